@@ -1,0 +1,29 @@
+/**
+ * The library with no adapter, for another runtime or transport. It uses web-standard APIs only,
+ * and its `serve` must be given a {@linkcode Transport}.
+ *
+ * @module
+ */
+export type { Clock } from "./src/core/clock.ts";
+export type { Device, DeviceNode, Grant, Mount } from "./src/core/device.ts";
+export { Code, RpcError } from "./src/core/errors.ts";
+export { deviceId } from "./src/core/ids.ts";
+export type { LogFields, Logger } from "./src/core/logger.ts";
+export { DEFAULT_PLUGIN_DIRECTORY } from "./src/core/protocol.ts";
+export type {
+  Attachment,
+  Channel,
+  DirectoryListener,
+  Handler,
+  Listener,
+  Routes,
+  Transport,
+} from "./src/core/transport.ts";
+export type {
+  DeviceSource,
+  Plugin,
+  Preference,
+  ServeOptions,
+  Status,
+} from "./src/plugin/plugin.ts";
+export { serve } from "./src/plugin/serve.ts";

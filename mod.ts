@@ -1,0 +1,42 @@
+/**
+ * Write a Kubernetes device plugin by describing its devices. The library speaks to the kubelet.
+ *
+ * @module
+ */
+import { createNodeTransport } from "./src/adapters/node/transport.ts";
+import type { Device } from "./src/core/device.ts";
+import type { Plugin, ServeOptions } from "./src/plugin/plugin.ts";
+import { serve as serveOver } from "./src/plugin/serve.ts";
+
+export { Code, DEFAULT_PLUGIN_DIRECTORY, deviceId, RpcError } from "./core.ts";
+export type {
+  Clock,
+  Device,
+  DeviceNode,
+  DeviceSource,
+  Grant,
+  LogFields,
+  Logger,
+  Mount,
+  Plugin,
+  Preference,
+  ServeOptions,
+  Status,
+  Transport,
+} from "./core.ts";
+export { createNodeTransport };
+
+/**
+ * Offers one resource to the kubelet until `options.signal` aborts. It waits for a kubelet that is
+ * absent, registers again after any restart or dropped stream, and stands by while another
+ * instance serves the same resource.
+ *
+ * @throws If the resource name, the plugin directory or the first device list can never work.
+ */
+export function serve<D extends Device>(
+  plugin: Plugin<D>,
+  options: ServeOptions = {},
+): Promise<void> {
+  const transport = options.transport ?? createNodeTransport(options.logger);
+  return serveOver(plugin, { ...options, transport });
+}

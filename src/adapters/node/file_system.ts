@@ -1,0 +1,90 @@
+import * as fs from "node:fs";
+import { dirname } from "node:path";
+import { promisify } from "node:util";
+import { quote } from "../../core/errors.ts";
+import type { Entry, FileSystem } from "../../core/file_system.ts";
+import { type Logger, silentLogger } from "../../core/logger.ts";
+import { withDeadline } from "../../core/waiting.ts";
+import { ignoreMissing, unlessMissing } from "./missing.ts";
+import { followEntries } from "./watch.ts";
+
+const SLOW_READ_MS = 500;
+
+/** The real file system. `logger` hears if watching has to give way to polling. */
+export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem {
+  // A stuck read holds one of few threads, so the same file is not asked again until it answers.
+  const pending = new Map<string, Promise<string | undefined>>();
+  return {
+    entry: (path) => unlessMissing(() => entryAt(path)),
+    list: (directory) => unlessMissing(() => fs.readdirSync(directory)) ?? [],
+    read: (path) => unlessMissing(() => fs.readFileSync(regularFile(path), "utf8")),
+    async readSlow(path) {
+      const earlier = pending.get(path);
+      if (earlier) return await earlier;
+      if (unlessMissing(() => regularFile(path)) === undefined) return undefined;
+      const read = promisify(fs.readFile)(path, "utf8").catch(ignoreMissing)
+        .finally(() => pending.delete(path));
+      const bounded = withDeadline(() => read, { what: quote(path), ms: SLOW_READ_MS });
+      pending.set(path, bounded);
+      return await bounded;
+    },
+    write(path, text) {
+      replace(path, (temporary) => {
+        fs.writeFileSync(temporary, text);
+        flush(temporary);
+      });
+      flush(dirname(path));
+    },
+    link: (path, target) => replace(path, (temporary) => fs.symlinkSync(target, temporary)),
+    remove,
+    watch: (directory, listener) => followEntries(directory, listener, logger),
+  };
+}
+
+function entryAt(path: string): Entry | undefined {
+  const stats = fs.lstatSync(path, { throwIfNoEntry: false });
+  if (stats === undefined) return undefined;
+  if (stats.isSymbolicLink()) return { type: "symlink", target: fs.readlinkSync(path) };
+  if (stats.isDirectory()) return { type: "dir" };
+  if (stats.isFile()) return { type: "file" };
+  if (!stats.isCharacterDevice() && !stats.isBlockDevice()) return { type: "other" };
+  // Linux has 12 bits of major number, with the 20 bits of minor on either side of them.
+  const { rdev, mode, uid, gid } = stats;
+  return {
+    type: stats.isBlockDevice() ? "block" : "char",
+    major: (rdev >>> 8) & 0xfff,
+    minor: (rdev & 0xff) | ((rdev >>> 12) & 0xfff00),
+    mode: mode & 0o777,
+    uid,
+    gid,
+  };
+}
+
+function regularFile(path: string): string {
+  if (fs.statSync(path).isFile()) return path;
+  throw new Error(`${quote(path)} is not a regular file`);
+}
+
+function replace(path: string, make: (temporary: string) => void): void {
+  const temporary = `${path}.tmp`;
+  fs.mkdirSync(dirname(path), { recursive: true });
+  remove(temporary);
+  make(temporary);
+  fs.renameSync(temporary, path);
+}
+
+function remove(path: string): void {
+  const stats = unlessMissing(() => fs.lstatSync(path, { throwIfNoEntry: false }));
+  // rmSync in some versions of Node skips a link whose target is gone.
+  if (stats?.isDirectory()) fs.rmSync(path, { recursive: true, force: true });
+  else if (stats) unlessMissing(() => fs.unlinkSync(path));
+}
+
+function flush(path: string): void {
+  const descriptor = fs.openSync(path, "r");
+  try {
+    fs.fsyncSync(descriptor);
+  } finally {
+    fs.closeSync(descriptor);
+  }
+}

@@ -1,0 +1,78 @@
+import { Client, credentials, type ServiceError } from "@grpc/grpc-js";
+import { Buffer } from "node:buffer";
+import { RpcError } from "../../core/errors.ts";
+import { MAX_MESSAGE_BYTES } from "../../core/protocol.ts";
+import type { Channel } from "../../core/transport.ts";
+import { onAbort } from "../../core/waiting.ts";
+
+/** grpc-js's serializer for messages that are bytes already. */
+export const asBuffer = (bytes: Uint8Array): Buffer =>
+  Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
+
+/** grpc-js's deserializer for messages that stay bytes. */
+export const asIs = (bytes: Buffer): Buffer => bytes;
+
+/** Opens a gRPC channel to a unix socket. */
+export function openChannel(path: string): Channel {
+  const client = new Client(`unix:${path}`, credentials.createInsecure(), {
+    "grpc.default_authority": "localhost",
+    "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+    // Otherwise a new client inherits the reconnect backoff of an older one.
+    "grpc.use_local_subchannel_pool": 1,
+    "grpc.enable_channelz": 0,
+    "grpc.enable_retries": 0,
+  });
+  // Closing a client leaves its calls running.
+  const calls = new Set<{ cancel(): void }>();
+  const track = (call: { cancel(): void }, signal: AbortSignal): () => void => {
+    calls.add(call);
+    const detach = onAbort(signal, () => call.cancel());
+    return () => {
+      calls.delete(call);
+      detach();
+    };
+  };
+  const failure = (error: ServiceError, signal: AbortSignal): unknown =>
+    signal.aborted ? signal.reason : new RpcError(error.code, error.details);
+
+  return {
+    unary: (method, request, signal) =>
+      new Promise((resolve, reject) => {
+        const call = client.makeUnaryRequest(method, asBuffer, asIs, request, (error, answer) => {
+          untrack();
+          if (error) reject(failure(error, signal));
+          else resolve(answer as Buffer);
+        });
+        const untrack = track(call, signal);
+      }),
+    async *stream(method, request, signal) {
+      const call = client.makeServerStreamRequest(method, asBuffer, asIs, request);
+      // An error event would make the stream drop messages that arrived before it.
+      let error: ServiceError | undefined;
+      call.on("error", (cause: ServiceError) => error = cause);
+      const untrack = track(call, signal);
+      let wake = (): void => {}, ended = false;
+      call.on("readable", () => wake()).on("status", () => {
+        ended = true;
+        wake();
+      });
+      try {
+        while (true) {
+          signal.throwIfAborted();
+          const message: Buffer | null = call.read();
+          if (message !== null) yield message;
+          else if (ended) break;
+          else await new Promise<void>((resolve) => wake = resolve);
+        }
+        if (error) throw failure(error, signal);
+      } finally {
+        untrack();
+        call.cancel();
+      }
+    },
+    close() {
+      for (const call of calls) call.cancel();
+      client.close();
+    },
+  };
+}

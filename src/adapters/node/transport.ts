@@ -1,0 +1,52 @@
+import { lstatSync, mkdirSync, readdirSync, unlinkSync } from "node:fs";
+import { connect } from "node:net";
+import { codeOf } from "../../core/errors.ts";
+import { type Logger, silentLogger } from "../../core/logger.ts";
+import { join, normalize } from "../../core/paths.ts";
+import type { Attachment, Transport } from "../../core/transport.ts";
+import { openChannel } from "./grpc_channel.ts";
+import { listen } from "./grpc_listener.ts";
+import { unlessMissing } from "./missing.ts";
+import { followEntries } from "./watch.ts";
+
+/** gRPC on unix sockets, for Node and Deno. `logger` hears if watching gives way to polling. */
+export function createNodeTransport(logger: Logger = silentLogger): Transport {
+  return {
+    serve: listen,
+    connect: (path) => openChannel(normalize(path)),
+    attach,
+    stamp,
+    sockets: (directory) =>
+      (unlessMissing(() => readdirSync(directory)) ?? [])
+        .filter((name) => stamp(join(directory, name)) !== undefined),
+    remove(path) {
+      if (stamp(path) !== undefined) unlessMissing(() => unlinkSync(path));
+    },
+    makeDirectory: (path) => void mkdirSync(path, { recursive: true, mode: 0o750 }),
+    watch: (directory, listener) => followEntries(normalize(directory), listener, logger),
+  };
+}
+
+function stamp(path: string): string | undefined {
+  try {
+    const stats = lstatSync(path, { throwIfNoEntry: false });
+    // A new socket often gets the inode of the one before it.
+    return stats?.isSocket() ? `${stats.ino} ${stats.mtimeMs}` : undefined;
+  } catch {
+    return undefined; // One that cannot be seen cannot be used either, and serving says why.
+  }
+}
+
+function attach(path: string): Promise<Attachment | undefined> {
+  return new Promise((resolve, reject) => {
+    const socket = connect(path);
+    const closed = new Promise<void>((resolve) => socket.once("close", () => resolve()));
+    socket.on("connect", () => resolve({ closed, close: () => void socket.destroy() }));
+    socket.on("error", (error) => {
+      const code = codeOf(error);
+      if (code === "ECONNREFUSED" || code === "ENOENT") resolve(undefined);
+      else reject(error);
+    });
+    socket.resume(); // The end of a connection is seen only by reading up to it.
+  });
+}

@@ -1,0 +1,47 @@
+import type { DirectoryListener } from "./transport.ts";
+
+/** A character or block device. */
+export interface NodeEntry {
+  readonly type: "char" | "block";
+  readonly major: number;
+  readonly minor: number;
+  /** Permission bits only. */
+  readonly mode: number;
+  readonly uid: number;
+  readonly gid: number;
+}
+
+/** What is at a path. */
+export type Entry =
+  | NodeEntry
+  | { readonly type: "symlink"; readonly target: string }
+  | { readonly type: "dir" | "file" | "other" };
+
+/** Whether `entry` is a device node. */
+export function isNode(entry: Entry | undefined): entry is NodeEntry {
+  return entry?.type === "char" || entry?.type === "block";
+}
+
+/**
+ * The port through which nodeplug sees /dev and /sys and keeps its own files. Every path is
+ * absolute. Calls are synchronous, since the kernel answers them from memory in less time than a
+ * hand-over to a thread takes.
+ */
+export interface FileSystem {
+  /** What is at `path`, not following a last link. Undefined if nothing is. */
+  entry(path: string): Entry | undefined;
+  /** The names in a directory, in no order. None if it is missing. */
+  list(directory: string): string[];
+  /** The text of a regular file, or undefined if it is missing. It opens nothing else. */
+  read(path: string): string | undefined;
+  /** Like `read`, for an attribute that can wait on its device. Rejects if that takes long. */
+  readSlow(path: string): Promise<string | undefined>;
+  /** Replaces a file in one step that survives a crash. Makes missing parents. */
+  write(path: string, text: string): void;
+  /** Replaces a symbolic link in one step. Makes missing parents. */
+  link(path: string, target: string): void;
+  /** Deletes a file, a link or a whole directory, if it exists. */
+  remove(path: string): void;
+  /** Reports entries coming and going, also after the directory returns. Returns how to stop. */
+  watch(directory: string, listener: DirectoryListener): () => void;
+}

@@ -1,0 +1,25 @@
+/** The only version of the device plugin API. */
+export const API_VERSION = "v1beta1";
+
+/** Where the kubelet looks for plugins. It does not follow the kubelet's `--root-dir`. */
+export const DEFAULT_PLUGIN_DIRECTORY = "/var/lib/kubelet/device-plugins";
+
+/** The kubelet's socket in the plugin directory. */
+export const KUBELET_SOCKET = "kubelet.sock";
+
+/** The longest device ID, in bytes. */
+export const MAX_ID_LENGTH = 63;
+
+/** The largest message that the kubelet accepts, in bytes. A device list cannot be split. */
+export const MAX_MESSAGE_BYTES = 4 * 1024 * 1024;
+
+/** The most devices in one of the daemon's resources: about what fits with 40-character IDs. */
+export const MAX_DEVICES = 76_000;
+
+/** The longest path of a unix socket, in bytes. */
+export const MAX_SOCKET_PATH = 107;
+
+/** Bytes that a device takes in a list once it is unhealthy, the longer of its two states. */
+export function listedSize(idBytes: number, numaNodes: number): number {
+  return idBytes + 15 + (numaNodes === 0 ? 0 : 3 + 5 * numaNodes);
+}

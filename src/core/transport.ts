@@ -1,0 +1,64 @@
+/**
+ * Answers one method. The signal aborts when the caller goes away, and whatever is thrown reaches
+ * the caller as an `RpcError`.
+ */
+export type Handler =
+  | { readonly unary: (request: Uint8Array, signal: AbortSignal) => Promise<Uint8Array> }
+  | { readonly stream: (request: Uint8Array, signal: AbortSignal) => AsyncIterable<Uint8Array> };
+
+/** Handlers by gRPC method path, such as `/v1beta1.DevicePlugin/Allocate`. */
+export type Routes = Readonly<Record<string, Handler>>;
+
+/** A socket that is being served. */
+export interface Listener {
+  /** Cuts every call and connection, and removes the socket. */
+  close(): Promise<void>;
+}
+
+/** Calls to one socket. They fail with an `RpcError`, or with the reason of their signal. */
+export interface Channel {
+  /** Makes a call that has one answer. */
+  unary(method: string, request: Uint8Array, signal: AbortSignal): Promise<Uint8Array>;
+  /** Makes a call that has many answers. The server is held back while the caller does not read. */
+  stream(method: string, request: Uint8Array, signal: AbortSignal): AsyncIterable<Uint8Array>;
+  /** Hangs up, and ends any call that is open. */
+  close(): void;
+}
+
+/** An idle connection, held to learn when its server goes. */
+export interface Attachment {
+  /** Resolves when either side hangs up. */
+  readonly closed: Promise<void>;
+  /** Hangs up. */
+  close(): void;
+}
+
+/** Is told the name of an entry that changed, or undefined if any entry may have. */
+export type DirectoryListener = (name: string | undefined) => void;
+
+/** The port through which plugins and kubelets reach each other. Every path is absolute. */
+export interface Transport {
+  /** Serves on a new socket. Rejects if the path is taken, too long or has no directory. */
+  serve(path: string, routes: Routes): Promise<Listener>;
+  /** Opens a channel. It connects at its first call, and refuses messages above 4 MiB. */
+  connect(path: string): Channel;
+  /** Connects without calling. Resolves to undefined only if it is certain that nobody serves. */
+  attach(path: string): Promise<Attachment | undefined>;
+  /** The names of the sockets in a directory, live or dead. None if it is missing. */
+  sockets(directory: string): string[];
+  /** A value that differs once the socket has been made anew, or undefined if there is none. */
+  stamp(path: string): string | undefined;
+  /** Deletes a socket, if there is one. Its connections stay open. */
+  remove(path: string): void;
+  /** Makes a directory and its parents. */
+  makeDirectory(path: string): void;
+  /** Reports entries coming and going, also after the directory returns. Returns how to stop. */
+  watch(directory: string, listener: DirectoryListener): () => void;
+}
+
+/** Whether something serves on the socket at `path`. */
+export async function isServed(transport: Transport, path: string): Promise<boolean> {
+  const attachment = await transport.attach(path);
+  attachment?.close();
+  return attachment !== undefined;
+}

@@ -1,0 +1,59 @@
+import { type Clock, systemClock } from "./clock.ts";
+import { Code, RpcError } from "./errors.ts";
+
+/** Calls `callback` when `signal` aborts, or now if it has. Returns a function that detaches it. */
+export function onAbort(signal: AbortSignal | undefined, callback: () => void): () => void {
+  if (signal?.aborted) callback();
+  else signal?.addEventListener("abort", callback, { once: true });
+  return () => signal?.removeEventListener("abort", callback);
+}
+
+/** Settles as `work` does, unless `signal` aborts first. It leaves no listener on the signal. */
+export function abortable<T>(work: T | PromiseLike<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const detach = onAbort(signal, () => reject(signal.reason));
+    Promise.resolve(work).then(resolve, reject).finally(detach);
+  });
+}
+
+/** Resolves after `ms`, or rejects when `signal` aborts. */
+export async function delay(ms: number, signal: AbortSignal, clock = systemClock): Promise<void> {
+  let cancel = (): void => {};
+  try {
+    await abortable(new Promise<void>((resolve) => cancel = clock.after(ms, resolve)), signal);
+  } finally {
+    cancel();
+  }
+}
+
+/** Options for {@linkcode withDeadline}. */
+export interface DeadlineOptions {
+  /** The subject of the message, such as "The allocate hook". */
+  readonly what: string;
+  readonly ms: number;
+  readonly signal?: AbortSignal | undefined;
+  readonly clock?: Clock | undefined;
+}
+
+/** Runs `work`, and rejects at the deadline even if `work` ignores the signal that it is given. */
+export async function withDeadline<T>(
+  work: (signal: AbortSignal) => T | PromiseLike<T>,
+  { what, ms, signal, clock = systemClock }: DeadlineOptions,
+): Promise<T> {
+  const controller = new AbortController();
+  const detach = onAbort(signal, () => controller.abort(signal?.reason));
+  const cancel = clock.after(ms, () => {
+    controller.abort(new RpcError(Code.DeadlineExceeded, `${what} did not answer in ${ms} ms`));
+  });
+  try {
+    return await abortable(work(controller.signal), controller.signal);
+  } finally {
+    cancel();
+    detach();
+  }
+}
+
+/** A pause that doubles with each attempt from 0, with jitter so that resources drift apart. */
+export function backoff(attempt: number, firstMs: number, longestMs: number): number {
+  return Math.min(longestMs, firstMs * 2 ** attempt) * (0.75 + Math.random() / 4);
+}

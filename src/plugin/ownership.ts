@@ -1,0 +1,57 @@
+import { InputError, quote } from "../core/errors.ts";
+import { safeName } from "../core/ids.ts";
+import { byteLength } from "../core/names.ts";
+import { join } from "../core/paths.ts";
+import { MAX_SOCKET_PATH } from "../core/protocol.ts";
+import type { Attachment, Transport } from "../core/transport.ts";
+
+// Two instances that serve one resource overwrite each other's list, and neither is told. They
+// find each other by their sockets, whose names begin alike.
+
+/** Another instance's socket, with a connection to it. */
+export interface Rival extends Attachment {
+  readonly name: string;
+}
+
+/** How the names of a resource's sockets begin, given `safeName` of the resource. */
+export function socketPrefix(key: string): string {
+  return `np-${key.slice(-12)}-`;
+}
+
+/** A socket name that was never used. The kubelet can refuse a reused one until it restarts. */
+export function freshSocketName(prefix: string): string {
+  return `${prefix}${Math.random().toString(36).slice(2, 10).padEnd(8, "0")}.sock`;
+}
+
+/** Throws unless sockets can be named inside `directory`. */
+export function checkPluginDirectory(directory: string): void {
+  const refuse = (reason: string): never => {
+    throw new InputError(`Cannot use the plugin directory ${quote(directory)}: ${reason}`);
+  };
+  if (!directory.startsWith("/")) refuse("it is not an absolute path");
+  const excess = byteLength(join(directory, freshSocketName(socketPrefix(safeName(""))))) -
+    MAX_SOCKET_PATH;
+  if (excess > 0) refuse(`it is ${excess} bytes too long for a socket path`);
+}
+
+/** Where to look for rivals. */
+export interface RivalSearch {
+  readonly directory: string;
+  readonly prefix: string;
+  /** The caller's own socket. */
+  readonly except?: string | undefined;
+}
+
+/** Connects to the live socket with the lowest name, and clears away the dead ones before it. */
+export async function findRival(
+  transport: Transport,
+  { directory, prefix, except }: RivalSearch,
+): Promise<Rival | undefined> {
+  const names = transport.sockets(directory).filter((n) => n.startsWith(prefix) && n !== except);
+  for (const name of names.sort()) {
+    const attachment = await transport.attach(join(directory, name));
+    if (attachment) return { name, closed: attachment.closed, close: () => attachment.close() };
+    transport.remove(join(directory, name));
+  }
+  return undefined;
+}

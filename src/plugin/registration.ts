@@ -1,0 +1,231 @@
+import { Registration as KubeletService } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
+import { Changes } from "../core/changes.ts";
+import { messageOf } from "../core/errors.ts";
+import { safeName } from "../core/ids.ts";
+import { join } from "../core/paths.ts";
+import { API_VERSION, KUBELET_SOCKET } from "../core/protocol.ts";
+import { Client } from "../core/rpc.ts";
+import { isServed, type Listener } from "../core/transport.ts";
+import { backoff, onAbort } from "../core/waiting.ts";
+import { findRival, freshSocketName, type Rival, socketPrefix } from "./ownership.ts";
+import type { Context, Status } from "./plugin.ts";
+import type { Service } from "./service.ts";
+
+/** How often to look in case an event was lost. It is also the longest pause between attempts. */
+const POLL_MS = 5000;
+/** The kubelet may spend 10 s dialling back before it answers. */
+const REGISTER_TIMEOUT_MS = 15_000;
+/** A stream that ends sooner than this counts as a failure. */
+const YOUNG_MS = 1000;
+/** Failures in a row that are retried with no pause. */
+const FREE_RETRIES = 2;
+
+const MESSAGES = {
+  blocked: "Waiting for the plugin directory",
+  standby: "Standing by while another instance serves",
+  waiting: "Waiting for the kubelet",
+  registered: "Registered with the kubelet",
+} as const;
+
+interface Socket {
+  readonly name: string;
+  readonly listener: Listener;
+}
+
+/**
+ * Keeps one resource registered. Events only wake it: every decision comes from looking at the
+ * sockets as they are, so the order and the loss of events do not matter.
+ */
+export class Registration {
+  readonly #service: Service;
+  readonly #context: Context;
+  readonly #prefix: string;
+  readonly #kubeletPath: string;
+  readonly #changes = new Changes();
+  #socket: Socket | undefined;
+  #onStream: (signal: AbortSignal) => void = () => {};
+  #kubeletEvents = 0;
+  #logged = "";
+
+  constructor(service: Service, context: Context) {
+    this.#service = service;
+    this.#context = context;
+    this.#prefix = socketPrefix(safeName(context.resource));
+    this.#kubeletPath = join(context.pluginDirectory, KUBELET_SOCKET);
+  }
+
+  /** Runs until the context's signal aborts, then throws its reason. */
+  async run(): Promise<never> {
+    const { transport, pluginDirectory, signal } = this.#context;
+    const stopWatching = transport.watch(pluginDirectory, (name) => {
+      if (name === KUBELET_SOCKET) this.#kubeletEvents++;
+      else if (name !== undefined && name !== this.#socket?.name) return;
+      this.#changes.notify();
+    });
+    try {
+      for (let failures = 0;;) {
+        const kubeletChanged = this.#noteKubelet();
+        const lasted = await this.#round().catch((error) => {
+          signal.throwIfAborted();
+          this.#report({ state: "blocked", reason: messageOf(error) });
+          return false;
+        });
+        if (!lasted && ++failures > FREE_RETRIES) {
+          await this.#until(kubeletChanged, backoff(failures - FREE_RETRIES - 1, 50, POLL_MS));
+        }
+        if (lasted || kubeletChanged()) failures = 0;
+      }
+    } finally {
+      stopWatching();
+      await this.#hold(undefined);
+    }
+  }
+
+  /** One socket's life. Returns whether the kubelet listened to it for a fair while. */
+  async #round(): Promise<boolean> {
+    await this.#claim();
+    this.#context.onStatus({ state: "waiting" });
+    for (let attempt = 0; !this.#socketLost(); attempt++) {
+      const kubeletChanged = this.#noteKubelet();
+      if (await isServed(this.#context.transport, this.#kubeletPath)) return await this.#register();
+      this.#report({ state: "waiting", reason: `nothing answers at ${this.#kubeletPath}` });
+      // The first pauses are short, since a new socket exists a moment before it accepts.
+      await this.#until(() => kubeletChanged() || this.#socketLost(), backoff(attempt, 2, POLL_MS));
+      if (kubeletChanged()) attempt = -1;
+    }
+    return false;
+  }
+
+  /** Returns once this instance serves on a fresh socket and no other serves the resource. */
+  async #claim(): Promise<void> {
+    const { transport, pluginDirectory: directory } = this.#context;
+    const look = () =>
+      findRival(transport, { directory, prefix: this.#prefix, except: this.#socket?.name });
+    while (true) {
+      let rival = this.#socket ? undefined : await look();
+      if (rival === undefined) {
+        // The old socket closes second, so that a standby never finds the resource free.
+        const name = freshSocketName(this.#prefix);
+        const routes = this.#service.routes((signal) => this.#onStream(signal));
+        await this.#hold({ name, listener: await transport.serve(join(directory, name), routes) });
+        // Of two that start together, at least one sees the other now. The higher name yields.
+        while ((rival = await look()) && rival.name > name) await this.#standBy(rival);
+        if (rival === undefined) return;
+        await this.#hold(undefined);
+      }
+      await this.#standBy(rival);
+    }
+  }
+
+  async #standBy(rival: Rival): Promise<void> {
+    const { transport, pluginDirectory } = this.#context;
+    let gone = false;
+    void rival.closed.then(() => {
+      gone = true;
+      this.#changes.notify();
+    });
+    try {
+      this.#report({ state: "standby" });
+      // An owner that is frozen never hangs up, but a new kubelet deletes its socket.
+      while (!await this.#until(() => gone, POLL_MS)) {
+        if (transport.stamp(join(pluginDirectory, rival.name)) === undefined) return;
+      }
+    } finally {
+      rival.close();
+    }
+  }
+
+  /** Registers, and returns when that has failed or no longer holds. */
+  async #register(): Promise<boolean> {
+    const { transport, resource, clock } = this.#context;
+    const kubelet = transport.stamp(this.#kubeletPath);
+    let accepted = false, streaming = false;
+    let ended: string | undefined;
+    const update = (change: () => void): void => {
+      change();
+      this.#changes.notify();
+    };
+    const over = (): boolean => {
+      if (this.#socketLost()) ended ??= "the plugin's socket was deleted";
+      if ((transport.stamp(this.#kubeletPath) ?? kubelet) !== kubelet) ended ??= "it restarted";
+      return ended !== undefined;
+    };
+    // The first stream is the kubelet's. A later one is a person looking in.
+    this.#onStream = (signal) => {
+      if (streaming) return;
+      update(() => streaming = true);
+      onAbort(signal, () => update(() => ended ??= "it closed the stream"));
+    };
+
+    const client = new Client(transport.connect(this.#kubeletPath));
+    const request = {
+      version: API_VERSION,
+      endpoint: this.#socket?.name ?? "",
+      resourceName: resource,
+      options: this.#service.options,
+    };
+    const call = new AbortController();
+    client.call(KubeletService.method.register, request, call.signal).then(
+      () => update(() => accepted = true),
+      (error) => update(() => ended ??= `registration failed: ${messageOf(error)}`),
+    );
+    try {
+      if (!await this.#until(() => over() || (accepted && streaming), REGISTER_TIMEOUT_MS)) {
+        ended = accepted ? "it opened no stream" : "it did not answer the registration";
+      }
+    } finally {
+      call.abort();
+      client.close();
+    }
+
+    const since = clock.now();
+    if (ended === undefined) this.#report({ state: "registered" });
+    while (!await this.#until(over, POLL_MS));
+    this.#report({ state: "waiting", reason: String(ended) });
+    return clock.now() - since >= YOUNG_MS;
+  }
+
+  /** Makes `socket` the one that is served, and closes the one before it. */
+  async #hold(socket: Socket | undefined): Promise<void> {
+    const previous = this.#socket;
+    this.#socket = socket;
+    await previous?.listener.close();
+  }
+
+  #socketLost(): boolean {
+    const { transport, pluginDirectory } = this.#context;
+    return transport.stamp(join(pluginDirectory, this.#socket?.name ?? "")) === undefined;
+  }
+
+  /** Returns a test of whether kubelet.sock has been touched since now. */
+  #noteKubelet(): () => boolean {
+    const look = () => `${this.#kubeletEvents} ${this.#context.transport.stamp(this.#kubeletPath)}`;
+    const before = look();
+    return () => look() !== before;
+  }
+
+  /** Waits for `condition`, but no longer than `ms`. Returns whether it held. */
+  async #until(condition: () => boolean, ms: number): Promise<boolean> {
+    let expired = false, held = false;
+    const cancel = this.#context.clock.after(ms, () => {
+      expired = true;
+      this.#changes.notify();
+    });
+    try {
+      await this.#changes.until(() => (held = condition()) || expired, this.#context.signal);
+      return held;
+    } finally {
+      cancel();
+    }
+  }
+
+  #report(status: Status): void {
+    const { resource, logger, onStatus, pluginDirectory: directory } = this.#context;
+    onStatus(status);
+    // Retries differ only in the name of their socket, and are logged once.
+    const reason = status.reason?.replace(/np-\w{12}-\w{8}\.sock/g, "np-*.sock");
+    if (this.#logged === `${status.state} ${reason}`) return;
+    this.#logged = `${status.state} ${reason}`;
+    logger[reason ? "warn" : "info"](MESSAGES[status.state], { resource, directory, reason });
+  }
+}

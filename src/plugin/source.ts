@@ -1,0 +1,74 @@
+import type { Device } from "../core/device.ts";
+import { messageOf, quote } from "../core/errors.ts";
+import { deviceListProblem } from "../core/names.ts";
+import { abortable, backoff, delay } from "../core/waiting.ts";
+import type { DeviceList } from "./device_list.ts";
+import type { Context, DeviceSource, Plugin } from "./plugin.ts";
+
+const LONGEST_PAUSE_MS = 30_000;
+
+class FirstListError extends RangeError {}
+
+/** Feeds `list` from the plugin's source, which is started again whenever it throws. */
+export async function followSource<D extends Device>(
+  plugin: Plugin<D>,
+  list: DeviceList<D>,
+  { resource, signal, logger, clock }: Context,
+): Promise<void> {
+  const accept = (devices: readonly D[]): void => {
+    const problem = deviceListProblem(devices);
+    if (problem === undefined) return list.replace(devices);
+    // With nothing served yet, the author is better off hearing of it at once.
+    if (list.encoded.value === undefined) {
+      throw new FirstListError(`Cannot list the devices of ${quote(resource)}: ${problem}`);
+    }
+    logger.error("Refused a device list", { resource, reason: problem });
+    list.fail();
+  };
+
+  for (let failures = 0;; failures++) {
+    const started = clock.now();
+    try {
+      const source = typeof plugin.devices === "function" ? plugin.devices(signal) : plugin.devices;
+      await drain(source, accept, signal);
+      if (list.encoded.value === undefined) list.replace([]);
+      return;
+    } catch (error) {
+      if (signal.aborted || error instanceof FirstListError) throw error;
+      logger.error("The device source failed", { resource, reason: messageOf(error) });
+      list.fail();
+    }
+    if (typeof plugin.devices !== "function") return list.encoded.value ? undefined : accept([]);
+    if (clock.now() - started > LONGEST_PAUSE_MS) failures = 0;
+    await delay(backoff(failures, 100, LONGEST_PAUSE_MS), signal, clock);
+  }
+}
+
+async function drain<D extends Device>(
+  source: DeviceSource<D>,
+  accept: (devices: readonly D[]) => void,
+  signal: AbortSignal,
+): Promise<void> {
+  if (Array.isArray(source)) return accept(source);
+  const lists = iterate(source as Exclude<DeviceSource<D>, readonly D[]>);
+  try {
+    while (true) {
+      const { done, value } = await abortable(lists.next(), signal);
+      if (done) return;
+      accept(value);
+    }
+  } finally {
+    // Not awaited: a generator that ignores its signal would never get to it.
+    Promise.resolve(lists.return?.()).catch(() => {});
+  }
+}
+
+function iterate<T>(source: AsyncIterable<T> | ReadableStream<T>): AsyncIterator<T, unknown> {
+  if (!("getReader" in source)) return source[Symbol.asyncIterator]();
+  // A stream's own iterator cannot cancel it while a read is pending.
+  const reader = source.getReader();
+  return {
+    next: () => reader.read() as Promise<IteratorResult<T>>,
+    return: async () => ({ done: true, value: await reader.cancel() }),
+  };
+}
