@@ -1,0 +1,135 @@
+import { DevicePlugin } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
+import type { Clock } from "../core/clock.ts";
+import type { FullGrant } from "../core/device.ts";
+import { messageOf } from "../core/errors.ts";
+import { Client } from "../core/rpc.ts";
+import { isServed, type Transport } from "../core/transport.ts";
+import { delay, withDeadline } from "../core/waiting.ts";
+
+const DIAL_MS = 10_000;
+const REDIAL_MS = 100;
+
+const { method } = DevicePlugin;
+
+/** A device as a plugin listed it. */
+export interface ListedDevice {
+  /** Its ID. */
+  readonly id: string;
+  /** The text that was sent. Only `Healthy` is healthy. */
+  readonly health: string;
+  /** Its NUMA nodes. */
+  readonly numa: readonly number[];
+}
+
+/** Which optional calls a plugin asks for. */
+export interface PluginOptions {
+  /** PreStartContainer. */
+  readonly preStart: boolean;
+  /** GetPreferredAllocation. */
+  readonly prefer: boolean;
+}
+
+/** The kubelet's connection to one plugin. Its calls go out with no checks. */
+export class PluginClient {
+  /** The plugin's socket. */
+  readonly path: string;
+  readonly #client: Client;
+  readonly #closed = new AbortController();
+  #options: PluginOptions = { preStart: false, prefer: false };
+
+  private constructor(transport: Transport, path: string) {
+    this.path = path;
+    this.#client = new Client(transport.connect(path));
+  }
+
+  /** Dials for up to 10 s and asks for the plugin's options, failing as the kubelet does. */
+  static async connect(
+    transport: Transport,
+    path: string,
+    { signal, clock }: { readonly signal: AbortSignal; readonly clock: Clock },
+  ): Promise<PluginClient> {
+    await withDeadline(async (signal) => {
+      while (!await isServed(transport, path)) await delay(REDIAL_MS, signal);
+    }, { what: path, ms: DIAL_MS, signal, clock }).catch((error) => {
+      throw new Error(`failed to dial device plugin: ${messageOf(error)}`);
+    });
+    const plugin = new PluginClient(transport, path);
+    try {
+      const options = await plugin.#client.call(method.getDevicePluginOptions, {}, signal);
+      plugin.#options = {
+        preStart: options.preStartRequired,
+        prefer: options.getPreferredAllocationAvailable,
+      };
+      return plugin;
+    } catch (error) {
+      plugin.disconnect();
+      throw new Error(`failed to get device plugin options: ${messageOf(error)}`);
+    }
+  }
+
+  /** What the plugin answered when it was connected to. */
+  get options(): PluginOptions {
+    return this.#options;
+  }
+
+  /** Calls ListAndWatch, and yields each list. */
+  async *listAndWatch(signal: AbortSignal = this.#closed.signal): AsyncGenerator<ListedDevice[]> {
+    for await (const { devices } of this.#client.stream(method.listAndWatch, {}, signal)) {
+      yield devices.map(({ id, health, topology }) => ({
+        id,
+        health,
+        numa: topology?.nodes.map((node) => Number(node.id)) ?? [],
+      }));
+    }
+  }
+
+  /** Calls Allocate for one container. The answer is not merged, so it may repeat a path. */
+  async allocate(
+    ids: readonly string[],
+    signal: AbortSignal = this.#closed.signal,
+  ): Promise<FullGrant> {
+    const request = { containerRequests: [{ devicesIds: [...ids] }] };
+    const [answer] = (await this.#client.call(method.allocate, request, signal)).containerResponses;
+    if (answer === undefined) throw new Error("no containers return in allocation response");
+    return {
+      nodes: answer.devices.map(({ hostPath: path, containerPath, permissions }) => (
+        { path, containerPath, permissions }
+      )),
+      mounts: answer.mounts.map(({ hostPath: path, containerPath, readOnly }) => (
+        { path, containerPath, readOnly }
+      )),
+      env: answer.envs,
+      annotations: answer.annotations,
+      cdi: answer.cdiDevices.map(({ name }) => name),
+    };
+  }
+
+  /** Calls GetPreferredAllocation for one container. */
+  async prefer(
+    question: { available: readonly string[]; required?: readonly string[]; size: number },
+    signal: AbortSignal = this.#closed.signal,
+  ): Promise<string[]> {
+    const containerRequests = [{
+      availableDeviceIds: [...question.available],
+      mustIncludeDeviceIds: [...question.required ?? []],
+      allocationSize: question.size,
+    }];
+    const answer = await this.#client.call(
+      method.getPreferredAllocation,
+      { containerRequests },
+      signal,
+    );
+    return answer.containerResponses[0]?.deviceIds ?? [];
+  }
+
+  /** Calls PreStartContainer. */
+  async preStart(ids: readonly string[], signal: AbortSignal = this.#closed.signal): Promise<void> {
+    await this.#client.call(method.preStartContainer, { devicesIds: [...ids] }, signal);
+  }
+
+  /** Hangs up, which ends the stream. */
+  disconnect(): void {
+    this.#closed.abort(new Error("the kubelet hung up"));
+    this.#client.close();
+  }
+}

@@ -1,0 +1,36 @@
+/**
+ * A kubelet and a host to test device plugins against, with no cluster and no root.
+ *
+ * @module
+ */
+import { createMemoryTransport } from "./src/adapters/memory/transport.ts";
+import { createNodeTransport } from "./src/adapters/node/transport.ts";
+import { DEFAULT_PLUGIN_DIRECTORY } from "./src/core/protocol.ts";
+import { Kubelet, type KubeletOptions } from "./src/kubelet/kubelet.ts";
+
+export { ManualClock } from "./src/adapters/memory/clock.ts";
+export { type HostEntry, MemoryHost } from "./src/adapters/memory/host.ts";
+export type { FullGrant } from "./src/core/device.ts";
+export type { Entry, FileSystem, NodeEntry } from "./src/core/file_system.ts";
+export type { Expectation } from "./src/kubelet/kubelet.ts";
+export type { ListedDevice, PluginClient, PluginOptions } from "./src/kubelet/plugin_client.ts";
+export type { Pod } from "./src/kubelet/pod.ts";
+export type { KubeletEvent } from "./src/kubelet/registration_server.ts";
+export type { ResourceView } from "./src/kubelet/resources.ts";
+export { createMemoryTransport, Kubelet, type KubeletOptions };
+
+/**
+ * Starts a kubelet in memory or, given a `pluginDirectory`, on real sockets there, where a plugin
+ * in any language can reach it. Stop it when the test is over.
+ */
+export async function startKubelet(options: Partial<KubeletOptions> = {}): Promise<Kubelet> {
+  const { pluginDirectory } = options;
+  const kubelet = new Kubelet({
+    ...options,
+    transport: options.transport ??
+      (pluginDirectory === undefined ? createMemoryTransport() : createNodeTransport()),
+    pluginDirectory: pluginDirectory ?? DEFAULT_PLUGIN_DIRECTORY,
+  });
+  await kubelet.start();
+  return kubelet;
+}
