@@ -1,0 +1,142 @@
+import { Custody, type ListHolders } from "./custody.ts";
+import type { ResourceSpec } from "./spec.ts";
+import { holdBack, settle, type Survey } from "./survey.ts";
+import { type HostOptions, WatchedScan } from "./watched_scan.ts";
+
+/** How often the kubelet is asked while hardware waits for a pod to let go. */
+const CUSTODY_POLL_MS = 2000;
+
+/** Options for an {@linkcode Inventory}. */
+export interface InventoryOptions extends HostOptions {
+  readonly listHolders: ListHolders;
+  /** Is given every resource's survey after a change. An unchanged one is the same object. */
+  readonly onSurveys: (surveys: readonly Survey[]) => void;
+  readonly onScan?: (resource: string, failed: boolean) => void;
+  /** Looks once at each config, and neither watches nor polls. */
+  readonly once?: boolean;
+}
+
+/** Keeps track of which resource offers which hardware, as the host and the config change. */
+export class Inventory {
+  readonly #options: InventoryOptions;
+  readonly #custody: Custody;
+  #scans: WatchedScan[] = [];
+  #surveys: readonly Survey[] | undefined;
+  // Passes run one at a time, and see all resources at once: a node that two of them match must
+  // not go to the second merely because its scan finished first.
+  #queue: Promise<void> = Promise.resolve();
+  #cancelPass: (() => void) | undefined;
+  #cancelCustody: (() => void) | undefined;
+  #closed = false;
+
+  constructor(options: InventoryOptions) {
+    this.#options = options;
+    this.#custody = new Custody(options.listHolders, options.clock);
+  }
+
+  /** Takes a new list of resources. Those whose spec is unchanged are not scanned again. */
+  configure(specs: readonly ResourceSpec[]): Promise<void> {
+    return this.#enqueue(async () => {
+      const old = new Map(this.#scans.map((scan) => [JSON.stringify(scan.spec), scan]));
+      const onStale = this.#options.once ? undefined : () => this.#schedulePass();
+      this.#scans = specs.map((spec) => {
+        const key = JSON.stringify(spec), kept = old.get(key);
+        old.delete(key);
+        return kept ?? new WatchedScan(spec, this.#options, onStale);
+      });
+      for (const replaced of old.values()) {
+        const { spec, scan } = replaced;
+        replaced.close();
+        const offered = this.#surveys?.find((survey) => survey.spec === spec)?.hardware ?? [];
+        for (const hardware of [...offered, ...scan.reserved ?? []]) {
+          this.#custody.retire({ spec, hardware });
+        }
+      }
+      await this.#custody.refresh();
+      await this.#pass();
+    });
+  }
+
+  /** Looks at one resource's hardware afresh, and resolves once `onSurveys` has had the result. */
+  rescan(resource: string): Promise<void> {
+    return this.#enqueue(() => {
+      this.#scans.find(({ spec }) => spec.name === resource)?.distrust();
+      return this.#pass();
+    });
+  }
+
+  /** Notes an Allocate that the kubelet may not show a holder for yet. */
+  noteAllocation(resource: string, id: string): void {
+    this.#custody.noteAllocation(resource, id);
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    await this.#queue;
+    this.#cancelPass?.();
+    this.#cancelCustody?.();
+    for (const scan of this.#scans) scan.close();
+  }
+
+  #enqueue(work: () => Promise<void>): Promise<void> {
+    const done = this.#queue.then(() => this.#closed ? undefined : work());
+    this.#queue = done.catch(() => {});
+    return done;
+  }
+
+  /** Waits a turn, so that the events of one plug are dealt with together. */
+  #schedulePass(): void {
+    this.#cancelPass ??= this.#options.clock.after(0, async () => {
+      await this.#enqueue(() => {
+        this.#cancelPass = undefined;
+        return this.#pass();
+      });
+    });
+  }
+
+  async #pass(): Promise<void> {
+    for (const scan of this.#scans.filter(({ stale }) => stale)) {
+      await scan.update();
+      this.#options.onScan?.(scan.spec.name, scan.failed);
+    }
+    const settled = settle(this.#scans);
+    const before = new Map(this.#surveys?.map((survey) => [survey.spec, survey]));
+    if (this.#surveys === undefined) {
+      await this.#custody.inherit(
+        settled.flatMap(({ spec, hardware }) => hardware.map((hardware) => ({ spec, hardware }))),
+      );
+    }
+    let displaced = false;
+    for (const { spec, lost } of settled.filter(({ lost }) => lost.length > 0)) {
+      const offered = new Set(before.get(spec)?.hardware.map(({ identity }) => identity));
+      for (const hardware of lost.filter(({ identity }) => offered.has(identity))) {
+        this.#custody.retire({ spec, hardware });
+        displaced = true;
+      }
+    }
+
+    this.#surveys = settled.map((found) => {
+      const survey = holdBack(found, (claim) => this.#custody.objection(claim));
+      const earlier = before.get(survey.spec);
+      return earlier && same(earlier, survey) ? earlier : survey;
+    });
+    this.#options.onSurveys(this.#surveys);
+    if (this.#custody.waiting && !this.#options.once) {
+      this.#cancelCustody ??= this.#options.clock.after(displaced ? 0 : CUSTODY_POLL_MS, () => {
+        void this.#askAgain();
+      });
+    }
+  }
+
+  async #askAgain(): Promise<void> {
+    await this.#custody.refresh();
+    this.#cancelCustody = undefined;
+    await this.#enqueue(() => this.#pass());
+  }
+}
+
+function same(a: Survey, b: Survey): boolean {
+  return a.hardware.length === b.hardware.length &&
+    a.hardware.every((hardware, i) => hardware === b.hardware[i]) &&
+    JSON.stringify(a.misses) === JSON.stringify(b.misses);
+}

@@ -1,0 +1,44 @@
+import { isNode } from "../core/file_system.ts";
+import { parseGlob } from "../core/glob.ts";
+import type { Leaf } from "../core/hardware.ts";
+import { join } from "../core/paths.ts";
+import type { HostTree, Resolved } from "./host_tree.ts";
+
+/** How far below a directory device its nodes are looked for. */
+const MAX_DEPTH = 4;
+
+/** A path that a glob matched, and where it leads. A dangling link leads nowhere. */
+export interface Match {
+  readonly path: string;
+  readonly found: Resolved | undefined;
+}
+
+/** The paths that a normalized, absolute glob matches, sorted. */
+export function expand(tree: HostTree, pattern: string): Match[] {
+  let matches: Match[] = [{ path: "/", found: tree.resolve("/") }];
+  for (const step of parseGlob(pattern)) {
+    matches = matches.flatMap(({ path, found }) => {
+      if (found?.entry.type !== "dir") return [];
+      const names = typeof step === "string" ? [step] : tree.names(found.path).filter(step);
+      return names.filter((name) => tree.entry(found.path, name)).map((name) => (
+        { path: join(path, name), found: tree.resolve(name, found.path) }
+      ));
+    });
+  }
+  return matches.sort((a, b) => a.path < b.path ? -1 : 1);
+}
+
+/** The nodes that a container runtime makes of a path. It skips links inside a directory. */
+export function leavesOf(tree: HostTree, found: Resolved, depth = 0): Leaf[] {
+  if (isNode(found.entry)) return [found as Leaf];
+  if (found.entry.type !== "dir" || depth === MAX_DEPTH) return [];
+  return tree.names(found.path).flatMap((name) => {
+    const entry = tree.entry(found.path, name);
+    return entry ? leavesOf(tree, { path: join(found.path, name), entry }, depth + 1) : [];
+  });
+}
+
+/** The miss's reason when a glob matches nothing. */
+export function nothingAt(pattern: string): string {
+  return /[*?[]/.test(pattern) ? "nothing matches this pattern" : "it does not exist";
+}

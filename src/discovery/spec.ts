@@ -1,0 +1,98 @@
+import type { Mount } from "../core/device.ts";
+
+// What every config format is translated into. Hex IDs and addresses are in lower case, in full.
+
+/** One resource, as plain data: two specs that print alike as JSON behave alike. */
+export interface ResourceSpec {
+  /** The full name, as `domain/name`. */
+  readonly name: string;
+  /** The format that it was written in. Another plugin's resource keeps that plugin's overlaps. */
+  readonly format: "nodeplug" | "generic-device-plugin" | "hostdev" | "vfio-device-plugin";
+  readonly source: Source;
+  readonly mounts?: readonly Mount[];
+  readonly env?: Readonly<Record<string, string>>;
+  /** Whether one container's shares go to as many devices as possible, or as few. */
+  readonly sharing?: "spread" | "pack";
+  readonly cdi?: { readonly uid?: number; readonly gid?: number; readonly mode?: number };
+}
+
+export type Source = PathSource | BundleSource | UsbSource | VfioSource | MdevSource | GroupsSource;
+
+/** A glob, and how what it matches is delivered. */
+export interface PathSpec {
+  readonly pattern: string;
+  /** May hold `{name}`, `{target}` and `{index}`, or end in a slash. */
+  readonly containerPath?: string | undefined;
+  readonly permissions: string;
+  readonly optional?: boolean | undefined;
+}
+
+export interface PathSource {
+  readonly kind: "path";
+  readonly paths: readonly PathSpec[];
+  readonly count: number;
+}
+
+export interface BundleSource {
+  readonly kind: "bundle";
+  readonly paths: readonly PathSpec[];
+  readonly count: number;
+}
+
+/** The kinds of node of a USB device that can be given a container path. */
+export const NODE_KINDS = ["bus", "tty", "video", "hidraw", "sound", "input", "block"] as const;
+export type NodeKind = typeof NODE_KINDS[number];
+
+export type UsbSelector = {
+  readonly [Key in "vendor" | "product" | "serial" | "port"]?: string | undefined;
+};
+
+export interface UsbSource {
+  readonly kind: "usb";
+  readonly selectors: readonly UsbSelector[];
+  readonly identity?: "serial" | "port" | undefined;
+  readonly containerPaths: { readonly [Kind in NodeKind]?: string | undefined };
+  readonly permissions: string;
+  readonly count: number;
+}
+
+export type PciSelector = {
+  readonly [Key in "vendor" | "device" | "class" | "address" | "physfn"]?: string | undefined;
+};
+
+export interface VfioSource {
+  readonly kind: "vfio";
+  readonly selectors: readonly PciSelector[];
+  readonly identity: "address" | "group";
+  readonly allowNoIommu: boolean;
+  readonly permissions: string;
+}
+
+export interface MdevSource {
+  readonly kind: "mdev";
+  readonly types: readonly string[];
+  readonly permissions: string;
+}
+
+/** generic-device-plugin's groups. */
+export interface GroupsSource {
+  readonly kind: "groups";
+  readonly groups: readonly Group[];
+}
+
+export interface Group {
+  readonly count: number;
+  readonly paths: readonly GroupPath[];
+  readonly usb: readonly UsbSelector[];
+}
+
+export interface GroupPath {
+  readonly pattern: string;
+  readonly mountPath: string;
+  /** "none" stands for a type that generic-device-plugin counts but does not attach. */
+  readonly type: "device" | "mount" | "none";
+  readonly permissions: string;
+  readonly readOnly: boolean;
+  readonly limit: number;
+  readonly optional: boolean;
+}

@@ -1,0 +1,68 @@
+import type { Hardware } from "../core/hardware.ts";
+import { listedSize, MAX_DEVICES, MAX_ID_LENGTH, MAX_MESSAGE_BYTES } from "../core/protocol.ts";
+import { type Claim, Claims } from "./claims.ts";
+import type { Miss, Scan } from "./scan.ts";
+import { slotId } from "./slot_ids.ts";
+import type { ResourceSpec } from "./spec.ts";
+
+/** What a resource offers once every other resource has had its say, and why it offers no more. */
+export interface Survey {
+  readonly spec: ResourceSpec;
+  readonly hardware: readonly Hardware[];
+  readonly misses: readonly Miss[];
+}
+
+/** A survey, with the hardware that its scan found and another claim took. */
+export interface Settled extends Survey {
+  readonly lost: readonly Hardware[];
+}
+
+/** Applies the overlap rule and the limits on size to scans, in the order of the config. */
+export function settle(scans: readonly { spec: ResourceSpec; scan: Scan }[]): Settled[] {
+  const claims = new Claims();
+  return scans.map(({ spec, scan }) => {
+    const lost: Hardware[] = [], misses = [...scan.misses];
+    const hardware = scan.hardware.filter((hardware) => {
+      const reason = claims.take({ spec, hardware });
+      if (reason === undefined) return true;
+      lost.push(hardware);
+      misses.push({ subject: hardware.identity, reason });
+      return false;
+    });
+    for (const reserved of scan.reserved ?? []) claims.take({ spec, hardware: reserved });
+
+    const fitting = howManyFit(spec, hardware);
+    if (fitting < hardware.length) {
+      const reason = `${hardware.length - fitting} of ${hardware.length} matches are left out: ` +
+        `a resource has at most ${MAX_DEVICES} devices, in a list of 4 MiB; lower count`;
+      misses.push({ subject: spec.name, reason });
+      hardware.length = fitting;
+    }
+    return { spec, hardware, misses, lost };
+  });
+}
+
+/** Moves the hardware that `objection` has a reason against to the misses. */
+export function holdBack(survey: Survey, objection: (claim: Claim) => string | undefined): Survey {
+  const { spec } = survey;
+  const misses = [...survey.misses];
+  const hardware = survey.hardware.filter((hardware) => {
+    const reason = objection({ spec, hardware });
+    if (reason) misses.push({ subject: hardware.identity, reason });
+    return !reason;
+  });
+  return { spec, hardware, misses };
+}
+
+function howManyFit(spec: ResourceSpec, hardware: readonly Hardware[]): number {
+  const total = hardware.reduce((sum, { count }) => sum + count, 0);
+  if (total * listedSize(MAX_ID_LENGTH, 1) <= MAX_MESSAGE_BYTES) return hardware.length;
+  let devices = 0, bytes = 0;
+  const over = hardware.findIndex((item) => {
+    const longest = slotId(spec, item, item.count - 1).length;
+    devices += item.count;
+    bytes += item.count * listedSize(longest, item.numa === undefined ? 0 : 1);
+    return devices > MAX_DEVICES || bytes > MAX_MESSAGE_BYTES;
+  });
+  return over < 0 ? hardware.length : over;
+}
