@@ -1,0 +1,50 @@
+// Holds each layer to the imports that docs/architecture.md allows it.
+import { readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import process from "node:process";
+
+const CORE = ["src/core/"];
+const PORTABLE = [...CORE, "gen/", "src/plugin/", "src/kubelet/"];
+const DAEMON = [...PORTABLE, "src/discovery/", "src/delivery/", "src/config/", "src/adapters/"];
+
+/** What each place may import besides itself, and whether it may use a runtime's own APIs. */
+const RULES: Record<string, { may: string[]; runtime?: true }> = {
+  "src/core/": { may: [] },
+  "src/plugin/": { may: [...CORE, "gen/"] },
+  "src/kubelet/": { may: [...CORE, "gen/"] },
+  "src/discovery/": { may: CORE },
+  "src/delivery/": { may: CORE },
+  "src/config/": { may: [...CORE, "src/discovery/spec.ts"] },
+  "src/adapters/memory/": { may: CORE },
+  "src/adapters/node/": { may: CORE, runtime: true },
+  "src/daemon/": { may: DAEMON, runtime: true },
+  "src/cli/": { may: [...DAEMON, "src/daemon/"], runtime: true },
+  "core.ts": { may: [...CORE, "src/plugin/"] },
+  "mod.ts": { may: [...CORE, "src/plugin/", "src/adapters/node/", "core.ts"] },
+  "testing.ts": { may: [...PORTABLE, "src/adapters/"] },
+};
+
+function breaches(file: string): string[] {
+  const [place, rule] = Object.entries(RULES).find(([place]) => file.startsWith(place)) ?? [];
+  if (place === undefined || rule === undefined) return ["it is in no layer"];
+  const code = readFileSync(file, "utf8").replace(/\/\*[^]*?\*\/\n|^\s*\/\/.*/gm, "");
+  const found = [
+    ...code.matchAll(/(?:^(?:import|export|\})[^"'`\n]*\bfrom |\bimport ?\(?)"([^"]+)"/gm),
+  ].flatMap(
+    ([, name = ""]) => {
+      const allowed = name.startsWith(".")
+        ? [place, ...rule.may].some((prefix) => join(dirname(file), name).startsWith(prefix))
+        : rule.runtime || /^(@bufbuild\/protobuf|@noble\/hashes|valibot|yaml)\b/.test(name);
+      return allowed ? [] : `it imports ${name}`;
+    },
+  );
+  const global = /\b(Deno|process|Buffer|globalThis)[.[]\w|\b(require|setImmediate)\(/.exec(code);
+  return global && !rule.runtime ? [...found, `it uses ${global[1] ?? global[2]}`] : found;
+}
+
+const sources = readdirSync("src", { recursive: true, encoding: "utf8" })
+  .filter((name) => name.endsWith(".ts")).map((name) => join("src", name));
+const files = [...sources, "core.ts", "mod.ts", "testing.ts"];
+const lines = files.flatMap((file) => breaches(file).map((breach) => `${file}: ${breach}`));
+console.log(lines.join("\n") || `${files.length} files keep to the import rules`);
+process.exitCode = lines.length > 0 ? 1 : 0;

@@ -1,0 +1,94 @@
+import { printable } from "../core/errors.ts";
+import type { Holder } from "../core/hardware.ts";
+import { silentLogger } from "../core/logger.ts";
+import * as daemon from "../daemon/explanation.ts";
+import type { Command } from "./command.ts";
+import { paint, print } from "./output.ts";
+import { DAEMON_FLAGS, daemonOptions, readSetup, withSettings } from "./setup.ts";
+
+const FLAGS = { ...DAEMON_FLAGS, json: { help: "Prints JSON" } } as const;
+
+export const explain: Command<typeof FLAGS> = {
+  usage: "explain [FLAGS]",
+  about: "Shows what serve would offer with the same flags, what it would not, and why.\n" +
+    "It changes nothing.",
+  flags: FLAGS,
+  async run({ flags }) {
+    const { config } = readSetup(flags);
+    const options = daemonOptions(withSettings(flags, config), silentLogger);
+    const explanation = await daemon.explain(config, options);
+    const lines = flags.json
+      ? JSON.stringify(explanation, (_, value) => value ?? null, 2).split("\n").map(printable)
+      : render(explanation);
+    print(lines.join("\n"));
+    return 0;
+  },
+};
+
+function render(explanation: daemon.Explanation): string[] {
+  const { resources, skipped, warnings, stranded, holdersUnknown } = explanation;
+  return [
+    ...warnings.map((warning) => paint(`Warning: ${warning}`, "yellow")),
+    ...warnings.length > 0 ? [""] : [],
+    ...resources.flatMap(renderResource),
+    ...skipped.map(({ name, reason }) => `${paint(name, "bold")} is not served: ${paint(reason)}`),
+    ...stranded.map((holder) =>
+      paint(
+        `${who(holder)} holds ${holder.id} of ${holder.resource}, which this config would no ` +
+          "longer offer",
+        "red",
+      )
+    ),
+    ...holdersUnknown ? [paint(`Holders are not shown: ${holdersUnknown}`, "dim")] : [],
+  ];
+}
+
+function renderResource(resource: daemon.ExplainedResource): string[] {
+  const { name, allocatable, capacity, devices, misses, advice, cdi } = resource;
+  const width = devices.reduce((most, device) => Math.max(most, title(device).length), 0);
+  const count = `${allocatable} of ${capacity} allocatable`;
+  return [
+    `${paint(name, "bold")}  ${paint(count, allocatable > 0 ? "green" : "red")}`,
+    row("In a pod", `resources: { limits: { ${name}: 1 } }`),
+    ...devices.flatMap((device) => renderDevice(device, width, cdi)),
+    ...misses.map(({ subject, reason }) => row("Miss", paint(`${subject}: ${reason}`, "yellow"))),
+    ...advice.map((text) => row("Note", paint(text))),
+    "",
+  ];
+}
+
+function renderDevice(device: daemon.ExplainedDevice, width: number, cdi: boolean): string[] {
+  const { health, reason, numa, label, container: { nodes, mounts, env }, holders } = device;
+  const facts = [
+    title(device).padEnd(width),
+    paint(reason ? `${health}: ${reason}` : health, reason ? "red" : "green"),
+    ...numa === undefined ? [] : [`NUMA ${numa}`],
+    ...label ? [paint(label)] : [],
+  ];
+  const detail = (kind: string, text: string): string =>
+    row("", `  ${kind.padEnd(6)} ${paint(text)}`);
+  const from = (inside: string, host: string): string => inside === host ? "" : ` from ${host}`;
+  return [
+    row("Device", facts.join("  ")),
+    ...nodes.map(({ containerPath: inside, target, permissions }) =>
+      detail("node", `${inside} (${permissions})${from(inside, target)}${cdi ? ", by CDI" : ""}`)
+    ),
+    ...mounts.map(({ containerPath: inside, path, readOnly }) =>
+      detail("mount", `${inside} (${readOnly ? "ro" : "rw"})${from(inside, path)}`)
+    ),
+    ...Object.entries(env).map(([name, value]) => detail("env", `${name}=${value}`)),
+    ...holders.map((holder) => detail("held", `by ${who(holder)}`)),
+  ];
+}
+
+function title({ ids }: daemon.ExplainedDevice): string {
+  return ids.length === 1 ? `${ids[0]}` : `${ids[0]} (${ids.length} shares)`;
+}
+
+function row(heading: string, text: string): string {
+  return `  ${paint(heading.padEnd(9), "dim")}${text}`;
+}
+
+function who({ namespace, pod, container }: Holder): string {
+  return `pod ${namespace}/${pod} (container ${container})`;
+}

@@ -1,0 +1,114 @@
+import { statSync } from "node:fs";
+import { resolve } from "node:path";
+import process from "node:process";
+import { createNodeFileSystem } from "../adapters/node/file_system.ts";
+import { createNodeTransport } from "../adapters/node/transport.ts";
+import type { Config } from "../config/config.ts";
+import { loadConfig } from "../config/load.ts";
+import { systemClock } from "../core/clock.ts";
+import { InputError, quote } from "../core/errors.ts";
+import { isNode } from "../core/file_system.ts";
+import type { Logger } from "../core/logger.ts";
+import { DEFAULT_PLUGIN_DIRECTORY } from "../core/protocol.ts";
+import { DEFAULT_FILES, GENERIC_FILES, isFile, readConfigText } from "../daemon/config_file.ts";
+import type { DaemonOptions } from "../daemon/daemon.ts";
+import { DEFAULT_CDI_DIRECTORY } from "../delivery/layout.ts";
+import { HostTree } from "../discovery/host_tree.ts";
+import { podResourcesSocketFor } from "../kubelet/pod_resources.ts";
+import type { Flags, Values } from "./command.ts";
+
+export const HOST_FLAGS = {
+  "host-root": { value: "DIR", help: "Where the host's /dev and /sys are mounted (default /)" },
+} as const satisfies Flags;
+
+/** What serve and explain share, so that one command line does for both. */
+export const DAEMON_FLAGS = {
+  config: { value: "FILE", help: "The config (default /etc/nodeplug/config.yaml, ./config.yaml)" },
+  device: { value: "SPEC", repeats: true, help: "A resource as generic-device-plugin takes it" },
+  devs: { value: "LIST", help: "Nodes as k8s-hostdev-plugin takes them: /dev/fuse:rwm,..." },
+  domain: { value: "DOMAIN", help: "Replaces the config's domain" },
+  "plugin-directory": {
+    value: "DIR",
+    help: `Holds kubelet.sock (default ${DEFAULT_PLUGIN_DIRECTORY})`,
+  },
+  "pod-resources-socket": {
+    value: "PATH",
+    help: "(default ../pod-resources/kubelet.sock from there)",
+  },
+  ...HOST_FLAGS,
+  "cdi-directory": { value: "DIR", help: `Where CDI specs go (default ${DEFAULT_CDI_DIRECTORY})` },
+  listen: { value: "ADDRESS", help: "Serves /healthz, /readyz and /metrics, such as :8080" },
+  "log-level": { value: "LEVEL", help: "debug, info, warn, error or none (default info)" },
+} as const satisfies Flags;
+
+type DaemonFlags = Values<typeof DAEMON_FLAGS>;
+
+/** The config that the flags lead to. */
+export interface Setup {
+  readonly config: Config;
+  readonly file: { readonly name: string; readonly text: string } | undefined;
+  /** Reads new text of the file against the same flags. */
+  readonly load: (text: string) => Config;
+}
+
+/** Finds and reads the config. */
+export function readSetup(flags: DaemonFlags): Setup {
+  const { device: devices, devs, domain } = flags;
+  const candidates = devs !== undefined ? [] : devices ? GENERIC_FILES : DEFAULT_FILES;
+  const name = flags.config ?? candidates.find(isFile);
+  if (name === undefined && devs === undefined && devices === undefined) {
+    throw new InputError('There is no config. Start with "nodeplug scan > config.yaml"');
+  }
+  const load = (text: string): Config => {
+    const file = name === undefined ? undefined : { name, text };
+    return loadConfig({ file, devices, devs, domain, env: process.env });
+  };
+  const file = name === undefined ? undefined : { name, text: readConfigText(name) };
+  const config = load(file?.text ?? "");
+  if (devs !== undefined) refuseOtherFiles(config, hostTree(flags));
+  return { config, file, load };
+}
+
+/** k8s-hostdev-plugin takes nothing but a device node. One that is absent is waited for. */
+function refuseOtherFiles({ resources }: Config, tree: HostTree): void {
+  for (
+    const { pattern } of resources.flatMap(({ source }) => "paths" in source ? source.paths : [])
+  ) {
+    const found = tree.resolve(pattern);
+    if (found === undefined || isNode(found.entry)) continue;
+    throw new InputError(`--devs: Cannot use ${quote(pattern)}: it is not a device node`);
+  }
+}
+
+function hostRoot(flags: Values<typeof HOST_FLAGS>): string {
+  const root = resolve(flags["host-root"] ?? "/");
+  if (statSync(root, { throwIfNoEntry: false })?.isDirectory()) return root;
+  throw new InputError(`--host-root: ${quote(root)} is not a directory`);
+}
+
+/** The host's files, for one look. */
+export function hostTree(flags: Values<typeof HOST_FLAGS>): HostTree {
+  return new HostTree(createNodeFileSystem(), hostRoot(flags));
+}
+
+/** The real ports, at the places that the flags name. */
+export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions {
+  const pluginDirectory = resolve(flags["plugin-directory"] || DEFAULT_PLUGIN_DIRECTORY);
+  return {
+    fs: createNodeFileSystem(logger),
+    transport: createNodeTransport(logger),
+    clock: systemClock,
+    logger,
+    pluginDirectory,
+    podResourcesSocket: resolve(
+      flags["pod-resources-socket"] ?? podResourcesSocketFor(pluginDirectory),
+    ),
+    hostRoot: hostRoot(flags),
+    cdiDirectory: resolve(flags["cdi-directory"] ?? DEFAULT_CDI_DIRECTORY),
+  };
+}
+
+/** The flags, with the config's settings where none was given. */
+export function withSettings<F extends DaemonFlags>(flags: F, { settings }: Config): F {
+  return { ...settings, ...flags };
+}

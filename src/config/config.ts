@@ -1,0 +1,24 @@
+import type { ResourceSpec } from "../discovery/spec.ts";
+
+/** Options that generic-device-plugin also takes from its file and its environment. */
+export type Settings = {
+  readonly [Key in "listen" | "log-level" | "plugin-directory"]?: string | undefined;
+};
+
+/** A config of any format, translated. */
+export interface Config {
+  readonly resources: readonly ResourceSpec[];
+  /** Resources that are not for this node. */
+  readonly skipped?: readonly { readonly name: string; readonly reason: string }[];
+  /** What is odd but harmless, each with its position. */
+  readonly warnings?: readonly string[];
+  /** Values for the options that no flag sets. */
+  readonly settings?: Settings;
+}
+
+/** What a config is read against. */
+export interface Surroundings {
+  /** The `--domain` flag. */
+  readonly domain?: string | undefined;
+  readonly env: Readonly<Record<string, string | undefined>>;
+}

@@ -1,0 +1,50 @@
+import { Buffer } from "node:buffer";
+import { closeSync, openSync, readSync, statSync } from "node:fs";
+import { tooLarge } from "../config/document.ts";
+import { MAX_CONFIG_BYTES } from "../config/limits.ts";
+import { codeOf, InputError, messageOf, quote } from "../core/errors.ts";
+
+const NAMES = ["config.json", "config.yaml", "config.yml", "config"];
+
+/** Where generic-device-plugin looks for its file, in its order. */
+export const GENERIC_FILES: readonly string[] = ["/etc/generic-device-plugin/", ""]
+  .flatMap((directory) => NAMES.map((name) => directory + name));
+
+/** Where a config is looked for when none is named. The last is vfio-device-plugin's. */
+export const DEFAULT_FILES: readonly string[] = [
+  "/etc/nodeplug/config.yaml",
+  ...GENERIC_FILES,
+  "/root/config/config.yml",
+];
+
+/** Whether `path` leads to a regular file. */
+export function isFile(path: string): boolean {
+  try {
+    return statSync(path).isFile();
+  } catch {
+    return false;
+  }
+}
+
+/** Reads a config, which may be a pipe, and stops reading at the limit on size. */
+export function readConfigText(path: string): string {
+  const buffer = Buffer.allocUnsafe(MAX_CONFIG_BYTES + 1);
+  let length = 0, descriptor;
+  try {
+    descriptor = openSync(path, "r");
+    for (let read = -1; read !== 0 && length < buffer.length; length += read) {
+      read = readSync(descriptor, buffer, length, buffer.length - length, null);
+    }
+  } catch (error) {
+    const reason = codeOf(error) === "ENOENT" ? "it does not exist" : messageOf(error);
+    throw new InputError(`Cannot read the config ${quote(path)}: ${reason}`);
+  } finally {
+    if (descriptor !== undefined) closeSync(descriptor);
+  }
+  if (length > MAX_CONFIG_BYTES) throw tooLarge(path);
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(buffer.subarray(0, length));
+  } catch {
+    throw new InputError(`Cannot read the config ${quote(path)}: save it as UTF-8`);
+  }
+}

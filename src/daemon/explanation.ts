@@ -1,0 +1,123 @@
+import type { Config } from "../config/config.ts";
+import type { FullGrant } from "../core/device.ts";
+import { messageOf } from "../core/errors.ts";
+import { mergeGrants } from "../core/grant.ts";
+import type { Holder } from "../core/hardware.ts";
+import { Inventory } from "../discovery/inventory.ts";
+import type { Miss } from "../discovery/scan.ts";
+import { slotIds } from "../discovery/slot_ids.ts";
+import type { Survey } from "../discovery/survey.ts";
+import { listHolders } from "../kubelet/pod_resources.ts";
+import { adviceFor } from "./advice.ts";
+import type { DaemonOptions } from "./daemon.ts";
+import { deliveryFor } from "./resource.ts";
+
+/** One piece of hardware, with all its shares. */
+export interface ExplainedDevice {
+  readonly ids: readonly string[];
+  readonly label: string | undefined;
+  readonly health: "Healthy" | "Unhealthy";
+  readonly reason: string | undefined;
+  readonly numa: number | undefined;
+  /** What a container that holds only this would find. */
+  readonly container: Pick<FullGrant, "mounts" | "env"> & {
+    readonly nodes: readonly (FullGrant["nodes"][number] & { readonly target: string })[];
+  };
+  readonly holders: readonly Holder[];
+}
+
+export interface ExplainedResource {
+  readonly name: string;
+  readonly format: string;
+  readonly cdi: boolean;
+  readonly capacity: number;
+  readonly allocatable: number;
+  readonly devices: readonly ExplainedDevice[];
+  readonly misses: readonly Miss[];
+  readonly advice: readonly string[];
+}
+
+/** What a config would do on this host. It is the output of `explain --json`. */
+export interface Explanation {
+  readonly resources: readonly ExplainedResource[];
+  readonly skipped: NonNullable<Config["skipped"]>;
+  readonly warnings: readonly string[];
+  /** IDs that pods hold in the config's domains, and that it would not offer. */
+  readonly stranded: readonly Holder[];
+  /** Why it is not known who holds what, if it is not. */
+  readonly holdersUnknown: string | undefined;
+}
+
+/** Scans once, asks the kubelet once and writes nothing. */
+export async function explain(config: Config, options: DaemonOptions): Promise<Explanation> {
+  const { transport, podResourcesSocket: socket } = options;
+  let holdersUnknown: string | undefined;
+  const answer = await listHolders(transport, socket).catch((error) => {
+    holdersUnknown = `${socket} did not answer: ${messageOf(error)}`;
+    return undefined;
+  });
+  if (answer === undefined) holdersUnknown ??= `no kubelet is to be seen at ${socket}`;
+
+  let surveys: readonly Survey[] = [];
+  await new Inventory({
+    ...options,
+    root: options.hostRoot,
+    once: true,
+    listHolders: () => Promise.resolve(answer),
+    onSurveys: (found) => surveys = found,
+  }).configure(config.resources);
+
+  const holders = answer ?? [];
+  const resources = surveys.map((survey) => explainResource(survey, holders, options));
+  const placed = new Set(resources.flatMap(({ devices }) => devices.flatMap((d) => d.holders)));
+  const domainOf = (name: string): string => name.slice(0, name.indexOf("/"));
+  const shortName = (name: string): string => name.slice(name.indexOf("/"));
+  const stranded = holders.filter((holder) =>
+    !placed.has(holder) &&
+    resources.some(({ name }) =>
+      domainOf(name) === domainOf(holder.resource) || shortName(name) === shortName(holder.resource)
+    )
+  );
+  const { skipped = [], warnings = [] } = config;
+  return { resources, skipped, warnings, stranded, holdersUnknown };
+}
+
+function explainResource(
+  survey: Survey,
+  holders: readonly Holder[],
+  options: DaemonOptions,
+): ExplainedResource {
+  const { spec, misses } = survey;
+  const delivery = deliveryFor(spec, options);
+  const own = holders.filter(({ resource }) => resource === spec.name);
+  const devices = survey.hardware.map((hardware): ExplainedDevice => {
+    const ids = slotIds(spec, hardware), { label, numa, problem: reason, parts } = hardware;
+    const preview = delivery.preview([hardware]);
+    const { mounts, env } = mergeGrants([{ ...preview, nodes: [] }]);
+    const nodes = preview.nodes.map((node, i) => ({
+      ...node,
+      target: parts[i]?.target ?? node.path,
+    }));
+    return {
+      ids,
+      label,
+      health: reason ? "Unhealthy" : "Healthy",
+      reason,
+      numa,
+      container: { nodes, mounts, env },
+      holders: own.filter(({ id }) => ids.includes(id)),
+    };
+  });
+  const count = (some: readonly ExplainedDevice[]): number =>
+    some.reduce((sum, { ids }) => sum + ids.length, 0);
+  return {
+    name: spec.name,
+    format: spec.format,
+    cdi: spec.cdi !== undefined,
+    capacity: count(devices),
+    allocatable: count(devices.filter(({ reason }) => !reason)),
+    devices,
+    misses,
+    advice: adviceFor(survey),
+  };
+}

@@ -1,0 +1,101 @@
+import type { Resource } from "./resource.ts";
+
+type Sample = readonly [value: number, labels?: Readonly<Record<string, string>>];
+
+/** What the metrics describe. */
+export interface Observed {
+  readonly version: string;
+  readonly resources: readonly Resource[];
+  readonly reloads: { readonly ok: number; readonly failed: number; readonly current: boolean };
+  readonly memory: { readonly rss: number; readonly heapUsed: number };
+}
+
+/** The Prometheus text format. Labels hold resource names and fixed words, which need no escapes. */
+export function renderMetrics({ version, resources, reloads, memory }: Observed): string {
+  const lines: string[] = [];
+  const family = (name: string, help: string, samples: readonly Sample[]): void => {
+    if (samples.length === 0) return;
+    const type = name.endsWith("_total") ? "counter" : "gauge";
+    lines.push(`# HELP ${name} ${help}`, `# TYPE ${name} ${type}`);
+    for (const [value, labels = {}] of samples) {
+      const pairs = Object.entries(labels).map(([key, text]) => `${key}="${text}"`).join(",");
+      lines.push(`${name}${pairs && `{${pairs}}`} ${value}`);
+    }
+  };
+  const split = (label: string, values: Readonly<Record<string, number>>): Sample[] =>
+    Object.entries(values).map(([word, value]) => [value, { [label]: word }]);
+  const each = (measure: (resource: Resource) => number | Sample[], among = resources): Sample[] =>
+    among.flatMap((resource) => {
+      const measured = measure(resource);
+      const samples: Sample[] = typeof measured === "number" ? [[measured]] : measured;
+      return samples.map((
+        [value, labels],
+      ): Sample => [value, { resource: resource.survey.spec.name, ...labels }]);
+    });
+  const healthy = ({ devices }: Resource): number => devices.reduce((n, d) => n + +d.healthy, 0);
+
+  family("nodeplug_build_info", "The version that is running.", [[1, { version }]]);
+  family(
+    "nodeplug_devices",
+    "Devices in the kubelet's list.",
+    each((r) => split("health", { healthy: healthy(r), unhealthy: r.devices.length - healthy(r) })),
+  );
+  family(
+    "nodeplug_devices_lost_total",
+    "Times that hardware turned unhealthy.",
+    each((r) => r.counts.losses),
+  );
+  family(
+    "nodeplug_misses",
+    "Near matches and hardware that is held back.",
+    each((r) => r.survey.misses.length),
+  );
+  family(
+    "nodeplug_registered",
+    "1 while the kubelet has the list.",
+    each((r) => +(r.status?.state === "registered")),
+  );
+  family(
+    "nodeplug_registrations_total",
+    "Registrations with the kubelet.",
+    each((r) => r.counts.registrations),
+  );
+  family(
+    "nodeplug_allocations_total",
+    "Containers given devices.",
+    each((r) => r.counts.allocations),
+  );
+  family(
+    "nodeplug_failures_total",
+    "Refused calls and failed writes.",
+    each((r) => split("step", r.counts.failures)),
+  );
+  family(
+    "nodeplug_scans_total",
+    "Looks at the host.",
+    each((r) => split("result", r.counts.scans)),
+  );
+  family(
+    "nodeplug_reloads_total",
+    "Edits of the config.",
+    split("result", { ok: reloads.ok, failed: reloads.failed }),
+  );
+  family("nodeplug_config_current", "0 while the config file is broken.", [[+reloads.current]]);
+  family("process_resident_memory_bytes", "Resident memory.", [[memory.rss]]);
+  family("nodejs_heap_size_used_bytes", "JavaScript heap in use.", [[memory.heapUsed]]);
+
+  // So that dashboards made for generic-device-plugin go on working.
+  const generic = resources.filter(({ survey }) => survey.spec.format === "generic-device-plugin");
+  family("generic_device_plugin_devices", "Healthy devices.", each(healthy, generic));
+  family(
+    "generic_device_plugin_allocations_total",
+    "Containers given devices.",
+    each((r) => r.counts.allocations, generic),
+  );
+  family(
+    "generic_device_plugin_restarts_total",
+    "Registrations after the first.",
+    each((r) => Math.max(0, r.counts.registrations - 1), generic),
+  );
+  return `${lines.join("\n")}\n`;
+}

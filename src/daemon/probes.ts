@@ -1,0 +1,58 @@
+import { once } from "node:events";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import { InputError, messageOf, quote } from "../core/errors.ts";
+
+/** What the endpoints report. A probe passes when it has no complaints. */
+export interface Probes {
+  readonly dead: () => readonly string[];
+  readonly unready: () => readonly string[];
+  readonly metrics: () => string;
+}
+
+/** An HTTP server for probes and metrics. */
+export interface ProbeServer {
+  /** Where it listens, as `host:port`. */
+  readonly address: string;
+  close(): Promise<void>;
+}
+
+/** Listens on `address`, given as `:8080`, `127.0.0.1:8080` or `[::1]:8080`. */
+export async function serveProbes(address: string, probes: Probes): Promise<ProbeServer> {
+  const refuse = (reason: string): never => {
+    throw new InputError(`Cannot listen on ${quote(address)}: ${reason}`);
+  };
+  const [, host, port = ""] = /^(?:\[?(.*?)\]?:)?(\d{1,5})$/.exec(address) ?? [];
+  if (!port || +port > 65535) refuse("expected an address such as :8080 or 127.0.0.1:8080");
+
+  const verdict = (complaints: readonly string[]): [number, string] =>
+    complaints.length === 0 ? [200, "ok\n"] : [503, `${complaints.join("\n")}\n`];
+  const answer = (path: string | undefined): [number, string] => {
+    if (path === "/health" || path === "/healthz") return verdict(probes.dead());
+    if (path === "/readyz") return verdict(probes.unready());
+    return path === "/metrics"
+      ? [200, probes.metrics()]
+      : [404, "Try /healthz, /readyz or /metrics\n"];
+  };
+  const server = createServer((request, response) => {
+    const [status, body] = answer(request.url?.split("?")[0]);
+    response.writeHead(status, { "content-type": "text/plain; version=0.0.4; charset=utf-8" });
+    response.end(body);
+  });
+  // Idle connections from the network must not use up the descriptors that the kubelet needs.
+  server.maxConnections = 256;
+  server.setTimeout(10_000);
+  server.listen({ port: +port, ...host && { host } });
+  await once(server, "listening").catch((error) => refuse(messageOf(error)));
+  server.on("error", () => {}); // A failed accept costs only that connection.
+
+  const bound = server.address() as AddressInfo;
+  return {
+    address: `${bound.address.includes(":") ? `[${bound.address}]` : bound.address}:${bound.port}`,
+    close: () =>
+      new Promise((resolve) => {
+        server.close(() => resolve());
+        server.closeAllConnections();
+      }),
+  };
+}

@@ -1,0 +1,101 @@
+import { realpathSync } from "node:fs";
+import { basename, dirname, resolve } from "node:path";
+import { followDirectory } from "../adapters/node/watch.ts";
+import type { Clock } from "../core/clock.ts";
+import { messageOf } from "../core/errors.ts";
+import type { Logger } from "../core/logger.ts";
+import { readConfigText } from "./config_file.ts";
+
+/** A file that is being written can be valid halfway, so it must be still for this long. */
+const QUIET_MS = 250;
+/** For a file that is a mount of its own, whose directory tells nothing. */
+const POLL_MS = 30_000;
+/** The link that the kubelet swaps to update a ConfigMap's volume. */
+const CONFIG_MAP_LINK = "..data";
+
+/** Options for a {@linkcode Reloader}. */
+export interface ReloaderOptions {
+  readonly path: string;
+  /** The text that is in force. */
+  readonly text: string;
+  /** Puts new text in force, or throws and changes nothing. */
+  readonly apply: (text: string) => Promise<void>;
+  readonly logger: Logger;
+  readonly clock: Clock;
+}
+
+/** Applies a config file each time it changes. While it is broken, the last good one serves. */
+export class Reloader {
+  readonly counts = { ok: 0, failed: 0, current: true };
+  readonly #options: ReloaderOptions;
+  #seen: string;
+  #stopWatching: (() => void)[] = [];
+  #cancelTimer: (() => void) | undefined;
+  #work: Promise<void> = Promise.resolve();
+  #closed = false;
+
+  constructor(options: ReloaderOptions) {
+    this.#options = options;
+    this.#seen = options.text;
+    this.#watch();
+    this.#lookIn(QUIET_MS); // It may have changed since it was read.
+  }
+
+  /** Applies the file now, changed or not. */
+  reload(): void {
+    this.#work = this.#work.then(() => this.#look(true));
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    await this.#work;
+    this.#cancelTimer?.();
+    for (const stop of this.#stopWatching) stop();
+  }
+
+  #lookIn(ms: number): void {
+    this.#cancelTimer?.();
+    this.#cancelTimer = this.#options.clock.after(ms, () => {
+      this.#work = this.#work.then(() => this.#look(false));
+    });
+  }
+
+  /** Watches the path and the file that it leads to, which a swap of links can change. */
+  #watch(): void {
+    const { path, logger } = this.#options;
+    const paths = new Set([resolve(path)]);
+    try {
+      paths.add(realpathSync(path));
+    } catch { /* Reading it will say what is wrong. */ }
+    const before = this.#stopWatching;
+    this.#stopWatching = [...paths].map((file) =>
+      followDirectory(dirname(file), (name) => {
+        if ([undefined, basename(file), CONFIG_MAP_LINK].includes(name)) this.#lookIn(QUIET_MS);
+      }, logger)
+    );
+    for (const stop of before) stop();
+  }
+
+  async #look(forced: boolean): Promise<void> {
+    if (this.#closed) return;
+    const { path, apply, logger } = this.#options;
+    this.#lookIn(POLL_MS);
+    this.#watch();
+    const isNews = (seen: string): boolean => this.#seen !== (this.#seen = seen) || forced;
+    let text;
+    try {
+      text = readConfigText(path);
+      if (!isNews(text)) return;
+      await apply(text);
+      this.counts.ok++;
+      this.counts.current = true;
+      logger.info("Reloaded the config", { path });
+    } catch (error) {
+      const reason = messageOf(error);
+      if (text === undefined && !isNews(reason)) return;
+      this.counts.failed++;
+      this.counts.current = false;
+      logger.error("Cannot reload the config, so the last good one stays", { path, reason });
+    }
+  }
+}

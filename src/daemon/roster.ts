@@ -1,0 +1,100 @@
+import type { Device } from "../core/device.ts";
+import type { Hardware, Slot } from "../core/hardware.ts";
+import { deviceListProblem } from "../core/names.ts";
+import { slotIds } from "../discovery/slot_ids.ts";
+import type { Survey } from "../discovery/survey.ts";
+
+/** How long hardware that has vanished stays listed, so that its pods' status shows the loss. */
+const LINGER_MS = 60 * 60_000;
+
+/** A device as the daemon lists it. */
+export interface SlotDevice extends Device, Slot {
+  readonly healthy: boolean;
+}
+
+/** Hardware whose health is news. With no `problem`, it has become available. */
+export interface Change {
+  readonly hardware: Hardware;
+  readonly problem: string | undefined;
+  /** Whether it was healthy before. */
+  readonly lost: boolean;
+}
+
+interface Unit {
+  readonly hardware: Hardware;
+  readonly problem: string | undefined;
+  readonly devices: readonly SlotDevice[];
+  readonly goneAt?: number;
+}
+
+/** A resource's list of devices: its hardware's shares, and those of what has lately gone. */
+export class Roster {
+  #units = new Map<string, Unit>();
+  #source = "";
+  devices: readonly SlotDevice[] = [];
+
+  /**
+   * Takes a new survey, and returns what changed.
+   *
+   * @param fault Makes all of it unhealthy.
+   */
+  update({ spec, hardware: present }: Survey, now: number, fault?: string): Change[] {
+    const source = JSON.stringify([spec.format, spec.source]);
+    const edited = source !== this.#source;
+    const before = this.#units, units = new Map<string, Unit>(), changes: Change[] = [];
+    const add = (hardware: Hardware, problem: string | undefined, goneAt?: number): void => {
+      const old = before.get(hardware.identity);
+      if (old === undefined || old.problem !== problem) {
+        changes.push({ hardware, problem, lost: old !== undefined && old.problem === undefined });
+      }
+      const kept = !edited && old?.devices.length === hardware.count;
+      if (kept && old.hardware === hardware && old.problem === problem) {
+        return void units.set(hardware.identity, old);
+      }
+      const ids = kept ? old.devices.map(({ id }) => id) : slotIds(spec, hardware);
+      const topology = hardware.numa === undefined ? {} : { numa: [hardware.numa] };
+      const devices = ids.map((id) => ({ id, healthy: !problem, hardware, ...topology }));
+      units.set(hardware.identity, {
+        hardware,
+        problem,
+        devices,
+        ...goneAt !== undefined && { goneAt },
+      });
+    };
+
+    for (const hardware of present) add(hardware, fault ?? hardware.problem);
+    const staying = units.size;
+    // What an edit removes goes at once.
+    for (const [identity, { hardware, goneAt = now }] of edited ? [] : before) {
+      if (!units.has(identity) && now - goneAt < LINGER_MS) add(hardware, "it is gone", goneAt);
+    }
+    this.#source = source;
+    this.#units = units;
+    this.#list();
+    if (units.size > staying && deviceListProblem(this.devices)) {
+      this.#units = new Map([...units].slice(0, staying)); // The list would be too large with them.
+      this.#list();
+    }
+    return changes;
+  }
+
+  /** When the next vanished hardware is due to leave the list, if any is. */
+  nextExpiry(): number | undefined {
+    let first = Infinity;
+    for (const { goneAt = Infinity } of this.#units.values()) first = Math.min(first, goneAt);
+    return first === Infinity ? undefined : first + LINGER_MS;
+  }
+
+  /** The hardware that now has this identity, or why there is none to be had. */
+  find(identity: string): { hardware: Hardware; problem: string | undefined } | undefined {
+    return this.#units.get(identity);
+  }
+
+  #list(): void {
+    const devices = [];
+    for (const unit of this.#units.values()) {
+      for (const device of unit.devices) devices.push(device);
+    }
+    this.devices = devices;
+  }
+}
