@@ -3,6 +3,8 @@ import { isAlias, isMap, isScalar, LineCounter, parseAllDocuments, type ParsedNo
 import { MAX_ALIASES, MAX_CONFIG_BYTES, MAX_DEPTH, MAX_VALUES } from "./limits.ts";
 import { ConfigError, type Problem, shown } from "./problems.ts";
 
+const TOO_DEEP = `Nesting is deeper than the limit of ${MAX_DEPTH}`;
+
 /** YAML as it was typed. Every scalar is text, so that `0403` and `1e10` stay what they are. */
 export type Value = string | null | Value[] | Mapping;
 export type Mapping = { [key: string]: Value };
@@ -38,7 +40,11 @@ export class Document {
     const documents = parseAllDocuments(text, { ...options, lineCounter: this.#lines });
     const errors = documents.flatMap(({ errors }) => errors);
     if (errors.length > 0) {
-      throw new ConfigError(errors.map(({ pos, message }) => this.#problem(pos[0], message)));
+      throw new ConfigError(
+        errors.map(({ pos, code, message }) =>
+          this.#problem(pos[0], code === "RESOURCE_EXHAUSTION" ? TOO_DEEP : message)
+        ),
+      );
     }
     const [first, second] = documents.map(({ contents }) => contents)
       .filter((root) => root && !(isScalar(root) && !root.value));
@@ -57,7 +63,7 @@ export class Document {
 
     const convert = (node: ParsedNode | null, depth: number): Value => {
       if (node === null) return null;
-      if (depth > MAX_DEPTH) this.#fail(node, `Nesting is deeper than the limit of ${MAX_DEPTH}`);
+      if (depth > MAX_DEPTH) this.#fail(node, TOO_DEEP);
       const before = values;
       let value: Value;
       if (isAlias(node)) {

@@ -1,4 +1,4 @@
-// Each is far above any real config, and low enough to be parsed inside the daemon's memory limit.
+// Each is far above any real config, and keeps the time that one takes to read under a second.
 
 export const MAX_CONFIG_BYTES = 256 * 1024;
 export const MAX_ALIASES = 1000;

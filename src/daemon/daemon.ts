@@ -2,6 +2,8 @@ import { Changes } from "../core/changes.ts";
 import { messageOf } from "../core/errors.ts";
 import type { Holder } from "../core/hardware.ts";
 import { safeName } from "../core/ids.ts";
+import { join } from "../core/paths.ts";
+import { KUBELET_SOCKET } from "../core/protocol.ts";
 import { prune } from "../delivery/prune.ts";
 import { Inventory } from "../discovery/inventory.ts";
 import type { ResourceSpec } from "../discovery/spec.ts";
@@ -24,6 +26,7 @@ export class Daemon {
   #leaving: Promise<unknown>[] = [];
   #scans: [resource: string, failed: boolean][] = [];
   #configured = false;
+  #seenPodResources = false;
 
   /** @throws If no socket could ever be made in the plugin directory. */
   constructor(options: DaemonOptions) {
@@ -97,11 +100,15 @@ export class Daemon {
   }
 
   async #listHolders(): Promise<Holder[] | undefined> {
-    const { transport, podResourcesSocket: socket, logger } = this.#options;
+    const { transport, podResourcesSocket: socket, pluginDirectory, logger } = this.#options;
+    this.#seenPodResources ||= transport.stamp(socket) !== undefined;
     const holders = await listHolders(transport, socket);
-    if (holders === undefined && this.#configured) {
-      logger.warn("Cannot ask which pods hold the devices that were renamed or moved", { socket });
+    if (holders !== undefined || !this.#configured) return holders;
+    // A kubelet takes its sockets with it when it stops, and its pods keep their devices.
+    if (this.#seenPodResources || !transport.stamp(join(pluginDirectory, KUBELET_SOCKET))) {
+      throw new Error("The kubelet is away");
     }
-    return holders;
+    logger.warn("Cannot ask which pods hold the devices that an edit affects", { socket });
+    return undefined;
   }
 }

@@ -97,7 +97,7 @@ function suggestVfio(sys: HostTree, misses: Miss[]): Suggestion[] {
 /** Looks a function up in the host's own list of PCI names, if it has one. */
 function pciName(tree: HostTree, vendor: string, device: string): string | undefined {
   const ids = tree.read("/usr/share/hwdata/pci.ids") ?? tree.read("/usr/share/misc/pci.ids") ?? "";
-  const [, maker, block = ""] = new RegExp(`^${vendor}  (.*)\n((?:[\t#].*\n)*)`, "m").exec(ids) ??
+  const [, maker, block = ""] = new RegExp(`^${vendor}  (.*)\n((?:[\t#].*\n?)*)`, "m").exec(ids) ??
     [];
   const product = new RegExp(`^\t${device}  (.*)`, "m").exec(block)?.[1];
   return maker && [maker, product].join(" ").trim();

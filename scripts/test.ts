@@ -1,0 +1,35 @@
+// Runs every test that needs no root: all of them on Node, and the portable ones on Deno too.
+import { spawnSync } from "node:child_process";
+import { readdirSync } from "node:fs";
+import process from "node:process";
+
+const PORTABLE = ["tests/core", "tests/adapters", "examples"];
+const NODE_ONLY = ["tests/sockets", "tests/commands", "tests/docs"];
+const NO_SINGLE_EXECUTABLE = 3;
+
+const env = { ...process.env };
+const run = (program: string, ...args: string[]): number =>
+  spawnSync(program, args, { stdio: "inherit", env }).status ?? 1;
+const testsIn = (folders: string[]): string[] =>
+  folders.flatMap((folder) =>
+    readdirSync(folder).filter((name) => name.endsWith("_test.ts")).map((name) =>
+      `${folder}/${name}`
+    )
+  );
+const tsx = ["--import", "tsx"];
+
+const compiled = run(process.execPath, ...tsx, "scripts/compile.ts");
+if (compiled === NO_SINGLE_EXECUTABLE) env.NODEPLUG_NO_EXECUTABLE = "this Node cannot make it";
+else if (compiled !== 0) process.exit(compiled);
+
+const deno = ["test", "-A", "--no-check", "--parallel", "--reporter=dot"];
+const node = ["--test", "--test-reporter=spec", "--test-concurrency=2", "--test-timeout=240000"];
+const failures = [
+  run("node_modules/.bin/deno", ...deno, ...testsIn(PORTABLE)) && "Deno",
+  run(process.execPath, ...tsx, ...node, ...testsIn([...NODE_ONLY, ...PORTABLE])) && "Node",
+].filter(Boolean);
+if (env.NODEPLUG_NO_EXECUTABLE) {
+  console.error("\nNOT TESTED: build/nodeplug. This Node cannot make it.");
+}
+if (failures.length > 0) console.error(`\nTests failed on ${failures.join(" and ")}`);
+process.exitCode = failures.length > 0 ? 1 : 0;

@@ -1,0 +1,87 @@
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { test } from "node:test";
+import { createNodeFileSystem } from "../../src/adapters/node/file_system.ts";
+import { Changes } from "../../src/core/changes.ts";
+import { MemoryHost } from "../../testing.ts";
+import { patience, temporaryFolder } from "../support/serving.ts";
+
+const NULL = { type: "char", major: 1, minor: 3, mode: 0o666 };
+const ADAPTERS = {
+  node: createNodeFileSystem,
+  memory: () => new MemoryHost({ "/dev/null": NULL }),
+};
+
+for (const [adapter, create] of Object.entries(ADAPTERS)) {
+  const contract = (behaviour, body) =>
+    test(`the ${adapter} file system ${behaviour}`, async () => {
+      using folder = temporaryFolder();
+      await body(create(), folder.path);
+    });
+
+  contract("describes a device node, and never opens it", async (fs) => {
+    const { type, major, minor, mode } = fs.entry("/dev/null");
+    assert.deepEqual({ type, major, minor, mode }, NULL);
+    assert.throws(() => fs.read("/dev/null"), /not a regular file/);
+    await assert.rejects(fs.readSlow("/dev/null"), /not a regular file/);
+  });
+
+  contract("replaces files and links, and leaves nothing else behind", async (fs, root) => {
+    for (const text of ["one", "twö"]) {
+      fs.write(`${root}/a/b/file`, text);
+      fs.link(`${root}/a/b/link`, `/nowhere/${text}`);
+    }
+    assert.deepEqual(fs.list(`${root}/a/b`).sort(), ["file", "link"]);
+    assert.deepEqual([fs.read(`${root}/a/b/file`), await fs.readSlow(`${root}/a/b/file`)], [
+      "twö",
+      "twö",
+    ]);
+    assert.deepEqual(["a", "a/b/file", "a/b/link"].map((name) => fs.entry(`${root}/${name}`)), [
+      { type: "dir" },
+      { type: "file" },
+      { type: "symlink", target: "/nowhere/twö" },
+    ]);
+    fs.remove(`${root}/a/b/link`);
+    assert.deepEqual(fs.list(`${root}/a/b`), ["file"]);
+    fs.remove(`${root}/a`);
+    assert.deepEqual(fs.list(root), []);
+  });
+
+  contract("says nothing of a path that leads nowhere", async (fs, root) => {
+    fs.write(`${root}/file`, "");
+    for (const path of [`${root}/no`, `${root}/file/below`, `${root}/${"x".repeat(300)}`]) {
+      const answers = [fs.entry(path), fs.read(path), await fs.readSlow(path), fs.list(path)];
+      assert.deepEqual(answers, [undefined, undefined, undefined, []]);
+      fs.remove(path);
+    }
+  });
+
+  contract("follows a directory that appears, vanishes and returns", async (fs, root) => {
+    const changes = new Changes(), directory = `${root}/a/b`;
+    let seen = [];
+    const stop = fs.watch(directory, () => (seen = fs.list(directory), changes.notify()));
+    try {
+      for (const round of [1, 2, 3]) {
+        for (const name of [`first${round}`, `second${round}`]) {
+          fs.write(`${directory}/${name}`, "");
+          await changes.until(() => seen.includes(name), patience());
+        }
+        fs.remove(`${root}/a`);
+        // In the first round it is back before anyone can have noticed.
+        if (round > 1) await changes.until(() => seen.length === 0, patience());
+      }
+    } finally {
+      stop();
+    }
+  });
+}
+
+test("the node file system is not held up by an attribute that would block", async () => {
+  using folder = temporaryFolder();
+  execFileSync("mkfifo", [`${folder.path}/serial`]);
+  assert.throws(() => createNodeFileSystem().read(`${folder.path}/serial`), /not a regular file/);
+  await assert.rejects(
+    createNodeFileSystem().readSlow(`${folder.path}/serial`),
+    /not a regular file/,
+  );
+});

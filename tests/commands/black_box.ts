@@ -1,0 +1,208 @@
+import assert from "node:assert/strict";
+import * as fs from "node:fs";
+import process from "node:process";
+import { test } from "node:test";
+import { createNodeTransport } from "../../mod.ts";
+import { Kubelet } from "../../testing.ts";
+import { ROOT, run, RUNTIMES, start } from "../support/process.ts";
+import { temporaryFolder } from "../support/serving.ts";
+
+/** Registers the tests that every way of running nodeplug must pass. */
+export function blackBox(runtime) {
+  const nodeplug = (...args) => [...RUNTIMES[runtime], ...args];
+  const skip = runtime === "executable" && process.env.NODEPLUG_NO_EXECUTABLE;
+
+  // Making a node needs root, so links to the harmless ones stand in for devices.
+  const scenario = (name, body) =>
+    test(`${runtime}: ${name}`, { skip }, async () => {
+      using folder = temporaryFolder();
+      const dir = folder.path, config = `${dir}/config.yaml`, pluginDirectory = `${dir}/plugins`;
+      const podResourcesSocket = `${dir}/pod-resources/kubelet.sock`;
+      await using kubelet = new Kubelet({
+        transport: createNodeTransport(),
+        pluginDirectory,
+        podResourcesSocket,
+      });
+      const yaml = (...lines) =>
+        `domain: t.io\nresources:\n${lines.map((l) => `  ${l}\n`).join("")}`;
+      const flags = ["--config", config, "--plugin-directory", pluginDirectory];
+      const write = (...lines) => fs.writeFileSync(config, yaml(...lines));
+      await body({
+        dir,
+        config,
+        kubelet,
+        flags,
+        yaml,
+        write,
+        serve: (...more) => start(nodeplug(...flags, ...more)),
+      });
+    });
+
+  scenario(
+    "waits for the kubelet and the device, follows hot-plug, and exits cleanly",
+    async ({ dir, kubelet, write, serve }) => {
+      write(`s: { path: ${dir}/dev/by-id/* }`);
+      await using daemon = serve("--listen", "127.0.0.1:0");
+      const { listen } = await daemon.logged(/Starting/);
+      const get = (path) =>
+        fetch(`http://${listen}${path}`).then(async (r) => [r.status, await r.text()]);
+      assert.equal(
+        (await daemon.logged(/Waiting for the plugin/)).directory,
+        kubelet.pluginDirectory,
+      );
+      await daemon.logged(/Waiting for a device/);
+      assert.deepEqual([(await get("/health"))[0], (await get("/readyz"))[0]], [200, 503]);
+
+      await kubelet.start();
+      await kubelet.waitFor("t.io/s", { capacity: 0 });
+      const path = `${dir}/dev/by-id/a`;
+      for (let round = 0; round < 2; round++) {
+        fs.mkdirSync(`${dir}/dev/by-id`, { recursive: true });
+        fs.symlinkSync("/dev/null", path);
+        await kubelet.waitFor("t.io/s", { healthy: [path] });
+        const pod = await kubelet.admit({ "t.io/s": 1 });
+        assert.deepEqual(pod.nodes, [{ path, containerPath: path, permissions: "rw" }]);
+        pod.release();
+        fs.rmSync(`${dir}/dev`, { recursive: true });
+        await kubelet.waitFor("t.io/s", { unhealthy: [path] });
+        await kubelet.restart();
+      }
+      await daemon.logged(/Registered/, 3);
+      assert.deepEqual(await get("/readyz"), [200, "ok\n"]);
+      const [, metrics] = await get("/metrics");
+      assert.match(metrics, /^nodeplug_devices\{resource="t.io\/s",health="unhealthy"\} 1$/m);
+      assert.match(metrics, /^nodeplug_allocations_total\{resource="t.io\/s"\} 2$/m);
+
+      const { code, stderr } = await daemon.stop("SIGTERM");
+      assert.deepEqual([code, stderr, fs.readdirSync(kubelet.pluginDirectory)], [0, "", [
+        "kubelet.sock",
+      ]]);
+    },
+  );
+
+  scenario(
+    "a standby takes over after kill -9, and a restart clears the dead socket",
+    async ({ kubelet, write, serve }) => {
+      write("z: { path: /dev/zero, count: 2 }");
+      await kubelet.start();
+      await using first = serve();
+      const { healthy } = await kubelet.waitFor("t.io/z");
+      await using second = serve();
+      await second.logged(/Standing by/);
+      await first.stop("SIGKILL");
+      await second.logged(/Registered/);
+      await second.stop("SIGKILL");
+      await kubelet.waitFor("t.io/z", { connected: false });
+      await using _ = serve();
+      await kubelet.waitFor("t.io/z", { healthy });
+      assert.equal(fs.readdirSync(kubelet.pluginDirectory).length, 2);
+    },
+  );
+
+  scenario(
+    "reloads on an edit, a ConfigMap's swap and SIGHUP, and outlives a broken file",
+    async ({ dir, config, kubelet, yaml, write, serve }) => {
+      const zero = (count) => [`z: { path: /dev/zero, count: ${count} }`, "n: { path: /dev/null }"];
+      const swap = (count) => {
+        fs.mkdirSync(`${dir}/..${count}`);
+        fs.writeFileSync(`${dir}/..${count}/config.yaml`, yaml(...zero(count)));
+        fs.symlinkSync(`..${count}`, `${dir}/..tmp`);
+        fs.renameSync(`${dir}/..tmp`, `${dir}/..data`);
+      };
+      swap(1);
+      fs.symlinkSync("..data/config.yaml", config);
+      await kubelet.start();
+      await using daemon = serve();
+      await kubelet.waitFor("t.io/z", { capacity: 1 });
+      swap(2);
+      await kubelet.waitFor("t.io/z", { capacity: 2 });
+      write("z: { path: /dev/zero, cou");
+      assert.match((await daemon.logged(/Cannot reload/)).reason, /config.yaml:\d+:\d+/);
+      assert.equal(kubelet.view("t.io/z").allocatable, 2);
+      write(...zero(3));
+      await kubelet.waitFor("t.io/z", { capacity: 3, registrations: 1 });
+      daemon.child.kill("SIGHUP");
+      await daemon.logged(/Reloaded/, 3);
+      assert.equal(kubelet.view("t.io/n").registrations, 1);
+    },
+  );
+
+  scenario("takes other plugins' flags, environment and default file", async ({ dir, kubelet }) => {
+    await kubelet.start();
+    await using _hostdev = start(
+      nodeplug("-devs", "/dev/zero:r", `--plugin-directory=${kubelet.pluginDirectory}`),
+    );
+    fs.writeFileSync(
+      `${dir}/config.yaml`,
+      "devices: [{ name: null-node, groups: [{ paths: [{ path: /dev/null }] }] }]",
+    );
+    const env = {
+      DOMAIN: "squat.ai",
+      LISTEN: "127.0.0.1:0",
+      PLUGIN_DIRECTORY: kubelet.pluginDirectory,
+    };
+    await using _generic = start(nodeplug(), { cwd: dir, env });
+    await kubelet.waitFor("hostdev.k8s.io/dev_zero", { healthy: ["/dev/zero"] });
+    await kubelet.waitFor("squat.ai/null-node", { allocatable: 1 });
+  });
+
+  scenario(
+    "explain names the holder, as text and as JSON",
+    async ({ kubelet, flags, write, serve }) => {
+      write("z: { path: [/dev/zero, /dev/no-such-node] }");
+      await kubelet.start();
+      await using _ = serve();
+      await kubelet.waitFor("t.io/z");
+      await kubelet.admit({ "t.io/z": 1 }, { name: "web" });
+      const { stdout } = await run(nodeplug("explain", ...flags));
+      assert.match(
+        stdout,
+        /limits: \{ t.io\/z: 1 \}[^]*by pod default\/web[^]*no-such-node: it does not exist/,
+      );
+      assert.ok(!stdout.includes("\x1b"));
+      const { resources } = JSON.parse((await run(nodeplug("explain", "--json", ...flags))).stdout);
+      assert.equal(resources[0].devices[0].holders[0].pod, "web");
+    },
+  );
+
+  scenario("bad input gets one message and no stack", async ({ dir, config, flags, write }) => {
+    write("z: { path: /dev/zero, cuont: 2 }");
+    fs.writeFileSync(`${dir}/utf16`, "\ufeffresources: {}", "utf16le");
+    for (
+      const [args, code, message] of [
+        [flags, 1, `${config}:3:25: Unknown key "cuont"; did you mean "count"?\n`],
+        [
+          ["explain", "--config", `${dir}/utf16`],
+          1,
+          `Cannot read the config "${dir}/utf16": save it as UTF-8\n`,
+        ],
+        [
+          ["explain", "--config", "/dev/zero"],
+          1,
+          "/dev/zero: The config is larger than the limit of 256 KiB\n",
+        ],
+        [
+          ["explain", "--devs", `${config}:r`],
+          1,
+          `--devs: Cannot use "${config}": it is not a device node\n`,
+        ],
+        [
+          ["--confg", "x"],
+          2,
+          'Unknown flag "--confg"; did you mean --config?\nSee nodeplug --help\n',
+        ],
+      ]
+    ) assert.deepEqual(await run(nodeplug(...args)), { code, stdout: "", stderr: message });
+  });
+
+  scenario("the demo, scan and --version work", async ({ config, flags }) => {
+    const demo = await run(nodeplug("demo"));
+    assert.deepEqual([demo.code, demo.stderr], [0, ""]);
+    assert.match(demo.stdout, /10 allocatable[^]*\/dev\/\S+ \(rw\)[^]*is back in/);
+    fs.writeFileSync(config, (await run(nodeplug("scan"))).stdout);
+    const { resources } = JSON.parse((await run(nodeplug("explain", "--json", ...flags))).stdout);
+    assert.equal(resources.some(({ name }) => name.endsWith("/fuse")), fs.existsSync("/dev/fuse"));
+    const { version } = JSON.parse(fs.readFileSync(`${ROOT}/package.json`, "utf8"));
+    assert.equal((await run(nodeplug("--version"))).stdout, version);
+  });
+}

@@ -1,0 +1,3 @@
+import { blackBox } from "./black_box.ts";
+
+blackBox("deno");

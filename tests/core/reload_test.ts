@@ -1,0 +1,109 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { usbTree } from "../support/fixtures.ts";
+import { hostWith, startRig } from "../support/rig.ts";
+
+const host = () => hostWith("/dev/a0", "/dev/a1", "/dev/b0");
+
+test("an edit keeps every stream, and what it removes goes at once", async () => {
+  await using rig = await startRig({ a: "path: /dev/a*", b: "path: /dev/b0" }, host());
+  await rig.configure({
+    a: "path: /dev/a0, env: { NEW: 1 }",
+    b: "path: /dev/b0",
+    c: "path: /dev/a1",
+  });
+  assert.deepEqual(["a", "b", "c"].map((r) => [rig.view(r).capacity, rig.view(r).registrations]), [
+    [1, 1],
+    [1, 1],
+    [1, 1],
+  ]);
+  assert.equal((await rig.admit("a")).env.NEW, "1");
+  await rig.configure({ b: "path: /dev/b0" });
+  assert.deepEqual([rig.view("a").connected, rig.view("b").registrations], [false, 1]);
+});
+
+test("a change of kind registers again, so that the kubelet learns of the start check", async () => {
+  await using rig = await startRig(
+    { s: "path: /dev/ttyUSB0" },
+    usbTree(1, { number: 2, ttys: [0] }),
+  );
+  await rig.configure({ s: "usb: { vendor: 0403 }" });
+  assert.equal(rig.kubelet.plugin("t.io/s").options.preStart, true);
+  assert.equal(rig.view("s").allocatable, 1);
+});
+
+test("renamed hardware is held back until its pod has gone", async () => {
+  await using rig = await startRig({ old: "path: /dev/a*" }, host());
+  const pod = await rig.admit("old", ["/dev/a0"]);
+  await rig.configure({ unrelated: "path: /dev/b0" });
+  await rig.configure({ new: "path: /dev/a*" });
+  await rig.settle(60_000);
+  assert.deepEqual(rig.view("new").healthy, ["/dev/a1"]);
+  assert.match(rig.misses("new"), /a0: pod default\/pod-1 still holds it as t.io\/old/);
+  pod.release();
+  await rig.settle(2000);
+  assert.equal(rig.view("new").allocatable, 2);
+});
+
+test("hardware stays held back while the kubelet restarts", async () => {
+  await using rig = await startRig({ old: "path: /dev/a0" }, host());
+  await rig.admit("old");
+  await rig.configure({ new: "path: /dev/a0" });
+  await rig.kubelet.stop();
+  await rig.settle(10_000);
+  await rig.kubelet.start();
+  assert.equal((await rig.kubelet.waitFor("t.io/new")).allocatable, 0);
+});
+
+test("a held device that an edit leaves in place stays healthy", async () => {
+  await using rig = await startRig({ a: "path: /dev/a0" }, host());
+  await rig.admit("a");
+  await rig.configure({ a: "path: /dev/a*, permissions: r" });
+  assert.equal(rig.view("a").allocatable, 2);
+  assert.equal(rig.misses("a"), "");
+});
+
+for (
+  const [what, before, id, after, name] of [
+    ["a new ID in the same resource", { s: "path: /dev/ttyUSB0" }, "/dev/ttyUSB0", {
+      s: "usb: { vendor: 0403 }",
+    }, "s"],
+    ["a resource written above", { s: "path: /dev/ttyUSB0" }, "/dev/ttyUSB0", {
+      t: "path: /dev/tty*",
+      s: "path: /dev/ttyUSB0",
+    }, "t"],
+    ["a count that makes it exclusive", { s: "path: /dev/ttyUSB0, count: 2" }, "/dev/ttyUSB0#1", {
+      s: "path: /dev/ttyUSB0",
+    }, "s"],
+  ]
+) {
+  test(`held hardware is not offered again through ${what}`, async () => {
+    await using rig = await startRig(before, usbTree(1, { number: 2, ttys: [0] }));
+    const pod = await rig.admit("s", [id]);
+    await rig.configure(after);
+    await rig.settle(10_000);
+    assert.equal(rig.view(name).allocatable, 0);
+    pod.release();
+    await rig.settle(2000);
+    assert.equal(rig.view(name).allocatable, 1);
+  });
+}
+
+test("a link that appears for a held node does not get it booked twice", async () => {
+  await using rig = await startRig({ link: "path: /dev/by-id/*", any: "path: /dev/a0" }, host());
+  await rig.admit("any");
+  rig.host.link("/dev/by-id/x", "../a0");
+  await rig.settle(10_000);
+  assert.deepEqual([rig.view("link").allocatable, rig.view("any").allocatable], [0, 0]);
+});
+
+test("a rename across a restart of the daemon is held back too, and explain flags it", async () => {
+  await using rig = await startRig({ old: "path: /dev/a*" }, host());
+  await rig.admit("old", ["/dev/a0"]);
+  await rig.restartDaemon(undefined, { new: "path: /dev/a*" });
+  assert.deepEqual(rig.view("new").healthy, ["/dev/a1"]);
+  assert.deepEqual((await rig.explain()).stranded.map(({ resource, id }) => [resource, id]), [[
+    "t.io/old",
+    "/dev/a0",
+  ]]);
+});
