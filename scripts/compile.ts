@@ -21,6 +21,8 @@ await build({
   platform: "node",
   format: "cjs",
   target: "node20",
+  // A single executable has require, but no import().
+  supported: { "dynamic-import": false },
   // The source stays in memory for as long as the daemon runs.
   minify: true,
   // grpc-js loads it only for its debugging services.
@@ -36,16 +38,19 @@ if (!readFileSync(process.execPath).includes(FUSE)) {
   process.exit(3);
 }
 
+const bundle = readFileSync("build/nodeplug.cjs", "utf8").replace(/^#!.*/, "");
+writeFileSync("build/program", `(function (require) {${bundle}\n})`);
 writeFileSync(
   "build/sea.json",
   JSON.stringify({
-    main: "build/nodeplug.cjs",
+    main: "scripts/bootstrap.cjs",
+    assets: { program: "build/program", cache: "build/cache" },
     output: "build/sea.blob",
-    useCodeCache: true,
     disableExperimentalSEAWarning: true,
   }),
 );
 const quiet = { stdio: ["ignore", "ignore", "pipe"] } satisfies Parameters<typeof execFileSync>[2];
+execFileSync(process.execPath, ["scripts/bootstrap.cjs", "demo"], quiet);
 execFileSync(process.execPath, ["--experimental-sea-config", "build/sea.json"], quiet);
 // A copy that is running cannot be written to, but it can be replaced.
 copyFileSync(process.execPath, "build/nodeplug.new");

@@ -8,6 +8,7 @@ import { Daemon } from "../daemon/daemon.ts";
 import { renderMetrics } from "../daemon/metrics.ts";
 import { Reloader } from "../daemon/reloader.ts";
 import type { Command } from "./command.ts";
+import { keepHeapSmall } from "./heap.ts";
 import { createLogger } from "./output.ts";
 import { DAEMON_FLAGS, daemonOptions, readSetup, withSettings } from "./setup.ts";
 import { VERSION } from "./version.ts";
@@ -17,6 +18,7 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
   about: "Offers the config's devices to the kubelet, and follows edits of the file.",
   flags: DAEMON_FLAGS,
   async run({ flags: given, signal }) {
+    keepHeapSmall();
     let reloader: Reloader | undefined;
     process.on("SIGHUP", () => reloader?.reload());
     const { config, file, load } = readSetup(given);

@@ -18,6 +18,7 @@ const RANGE = /(\\.|[^\\-])(?:-(\\.|[^\\-]))?|(.)/gsu;
 export function parseGlob(pattern: string): GlobStep[] {
   return segments(pattern).map((step) => {
     if (!/[*?[\\]/.test(step)) return step;
+    if (step === "*") return () => true;
     const tokens = (step.match(TOKEN) ?? []).map((token) => parseToken(token, step));
     return (name) => matches(tokens, [...name]);
   });

@@ -29,23 +29,25 @@ export function resourceNameProblem(resource: string): string | undefined {
 
 /** The length of `text` in UTF-8. */
 export function byteLength(text: string): number {
-  return /^[ -~]*$/.test(text) ? text.length : new TextEncoder().encode(text).length;
+  return /^\p{ASCII}*$/u.test(text) ? text.length : new TextEncoder().encode(text).length;
 }
+
+const isNumaNode = (node: number): boolean => Number.isInteger(node) && node >= 0;
 
 /** Says why a list must not reach the kubelet, or returns undefined if it may. */
 export function deviceListProblem(devices: readonly Device[]): string | undefined {
   const seen = new Set<string>();
   let bytes = 0;
-  for (const { id, numa = [] } of devices) {
+  for (const { id, numa } of devices) {
     if (typeof id !== "string" || id === "") return "a device has no ID";
     const length = byteLength(id);
     if (length > MAX_ID_LENGTH) return `the ID ${quote(id)} is longer than ${MAX_ID_LENGTH} bytes`;
     if (seen.has(id)) return `the ID ${quote(id)} is listed twice`;
-    if (!numa.every((node) => Number.isInteger(node) && node >= 0)) {
+    if (numa && !numa.every(isNumaNode)) {
       return `the NUMA nodes of ${quote(id)} must be whole numbers from 0`;
     }
     seen.add(id);
-    bytes += listedSize(length, numa.length);
+    bytes += listedSize(length, numa?.length ?? 0);
   }
   if (bytes <= MAX_MESSAGE_BYTES) return undefined;
   return `${devices.length} devices take up to ${bytes} bytes, and the kubelet accepts 4 MiB`;

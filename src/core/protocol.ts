@@ -23,3 +23,6 @@ export const MAX_SOCKET_PATH = 107;
 export function listedSize(idBytes: number, numaNodes: number): number {
   return idBytes + 15 + (numaNodes === 0 ? 0 : 3 + 5 * numaNodes);
 }
+
+/** This many devices fit in a list whatever their IDs, with a NUMA node each. */
+export const SURE_TO_FIT: number = Math.floor(MAX_MESSAGE_BYTES / listedSize(MAX_ID_LENGTH, 1));

@@ -44,8 +44,8 @@ export interface Transport {
   connect(path: string): Channel;
   /** Connects without calling. Resolves to undefined only if it is certain that nobody serves. */
   attach(path: string): Promise<Attachment | undefined>;
-  /** The names of the sockets in a directory, live or dead. None if it is missing. */
-  sockets(directory: string): string[];
+  /** The names of the sockets in a directory that begin with `prefix`, live or dead. */
+  sockets(directory: string, prefix?: string): string[];
   /** A value that differs once the socket has been made anew, or undefined if there is none. */
   stamp(path: string): string | undefined;
   /** Deletes a socket, if there is one. Its connections stay open. */

@@ -41,12 +41,14 @@ export async function withDeadline<T>(
   { what, ms, signal, clock = systemClock }: DeadlineOptions,
 ): Promise<T> {
   const controller = new AbortController();
+  const result = work(controller.signal);
+  if (!(result instanceof Object && "then" in result)) return result;
   const detach = onAbort(signal, () => controller.abort(signal?.reason));
   const cancel = clock.after(ms, () => {
     controller.abort(new RpcError(Code.DeadlineExceeded, `${what} did not answer in ${ms} ms`));
   });
   try {
-    return await abortable(work(controller.signal), controller.signal);
+    return await abortable(result, controller.signal);
   } finally {
     cancel();
     detach();

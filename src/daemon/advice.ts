@@ -1,4 +1,4 @@
-import type { Leaf } from "../core/hardware.ts";
+import type { Leaf, Part } from "../core/hardware.ts";
 import type { ResourceSpec } from "../discovery/spec.ts";
 import type { Survey } from "../discovery/survey.ts";
 
@@ -6,12 +6,13 @@ const DRM_MAJOR = 226;
 const KERNEL_NUMBERED =
   /^\/dev\/(tty(USB|ACM)\d+|video\d+|hidraw\d+|input\/event\d+|sd[a-z]+\d*|bus\/usb\/\d+\/\d+|vfio\/\d+)$/;
 
+const isDrm = ({ leaves }: Part): boolean => leaves[0]?.entry.major === DRM_MAJOR;
+
 /** What is likely to break an application although the device is delivered. It is also logged. */
 export function warningsFor({ hardware }: Survey): string[] {
-  const renamed = hardware.flatMap(({ parts }) =>
-    parts.filter(({ containerPath, path, target, leaves }) =>
-      containerPath !== path && containerPath !== target && leaves[0]?.entry.major === DRM_MAJOR
-    )
+  const gpus = hardware.filter(({ parts }) => parts.some(isDrm));
+  const renamed = gpus.flatMap(({ parts }) =>
+    parts.filter((part) => isDrm(part) && ![part.path, part.target].includes(part.containerPath))
   );
   return renamed.map(({ target, containerPath }) =>
     `${target} is renamed to ${containerPath}, but VA-API and libdrm reopen the kernel's own ` +

@@ -1,11 +1,14 @@
 import type { Device } from "../core/device.ts";
 import type { Hardware, Slot } from "../core/hardware.ts";
 import { deviceListProblem } from "../core/names.ts";
+import { SURE_TO_FIT } from "../core/protocol.ts";
 import { slotIds } from "../discovery/slot_ids.ts";
 import type { Survey } from "../discovery/survey.ts";
 
 /** How long hardware that has vanished stays listed, so that its pods' status shows the loss. */
 const LINGER_MS = 60 * 60_000;
+
+const NO_NUMA: readonly number[] = [];
 
 /** A device as the daemon lists it. */
 export interface SlotDevice extends Device, Slot {
@@ -24,7 +27,7 @@ interface Unit {
   readonly hardware: Hardware;
   readonly problem: string | undefined;
   readonly devices: readonly SlotDevice[];
-  readonly goneAt?: number;
+  readonly goneAt: number | undefined;
 }
 
 /** A resource's list of devices: its hardware's shares, and those of what has lately gone. */
@@ -52,26 +55,25 @@ export class Roster {
         return void units.set(hardware.identity, old);
       }
       const ids = kept ? old.devices.map(({ id }) => id) : slotIds(spec, hardware);
-      const topology = hardware.numa === undefined ? {} : { numa: [hardware.numa] };
-      const devices = ids.map((id) => ({ id, healthy: !problem, hardware, ...topology }));
-      units.set(hardware.identity, {
-        hardware,
-        problem,
-        devices,
-        ...goneAt !== undefined && { goneAt },
-      });
+      const numa = hardware.numa === undefined ? NO_NUMA : [hardware.numa];
+      const devices = ids.map((id) => ({ id, healthy: !problem, hardware, numa }));
+      units.set(hardware.identity, { hardware, problem, devices, goneAt });
     };
 
     for (const hardware of present) add(hardware, fault ?? hardware.problem);
     const staying = units.size;
     // What an edit removes goes at once.
-    for (const [identity, { hardware, goneAt = now }] of edited ? [] : before) {
-      if (!units.has(identity) && now - goneAt < LINGER_MS) add(hardware, "it is gone", goneAt);
+    for (const { hardware, goneAt = now } of edited ? [] : before.values()) {
+      if (!units.has(hardware.identity) && now - goneAt < LINGER_MS) {
+        add(hardware, "it is gone", goneAt);
+      }
     }
     this.#source = source;
     this.#units = units;
     this.#list();
-    if (units.size > staying && deviceListProblem(this.devices)) {
+    if (
+      units.size > staying && this.devices.length > SURE_TO_FIT && deviceListProblem(this.devices)
+    ) {
       this.#units = new Map([...units].slice(0, staying)); // The list would be too large with them.
       this.#list();
     }

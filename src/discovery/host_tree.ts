@@ -3,6 +3,8 @@ import { dirname, join, segments } from "../core/paths.ts";
 
 /** The kernel's own limit on links in one path. */
 const MAX_LINKS = 40;
+/** After more changes than this, listing a directory again is quicker than patching its list. */
+const MAX_TOUCHED = 4;
 
 /** A path with no link in it, and what is there. */
 export interface Resolved {
@@ -13,6 +15,8 @@ export interface Resolved {
 interface Directory {
   readonly entries: Map<string, Entry | undefined>;
   names: readonly string[] | undefined;
+  /** Names that have come or gone since `names` was read. */
+  readonly touched: Set<string>;
   listed: boolean;
   used: boolean;
   readonly stopWatching: (() => void) | undefined;
@@ -51,7 +55,13 @@ export class HostTree {
   names(directory: string): readonly string[] {
     const known = this.#open(directory);
     known.listed = true;
-    return known.names ??= this.#fs.list(this.#root + directory || "/").sort();
+    let names = known.names ??= this.#fs.list(this.#root + directory || "/").sort();
+    for (const name of known.touched) {
+      const others = names.filter((other) => other !== name);
+      names = known.names = this.entry(directory, name) ? [...others, name].sort() : others;
+      known.touched.delete(name);
+    }
+    return names;
   }
 
   /** Follows `path` from a resolved directory. Undefined if it leads nowhere or in a circle. */
@@ -126,7 +136,14 @@ export class HostTree {
       // Watching starts before reading, so that nothing can change unseen in between.
       const stopWatching = this.#onChange &&
         this.#fs.watch(this.#root + path || "/", (name) => this.#changed(path, name));
-      known = { entries: new Map(), names: undefined, listed: false, used: true, stopWatching };
+      known = {
+        entries: new Map(),
+        names: undefined,
+        touched: new Set(),
+        listed: false,
+        used: true,
+        stopWatching,
+      };
       this.#directories.set(path, known);
     }
     known.used = true;
@@ -139,16 +156,21 @@ export class HostTree {
     if (name === undefined) {
       if (!this.#refresh(path, known)) return;
     } else {
-      known.names = undefined;
+      if (known.names && known.touched.add(name).size > MAX_TOUCHED) this.#forgetNames(known);
       if (!known.entries.delete(name) && !known.listed) return;
     }
     this.#onChange?.();
   }
 
+  #forgetNames(known: Directory): void {
+    known.names = undefined;
+    known.touched.clear();
+  }
+
   #refresh(path: string, known: Directory): boolean {
     const { entries, names } = known;
     try {
-      known.names = undefined;
+      this.#forgetNames(known);
       let changed = names !== undefined && names.join("/") !== this.names(path).join("/");
       for (const [name, before] of entries) {
         const now = this.#fs.entry(this.#root + join(path, name));

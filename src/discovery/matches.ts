@@ -17,13 +17,20 @@ export interface Match {
 export function expand(tree: HostTree, pattern: string): Match[] {
   let matches: Match[] = [{ path: "/", found: tree.resolve("/") }];
   for (const step of parseGlob(pattern)) {
-    matches = matches.flatMap(({ path, found }) => {
-      if (found?.entry.type !== "dir") return [];
-      const names = typeof step === "string" ? [step] : tree.names(found.path).filter(step);
-      return names.filter((name) => tree.entry(found.path, name)).map((name) => (
-        { path: join(path, name), found: tree.resolve(name, found.path) }
-      ));
-    });
+    const parents = matches;
+    matches = [];
+    for (const { path, found } of parents) {
+      if (found?.entry.type !== "dir") continue;
+      for (const name of typeof step === "string" ? [step] : tree.names(found.path).filter(step)) {
+        const entry = tree.entry(found.path, name);
+        if (entry === undefined) continue;
+        const written = join(path, name);
+        const target = entry.type === "symlink"
+          ? tree.resolve(name, found.path)
+          : { path: path === found.path ? written : join(found.path, name), entry };
+        matches.push({ path: written, found: target });
+      }
+    }
   }
   return matches.sort((a, b) => a.path < b.path ? -1 : 1);
 }

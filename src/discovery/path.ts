@@ -1,4 +1,4 @@
-import type { Part } from "../core/hardware.ts";
+import type { Hardware, Part } from "../core/hardware.ts";
 import type { HostTree } from "./host_tree.ts";
 import { expand, leavesOf, nothingAt } from "./matches.ts";
 import { toPart } from "./parts.ts";
@@ -7,19 +7,26 @@ import type { PathSource, PathSpec } from "./spec.ts";
 
 /** Each match is one device, named by its path. */
 export function pathScanner({ paths, count }: PathSource): Scanner {
+  let known = new Map<string, Hardware>();
   return ({ tree }) => {
-    const misses: Miss[] = [];
-    const parts = new Map<string, Part>();
+    const misses: Miss[] = [], found = new Map<string, Hardware>();
     for (const spec of paths) {
       for (const part of findParts(tree, spec, misses)) {
-        if (!parts.has(part.path)) parts.set(part.path, part);
+        if (found.has(part.path)) continue;
+        // What has not changed stays the same object, which spares every later step its work.
+        const before = known.get(part.path);
+        const kept = before?.parts[0] && sameNodes(before.parts[0], part);
+        found.set(part.path, kept ? before : { identity: part.path, count, parts: [part] });
       }
     }
-    const hardware = [...parts.values()].map((part) => (
-      { identity: part.path, count, parts: [part] }
-    ));
-    return { hardware, misses };
+    known = found;
+    return { hardware: [...found.values()], misses };
   };
+}
+
+function sameNodes(a: Part, b: Part): boolean {
+  return a.target === b.target && a.leaves.length === b.leaves.length &&
+    a.leaves.every(({ entry }, i) => entry === b.leaves[i]?.entry);
 }
 
 /** What a glob matches that a container can be given. The rest goes to `misses`. */

@@ -1,5 +1,5 @@
 import type { Hardware } from "../core/hardware.ts";
-import { listedSize, MAX_DEVICES, MAX_ID_LENGTH, MAX_MESSAGE_BYTES } from "../core/protocol.ts";
+import { listedSize, MAX_DEVICES, MAX_MESSAGE_BYTES, SURE_TO_FIT } from "../core/protocol.ts";
 import { type Claim, Claims } from "./claims.ts";
 import type { Miss, Scan } from "./scan.ts";
 import { slotId } from "./slot_ids.ts";
@@ -56,7 +56,7 @@ export function holdBack(survey: Survey, objection: (claim: Claim) => string | u
 
 function howManyFit(spec: ResourceSpec, hardware: readonly Hardware[]): number {
   const total = hardware.reduce((sum, { count }) => sum + count, 0);
-  if (total * listedSize(MAX_ID_LENGTH, 1) <= MAX_MESSAGE_BYTES) return hardware.length;
+  if (total <= SURE_TO_FIT) return hardware.length;
   let devices = 0, bytes = 0;
   const over = hardware.findIndex((item) => {
     const longest = slotId(spec, item, item.count - 1).length;

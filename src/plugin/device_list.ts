@@ -1,8 +1,7 @@
-import { ListAndWatchResponseSchema } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
 import { Latest } from "../core/changes.ts";
 import type { Clock } from "../core/clock.ts";
 import type { Device } from "../core/device.ts";
-import { encode } from "../core/rpc.ts";
+import { encodeList } from "./list_encoding.ts";
 
 /** How long an ID stays listed after its Allocate, for the kubelet to finish with it. */
 const GRACE_MS = 1000;
@@ -25,7 +24,7 @@ export class DeviceList<D extends Device> {
     return this.#devices.get(id);
   }
 
-  isHealthy(device: D): boolean {
+  isHealthy(device: Device): boolean {
     return !this.#failed && device.healthy !== false;
   }
 
@@ -68,17 +67,11 @@ export class DeviceList<D extends Device> {
   }
 
   #publish(): void {
-    const devices = [...this.#devices.values()].map((device) => ({
-      id: device.id,
-      health: this.isHealthy(device) ? "Healthy" : "Unhealthy",
-      ...device.numa?.length && {
-        topology: { nodes: device.numa.map((node) => ({ id: BigInt(node) })) },
-      },
-    }));
-    for (const id of this.#pinnedAndGone()) devices.push({ id, health: "Unhealthy" });
+    const gone = this.#pinnedAndGone().map((id) => ({ id, healthy: false }));
+    const devices: Device[] = [...this.#devices.values(), ...gone];
     // Each message makes the kubelet rewrite its checkpoint, so a new order is no change.
     devices.sort((a, b) => a.id < b.id ? -1 : 1);
-    const next = encode(ListAndWatchResponseSchema, { devices });
+    const next = encodeList(devices, (device) => this.isHealthy(device));
     const last = this.encoded.value;
     if (last?.length !== next.length || last.some((byte, i) => byte !== next[i])) {
       this.encoded.set(next);

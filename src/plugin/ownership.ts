@@ -47,7 +47,7 @@ export async function findRival(
   transport: Transport,
   { directory, prefix, except }: RivalSearch,
 ): Promise<Rival | undefined> {
-  const names = transport.sockets(directory).filter((n) => n.startsWith(prefix) && n !== except);
+  const names = transport.sockets(directory, prefix).filter((name) => name !== except);
   for (const name of names.sort()) {
     const attachment = await transport.attach(join(directory, name));
     if (attachment) return { name, closed: attachment.closed, close: () => attachment.close() };

@@ -237,3 +237,17 @@ test("of instances that start together, exactly one registers", async () => {
   }
   assert.equal(kubelet.view(R).registrations, 4);
 });
+
+test("a list arrives whole, whatever its IDs and NUMA nodes", async () => {
+  await using kubelet = await startKubelet();
+  await using plugin = serving(kubelet);
+  const wide = [...Array(16).keys()];
+  for (const numa of [[], [0], [127, 3], [128], wide.slice(0, 12), wide.slice(0, 13), wide]) {
+    const list = [
+      { id: "a".repeat(63), health: "Unhealthy", numa },
+      { id: "é\0日本😀", health: "Healthy", numa: [1] },
+    ];
+    plugin.feed(list.map(({ id, health, numa }) => ({ id, healthy: health === "Healthy", numa })));
+    await kubelet.waitFor(R, { devices: list });
+  }
+});

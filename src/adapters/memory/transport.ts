@@ -65,8 +65,9 @@ export function createMemoryTransport(): Transport {
       socket.connections.add(close);
       return Promise.resolve({ closed: ended, close });
     },
-    sockets: (directory) =>
-      [...sockets.keys()].filter((path) => dirname(path) === normalize(directory)).map(basename),
+    sockets: (directory, prefix = "") =>
+      [...sockets.keys()].filter((path) => dirname(path) === normalize(directory)).map(basename)
+        .filter((name) => name.startsWith(prefix)),
     stamp: (path) => sockets.get(normalize(path))?.stamp,
     remove,
     makeDirectory,

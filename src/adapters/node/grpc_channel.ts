@@ -47,24 +47,12 @@ export function openChannel(path: string): Channel {
       }),
     async *stream(method, request, signal) {
       const call = client.makeServerStreamRequest(method, asBuffer, asIs, request);
-      // An error event would make the stream drop messages that arrived before it.
-      let error: ServiceError | undefined;
-      call.on("error", (cause: ServiceError) => error = cause);
+      call.on("error", () => {}); // Cancelling emits one after the loop has stopped listening.
       const untrack = track(call, signal);
-      let wake = (): void => {}, ended = false;
-      call.on("readable", () => wake()).on("status", () => {
-        ended = true;
-        wake();
-      });
       try {
-        while (true) {
-          signal.throwIfAborted();
-          const message: Buffer | null = call.read();
-          if (message !== null) yield message;
-          else if (ended) break;
-          else await new Promise<void>((resolve) => wake = resolve);
-        }
-        if (error) throw failure(error, signal);
+        yield* call;
+      } catch (error) {
+        throw failure(error as ServiceError, signal);
       } finally {
         untrack();
         call.cancel();

@@ -16,9 +16,9 @@ export function createNodeTransport(logger: Logger = silentLogger): Transport {
     connect: (path) => openChannel(normalize(path)),
     attach,
     stamp,
-    sockets: (directory) =>
+    sockets: (directory, prefix = "") =>
       (unlessMissing(() => readdirSync(directory)) ?? [])
-        .filter((name) => stamp(join(directory, name)) !== undefined),
+        .filter((name) => name.startsWith(prefix) && stamp(join(directory, name)) !== undefined),
     remove(path) {
       if (stamp(path) !== undefined) unlessMissing(() => unlinkSync(path));
     },
