@@ -3,6 +3,7 @@ import { once } from "node:events";
 import * as fs from "node:fs";
 import process from "node:process";
 import { createNodeTransport } from "../../mod.ts";
+import { unlessMissing } from "../../src/adapters/node/missing.ts";
 import { Changes } from "../../src/core/changes.ts";
 import { Kubelet } from "../../testing.ts";
 
@@ -120,7 +121,9 @@ export class Subject {
 
   usage(): Usage {
     const proc = `/proc/${this.#child?.pid}`;
-    const read = (path: string): string => fs.readFileSync(`${proc}/${path}`, "utf8");
+    // A descriptor or a thread can go between being listed and being read.
+    const read = (path: string): string =>
+      unlessMissing(() => fs.readFileSync(`${proc}/${path}`, "utf8")) ?? "0";
     const mebibytes = (key: string): number =>
       Number(new RegExp(`${key}:\\s+(\\d+)`).exec(read("status"))?.[1]) / 1024;
     const threads = fs.readdirSync(`${proc}/task`), descriptors = fs.readdirSync(`${proc}/fd`);

@@ -81,7 +81,7 @@ function refuseOtherFiles({ resources }: Config, tree: HostTree): void {
 }
 
 function hostRoot(flags: Values<typeof HOST_FLAGS>): string {
-  const root = resolve(flags["host-root"] ?? "/");
+  const root = resolve(flags["host-root"] ?? process.env.NODEPLUG_HOST_ROOT ?? "/");
   if (statSync(root, { throwIfNoEntry: false })?.isDirectory()) return root;
   throw new InputError(`--host-root: ${quote(root)} is not a directory`);
 }

@@ -1,0 +1,81 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "nodeplug.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "nodeplug.labels" . | nindent 6 }}
+  # The new pod stands by beside the old one, and takes over the moment that it goes.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: { maxSurge: 10%, maxUnavailable: 0 }
+  template:
+    metadata:
+      labels:
+        {{- include "nodeplug.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      {{- range $key := list "priorityClassName" "tolerations" "nodeSelector" "affinity" "imagePullSecrets" }}
+      {{- with get $.Values $key }}
+      {{ $key }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: nodeplug
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --listen=:{{ .Values.port }}
+            - --log-level={{ .Values.logLevel }}
+            - --plugin-directory={{ .Values.hostPaths.pluginDirectory }}
+            - --pod-resources-socket=/var/lib/kubelet/pod-resources/kubelet.sock
+          env:
+            # A variable and not a flag, so that scan and explain find the host under kubectl exec.
+            - { name: NODEPLUG_HOST_ROOT, value: /host }
+            - name: NODE_NAME
+              valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
+          ports:
+            - { name: metrics, containerPort: {{ .Values.port }} }
+          livenessProbe:
+            httpGet: { path: /healthz, port: metrics }
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: { path: /readyz, port: metrics }
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            # The kubelet's directories belong to root.
+            runAsUser: 0
+            privileged: false
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+            readOnlyRootFilesystem: true
+            seccompProfile: { type: RuntimeDefault }
+            seLinuxOptions: { type: container_device_plugin_t }
+          volumeMounts:
+            - { name: config, mountPath: /etc/nodeplug, readOnly: true }
+            - { name: dev, mountPath: /host/dev, readOnly: true }
+            - { name: sys, mountPath: /host/sys, readOnly: true }
+            # At the host's own path, since the kubelet is given links that are inside it.
+            - { name: plugins, mountPath: {{ quote .Values.hostPaths.pluginDirectory }} }
+            - { name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true }
+            {{- if .Values.hostPaths.cdi }}
+            - { name: cdi, mountPath: /var/run/cdi }
+            {{- end }}
+      volumes:
+        - { name: config, configMap: { name: {{ .Release.Name }} } }
+        - { name: dev, hostPath: { path: /dev, type: Directory } }
+        - { name: sys, hostPath: { path: /sys, type: Directory } }
+        - { name: plugins, hostPath: { path: {{ quote .Values.hostPaths.pluginDirectory }}, type: Directory } }
+        - { name: pod-resources, hostPath: { path: {{ quote .Values.hostPaths.podResources }}, type: DirectoryOrCreate } }
+        {{- with .Values.hostPaths.cdi }}
+        - { name: cdi, hostPath: { path: {{ quote . }}, type: DirectoryOrCreate } }
+        {{- end }}

@@ -1,0 +1,39 @@
+image:
+  # Build the image from the Dockerfile, and name it here.
+  repository: localhost/nodeplug
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The config as text, which suits --set-file config=config.yaml. As a Helm mapping, an ID such as
+# 0403 would become a number. Running pods pick up a change with no restart.
+config: |
+  domain: nodeplug.local
+  resources:
+    fuse: { path: /dev/fuse, count: 100 }
+
+logLevel: info
+# For probes and metrics.
+port: 8080
+
+hostPaths:
+  # It stays here whatever the kubelet's --root-dir is.
+  pluginDirectory: /var/lib/kubelet/device-plugins
+  # It follows --root-dir.
+  podResources: /var/lib/kubelet/pod-resources
+  # Set it to "" if no resource has cdi: true.
+  cdi: /var/run/cdi
+
+resources:
+  requests: { cpu: 10m, memory: 32Mi }
+  limits: { memory: 64Mi }
+
+priorityClassName: system-node-critical
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+podAnnotations: {}
+podLabels: {}

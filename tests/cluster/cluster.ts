@@ -1,0 +1,132 @@
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import * as fs from "node:fs";
+import { hostname } from "node:os";
+import { dirname } from "node:path";
+import process from "node:process";
+import { eventually, run, RUNTIMES, start } from "../support/process.ts";
+import { temporaryFolder } from "../support/serving.ts";
+
+// These run inside the test cluster's namespaces, where /dev and the kubelet are its own.
+assert.equal(hostname(), "test-node", "use npm run test:cluster");
+
+export const PLUGIN_DIRECTORY = "/var/lib/kubelet/device-plugins";
+
+/** Retries for up to a minute or so, as the API server trails the kubelet. */
+export const soon = (work) => eventually(work, { tries: 200, everyMs: 200 });
+
+export async function sh(...words) {
+  const { code, stdout, stderr } = await run(words);
+  assert.equal(code, 0, `${words.join(" ")}\n${stdout}\n${stderr}`);
+  return stdout;
+}
+
+export const get = async (...what) => JSON.parse(await sh("kubectl", "get", "-o", "json", ...what));
+
+export const kubelet = (action) => sh("tests/cluster/cluster.sh", `${action}-kubelet`);
+
+export function counts(resource, allocatable, capacity = allocatable) {
+  return soon(async () => {
+    const { status } = await get("node", "test-node");
+    assert.deepEqual([+status.allocatable[resource], +status.capacity[resource]], [
+      allocatable,
+      capacity,
+    ]);
+  });
+}
+
+let pods = 0;
+
+/** Makes a sleeping pod, which is deleted at the end of the block. */
+export async function createPod(limits, spec = {}) {
+  const name = `pod-${process.pid}-${++pods}`;
+  const container = { name: "main", image: "localhost/busybox:local", command: ["sleep", "3600"] };
+  const manifest = {
+    ...{ apiVersion: "v1", kind: "Pod", metadata: { name } },
+    spec: {
+      containers: [{ ...container, resources: { limits } }],
+      terminationGracePeriodSeconds: 1,
+      ...spec,
+    },
+  };
+  const creating = start(["kubectl", "create", "-f", "-"]);
+  creating.child.stdin.end(JSON.stringify(manifest));
+  const { code, stderr } = await creating.ended;
+  assert.equal(code, 0, stderr);
+
+  const pod = {
+    name,
+    async status() {
+      const { status } = await get("pod", name);
+      return { ...status, ...status.containerStatuses?.[0] };
+    },
+    running: (restarts = 0) =>
+      soon(async () => {
+        const status = await pod.status();
+        assert.ok(status.state?.running && status.restartCount >= restarts, JSON.stringify(status));
+        return status;
+      }),
+    waiting: (cause) =>
+      soon(async () => assert.match((await pod.status()).state.waiting.message, cause)),
+    exec: (script) => sh("kubectl", "exec", name, "--", "sh", "-c", script),
+    /** The major and minor number of a node in the container, in hex. */
+    number: (path) => pod.exec(`stat -c %t:%T ${path}`),
+    async kill() {
+      const id = (await pod.status()).containerID.replace("containerd://", "");
+      await sh("ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", id);
+    },
+    delete: () => sh("kubectl", "delete", "pod", name, "--ignore-not-found"),
+    [Symbol.asyncDispose]: () => pod.delete(),
+  };
+  return pod;
+}
+
+/** Writes entries in the fixtures' format below `root`. Nodes go in the cluster's own /dev. */
+function diskHost(root) {
+  const at = (path) => path.startsWith("/dev/") ? path : root + path;
+  const host = {
+    unplug: (path) => fs.rmSync(at(path), { recursive: true, force: true }),
+    plug(path, { type, content, target, major, minor }) {
+      fs.mkdirSync(dirname(at(path)), { recursive: true });
+      const next = `${at(path)}.new`;
+      if (type === "file") fs.writeFileSync(next, content);
+      else if (type === "symlink") fs.symlinkSync(target, next);
+      else execFileSync("mknod", ["-m", "600", next, type[0], major, minor]);
+      fs.renameSync(next, at(path));
+    },
+    write: (path, content) => host.plug(path, { type: "file", content }),
+    link: (path, target) => host.plug(path, { type: "symlink", target }),
+  };
+  return host;
+}
+
+/** Runs build/nodeplug on the node, with a /sys that the test makes up. */
+export function onNode() {
+  const folder = temporaryFolder(),
+    root = `${folder.path}/host`,
+    config = `${folder.path}/config.yaml`;
+  fs.mkdirSync(`${root}/dev`, { recursive: true });
+  execFileSync("mount", ["--bind", "/dev", `${root}/dev`]);
+  const command = (...words) => [...RUNTIMES.executable, ...words, "--host-root", root];
+  let daemon;
+  return {
+    ...{ config, host: diskHost(root) },
+    configure: (resources) =>
+      fs.writeFileSync(
+        config,
+        `domain: t.io\nresources:\n${resources.map((line) => `  ${line}\n`).join("")}`,
+      ),
+    serve: () => daemon = start(command("serve", "--config", config)),
+    nodeplug: (...words) => sh(...command(...words)),
+    async [Symbol.asyncDispose]() {
+      await daemon?.stop("SIGTERM");
+      execFileSync("umount", [`${root}/dev`]);
+      folder[Symbol.dispose]();
+      for (
+        const path of fs.readdirSync("/dev").filter((name) => /^(bus|vfio|ttyUSB|test)/.test(name))
+      ) {
+        fs.rmSync(`/dev/${path}`, { recursive: true });
+      }
+    },
+  };
+}

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Runs the tests against a real kubelet, in a cluster that is made for them and taken down after.
+# Arguments go to node --test in place of the files.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+cannot() { echo "NOT TESTED: the cluster tests need $1" >&2; exit 1; }
+[[ $EUID == 0 ]] || cannot root
+[[ $(stat -fc %T /sys/fs/cgroup) == tmpfs ]] || cannot "cgroup v1"
+[[ -c /dev/fuse ]] || cannot /dev/fuse
+for tool in micromamba ip ss buildah openssl curl; do
+  PATH=$PATH:/usr/sbin command -v $tool >/dev/null || cannot $tool
+done
+
+bash tests/cluster/tools.sh
+npm run --silent compile
+export STATE=/tmp/nodeplug-cluster-$$
+trap 'tests/cluster/cluster.sh down' EXIT
+tests/cluster/cluster.sh up
+(($# > 0)) || set -- tests/cluster/*_test.ts
+tests/cluster/cluster.sh exec node --import tsx --test --test-concurrency=1 --test-reporter=spec "$@"
