@@ -1,0 +1,89 @@
+import assert from "node:assert/strict";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { test } from "node:test";
+import { parse } from "yaml";
+import { parseFlags } from "../../src/cli/command.ts";
+import { CHECKS } from "../../src/kubelet/conformance/run.ts";
+import { codeBlocks, PAGES } from "../support/markdown.ts";
+import { run, RUNTIMES } from "../support/process.ts";
+import { load } from "../support/rig.ts";
+
+const read = (path) => readFileSync(path, "utf8");
+const COMMANDS = ["serve", "scan", "explain", "check", "demo"];
+const command = async (name) => (await import(`../../src/cli/${name}.ts`))[name];
+
+function assertMentioned(page, words) {
+  assert.ok(words.length > 5);
+  assert.deepEqual(words.filter((word) => !new RegExp(`\`${word}[\` ]`).test(read(page))), []);
+}
+
+test("every config in the docs loads with no warning", () => {
+  const configs = codeBlocks("yaml").filter(({ code }) =>
+    /^(resources:|devices:|- resourceName)/m.test(code)
+  );
+  assert.ok(configs.length > 10);
+  for (const { page, code } of configs) assert.deepEqual(load(code).warnings, [], page);
+  assert.equal(load(parse(read("deploy/chart/values.yaml")).config).resources.length, 1);
+});
+
+test("every program in the docs is a tested example, or runs on Node and Deno", async () => {
+  const programs = codeBlocks("ts").filter(({ code }) => code !== read("examples/minimal.ts"));
+  assert.deepEqual(programs.map(({ page }) => page), ["docs/testing.md"]);
+  mkdirSync("build", { recursive: true });
+  writeFileSync("build/doc_example.ts", programs[0].code);
+  for (const runtime of [RUNTIMES.tsx, RUNTIMES.deno]) {
+    const { code, stderr } = await run([...runtime.slice(0, -1), "build/doc_example.ts"]);
+    assert.equal(code, 0, stderr);
+  }
+});
+
+test("every nodeplug command line in the docs parses", async () => {
+  const lines = codeBlocks("sh").flatMap((
+    { code },
+  ) => [...code.matchAll(/^(?:build\/)?nodeplug ([^|>#\n]*)/gm)]);
+  assert.ok(lines.length > 3);
+  for (const [, line] of lines) {
+    const words = line.trim().split(" "),
+      name = COMMANDS.includes(words[0]) ? words.shift() : "serve";
+    parseFlags(words, await command(name));
+  }
+});
+
+test("the references have every flag, check, key and metric", async () => {
+  const flags = (await Promise.all(COMMANDS.map(command))).flatMap(({ flags }) =>
+    Object.keys(flags)
+  );
+  assertMentioned("docs/commands.md", [
+    ...flags.map((flag) => `--${flag}`),
+    ...CHECKS.map(({ name }) => name),
+  ]);
+  const { properties } =
+    JSON.parse(read("config.schema.json")).properties.resources.additionalProperties;
+  assertMentioned("docs/config.md", Object.keys(properties));
+  assertMentioned(
+    "docs/monitoring.md",
+    read("src/daemon/metrics.ts").match(/(?<=family\(\s*")\w+/g),
+  );
+});
+
+test("every link in the docs leads somewhere", () => {
+  const slug = (heading) =>
+    heading.toLowerCase().replace(/[^\w -]/g, "").trim().replaceAll(" ", "-");
+  for (const page of PAGES) {
+    for (const [link, path, anchor] of read(page).matchAll(/\]\(([^)#]*)#?([^)]*)\)/g)) {
+      const target = path ? join(dirname(page), path) : page;
+      assert.ok(existsSync(target), `${page}: ${link}`);
+      if (anchor) {
+        assert.ok(read(target).match(/^#+ .*/gm).map(slug).includes(anchor), `${page}: ${link}`);
+      }
+    }
+  }
+});
+
+test("the chart has the package's version", () => {
+  assert.equal(
+    parse(read("deploy/chart/Chart.yaml")).appVersion,
+    JSON.parse(read("package.json")).version,
+  );
+});

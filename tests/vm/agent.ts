@@ -1,0 +1,22 @@
+// The kubelet in the guest. The guest has no network, so orders and answers go through two FIFOs.
+import { readFile, writeFile } from "node:fs/promises";
+import { startKubelet } from "../../testing.ts";
+
+async function main() {
+  const kubelet = await startKubelet({ pluginDirectory: "/tmp/plugins" }), pods = {};
+  const orders = {
+    waitFor: (name, expected) => kubelet.waitFor(`t.io/${name}`, expected, { timeoutMs: 120_000 }),
+    admit: async (name) => pods[name] = await kubelet.admit({ [`t.io/${name}`]: 1 }),
+    restart: (name) => pods[name].restartContainer(),
+  };
+  while (true) {
+    const [order, ...args] = JSON.parse(await readFile("/tmp/orders", "utf8"));
+    const answer = await orders[order](...args).then(
+      (value) => ({ value }),
+      (e) => ({ error: e.message }),
+    );
+    await writeFile("/tmp/answers", JSON.stringify(answer));
+  }
+}
+
+void main();
