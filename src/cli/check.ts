@@ -39,9 +39,7 @@ export const check: Command<typeof FLAGS> = {
         "Without {dir} in its command, the plugin would find this node's kubelet",
       );
     }
-    const pluginDirectory = fixed === undefined
-      ? mkdtempSync(join(tmpdir(), "np-"))
-      : resolve(fixed);
+    const pluginDirectory = fixed === undefined ? makeFolder() : resolve(fixed);
     const words = rest.map((word) => word.replaceAll("{dir}", () => pluginDirectory));
     const say = flags.json ? (line: string) => void process.stderr.write(`${line}\n`) : print;
     let output = "";
@@ -67,7 +65,7 @@ export const check: Command<typeof FLAGS> = {
     if (flags.json) print(JSON.stringify({ ok, checks, output }, null, 2));
     else if (!ok && output.trim()) {
       print("", "The plugin's last output:");
-      print(...output.trim().split("\n").slice(-10).map((line) => `  ${paint(line, "dim")}`));
+      print(...output.trim().split("\n").slice(-5).map((line) => `  ${paint(line, "dim")}`));
     }
     if (!ok && unaimed) {
       say("\nTell the plugin where the kubelet is with {dir}, or use --plugin-directory.");
@@ -76,6 +74,12 @@ export const check: Command<typeof FLAGS> = {
     return ok ? 0 : 1;
   },
 };
+
+/** Its path is as long as the real one, so that a socket name that would not fit there fails here. */
+function makeFolder(): string {
+  const random = "XXXXXX".length;
+  return mkdtempSync(join(tmpdir(), "np-").padEnd(DEFAULT_PLUGIN_DIRECTORY.length - random, "-"));
+}
 
 function render({ verdict, name, ms, detail, impact }: Result): string[] {
   const word = paint(verdict.toUpperCase(), COLOURS[verdict]);

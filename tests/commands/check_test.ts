@@ -29,6 +29,7 @@ test("check fails a command that exits or is missing, and shows why", async () =
     exits.stdout,
     /FAIL +registration.*exit code 3[^]*stay Pending[^]*last output:\n +no \//,
   );
+  assert.ok(/ no (\S+)/.exec(exits.stdout)[1].length >= "/var/lib/kubelet/device-plugins".length);
   const missing = await run([...nodeplug, "check", "--", "/no/such/plugin", "{dir}"]);
   assert.match(missing.stdout, /FAIL +registration.*ENOENT/);
 });
