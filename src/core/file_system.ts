@@ -9,6 +9,8 @@ export interface NodeEntry {
   readonly mode: number;
   readonly uid: number;
   readonly gid: number;
+  /** Differs once the node has been made anew, as after a replug that reuses its numbers. */
+  readonly stamp: number;
 }
 
 /** What is at a path. */

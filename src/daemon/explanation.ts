@@ -117,7 +117,7 @@ function explainResource(
     capacity: count(devices),
     allocatable: count(devices.filter(({ reason }) => !reason)),
     devices,
-    misses,
+    misses: misses.map(({ subject, reason }) => ({ subject, reason })),
     advice: adviceFor(survey),
   };
 }

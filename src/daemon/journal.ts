@@ -32,9 +32,9 @@ export class Journal {
       if (isNews(text)) misses.push(miss);
       told.add(text);
     }
-    for (const miss of misses.slice(0, MAX_LINES)) {
-      if (survey.hardware.length > 0) logger.info("Not offered", { resource, ...miss });
-      else logger.warn("Waiting for a device", { resource, ...miss });
+    for (const { subject, reason } of misses.slice(0, MAX_LINES)) {
+      if (survey.hardware.length > 0) logger.info("Not offered", { resource, subject, reason });
+      else logger.warn("Waiting for a device", { resource, subject, reason });
     }
     for (const warning of warningsFor(survey)) {
       if (isNews(warning)) logger.warn(warning, { resource });

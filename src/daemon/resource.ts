@@ -17,6 +17,8 @@ import { Roster, type SlotDevice } from "./roster.ts";
 
 /** How soon to try again to write links or a CDI spec. */
 const RETRY_MS = 5000;
+/** How often to put back a CDI spec that something else has deleted. */
+const CDI_REPAIR_MS = 30_000;
 
 /** The ports and places that the daemon runs on. */
 export interface Environment extends Places {
@@ -90,8 +92,7 @@ export class Resource {
     const before = this.survey.spec, { spec } = survey;
     this.survey = survey;
     if (spec !== before) this.#delivery = deliveryFor(spec, this.#environment);
-    this.#deliver();
-    this.#publish();
+    this.#refresh();
     // The kubelet asks which hooks there are only when a plugin registers.
     if (JSON.stringify(hooksOf(spec)) !== JSON.stringify(hooksOf(before))) {
       this.#serving.stop.abort();
@@ -114,7 +115,7 @@ export class Resource {
       this.#fault = undefined;
     } catch (error) {
       this.counts.failures.delivery++;
-      this.#fault = `its links or CDI spec cannot be written: ${messageOf(error)}`;
+      this.#fault = `its files cannot be kept: ${messageOf(error)}`;
     }
   }
 
@@ -125,13 +126,15 @@ export class Resource {
     this.#journal.record(this.survey, changes);
     this.counts.losses += changes.filter(({ lost }) => lost).length;
 
-    const due = this.#fault ? clock.now() + RETRY_MS : this.#roster.nextExpiry();
+    const again = this.#fault ? RETRY_MS : this.survey.spec.cdi ? CDI_REPAIR_MS : Infinity;
+    const ms = Math.min(again, this.#roster.nextExpiry() - clock.now());
     this.#cancelTimer?.();
-    if (due === undefined) return;
-    this.#cancelTimer = clock.after(due - clock.now(), () => {
-      this.#deliver();
-      this.#publish();
-    });
+    if (ms < Infinity) this.#cancelTimer = clock.after(ms, () => this.#refresh());
+  }
+
+  #refresh(): void {
+    this.#deliver();
+    this.#publish();
   }
 
   #serve(after: Promise<void>): { stop: AbortController; done: Promise<void> } {
@@ -141,7 +144,12 @@ export class Resource {
       devices: (signal) => this.#lists.follow(signal),
       allocate: (slots) => {
         for (const { id } of slots) this.#inventory.noteAllocation(spec.name, id);
-        return this.#delivery.grant(slots);
+        try {
+          return this.#delivery.grant(slots);
+        } catch (error) {
+          this.#refresh(); // If its files are at fault, no more pods should be sent here to fail.
+          throw error;
+        }
       },
       ...hooks.prefer && { prefer: (asked) => prefer(asked, this.survey.spec.sharing ?? "spread") },
       ...hooks.preStart && { preStart: (slots) => this.#checkStart(slots) },

@@ -41,7 +41,7 @@ export class Roster {
    *
    * @param fault Makes all of it unhealthy.
    */
-  update({ spec, hardware: present }: Survey, now: number, fault?: string): Change[] {
+  update({ spec, hardware: present, misses }: Survey, now: number, fault?: string): Change[] {
     const source = JSON.stringify([spec.format, spec.source]);
     const edited = source !== this.#source;
     const before = this.#units, units = new Map<string, Unit>(), changes: Change[] = [];
@@ -62,11 +62,11 @@ export class Roster {
 
     for (const hardware of present) add(hardware, fault ?? hardware.problem);
     const staying = units.size;
+    const reasons = new Map(misses.map((miss) => [miss.identity ?? miss.subject, miss.reason]));
     // What an edit removes goes at once.
     for (const { hardware, goneAt = now } of edited ? [] : before.values()) {
-      if (!units.has(hardware.identity) && now - goneAt < LINGER_MS) {
-        add(hardware, "it is gone", goneAt);
-      }
+      if (units.has(hardware.identity) || now - goneAt >= LINGER_MS) continue;
+      add(hardware, reasons.get(hardware.identity) ?? "it is gone", goneAt);
     }
     this.#source = source;
     this.#units = units;
@@ -80,11 +80,11 @@ export class Roster {
     return changes;
   }
 
-  /** When the next vanished hardware is due to leave the list, if any is. */
-  nextExpiry(): number | undefined {
+  /** When the next vanished hardware is due to leave the list. Infinity if there is none. */
+  nextExpiry(): number {
     let first = Infinity;
     for (const { goneAt = Infinity } of this.#units.values()) first = Math.min(first, goneAt);
-    return first === Infinity ? undefined : first + LINGER_MS;
+    return first + LINGER_MS;
   }
 
   /** The hardware that now has this identity, or why there is none to be had. */

@@ -36,15 +36,18 @@ export class Delivery {
 
   /** Brings the links and the CDI spec in line with the healthy hardware that is `present`. */
   sync(present: readonly Hardware[]): void {
-    const { fs, cdi } = this.#options;
+    const { fs, cdi, checked } = this.#options, { records, cdiSpec } = this.#layout;
     this.#present = present;
-    this.#records.forget();
-    syncLinks(fs, this.#layout, present);
-    // The records mark a spec as this node's to prune, so they are written first.
-    const recorded = fs.entry(this.#layout.records) !== undefined;
-    if (cdi && !recorded) this.#records.create();
-    if (cdi) this.#syncCdi(cdi);
-    else if (recorded) fs.remove(this.#layout.cdiSpec);
+    try {
+      syncLinks(fs, this.#layout, present);
+      // The records also mark a spec as this node's to prune, so they are written before it.
+      if (cdi || checked) this.#records.reopen();
+      if (cdi) this.#syncCdi(cdi);
+      else if (fs.entry(records)) fs.remove(cdiSpec);
+    } catch (error) {
+      if (cdi) fs.remove(cdiSpec); // One that is out of date could lead to a neighbour's hardware.
+      throw error;
+    }
   }
 
   /** What a container would find inside, however it gets there. It changes nothing. */
@@ -66,7 +69,7 @@ export class Delivery {
 
   /** The answer for one container. What it rests on is on disk before it returns. */
   grant(slots: readonly Slot[]): Grant {
-    const { cdi, checked, env = {} } = this.#options;
+    const { fs, cdi, checked, env = {} } = this.#options;
     const hardware = inOrder(slots.map((slot) => slot.hardware));
     const direct = this.preview(hardware);
     if (checked) {
@@ -74,10 +77,8 @@ export class Delivery {
     }
     if (!cdi || hardware.length === 0) return direct;
     const identities = hardware.map(({ identity }) => identity);
-    if (identities.length > 1) {
-      this.#records.saveSet(identities);
-      this.#syncCdi(cdi);
-    }
+    if (identities.length > 1) this.#records.saveSet(identities);
+    if (identities.length > 1 || !fs.entry(this.#layout.cdiSpec)) this.#syncCdi(cdi);
     const name = `${this.#layout.cdiKind}=${this.#layout.cdiDevice(identities)}`;
     return { cdi: [name], mounts: direct.mounts ?? [], env };
   }
@@ -90,10 +91,15 @@ export class Delivery {
     if (given === undefined) return this.#records.savePaths([[slot.id, now]]);
     const stale = given.find((path) => !now.includes(path));
     if (stale === undefined) return;
+    const [first] = slot.hardware.parts;
+    const change = first?.role === undefined
+      ? `was granted as ${stale}, but is now at ${first?.path}`
+      : `has lost its node ${stale.split(".").at(-1)}, as when a program detaches its driver`;
     throw new Error(
-      `The device ${quote(slot.id)} was granted as ${stale}, but is now at ` +
-        `${slot.hardware.parts.map(({ path }) => path).join(", ")}. Delete the pod so that it is ` +
-        "allocated again; with cdi: true, pods follow such a change",
+      `The device ${
+        quote(slot.id)
+      } ${change}. Delete the pod so that it is allocated again; with ` +
+        "cdi: true, pods follow such a change",
     );
   }
 
@@ -108,18 +114,13 @@ export class Delivery {
   #syncCdi(ownership: Ownership): void {
     const { fs, resource } = this.#options;
     const path = this.#layout.cdiSpec;
-    try {
-      const byIdentity = new Map(this.#present.map((hardware) => [hardware.identity, hardware]));
-      const together = this.#records.sets()
-        .map((set) => set.map((identity) => byIdentity.get(identity)))
-        .filter((set): set is Hardware[] => !set.includes(undefined));
-      const sets = [...this.#present.map((hardware) => [hardware]), ...together];
-      const text = cdiSpec(sets, { resource, layout: this.#layout, ownership });
-      if (text === undefined) fs.remove(path);
-      else if (text !== fs.read(path)) fs.write(path, text);
-    } catch (error) {
-      fs.remove(path); // A spec that is out of date could lead to a neighbour's hardware.
-      throw error;
-    }
+    const byIdentity = new Map(this.#present.map((hardware) => [hardware.identity, hardware]));
+    const together = this.#records.sets()
+      .map((set) => set.map((identity) => byIdentity.get(identity)))
+      .filter((set): set is Hardware[] => !set.includes(undefined));
+    const sets = [...this.#present.map((hardware) => [hardware]), ...together];
+    const text = cdiSpec(sets, { resource, layout: this.#layout, ownership });
+    if (text === undefined) fs.remove(path);
+    else if (text !== fs.read(path)) fs.write(path, text);
   }
 }

@@ -17,20 +17,21 @@ export class Records {
   readonly #fs: FileSystem;
   readonly #path: string;
   #content: Content | undefined;
+  #unsaved = false;
 
   constructor(fs: FileSystem, path: string) {
     this.#fs = fs;
     this.#path = path;
   }
 
-  /** Drops what is remembered, as another instance may have written since. */
-  forget(): void {
+  /**
+   * Reads the file again, as another instance may have written it. Throws unless a grant could be
+   * saved, as far as can be told: it is written if it is missing or the last write failed.
+   */
+  reopen(): void {
     this.#content = undefined;
-  }
-
-  /** Writes a file with nothing in it. */
-  create(): void {
-    this.#save(parse(undefined));
+    const content = this.#load();
+    if (this.#unsaved || this.#fs.entry(this.#path) === undefined) this.#save(content);
   }
 
   pathsOf(id: string): readonly string[] | undefined {
@@ -59,7 +60,9 @@ export class Records {
   #save(content: Content): void {
     const paths = Object.fromEntries(content.paths);
     const text = JSON.stringify({ version: VERSION, paths, sets: content.sets }, null, 1);
+    this.#unsaved = true;
     this.#fs.write(this.#path, `${text}\n`);
+    this.#unsaved = false;
     this.#content = content;
   }
 

@@ -1,4 +1,4 @@
-import type { Hardware, Leaf } from "../core/hardware.ts";
+import type { Hardware, Leaf, Part } from "../core/hardware.ts";
 import type { ResourceSpec } from "./spec.ts";
 
 /** Nodes that come with many devices and give access to none of them. */
@@ -21,6 +21,11 @@ export interface Claim {
   readonly hardware: Hardware;
 }
 
+/** The paths that make it this hardware and no other. */
+export function ownParts({ parts }: Hardware): readonly Part[] {
+  return parts.length === 1 ? parts : parts.filter(({ target }) => !COMPANIONS.has(target));
+}
+
 /** The nodes that make it this hardware and no other. */
 export function ownLeaves({ parts }: Hardware): readonly Leaf[] {
   const leaves = parts.length === 1 ? parts[0]?.leaves ?? [] : parts.flatMap((part) => part.leaves);
@@ -36,6 +41,17 @@ export function nodeKey({ entry: { type, major, minor } }: Leaf): number {
 /** Who has which node. The first to claim one keeps it. */
 export class Claims {
   readonly #owners = new Map<number, Claim>();
+
+  /** Whether one of the hardware's very nodes, not a later one with its numbers, is another's. */
+  tookOver({ spec, hardware }: Claim): boolean {
+    return ownLeaves(hardware).some((leaf) => {
+      const owner = this.#owners.get(nodeKey(leaf));
+      if (!owner || (owner.spec === spec && owner.hardware.identity === hardware.identity)) {
+        return false;
+      }
+      return ownLeaves(owner.hardware).some(({ entry }) => entry.stamp === leaf.entry.stamp);
+    });
+  }
 
   /** Takes the hardware's nodes, or takes none and says who has one already. */
   take(claim: Claim): string | undefined {

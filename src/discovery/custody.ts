@@ -1,7 +1,8 @@
 import type { Clock } from "../core/clock.ts";
-import type { Holder } from "../core/hardware.ts";
-import { type Claim, nodeKey, ownLeaves } from "./claims.ts";
-import { slotIds } from "./slot_ids.ts";
+import type { Hardware, Holder } from "../core/hardware.ts";
+import { deviceId } from "../core/ids.ts";
+import { type Claim, nodeKey, ownLeaves, ownParts } from "./claims.ts";
+import { genericId, slotIds } from "./slot_ids.ts";
 
 /** The kubelet lists a holder only once its Allocate has returned. */
 const ALLOCATING_MS = 2000;
@@ -9,11 +10,12 @@ const ALLOCATING_MS = 2000;
 /** Asks the kubelet who holds what. Undefined means that there is no way to ask. */
 export type ListHolders = () => Promise<readonly Holder[] | undefined>;
 
-/** Hardware under the names that a pod may still hold it by. */
+/** Hardware under the IDs that a pod may still hold it by. */
 interface Retired {
   readonly resource: string;
   readonly shared: boolean;
-  readonly nodes: readonly number[];
+  /** The nodes that a running container has, and the names that a restart would follow. */
+  readonly marks: readonly string[];
   /** Each ID that is or may be held, with its holder once that is known. */
   readonly ids: Map<string, Holder | undefined>;
 }
@@ -27,7 +29,7 @@ export class Custody {
   readonly #clock: Clock;
   readonly #allocated = new Map<string, number>();
   #retired: Retired[] = [];
-  #byNode = new Map<number, Retired[]>();
+  #byMark = new Map<string, Retired[]>();
 
   constructor(listHolders: ListHolders, clock: Clock) {
     this.#listHolders = listHolders;
@@ -46,24 +48,31 @@ export class Custody {
   /** Notes that hardware may stop being offered as it was. It counts as held until a refresh. */
   retire({ spec, hardware }: Claim): void {
     const ids = new Map(slotIds(spec, hardware).map((id) => [id, undefined]));
-    const nodes = ownLeaves(hardware).map(nodeKey);
-    this.#add({ resource: spec.name, shared: hardware.count > 1, nodes, ids });
+    const byPath = spec.format !== "nodeplug" || hardware.facts === undefined;
+    const names = byPath ? ownParts(hardware).map(({ path }) => path) : [hardware.identity];
+    const marks = [...nodesOf(hardware), ...names];
+    this.#add({ resource: spec.name, shared: hardware.count > 1, marks, ids });
   }
 
-  /** At start, finds hardware whose ID a pod holds under a resource that no longer offers it. */
-  async inherit(claims: readonly Claim[]): Promise<void> {
+  /** At start, finds exclusive hardware that a pod holds by an ID which is not offered. */
+  async inherit(offered: () => readonly Claim[]): Promise<void> {
     const holders = await this.#listHolders().catch(() => undefined);
     if (!holders?.length) return;
-    // Other formats' IDs, such as "7", say too little about what they name.
-    const ours = claims.filter(({ spec, hardware }) =>
-      spec.format === "nodeplug" && hardware.count === 1 && spec.source.kind !== "bundle"
-    );
-    for (const { spec, hardware } of ours) {
-      const [id] = slotIds(spec, hardware);
-      for (const holder of holders.filter((h) => h.id === id && h.resource !== spec.name)) {
-        const nodes = ownLeaves(hardware).map(nodeKey);
+    const claims = offered();
+    const strays = new Map(holders.map((holder) => [`${holder.resource} ${holder.id}`, holder]));
+    for (const { spec, hardware } of claims) {
+      for (const id of slotIds(spec, hardware)) strays.delete(`${spec.name} ${id}`);
+    }
+    for (const { spec, hardware } of strays.size > 0 ? claims : []) {
+      // Other formats overlap on purpose, and nothing tells whether a stray ID was a shared one.
+      if (spec.format !== "nodeplug" || hardware.count > 1) continue;
+      const names = namesOf(hardware);
+      const known = new Set(names.flatMap((name) => [deviceId(name), genericId(name, 0)]));
+      for (const holder of strays.values()) {
+        if (!known.has(holder.id.replace(/#\d+$/, ""))) continue;
+        const marks = [...nodesOf(hardware), ...names];
         const ids = new Map([[holder.id, holder]]);
-        this.#add({ resource: holder.resource, shared: false, nodes, ids });
+        this.#add({ resource: holder.resource, shared: false, marks, ids });
       }
     }
   }
@@ -88,19 +97,22 @@ export class Custody {
         else if (!holders || !this.#allocated.has(key)) retired.ids.delete(id);
       }
     }
-    this.#reindex();
+    const kept = this.#retired.filter(({ ids }) => ids.size > 0);
+    this.#retired = [];
+    this.#byMark = new Map();
+    for (const retired of kept) this.#add(retired);
   }
 
   /** Says which pod keeps the hardware from being offered, if one does. */
   objection({ spec, hardware }: Claim): string | undefined {
     if (!this.waiting) return undefined;
-    const nodes = ownLeaves(hardware).map(nodeKey);
+    const marks = [...nodesOf(hardware), ...namesOf(hardware)];
     let objection;
-    for (const retired of new Set(nodes.flatMap((node) => this.#byNode.get(node) ?? []))) {
+    for (const retired of new Set(marks.flatMap((mark) => this.#byMark.get(mark) ?? []))) {
       if (retired.resource === spec.name) {
         // An ID that is offered as before is the kubelet's to count, if it kept all its nodes.
         const own = new Set(slotIds(spec, hardware));
-        const whole = retired.nodes.every((node) => nodes.includes(node));
+        const whole = retired.marks.every((mark) => marks.includes(mark));
         for (const id of whole ? own : []) retired.ids.delete(id);
         if ([...retired.ids.keys()].every((id) => own.has(id))) continue;
       }
@@ -116,15 +128,21 @@ export class Custody {
 
   #add(retired: Retired): void {
     this.#retired.push(retired);
-    for (const node of retired.nodes) {
-      this.#byNode.set(node, [...this.#byNode.get(node) ?? [], retired]);
+    for (const mark of retired.marks) {
+      this.#byMark.set(mark, [...this.#byMark.get(mark) ?? [], retired]);
     }
   }
+}
 
-  #reindex(): void {
-    const kept = this.#retired.filter(({ ids }) => ids.size > 0);
-    this.#retired = [];
-    this.#byNode = new Map();
-    for (const retired of kept) this.#add(retired);
-  }
+/** Its very nodes. Their numbers alone would also stand for whatever is plugged in next. */
+function nodesOf(hardware: Hardware): string[] {
+  return ownLeaves(hardware).map((leaf) => `${nodeKey(leaf)} ${leaf.entry.stamp}`);
+}
+
+/** Everything that some config could name it by. */
+function namesOf(hardware: Hardware): string[] {
+  const { port = [], serial, address = [] } = hardware.facts ?? {};
+  const paths = ownParts(hardware).flatMap(({ path, target }) => [path, target]);
+  const identity = hardware.facts ? [hardware.identity] : [];
+  return [identity, paths, port, address, serial ? `serial-${serial}` : []].flat();
 }

@@ -6,7 +6,7 @@ import type { HostTree } from "./host_tree.ts";
 import { expand, leavesOf, type Match, nothingAt } from "./matches.ts";
 import type { Miss, Scanner } from "./scan.ts";
 import type { Group, GroupsSource } from "./spec.ts";
-import { matchUsb, watchUsb } from "./usb.ts";
+import { matchUsb, watchUsb } from "./usb_matching.ts";
 
 /**
  * Finds what generic-device-plugin would. A unit's identity is its host paths run together, which

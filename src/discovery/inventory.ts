@@ -1,6 +1,7 @@
+import { Claims } from "./claims.ts";
 import { Custody, type ListHolders } from "./custody.ts";
 import type { ResourceSpec } from "./spec.ts";
-import { holdBack, settle, type Survey } from "./survey.ts";
+import { dropped, holdBack, settle, type Survey } from "./survey.ts";
 import { type HostOptions, WatchedScan } from "./watched_scan.ts";
 
 /** How often the kubelet is asked while hardware waits for a pod to let go. */
@@ -52,8 +53,10 @@ export class Inventory {
           this.#custody.retire({ spec, hardware });
         }
       }
-      await this.#custody.refresh();
-      await this.#pass();
+      await this.#scanStale();
+      // The old lists still answer Allocate, so nothing may be awaited between these two.
+      await (this.#surveys ? this.#custody.refresh() : this.#inherit());
+      this.#publish();
     });
   }
 
@@ -95,22 +98,32 @@ export class Inventory {
   }
 
   async #pass(): Promise<void> {
-    for (const scan of this.#scans.filter(({ stale }) => stale)) {
-      await scan.update();
-      this.#options.onScan?.(scan.spec.name, scan.failed);
-    }
-    const settled = settle(this.#scans);
+    await this.#scanStale();
+    this.#publish();
+  }
+
+  async #scanStale(): Promise<void> {
+    const stale = this.#scans.filter(({ stale }) => stale);
+    await Promise.all(stale.map((scan) => scan.update()));
+    for (const { spec, failed } of stale) this.#options.onScan?.(spec.name, failed);
+  }
+
+  #inherit(): Promise<void> {
+    return this.#custody.inherit(() =>
+      settle(this.#scans, new Claims())
+        .flatMap(({ spec, hardware }) => hardware.map((hardware) => ({ spec, hardware })))
+    );
+  }
+
+  #publish(): void {
+    const claims = new Claims(), settled = settle(this.#scans, claims);
     const before = new Map(this.#surveys?.map((survey) => [survey.spec, survey]));
-    if (this.#surveys === undefined) {
-      await this.#custody.inherit(
-        settled.flatMap(({ spec, hardware }) => hardware.map((hardware) => ({ spec, hardware }))),
-      );
-    }
+    // Hardware can change hands with no edit, as when a link to it comes or goes.
     let displaced = false;
-    for (const { spec, lost } of settled.filter(({ lost }) => lost.length > 0)) {
-      const offered = new Set(before.get(spec)?.hardware.map(({ identity }) => identity));
-      for (const hardware of lost.filter(({ identity }) => offered.has(identity))) {
-        this.#custody.retire({ spec, hardware });
+    for (const now of settled) {
+      for (const hardware of dropped(before.get(now.spec) ?? now, now)) {
+        if (!claims.tookOver({ spec: now.spec, hardware })) continue;
+        this.#custody.retire({ spec: now.spec, hardware });
         displaced = true;
       }
     }

@@ -6,6 +6,8 @@ import type { HostTree } from "./host_tree.ts";
 export interface Miss {
   readonly subject: string;
   readonly reason: string;
+  /** The identity that it would have, if that is known and is not the subject. */
+  readonly identity?: string | undefined;
 }
 
 /** What one look at the host found for one resource. */

@@ -6,9 +6,12 @@ import type { ResourceSpec } from "./spec.ts";
 
 /** The device ID of one share of the hardware, as the resource's format spells it. */
 export function slotId({ format }: ResourceSpec, { identity }: Hardware, slot = 0): string {
-  return format === "generic-device-plugin"
-    ? bytesToHex(sha1(utf8ToBytes(`${slot}${identity}`)))
-    : deviceId(identity, slot);
+  return format === "generic-device-plugin" ? genericId(identity, slot) : deviceId(identity, slot);
+}
+
+/** The ID that generic-device-plugin gives a share of some host paths, run together. */
+export function genericId(paths: string, slot: number): string {
+  return bytesToHex(sha1(utf8ToBytes(`${slot}${paths}`)));
 }
 
 /** The device IDs of all the hardware's shares. */

@@ -1,6 +1,6 @@
 import type { Hardware } from "../core/hardware.ts";
 import { listedSize, MAX_DEVICES, MAX_MESSAGE_BYTES, SURE_TO_FIT } from "../core/protocol.ts";
-import { type Claim, Claims } from "./claims.ts";
+import type { Claim, Claims } from "./claims.ts";
 import type { Miss, Scan } from "./scan.ts";
 import { slotId } from "./slot_ids.ts";
 import type { ResourceSpec } from "./spec.ts";
@@ -12,20 +12,16 @@ export interface Survey {
   readonly misses: readonly Miss[];
 }
 
-/** A survey, with the hardware that its scan found and another claim took. */
-export interface Settled extends Survey {
-  readonly lost: readonly Hardware[];
-}
-
 /** Applies the overlap rule and the limits on size to scans, in the order of the config. */
-export function settle(scans: readonly { spec: ResourceSpec; scan: Scan }[]): Settled[] {
-  const claims = new Claims();
+export function settle(
+  scans: readonly { spec: ResourceSpec; scan: Scan }[],
+  claims: Claims,
+): Survey[] {
   return scans.map(({ spec, scan }) => {
-    const lost: Hardware[] = [], misses = [...scan.misses];
+    const misses = [...scan.misses];
     const hardware = scan.hardware.filter((hardware) => {
       const reason = claims.take({ spec, hardware });
       if (reason === undefined) return true;
-      lost.push(hardware);
       misses.push({ subject: hardware.identity, reason });
       return false;
     });
@@ -38,8 +34,15 @@ export function settle(scans: readonly { spec: ResourceSpec; scan: Scan }[]): Se
       misses.push({ subject: spec.name, reason });
       hardware.length = fitting;
     }
-    return { spec, hardware, misses, lost };
+    return { spec, hardware, misses };
   });
+}
+
+/** What `before` offered that `now` does not. */
+export function dropped(before: Survey, now: Survey): Hardware[] {
+  const changed = before.hardware.filter((hardware, i) => hardware !== now.hardware[i]);
+  const offered = new Set(changed.length > 0 ? now.hardware.map(({ identity }) => identity) : []);
+  return changed.filter(({ identity }) => !offered.has(identity));
 }
 
 /** Moves the hardware that `objection` has a reason against to the misses. */

@@ -28,7 +28,8 @@ export function vfioScanner(source: VfioSource): Scanner {
 
     for (const first of matched) {
       const { group, driver, address } = first;
-      const miss = (reason: string) => misses.push({ subject: subjectOf(first), reason });
+      const miss = (reason: string) =>
+        misses.push({ subject: subjectOf(first), reason, identity: address });
       if (!isVfioDriver(driver)) {
         miss(`it is bound to ${driver ?? "no driver"}, not to vfio-pci`);
       } else if (group === undefined) {

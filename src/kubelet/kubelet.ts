@@ -63,6 +63,7 @@ export class Kubelet {
       this.#changes.notify();
     };
     const clock = this.#clock;
+    if (!this.#server) this.#resources.reset(clock.now());
     this.#server = await RegistrationServer.start(
       { transport, directory, clock, keepSockets, onEvent },
     );
@@ -75,7 +76,7 @@ export class Kubelet {
   async stop(): Promise<void> {
     const stopped = [this.#server?.stop(), this.#podResources?.close()];
     this.#server = this.#podResources = undefined;
-    this.#resources.restart();
+    this.#resources.reset(Infinity);
     await Promise.all(stopped);
   }
 

@@ -69,9 +69,12 @@ export class Resources {
     }
   }
 
-  /** Leaves what a checkpoint brings back: the names, with no devices and no options. */
-  restart(): void {
-    const stoppedAt = this.#clock.now();
+  /**
+   * Leaves what a checkpoint brings back: the names, with no devices and no options.
+   *
+   * @param stoppedAt When their grace begins, which is when the kubelet next starts.
+   */
+  reset(stoppedAt: number): void {
     for (const resource of this.names()) {
       this.#endpoints.set(resource, { plugin: undefined, devices: [], listed: false, stoppedAt });
     }

@@ -31,7 +31,9 @@ export interface Plugin<D extends Device = Device> {
    * last list stands. If it throws, its devices turn unhealthy and a function is called again
    * after a pause.
    */
-  readonly devices: DeviceSource<D> | ((signal: AbortSignal) => DeviceSource<D>);
+  readonly devices:
+    | DeviceSource<D>
+    | ((signal: AbortSignal) => DeviceSource<D> | Promise<DeviceSource<D>>);
   /**
    * Runs when a pod is admitted, with one container's devices in order of ID. What it returns is
    * added to what they carry, and is reused at each restart. Throwing fails the pod for good.

@@ -19,6 +19,8 @@ const REGISTER_TIMEOUT_MS = 15_000;
 const YOUNG_MS = 1000;
 /** Failures in a row that are retried with no pause. */
 const FREE_RETRIES = 2;
+/** The pause after one socket has hung up on a standby twice. */
+const HUNG_UP_MS = 50;
 
 const MESSAGES = {
   blocked: "Waiting for the plugin directory",
@@ -45,6 +47,7 @@ export class Registration {
   #socket: Socket | undefined;
   #onStream: (signal: AbortSignal) => void = () => {};
   #kubeletEvents = 0;
+  #lastRival = "";
   #logged = "";
 
   constructor(service: Service, context: Context) {
@@ -127,9 +130,11 @@ export class Registration {
     try {
       this.#report({ state: "standby" });
       // An owner that is frozen never hangs up, but a new kubelet deletes its socket.
-      while (!await this.#until(() => gone, POLL_MS)) {
-        if (transport.stamp(join(pluginDirectory, rival.name)) === undefined) return;
-      }
+      const deleted = (): boolean => !transport.stamp(join(pluginDirectory, rival.name));
+      while (!await this.#until(() => gone || deleted(), POLL_MS));
+      // One that is out of descriptors hangs up on everyone, and stays.
+      if (this.#lastRival === rival.name) await this.#until(deleted, HUNG_UP_MS);
+      this.#lastRival = rival.name;
     } finally {
       rival.close();
     }

@@ -30,7 +30,7 @@ export async function followSource<D extends Device>(
     const started = clock.now();
     try {
       const source = typeof plugin.devices === "function" ? plugin.devices(signal) : plugin.devices;
-      await drain(source, accept, signal);
+      await drain(await abortable(source, signal), accept, signal);
       if (list.encoded.value === undefined) list.replace([]);
       return;
     } catch (error) {

@@ -136,3 +136,25 @@ test("what format version 1 stored still opens", async () => {
   );
   assert.match(rig.kubelet.plugin("t.io/s").path, /\/np-55954ee1857c-\w{8}\.sock$/);
 });
+
+test("a grant that cannot be recorded turns the devices Unhealthy until one can", async () => {
+  const host = new MemoryHost(TWO), { write } = host;
+  await using rig = await startRig({ s: STICK }, host);
+  host.write = () => assert.fail("No space left");
+  await assert.rejects(rig.admit("s"), /No space left/);
+  await rig.settle(60_000);
+  assert.equal(rig.view("s").allocatable, 0);
+  host.write = write;
+  await rig.settle(5000);
+  assert.equal(rig.view("s").allocatable, 2);
+});
+
+test("a CDI spec that is deleted comes back, at once for a new pod", async () => {
+  await using rig = await startRig({ c: "path: /dev/ttyUSB0, cdi: true" }, TWO);
+  rig.host.unplug("/run");
+  const pod = await rig.admit("c");
+  assert.ok(rig.cdi(pod.cdi[0]));
+  rig.host.unplug("/run");
+  await rig.settle(30_000);
+  assert.ok(rig.cdi(pod.cdi[0]));
+});

@@ -124,3 +124,17 @@ test("a failed preference fails the pod, and PreStartContainer has 30 s", async 
   assert.deepEqual((await admitted).ids[R], ["b"]);
   assert.match((await admitted).waiting, /PreStartContainer rpc failed/);
 });
+
+test("the grace after a restart begins when the kubelet starts", async () => {
+  const clock = new ManualClock();
+  await using kubelet = await startKubelet({ clock });
+  await using plugin = await rawPlugin(kubelet);
+  await plugin.register();
+  await kubelet.stop();
+  await clock.advance(600_000);
+  await kubelet.start();
+  await clock.advance(300_000);
+  assert.deepEqual(kubelet.resources(), [R]);
+  await clock.advance(1);
+  assert.deepEqual(kubelet.resources(), []);
+});

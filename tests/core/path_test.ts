@@ -202,13 +202,13 @@ test("a resource whose scan fails keeps its claims, and the others serve", async
   const host = hostWith("/dev/x", "/dev/y");
   host.link("/dev/links/x", "../x");
   await using rig = await startRig({ a: "path: /dev/links/*", b: "path: '/dev/[xy]'" }, host);
-  const list = host.list;
+  const { entry } = host;
   host.link("/dev/links/other", "nowhere");
-  host.list = (path) => path === "/dev/links" ? assert.fail("EIO") : list.call(host, path);
+  host.entry = (path) => path === "/dev/links/other" ? assert.fail("EIO") : entry.call(host, path);
   await rig.settle();
   assert.match(rig.misses("a"), /the scan failed: EIO/);
   assert.deepEqual([rig.view("a").allocatable, rig.view("b").healthy], [0, ["/dev/y"]]);
-  host.list = list;
+  host.entry = entry;
   await rig.settle(5000);
   assert.equal(rig.view("a").allocatable, 1);
 });

@@ -251,3 +251,28 @@ test("a list arrives whole, whatever its IDs and NUMA nodes", async () => {
     await kubelet.waitFor(R, { devices: list });
   }
 });
+
+test("devices may be an async function", async () => {
+  await using kubelet = await startKubelet();
+  await using _ = serving(kubelet, { devices: () => Promise.resolve(devices("a")) });
+  await kubelet.waitFor(R, { healthy: ["a"] });
+});
+
+test("a standby does not spin on an owner that hangs up", async () => {
+  const clock = new ManualClock();
+  await using kubelet = await startKubelet();
+  await using _owner = serving(kubelet, { devices: devices("a") });
+  await kubelet.waitFor(R);
+  const owner = kubelet.plugin(R).path, real = kubelet.transport;
+  let attaches = 0;
+  const attach = (path) =>
+    path === owner
+      ? Promise.resolve({ closed: Promise.resolve(attaches++), close() {} })
+      : real.attach(path);
+  await using _standby = serving(kubelet, { devices: devices("b") }, {
+    clock,
+    transport: { ...real, attach },
+  });
+  await clock.advance(1000);
+  assert.ok(attaches > 1 && attaches < 30, `${attaches} connections`);
+});

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { usbTree } from "../support/fixtures.ts";
-import { hostWith, startRig } from "../support/rig.ts";
+import { plugUsb, port, usbTree } from "../support/fixtures.ts";
+import { hostWith, load, startRig } from "../support/rig.ts";
+import { deferred } from "../support/serving.ts";
 
 const host = () => hostWith("/dev/a0", "/dev/a1", "/dev/b0");
 
@@ -107,3 +108,96 @@ test("a rename across a restart of the daemon is held back too, and explain flag
     "/dev/a0",
   ]]);
 });
+
+const STICK = usbTree(1, { number: 2, ttys: [0], serial: "A" });
+
+for (
+  const [what, first, change] of [
+    [
+      "its serial is cloned",
+      "usb: { serial: A }",
+      (host) => plugUsb(host, 2, { number: 3, serial: "A" }),
+    ],
+    ["its link goes", "path: /dev/zigbee", (host) => host.unplug("/dev/zigbee")],
+    ["its sysfs is unreadable", "usb: { serial: A }", (host) =>
+      host.unplug(
+        Object.keys(STICK).find((p) => p.endsWith("uevent")),
+      )],
+  ]
+) {
+  test(`held hardware does not fall to the next resource when ${what}`, async () => {
+    const tree = { ...STICK, "/dev/zigbee": { type: "symlink", target: "ttyUSB0" } };
+    await using rig = await startRig({ first, rest: "path: /dev/ttyUSB*" }, tree);
+    const pod = await rig.admit("first");
+    change(rig.host);
+    await rig.settle(60_000);
+    assert.match(rig.misses("rest"), /still holds it as t.io\/first/);
+    pod.release();
+    await rig.settle(2000);
+    assert.equal(rig.view("rest").allocatable, 1);
+  });
+}
+
+test("other hardware that gets an unplugged device's numbers is not held back", async () => {
+  await using rig = await startRig({ a: "path: /dev/by/a", rest: "path: /dev/ttyUSB*" }, STICK);
+  rig.host.link("/dev/by/a", "../ttyUSB0");
+  await rig.settle();
+  await rig.admit("a");
+  rig.host.unplug("/dev/by");
+  rig.host.plug("/dev/ttyUSB0", STICK["/dev/ttyUSB0"]);
+  await rig.settle();
+  assert.equal(rig.view("rest").allocatable, 1);
+});
+
+test("an Allocate in the middle of a reload is not booked twice", async () => {
+  await using rig = await startRig({ a: "path: /dev/x" }, {
+    ...STICK,
+    "/dev/x": { type: "char", major: 1, minor: 1 },
+  });
+  const read = deferred();
+  rig.host.readSlow = () => read.promise;
+  const reload = rig.configure({ b: "path: /dev/x", u: "usb: { vendor: 0403 }" });
+  await rig.settle();
+  await rig.admit("a");
+  read.resolve("A");
+  await reload;
+  assert.equal(rig.view("b").allocatable, 0);
+});
+
+test("hardware stays held back through a replug", async () => {
+  const host = hostWith("/dev/a0");
+  host.link("/dev/by/x", "../a0");
+  await using rig = await startRig({ a: "path: /dev/by/x" }, host);
+  await rig.admit("a");
+  await rig.configure({ b: "path: /dev/by/x" });
+  host.plug("/dev/a1");
+  host.link("/dev/by/x", "../a1");
+  await rig.settle(10_000);
+  assert.equal(rig.view("b").allocatable, 0);
+});
+
+for (
+  const [what, before, id, after] of [
+    ["a port to a serial", { s: "usb: { vendor: 0403 }" }, port(1), "usb: { serial: A }"],
+    ["a path to usb", { s: "path: /dev/ttyUSB*" }, "/dev/ttyUSB0", "usb: { vendor: 0403 }"],
+    [
+      "shared to exclusive",
+      { s: "path: /dev/ttyUSB0, count: 2" },
+      "/dev/ttyUSB0#1",
+      "path: /dev/ttyUSB0",
+    ],
+    [
+      "generic-device-plugin's format",
+      load("domain: t.io\ndevices: [{ name: ss, groups: [{ paths: [{ path: /dev/ttyUSB0 }] }] }]"),
+      undefined,
+      "usb: { serial: A }",
+    ],
+  ]
+) {
+  test(`a restart of the daemon remembers a move from ${what}`, async () => {
+    await using rig = await startRig(before, STICK);
+    await rig.admit(rig.kubelet.resources()[0], id ? [id] : 1);
+    await rig.restartDaemon(undefined, { s: after });
+    assert.match(rig.misses("s"), /still holds it/);
+  });
+}

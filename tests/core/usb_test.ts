@@ -249,3 +249,26 @@ test("no serial escapes a folder, breaks a file or collides with another", async
   assert.equal(host.list(`${state}/${host.list(state)}/links`).length, serials.length * 2);
   assert.deepEqual(host.list("/").sort(), ["dev", "run", "sys", "var"]);
 });
+
+test("a device that is too busy to give its serial keeps it, and a new one is asked again", async () => {
+  const host = new MemoryHost(usbTree(1, { number: 2, ttys: [0], serial: "A" })),
+    { readSlow } = host;
+  await using rig = await startRig({ s: `${FTDI}, identity: serial` }, host);
+  host.readSlow = () => Promise.reject(new Error("Busy"));
+  plugUsb(host, 2, { number: 3, ttys: [1], serial: "B" });
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual(rig.view("s").healthy, ["serial-A"]);
+  host.readSlow = readSlow;
+  await rig.settle(1000);
+  assert.deepEqual(rig.view("s").healthy, ["serial-A", "serial-B"]);
+});
+
+test("a start that is refused gives the reason that its device is held back", async () => {
+  await using rig = await startRig(
+    { s: "usb: { serial: A }" },
+    usbTree(1, { number: 2, serial: "A" }),
+  );
+  const pod = await rig.admit("s");
+  plugUsb(rig.host, 2, { number: 3, serial: "A" });
+  await assert.rejects(pod.restartContainer(), /has the same serial/);
+});

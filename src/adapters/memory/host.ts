@@ -36,7 +36,10 @@ export class MemoryHost implements FileSystem {
     path = normalize(path);
     const parent = dirname(path);
     if (!this.#entries.has(parent)) this.plug(parent, { type: "dir" });
-    this.#entries.set(path, entry ?? { type: "char", major: 240, minor: this.#plugged++ });
+    const stamp = this.#plugged++;
+    entry ??= { type: "char", major: 240, minor: stamp };
+    const defaults = { mode: 0o660, uid: 0, gid: 0, stamp };
+    this.#entries.set(path, "major" in entry ? { ...defaults, ...entry } : entry);
     this.#children.set(
       parent,
       (this.#children.get(parent) ?? new Set<string>()).add(basename(path)),
@@ -57,9 +60,7 @@ export class MemoryHost implements FileSystem {
   /** What is at `path`, or undefined. */
   entry(path: string): Entry | undefined {
     const entry = this.#entries.get(normalize(path));
-    if (entry?.type === "file") return { type: "file" };
-    if (entry === undefined || !("major" in entry)) return entry;
-    return { mode: 0o660, uid: 0, gid: 0, ...entry };
+    return entry?.type === "file" ? { type: "file" } : entry as Entry | undefined;
   }
 
   /** The names in a directory. */

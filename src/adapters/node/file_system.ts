@@ -57,6 +57,7 @@ function entryAt(path: string): Entry | undefined {
     mode: mode & 0o777,
     uid,
     gid,
+    stamp: stats.ino + stats.birthtimeMs,
   };
 }
 
