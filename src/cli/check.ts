@@ -9,7 +9,7 @@ import { DEFAULT_PLUGIN_DIRECTORY, KUBELET_SOCKET } from "../core/protocol.ts";
 import { type Result, runChecks } from "../kubelet/conformance/run.ts";
 import { type Command, UsageError } from "./command.ts";
 import { launch } from "./launch.ts";
-import { paint, print } from "./output.ts";
+import { paint, print, printJson } from "./output.ts";
 
 /** How much of the plugin's output is kept, to be shown after a failure. */
 const OUTPUT_KEPT = 2000;
@@ -62,7 +62,7 @@ export const check: Command<typeof FLAGS> = {
 
     const count = (wanted: string): number => checks.filter((c) => c.verdict === wanted).length;
     const ok = count("fail") === 0;
-    if (flags.json) print(JSON.stringify({ ok, checks, output }, null, 2));
+    if (flags.json) printJson({ ok, checks, output });
     else if (!ok && output.trim()) {
       print("", "The plugin's last output:");
       print(...output.trim().split("\n").slice(-5).map((line) => `  ${paint(line, "dim")}`));

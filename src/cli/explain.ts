@@ -1,9 +1,9 @@
-import { printable } from "../core/errors.ts";
 import type { Holder } from "../core/hardware.ts";
 import { silentLogger } from "../core/logger.ts";
 import * as daemon from "../daemon/explanation.ts";
+import { parseAddress } from "../daemon/probes.ts";
 import type { Command } from "./command.ts";
-import { paint, print } from "./output.ts";
+import { createLogger, paint, print, printJson } from "./output.ts";
 import { DAEMON_FLAGS, daemonOptions, readSetup, withSettings } from "./setup.ts";
 
 const FLAGS = { ...DAEMON_FLAGS, json: { help: "Prints JSON" } } as const;
@@ -15,18 +15,19 @@ export const explain: Command<typeof FLAGS> = {
   flags: FLAGS,
   async run({ flags }) {
     const { config } = readSetup(flags);
-    const options = daemonOptions(withSettings(flags, config), silentLogger);
+    const settled = withSettings(flags, config), options = daemonOptions(settled, silentLogger);
+    // What serve would refuse is refused here too.
+    createLogger(settled["log-level"]);
+    if (settled.listen) parseAddress(settled.listen);
     const explanation = await daemon.explain(config, options);
-    const lines = flags.json
-      ? JSON.stringify(explanation, (_, value) => value ?? null, 2).split("\n").map(printable)
-      : render(explanation);
-    print(lines.join("\n"));
+    if (flags.json) printJson(explanation);
+    else print(render(explanation).join("\n"));
     return 0;
   },
 };
 
 function render(explanation: daemon.Explanation): string[] {
-  const { resources, skipped, warnings, stranded, holdersUnknown } = explanation;
+  const { resources, skipped, warnings, stranded, others, holdersUnknown } = explanation;
   return [
     ...warnings.map((warning) => paint(`Warning: ${warning}`, "yellow")),
     ...warnings.length > 0 ? [""] : [],
@@ -37,6 +38,12 @@ function render(explanation: daemon.Explanation): string[] {
         `${who(holder)} holds ${holder.id} of ${holder.resource}, which this config would no ` +
           "longer offer",
         "red",
+      )
+    ),
+    ...others.map((holder) =>
+      paint(
+        `${who(holder)} holds ${holder.id} of ${holder.resource}, which is not in this config`,
+        "dim",
       )
     ),
     ...holdersUnknown ? [paint(`Holders are not shown: ${holdersUnknown}`, "dim")] : [],

@@ -26,6 +26,7 @@ const OVERVIEW = `nodeplug gives this host's devices to Kubernetes pods.
 `;
 
 async function main(args: readonly string[], signal: AbortSignal): Promise<number> {
+  if (args[0] === "help") return await main([...args.slice(1), "--help"], signal);
   const [first = "-"] = args;
   const named = !first.startsWith("-");
   const load = COMMANDS.get(named ? first : "serve");

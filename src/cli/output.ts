@@ -12,6 +12,12 @@ export function print(...lines: string[]): void {
   process.stdout.write(lines.map((line) => `${line}\n`).join(""));
 }
 
+/** Writes a value as JSON that is safe for a terminal. What is undefined becomes null. */
+export function printJson(value: unknown): void {
+  const text = JSON.stringify(value, (_, item) => item ?? null, 2);
+  print(text.split("\n").map(printable).join("\n"));
+}
+
 /** Makes outside text safe for a terminal, and colours it if there is one. */
 export function paint(text: string, colour?: Colour): string {
   const { stdout, env } = process;

@@ -55,7 +55,7 @@ export interface Setup {
 export function readSetup(flags: DaemonFlags): Setup {
   const { device: devices, devs, domain } = flags;
   const candidates = devs !== undefined ? [] : devices ? GENERIC_FILES : DEFAULT_FILES;
-  const name = flags.config ?? candidates.find(isFile);
+  const name = flags.config || candidates.find(isFile);
   if (name === undefined && devs === undefined && devices === undefined) {
     throw new InputError('There is no config. Start with "nodeplug scan > config.yaml"');
   }

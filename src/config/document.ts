@@ -1,9 +1,8 @@
 import * as v from "valibot";
-import { isAlias, isMap, isScalar, LineCounter, parseAllDocuments, type ParsedNode } from "yaml";
+import { isAlias, isMap, isScalar, type LineCounter, type ParsedNode } from "yaml";
 import { MAX_ALIASES, MAX_CONFIG_BYTES, MAX_DEPTH, MAX_VALUES } from "./limits.ts";
 import { ConfigError, type Problem, shown } from "./problems.ts";
-
-const TOO_DEEP = `Nesting is deeper than the limit of ${MAX_DEPTH}`;
+import { parseYaml, TOO_DEEP } from "./yaml.ts";
 
 /** YAML as it was typed. Every scalar is text, so that `0403` and `1e10` stay what they are. */
 export type Value = string | null | Value[] | Mapping;
@@ -27,7 +26,7 @@ export class Document {
   readonly problems: Problem[] = [];
   readonly warnings: Problem[] = [];
   readonly #name: string;
-  readonly #lines = new LineCounter();
+  readonly #lines: LineCounter;
   readonly #root: ParsedNode | null;
   readonly #offsets = new WeakMap<object, Offsets>();
 
@@ -35,19 +34,11 @@ export class Document {
   constructor(name: string, text: string) {
     this.#name = name;
     if (text.length > MAX_CONFIG_BYTES) throw tooLarge(name);
-    // Duplicate keys are found below: the parser's own search takes quadratic time.
-    const options = { schema: "failsafe", uniqueKeys: false, prettyErrors: false };
-    const documents = parseAllDocuments(text, { ...options, lineCounter: this.#lines });
-    const errors = documents.flatMap(({ errors }) => errors);
+    const { roots: [first, second], errors, lines } = parseYaml(text);
+    this.#lines = lines;
     if (errors.length > 0) {
-      throw new ConfigError(
-        errors.map(({ pos, code, message }) =>
-          this.#problem(pos[0], code === "RESOURCE_EXHAUSTION" ? TOO_DEEP : message)
-        ),
-      );
+      throw new ConfigError(errors.map(({ offset, message }) => this.#problem(offset, message)));
     }
-    const [first, second] = documents.map(({ contents }) => contents)
-      .filter((root) => root && !(isScalar(root) && !root.value));
     if (second) this.#fail(second, "A config is one YAML document, and a second starts here");
     this.#root = first ?? null;
   }
@@ -116,7 +107,11 @@ export class Document {
           }
           continue;
         }
-        if (typed.has(key)) this.#fail(pair.key, `The key ${shown(key)} is given twice`);
+        if (typed.has(key)) {
+          this.problems.push(
+            this.#problem(pair.key.range[0], `The key ${shown(key)} is given twice`),
+          );
+        }
         typed.add(key);
         mapping[key] = value;
         const start = pair.key.range[0];

@@ -29,9 +29,15 @@ const pathSchema = looseMapping({
   optional: v.nullish(field.boolean),
 });
 
+// Five digits cannot be hex, and in its file they work as a decimal number.
+const usbId = orEmpty(
+  "four hex digits",
+  (text) => field.parseHexId(/^[1-6]\d{4}$/.test(text) ? Number(text).toString(16) : text),
+);
+
 const usbSchema = looseMapping({
-  vendor: orEmpty("four hex digits", field.parseHexId),
-  product: orEmpty("four hex digits", field.parseHexId),
+  vendor: usbId,
+  product: usbId,
   serial: v.nullish(field.text),
 });
 
@@ -130,7 +136,11 @@ function toGroup({ count, paths, usb }: v.InferOutput<typeof groupSchema>): Grou
       optional: path.optional ?? false,
     })),
     usb: (usb ?? []).map(({ vendor, product, serial }) => (
-      { vendor: vendor || "0000", product: product || "0000", serial: serial?.trim() || undefined }
+      {
+        vendor: vendor || "0000",
+        product: product || "0000",
+        serial: serial?.trim() || serial || undefined,
+      }
     )),
   };
 }

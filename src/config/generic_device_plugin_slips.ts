@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { quote } from "../core/errors.ts";
 import { type Document, isMapping, type Mapping, type Value } from "./document.ts";
-import { boolean } from "./fields.ts";
+import { boolean, parsePermissions } from "./fields.ts";
 import { nearest, shown, unknownKey } from "./problems.ts";
 
 // What generic-device-plugin passes over in silence. Each slip earns a warning, unless it would
@@ -16,12 +16,11 @@ export const KEYS = {
   usb: ["vendor", "product", "serial"],
 } as const;
 
-/** Keys that narrow a grant, with the words that people write for them. */
-const NARROWING = new Map([
-  ["permissions", "permissions"],
-  ["perms", "permissions"],
-  ["readOnly", "readOnly"],
-  ["serial", "serial"],
+/** Other words that people write for the keys that narrow a grant. */
+const SYNONYMS = new Map([
+  ...["perm", "perms", "mode", "access"].map((word) => [word, "permissions"] as const),
+  ["ro", "readOnly"],
+  ["sn", "serial"],
 ]);
 
 export function reviewFile(document: Document, file: Mapping): void {
@@ -48,7 +47,7 @@ function reviewPath(document: Document, path: Mapping): void {
   reviewKeys(document, path, KEYS.path);
   const type = path.type || "Device";
   const readOnly = v.safeParse(boolean, path.readOnly).output === true;
-  const writable = /w/i.test(String(path.permissions || "mrw"));
+  const writable = typeof path.permissions !== "string" || /w/i.test(path.permissions || "mrw");
   if (type === "Device" && readOnly) {
     const place = [path, "readOnly", "key"] as const;
     if (!writable) document.warn(place, "readOnly is ignored, since it is only for type Mount");
@@ -65,9 +64,7 @@ function reviewPath(document: Document, path: Mapping): void {
 function reviewKeys(document: Document, mapping: Mapping, known: readonly string[]): void {
   for (const key of Object.keys(mapping).filter((key) => !known.includes(key))) {
     const place = [mapping, key, "key"] as const;
-    // At the top, a key that holds more than a word is a home for anchors.
-    const holder = known === KEYS.file && typeof mapping[key] !== "string";
-    const meant = holder ? undefined : NARROWING.get(nearest(key, [...NARROWING.keys()]) ?? "");
+    const meant = narrowingKeyFor(key, mapping, known);
     if (meant !== undefined) {
       const fix = known.includes(meant)
         ? `did you mean ${quote(meant)}?`
@@ -77,6 +74,25 @@ function reviewKeys(document: Document, mapping: Mapping, known: readonly string
       document.warn(place, "count is ignored here; it belongs in a group");
     } else document.warn(place, `${unknownKey(key, known)} (it is ignored)`);
   }
+}
+
+/** The key that an unknown one was meant as, if that would have made the grant smaller. */
+function narrowingKeyFor(
+  key: string,
+  mapping: Mapping,
+  known: readonly string[],
+): string | undefined {
+  const meant = SYNONYMS.get(key.toLowerCase()) ??
+    nearest(key, ["permissions", "readOnly", "serial"]);
+  const value = mapping[key];
+  // At the top, a key that holds more than a word is a home for anchors.
+  if (!value || (known === KEYS.file && typeof value !== "string")) return undefined;
+  const narrows = meant === "serial"
+    ? known === KEYS.usb || "usb" in mapping
+    : meant === "readOnly"
+    ? v.safeParse(boolean, value).output !== false
+    : typeof value !== "string" || parsePermissions(value)?.length !== 3;
+  return narrows ? meant : undefined;
 }
 
 function mappingsIn(value: Value | undefined): Mapping[] {

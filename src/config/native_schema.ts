@@ -25,7 +25,7 @@ function selector<T extends object>(schema: field.Field<T>): field.Field<T[]> {
 const shellClasses = (glob: string): string => glob.replaceAll("[!", "[^");
 
 const pattern = scalar("an absolute path", (text) => {
-  if (/\{.*,.*\}|\*\*/.test(text.slice(0, 4096))) {
+  if (/\{[^{},]*,|\*\*/.test(text)) {
     throw new Error("a glob has *, ? and [a-z], but no braces or **; use a list of paths");
   }
   return field.parsePattern(shellClasses(text));
@@ -111,15 +111,23 @@ const variableName = v.pipe(
   v.regex(/^[A-Za-z_][\w.-]*$/, ({ input }) => `${shown(input)} is not a variable's name`),
 );
 
-const env = v.lazy((input) =>
-  Array.isArray(input)
-    ? v.never("expected a mapping of names to values, not a list")
-    : v.record(variableName, field.text, "expected a mapping of names to values")
-);
+const variableValue = v.pipe(field.text, v.excludes("\0", "a variable cannot hold a NUL"));
+
+const env = v.lazy((input) => {
+  const message = "expected a mapping of names to values";
+  if (Array.isArray(input)) return v.never(`${message}, not a list`);
+  // The validator would drop these in silence.
+  const lost = ["__proto__", "constructor", "prototype"].find((k) =>
+    isMapping(input) && k in input
+  );
+  return lost
+    ? v.never(`a variable cannot be named ${lost}`)
+    : v.record(variableName, variableValue, message);
+});
 
 const nodeName = scalar("a node's name, or a glob", (text) => {
   const glob = shellClasses(text.trim().toLowerCase());
-  return parseGlob(glob).length === 1 ? glob : undefined;
+  return glob.length <= 253 && parseGlob(glob).length === 1 ? glob : undefined;
 }, TEXT_OR_NUMBER);
 
 /** One entry under `resources`. */

@@ -42,7 +42,8 @@ export function nearest(typed: string, known: readonly string[]): string | undef
     const cut = Math.min(word.length, other.length) >= 4 &&
       (word.startsWith(other) || other.startsWith(word));
     const allowed = other.length <= 4 ? 1 : 2;
-    const edits = Math.min(distance(word, other), cut ? allowed : Infinity);
+    const far = Math.abs(word.length - other.length) > allowed;
+    const edits = Math.min(far ? Infinity : distance(word, other), cut ? allowed : Infinity);
     if (edits <= allowed && edits < least) [best, least] = [candidate, edits];
   }
   return best;

@@ -19,13 +19,14 @@ export function parseGlob(pattern: string): GlobStep[] {
   return segments(pattern).map((step) => {
     if (!/[*?[\\]/.test(step)) return step;
     if (step === "*") return () => true;
-    const tokens = (step.match(TOKEN) ?? []).map((token) => parseToken(token, step));
+    const tokens = Array.from(step.matchAll(TOKEN), ([token]) => parseToken(token, step));
     return (name) => matches(tokens, [...name]);
   });
 }
 
 function parseToken(token: string, step: string): Token {
-  const malformed = () => new SyntaxError(`${quote(step)} has an unfinished "[", "-" or "\\"`);
+  const malformed = () =>
+    new SyntaxError(`${quote(step.slice(0, 80))} has an unfinished "[", "-" or "\\"`);
   const unescape = (text: string): string => text.replace(/^\\/, "");
   if (token === "*") return token;
   if (token === "?") return () => true;

@@ -28,8 +28,8 @@ export function mergeGrants(grants: readonly Grant[]): FullGrant {
       nodes.set(containerPath, { path, containerPath, permissions: letters });
     }
     for (const { path, containerPath = path, readOnly = false } of grant.mounts ?? []) {
-      const earlier = occupant(mounts, containerPath, path)?.readOnly ?? true;
-      mounts.set(containerPath, { path, containerPath, readOnly: readOnly && earlier });
+      const earlier = occupant(mounts, containerPath, path)?.readOnly ?? false;
+      mounts.set(containerPath, { path, containerPath, readOnly: readOnly || earlier });
     }
   }
   return {

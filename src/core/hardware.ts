@@ -31,6 +31,8 @@ export interface Hardware {
   readonly identity: string;
   /** How many containers may hold it at once. */
   readonly count: number;
+  /** Set if its shares carry on from another's, in place of being numbered from 0. */
+  readonly continues?: { readonly identity: string; readonly slot: number };
   readonly parts: readonly Part[];
   readonly mounts?: readonly Mount[];
   /** Why it is unhealthy. */

@@ -4,9 +4,9 @@ import { tooLarge } from "../config/document.ts";
 import { MAX_CONFIG_BYTES } from "../config/limits.ts";
 import { codeOf, InputError, messageOf, quote } from "../core/errors.ts";
 
-const NAMES = ["config.json", "config.yaml", "config.yml", "config"];
+const NAMES = ["config.yaml", "config.yml", "config.json", "config"];
 
-/** Where generic-device-plugin looks for its file, in its order. */
+/** Where generic-device-plugin looks for its file. */
 export const GENERIC_FILES: readonly string[] = ["/etc/generic-device-plugin/", ""]
   .flatMap((directory) => NAMES.map((name) => directory + name));
 

@@ -44,6 +44,8 @@ export interface Explanation {
   readonly warnings: readonly string[];
   /** IDs that pods hold in the config's domains, and that it would not offer. */
   readonly stranded: readonly Holder[];
+  /** What pods hold in other domains: another plugin's devices, or an older config's. */
+  readonly others: readonly Holder[];
   /** Why it is not known who holds what, if it is not. */
   readonly holdersUnknown: string | undefined;
 }
@@ -78,8 +80,9 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
       domainOf(name) === domainOf(holder.resource) || shortName(name) === shortName(holder.resource)
     )
   );
+  const others = holders.filter((holder) => !placed.has(holder) && !stranded.includes(holder));
   const { skipped = [], warnings = [] } = config;
-  return { resources, skipped, warnings, stranded, holdersUnknown };
+  return { resources, skipped, warnings, stranded, others, holdersUnknown };
 }
 
 function explainResource(

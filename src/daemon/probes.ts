@@ -17,14 +17,21 @@ export interface ProbeServer {
   close(): Promise<void>;
 }
 
-/** Listens on `address`, given as `:8080`, `127.0.0.1:8080` or `[::1]:8080`. */
-export async function serveProbes(address: string, probes: Probes): Promise<ProbeServer> {
-  const refuse = (reason: string): never => {
-    throw new InputError(`Cannot listen on ${quote(address)}: ${reason}`);
-  };
-  const [, host, port = ""] = /^(?:\[?(.*?)\]?:)?(\d{1,5})$/.exec(address) ?? [];
-  if (!port || +port > 65535) refuse("expected an address such as :8080 or 127.0.0.1:8080");
+function refuse(address: string, reason: string): never {
+  throw new InputError(`Cannot listen on ${quote(address)}: ${reason}`);
+}
 
+/** Reads an address that is given as `:8080`, `127.0.0.1:8080` or `[::1]:8080`. */
+export function parseAddress(address: string): { port: number; host?: string } {
+  const [, host, port = ""] = /^(?:\[?(.*?)\]?:)?(\d{1,5})$/.exec(address) ?? [];
+  if (!port || +port > 65535) {
+    refuse(address, "expected an address such as :8080 or 127.0.0.1:8080");
+  }
+  return { port: +port, ...host && { host } };
+}
+
+/** Serves probes and metrics on `address`. */
+export async function serveProbes(address: string, probes: Probes): Promise<ProbeServer> {
   const verdict = (complaints: readonly string[]): [number, string] =>
     complaints.length === 0 ? [200, "ok\n"] : [503, `${complaints.join("\n")}\n`];
   const answer = (path: string | undefined): [number, string] => {
@@ -42,8 +49,8 @@ export async function serveProbes(address: string, probes: Probes): Promise<Prob
   // Idle connections from the network must not use up the descriptors that the kubelet needs.
   server.maxConnections = 256;
   server.setTimeout(10_000);
-  server.listen({ port: +port, ...host && { host } });
-  await once(server, "listening").catch((error) => refuse(messageOf(error)));
+  server.listen(parseAddress(address));
+  await once(server, "listening").catch((error) => refuse(address, messageOf(error)));
   server.on("error", () => {}); // A failed accept costs only that connection.
 
   const bound = server.address() as AddressInfo;

@@ -35,7 +35,7 @@ export function place(hardware: readonly Hardware[]): Placement[] {
       if (other !== part.path) {
         throw new Error(
           `Both ${quote(other)} and ${quote(part.path)} would be at ${quote(containerPath)}: ask ` +
-            "for one device, or put {index} in containerPath",
+            "for one device, or end their container path with a slash",
         );
       }
       taken.set(containerPath, part.path);

@@ -15,18 +15,24 @@ import { matchUsb, watchUsb } from "./usb_matching.ts";
 export function groupsScanner({ groups }: GroupsSource): Scanner {
   return async ({ tree }) => {
     const misses: Miss[] = [];
-    const units = new Map<string, Hardware>();
-    // Its path units come before its USB units, and a later one replaces an equal ID.
-    for (const group of groups.toSorted((a, b) => +(a.usb.length > 0) - +(b.usb.length > 0))) {
+    const units: Hardware[] = [];
+    for (const group of groups) {
       const found = group.usb.length > 0
         ? await usbUnits(tree, group, misses)
         : pathUnits(tree, group, misses);
-      for (const unit of found) {
-        const count = Math.max(unit.count, units.get(unit.identity)?.count ?? 0);
-        units.set(unit.identity, { ...unit, count });
-      }
+      for (const unit of found) units.push(unit);
     }
-    return { hardware: [...units.values()], misses };
+    // Units with the same paths have the same IDs. A later one replaces as many as it has shares.
+    const replaced = new Map<string, number>();
+    const hardware = units.reverse().flatMap((unit): Hardware | [] => {
+      const { identity, count } = unit, slot = replaced.get(identity) ?? 0;
+      if (count <= slot) return [];
+      replaced.set(identity, count);
+      if (slot === 0) return unit;
+      const continues = { identity, slot };
+      return { ...unit, identity: `${identity} from ${slot}`, count: count - slot, continues };
+    });
+    return { hardware: hardware.reverse(), misses };
   };
 }
 

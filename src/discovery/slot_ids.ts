@@ -5,8 +5,9 @@ import { deviceId } from "../core/ids.ts";
 import type { ResourceSpec } from "./spec.ts";
 
 /** The device ID of one share of the hardware, as the resource's format spells it. */
-export function slotId({ format }: ResourceSpec, { identity }: Hardware, slot = 0): string {
-  return format === "generic-device-plugin" ? genericId(identity, slot) : deviceId(identity, slot);
+export function slotId({ format }: ResourceSpec, hardware: Hardware, slot = 0): string {
+  const { identity, slot: first } = hardware.continues ?? { identity: hardware.identity, slot: 0 };
+  return (format === "generic-device-plugin" ? genericId : deviceId)(identity, first + slot);
 }
 
 /** The ID that generic-device-plugin gives a share of some host paths, run together. */

@@ -4,7 +4,7 @@ import process from "node:process";
 import { test } from "node:test";
 import { createNodeTransport } from "../../mod.ts";
 import { Kubelet } from "../../testing.ts";
-import { ROOT, run, RUNTIMES, start } from "../support/process.ts";
+import { eventually, ROOT, run, RUNTIMES, start } from "../support/process.ts";
 import { temporaryFolder } from "../support/serving.ts";
 
 /** Registers the tests that every way of running nodeplug must pass. */
@@ -193,6 +193,17 @@ export function blackBox(runtime) {
         ],
       ]
     ) assert.deepEqual(await run(nodeplug(...args)), { code, stdout: "", stderr: message });
+  });
+
+  scenario("tells systemd once it is ready, with no kubelet yet", async ({ dir, flags, write }) => {
+    write("z: { path: /dev/zero }");
+    fs.writeFileSync(`${dir}/systemd-notify`, `#!/bin/sh\necho "$@" > ${dir}/told`, {
+      mode: 0o755,
+    });
+    await using _ = start(nodeplug(...flags), {
+      env: { NOTIFY_SOCKET: `${dir}/notify`, PATH: dir },
+    });
+    await eventually(() => assert.equal(fs.readFileSync(`${dir}/told`, "utf8"), "--ready\n"));
   });
 
   scenario("the demo, scan and --version work", async ({ config, flags }) => {

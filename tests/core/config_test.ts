@@ -42,6 +42,7 @@ test("a config means the same however it was saved or its IDs are spelled", () =
     (text) => `---\n# é\n${text}---\n`,
     (text) => JSON.stringify(parse(text.replace(/---\n$/, ""), { schema: "failsafe" }), null, "\t"),
     (text) => text.replaceAll("\n", " \r\n"),
+    (text) => text.replace("\r\n", "\r"),
     (text) => `\ufeff${text}`,
   ];
   const clean = load(CLEAN);
@@ -72,6 +73,9 @@ test("no text crashes the loader", () => {
     "!!int ",
     "!!binary ",
     "!!set ",
+    "!!pairs ",
+    "!!omap ",
+    "!!timestamp ",
     "? ",
     "null",
     "__proto__",
@@ -136,6 +140,14 @@ resources:
 for (
   const [text, cause] of [
     ["", /empty/],
+    ["domain:\u00a0t.io\nresources: {}", /1:8: No-break spaces/],
+    [resource("{ path: /dev/ttyUSB[01] }"), /^c.yaml:3:25: .*quote a value that has \[ or \{$/],
+    [resource("{ path: !!pairs [a: b] }"), /3:23: Unknown key "a"/],
+    [resource("{ path: /a, path: /b, cuont: 1 }"), /given twice\n.*cuont/],
+    [resource(`{ path: "/${"{,".repeat(100_000)}" }`), /no braces/],
+    [resource(`{ path: /a, onNodes: "${"[".repeat(200_000)}" }`), /a node's name/],
+    [resource("{ path: /a, env: { constructor: x } }"), /cannot be named constructor/],
+    [resource('{ path: /a, env: { A: "\\0" } }'), /NUL/],
     ["domain: t.io\nresources:\n", /2:1: resources: expected a mapping/],
     ["resources: { x: { path: /dev/x } }", /has no domain/],
     ["domain: Example.com\nresources: {}", /1:9: domain: .*lower-case/],

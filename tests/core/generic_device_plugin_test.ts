@@ -221,3 +221,44 @@ test("its metric names are kept, and no metric names a device or a pod", async (
   }
   assert.doesNotMatch(text, /FTA|pod-1/);
 });
+
+test("a later group replaces only as many IDs as it has shares", async () => {
+  const config = flags(
+    groups(
+      "{ count: 3, paths: [{ path: /a, permissions: r }] }",
+      "{ paths: [{ path: /a, mountPath: /b }] }",
+    ),
+  );
+  assert.deepEqual((await answers(config, hostWith("/a")))[XX], {
+    [sha1("0/a")]: ["node /a -> /b mrw"],
+    [sha1("1/a")]: ["node /a -> /a r"],
+    [sha1("2/a")]: ["node /a -> /a r"],
+  });
+});
+
+test("a blank serial matches nothing, and five digits are decimal", async () => {
+  const count = async (keys) =>
+    Object.keys(
+      (await answers(flags(groups(`{ usb: [{ vendor: 0403, ${keys} }] }`)), fixture("base")))[XX],
+    ).length;
+  assert.deepEqual([await count('product: 6001, serial: " "'), await count("product: 24577")], [
+    0,
+    1,
+  ]);
+});
+
+test("YAML that only Go's parsers take is read, and harmless extra keys only warn", () => {
+  const { resources, warnings } = load(`devices:
+  - name: "xx"#comment
+    params: y
+    serial-port: x
+    groups: [{
+      "readOnly": false, "paths": [{ "path": "/a" }]
+    }]
+`);
+  assert.deepEqual([resources[0].source.groups[0].paths[0].pattern, warnings.length], ["/a", 3]);
+  assert.throws(
+    () => flags(groups("{ paths: [{ path: /a, type: Mount, ro: true }] }")),
+    /did you mean "readOnly"/,
+  );
+});
