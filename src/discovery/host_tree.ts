@@ -6,14 +6,14 @@ const MAX_LINKS = 40;
 /** After more changes than this, listing a directory again is quicker than patching its list. */
 const MAX_TOUCHED = 4;
 
-/** A path with no link in it, and what is there. */
+/** A path that passes through no link, and what is there. */
 export interface Resolved {
   readonly path: string;
   readonly entry: Entry;
 }
 
 interface Directory {
-  readonly entries: Map<string, Entry | undefined>;
+  readonly entries: Map<string, Resolved | undefined>;
   names: readonly string[] | undefined;
   /** Names that have come or gone since `names` was read. */
   readonly touched: Set<string>;
@@ -45,10 +45,19 @@ export class HostTree {
   }
 
   /** What `name` is in a resolved directory. A link is not followed. */
-  entry(directory: string, name: string): Entry | undefined {
+  child(directory: string, name: string): Resolved | undefined {
     const { entries } = this.#open(directory);
-    if (!entries.has(name)) entries.set(name, this.#fs.entry(this.#root + join(directory, name)));
-    return entries.get(name);
+    let child = entries.get(name);
+    if (child === undefined && !entries.has(name)) {
+      const path = join(directory, name), entry = this.#fs.entry(this.#root + path);
+      entries.set(name, child = entry && { path, entry });
+    }
+    return child;
+  }
+
+  /** The entry of {@linkcode child}. */
+  entry(directory: string, name: string): Entry | undefined {
+    return this.child(directory, name)?.entry;
   }
 
   /** The sorted names in a resolved directory. */
@@ -174,7 +183,7 @@ export class HostTree {
       let changed = names !== undefined && names.join("/") !== this.names(path).join("/");
       for (const [name, before] of entries) {
         const now = this.#fs.entry(this.#root + join(path, name));
-        if (sameEntry(before, now)) continue;
+        if (sameEntry(before?.entry, now)) continue;
         entries.delete(name);
         changed = true;
       }

@@ -22,13 +22,12 @@ export function expand(tree: HostTree, pattern: string): Match[] {
     for (const { path, found } of parents) {
       if (found?.entry.type !== "dir") continue;
       for (const name of typeof step === "string" ? [step] : tree.names(found.path).filter(step)) {
-        const entry = tree.entry(found.path, name);
-        if (entry === undefined) continue;
-        const written = join(path, name);
-        const target = entry.type === "symlink"
-          ? tree.resolve(name, found.path)
-          : { path: path === found.path ? written : join(found.path, name), entry };
-        matches.push({ path: written, found: target });
+        const child = tree.child(found.path, name);
+        if (child === undefined) continue;
+        matches.push({
+          path: path === found.path ? child.path : join(path, name),
+          found: child.entry.type === "symlink" ? tree.resolve(name, found.path) : child,
+        });
       }
     }
   }
@@ -40,8 +39,8 @@ export function leavesOf(tree: HostTree, found: Resolved, depth = 0): Leaf[] {
   if (isNode(found.entry)) return [found as Leaf];
   if (found.entry.type !== "dir" || depth === MAX_DEPTH) return [];
   return tree.names(found.path).flatMap((name) => {
-    const entry = tree.entry(found.path, name);
-    return entry ? leavesOf(tree, { path: join(found.path, name), entry }, depth + 1) : [];
+    const child = tree.child(found.path, name);
+    return child ? leavesOf(tree, child, depth + 1) : [];
   });
 }
 

@@ -32,6 +32,8 @@ const MESSAGES = {
 interface Socket {
   readonly name: string;
   readonly listener: Listener;
+  /** Whether a kubelet has been told its name. */
+  used?: true;
 }
 
 /**
@@ -68,8 +70,9 @@ export class Registration {
     try {
       for (let failures = 0;;) {
         const kubeletChanged = this.#noteKubelet();
-        const lasted = await this.#round().catch((error) => {
+        const lasted = await this.#round().catch(async (error) => {
           signal.throwIfAborted();
+          await this.#hold(undefined);
           this.#report({ state: "blocked", reason: messageOf(error) });
           return false;
         });
@@ -84,19 +87,20 @@ export class Registration {
     }
   }
 
-  /** One socket's life. Returns whether the kubelet listened to it for a fair while. */
+  /** One registration's life. Returns whether the kubelet listened for a fair while. */
   async #round(): Promise<boolean> {
-    await this.#claim();
-    this.#context.onStatus({ state: "waiting" });
-    for (let attempt = 0; !this.#socketLost(); attempt++) {
+    for (let attempt = 0;; attempt++) {
       const kubeletChanged = this.#noteKubelet();
-      if (await isServed(this.#context.transport, this.#kubeletPath)) return await this.#register();
+      // A used socket keeps the resource ours while the kubelet is away.
+      if (this.#socketLost()) await this.#claim();
+      if (await isServed(this.#context.transport, this.#kubeletPath)) break;
       this.#report({ state: "waiting", reason: `nothing answers at ${this.#kubeletPath}` });
       // The first pauses are short, since a new socket exists a moment before it accepts.
       await this.#until(() => kubeletChanged() || this.#socketLost(), backoff(attempt, 2, POLL_MS));
       if (kubeletChanged()) attempt = -1;
     }
-    return false;
+    if (this.#socket?.used || this.#socketLost()) await this.#claim();
+    return await this.#register();
   }
 
   /** Returns once this instance serves on a fresh socket and no other serves the resource. */
@@ -113,7 +117,7 @@ export class Registration {
         await this.#hold({ name, listener: await transport.serve(join(directory, name), routes) });
         // Of two that start together, at least one sees the other now. The higher name yields.
         while ((rival = await look()) && rival.name > name) await this.#standBy(rival);
-        if (rival === undefined) return;
+        if (rival === undefined) return this.#context.onStatus({ state: "waiting" });
         await this.#hold(undefined);
       }
       await this.#standBy(rival);
@@ -162,6 +166,7 @@ export class Registration {
       onAbort(signal, () => update(() => ended ??= "it closed the stream"));
     };
 
+    if (this.#socket) this.#socket.used = true;
     const client = new Client(transport.connect(this.#kubeletPath));
     const request = {
       version: API_VERSION,
@@ -169,8 +174,7 @@ export class Registration {
       resourceName: resource,
       options: this.#service.options,
     };
-    const call = new AbortController();
-    client.call(KubeletService.method.register, request, call.signal).then(
+    client.call(KubeletService.method.register, request, this.#context.signal).then(
       () => update(() => accepted = true),
       (error) => update(() => ended ??= `registration failed: ${messageOf(error)}`),
     );
@@ -179,7 +183,6 @@ export class Registration {
         ended = accepted ? "it opened no stream" : "it did not answer the registration";
       }
     } finally {
-      call.abort();
       client.close();
     }
 
