@@ -7,6 +7,8 @@ import { BARE_ENV, type Shape, Subject } from "./subject.ts";
 
 const NODEPLUG = "nodeplug=build/nodeplug --config {config} --plugin-directory {dir}";
 const ALLOCATIONS = 2000;
+/** A runtime tidies its heap once after work, which is no part of idling. */
+const COOL_DOWN_MS = 15_000;
 
 const { values } = parseArgs({
   options: {
@@ -48,7 +50,7 @@ async function measure(command: readonly string[], shape: Shape): Promise<Record
     return ms;
   });
 
-  await setTimeout(1000);
+  await setTimeout(Math.min(idleSeconds * 1000, COOL_DOWN_MS));
   const before = subject.usage().cpuMs;
   await setTimeout(idleSeconds * 1000);
   const idle = (subject.usage().cpuMs - before) * 60 / idleSeconds;

@@ -5,6 +5,8 @@ import { dirname, join, segments } from "../core/paths.ts";
 const MAX_LINKS = 40;
 /** After more changes than this, listing a directory again is quicker than patching its list. */
 const MAX_TOUCHED = 4;
+/** Looking at more entries than this at every poll would be most of an idle daemon's work. */
+const CROWDED = 16;
 
 /** A path that passes through no link, and what is there. */
 export interface Resolved {
@@ -116,10 +118,16 @@ export class HostTree {
     return found && (await this.#fs.readSlow(this.#root + found.path))?.replace(/\n$/, "");
   }
 
-  /** Reads again all that it remembers, in case an event was lost. Returns whether any differed. */
-  refresh(): boolean {
+  /**
+   * Reads again what it remembers, in case an event was lost. Returns whether any of it differed.
+   *
+   * @param thorough If false, a crowded directory is judged by its names alone.
+   */
+  refresh(thorough: boolean): boolean {
     let changed = false;
-    for (const [path, known] of this.#directories) changed = this.#refresh(path, known) || changed;
+    for (const [path, known] of this.#directories) {
+      changed = this.#refresh(path, known, thorough) || changed;
+    }
     return changed;
   }
 
@@ -163,7 +171,7 @@ export class HostTree {
     const known = this.#directories.get(path);
     if (known === undefined) return;
     if (name === undefined) {
-      if (!this.#refresh(path, known)) return;
+      if (!this.#refresh(path, known, true)) return;
     } else {
       if (known.names && known.touched.add(name).size > MAX_TOUCHED) this.#forgetNames(known);
       if (!known.entries.delete(name) && !known.listed) return;
@@ -176,11 +184,12 @@ export class HostTree {
     known.touched.clear();
   }
 
-  #refresh(path: string, known: Directory): boolean {
+  #refresh(path: string, known: Directory, thorough: boolean): boolean {
     const { entries, names } = known;
     try {
       this.#forgetNames(known);
       let changed = names !== undefined && names.join("/") !== this.names(path).join("/");
+      if (!changed && !thorough && names && entries.size > CROWDED) return false;
       for (const [name, before] of entries) {
         const now = this.#fs.entry(this.#root + join(path, name));
         if (sameEntry(before?.entry, now)) continue;

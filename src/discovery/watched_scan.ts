@@ -52,7 +52,7 @@ export class WatchedScan {
 
   /** Makes the next scan rest on nothing that is remembered. */
   distrust(): void {
-    this.#tree.refresh();
+    this.#tree.refresh(true);
     this.stale = true;
   }
 
@@ -90,7 +90,7 @@ export class WatchedScan {
       : source.kind !== "path" && source.kind !== "bundle";
     const often = cdi !== undefined || source.kind === "vfio";
     this.#cancelPoll = this.#clock.after(often ? POLL_MS : SLOW_POLL_MS, () => {
-      if (this.#tree.refresh() || sysfs) this.#onStale?.();
+      if (this.#tree.refresh(often) || sysfs) this.#onStale?.();
       this.#poll();
     });
   }

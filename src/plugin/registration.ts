@@ -13,6 +13,8 @@ import type { Service } from "./service.ts";
 
 /** How often to look in case an event was lost. It is also the longest pause between attempts. */
 const POLL_MS = 5000;
+/** While registered, the end of the stream tells of all that matters. */
+const REGISTERED_POLL_MS = 60_000;
 /** The kubelet may spend 10 s dialling back before it answers. */
 const REGISTER_TIMEOUT_MS = 15_000;
 /** A stream that ends sooner than this counts as a failure. */
@@ -188,7 +190,7 @@ export class Registration {
 
     const since = clock.now();
     if (ended === undefined) this.#report({ state: "registered" });
-    while (!await this.#until(over, POLL_MS));
+    while (!await this.#until(over, REGISTERED_POLL_MS));
     this.#report({ state: "waiting", reason: String(ended) });
     return clock.now() - since >= YOUNG_MS;
   }

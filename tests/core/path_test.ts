@@ -60,13 +60,14 @@ test("directories that appear, vanish and return are followed, as is a link's ta
 });
 
 test("the slow poll finds what no event told of", async () => {
-  const host = hostWith("/dev/a0");
+  const host = hostWith("/dev/a0", ...Array.from({ length: 50 }, (_, i) => `/dev/b${i}`));
   host.watch = () => () => {};
-  await using rig = await startRig({ a: "path: /dev/a*" }, host);
+  await using rig = await startRig({ a: "path: /dev/a*", b: "path: /dev/b*" }, host);
   host.plug("/dev/a1");
+  host.unplug("/dev/b7");
   host.unplug("/dev/a0");
   await rig.settle(30_000);
-  assert.deepEqual(rig.view("a").healthy, ["/dev/a1"]);
+  assert.deepEqual([rig.view("a").healthy, rig.view("b").unhealthy], [["/dev/a1"], ["/dev/b7"]]);
 });
 
 test("one change reads only what changed, and leaves other resources alone", async () => {

@@ -2,6 +2,8 @@ import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import process from "node:process";
 import { before, test } from "node:test";
+import { parse } from "yaml";
+import { codeBlocks } from "../support/markdown.ts";
 import { port } from "../support/fixtures.ts";
 import { eventually, ROOT, run } from "../support/process.ts";
 
@@ -61,6 +63,14 @@ test("bytes written through an answer from before a swap reach the right adapter
   const targets = () => vm("exec", `echo $(readlink ${paths.a}) $(readlink ${paths.b})`);
   assert.equal(await targets(), "/dev/ttyUSB0 /dev/ttyUSB1");
 
+  // The recipe's liveness probe, as a container that was started now would run it.
+  const { code } = codeBlocks("yaml").find(({ code }) => code.includes("livenessProbe"));
+  const probe = parse(code).spec.containers[0].livenessProbe.exec.command[2].replace(
+    "A1B2",
+    "FTA00001",
+  );
+  await vm("exec", `mknod /dev/zigbee c 188 0\n${probe}`);
+
   await vm("unplug", "serA");
   await vm("unplug", "serB");
   await kubelet("waitFor", "a", { unhealthy: ["serial-FTA00001"] });
@@ -72,6 +82,7 @@ test("bytes written through an answer from before a swap reach the right adapter
   await vm("plug", "serA", "1");
   await kubelet("waitFor", "a", { allocatable: 1 });
   assert.equal(await targets(), "/dev/ttyUSB1 /dev/ttyUSB0");
+  await assert.rejects(vm("exec", probe));
 
   for (const name of ["a", "b"]) {
     await kubelet("restart", name);
