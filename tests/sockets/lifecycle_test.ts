@@ -19,9 +19,11 @@ function openThings() {
       return ""; // The one that listed the folder.
     }
   }).join("\n");
-  const count = (pattern) => descriptors.match(pattern)?.length ?? 0;
-  const timers = process.getActiveResourcesInfo().filter((kind) => kind === "Timeout").length;
-  return { sockets: count(/^socket:/gm), watches: count(/^inotify wd/gm), timers };
+  const timers = process.getActiveResourcesInfo().filter((kind) => kind === "Timeout");
+  return [
+    ...descriptors.match(/^(socket:\[\d+\]|inotify wd:\w+)/gm) ?? [],
+    ...timers.map((_, i) => `timer ${i}`),
+  ];
 }
 
 /** Runs on real sockets, with a kubelet that is not started yet, and then looks for leaks. */
@@ -37,7 +39,9 @@ function scenario(name, body) {
       await body(kubelet, start);
     }
     assert.deepEqual(createNodeTransport().sockets(pluginDirectory), []);
-    await eventually(() => assert.deepEqual(openThings(), before));
+    await eventually(() =>
+      assert.deepEqual(openThings().filter((thing) => !before.includes(thing)), [])
+    );
   });
 }
 
