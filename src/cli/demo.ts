@@ -1,6 +1,6 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { loadConfig } from "../config/load.ts";
 import { InputError } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
@@ -23,9 +23,7 @@ export const demo: Command<typeof HOST_FLAGS> = {
     const tree = hostTree(flags);
     const paths = CANDIDATES.filter((path) => isNode(tree.resolve(path)?.entry)).slice(0, 3);
     if (paths.length === 0) throw new InputError(`The host has none of ${CANDIDATES.join(", ")}`);
-    const lines = paths.map((path) =>
-      `  ${path.split("/").at(-1)}: { path: ${path}, count: ${SHARES} }`
-    );
+    const lines = paths.map((path) => `  ${basename(path)}: { path: ${path}, count: ${SHARES} }`);
     const text = ["domain: example.com", "resources:", ...lines].join("\n");
     const { resources } = loadConfig({ file: { name: "demo", text }, env: {} });
     step("A config for this host", ...text.split("\n"));

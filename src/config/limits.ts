@@ -1,4 +1,4 @@
-// Each is far above any real config, and keeps the time that one takes to read under a second.
+// Each is far above any real config, and bounds the time and memory that reading one takes.
 
 export const MAX_CONFIG_BYTES = 256 * 1024;
 export const MAX_ALIASES = 1000;

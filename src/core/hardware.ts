@@ -21,7 +21,7 @@ export interface Part {
   /** Whether `{index}` in the container path is to be counted up within a container. */
   readonly indexed?: boolean;
   readonly permissions: string;
-  /** Its place in the hardware, such as "if0-ttyUSB0". If set, it is delivered through a link. */
+  /** Its place in the hardware, such as "if0-tty0". If set, it is delivered through a link. */
   readonly role?: string;
 }
 

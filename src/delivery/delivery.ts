@@ -50,17 +50,17 @@ export class Delivery {
     }
   }
 
-  /** What a container would find inside, however it gets there. It changes nothing. */
+  /** What a container would find inside, given its hardware in order. It changes nothing. */
   preview(hardware: readonly Hardware[]): Pick<FullGrant, "nodes" | "env"> & Pick<Grant, "mounts"> {
     const { resource, described, mounts = [], env } = this.#options;
-    const ordered = inOrder(hardware), placements = place(ordered);
+    const placements = place(hardware);
     return {
       nodes: placements.map(({ hardware, part, containerPath }) => (
         { path: this.#hostPath(hardware, part), containerPath, permissions: part.permissions }
       )),
-      mounts: [...ordered.flatMap(({ mounts = [] }) => mounts), ...mounts],
+      mounts: [...hardware.flatMap(({ mounts = [] }) => mounts), ...mounts],
       env: {
-        ...announce(resource, ordered),
+        ...announce(resource, hardware),
         ...described && describe(resource, placements),
         ...env,
       },

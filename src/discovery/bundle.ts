@@ -1,10 +1,10 @@
 import { collisionIn } from "./parts.ts";
 import { findParts } from "./path.ts";
 import type { Miss, Scanner } from "./scan.ts";
-import type { BundleSource } from "./spec.ts";
+import type { PathSource } from "./spec.ts";
 
 /** All the paths together are one device. */
-export function bundleScanner({ paths, count }: BundleSource): Scanner {
+export function bundleScanner({ paths, count }: PathSource): Scanner {
   // A resource has one bundle, so this name survives any edit of its paths.
   const identity = "bundle";
   return ({ tree }) => {

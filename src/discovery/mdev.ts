@@ -1,12 +1,10 @@
-import { messageOf, quote } from "../core/errors.ts";
+import { quote } from "../core/errors.ts";
 import type { Hardware } from "../core/hardware.ts";
 import type { HostTree } from "./host_tree.ts";
 import { groupNodes, watchGroups } from "./iommu_group.ts";
 import type { Miss, Scanner } from "./scan.ts";
 import type { MdevSource } from "./spec.ts";
-import { linkName, numaOf } from "./sysfs.ts";
-
-const DEVICES = "/sys/bus/mdev/devices";
+import { devicesOn, linkName, numaOf } from "./sysfs.ts";
 
 /** A mediated device, such as a share of a GPU. */
 export interface MediatedDevice {
@@ -21,19 +19,14 @@ export interface MediatedDevice {
 
 /** Every mediated device. One that cannot be read goes to `misses`. */
 export function mediatedDevices(sys: HostTree, misses: Miss[]): MediatedDevice[] {
-  return sys.list(DEVICES).filter((name) => /^[\da-f-]{36}$/.test(name)).flatMap((uuid) => {
-    try {
-      const directory = sys.resolve(`${DEVICES}/${uuid}`)?.path;
-      if (directory === undefined) return [];
-      const type = linkName(sys, directory, "mdev_type");
-      if (type === undefined) throw new Error("mdev_type is missing");
-      const name = sys.read(`${directory}/mdev_type/name`)?.trim();
-      return { uuid, directory, type, name, group: linkName(sys, directory, "iommu_group") };
-    } catch (error) {
-      misses.push({ subject: `mdev ${uuid}`, reason: `it cannot be read: ${messageOf(error)}` });
-      return [];
-    }
-  });
+  return devicesOn(sys, { label: "mdev", names: /^[\da-f-]{36}$/, read: readDevice }, misses);
+}
+
+function readDevice(sys: HostTree, uuid: string, directory: string): MediatedDevice {
+  const type = linkName(sys, directory, "mdev_type");
+  if (type === undefined) throw new Error("mdev_type is missing");
+  const name = sys.read(`${directory}/mdev_type/name`)?.trim();
+  return { uuid, directory, type, name, group: linkName(sys, directory, "iommu_group") };
 }
 
 /** Each mediated device of a wanted type is one device, named by its UUID. */

@@ -1,9 +1,6 @@
-import { messageOf } from "../core/errors.ts";
 import type { HostTree } from "./host_tree.ts";
 import type { Miss } from "./scan.ts";
-import { attribute, linkName } from "./sysfs.ts";
-
-const DEVICES = "/sys/bus/pci/devices";
+import { attribute, devicesOn, linkName } from "./sysfs.ts";
 
 /** The form of a full PCI address. */
 export const PCI_ADDRESS = /^[\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}\.[0-7]$/;
@@ -24,27 +21,22 @@ export interface PciFunction {
 
 /** Every PCI function, in order of address. One that cannot be read goes to `misses`. */
 export function pciFunctions(sys: HostTree, misses: Miss[]): PciFunction[] {
-  return sys.list(DEVICES).filter((name) => PCI_ADDRESS.test(name)).flatMap((address) => {
-    try {
-      const directory = sys.resolve(`${DEVICES}/${address}`)?.path;
-      if (directory === undefined) return [];
-      const hex = (file: string): string =>
-        attribute(sys, `${directory}/${file}`, /^0x[\da-f]{4,6}$/i).slice(2);
-      return {
-        address,
-        directory,
-        vendor: hex("vendor"),
-        device: hex("device"),
-        class: hex("class"),
-        driver: linkName(sys, directory, "driver"),
-        group: linkName(sys, directory, "iommu_group"),
-        physfn: linkName(sys, directory, "physfn"),
-      };
-    } catch (error) {
-      misses.push({ subject: `PCI ${address}`, reason: `it cannot be read: ${messageOf(error)}` });
-      return [];
-    }
-  });
+  return devicesOn(sys, { label: "PCI", names: PCI_ADDRESS, read: readFunction }, misses);
+}
+
+function readFunction(sys: HostTree, address: string, directory: string): PciFunction {
+  const hex = (file: string): string =>
+    attribute(sys, `${directory}/${file}`, /^0x[\da-f]{4,6}$/i).slice(2);
+  return {
+    address,
+    directory,
+    vendor: hex("vendor"),
+    device: hex("device"),
+    class: hex("class"),
+    driver: linkName(sys, directory, "driver"),
+    group: linkName(sys, directory, "iommu_group"),
+    physfn: linkName(sys, directory, "physfn"),
+  };
 }
 
 /** Whether `driver` is vfio-pci or a maker's variant of it, such as mlx5_vfio_pci. */

@@ -16,7 +16,7 @@ export interface ResourceSpec {
   readonly cdi?: { readonly uid?: number; readonly gid?: number; readonly mode?: number };
 }
 
-export type Source = PathSource | BundleSource | UsbSource | VfioSource | MdevSource | GroupsSource;
+export type Source = PathSource | UsbSource | VfioSource | MdevSource | GroupsSource;
 
 /** A glob, and how what it matches is delivered. */
 export interface PathSpec {
@@ -28,13 +28,7 @@ export interface PathSpec {
 }
 
 export interface PathSource {
-  readonly kind: "path";
-  readonly paths: readonly PathSpec[];
-  readonly count: number;
-}
-
-export interface BundleSource {
-  readonly kind: "bundle";
+  readonly kind: "path" | "bundle";
   readonly paths: readonly PathSpec[];
   readonly count: number;
 }

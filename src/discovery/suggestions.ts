@@ -75,6 +75,8 @@ function suggestRenderNodes(tree: HostTree): Suggestion[] {
 
 function suggestVfio(sys: HostTree, misses: Miss[]): Suggestion[] {
   const bound = pciFunctions(sys, misses).filter((f) => isVfioDriver(f.driver) && !isBridge(f));
+  if (bound.length === 0) return [];
+  const ids = sys.read("/usr/share/hwdata/pci.ids") ?? sys.read("/usr/share/misc/pci.ids") ?? "";
   const firsts = bound.filter((f) => bound.find(({ group }) => group === f.group) === f);
   return firsts.map(({ address, vendor, device, group, class: code }) => {
     const members = bound.filter((member) => member.group === group);
@@ -86,7 +88,7 @@ function suggestVfio(sys: HostTree, misses: Miss[]): Suggestion[] {
       : undefined;
     return {
       name: `${kind}-${address.replace(/^0000:/, "")}`,
-      about: `${pciName(sys, vendor, device) ?? `${kind} device`} (${vendor}:${device}), IOMMU ` +
+      about: `${pciName(ids, vendor, device) ?? `${kind} device`} (${vendor}:${device}), IOMMU ` +
         `group of ${members.map((member) => member.address).join(", ")}`,
       keys: { vfio: { vendor, device, address } },
       risk,
@@ -94,9 +96,8 @@ function suggestVfio(sys: HostTree, misses: Miss[]): Suggestion[] {
   });
 }
 
-/** Looks a function up in the host's own list of PCI names, if it has one. */
-function pciName(tree: HostTree, vendor: string, device: string): string | undefined {
-  const ids = tree.read("/usr/share/hwdata/pci.ids") ?? tree.read("/usr/share/misc/pci.ids") ?? "";
+/** Looks a function up in the text of the host's own list of PCI names. */
+function pciName(ids: string, vendor: string, device: string): string | undefined {
   const [, maker, block = ""] = new RegExp(`^${vendor}  (.*)\n((?:[\t#].*\n?)*)`, "m").exec(ids) ??
     [];
   const product = new RegExp(`^\t${device}  (.*)`, "m").exec(block)?.[1];

@@ -1,6 +1,33 @@
-import { quote } from "../core/errors.ts";
+import { messageOf, quote } from "../core/errors.ts";
 import { basename, dirname } from "../core/paths.ts";
 import type { HostTree } from "./host_tree.ts";
+import type { Miss } from "./scan.ts";
+
+/** How to read the devices of one bus. */
+export interface Bus<T> {
+  /** What a miss calls it. Its directory under /sys/bus is this in lower case. */
+  readonly label: string;
+  /** The form of a device's name there. */
+  readonly names: RegExp;
+  readonly read: (sys: HostTree, name: string, directory: string) => T;
+}
+
+/** Every device on a bus, in order of name. One that cannot be read goes to `misses`. */
+export function devicesOn<T>(sys: HostTree, { label, names, read }: Bus<T>, misses: Miss[]): T[] {
+  const index = `/sys/bus/${label.toLowerCase()}/devices`;
+  return sys.list(index).filter((name) => names.test(name)).flatMap((name) => {
+    try {
+      const found = sys.resolve(`${index}/${name}`);
+      return found ? [read(sys, name, found.path)] : [];
+    } catch (error) {
+      misses.push({
+        subject: `${label} ${name}`,
+        reason: `it cannot be read: ${messageOf(error)}`,
+      });
+      return [];
+    }
+  });
+}
 
 /** Reads an attribute that must be there and have the given form. */
 export function attribute(sys: HostTree, path: string, form: RegExp): string {

@@ -1,10 +1,8 @@
-import { messageOf } from "../core/errors.ts";
 import { segments } from "../core/paths.ts";
 import type { HostTree } from "./host_tree.ts";
 import type { Miss } from "./scan.ts";
-import { attribute } from "./sysfs.ts";
+import { attribute, devicesOn } from "./sysfs.ts";
 
-const DEVICES = "/sys/bus/usb/devices";
 const HUB_CLASS = "09";
 
 /** What sysfs tells of a USB device without asking the device. */
@@ -25,15 +23,7 @@ export interface UsbDevice {
 
 /** Every USB device, hubs included. One that cannot be read goes to `misses`. */
 export function usbDevices(sys: HostTree, misses: Miss[]): UsbDevice[] {
-  return sys.list(DEVICES).filter((name) => /^(usb\d+|\d+-[\d.]+)$/.test(name)).flatMap((name) => {
-    try {
-      const found = sys.resolve(`${DEVICES}/${name}`);
-      return found ? readDevice(sys, name, found.path) : [];
-    } catch (error) {
-      misses.push({ subject: `USB ${name}`, reason: `it cannot be read: ${messageOf(error)}` });
-      return [];
-    }
-  });
+  return devicesOn(sys, { label: "USB", names: /^(usb\d+|\d+-[\d.]+)$/, read: readDevice }, misses);
 }
 
 function readDevice(sys: HostTree, name: string, directory: string): UsbDevice {

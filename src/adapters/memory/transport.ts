@@ -11,6 +11,7 @@ interface Socket {
   readonly routes: Routes;
   /** How to cut each open call and attachment. */
   readonly connections: Set<() => void>;
+  closed?: true;
 }
 
 /** Sockets that exist only in memory. Calls on them pass the same bytes as on real ones. */
@@ -45,7 +46,7 @@ export function createMemoryTransport(): Transport {
       return Promise.resolve({
         close() {
           if (sockets.get(path) === socket) remove(path);
-          closed.add(socket);
+          socket.closed = true;
           for (const cut of socket.connections) cut();
           return Promise.resolve();
         },
@@ -75,15 +76,13 @@ export function createMemoryTransport(): Transport {
   };
 }
 
-const closed = new WeakSet<Socket>();
-
 function openChannel(dial: () => Socket | undefined): Channel {
   const calls = new Set<() => void>();
   let socket: Socket | undefined;
 
   async function* call(method: string, request: Uint8Array, signal: AbortSignal) {
     // A connection outlives the deletion of its socket, but not its server.
-    if (socket === undefined || closed.has(socket)) socket = dial();
+    if (socket === undefined || socket.closed) socket = dial();
     if (socket === undefined) throw new RpcError(Code.Unavailable, "No connection established");
     const { routes, connections } = socket;
     const handler = routes[method];
