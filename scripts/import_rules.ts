@@ -5,20 +5,35 @@ import process from "node:process";
 
 const CORE = ["src/core/"];
 const PORTABLE = [...CORE, "gen/", "src/plugin/", "src/kubelet/"];
-const DAEMON = [...PORTABLE, "src/discovery/", "src/delivery/", "src/config/", "src/adapters/"];
+const MODEL = [...CORE, "src/model/"];
+const KINDS = [...MODEL, "src/host/", "src/kinds/"];
+const MIDDLE = [
+  ...PORTABLE,
+  ...KINDS,
+  "src/inventory/",
+  "src/delivery/",
+  "src/config/",
+  "src/kube/",
+];
+const DAEMON = [...MIDDLE, "src/frontends/", "src/daemon/"];
 
 /** What each place may import besides itself, and whether it may use a runtime's own APIs. */
 const RULES: Record<string, { may: string[]; runtime?: true }> = {
   "src/core/": { may: [] },
   "src/plugin/": { may: [...CORE, "gen/"] },
   "src/kubelet/": { may: [...CORE, "gen/"] },
-  "src/discovery/": { may: CORE },
-  "src/delivery/": { may: CORE },
-  "src/config/": { may: [...CORE, "src/discovery/spec.ts"] },
+  "src/model/": { may: CORE },
+  "src/host/": { may: KINDS },
+  "src/kinds/": { may: KINDS },
+  "src/inventory/": { may: KINDS },
+  "src/delivery/": { may: MODEL },
+  "src/config/": { may: MODEL },
+  "src/kube/": { may: [...MODEL, "gen/"] },
+  "src/frontends/": { may: DAEMON },
   "src/adapters/memory/": { may: CORE },
   "src/adapters/node/": { may: CORE, runtime: true },
-  "src/daemon/": { may: DAEMON, runtime: true },
-  "src/cli/": { may: [...DAEMON, "src/daemon/"], runtime: true },
+  "src/daemon/": { may: DAEMON },
+  "src/cli/": { may: [...DAEMON, "src/adapters/"], runtime: true },
   "core.ts": { may: [...CORE, "src/plugin/"] },
   "mod.ts": { may: [...CORE, "src/plugin/", "src/adapters/node/", "core.ts"] },
   "testing.ts": { may: [...PORTABLE, "src/adapters/"] },

@@ -2,7 +2,7 @@
 import { type JsonSchema, toJsonSchema } from "@valibot/to-json-schema";
 import { writeFileSync } from "node:fs";
 import * as v from "valibot";
-import { fileSchema, resourceSchema } from "../src/config/native_schema.ts";
+import { fileSchema, resourceSchema } from "../src/config/formats/native_schema.ts";
 
 const { $defs = {}, ...root } = toJsonSchema(fileSchema(v.record(v.string(), resourceSchema)), {
   errorMode: "ignore",

@@ -3,19 +3,21 @@ import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 import process from "node:process";
 
-const PORTABLE = ["tests/core", "tests/adapters", "examples"];
-const NODE_ONLY = ["tests/sockets", "tests/commands", "tests/docs"];
+/** The tiers that have commands of their own. */
+const ELSEWHERE = /^tests\/(cluster|vm)\//;
+/** Tests that start processes or need Node's own APIs. */
+const NODE_ONLY = /^tests\/(cli|docs)\/|_node_test\.ts$/;
 const NO_SINGLE_EXECUTABLE = 3;
 
 const env = { ...process.env };
 const run = (program: string, ...args: string[]): number =>
   spawnSync(program, args, { stdio: "inherit", env }).status ?? 1;
-const testsIn = (folders: string[]): string[] =>
-  folders.flatMap((folder) =>
-    readdirSync(folder).filter((name) => name.endsWith("_test.ts")).map((name) =>
-      `${folder}/${name}`
-    )
-  );
+const tests = ["tests", "examples"]
+  .flatMap((folder) =>
+    readdirSync(folder, { recursive: true, encoding: "utf8" }).map((name) => `${folder}/${name}`)
+  )
+  .filter((path) => path.endsWith("_test.ts") && !ELSEWHERE.test(path));
+const portable = tests.filter((path) => !NODE_ONLY.test(path));
 const tsx = ["--import", "tsx"];
 
 const compiled = run(process.execPath, ...tsx, "scripts/compile.ts");
@@ -25,8 +27,8 @@ else if (compiled !== 0) process.exit(compiled);
 const deno = ["test", "-A", "--no-check", "--parallel", "--reporter=dot"];
 const node = ["--test", "--test-reporter=spec", "--test-concurrency=2", "--test-timeout=240000"];
 const failures = [
-  run("node_modules/.bin/deno", ...deno, ...testsIn(PORTABLE)) && "Deno",
-  run(process.execPath, ...tsx, ...node, ...testsIn([...NODE_ONLY, ...PORTABLE])) && "Node",
+  run("node_modules/.bin/deno", ...deno, ...portable) && "Deno",
+  run(process.execPath, ...tsx, ...node, ...tests) && "Node",
 ].filter(Boolean);
 if (env.NODEPLUG_NO_EXECUTABLE) {
   console.error("\nNOT TESTED: build/nodeplug. This Node cannot make it.");

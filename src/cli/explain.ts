@@ -1,7 +1,7 @@
-import type { Holder } from "../core/hardware.ts";
+import type { Holder } from "../model/hardware.ts";
 import { silentLogger } from "../core/logger.ts";
 import * as daemon from "../daemon/explanation.ts";
-import { parseAddress } from "../daemon/probes.ts";
+import { parseAddress } from "./probes.ts";
 import type { Command } from "./command.ts";
 import { createLogger, paint, print, printJson } from "./output.ts";
 import { DAEMON_FLAGS, daemonOptions, readSetup, withSettings } from "./setup.ts";

@@ -1,7 +1,7 @@
 import { printable, quote } from "../core/errors.ts";
-import type { HostTree } from "../discovery/host_tree.ts";
-import type { Miss } from "../discovery/scan.ts";
-import { suggest, type Suggestion } from "../discovery/suggestions.ts";
+import type { HostTree } from "../host/tree.ts";
+import type { Miss } from "../kinds/kind.ts";
+import { suggest, type Suggestion } from "../daemon/suggestions.ts";
 import type { Command } from "./command.ts";
 import { print } from "./output.ts";
 import { HOST_FLAGS, hostTree } from "./setup.ts";

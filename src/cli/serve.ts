@@ -3,10 +3,10 @@ import process from "node:process";
 import type { Config } from "../config/config.ts";
 import type { Logger } from "../core/logger.ts";
 import { onAbort } from "../core/waiting.ts";
-import { isFile } from "../daemon/config_file.ts";
+import { isFile } from "./config_file.ts";
 import { Daemon } from "../daemon/daemon.ts";
 import { renderMetrics } from "../daemon/metrics.ts";
-import { Reloader } from "../daemon/reloader.ts";
+import { Reloader } from "./reloader.ts";
 import type { Command } from "./command.ts";
 import { keepHeapSmall } from "./heap.ts";
 import { createLogger } from "./output.ts";
@@ -26,7 +26,7 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
     const logger = createLogger(flags["log-level"]);
     const options = daemonOptions(flags, logger);
     const daemon = new Daemon(options);
-    const probes = !flags.listen ? undefined : await (await import("../daemon/probes.ts"))
+    const probes = !flags.listen ? undefined : await (await import("./probes.ts"))
       .serveProbes(flags.listen, {
         dead: () => strandedIn(options.pluginDirectory),
         unready: () => daemon.unready(),

@@ -10,11 +10,11 @@ import { InputError, quote } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
 import { DEFAULT_PLUGIN_DIRECTORY } from "../core/protocol.ts";
-import { DEFAULT_FILES, GENERIC_FILES, isFile, readConfigText } from "../daemon/config_file.ts";
+import { DEFAULT_FILES, GENERIC_FILES, isFile, readConfigText } from "./config_file.ts";
 import type { DaemonOptions } from "../daemon/daemon.ts";
 import { DEFAULT_CDI_DIRECTORY } from "../delivery/layout.ts";
-import { HostTree } from "../discovery/host_tree.ts";
-import { podResourcesSocketFor } from "../kubelet/pod_resources.ts";
+import { HostTree } from "../host/tree.ts";
+import { podResourcesSocketFor } from "../kube/pod_resources.ts";
 import type { Flags, Values } from "./command.ts";
 
 export const HOST_FLAGS = {

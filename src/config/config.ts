@@ -1,4 +1,4 @@
-import type { ResourceSpec } from "../discovery/spec.ts";
+import type { ResourceSpec } from "../model/spec.ts";
 
 /** Options that generic-device-plugin also takes from its file and its environment. */
 export type Settings = {

@@ -2,12 +2,12 @@ import { InputError } from "../core/errors.ts";
 import { domainProblem } from "../core/names.ts";
 import type { Config, Surroundings } from "./config.ts";
 import { Document, isMapping, type Value } from "./document.ts";
-import { readGeneric } from "./generic_device_plugin.ts";
-import { readHostdev } from "./hostdev.ts";
+import { readGeneric } from "./formats/generic_device_plugin.ts";
+import { readHostdev } from "./formats/hostdev.ts";
 import { MAX_RESOURCES } from "./limits.ts";
-import { readNative } from "./native.ts";
+import { readNative } from "./formats/native.ts";
 import { ConfigError, format, shown } from "./problems.ts";
-import { readVfio } from "./vfio_device_plugin.ts";
+import { readVfio } from "./formats/vfio_device_plugin.ts";
 
 /** Everything that a config can come from. */
 export interface Inputs extends Surroundings {

@@ -1,6 +1,6 @@
-import type { Leaf, Part } from "../core/hardware.ts";
-import type { ResourceSpec } from "../discovery/spec.ts";
-import type { Survey } from "../discovery/survey.ts";
+import type { Leaf, Part } from "../model/hardware.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+import type { Survey } from "../inventory/snapshot.ts";
 
 const DRM_MAJOR = 226;
 const KERNEL_NUMBERED =

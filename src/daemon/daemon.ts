@@ -1,16 +1,16 @@
 import { Changes } from "../core/changes.ts";
 import { messageOf } from "../core/errors.ts";
-import type { Holder } from "../core/hardware.ts";
+import type { Holder } from "../model/hardware.ts";
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import { KUBELET_SOCKET } from "../core/protocol.ts";
 import { prune } from "../delivery/prune.ts";
-import { Inventory } from "../discovery/inventory.ts";
-import type { ResourceSpec } from "../discovery/spec.ts";
-import type { Survey } from "../discovery/survey.ts";
-import { listHolders } from "../kubelet/pod_resources.ts";
+import { Inventory } from "../inventory/inventory.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+import type { Survey } from "../inventory/snapshot.ts";
+import { listHolders } from "../kube/pod_resources.ts";
 import { checkPluginDirectory, findRival, socketPrefix } from "../plugin/ownership.ts";
-import { type Environment, Resource } from "./resource.ts";
+import { type Environment, Resource } from "../frontends/device_plugin.ts";
 
 /** Options for a {@linkcode Daemon}. */
 export interface DaemonOptions extends Environment {

@@ -2,15 +2,15 @@ import type { Config } from "../config/config.ts";
 import type { FullGrant } from "../core/device.ts";
 import { messageOf } from "../core/errors.ts";
 import { mergeGrants } from "../core/grant.ts";
-import type { Holder } from "../core/hardware.ts";
-import { Inventory } from "../discovery/inventory.ts";
-import type { Miss } from "../discovery/scan.ts";
-import { slotIds } from "../discovery/slot_ids.ts";
-import type { Survey } from "../discovery/survey.ts";
-import { listHolders } from "../kubelet/pod_resources.ts";
+import type { Holder } from "../model/hardware.ts";
+import { Inventory } from "../inventory/inventory.ts";
+import type { Miss } from "../kinds/kind.ts";
+import { slotIds } from "../inventory/ids.ts";
+import type { Survey } from "../inventory/snapshot.ts";
+import { listHolders } from "../kube/pod_resources.ts";
 import { adviceFor } from "./advice.ts";
 import type { DaemonOptions } from "./daemon.ts";
-import { deliveryFor } from "./resource.ts";
+import { deliveryFor } from "../frontends/device_plugin.ts";
 
 /** One piece of hardware, with all its shares. */
 export interface ExplainedDevice {

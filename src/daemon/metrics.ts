@@ -1,4 +1,4 @@
-import type { Resource } from "./resource.ts";
+import type { Resource } from "../frontends/device_plugin.ts";
 
 type Sample = readonly [value: number, labels?: Readonly<Record<string, string>>];
 

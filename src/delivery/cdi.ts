@@ -1,4 +1,4 @@
-import type { Hardware } from "../core/hardware.ts";
+import type { Hardware } from "../model/hardware.ts";
 import { announce, describe, place } from "./container_view.ts";
 import type { Layout } from "./layout.ts";
 

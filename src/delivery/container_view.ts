@@ -1,6 +1,6 @@
 import { quote } from "../core/errors.ts";
 import { joinValues } from "../core/grant.ts";
-import type { Hardware, Part } from "../core/hardware.ts";
+import type { Hardware, Part } from "../model/hardware.ts";
 import { deviceId } from "../core/ids.ts";
 
 /** A part at its final path in one container. */

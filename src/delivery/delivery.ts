@@ -1,7 +1,7 @@
 import type { FullGrant, Grant } from "../core/device.ts";
 import { quote } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
-import type { Hardware, Part, Slot } from "../core/hardware.ts";
+import type { Hardware, Part, Slot } from "../model/hardware.ts";
 import { safeName } from "../core/ids.ts";
 import { cdiSpec, type Ownership } from "./cdi.ts";
 import { announce, describe, inOrder, place } from "./container_view.ts";

@@ -1,5 +1,5 @@
 import type { FileSystem } from "../core/file_system.ts";
-import type { Hardware } from "../core/hardware.ts";
+import type { Hardware } from "../model/hardware.ts";
 import { join } from "../core/paths.ts";
 import type { Layout } from "./layout.ts";
 

@@ -1,0 +1,36 @@
+import { isPermissions } from "../../core/grant.ts";
+import { resourceNameProblem } from "../../core/names.ts";
+import type { ResourceSpec } from "../../model/spec.ts";
+import type { Config } from "../config.ts";
+import { parsePath } from "../fields.ts";
+import { ConfigError, type Problem, shown } from "../problems.ts";
+
+/**
+ * Reads k8s-hostdev-plugin's `--devs PATH:PERMS,...`. Each path is a resource with one device.
+ *
+ * @throws {ConfigError} With every entry that is wrong.
+ */
+export function readHostdev(flag: string): Config {
+  const resources: ResourceSpec[] = [], problems: Problem[] = [];
+  for (const entry of flag.split(",").map((entry) => entry.trim())) {
+    const [path = "", permissions, ...rest] = entry.split(":");
+    const name = `hostdev.k8s.io/${path.slice(1).replaceAll("/", "_")}`;
+    const problem = permissions === undefined || rest.length > 0
+      ? "expected PATH:PERMISSIONS with exactly one colon, such as /dev/fuse:rwm"
+      : !isPermissions(permissions)
+      ? 'the permissions must be one to three distinct letters from "rwm"'
+      : parsePath(path) !== path
+      ? "the path must be absolute"
+      : resources.some((resource) => resource.name === name)
+      ? `the resource ${name} is given twice`
+      : resourceNameProblem(name);
+    if (problem || permissions === undefined) {
+      problems.push({ where: "--devs", message: `Cannot use ${shown(entry)}: ${problem}` });
+      continue;
+    }
+    const paths = [{ pattern: path, permissions }];
+    resources.push({ name, format: "hostdev", source: { kind: "path", paths, count: 1 } });
+  }
+  if (problems.length > 0) throw new ConfigError(problems);
+  return { resources };
+}

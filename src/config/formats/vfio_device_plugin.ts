@@ -1,0 +1,63 @@
+import * as v from "valibot";
+import { resourceNameProblem } from "../../core/names.ts";
+import type { PciSelector, ResourceSpec } from "../../model/spec.ts";
+import type { Config } from "../config.ts";
+import { type Document, isMapping, type Value } from "../document.ts";
+import { either, hexId, list, looseMapping, scalar } from "../fields.ts";
+import { shown, unknownKey } from "../problems.ts";
+
+const KEYS = {
+  resourceName: scalar("a resource name", (name) => {
+    const problem = /^[a-z0-9.-]+\/[a-z0-9.-]+$/.test(name)
+      ? resourceNameProblem(name)
+      : 'it must be "domain/name" in lower-case letters, digits, "." and "-"';
+    if (problem) throw new Error(`cannot use ${shown(name)}: ${problem}`);
+    return name;
+  }),
+  vendorId: hexId,
+  deviceId: v.nullish(either(Array.isArray, list(hexId), hexId)),
+};
+
+/** Reads vfio-device-plugin's file, a list of resources whose device IDs are group numbers. */
+export function readVfio(document: Document, entries: readonly Value[]): Config {
+  const selectors = new Map<string, PciSelector[]>();
+  const taken = new Set<string>();
+  if (entries.length === 0) document.refuse([entries], "At least one resource is needed");
+  for (const [i, typed] of entries.entries()) {
+    if (isMapping(typed) && "devicematch" in typed) {
+      document.refuse([typed], "This is smarter-device-manager's format, which is not supported");
+      break;
+    }
+    for (const key of isMapping(typed) ? Object.keys(typed) : []) {
+      if (Object.hasOwn(KEYS, key)) continue;
+      document.warn([typed, key, "key"], `${unknownKey(key, Object.keys(KEYS))} (it is ignored)`);
+    }
+    const entry = document.check(looseMapping(KEYS), typed, [entries, i]);
+    if (entry === undefined) continue;
+    const { resourceName, vendorId: vendor } = entry;
+    const devices = [entry.deviceId ?? []].flat();
+    if (devices.length === 0) document.warn([typed], "With no deviceId, it matches nothing");
+    const own = selectors.get(resourceName) ?? [];
+    selectors.set(resourceName, own);
+    // A function goes to the first entry that matches it.
+    for (const device of devices) {
+      const id = `${vendor}:${device}`;
+      if (taken.has(id)) document.warn([typed, "deviceId"], `${id} is in an earlier entry`);
+      else own.push({ vendor, device });
+      taken.add(id);
+    }
+  }
+  return {
+    resources: [...selectors].map(([name, selectors]): ResourceSpec => ({
+      name,
+      format: "vfio-device-plugin",
+      source: {
+        kind: "vfio",
+        selectors,
+        identity: "group",
+        allowNoIommu: false,
+        permissions: "rw",
+      },
+    })),
+  };
+}

@@ -1,0 +1,73 @@
+import type { Slot } from "../model/hardware.ts";
+import type { Preference } from "../plugin/plugin.ts";
+
+/** The free shares of one piece of hardware. */
+interface Pool<S> {
+  readonly numa: number | undefined;
+  readonly free: S[];
+  /** How many of its shares the container has already. */
+  readonly held: number;
+}
+
+/**
+ * Picks one container's devices from as few NUMA nodes as it can. Spreading puts distinct hardware
+ * before that, since a second share of one device is of little use to a container.
+ */
+export function prefer<S extends Slot>(
+  { available, required, size }: Preference<S>,
+  sharing: "spread" | "pack",
+): S[] {
+  const taken = new Set(required);
+  const pools = [...group(available, ({ hardware }) => hardware.identity).values()].map((slots) => {
+    const free = slots.filter((slot) => !taken.has(slot)).sort((a, b) => a.id < b.id ? -1 : 1);
+    return { numa: slots[0]?.hardware.numa, free, held: slots.length - free.length };
+  }).filter(({ free }) => free.length > 0).sort((a, b) => firstId(a) < firstId(b) ? -1 : 1);
+  const wanted = Math.max(0, size - required.length);
+
+  const shares = (pool: Pool<S>): number => pool.free.length;
+  const worth = sharing === "pack" ? shares : (pool: Pool<S>): number => pool.held > 0 ? 0 : 1;
+  const home = new Set(required.map(({ hardware }) => hardware.numa));
+  const nodes = ranked([...group(pools, ({ numa }) => numa)], ([numa, pools]) => {
+    const [short, spare] = fit(pools.reduce((sum, pool) => sum + worth(pool), 0), wanted);
+    const idlest = sharing === "pack" ? 0 : Math.max(...new Set(pools.map(shares)));
+    return [+!home.has(numa), short, +(numa === undefined), -idlest, spare];
+  });
+
+  const ordered = nodes.flatMap(([, pools]) =>
+    ranked(
+      pools,
+      (pool) => sharing === "pack" ? [-pool.held, ...fit(shares(pool), wanted)] : [-shares(pool)],
+    )
+  );
+  const candidates = ordered.flatMap(({ free, held }) =>
+    free.slice(0, wanted).map((slot, i) => ({ slot, round: sharing === "pack" ? 0 : held + i }))
+  );
+  const chosen = ranked(candidates, ({ round }) => [round]).slice(0, wanted);
+  return [...required, ...chosen.map(({ slot }) => slot)];
+}
+
+/** How far `have` falls short, then how much it wastes. Less is better in both. */
+function fit(have: number, wanted: number): [short: number, spare: number] {
+  return [Math.max(0, wanted - have), Math.max(0, have - wanted)];
+}
+
+function firstId({ free }: Pool<Slot>): string {
+  return free[0]?.id ?? "";
+}
+
+/** Sorts by the first score that differs, lowest first, and keeps the order of ties. */
+function ranked<T>(items: readonly T[], scores: (item: T) => readonly number[]): T[] {
+  return items.map((item) => ({ item, scores: scores(item) }))
+    .sort((a, b) => a.scores.reduce((order, score, i) => order || score - (b.scores[i] ?? 0), 0))
+    .map(({ item }) => item);
+}
+
+function group<T, K>(items: readonly T[], keyOf: (item: T) => K): Map<K, T[]> {
+  const groups = new Map<K, T[]>();
+  for (const item of items) {
+    const members = groups.get(keyOf(item));
+    if (members) members.push(item);
+    else groups.set(keyOf(item), [item]);
+  }
+  return groups;
+}
