@@ -1,15 +1,15 @@
-import type { Leaf, Part } from "../model/hardware.ts";
+import type { DevicePath, HostNode } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import type { Survey } from "../inventory/snapshot.ts";
+import type { ResourceSnapshot } from "../inventory/snapshot.ts";
 
 const DRM_MAJOR = 226;
 const KERNEL_NUMBERED =
   /^\/dev\/(tty(USB|ACM)\d+|video\d+|hidraw\d+|input\/event\d+|sd[a-z]+\d*|bus\/usb\/\d+\/\d+|vfio\/\d+)$/;
 
-const isDrm = ({ leaves }: Part): boolean => leaves[0]?.entry.major === DRM_MAJOR;
+const isDrm = ({ leaves }: DevicePath): boolean => leaves[0]?.entry.major === DRM_MAJOR;
 
 /** What is likely to break an application although the device is delivered. It is also logged. */
-export function warningsFor({ hardware }: Survey): string[] {
+export function warningsFor({ hardware }: ResourceSnapshot): string[] {
   const gpus = hardware.filter(({ parts }) => parts.some(isDrm));
   const renamed = gpus.flatMap(({ parts }) =>
     parts.filter((part) => isDrm(part) && ![part.path, part.target].includes(part.containerPath))
@@ -21,7 +21,7 @@ export function warningsFor({ hardware }: Survey): string[] {
 }
 
 /** What a person setting up pods for this resource should know. */
-export function adviceFor(survey: Survey): string[] {
+export function adviceFor(survey: ResourceSnapshot): string[] {
   const { spec, hardware } = survey;
   const parts = hardware.flatMap(({ parts }) => parts);
   const advice = [...warningsFor(survey), ...accessAdvice(spec, parts.flatMap((p) => p.leaves))];
@@ -46,7 +46,7 @@ export function adviceFor(survey: Survey): string[] {
   return advice;
 }
 
-function accessAdvice({ cdi }: ResourceSpec, leaves: readonly Leaf[]): string[] {
+function accessAdvice({ cdi }: ResourceSpec, leaves: readonly HostNode[]): string[] {
   if (cdi?.uid !== undefined) return [];
   const closed = leaves.map(({ path, entry }) => ({
     path,

@@ -7,9 +7,9 @@ import { KUBELET_SOCKET } from "../core/protocol.ts";
 import { prune } from "../delivery/prune.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import type { Survey } from "../inventory/snapshot.ts";
+import type { ResourceSnapshot } from "../inventory/snapshot.ts";
 import { listHolders } from "../kube/pod_resources.ts";
-import { checkPluginDirectory, findRival, socketPrefix } from "../plugin/ownership.ts";
+import { checkPluginDirectory, findOtherInstance, socketPrefix } from "../plugin/ownership.ts";
 import { type Environment, Resource } from "../frontends/device_plugin.ts";
 
 /** Options for a {@linkcode Daemon}. */
@@ -67,9 +67,9 @@ export class Daemon {
     const ours = new Set(specs.map(({ name }) => safeName(name)));
     await prune(fs, this.#options, async (key) => {
       if (ours.has(key)) return true;
-      const rival = await findRival(transport, { directory, prefix: socketPrefix(key) });
-      rival?.close();
-      return rival !== undefined;
+      const other = await findOtherInstance(transport, { directory, prefix: socketPrefix(key) });
+      other?.close();
+      return other !== undefined;
     }).catch((error) => logger.warn("Cannot remove old links", { reason: messageOf(error) }));
   }
 
@@ -78,7 +78,7 @@ export class Daemon {
     await Promise.all([...this.#leaving, ...this.resources.map((resource) => resource.close())]);
   }
 
-  #apply(surveys: readonly Survey[]): void {
+  #apply(surveys: readonly ResourceSnapshot[]): void {
     const names = new Set(surveys.map(({ spec }) => spec.name));
     for (const [name, resource] of this.#resources) {
       if (names.has(name)) continue;

@@ -5,8 +5,8 @@ import { mergeGrants } from "../core/grant.ts";
 import type { Holder } from "../model/hardware.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import type { Miss } from "../kinds/kind.ts";
-import { slotIds } from "../inventory/ids.ts";
-import type { Survey } from "../inventory/snapshot.ts";
+import { shareIds } from "../inventory/ids.ts";
+import type { ResourceSnapshot } from "../inventory/snapshot.ts";
 import { listHolders } from "../kube/pod_resources.ts";
 import { adviceFor } from "./advice.ts";
 import type { DaemonOptions } from "./daemon.ts";
@@ -60,7 +60,7 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
   });
   if (answer === undefined) holdersUnknown ??= `no kubelet is to be seen at ${socket}`;
 
-  let surveys: readonly Survey[] = [];
+  let surveys: readonly ResourceSnapshot[] = [];
   await new Inventory({
     ...options,
     root: options.hostRoot,
@@ -86,7 +86,7 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
 }
 
 function explainResource(
-  survey: Survey,
+  survey: ResourceSnapshot,
   holders: readonly Holder[],
   options: DaemonOptions,
 ): ExplainedResource {
@@ -94,7 +94,7 @@ function explainResource(
   const delivery = deliveryFor(spec, options);
   const own = holders.filter(({ resource }) => resource === spec.name);
   const devices = survey.hardware.map((hardware): ExplainedDevice => {
-    const ids = slotIds(spec, hardware), { label, numa, problem: reason, parts } = hardware;
+    const ids = shareIds(spec, hardware), { label, numa, problem: reason, parts } = hardware;
     const preview = delivery.preview([hardware]);
     const { mounts, env } = mergeGrants([{ ...preview, nodes: [] }]);
     const nodes = preview.nodes.map((node, i) => ({

@@ -1,6 +1,6 @@
 import type { Logger } from "../core/logger.ts";
-import { slotId } from "../inventory/ids.ts";
-import type { Survey } from "../inventory/snapshot.ts";
+import { shareId } from "../inventory/ids.ts";
+import type { ResourceSnapshot } from "../inventory/snapshot.ts";
 import { warningsFor } from "./advice.ts";
 import type { Change } from "../inventory/offers.ts";
 
@@ -8,7 +8,7 @@ import type { Change } from "../inventory/offers.ts";
 const MAX_LINES = 20;
 
 /** Logs what happens to one resource's hardware, and each miss once for as long as it lasts. */
-export class Journal {
+export class ResourceLog {
   readonly #logger: Logger;
   #told = new Set<string>();
 
@@ -16,10 +16,10 @@ export class Journal {
     this.#logger = logger;
   }
 
-  record(survey: Survey, changes: readonly Change[]): void {
+  record(survey: ResourceSnapshot, changes: readonly Change[]): void {
     const { spec } = survey, resource = spec.name, logger = this.#logger;
     for (const { hardware, problem: reason } of changes.slice(0, MAX_LINES)) {
-      const fields = { resource, id: slotId(spec, hardware), path: hardware.parts[0]?.path };
+      const fields = { resource, id: shareId(spec, hardware), path: hardware.parts[0]?.path };
       if (reason) logger.warn("Device is unhealthy", { ...fields, reason });
       else logger.info("Device is available", { ...fields, count: hardware.count });
     }

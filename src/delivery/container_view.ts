@@ -1,12 +1,12 @@
 import { quote } from "../core/errors.ts";
 import { joinValues } from "../core/grant.ts";
-import type { Hardware, Part } from "../model/hardware.ts";
+import type { DevicePath, Hardware } from "../model/hardware.ts";
 import { deviceId } from "../core/ids.ts";
 
 /** A part at its final path in one container. */
 export interface Placement {
   readonly hardware: Hardware;
-  readonly part: Part;
+  readonly part: DevicePath;
   readonly containerPath: string;
 }
 
@@ -49,7 +49,7 @@ export function ownVariable(resource: string): string {
   return `NODEPLUG_${resource.toUpperCase().replace(/\W/g, "_")}`;
 }
 
-/** The resource's own variable, as a list of each device's ID, paths and facts in JSON. */
+/** The resource's own variable, as a list of each device's ID, paths and attributes in JSON. */
 export function describe(
   resource: string,
   placements: readonly Placement[],
@@ -57,7 +57,7 @@ export function describe(
   const devices = new Map<Hardware, { id: string; paths: string[] }>();
   for (const { hardware, containerPath } of placements) {
     const device = devices.get(hardware) ??
-      { id: deviceId(hardware.identity), paths: [], ...hardware.facts };
+      { id: deviceId(hardware.identity), paths: [], ...hardware.attributes };
     devices.set(hardware, device);
     device.paths.push(containerPath);
   }

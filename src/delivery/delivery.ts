@@ -1,7 +1,7 @@
 import type { FullGrant, Grant } from "../core/device.ts";
 import { quote } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
-import type { Hardware, Part, Slot } from "../model/hardware.ts";
+import type { DevicePath, Hardware, Share } from "../model/hardware.ts";
 import { safeName } from "../core/ids.ts";
 import { cdiSpec, type Ownership } from "./cdi.ts";
 import { announce, describe, inOrder, place } from "./container_view.ts";
@@ -68,7 +68,7 @@ export class Delivery {
   }
 
   /** The answer for one container. What it rests on is on disk before it returns. */
-  grant(slots: readonly Slot[]): Grant {
+  grant(slots: readonly Share[]): Grant {
     const { fs, cdi, checked, env = {} } = this.#options;
     const hardware = inOrder(slots.map((slot) => slot.hardware));
     const direct = this.preview(hardware);
@@ -84,7 +84,7 @@ export class Delivery {
   }
 
   /** Throws unless the answer that was given for `slot` still leads to its hardware. */
-  check(slot: Slot): void {
+  check(slot: Share): void {
     const now = this.#hostPaths(slot);
     const given = this.#records.pathsOf(slot.id);
     // With no record, another plugin gave the answer. It is taken to be right as of today.
@@ -103,11 +103,11 @@ export class Delivery {
     );
   }
 
-  #hostPaths({ hardware }: Slot): string[] {
+  #hostPaths({ hardware }: Share): string[] {
     return hardware.parts.map((part) => this.#hostPath(hardware, part));
   }
 
-  #hostPath({ identity }: Hardware, { role, path }: Part): string {
+  #hostPath({ identity }: Hardware, { role, path }: DevicePath): string {
     return role === undefined ? path : this.#layout.linkOnHost(identity, role);
   }
 

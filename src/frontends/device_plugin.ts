@@ -8,10 +8,10 @@ import { Delivery } from "../delivery/delivery.ts";
 import type { Places } from "../delivery/layout.ts";
 import type { Inventory } from "../inventory/inventory.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import type { Survey } from "../inventory/snapshot.ts";
+import type { ResourceSnapshot } from "../inventory/snapshot.ts";
 import type { Plugin, Status } from "../plugin/plugin.ts";
 import { serve } from "../plugin/serve.ts";
-import { Journal } from "../daemon/resource_log.ts";
+import { ResourceLog } from "../daemon/resource_log.ts";
 import { prefer } from "./prefer.ts";
 import { Roster, type SlotDevice } from "../inventory/offers.ts";
 
@@ -48,7 +48,7 @@ function hooksOf(
 export class Resource {
   /** Undefined until it has first looked for the kubelet. */
   status: Status | undefined;
-  survey: Survey;
+  survey: ResourceSnapshot;
   readonly counts = {
     registrations: 0,
     allocations: 0,
@@ -60,7 +60,7 @@ export class Resource {
   readonly #inventory: Inventory;
   readonly #onStatus: () => void;
   readonly #roster = new Roster();
-  readonly #journal: Journal;
+  readonly #log: ResourceLog;
   readonly #lists = new Latest<readonly SlotDevice[]>();
   #delivery: Delivery;
   #serving: { stop: AbortController; done: Promise<void> };
@@ -68,7 +68,7 @@ export class Resource {
   #fault: string | undefined;
 
   constructor(
-    survey: Survey,
+    survey: ResourceSnapshot,
     environment: Environment,
     inventory: Inventory,
     onStatus: () => void,
@@ -77,7 +77,7 @@ export class Resource {
     this.#environment = environment;
     this.#inventory = inventory;
     this.#onStatus = onStatus;
-    this.#journal = new Journal(environment.logger);
+    this.#log = new ResourceLog(environment.logger);
     this.#delivery = deliveryFor(survey.spec, environment);
     this.#publish();
     this.#serving = this.#serve(Promise.resolve());
@@ -87,7 +87,7 @@ export class Resource {
     return this.#roster.devices;
   }
 
-  update(survey: Survey): void {
+  update(survey: ResourceSnapshot): void {
     if (survey === this.survey) return;
     const before = this.survey.spec, { spec } = survey;
     this.survey = survey;
@@ -123,7 +123,7 @@ export class Resource {
     const { clock } = this.#environment;
     const changes = this.#roster.update(this.survey, clock.now(), this.#fault);
     this.#lists.set(this.#roster.devices);
-    this.#journal.record(this.survey, changes);
+    this.#log.record(this.survey, changes);
     this.counts.losses += changes.filter(({ lost }) => lost).length;
 
     const again = this.#fault ? RETRY_MS : this.survey.spec.cdi ? CDI_REPAIR_MS : Infinity;

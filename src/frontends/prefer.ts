@@ -1,4 +1,4 @@
-import type { Slot } from "../model/hardware.ts";
+import type { Share } from "../model/hardware.ts";
 import type { Preference } from "../plugin/plugin.ts";
 
 /** The free shares of one piece of hardware. */
@@ -13,7 +13,7 @@ interface Pool<S> {
  * Picks one container's devices from as few NUMA nodes as it can. Spreading puts distinct hardware
  * before that, since a second share of one device is of little use to a container.
  */
-export function prefer<S extends Slot>(
+export function prefer<S extends Share>(
   { available, required, size }: Preference<S>,
   sharing: "spread" | "pack",
 ): S[] {
@@ -51,7 +51,7 @@ function fit(have: number, wanted: number): [short: number, spare: number] {
   return [Math.max(0, wanted - have), Math.max(0, have - wanted)];
 }
 
-function firstId({ free }: Pool<Slot>): string {
+function firstId({ free }: Pool<Share>): string {
   return free[0]?.id ?? "";
 }
 

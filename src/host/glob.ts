@@ -1,6 +1,6 @@
 import { isNode } from "../core/file_system.ts";
 import { parseGlob } from "../core/glob.ts";
-import type { Leaf } from "../model/hardware.ts";
+import type { HostNode } from "../model/hardware.ts";
 import { join } from "../core/paths.ts";
 import type { HostTree, Resolved } from "./tree.ts";
 
@@ -35,8 +35,8 @@ export function expand(tree: HostTree, pattern: string): Match[] {
 }
 
 /** The nodes that a container runtime makes of a path. It skips links inside a directory. */
-export function leavesOf(tree: HostTree, found: Resolved, depth = 0): Leaf[] {
-  if (isNode(found.entry)) return [found as Leaf];
+export function leavesOf(tree: HostTree, found: Resolved, depth = 0): HostNode[] {
+  if (isNode(found.entry)) return [found as HostNode];
   if (found.entry.type !== "dir" || depth === MAX_DEPTH) return [];
   return tree.names(found.path).flatMap((name) => {
     const child = tree.child(found.path, name);

@@ -5,7 +5,7 @@ import { deviceId } from "../core/ids.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 
 /** The device ID of one share of the hardware, as the resource's format spells it. */
-export function slotId({ format }: ResourceSpec, hardware: Hardware, slot = 0): string {
+export function shareId({ format }: ResourceSpec, hardware: Hardware, slot = 0): string {
   const { identity, slot: first } = hardware.continues ?? { identity: hardware.identity, slot: 0 };
   return (format === "generic-device-plugin" ? genericId : deviceId)(identity, first + slot);
 }
@@ -16,6 +16,6 @@ export function genericId(paths: string, slot: number): string {
 }
 
 /** The device IDs of all the hardware's shares. */
-export function slotIds(spec: ResourceSpec, hardware: Hardware): string[] {
-  return Array.from({ length: hardware.count }, (_, slot) => slotId(spec, hardware, slot));
+export function shareIds(spec: ResourceSpec, hardware: Hardware): string[] {
+  return Array.from({ length: hardware.count }, (_, slot) => shareId(spec, hardware, slot));
 }

@@ -1,7 +1,7 @@
 import { Claims } from "./overlaps.ts";
-import { Custody, type ListHolders } from "./ledger.ts";
+import { Ledger, type ListHolders } from "./ledger.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import { dropped, holdBack, settle, type Survey } from "./snapshot.ts";
+import { dropped, holdBack, type ResourceSnapshot, settle } from "./snapshot.ts";
 import { type HostOptions, WatchedScan } from "./watched_scan.ts";
 
 /** How often the kubelet is asked while hardware waits for a pod to let go. */
@@ -11,7 +11,7 @@ const CUSTODY_POLL_MS = 2000;
 export interface InventoryOptions extends HostOptions {
   readonly listHolders: ListHolders;
   /** Is given every resource's survey after a change. An unchanged one is the same object. */
-  readonly onSurveys: (surveys: readonly Survey[]) => void;
+  readonly onSurveys: (surveys: readonly ResourceSnapshot[]) => void;
   readonly onScan?: (resource: string, failed: boolean) => void;
   /** Looks once at each config, and neither watches nor polls. */
   readonly once?: boolean;
@@ -20,9 +20,9 @@ export interface InventoryOptions extends HostOptions {
 /** Keeps track of which resource offers which hardware, as the host and the config change. */
 export class Inventory {
   readonly #options: InventoryOptions;
-  readonly #custody: Custody;
+  readonly #ledger: Ledger;
   #scans: WatchedScan[] = [];
-  #surveys: readonly Survey[] | undefined;
+  #surveys: readonly ResourceSnapshot[] | undefined;
   // Passes run one at a time, and see all resources at once: a node that two of them match must
   // not go to the second merely because its scan finished first.
   #queue: Promise<void> = Promise.resolve();
@@ -32,7 +32,7 @@ export class Inventory {
 
   constructor(options: InventoryOptions) {
     this.#options = options;
-    this.#custody = new Custody(options.listHolders, options.clock);
+    this.#ledger = new Ledger(options.listHolders, options.clock);
   }
 
   /** Takes a new list of resources. Those whose spec is unchanged are not scanned again. */
@@ -50,12 +50,12 @@ export class Inventory {
         replaced.close();
         const offered = this.#surveys?.find((survey) => survey.spec === spec)?.hardware ?? [];
         for (const hardware of [...offered, ...scan.reserved ?? []]) {
-          this.#custody.retire({ spec, hardware });
+          this.#ledger.retire({ spec, hardware });
         }
       }
       await this.#scanStale();
       // The old lists still answer Allocate, so nothing may be awaited between these two.
-      await (this.#surveys ? this.#custody.refresh() : this.#inherit());
+      await (this.#surveys ? this.#ledger.refresh() : this.#inherit());
       this.#publish();
     });
   }
@@ -63,14 +63,14 @@ export class Inventory {
   /** Looks at one resource's hardware afresh, and resolves once `onSurveys` has had the result. */
   rescan(resource: string): Promise<void> {
     return this.#enqueue(() => {
-      this.#scans.find(({ spec }) => spec.name === resource)?.distrust();
+      this.#scans.find(({ spec }) => spec.name === resource)?.invalidate();
       return this.#pass();
     });
   }
 
   /** Notes an Allocate that the kubelet may not show a holder for yet. */
   noteAllocation(resource: string, id: string): void {
-    this.#custody.noteAllocation(resource, id);
+    this.#ledger.noteAllocation(resource, id);
   }
 
   async close(): Promise<void> {
@@ -109,7 +109,7 @@ export class Inventory {
   }
 
   #inherit(): Promise<void> {
-    return this.#custody.inherit(() =>
+    return this.#ledger.inherit(() =>
       settle(this.#scans, new Claims())
         .flatMap(({ spec, hardware }) => hardware.map((hardware) => ({ spec, hardware })))
     );
@@ -123,18 +123,18 @@ export class Inventory {
     for (const now of settled) {
       for (const hardware of dropped(before.get(now.spec) ?? now, now)) {
         if (!claims.tookOver({ spec: now.spec, hardware })) continue;
-        this.#custody.retire({ spec: now.spec, hardware });
+        this.#ledger.retire({ spec: now.spec, hardware });
         displaced = true;
       }
     }
 
     this.#surveys = settled.map((found) => {
-      const survey = holdBack(found, (claim) => this.#custody.objection(claim));
+      const survey = holdBack(found, (claim) => this.#ledger.heldBy(claim));
       const earlier = before.get(survey.spec);
       return earlier && same(earlier, survey) ? earlier : survey;
     });
     this.#options.onSurveys(this.#surveys);
-    if (this.#custody.waiting && !this.#options.once) {
+    if (this.#ledger.waiting && !this.#options.once) {
       this.#cancelCustody ??= this.#options.clock.after(displaced ? 0 : CUSTODY_POLL_MS, () => {
         void this.#askAgain();
       });
@@ -142,13 +142,13 @@ export class Inventory {
   }
 
   async #askAgain(): Promise<void> {
-    await this.#custody.refresh();
+    await this.#ledger.refresh();
     this.#cancelCustody = undefined;
     await this.#enqueue(() => this.#pass());
   }
 }
 
-function same(a: Survey, b: Survey): boolean {
+function same(a: ResourceSnapshot, b: ResourceSnapshot): boolean {
   return a.hardware.length === b.hardware.length &&
     a.hardware.every((hardware, i) => hardware === b.hardware[i]) &&
     JSON.stringify(a.misses) === JSON.stringify(b.misses);

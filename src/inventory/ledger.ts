@@ -2,7 +2,7 @@ import type { Clock } from "../core/clock.ts";
 import type { Hardware, Holder } from "../model/hardware.ts";
 import { deviceId } from "../core/ids.ts";
 import { type Claim, nodeKey, ownLeaves, ownParts } from "./overlaps.ts";
-import { genericId, slotIds } from "./ids.ts";
+import { genericId, shareIds } from "./ids.ts";
 
 /** The kubelet lists a holder only once its Allocate has returned. */
 const ALLOCATING_MS = 2000;
@@ -11,7 +11,7 @@ const ALLOCATING_MS = 2000;
 export type ListHolders = () => Promise<readonly Holder[] | undefined>;
 
 /** Hardware under the IDs that a pod may still hold it by. */
-interface Retired {
+interface LedgerEntry {
   readonly resource: string;
   readonly shared: boolean;
   /** The nodes that a running container has, and the names that a restart would follow. */
@@ -24,12 +24,12 @@ interface Retired {
  * Keeps hardware from being offered under a new name while a pod holds it under an old one. The
  * kubelet counts only IDs, so it would see a free device.
  */
-export class Custody {
+export class Ledger {
   readonly #listHolders: ListHolders;
   readonly #clock: Clock;
   readonly #allocated = new Map<string, number>();
-  #retired: Retired[] = [];
-  #byMark = new Map<string, Retired[]>();
+  #retired: LedgerEntry[] = [];
+  #byMark = new Map<string, LedgerEntry[]>();
 
   constructor(listHolders: ListHolders, clock: Clock) {
     this.#listHolders = listHolders;
@@ -47,8 +47,8 @@ export class Custody {
 
   /** Notes that hardware may stop being offered as it was. It counts as held until a refresh. */
   retire({ spec, hardware }: Claim): void {
-    const ids = new Map(slotIds(spec, hardware).map((id) => [id, undefined]));
-    const byPath = spec.format !== "nodeplug" || hardware.facts === undefined;
+    const ids = new Map(shareIds(spec, hardware).map((id) => [id, undefined]));
+    const byPath = spec.format !== "nodeplug" || hardware.attributes === undefined;
     const names = byPath ? ownParts(hardware).map(({ path }) => path) : [hardware.identity];
     const marks = [...nodesOf(hardware), ...names];
     this.#add({ resource: spec.name, shared: hardware.count > 1, marks, ids });
@@ -61,7 +61,7 @@ export class Custody {
     const claims = offered();
     const strays = new Map(holders.map((holder) => [`${holder.resource} ${holder.id}`, holder]));
     for (const { spec, hardware } of claims) {
-      for (const id of slotIds(spec, hardware)) strays.delete(`${spec.name} ${id}`);
+      for (const id of shareIds(spec, hardware)) strays.delete(`${spec.name} ${id}`);
     }
     for (const { spec, hardware } of strays.size > 0 ? claims : []) {
       // Other formats overlap on purpose, and nothing tells whether a stray ID was a shared one.
@@ -104,29 +104,29 @@ export class Custody {
   }
 
   /** Says which pod keeps the hardware from being offered, if one does. */
-  objection({ spec, hardware }: Claim): string | undefined {
+  heldBy({ spec, hardware }: Claim): string | undefined {
     if (!this.waiting) return undefined;
     const marks = [...nodesOf(hardware), ...namesOf(hardware)];
-    let objection;
+    let heldBy;
     for (const retired of new Set(marks.flatMap((mark) => this.#byMark.get(mark) ?? []))) {
       if (retired.resource === spec.name) {
         // An ID that is offered as before is the kubelet's to count, if it kept all its nodes.
-        const own = new Set(slotIds(spec, hardware));
+        const own = new Set(shareIds(spec, hardware));
         const whole = retired.marks.every((mark) => marks.includes(mark));
         for (const id of whole ? own : []) retired.ids.delete(id);
         if ([...retired.ids.keys()].every((id) => own.has(id))) continue;
       }
       if (retired.shared && hardware.count > 1) continue;
       for (const holder of retired.ids.values()) {
-        objection = holder
+        heldBy = holder
           ? `pod ${holder.namespace}/${holder.pod} still holds it as ${retired.resource}`
-          : objection ?? `a pod may still hold it as ${retired.resource}`;
+          : heldBy ?? `a pod may still hold it as ${retired.resource}`;
       }
     }
-    return objection;
+    return heldBy;
   }
 
-  #add(retired: Retired): void {
+  #add(retired: LedgerEntry): void {
     this.#retired.push(retired);
     for (const mark of retired.marks) {
       this.#byMark.set(mark, [...this.#byMark.get(mark) ?? [], retired]);
@@ -141,8 +141,8 @@ function nodesOf(hardware: Hardware): string[] {
 
 /** Everything that some config could name it by. */
 function namesOf(hardware: Hardware): string[] {
-  const { port = [], serial, address = [] } = hardware.facts ?? {};
+  const { port = [], serial, address = [] } = hardware.attributes ?? {};
   const paths = ownParts(hardware).flatMap(({ path, target }) => [path, target]);
-  const identity = hardware.facts ? [hardware.identity] : [];
+  const identity = hardware.attributes ? [hardware.identity] : [];
   return [identity, paths, port, address, serial ? `serial-${serial}` : []].flat();
 }

@@ -1,9 +1,9 @@
 import type { Device } from "../core/device.ts";
-import type { Hardware, Slot } from "../model/hardware.ts";
+import type { Hardware, Share } from "../model/hardware.ts";
 import { deviceListProblem } from "../core/names.ts";
 import { SURE_TO_FIT } from "../core/protocol.ts";
-import { slotIds } from "./ids.ts";
-import type { Survey } from "./snapshot.ts";
+import { shareIds } from "./ids.ts";
+import type { ResourceSnapshot } from "./snapshot.ts";
 
 /** How long hardware that has vanished stays listed, so that its pods' status shows the loss. */
 const LINGER_MS = 60 * 60_000;
@@ -11,7 +11,7 @@ const LINGER_MS = 60 * 60_000;
 const NO_NUMA: readonly number[] = [];
 
 /** A device as the daemon lists it. */
-export interface SlotDevice extends Device, Slot {
+export interface SlotDevice extends Device, Share {
   readonly healthy: boolean;
 }
 
@@ -41,7 +41,11 @@ export class Roster {
    *
    * @param fault Makes all of it unhealthy.
    */
-  update({ spec, hardware: present, misses }: Survey, now: number, fault?: string): Change[] {
+  update(
+    { spec, hardware: present, misses }: ResourceSnapshot,
+    now: number,
+    fault?: string,
+  ): Change[] {
     const source = JSON.stringify([spec.format, spec.source]);
     const edited = source !== this.#source;
     const before = this.#units, units = new Map<string, Unit>(), changes: Change[] = [];
@@ -54,7 +58,7 @@ export class Roster {
       if (kept && old.hardware === hardware && old.problem === problem) {
         return void units.set(hardware.identity, old);
       }
-      const ids = kept ? old.devices.map(({ id }) => id) : slotIds(spec, hardware);
+      const ids = kept ? old.devices.map(({ id }) => id) : shareIds(spec, hardware);
       const numa = hardware.numa === undefined ? NO_NUMA : [hardware.numa];
       const devices = ids.map((id) => ({ id, healthy: !problem, hardware, numa }));
       units.set(hardware.identity, { hardware, problem, devices, goneAt });

@@ -1,4 +1,4 @@
-import type { Hardware, Leaf, Part } from "../model/hardware.ts";
+import type { DevicePath, Hardware, HostNode } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 
 /** Nodes that come with many devices and give access to none of them. */
@@ -22,18 +22,18 @@ export interface Claim {
 }
 
 /** The paths that make it this hardware and no other. */
-export function ownParts({ parts }: Hardware): readonly Part[] {
+export function ownParts({ parts }: Hardware): readonly DevicePath[] {
   return parts.length === 1 ? parts : parts.filter(({ target }) => !COMPANIONS.has(target));
 }
 
 /** The nodes that make it this hardware and no other. */
-export function ownLeaves({ parts }: Hardware): readonly Leaf[] {
+export function ownLeaves({ parts }: Hardware): readonly HostNode[] {
   const leaves = parts.length === 1 ? parts[0]?.leaves ?? [] : parts.flatMap((part) => part.leaves);
   return leaves.length === 1 ? leaves : leaves.filter(({ path }) => !COMPANIONS.has(path));
 }
 
 /** A number that is equal for two nodes when they lead to one device. */
-export function nodeKey({ entry: { type, major, minor } }: Leaf): number {
+export function nodeKey({ entry: { type, major, minor } }: HostNode): number {
   const number = major * 2 ** 20 + minor;
   return type === "char" ? number : -1 - number;
 }

@@ -2,11 +2,11 @@ import type { Hardware } from "../model/hardware.ts";
 import { listedSize, MAX_DEVICES, MAX_MESSAGE_BYTES, SURE_TO_FIT } from "../core/protocol.ts";
 import type { Claim, Claims } from "./overlaps.ts";
 import type { Miss, Scan } from "../kinds/kind.ts";
-import { slotId } from "./ids.ts";
+import { shareId } from "./ids.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 
 /** What a resource offers once every other resource has had its say, and why it offers no more. */
-export interface Survey {
+export interface ResourceSnapshot {
   readonly spec: ResourceSpec;
   readonly hardware: readonly Hardware[];
   readonly misses: readonly Miss[];
@@ -16,7 +16,7 @@ export interface Survey {
 export function settle(
   scans: readonly { spec: ResourceSpec; scan: Scan }[],
   claims: Claims,
-): Survey[] {
+): ResourceSnapshot[] {
   return scans.map(({ spec, scan }) => {
     const misses = [...scan.misses];
     const hardware = scan.hardware.filter((hardware) => {
@@ -39,18 +39,21 @@ export function settle(
 }
 
 /** What `before` offered that `now` does not. */
-export function dropped(before: Survey, now: Survey): Hardware[] {
+export function dropped(before: ResourceSnapshot, now: ResourceSnapshot): Hardware[] {
   const changed = before.hardware.filter((hardware, i) => hardware !== now.hardware[i]);
   const offered = new Set(changed.length > 0 ? now.hardware.map(({ identity }) => identity) : []);
   return changed.filter(({ identity }) => !offered.has(identity));
 }
 
-/** Moves the hardware that `objection` has a reason against to the misses. */
-export function holdBack(survey: Survey, objection: (claim: Claim) => string | undefined): Survey {
+/** Moves the hardware that `heldBy` has a reason against to the misses. */
+export function holdBack(
+  survey: ResourceSnapshot,
+  heldBy: (claim: Claim) => string | undefined,
+): ResourceSnapshot {
   const { spec } = survey;
   const misses = [...survey.misses];
   const hardware = survey.hardware.filter((hardware) => {
-    const reason = objection({ spec, hardware });
+    const reason = heldBy({ spec, hardware });
     if (reason) misses.push({ subject: hardware.identity, reason });
     return !reason;
   });
@@ -62,7 +65,7 @@ function howManyFit(spec: ResourceSpec, hardware: readonly Hardware[]): number {
   if (total <= SURE_TO_FIT) return hardware.length;
   let devices = 0, bytes = 0;
   const over = hardware.findIndex((item) => {
-    const longest = slotId(spec, item, item.count - 1).length;
+    const longest = shareId(spec, item, item.count - 1).length;
     devices += item.count;
     bytes += item.count * listedSize(longest, item.numa === undefined ? 0 : 1);
     return devices > MAX_DEVICES || bytes > MAX_MESSAGE_BYTES;

@@ -51,7 +51,7 @@ export class WatchedScan {
   }
 
   /** Makes the next scan rest on nothing that is remembered. */
-  distrust(): void {
+  invalidate(): void {
     this.#tree.refresh(true);
     this.stale = true;
   }

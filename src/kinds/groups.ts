@@ -1,6 +1,6 @@
 import type { Mount } from "../core/device.ts";
 import { quote } from "../core/errors.ts";
-import type { Hardware, Part } from "../model/hardware.ts";
+import type { DevicePath, Hardware } from "../model/hardware.ts";
 import { basename } from "../core/paths.ts";
 import type { HostTree } from "../host/tree.ts";
 import { expand, leavesOf, type Match, nothingAt } from "../host/glob.ts";
@@ -60,7 +60,7 @@ function pathUnits(tree: HostTree, { paths, count }: Group, misses: Miss[]): Har
   }
 
   return Array.from({ length }, (_, unit) => {
-    const parts: Part[] = [], mounts: Mount[] = [];
+    const parts: DevicePath[] = [], mounts: Mount[] = [];
     let identity = "";
     for (const { spec, matches } of columns) {
       const match = matches[unit % matches.length] as Match;
@@ -108,7 +108,7 @@ function partOf(
   { path, found }: Match,
   containerPath: string,
   permissions: string,
-): Part {
+): DevicePath {
   const leaves = found ? leavesOf(tree, found) : [];
   return { path, target: found?.path ?? path, leaves, containerPath, permissions };
 }

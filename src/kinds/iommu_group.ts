@@ -1,4 +1,4 @@
-import type { Part } from "../model/hardware.ts";
+import type { DevicePath } from "../model/hardware.ts";
 import type { HostTree } from "../host/tree.ts";
 import { nodeAt, toPart } from "./device_path.ts";
 
@@ -6,7 +6,7 @@ const CONTAINER_NODE = "/dev/vfio/vfio";
 
 /** What a container needs to use an IOMMU group. */
 export interface GroupNodes {
-  readonly parts: readonly Part[];
+  readonly parts: readonly DevicePath[];
   /** Whether the kernel made the group up, with no IOMMU to stop the device reading all memory. */
   readonly noIommu: boolean;
   /** The node that is missing, if one is. */

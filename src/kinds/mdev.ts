@@ -52,7 +52,7 @@ export function mdevScanner({ types, permissions }: MdevSource): Scanner {
           parts,
           ...numaOf(sys, directory),
           label: name ? `${name} (${type})` : type,
-          facts: { address: uuid },
+          attributes: { address: uuid },
           variables: { MDEV_PCI_RESOURCE: uuid },
         });
       }

@@ -1,4 +1,4 @@
-import type { Hardware, Part } from "../model/hardware.ts";
+import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { HostTree } from "../host/tree.ts";
 import { expand, leavesOf, nothingAt } from "../host/glob.ts";
 import { toPart } from "./device_path.ts";
@@ -24,13 +24,13 @@ export function pathScanner({ paths, count }: PathSource): Scanner {
   };
 }
 
-function sameNodes(a: Part, b: Part): boolean {
+function sameNodes(a: DevicePath, b: DevicePath): boolean {
   return a.target === b.target && a.leaves.length === b.leaves.length &&
     a.leaves.every(({ entry }, i) => entry === b.leaves[i]?.entry);
 }
 
 /** What a glob matches that a container can be given. The rest goes to `misses`. */
-export function findParts(tree: HostTree, spec: PathSpec, misses: Miss[]): Part[] {
+export function findParts(tree: HostTree, spec: PathSpec, misses: Miss[]): DevicePath[] {
   const matches = expand(tree, spec.pattern);
   if (matches.length === 0) misses.push({ subject: spec.pattern, reason: nothingAt(spec.pattern) });
   const parts = [];

@@ -1,5 +1,5 @@
 import { messageOf, quote } from "../core/errors.ts";
-import type { Hardware, Part } from "../model/hardware.ts";
+import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { HostTree } from "../host/tree.ts";
 import { collisionIn, nodeAt, toPart } from "./device_path.ts";
 import type { Miss, Scanner } from "./kind.ts";
@@ -81,7 +81,7 @@ export function usbScanner(source: UsbSource): Scanner {
             ...found,
             ...numaOf(sys, device.directory),
             label: `${name} (${device.vendor}:${device.product})`.trim(),
-            facts: { port: device.port, ...serial !== undefined && { serial } },
+            attributes: { port: device.port, ...serial !== undefined && { serial } },
             variables: { USB_RESOURCE: `${device.bus}:${device.number}` },
           });
         }
@@ -109,7 +109,7 @@ function partsOf(
   tree: HostTree,
   nodes: readonly UsbNode[],
   { containerPaths, permissions }: UsbSource,
-): { parts: Part[]; lack: string | undefined } {
+): { parts: DevicePath[]; lack: string | undefined } {
   let lack: string | undefined;
   const parts = nodes.flatMap(({ path, kind, role }) => {
     const origin = nodeAt(tree, path);

@@ -48,7 +48,7 @@ export function vfioScanner(source: VfioSource): Scanner {
           ...numaOf(sys, first.directory),
           ...problem && { problem },
           label: `${first.vendor}:${first.device} in IOMMU group ${group}`,
-          facts: {
+          attributes: {
             address,
             addresses: members.filter((m) => isVfioDriver(m.driver)).map((m) => m.address),
           },

@@ -4,19 +4,19 @@ import type { NodeEntry } from "../core/file_system.ts";
 // What discovery finds and delivery hands over. Paths are the host's, without the host root.
 
 /** A real device node, with every link resolved. */
-export interface Leaf {
+export interface HostNode {
   readonly path: string;
   readonly entry: NodeEntry;
 }
 
 /** One path of a piece of hardware: a node, a link to one or a directory of them. */
-export interface Part {
+export interface DevicePath {
   /** The path as it was matched. */
   readonly path: string;
   /** The path with its links resolved. */
   readonly target: string;
   /** The nodes at or under `target`. */
-  readonly leaves: readonly Leaf[];
+  readonly leaves: readonly HostNode[];
   readonly containerPath: string;
   /** Whether `{index}` in the container path is to be counted up within a container. */
   readonly indexed?: boolean;
@@ -33,7 +33,7 @@ export interface Hardware {
   readonly count: number;
   /** Set if its shares carry on from another's, in place of being numbered from 0. */
   readonly continues?: { readonly identity: string; readonly slot: number };
-  readonly parts: readonly Part[];
+  readonly parts: readonly DevicePath[];
   readonly mounts?: readonly Mount[];
   /** Why it is unhealthy. */
   readonly problem?: string;
@@ -41,13 +41,13 @@ export interface Hardware {
   /** A name for people. */
   readonly label?: string;
   /** What the resource's own variable tells a container about it. */
-  readonly facts?: Readonly<Record<string, string | readonly string[]>>;
+  readonly attributes?: Readonly<Record<string, string | readonly string[]>>;
   /** Values for the variables that other software reads, by prefix, such as `PCI_RESOURCE`. */
   readonly variables?: Readonly<Record<string, string>>;
 }
 
 /** Hardware under one of its device IDs. */
-export interface Slot {
+export interface Share {
   readonly id: string;
   readonly hardware: Hardware;
 }

@@ -9,7 +9,7 @@ import type { Attachment, Transport } from "../core/transport.ts";
 // find each other by their sockets, whose names begin alike.
 
 /** Another instance's socket, with a connection to it. */
-export interface Rival extends Attachment {
+export interface OtherInstance extends Attachment {
   readonly name: string;
 }
 
@@ -34,8 +34,8 @@ export function checkPluginDirectory(directory: string): void {
   if (excess > 0) refuse(`it is ${excess} bytes too long for a socket path`);
 }
 
-/** Where to look for rivals. */
-export interface RivalSearch {
+/** Where to look for other instances. */
+export interface InstanceSearch {
   readonly directory: string;
   readonly prefix: string;
   /** The caller's own socket. */
@@ -43,10 +43,10 @@ export interface RivalSearch {
 }
 
 /** Connects to the live socket with the lowest name, and clears away the dead ones before it. */
-export async function findRival(
+export async function findOtherInstance(
   transport: Transport,
-  { directory, prefix, except }: RivalSearch,
-): Promise<Rival | undefined> {
+  { directory, prefix, except }: InstanceSearch,
+): Promise<OtherInstance | undefined> {
   const names = transport.sockets(directory, prefix).filter((name) => name !== except);
   for (const name of names.sort()) {
     const attachment = await transport.attach(join(directory, name));

@@ -7,7 +7,12 @@ import { API_VERSION, KUBELET_SOCKET } from "../core/protocol.ts";
 import { Client } from "../core/rpc.ts";
 import { isServed, type Listener } from "../core/transport.ts";
 import { backoff, onAbort } from "../core/waiting.ts";
-import { findRival, freshSocketName, type Rival, socketPrefix } from "./ownership.ts";
+import {
+  findOtherInstance,
+  freshSocketName,
+  type OtherInstance,
+  socketPrefix,
+} from "./ownership.ts";
 import type { Context, Status } from "./plugin.ts";
 import type { Service } from "./service.ts";
 
@@ -51,7 +56,7 @@ export class Registration {
   #socket: Socket | undefined;
   #onStream: (signal: AbortSignal) => void = () => {};
   #kubeletEvents = 0;
-  #lastRival = "";
+  #lastOther = "";
   #logged = "";
 
   constructor(service: Service, context: Context) {
@@ -109,40 +114,40 @@ export class Registration {
   async #claim(): Promise<void> {
     const { transport, pluginDirectory: directory } = this.#context;
     const look = () =>
-      findRival(transport, { directory, prefix: this.#prefix, except: this.#socket?.name });
+      findOtherInstance(transport, { directory, prefix: this.#prefix, except: this.#socket?.name });
     while (true) {
-      let rival = this.#socket ? undefined : await look();
-      if (rival === undefined) {
+      let other = this.#socket ? undefined : await look();
+      if (other === undefined) {
         // The old socket closes second, so that a standby never finds the resource free.
         const name = freshSocketName(this.#prefix);
         const routes = this.#service.routes((signal) => this.#onStream(signal));
         await this.#hold({ name, listener: await transport.serve(join(directory, name), routes) });
         // Of two that start together, at least one sees the other now. The higher name yields.
-        while ((rival = await look()) && rival.name > name) await this.#standBy(rival);
-        if (rival === undefined) return this.#context.onStatus({ state: "waiting" });
+        while ((other = await look()) && other.name > name) await this.#standBy(other);
+        if (other === undefined) return this.#context.onStatus({ state: "waiting" });
         await this.#hold(undefined);
       }
-      await this.#standBy(rival);
+      await this.#standBy(other);
     }
   }
 
-  async #standBy(rival: Rival): Promise<void> {
+  async #standBy(other: OtherInstance): Promise<void> {
     const { transport, pluginDirectory } = this.#context;
     let gone = false;
-    void rival.closed.then(() => {
+    void other.closed.then(() => {
       gone = true;
       this.#changes.notify();
     });
     try {
       this.#report({ state: "standby" });
       // An owner that is frozen never hangs up, but a new kubelet deletes its socket.
-      const deleted = (): boolean => !transport.stamp(join(pluginDirectory, rival.name));
+      const deleted = (): boolean => !transport.stamp(join(pluginDirectory, other.name));
       while (!await this.#until(() => gone || deleted(), POLL_MS));
       // One that is out of descriptors hangs up on everyone, and stays.
-      if (this.#lastRival === rival.name) await this.#until(deleted, HUNG_UP_MS);
-      this.#lastRival = rival.name;
+      if (this.#lastOther === other.name) await this.#until(deleted, HUNG_UP_MS);
+      this.#lastOther = other.name;
     } finally {
-      rival.close();
+      other.close();
     }
   }
 

@@ -3,7 +3,7 @@ import { Code, messageOf, quote, RpcError } from "../../core/errors.ts";
 import { isPermissions } from "../../core/grant.ts";
 import type { PluginClient } from "../plugin_client.ts";
 import { type Check, fail, pass, skip } from "./check.ts";
-import { CALL_MS, type Trial } from "./trial.ts";
+import { CALL_MS, type Harness } from "./harness.ts";
 
 /** One resource, as a check of its calls sees it. */
 interface Subject {
@@ -11,7 +11,7 @@ interface Subject {
   readonly resource: string;
   /** Its first and last healthy IDs, which are the likeliest to be different hardware. */
   readonly ids: readonly string[];
-  readonly trial: Trial;
+  readonly harness: Harness;
 }
 
 /** A check that `faultOf` makes of each resource with at least `least` healthy devices. */
@@ -24,15 +24,15 @@ function ofEach(
     name,
     impact,
     needs: "lists",
-    async run(trial) {
+    async run(harness) {
       let tried = false;
-      for (const resource of trial.resources) {
-        const { healthy } = trial.kubelet.view(resource);
+      for (const resource of harness.resources) {
+        const { healthy } = harness.kubelet.view(resource);
         if (healthy.length < least) continue;
         tried = true;
         const ids = [...new Set([...healthy.slice(0, 1), ...healthy.slice(-1)])];
-        const plugin = trial.kubelet.plugin(resource);
-        const fault = await faultOf({ plugin, resource, ids, trial }).catch(messageOf);
+        const plugin = harness.kubelet.plugin(resource);
+        const fault = await faultOf({ plugin, resource, ids, harness }).catch(messageOf);
         if (fault) return fail(`${resource}: ${fault}`);
       }
       return tried ? pass() : skip(`it needs ${least === 1 ? "a healthy device" : "two devices"}`);
@@ -40,8 +40,8 @@ function ofEach(
   };
 }
 
-function allocate({ plugin, trial }: Subject, ids: readonly string[]): Promise<FullGrant> {
-  return trial.within(CALL_MS, (signal) => plugin.allocate(ids, signal));
+function allocate({ plugin, harness }: Subject, ids: readonly string[]): Promise<FullGrant> {
+  return harness.within(CALL_MS, (signal) => plugin.allocate(ids, signal));
 }
 
 /** Allocates each ID alone. */
@@ -70,15 +70,15 @@ const failedWith = (error: unknown, ...codes: number[]): boolean =>
   error instanceof RpcError && codes.includes(error.code);
 
 async function optionsFault(
-  { plugin, resource, ids, trial }: Subject,
+  { plugin, resource, ids, harness }: Subject,
 ): Promise<string | undefined> {
   const { options } = plugin;
-  const claimed = trial.seen("registered").findLast((e) => e.resource === resource)?.claimed;
+  const claimed = harness.seen("registered").findLast((e) => e.resource === resource)?.claimed;
   if ((claimed?.preStart && !options.preStart) || (claimed?.prefer && !options.prefer)) {
     return "Register asks for a call that GetDevicePluginOptions does not, and only that counts";
   }
   if (ids.length === 0) return undefined;
-  const asked = trial.within(CALL_MS, (s) => plugin.prefer({ available: ids, size: 1 }, s));
+  const asked = harness.within(CALL_MS, (s) => plugin.prefer({ available: ids, size: 1 }, s));
   if (options.prefer) {
     const stranger = (await asked).find((id) => !ids.includes(id));
     if (stranger !== undefined) return `it prefers ${quote(stranger)}, which was not on offer`;
@@ -86,8 +86,8 @@ async function optionsFault(
     return "it has preferences, but does not ask the kubelet to call for them";
   }
   if (!options.preStart) return undefined;
-  await allocate({ plugin, resource, ids, trial }, ids.slice(0, 1)).catch(() => {});
-  await trial.within(CALL_MS, (signal) => plugin.preStart(ids.slice(0, 1), signal));
+  await allocate({ plugin, resource, ids, harness }, ids.slice(0, 1)).catch(() => {});
+  await harness.within(CALL_MS, (signal) => plugin.preStart(ids.slice(0, 1), signal));
   return undefined;
 }
 

@@ -1,4 +1,4 @@
-import type { Trial } from "./trial.ts";
+import type { Harness } from "./harness.ts";
 
 /** How a check went, and what was seen. */
 export interface Outcome {
@@ -14,7 +14,7 @@ export interface Check {
   /** Whether it needs a plugin that has registered, or one that has sent its lists too. */
   readonly needs?: "registration" | "lists";
   /** Throwing counts as failing. */
-  run(trial: Trial): Outcome | Promise<Outcome>;
+  run(harness: Harness): Outcome | Promise<Outcome>;
 }
 
 export const pass = (detail = ""): Outcome => ({ verdict: "pass", detail });

@@ -1,13 +1,13 @@
 import { quote } from "../../core/errors.ts";
 import { type Check, fail, pass, skip } from "./check.ts";
-import { CALL_MS, type Trial } from "./trial.ts";
+import { CALL_MS, type Harness } from "./harness.ts";
 
 /** A kubelet that starts has readmitted every pod by about this time. */
 const READMISSION_MS = 1000;
 
 const LOST = skip("the plugin could not be brought back after the check before");
 
-function idsOf({ resources, kubelet }: Trial): string[] {
+function idsOf({ resources, kubelet }: Harness): string[] {
   return resources.flatMap((name) => kubelet.view(name).devices.map(({ id }) => `${name} ${id}`));
 }
 
@@ -16,14 +16,14 @@ export const LIFECYCLE_CHECKS: readonly Check[] = [{
   name: "kubelet-restart",
   impact: "After any restart of the kubelet, the node has no devices until someone steps in.",
   needs: "lists",
-  async run(trial) {
-    if (!await trial.mend()) return LOST;
-    trial.notes.ids = idsOf(trial);
-    await trial.kubelet.stop();
-    await trial.startKubelet();
-    const started = trial.clock.now();
-    const fault = await trial.reconnection();
-    trial.notes.recoveryMs = fault ? undefined : Math.round(trial.clock.now() - started);
+  async run(harness) {
+    if (!await harness.mend()) return LOST;
+    harness.notes.ids = idsOf(harness);
+    await harness.kubelet.stop();
+    await harness.startKubelet();
+    const started = harness.clock.now();
+    const fault = await harness.reconnection();
+    harness.notes.recoveryMs = fault ? undefined : Math.round(harness.clock.now() - started);
     return fault ? fail(fault) : pass();
   },
 }, {
@@ -40,33 +40,33 @@ export const LIFECYCLE_CHECKS: readonly Check[] = [{
   impact:
     "The kubelet never reopens a stream, so the devices stay Unhealthy while the pod looks fine.",
   needs: "lists",
-  async run(trial) {
-    if (!await trial.mend()) return LOST;
-    for (const resource of trial.resources) {
-      if (trial.kubelet.view(resource).connected) await trial.kubelet.dropStream(resource);
+  async run(harness) {
+    if (!await harness.mend()) return LOST;
+    for (const resource of harness.resources) {
+      if (harness.kubelet.view(resource).connected) await harness.kubelet.dropStream(resource);
     }
-    const fault = await trial.reconnection();
+    const fault = await harness.reconnection();
     return fault ? fail(fault) : pass();
   },
 }, {
   name: "clean-exit",
   impact: "Updates are slow or litter the node, and a last empty list wipes out the successor's.",
   needs: "lists",
-  async run(trial) {
-    if (!await trial.mend()) return LOST;
-    const stocked = trial.resources.filter((name) => trial.kubelet.view(name).allocatable > 0);
-    const served = trial.resources.map((name) => trial.kubelet.plugin(name).path);
-    trial.events = [];
-    trial.terminatePlugin();
-    if (!await trial.until(() => trial.exit !== undefined, CALL_MS)) {
+  async run(harness) {
+    if (!await harness.mend()) return LOST;
+    const stocked = harness.resources.filter((name) => harness.kubelet.view(name).allocatable > 0);
+    const served = harness.resources.map((name) => harness.kubelet.plugin(name).path);
+    harness.events = [];
+    harness.terminatePlugin();
+    if (!await harness.until(() => harness.exit !== undefined, CALL_MS)) {
       return fail(`it was still running ${CALL_MS / 1000} s after SIGTERM`);
     }
-    if (trial.exit?.fault) return fail(`it ended with ${trial.exit.fault}`);
-    const farewell = trial.seen("listed").find(({ resource, devices }) =>
+    if (harness.exit?.fault) return fail(`it ended with ${harness.exit.fault}`);
+    const farewell = harness.seen("listed").find(({ resource, devices }) =>
       stocked.includes(resource) && devices.every(({ health }) => health !== "Healthy")
     );
     if (farewell) return fail(`${farewell.resource} sent a list with no healthy device as it left`);
-    const left = served.find((path) => trial.kubelet.transport.stamp(path) !== undefined);
+    const left = served.find((path) => harness.kubelet.transport.stamp(path) !== undefined);
     return left ? fail(`it left its socket ${quote(left)}`) : pass();
   },
 }, {
@@ -74,38 +74,38 @@ export const LIFECYCLE_CHECKS: readonly Check[] = [{
   impact:
     "After a reboot the plugin is late or crash-looping, and the pods that need it are failed.",
   needs: "lists",
-  async run(trial) {
-    await trial.killPlugin();
-    await trial.kubelet.stop();
-    await trial.startPlugin();
-    await trial.until(() => trial.exit !== undefined, 1000 + (trial.notes.startMs ?? 0));
-    await trial.startKubelet();
-    const fault = await trial.reconnection();
+  async run(harness) {
+    await harness.killPlugin();
+    await harness.kubelet.stop();
+    await harness.startPlugin();
+    await harness.until(() => harness.exit !== undefined, 1000 + (harness.notes.startMs ?? 0));
+    await harness.startKubelet();
+    const fault = await harness.reconnection();
     return fault ? fail(fault.replace(" again", "")) : pass();
   },
 }, {
   name: "stable-ids",
   impact: "Devices that are in use look free after a restart, and are handed out twice.",
   needs: "lists",
-  async run(trial) {
-    if (!await trial.mend() || trial.notes.ids === undefined) return LOST;
-    const now = new Set(idsOf(trial));
-    const lost = trial.notes.ids.find((id) => !now.has(id));
+  async run(harness) {
+    if (!await harness.mend() || harness.notes.ids === undefined) return LOST;
+    const now = new Set(idsOf(harness));
+    const lost = harness.notes.ids.find((id) => !now.has(id));
     return lost ? fail(`${quote(lost)} is not listed after a restart`) : pass();
   },
 }, {
   name: "crash-recovery",
   impact: "A plugin that was killed stays down, or leaves one more dead socket each time.",
   needs: "lists",
-  async run(trial) {
-    if (!await trial.mend()) return LOST;
+  async run(harness) {
+    if (!await harness.mend()) return LOST;
     // A socket that is named by the second would otherwise get the same name.
-    await trial.watch(1000);
-    const before = trial.sockets().length;
-    await trial.startPlugin();
-    const fault = await trial.reconnection();
+    await harness.watch(1000);
+    const before = harness.sockets().length;
+    await harness.startPlugin();
+    const fault = await harness.reconnection();
     if (fault) return fail(`after SIGKILL and a new start, ${fault}`);
-    const extra = trial.sockets().length - before;
+    const extra = harness.sockets().length - before;
     return extra > 0 ? fail(`it left ${extra} dead ${extra === 1 ? "socket" : "sockets"}`) : pass();
   },
 }];

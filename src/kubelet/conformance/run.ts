@@ -7,7 +7,7 @@ import { CALL_CHECKS } from "./call_checks.ts";
 import { type Check, fail, type Outcome, skip } from "./check.ts";
 import { LIFECYCLE_CHECKS } from "./lifecycle_checks.ts";
 import { LISTING_CHECKS } from "./listing_checks.ts";
-import { Trial, type TrialOptions } from "./trial.ts";
+import { Harness, type TrialOptions } from "./harness.ts";
 
 /** The whole run's limit, which leaves time to clean up within a minute. */
 const TOTAL_MS = 55_000;
@@ -34,16 +34,16 @@ export async function* runChecks(options: TrialOptions): AsyncGenerator<Result> 
   const stop = new AbortController();
   const detach = onAbort(options.signal, () => stop.abort(options.signal.reason));
   const cancel = clock.after(TOTAL_MS, () => stop.abort(new Error("the minute ran out")));
-  const trial = new Trial({ ...options, signal: stop.signal });
+  const harness = new Harness({ ...options, signal: stop.signal });
   let listed = false;
 
   const attempt = async ({ needs, run }: Check): Promise<Outcome> => {
-    listed ||= trial.resources.length > 0 && trial.connected();
+    listed ||= harness.resources.length > 0 && harness.connected();
     if (stop.signal.aborted) return skip(messageOf(stop.signal.reason));
-    if (needs && trial.resources.length === 0) return skip("nothing registered");
+    if (needs && harness.resources.length === 0) return skip("nothing registered");
     if (needs === "lists" && !listed) return skip("there is no list");
     try {
-      return await run(trial);
+      return await run(harness);
     } catch (error) {
       return fail(messageOf(error));
     }
@@ -58,6 +58,6 @@ export async function* runChecks(options: TrialOptions): AsyncGenerator<Result> 
   } finally {
     cancel();
     detach();
-    await trial.close();
+    await harness.close();
   }
 }

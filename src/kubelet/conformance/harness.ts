@@ -34,7 +34,7 @@ export interface TrialOptions {
 }
 
 /** A kubelet and the plugin under test, with all that has passed between them. */
-export class Trial {
+export class Harness {
   readonly kubelet: Kubelet;
   readonly clock: Clock;
   /** Since the kubelet or the plugin was last started. */
@@ -66,7 +66,7 @@ export class Trial {
     return this.events.filter((e): e is Extract<KubeletEvent, { type: Type }> => e.type === type);
   }
 
-  /** The sockets that have appeared in the plugin directory since the trial began. */
+  /** The sockets that have appeared in the plugin directory since the harness began. */
   sockets(): string[] {
     const { transport, pluginDirectory } = this.#options;
     return transport.sockets(pluginDirectory).filter((name) => !this.#foreign.has(name));
