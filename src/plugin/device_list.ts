@@ -1,44 +1,39 @@
 import { Latest } from "../core/changes.ts";
 import type { Clock } from "../core/clock.ts";
-import type { Device } from "../core/device.ts";
-import { encodeList } from "./list_encoding.ts";
+import { sharedEnds } from "../core/values.ts";
+import { encodeRows, type Row, sizeOf } from "./list_encoding.ts";
 
 /** How long an ID stays listed after its Allocate, for the kubelet to finish with it. */
 const GRACE_MS = 1000;
 
-/** The devices of one resource, and the list of them that the kubelet is sent. */
-export class DeviceList<D extends Device> {
+/** The list of one resource's devices that the kubelet is sent. */
+export class DeviceList {
   /** The ListAndWatch message. It changes only when the kubelet would see a difference. */
   readonly encoded: Latest<Uint8Array> = new Latest();
   readonly #clock: Clock;
-  #devices = new Map<string, D>();
-  #failed = false;
+  readonly #has: (id: string) => boolean;
+  #rows: readonly Row[] = [];
+  /** The rows that are in the message, and the bytes that each takes there. */
+  #sent: readonly Row[] = [];
+  #sizes: number[] = [];
   readonly #pins = new Map<string, { calls: number; until: number }>();
   #cancelTimer: (() => void) | undefined;
 
-  constructor(clock: Clock) {
+  /** @param has Whether an ID is in the latest rows. */
+  constructor(clock: Clock, has: (id: string) => boolean) {
     this.#clock = clock;
+    this.#has = has;
   }
 
-  get(id: string): D | undefined {
-    return this.#devices.get(id);
-  }
-
-  isHealthy(device: Device): boolean {
-    return !this.#failed && device.healthy !== false;
-  }
-
-  replace(devices: readonly D[]): void {
-    this.#devices = new Map();
-    for (const device of devices) this.#devices.set(device.id, device);
-    this.#failed = false;
+  /** Lists `rows`. Those at either end that are the same objects as before are not encoded again. */
+  replace(rows: readonly Row[]): void {
+    this.#rows = rows;
     this.#publish();
   }
 
-  /** Turns every device unhealthy until the next list. */
-  fail(): void {
-    this.#failed = true;
-    if (this.encoded.value !== undefined) this.#publish();
+  /** Sends the message again although it has not changed. */
+  resend(): void {
+    if (this.encoded.value) this.encoded.set(this.encoded.value.subarray());
   }
 
   /**
@@ -67,15 +62,21 @@ export class DeviceList<D extends Device> {
   }
 
   #publish(): void {
-    const gone = this.#pinnedAndGone().map((id) => ({ id, healthy: false }));
-    const devices: Device[] = [...this.#devices.values(), ...gone];
-    // Each message makes the kubelet rewrite its checkpoint, so a new order is no change.
-    devices.sort((a, b) => a.id < b.id ? -1 : 1);
-    const next = encodeList(devices, (device) => this.isHealthy(device));
-    const last = this.encoded.value;
-    if (last?.length !== next.length || last.some((byte, i) => byte !== next[i])) {
-      this.encoded.set(next);
-    }
+    const ids = this.#pinnedAndGone(), last = this.encoded.value ?? new Uint8Array();
+    const rows = ids.length > 0 ? [...this.#rows, { ids, healthy: false, numa: [] }] : this.#rows;
+    const [head, tail] = sharedEnds(this.#sent, rows), sizes = this.#sizes;
+    const changed = rows.slice(head, rows.length - tail), middle = changed.map(sizeOf);
+    const start = sum(sizes.slice(0, head)),
+      end = last.length - sum(sizes.slice(sizes.length - tail));
+    const length = sum(middle), next = new Uint8Array(last.length - (end - start) + length);
+    next.set(last.subarray(0, start));
+    encodeRows(changed, next.subarray(start));
+    next.set(last.subarray(end), start + length);
+    this.#sent = rows;
+    this.#sizes = sizes.slice(0, head).concat(middle, sizes.slice(sizes.length - tail));
+    const same = next.length === last.length &&
+      last.subarray(start, end).every((byte, i) => byte === next[start + i]);
+    if (!same || this.encoded.value === undefined) this.encoded.set(next);
   }
 
   #pinnedAndGone(): string[] {
@@ -83,10 +84,14 @@ export class DeviceList<D extends Device> {
     const gone = [];
     for (const [id, { calls, until }] of this.#pins) {
       if (calls === 0 && until <= now) this.#pins.delete(id);
-      else if (!this.#devices.has(id)) gone.push(id);
+      else if (!this.#has(id)) gone.push(id);
     }
     this.#cancelTimer?.();
     if (gone.length > 0) this.#cancelTimer = this.#clock.after(GRACE_MS, () => this.#publish());
     return gone;
   }
+}
+
+function sum(numbers: readonly number[]): number {
+  return numbers.reduce((total, number) => total + number, 0);
 }

@@ -1,41 +1,60 @@
-import { DeviceSchema, ListAndWatchResponseSchema } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
-import type { Device } from "../core/device.ts";
+import { DeviceSchema } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
 import { byteLength } from "../core/names.ts";
 import { encode } from "../core/rpc.ts";
+
+// A ListAndWatchResponse is its devices' bytes one after another, and a device is its ID followed by
+// its state. Going through the schema for each device would take most of a hot-plug's time, so only
+// each distinct state does.
 
 /** Field 1 with a length before it: `devices` in the list, and `id` in a device. */
 const FIRST_FIELD = 0x0a;
 
-/**
- * Encodes a ListAndWatchResponse. Going through the schema for each device would take most of a
- * hot-plug's time. But while every length and NUMA node is below 128, the message is valid text, and
- * one native call turns it into bytes.
- */
-export function encodeList(
-  devices: readonly Device[],
-  isHealthy: (d: Device) => boolean,
-): Uint8Array {
-  const stateOf = (device: Device) => ({
-    health: isHealthy(device) ? "Healthy" : "Unhealthy",
-    ...device.numa?.length &&
-      { topology: { nodes: device.numa.map((id) => ({ id: BigInt(id) })) } },
-  });
-  const states = new Map<string | boolean, string>();
-  let text = "";
-  for (const device of devices) {
-    const key = device.numa?.length ? `${isHealthy(device)} ${device.numa}` : isHealthy(device);
-    let state = states.get(key);
-    if (state === undefined) {
-      state = String.fromCharCode(...encode(DeviceSchema, stateOf(device)));
-      if (state.length > 62 || byteLength(state) > state.length) {
-        const all = devices.map((device) => ({ id: device.id, ...stateOf(device) }));
-        return encode(ListAndWatchResponseSchema, { devices: all });
-      }
-      states.set(key, state);
-    }
-    const idBytes = byteLength(device.id); // At most 63.
-    text += String.fromCharCode(FIRST_FIELD, 2 + idBytes + state.length, FIRST_FIELD, idBytes) +
-      device.id + state;
+/** Device IDs that have one state. Each is at most 63 bytes. */
+export interface Row {
+  readonly ids: readonly string[];
+  readonly healthy: boolean;
+  readonly numa: readonly number[];
+}
+
+const states = new Map<string, Uint8Array>();
+const utf8 = new TextEncoder();
+
+function stateOf({ healthy, numa }: Row): Uint8Array {
+  const health = healthy ? "Healthy" : "Unhealthy", key = numa.length > 0 ? health + numa : health;
+  let state = states.get(key);
+  if (state === undefined) {
+    const topology = numa.length > 0 &&
+      { topology: { nodes: numa.map((id) => ({ id: BigInt(id) })) } };
+    states.set(key, state = encode(DeviceSchema, { health, ...topology }));
   }
-  return new TextEncoder().encode(text);
+  return state;
+}
+
+/** The bytes that a row takes in the message. */
+export function sizeOf(row: Row): number {
+  const state = stateOf(row).length;
+  return row.ids.reduce((sum, id) => {
+    const size = 2 + byteLength(id) + state;
+    return sum + 1 + Math.ceil((32 - Math.clz32(size)) / 7) + size;
+  }, 0);
+}
+
+/** Writes rows at the start of `target`. */
+export function encodeRows(rows: readonly Row[], target: Uint8Array): void {
+  let at = 0;
+  for (const row of rows) {
+    const state = stateOf(row);
+    for (const id of row.ids) {
+      const length = byteLength(id);
+      let size = 2 + length + state.length;
+      target[at++] = FIRST_FIELD;
+      for (; size > 0x7f; size >>= 7) target[at++] = size | 0x80; // A varint has seven bits a byte.
+      target[at++] = size;
+      target[at++] = FIRST_FIELD;
+      target[at++] = length;
+      utf8.encodeInto(id, target.subarray(at));
+      target.set(state, at += length);
+      at += state.length;
+    }
+  }
 }

@@ -6,12 +6,11 @@ import { resourceNameProblem } from "../core/names.ts";
 import { DEFAULT_PLUGIN_DIRECTORY } from "../core/protocol.ts";
 import type { Transport } from "../core/transport.ts";
 import { onAbort } from "../core/waiting.ts";
-import { DeviceList } from "./device_list.ts";
 import { checkPluginDirectory } from "./ownership.ts";
 import type { Context, Plugin, ServeOptions } from "./plugin.ts";
 import { Registration } from "./registration.ts";
-import { createService } from "./service.ts";
-import { followSource } from "./source.ts";
+import { type Catalog, createService, type Hooks } from "./service.ts";
+import { followSource, SourcedDevices } from "./source.ts";
 
 /**
  * Offers one resource to the kubelet over the given transport until `options.signal` aborts. It
@@ -19,9 +18,23 @@ import { followSource } from "./source.ts";
  *
  * @throws If the resource name, the plugin directory or the first device list can never work.
  */
-export async function serve<D extends Device>(
+export function serve<D extends Device>(
   plugin: Plugin<D>,
   options: ServeOptions & { readonly transport: Transport },
+): Promise<void> {
+  const devices = new SourcedDevices<D>(options.clock ?? systemClock);
+  const feed = (context: Context) => followSource(plugin, devices, context);
+  return serveCatalog(plugin, devices, { ...options, feed }).finally(() => devices.list.close());
+}
+
+/** Like {@linkcode serve}, for a caller that keeps the catalog itself, or has `feed` keep it. */
+export async function serveCatalog<D extends Device>(
+  plugin: Hooks<D>,
+  catalog: Catalog<D>,
+  options: ServeOptions & {
+    readonly transport: Transport;
+    readonly feed?: (context: Context) => Promise<void>;
+  },
 ): Promise<void> {
   const problem = resourceNameProblem(plugin.resource);
   if (problem) throw new TypeError(`Cannot serve ${quote(plugin.resource)}: ${problem}`);
@@ -39,14 +52,13 @@ export async function serve<D extends Device>(
   };
   checkPluginDirectory(context.pluginDirectory);
 
-  const list = new DeviceList<D>(context.clock);
   const register = async (): Promise<void> => {
     // A kubelet that starts fails pods whose devices are missing from the first list.
-    await list.encoded.ready(stop.signal);
-    await new Registration(createService(plugin, list, context), context).run();
+    await catalog.list.encoded.ready(stop.signal);
+    await new Registration(createService(plugin, catalog, context), context).run();
   };
   const detach = onAbort(options.signal, () => stop.abort());
-  const tasks = [followSource(plugin, list, context), register()];
+  const tasks = [options.feed?.(context), register()];
   try {
     await Promise.all(tasks);
   } catch (error) {
@@ -55,6 +67,5 @@ export async function serve<D extends Device>(
     detach();
     stop.abort();
     await Promise.allSettled(tasks);
-    list.close();
   }
 }

@@ -15,6 +15,16 @@ import type { Context, Plugin } from "./plugin.ts";
 
 type Call = Parameters<Context["onCall"]>[0];
 
+/** A plugin without its source of devices. */
+export type Hooks<D extends Device> = Omit<Plugin<D>, "devices">;
+
+/** A resource's devices: the list that the kubelet is sent, and what each ID stands for. */
+export interface Catalog<D extends Device> {
+  readonly list: DeviceList;
+  get(id: string): D | undefined;
+  isHealthy(device: D): boolean;
+}
+
 /** The five RPCs of a plugin. */
 export interface Service {
   readonly options: { preStartRequired: boolean; getPreferredAllocationAvailable: boolean };
@@ -22,10 +32,10 @@ export interface Service {
   routes(onStream: (signal: AbortSignal) => void): Routes;
 }
 
-/** Answers the kubelet's calls from `list` and the plugin's hooks. */
+/** Answers the kubelet's calls from a catalog and the plugin's hooks. */
 export function createService<D extends Device>(
-  plugin: Plugin<D>,
-  list: DeviceList<D>,
+  plugin: Hooks<D>,
+  catalog: Catalog<D>,
   { resource, logger, clock, hookTimeoutMs, onCall }: Context,
 ): Service {
   const hook = <T>(call: Call, signal: AbortSignal, work: (signal: AbortSignal) => T) =>
@@ -48,7 +58,7 @@ export function createService<D extends Device>(
 
   function lookUp(ids: readonly string[]): D[] {
     return [...new Set(ids)].sort().map((id) => {
-      const device = list.get(id);
+      const device = catalog.get(id);
       if (device) return device;
       throw new RpcError(Code.NotFound, `The device ${quote(id)} is unknown or absent`);
     });
@@ -57,11 +67,11 @@ export function createService<D extends Device>(
   const allocate = (ids: readonly string[], signal: AbortSignal): Promise<FullGrant> =>
     reported("allocate", "allocate", async () => {
       const devices = lookUp(ids);
-      const ill = devices.find((device) => !list.isHealthy(device));
+      const ill = devices.find((device) => !catalog.isHealthy(device));
       if (ill) {
         throw new RpcError(Code.FailedPrecondition, `The device ${quote(ill.id)} is unhealthy`);
       }
-      const extra = await list.pinned(ids, async () => {
+      const extra = await catalog.list.pinned(ids, async () => {
         if (plugin.allocate) {
           return await hook("allocate", signal, (s) => plugin.allocate?.(devices, s));
         }
@@ -76,9 +86,9 @@ export function createService<D extends Device>(
     signal: AbortSignal,
   ): Promise<string[]> {
     const { availableDeviceIds, mustIncludeDeviceIds, allocationSize: size } = request;
-    const known = (ids: string[]): D[] => ids.flatMap((id) => list.get(id) ?? []);
+    const known = (ids: string[]): D[] => ids.flatMap((id) => catalog.get(id) ?? []);
     const question = {
-      available: known(availableDeviceIds).filter((device) => list.isHealthy(device)),
+      available: known(availableDeviceIds).filter((device) => catalog.isHealthy(device)),
       required: known(mustIncludeDeviceIds),
       size,
     };
@@ -126,7 +136,7 @@ export function createService<D extends Device>(
       [methodPath(method.listAndWatch)]: {
         stream(_request, signal) {
           onStream(signal);
-          return list.encoded.follow(signal);
+          return catalog.list.encoded.follow(signal);
         },
       },
     }),

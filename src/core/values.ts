@@ -1,0 +1,56 @@
+/** Whether two pieces of plain data are the same. A key that is undefined counts as absent. */
+export function equal(a: unknown, b: unknown): boolean {
+  if (a === b) return true;
+  if (typeof a !== "object" || typeof b !== "object" || a === null || b === null) return false;
+  if (Array.isArray(a)) {
+    return Array.isArray(b) && a.length === b.length && a.every((item, i) => equal(item, b[i]));
+  }
+  const left = a as Record<string, unknown>, right = b as Record<string, unknown>;
+  for (const key in left) if (!equal(left[key], right[key])) return false;
+  for (const key in right) if (!(key in left) && right[key] !== undefined) return false;
+  return true;
+}
+
+/** How many items two lists share at their start, and how many more at their end. */
+export function sharedEnds<T>(before: readonly T[], after: readonly T[]): [number, number] {
+  const most = Math.min(before.length, after.length);
+  let head = 0, tail = 0;
+  while (head < most && before[head] === after[head]) head++;
+  while (
+    head + tail < most && before[before.length - 1 - tail] === after[after.length - 1 - tail]
+  ) tail++;
+  return [head, tail];
+}
+
+/** The items that are in only one of two lists. It is quick when they differ in one place. */
+export function difference<T>(
+  before: readonly T[],
+  after: readonly T[],
+): { removed: T[]; added: T[] } {
+  const [head, tail] = sharedEnds(before, after);
+  const removed = new Set(before.slice(head, before.length - tail));
+  const added = after.slice(head, after.length - tail).filter((item) => !removed.delete(item));
+  return { removed: [...removed], added };
+}
+
+/** A map from each key to the values that were added under it, in order. */
+export class MultiMap<K, V> {
+  readonly #lists = new Map<K, readonly V[]>();
+
+  get(key: K): readonly V[] {
+    return this.#lists.get(key) ?? NONE;
+  }
+
+  add(key: K, value: V): void {
+    this.#lists.set(key, this.get(key).concat([value]));
+  }
+
+  /** Removes the values under `key` that `test` picks. */
+  remove(key: K, test: (value: V) => boolean): void {
+    const rest = this.get(key).filter((value) => !test(value));
+    if (rest.length > 0) this.#lists.set(key, rest);
+    else this.#lists.delete(key);
+  }
+}
+
+const NONE: readonly never[] = [];
