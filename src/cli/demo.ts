@@ -9,7 +9,7 @@ import { Daemon } from "../daemon/daemon.ts";
 import { Kubelet } from "../kubelet/kubelet.ts";
 import type { Command } from "./command.ts";
 import { paint, print } from "./output.ts";
-import { daemonOptions, HOST_FLAGS, hostTree } from "./setup.ts";
+import { daemonOptions, HOST_FLAGS, hostOf } from "./setup.ts";
 
 /** The first three that the host has. The last are there even in a container. */
 const CANDIDATES = ["/dev/fuse", "/dev/kvm", "/dev/net/tun", "/dev/zero", "/dev/null"];
@@ -20,7 +20,7 @@ export const demo: Command<typeof HOST_FLAGS> = {
   about: "Runs the daemon on this host's devices against the embedded kubelet. It needs no root.",
   flags: HOST_FLAGS,
   async run({ flags }) {
-    const tree = hostTree(flags);
+    const { tree } = hostOf(flags);
     const paths = CANDIDATES.filter((path) => isNode(tree.resolve(path)?.entry)).slice(0, 3);
     if (paths.length === 0) throw new InputError(`The host has none of ${CANDIDATES.join(", ")}`);
     const lines = paths.map((path) => `  ${basename(path)}: { path: ${path}, count: ${SHARES} }`);
@@ -30,7 +30,7 @@ export const demo: Command<typeof HOST_FLAGS> = {
 
     const folder = mkdtempSync(join(tmpdir(), "np-"));
     const options = daemonOptions(
-      { ...flags, "plugin-directory": join(folder, "p") },
+      { ...flags, "plugin-directory": join(folder, "p"), "cdi-directory": join(folder, "cdi") },
       silentLogger,
     );
     const kubelet = new Kubelet(options);

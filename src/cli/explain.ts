@@ -1,4 +1,4 @@
-import type { Holder } from "../model/hardware.ts";
+import type { Holder } from "../model/grant.ts";
 import { silentLogger } from "../core/logger.ts";
 import * as daemon from "../daemon/explanation.ts";
 import { parseAddress } from "./probes.ts";

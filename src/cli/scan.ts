@@ -1,10 +1,10 @@
 import { printable, quote } from "../core/errors.ts";
-import type { HostTree } from "../host/tree.ts";
-import type { Miss } from "../kinds/kind.ts";
+import type { Host } from "../host/host.ts";
+import type { Miss } from "../model/hardware.ts";
 import { suggest, type Suggestion } from "../daemon/suggestions.ts";
 import type { Command } from "./command.ts";
 import { print } from "./output.ts";
-import { HOST_FLAGS, hostTree } from "./setup.ts";
+import { HOST_FLAGS, hostOf } from "./setup.ts";
 
 const HEADER = [
   "# This host's devices, as a nodeplug config. Rename or delete whatever you like, then:",
@@ -18,15 +18,15 @@ export const scan: Command<typeof HOST_FLAGS> = {
   about: "Prints a config for this host's devices. What is risky to hand out is commented out.",
   flags: HOST_FLAGS,
   async run({ flags }) {
-    print(await configFor(hostTree(flags)));
+    print(await configFor(hostOf(flags)));
     return 0;
   },
 };
 
 /** The text of a config for the host. */
-export async function configFor(tree: HostTree): Promise<string> {
+export async function configFor(host: Host): Promise<string> {
   const misses: Miss[] = [];
-  const suggestions = await suggest(tree, misses);
+  const suggestions = await suggest(host, misses).finally(() => host.close());
   const names = new Set<string>();
   const safe = suggestions.filter(({ risk }) => !risk);
   return [

@@ -33,7 +33,7 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
         metrics: () =>
           renderMetrics({
             version: VERSION,
-            resources: daemon.resources,
+            daemon,
             reloads: reloader?.counts ?? { ok: 0, failed: 0, current: true },
             memory: process.memoryUsage(),
           }),

@@ -13,7 +13,7 @@ import { DEFAULT_PLUGIN_DIRECTORY } from "../core/protocol.ts";
 import { DEFAULT_FILES, GENERIC_FILES, isFile, readConfigText } from "./config_file.ts";
 import type { DaemonOptions } from "../daemon/daemon.ts";
 import { DEFAULT_CDI_DIRECTORY } from "../delivery/layout.ts";
-import { HostTree } from "../host/tree.ts";
+import { Host } from "../host/host.ts";
 import { podResourcesSocketFor } from "../kube/pod_resources.ts";
 import type { Flags, Values } from "./command.ts";
 
@@ -65,12 +65,12 @@ export function readSetup(flags: DaemonFlags): Setup {
   };
   const file = name === undefined ? undefined : { name, text: readConfigText(name) };
   const config = load(file?.text ?? "");
-  if (devs !== undefined) refuseOtherFiles(config, hostTree(flags));
+  if (devs !== undefined) refuseOtherFiles(config, hostOf(flags));
   return { config, file, load };
 }
 
 /** k8s-hostdev-plugin takes nothing but a device node. One that is absent is waited for. */
-function refuseOtherFiles({ resources }: Config, tree: HostTree): void {
+function refuseOtherFiles({ resources }: Config, { tree }: Host): void {
   for (
     const { pattern } of resources.flatMap(({ source }) => "paths" in source ? source.paths : [])
   ) {
@@ -86,9 +86,9 @@ function hostRoot(flags: Values<typeof HOST_FLAGS>): string {
   throw new InputError(`--host-root: ${quote(root)} is not a directory`);
 }
 
-/** The host's files, for one look. */
-export function hostTree(flags: Values<typeof HOST_FLAGS>): HostTree {
-  return new HostTree(createNodeFileSystem(), hostRoot(flags));
+/** The host, for one look. */
+export function hostOf(flags: Values<typeof HOST_FLAGS>): Host {
+  return new Host({ fs: createNodeFileSystem(), hostRoot: hostRoot(flags), clock: systemClock });
 }
 
 /** The real ports, at the places that the flags name. */

@@ -16,6 +16,14 @@ export interface Config {
   readonly settings?: Settings;
 }
 
+/** What other plugins' formats have in common: they overlap on purpose, and check no start. */
+export const OTHER_PLUGIN = {
+  ids: "name",
+  guarded: false,
+  startCheck: false,
+  ownVariable: false,
+} as const;
+
 /** What a config is read against. */
 export interface Surroundings {
   /** The `--domain` flag. */

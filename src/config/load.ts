@@ -1,5 +1,6 @@
 import { InputError } from "../core/errors.ts";
 import { domainProblem } from "../core/names.ts";
+import { MAX_IDS } from "../core/protocol.ts";
 import type { Config, Surroundings } from "./config.ts";
 import { Document, isMapping, type Value } from "./document.ts";
 import { readGeneric } from "./formats/generic_device_plugin.ts";
@@ -39,6 +40,12 @@ export function loadConfig(inputs: Inputs): Config {
   const config = translate(file, flags, inputs);
   if (config.resources.length > MAX_RESOURCES) {
     throw new InputError(`There are more resources than the limit of ${MAX_RESOURCES}`);
+  }
+  const shares = config.resources
+    .flatMap(({ source }): readonly object[] => "groups" in source ? source.groups : [source])
+    .reduce((sum, part) => sum + ("count" in part ? Number(part.count) : 0), 0);
+  if (shares > MAX_IDS) {
+    throw new InputError(`The counts add up to ${shares}, and the limit is ${MAX_IDS} device IDs`);
   }
   const documents = file ? [file, ...flags] : flags;
   const problems = documents.flatMap(({ problems }) => problems);

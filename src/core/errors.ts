@@ -44,6 +44,15 @@ export function codeOf(error: unknown): unknown {
   return error instanceof Error && "code" in error ? error.code : undefined;
 }
 
+/** The result of `work`, or undefined if it throws. It is for what a caller can do without. */
+export function attempt<T>(work: () => T): T | undefined {
+  try {
+    return work();
+  } catch {
+    return undefined;
+  }
+}
+
 /** Escapes the characters that could break a line or steer a terminal. */
 export function printable(text: string): string {
   return text.replace(

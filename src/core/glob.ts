@@ -18,10 +18,18 @@ const RANGE = /(\\.|[^\\-])(?:-(\\.|[^\\-]))?|(.)/gsu;
 export function parseGlob(pattern: string): GlobStep[] {
   return segments(pattern).map((step) => {
     if (!/[*?[\\]/.test(step)) return step;
-    if (step === "*") return () => true;
+    const prefix = /^([^*?[\\]*)\*$/.exec(step)?.[1];
+    if (prefix !== undefined) return (name) => name.startsWith(prefix);
     const tokens = Array.from(step.matchAll(TOKEN), ([token]) => parseToken(token, step));
     return (name) => matches(tokens, [...name]);
   });
+}
+
+/** Whether a glob matches the whole of a normalized path. */
+export function matchesGlob(pattern: string, path: string): boolean {
+  const steps = parseGlob(pattern), names = segments(path);
+  return steps.length === names.length &&
+    steps.every((step, i) => typeof step === "string" ? step === names[i] : step(names[i] ?? ""));
 }
 
 function parseToken(token: string, step: string): Token {

@@ -13,8 +13,11 @@ export const MAX_ID_LENGTH = 63;
 /** The largest message that the kubelet accepts, in bytes. A device list cannot be split. */
 export const MAX_MESSAGE_BYTES = 4 * 1024 * 1024;
 
-/** The most devices in one of the daemon's resources: about what fits with 40-character IDs. */
-export const MAX_DEVICES = 76_000;
+/** The most device IDs that the daemon lists: about what one list holds at 40 characters each. */
+export const MAX_IDS = 76_000;
+
+/** The most pieces of hardware that the daemon's resources may match between them. */
+export const MAX_HARDWARE = 10_000;
 
 /** The longest path of a unix socket, in bytes. */
 export const MAX_SOCKET_PATH = 107;
@@ -23,6 +26,3 @@ export const MAX_SOCKET_PATH = 107;
 export function listedSize(idBytes: number, numaNodes: number): number {
   return idBytes + 15 + (numaNodes === 0 ? 0 : 3 + 5 * numaNodes);
 }
-
-/** This many devices fit in a list whatever their IDs, with a NUMA node each. */
-export const SURE_TO_FIT: number = Math.floor(MAX_MESSAGE_BYTES / listedSize(MAX_ID_LENGTH, 1));

@@ -1,32 +1,36 @@
 import { Changes } from "../core/changes.ts";
 import { messageOf } from "../core/errors.ts";
-import type { Holder } from "../model/hardware.ts";
 import { safeName } from "../core/ids.ts";
-import { join } from "../core/paths.ts";
-import { KUBELET_SOCKET } from "../core/protocol.ts";
 import { prune } from "../delivery/prune.ts";
+import { DevicePlugin, type Environment } from "../frontends/device_plugin.ts";
 import { Inventory } from "../inventory/inventory.ts";
+import { holderSource } from "../kube/pod_resources.ts";
+import type { HeldDevice } from "../model/grant.ts";
+import type { Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import type { ResourceSnapshot } from "../inventory/snapshot.ts";
-import { listHolders } from "../kube/pod_resources.ts";
 import { checkPluginDirectory, findOtherInstance, socketPrefix } from "../plugin/ownership.ts";
-import { type Environment, Resource } from "../frontends/device_plugin.ts";
+import { ResourceLog } from "./resource_log.ts";
 
 /** Options for a {@linkcode Daemon}. */
 export interface DaemonOptions extends Environment {
   readonly podResourcesSocket: string;
 }
 
+/** One resource that is being served. */
+export interface Served {
+  readonly plugin: DevicePlugin;
+  readonly log: ResourceLog;
+}
+
 /** Serves a list of resources that can be replaced while it runs. */
 export class Daemon {
   readonly #options: DaemonOptions;
   readonly #inventory: Inventory;
-  readonly #resources = new Map<string, Resource>();
+  readonly #served = new Map<string, Served>();
   readonly #changes = new Changes();
-  #leaving: Promise<unknown>[] = [];
-  #scans: [resource: string, failed: boolean][] = [];
+  readonly #leaving = new Set<Promise<void>>();
+  #snapshot: Snapshot = new Map();
   #configured = false;
-  #seenPodResources = false;
 
   /** @throws If no socket could ever be made in the plugin directory. */
   constructor(options: DaemonOptions) {
@@ -34,81 +38,103 @@ export class Daemon {
     this.#options = options;
     this.#inventory = new Inventory({
       ...options,
-      root: options.hostRoot,
-      listHolders: () => this.#listHolders(),
-      onSurveys: (surveys) => this.#apply(surveys),
-      onScan: (resource, failed) => this.#scans.push([resource, failed]),
+      holderSource: holderSource(options),
+      listener: {
+        changed: (snapshot, grants) => this.#apply(snapshot, grants),
+        nudge: () => this.#nudge(),
+      },
     });
   }
 
-  get resources(): Resource[] {
-    return [...this.#resources.values()];
+  /** Its resources, without those that it follows only because another instance's pods hold them. */
+  get resources(): Served[] {
+    return [...this.#served.values()]
+      .filter(({ plugin }) => !plugin.snapshot.leftover || plugin.status?.state !== "standby");
+  }
+
+  /** How often a resource's hardware has been looked for. */
+  scans(resource: string): Readonly<Record<"ok" | "failed", number>> {
+    return this.#inventory.scans(resource);
   }
 
   /** Why it is not ready: one line for each resource that is neither registered nor on standby. */
   unready(): string[] {
     if (!this.#configured) return ["starting"];
-    return this.resources
+    return this.resources.map(({ plugin }) => plugin)
       .filter(({ status }) => status?.state !== "registered" && status?.state !== "standby")
-      .map(({ survey, status }) => `${survey.spec.name}: ${status?.state ?? "starting"}`);
+      .map(({ snapshot, status }) => `${snapshot.spec.name}: ${status?.state ?? "starting"}`);
   }
 
   /** Resolves once every resource has its first list and is looking for the kubelet. */
   started(signal: AbortSignal): Promise<void> {
-    return this.#changes.until(() => this.resources.every(({ status }) => status), signal);
+    return this.#changes.until(() => this.resources.every(({ plugin }) => plugin.status), signal);
   }
 
-  /** Serves `specs` from now on. A resource that stays keeps its stream. */
+  /**
+   * Serves `specs` from now on. A resource that stays keeps its stream.
+   *
+   * @throws {InputError} If an edit would pass the limits on devices. Nothing has changed then.
+   */
   async configure(specs: readonly ResourceSpec[]): Promise<void> {
     await this.#inventory.configure(specs);
     this.#configured = true;
-    await Promise.all(this.#leaving.splice(0));
-    const { fs, transport, pluginDirectory: directory, logger } = this.#options;
-    const ours = new Set(specs.map(({ name }) => safeName(name)));
-    await prune(fs, this.#options, async (key) => {
-      if (ours.has(key)) return true;
+    await Promise.all(this.#leaving);
+    const { transport, pluginDirectory: directory, logger } = this.#options;
+    let ours: Set<string> | undefined, asOf: Snapshot | undefined;
+    const isOurs = (key: string): boolean => {
+      if (asOf !== (asOf = this.#snapshot)) ours = new Set([...this.#served.keys()].map(safeName));
+      return ours?.has(key) === true;
+    };
+    await prune(this.#options, async (key) => {
+      if (isOurs(key)) return true;
       const other = await findOtherInstance(transport, { directory, prefix: socketPrefix(key) });
       other?.close();
-      return other !== undefined;
+      return other !== undefined || isOurs(key);
     }).catch((error) => logger.warn("Cannot remove old links", { reason: messageOf(error) }));
   }
 
   async close(): Promise<void> {
-    await this.#inventory.close();
-    await Promise.all([...this.#leaving, ...this.resources.map((resource) => resource.close())]);
+    this.#inventory.close();
+    await Promise.all([
+      ...this.#leaving,
+      ...[...this.#served.values()].map((s) => s.plugin.close()),
+    ]);
   }
 
-  #apply(surveys: readonly ResourceSnapshot[]): void {
-    const names = new Set(surveys.map(({ spec }) => spec.name));
-    for (const [name, resource] of this.#resources) {
-      if (names.has(name)) continue;
-      this.#resources.delete(name);
-      this.#leaving.push(resource.close());
-      this.#options.logger.info("Stopped serving", { resource: name });
+  /** Files come before lists, so that the kubelet never hears of a device whose links are not true. */
+  #apply(snapshot: Snapshot, grants: readonly HeldDevice[]): void {
+    const environment = this.#options, inventory = this.#inventory, { logger } = environment;
+    const changed = snapshot === this.#snapshot ? [] : [...snapshot.values()]
+      .filter((resource) => resource !== this.#snapshot.get(resource.spec.name));
+    const removed = snapshot === this.#snapshot
+      ? []
+      : [...this.#served].filter(([name]) => !snapshot.has(name));
+    this.#snapshot = snapshot;
+    for (const resource of changed.filter(({ spec }) => !this.#served.has(spec.name))) {
+      const onStatus = (): void => this.#changes.notify();
+      const plugin = new DevicePlugin(resource, { environment, inventory, onStatus });
+      this.#served.set(resource.spec.name, { plugin, log: new ResourceLog(logger) });
     }
-    const onStatus = (): void => this.#changes.notify();
-    for (const survey of surveys) {
-      const resource = this.#resources.get(survey.spec.name) ??
-        new Resource(survey, this.#options, this.#inventory, onStatus);
-      this.#resources.set(survey.spec.name, resource);
-      resource.update(survey);
+    for (const held of grants.filter(({ entry }) => entry.spec.policy.guarded)) {
+      this.#served.get(held.entry.spec.name)?.plugin.deliver(held);
     }
-    for (const [name, failed] of this.#scans.splice(0)) {
-      const scans = this.#resources.get(name)?.counts.scans;
-      if (scans) scans[failed ? "failed" : "ok"]++;
+    for (const resource of changed) {
+      const { plugin, log } = this.#served.get(resource.spec.name) as Served;
+      plugin.update(resource);
+      if (!resource.leftover || plugin.status?.state === "registered") log.record(resource);
+    }
+    for (const [name, { plugin }] of removed) {
+      if (plugin.status?.state !== "standby") logger.info("Stopped serving", { resource: name });
+      this.#served.delete(name);
+      const closed: Promise<void> = plugin.close().finally(() => this.#leaving.delete(closed));
+      this.#leaving.add(closed);
     }
   }
 
-  async #listHolders(): Promise<Holder[] | undefined> {
-    const { transport, podResourcesSocket: socket, pluginDirectory, logger } = this.#options;
-    this.#seenPodResources ||= transport.stamp(socket) !== undefined;
-    const holders = await listHolders(transport, socket);
-    if (holders !== undefined || !this.#configured) return holders;
-    // A kubelet takes its sockets with it when it stops, and its pods keep their devices.
-    if (this.#seenPodResources || !transport.stamp(join(pluginDirectory, KUBELET_SOCKET))) {
-      throw new Error("The kubelet is away");
-    }
-    logger.warn("Cannot ask which pods hold the devices that an edit affects", { socket });
-    return undefined;
+  #nudge(): void {
+    const size = ({ list }: DevicePlugin): number => list.encoded.value?.length ?? 0;
+    const [smallest] = [...this.#served.values()].map(({ plugin }) => plugin)
+      .filter(({ status }) => status?.state === "registered").sort((a, b) => size(a) - size(b));
+    smallest?.list.resend();
   }
 }

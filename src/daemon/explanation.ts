@@ -2,15 +2,16 @@ import type { Config } from "../config/config.ts";
 import type { FullGrant } from "../core/device.ts";
 import { messageOf } from "../core/errors.ts";
 import { mergeGrants } from "../core/grant.ts";
-import type { Holder } from "../model/hardware.ts";
+import { safeName } from "../core/ids.ts";
+import { Layout } from "../delivery/layout.ts";
+import { directGrant } from "../delivery/response.ts";
 import { Inventory } from "../inventory/inventory.ts";
-import type { Miss } from "../kinds/kind.ts";
-import { shareIds } from "../inventory/ids.ts";
-import type { ResourceSnapshot } from "../inventory/snapshot.ts";
-import { listHolders } from "../kube/pod_resources.ts";
+import { holderSource } from "../kube/pod_resources.ts";
+import type { Holder } from "../model/grant.ts";
+import type { Miss } from "../model/hardware.ts";
+import type { ResourceSnapshot } from "../model/snapshot.ts";
 import { adviceFor } from "./advice.ts";
 import type { DaemonOptions } from "./daemon.ts";
-import { deliveryFor } from "../frontends/device_plugin.ts";
 
 /** One piece of hardware, with all its shares. */
 export interface ExplainedDevice {
@@ -52,25 +53,25 @@ export interface Explanation {
 
 /** Scans once, asks the kubelet once and writes nothing. */
 export async function explain(config: Config, options: DaemonOptions): Promise<Explanation> {
-  const { transport, podResourcesSocket: socket } = options;
-  let holdersUnknown: string | undefined;
-  const answer = await listHolders(transport, socket).catch((error) => {
-    holdersUnknown = `${socket} did not answer: ${messageOf(error)}`;
-    return undefined;
-  });
-  if (answer === undefined) holdersUnknown ??= `no kubelet is to be seen at ${socket}`;
+  const source = holderSource(options), { socket } = source;
+  let holdersUnknown: string | undefined = `no kubelet is to be seen at ${socket}`;
+  let holders: readonly Holder[] = [];
+  const list = async (): Promise<readonly Holder[]> => {
+    try {
+      holders = await source.list();
+      holdersUnknown = undefined;
+      return holders;
+    } catch (error) {
+      holdersUnknown = `${socket} did not answer: ${messageOf(error)}`;
+      throw error;
+    }
+  };
+  const inventory = new Inventory({ ...options, holderSource: { ...source, list } });
+  await inventory.configure(config.resources);
+  inventory.close();
 
-  let surveys: readonly ResourceSnapshot[] = [];
-  await new Inventory({
-    ...options,
-    root: options.hostRoot,
-    once: true,
-    listHolders: () => Promise.resolve(answer),
-    onSurveys: (found) => surveys = found,
-  }).configure(config.resources);
-
-  const holders = answer ?? [];
-  const resources = surveys.map((survey) => explainResource(survey, holders, options));
+  const resources = [...inventory.snapshot.values()].filter(({ leftover }) => !leftover)
+    .map((resource) => explainResource(resource, holders, options));
   const placed = new Set(resources.flatMap(({ devices }) => devices.flatMap((d) => d.holders)));
   const domainOf = (name: string): string => name.slice(0, name.indexOf("/"));
   const shortName = (name: string): string => name.slice(name.indexOf("/"));
@@ -86,20 +87,19 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
 }
 
 function explainResource(
-  survey: ResourceSnapshot,
+  { spec, offers, misses }: ResourceSnapshot,
   holders: readonly Holder[],
   options: DaemonOptions,
 ): ExplainedResource {
-  const { spec, misses } = survey;
-  const delivery = deliveryFor(spec, options);
+  const layout = new Layout(safeName(spec.name), options);
   const own = holders.filter(({ resource }) => resource === spec.name);
-  const devices = survey.hardware.map((hardware): ExplainedDevice => {
-    const ids = shareIds(spec, hardware), { label, numa, problem: reason, parts } = hardware;
-    const preview = delivery.preview([hardware]);
+  const devices = offers.flatMap(({ ids, hardware, problem: reason }): ExplainedDevice | [] => {
+    if (hardware === undefined) return [];
+    const { label, numa, paths } = hardware, preview = directGrant(spec, [hardware], layout);
     const { mounts, env } = mergeGrants([{ ...preview, nodes: [] }]);
     const nodes = preview.nodes.map((node, i) => ({
       ...node,
-      target: parts[i]?.target ?? node.path,
+      target: paths[i]?.target ?? node.path,
     }));
     return {
       ids,
@@ -115,12 +115,17 @@ function explainResource(
     some.reduce((sum, { ids }) => sum + ids.length, 0);
   return {
     name: spec.name,
-    format: spec.format,
-    cdi: spec.cdi !== undefined,
+    format: spec.policy.format,
+    cdi: spec.cdi === "only",
     capacity: count(devices),
     allocatable: count(devices.filter(({ reason }) => !reason)),
     devices,
-    misses: misses.map(({ subject, reason }) => ({ subject, reason })),
-    advice: adviceFor(survey),
+    misses: [
+      ...offers.flatMap(({ ids: [subject = ""], hardware, problem }) =>
+        hardware ? [] : { subject, reason: `it is granted, but ${problem}` }
+      ),
+      ...misses.map(({ subject, reason }) => ({ subject, reason })),
+    ],
+    advice: adviceFor(spec, offers.flatMap(({ hardware }) => hardware ?? [])),
   };
 }

@@ -1,18 +1,18 @@
-import type { Resource } from "../frontends/device_plugin.ts";
+import type { Daemon, Served } from "./daemon.ts";
 
 type Sample = readonly [value: number, labels?: Readonly<Record<string, string>>];
 
 /** What the metrics describe. */
 export interface Observed {
   readonly version: string;
-  readonly resources: readonly Resource[];
+  readonly daemon: Daemon;
   readonly reloads: { readonly ok: number; readonly failed: number; readonly current: boolean };
   readonly memory: { readonly rss: number; readonly heapUsed: number };
 }
 
 /** The Prometheus text format. Labels hold resource names and fixed words, which need no escapes. */
-export function renderMetrics({ version, resources, reloads, memory }: Observed): string {
-  const lines: string[] = [];
+export function renderMetrics({ version, daemon, reloads, memory }: Observed): string {
+  const lines: string[] = [], { resources } = daemon;
   const family = (name: string, help: string, samples: readonly Sample[]): void => {
     if (samples.length === 0) return;
     const type = name.endsWith("_total") ? "counter" : "gauge";
@@ -24,56 +24,61 @@ export function renderMetrics({ version, resources, reloads, memory }: Observed)
   };
   const split = (label: string, values: Readonly<Record<string, number>>): Sample[] =>
     Object.entries(values).map(([word, value]) => [value, { [label]: word }]);
-  const each = (measure: (resource: Resource) => number | Sample[], among = resources): Sample[] =>
+  const each = (measure: (resource: Served) => number | Sample[], among = resources): Sample[] =>
     among.flatMap((resource) => {
       const measured = measure(resource);
       const samples: Sample[] = typeof measured === "number" ? [[measured]] : measured;
       return samples.map((
         [value, labels],
-      ): Sample => [value, { resource: resource.survey.spec.name, ...labels }]);
+      ): Sample => [value, { resource: resource.plugin.snapshot.spec.name, ...labels }]);
     });
-  const healthy = ({ devices }: Resource): number => devices.reduce((n, d) => n + +d.healthy, 0);
+  const count = ({ plugin }: Served, health: boolean): number =>
+    plugin.snapshot.offers.reduce(
+      (sum, { ids, healthy }) => sum + (healthy === health ? ids.length : 0),
+      0,
+    );
+  const healthy = (resource: Served): number => count(resource, true);
 
   family("nodeplug_build_info", "The version that is running.", [[1, { version }]]);
   family(
     "nodeplug_devices",
     "Devices in the kubelet's list.",
-    each((r) => split("health", { healthy: healthy(r), unhealthy: r.devices.length - healthy(r) })),
+    each((r) => split("health", { healthy: healthy(r), unhealthy: count(r, false) })),
   );
   family(
     "nodeplug_devices_lost_total",
     "Times that hardware turned unhealthy.",
-    each((r) => r.counts.losses),
+    each((r) => r.log.losses),
   );
   family(
     "nodeplug_misses",
     "Near matches and hardware that is held back.",
-    each((r) => r.survey.misses.length),
+    each((r) => r.plugin.snapshot.misses.length),
   );
   family(
     "nodeplug_registered",
     "1 while the kubelet has the list.",
-    each((r) => +(r.status?.state === "registered")),
+    each((r) => +(r.plugin.status?.state === "registered")),
   );
   family(
     "nodeplug_registrations_total",
     "Registrations with the kubelet.",
-    each((r) => r.counts.registrations),
+    each((r) => r.plugin.counts.registrations),
   );
   family(
     "nodeplug_allocations_total",
     "Containers given devices.",
-    each((r) => r.counts.allocations),
+    each((r) => r.plugin.counts.allocations),
   );
   family(
     "nodeplug_failures_total",
     "Refused calls and failed writes.",
-    each((r) => split("step", r.counts.failures)),
+    each((r) => split("step", r.plugin.counts.failures)),
   );
   family(
     "nodeplug_scans_total",
     "Looks at the host.",
-    each((r) => split("result", r.counts.scans)),
+    each((r) => split("result", daemon.scans(r.plugin.snapshot.spec.name))),
   );
   family(
     "nodeplug_reloads_total",
@@ -85,17 +90,17 @@ export function renderMetrics({ version, resources, reloads, memory }: Observed)
   family("nodejs_heap_size_used_bytes", "JavaScript heap in use.", [[memory.heapUsed]]);
 
   // So that dashboards made for generic-device-plugin go on working.
-  const generic = resources.filter(({ survey }) => survey.spec.format === "generic-device-plugin");
+  const generic = resources.filter(({ plugin }) => plugin.snapshot.spec.policy.genericMetrics);
   family("generic_device_plugin_devices", "Healthy devices.", each(healthy, generic));
   family(
     "generic_device_plugin_allocations_total",
     "Containers given devices.",
-    each((r) => r.counts.allocations, generic),
+    each((r) => r.plugin.counts.allocations, generic),
   );
   family(
     "generic_device_plugin_restarts_total",
     "Registrations after the first.",
-    each((r) => Math.max(0, r.counts.registrations - 1), generic),
+    each((r) => Math.max(0, r.plugin.counts.registrations - 1), generic),
   );
   return `${lines.join("\n")}\n`;
 }

@@ -1,48 +1,56 @@
 import type { Logger } from "../core/logger.ts";
-import { shareId } from "../inventory/ids.ts";
-import type { ResourceSnapshot } from "../inventory/snapshot.ts";
+import { difference } from "../core/values.ts";
+import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
 import { warningsFor } from "./advice.ts";
-import type { Change } from "../inventory/offers.ts";
 
-/** Lines of one kind after one scan. The rest are counted, and explain lists them all. */
+/** Lines of one kind after one change. The rest are counted, and explain lists them all. */
 const MAX_LINES = 20;
 
 /** Logs what happens to one resource's hardware, and each miss once for as long as it lasts. */
 export class ResourceLog {
+  /** How many times hardware has turned unhealthy. */
+  losses = 0;
   readonly #logger: Logger;
+  #offers: readonly Offer[] = [];
   #told = new Set<string>();
 
   constructor(logger: Logger) {
     this.#logger = logger;
   }
 
-  record(survey: ResourceSnapshot, changes: readonly Change[]): void {
-    const { spec } = survey, resource = spec.name, logger = this.#logger;
-    for (const { hardware, problem: reason } of changes.slice(0, MAX_LINES)) {
-      const fields = { resource, id: shareId(spec, hardware), path: hardware.parts[0]?.path };
+  record({ spec: { name: resource }, offers, misses }: ResourceSnapshot): void {
+    const logger = this.#logger, { removed, added } = difference(this.#offers, offers);
+    this.#offers = offers;
+    // Hardware can be listed in two parts, as when a pod holds only some of its shares.
+    const before = new Set(removed.map(({ name, problem }) => `${name}\n${problem}`));
+    const wasHealthy = new Set(removed.filter(({ healthy }) => healthy).map(({ name }) => name));
+    const news = added.filter(({ name, problem }) => !before.has(`${name}\n${problem}`));
+    for (const { name } of added.filter(({ healthy }) => healthy)) wasHealthy.delete(name);
+    this.losses += news.filter(({ name }) => wasHealthy.delete(name)).length;
+    for (const { ids, hardware, problem: reason } of news.slice(0, MAX_LINES)) {
+      const fields = { resource, id: ids[0], path: hardware?.paths[0]?.path };
       if (reason) logger.warn("Device is unhealthy", { ...fields, reason });
-      else logger.info("Device is available", { ...fields, count: hardware.count });
+      else logger.info("Device is available", { ...fields, count: ids.length });
+    }
+    const warnings = (some: readonly Offer[]) =>
+      warningsFor(some.flatMap(({ hardware }) => hardware ?? []));
+    for (const text of difference(warnings(removed), warnings(added)).added) {
+      logger.warn(text, { resource });
     }
 
     const told = new Set<string>();
-    const isNews = (text: string): boolean => !this.#told.has(text) && !told.has(text);
-    const misses = [];
-    for (const miss of survey.misses) {
-      const text = `${miss.subject}: ${miss.reason}`;
-      if (isNews(text)) misses.push(miss);
-      told.add(text);
-    }
-    for (const { subject, reason } of misses.slice(0, MAX_LINES)) {
-      if (survey.hardware.length > 0) logger.info("Not offered", { resource, subject, reason });
-      else logger.warn("Waiting for a device", { resource, subject, reason });
-    }
-    for (const warning of warningsFor(survey)) {
-      if (isNews(warning)) logger.warn(warning, { resource });
-      told.add(warning);
-    }
+    const fresh = misses.filter(({ subject, reason }) => {
+      const text = `${subject}: ${reason}`;
+      return told.size < told.add(text).size && !this.#told.has(text);
+    });
     this.#told = told;
+    for (const { subject, reason } of fresh.slice(0, MAX_LINES)) {
+      if (offers.some(({ hardware }) => hardware)) {
+        logger.info("Not offered", { resource, subject, reason });
+      } else logger.warn("Waiting for a device", { resource, subject, reason });
+    }
 
-    const more = Math.max(0, changes.length - MAX_LINES) + Math.max(0, misses.length - MAX_LINES);
+    const more = Math.max(0, news.length - MAX_LINES) + Math.max(0, fresh.length - MAX_LINES);
     if (more > 0) {
       logger.info("More changed than is logged; see nodeplug explain", { resource, more });
     }

@@ -1,10 +1,10 @@
 import { isNode } from "../core/file_system.ts";
 import { basename } from "../core/paths.ts";
-import type { HostTree } from "../host/tree.ts";
 import { expand } from "../host/glob.ts";
-import { mediatedDevices } from "../kinds/mdev.ts";
-import { isBridge, isVfioDriver, pciFunctions } from "../host/pci.ts";
-import type { Miss } from "../kinds/kind.ts";
+import type { Host } from "../host/host.ts";
+import { isBridge, isVfioDriver } from "../host/pci.ts";
+import type { HostTree } from "../host/tree.ts";
+import type { Miss } from "../model/hardware.ts";
 import { suggestUsb } from "./usb_suggestions.ts";
 
 /** A resource that someone may want for what is on this host. */
@@ -46,15 +46,21 @@ const PCI_CLASSES: Readonly<Record<string, string>> = {
 };
 
 /** Resources for this host's devices, each selected by what survives a reboot. */
-export async function suggest(tree: HostTree, misses: Miss[]): Promise<Suggestion[]> {
+export async function suggest(host: Host, misses: Miss[]): Promise<Suggestion[]> {
+  const { tree, usb, pci, mdev } = host;
+  for (const [label, bus] of Object.entries({ USB: usb, PCI: pci, mdev })) {
+    for (const [name, error] of bus.unreadable()) {
+      misses.push({ subject: `${label} ${name}`, reason: `it cannot be read: ${error}` });
+    }
+  }
   const has = (path: string): boolean => isNode(tree.resolve(path)?.entry);
   return [
     ...SHARED.filter(([, path]) => has(path))
       .map(([name, path, about]) => ({ name, about, keys: { path, count: SHARES } })),
     ...suggestRenderNodes(tree),
-    ...await suggestUsb(tree, misses),
-    ...suggestVfio(tree, misses),
-    ...suggestMdev(tree, misses),
+    ...await suggestUsb(host, misses),
+    ...suggestVfio(host),
+    ...suggestMdev(host),
     ...RISKY.filter(([, path]) => has(path))
       .map(([name, path, about, risk]) => ({ name, about, keys: { path }, risk })),
     ...suggestDisks(tree),
@@ -73,15 +79,15 @@ function suggestRenderNodes(tree: HostTree): Suggestion[] {
   });
 }
 
-function suggestVfio(sys: HostTree, misses: Miss[]): Suggestion[] {
-  const bound = pciFunctions(sys, misses).filter((f) => isVfioDriver(f.driver) && !isBridge(f));
+function suggestVfio({ pci, tree }: Host): Suggestion[] {
+  const bound = pci.devices((f) => isVfioDriver(f.driver) && !isBridge(f));
   if (bound.length === 0) return [];
-  const ids = sys.read("/usr/share/hwdata/pci.ids") ?? sys.read("/usr/share/misc/pci.ids") ?? "";
+  const ids = tree.read("/usr/share/hwdata/pci.ids") ?? tree.read("/usr/share/misc/pci.ids") ?? "";
   const firsts = bound.filter((f) => bound.find(({ group }) => group === f.group) === f);
-  return firsts.map(({ address, vendor, device, group, class: code }) => {
+  return firsts.map(({ name: address, vendor, device, group, class: code }) => {
     const members = bound.filter((member) => member.group === group);
     const kind = PCI_CLASSES[code.slice(0, 2)] ?? "pci";
-    const risk = sys.resolve(`/dev/vfio/noiommu-${group}`)
+    const risk = tree.resolve(`/dev/vfio/noiommu-${group}`)
       ? "no IOMMU confines it; it also needs allowNoIommu: true"
       : members.some((member) => member.class.startsWith("01"))
       ? "it is a disk controller"
@@ -89,7 +95,7 @@ function suggestVfio(sys: HostTree, misses: Miss[]): Suggestion[] {
     return {
       name: `${kind}-${address.replace(/^0000:/, "")}`,
       about: `${pciName(ids, vendor, device) ?? `${kind} device`} (${vendor}:${device}), IOMMU ` +
-        `group of ${members.map((member) => member.address).join(", ")}`,
+        `group of ${members.map((member) => member.name).join(", ")}`,
       keys: { vfio: { vendor, device, address } },
       risk,
     };
@@ -104,8 +110,8 @@ function pciName(ids: string, vendor: string, device: string): string | undefine
   return maker && [maker, product].join(" ").trim();
 }
 
-function suggestMdev(sys: HostTree, misses: Miss[]): Suggestion[] {
-  const types = new Map(mediatedDevices(sys, misses).map(({ type, name }) => [type, name]));
+function suggestMdev({ mdev }: Host): Suggestion[] {
+  const types = new Map(mdev.devices(() => true).map(({ type, typeName }) => [type, typeName]));
   return [...types].map(([type, name]) => (
     { name: type, about: `Mediated devices: ${name ?? type}`, keys: { mdev: { type } } }
   ));

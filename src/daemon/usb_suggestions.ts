@@ -1,9 +1,10 @@
-import { messageOf } from "../core/errors.ts";
-import type { HostTree } from "../host/tree.ts";
-import type { Miss } from "../kinds/kind.ts";
+import type { Host } from "../host/host.ts";
+import type { Sysfs } from "../host/sysfs.ts";
+import type { UsbDevice } from "../host/usb.ts";
+import type { Miss } from "../model/hardware.ts";
 import type { Suggestion } from "./suggestions.ts";
-import { nameOf, serialOf, usbDevices } from "../host/usb.ts";
-import { interfacesOf, type UsbInterface } from "../host/usb_nodes.ts";
+
+const PATIENCE_MS = 500;
 
 /** Interface classes that the host may be relying on, or that hold secrets. */
 const RISKY_CLASSES: Readonly<Record<string, string>> = {
@@ -14,49 +15,37 @@ const RISKY_CLASSES: Readonly<Record<string, string>> = {
 };
 
 /** One resource for each USB device: by serial where that tells it apart, and by port otherwise. */
-export async function suggestUsb(sys: HostTree, misses: Miss[]): Promise<Suggestion[]> {
-  const found = [];
-  for (const device of usbDevices(sys, misses).filter(({ hub }) => !hub)) {
-    try {
-      const serial = await serialOf(sys, device), name = await nameOf(sys, device);
-      const interfaces = interfacesOf(sys, device);
-      found.push({ device, serial, name, interfaces, risk: riskOf(sys, interfaces) });
-    } catch (error) {
-      misses.push({
-        subject: `USB ${device.name}`,
-        reason: `it cannot be read: ${messageOf(error)}`,
-      });
-    }
-  }
+export async function suggestUsb({ usb, sys }: Host, misses: Miss[]): Promise<Suggestion[]> {
+  const all = (): UsbDevice[] => usb.withStrings(({ hub }) => !hub);
+  all();
+  await usb.reads.finished(PATIENCE_MS, new AbortController().signal);
+  const devices = all().filter(({ name, problem, strings }) => {
+    const reason = problem ?? (strings?.unknown && `it cannot be read: ${strings.unknown}`);
+    if (reason) misses.push({ subject: `USB ${name}`, reason });
+    return !reason;
+  });
 
-  return found.map(
-    ({ device: { vendor, product, port, node }, serial, name, interfaces, risk }, _, all) => {
-      const unique = serial !== undefined &&
-        all.filter((other) => other.serial === serial).length === 1;
-      const nodes = interfaces.flatMap(({ nodes }) => nodes);
-      const ttys = nodes.filter(({ kind }) => kind === "tty").length;
-      const how = unique
-        ? ""
-        : `; by port, since its serial is ${serial ? "not unique" : "missing"}`;
-      const now = nodes.map(({ path }) => path).join(", ") || node;
-      return {
-        name: name || `usb-${vendor}-${product}`,
-        about: `${name || "USB device"} (${vendor}:${product}), now ${now}${how}`,
-        keys: { usb: { vendor, product, ...unique ? { serial } : { port } } },
-        ttys,
-        risk,
-      };
-    },
-  );
+  return devices.map((device) => {
+    const { vendor, product, port, busPath, nodes, strings: { serial, label } = {} } = device;
+    const unique = serial !== undefined &&
+      devices.filter(({ strings }) => strings?.serial === serial).length === 1;
+    const how = unique ? "" : `; by port, since its serial is ${serial ? "not unique" : "missing"}`;
+    const now = nodes.map(({ path }) => path).join(", ") || busPath;
+    return {
+      name: label || `usb-${vendor}-${product}`,
+      about: `${label || "USB device"} (${vendor}:${product}), now ${now}${how}`,
+      keys: { usb: { vendor, product, ...unique ? { serial } : { port } } },
+      ttys: nodes.filter(({ kind }) => kind === "tty").length,
+      risk: riskOf(sys, device),
+    };
+  });
 }
 
-function riskOf(sys: HostTree, interfaces: readonly UsbInterface[]): string | undefined {
-  for (const { directory, nodes } of interfaces) {
-    const risk =
-      RISKY_CLASSES[sys.read(`${directory}/bInterfaceClass`)?.trim().toLowerCase() ?? ""];
+function riskOf(sys: Sysfs, { interfaces, nodes }: UsbDevice): string | undefined {
+  for (const directory of interfaces) {
+    const risk = RISKY_CLASSES[sys.read(`${directory}/bInterfaceClass`)?.toLowerCase() ?? ""];
     if (risk) return risk;
-    if (nodes.some(({ kind }) => kind === "block")) return RISKY_CLASSES["08"];
-    if (sys.entry(directory, "net")) return "the host may be using it for a network";
+    if (sys.isDirectory(`${directory}/net`)) return "the host may be using it for a network";
   }
-  return undefined;
+  return nodes.some(({ kind }) => kind === "block") ? RISKY_CLASSES["08"] : undefined;
 }

@@ -1,62 +1,71 @@
-import type { Hardware } from "../model/hardware.ts";
-import { announce, describe, place } from "./container_view.ts";
-import type { Layout } from "./layout.ts";
+import { attempt } from "../core/errors.ts";
+import type { GrantedResponse } from "../model/grant.ts";
+import type { DevicePath, Hardware } from "../model/hardware.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+import { place, variablesFor } from "./container_view.ts";
 
-/** Who owns a node in the container, and its mode. What is not given is copied from the host. */
-export interface Ownership {
-  readonly uid?: number;
-  readonly gid?: number;
-  readonly mode?: number;
-}
-
-/** Options for {@linkcode cdiSpec}. */
-export interface CdiOptions {
-  readonly resource: string;
-  readonly layout: Layout;
-  readonly ownership: Ownership;
+/** One piece of a container's hardware, with what its Allocate response said of it. */
+export interface Member {
+  readonly spec: ResourceSpec;
+  readonly hardware: Hardware;
+  readonly response: GrantedResponse;
 }
 
 /**
- * The text of a CDI spec with one CDI device for each set of hardware. A container names a single
- * one for all that it holds, since `{index}` and the variables depend on the whole set.
+ * The text of a CDI spec with one device, which stands for all that a container holds of a resource,
+ * since `{index}` and the variables depend on the whole set.
  *
- * @returns Undefined if there are none, as a spec may not be empty.
+ * @returns Undefined if an edit has made their paths collide. The container then does not start.
  */
 export function cdiSpec(
-  sets: readonly (readonly Hardware[])[],
-  { resource, layout, ownership }: CdiOptions,
+  kind: string,
+  name: string,
+  members: readonly Member[],
 ): string | undefined {
-  const devices = sets.flatMap((hardware) => {
-    let placements;
-    try {
-      placements = place(hardware);
-    } catch {
-      return []; // An edit made its paths collide. With no entry, its container does not start.
-    }
+  const placements = attempt(() => place(members.map(asGranted)))
+    ?.filter(({ path }) => path.nodes.length > 0);
+  const [first] = members;
+  if (placements === undefined || first === undefined) return undefined;
+  const { ownership } = first.spec, isBeside = first.response.cdi === "also";
+  const nodes = placements
+    // The response's own nodes are left to the runtime, which may give them the pod's owner.
+    .filter(({ path }) => !isBeside || ownership || path.moves)
     // CDI takes neither links nor directories.
-    const nodes = placements.flatMap(({ part, containerPath }) =>
-      part.leaves.map(({ path, entry }) => ({
-        path: containerPath + path.slice(part.target.length),
+    .flatMap(({ path: { nodes, target, permissions }, containerPath }) =>
+      nodes.map(({ path, entry }) => ({
+        path: containerPath + path.slice(target.length),
         hostPath: path,
         type: entry.type[0],
         major: entry.major,
         minor: entry.minor,
-        fileMode: ownership.mode ?? entry.mode,
-        permissions: part.permissions,
-        uid: ownership.uid ?? entry.uid,
-        gid: ownership.gid ?? entry.gid,
+        fileMode: ownership?.mode ?? entry.mode,
+        permissions,
+        uid: ownership?.uid ?? entry.uid,
+        gid: ownership?.gid ?? entry.gid,
       }))
     );
-    const env = { ...announce(resource, hardware), ...describe(resource, placements) };
-    return {
-      name: layout.cdiDevice(hardware.map(({ identity }) => identity)),
-      containerEdits: {
-        deviceNodes: [...new Map(nodes.map((node) => [node.path, node])).values()],
-        env: Object.entries(env).map(([name, value]) => `${name}=${value}`),
-      },
-    };
-  });
-  if (devices.length === 0) return undefined;
+  const containerEdits = {
+    deviceNodes: [...new Map(nodes.map((node) => [node.path, node])).values()],
+    env: Object.entries(variablesFor(first.spec, placements)).map((pair) => pair.join("=")),
+  };
   // 0.5.0 is the first version with hostPath.
-  return `${JSON.stringify({ cdiVersion: "0.5.0", kind: layout.cdiKind, devices }, null, 1)}\n`;
+  const spec = { cdiVersion: "0.5.0", kind, devices: [{ name, containerEdits }] };
+  return `${JSON.stringify(spec, null, 1)}\n`;
+}
+
+/**
+ * Beside the response's own nodes, a spec keeps to their container paths, except for a path that
+ * programs look for where the host has it now. A node that is gone keeps its place in `{index}`.
+ */
+function asGranted({ hardware, response }: Member): Hardware {
+  if (response.cdi === "only") return hardware;
+  const paths = response.paths.map(({ path, role, containerPath, indexed = false }): DevicePath => {
+    const now = hardware.paths.find((other) => role ? other.role === role : other.path === path);
+    const follows = now?.moves === true && containerPath === path;
+    const rest = now ?? { path, target: path, nodes: [], permissions: "" };
+    return follows
+      ? { ...now, moves: now.path !== path }
+      : { ...rest, containerPath, indexed, moves: false };
+  });
+  return { ...hardware, paths };
 }

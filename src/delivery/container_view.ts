@@ -1,19 +1,14 @@
 import { quote } from "../core/errors.ts";
 import { joinValues } from "../core/grant.ts";
-import type { DevicePath, Hardware } from "../model/hardware.ts";
 import { deviceId } from "../core/ids.ts";
+import type { DevicePath, Hardware } from "../model/hardware.ts";
+import type { ResourceSpec } from "../model/spec.ts";
 
-/** A part at its final path in one container. */
+/** One path of some hardware at its final place in a container. */
 export interface Placement {
   readonly hardware: Hardware;
-  readonly part: DevicePath;
+  readonly path: DevicePath;
   readonly containerPath: string;
-}
-
-/** Each piece of hardware once, in the order that `{index}` and the variables follow. */
-export function inOrder(hardware: readonly Hardware[]): Hardware[] {
-  return [...new Map(hardware.map((item) => [item.identity, item])).values()]
-    .sort((a, b) => a.identity < b.identity ? -1 : 1);
 }
 
 /**
@@ -24,49 +19,44 @@ export function inOrder(hardware: readonly Hardware[]): Hardware[] {
 export function place(hardware: readonly Hardware[]): Placement[] {
   const counts = new Map<string, number>(), taken = new Map<string, string>();
   return hardware.flatMap((hardware) =>
-    hardware.parts.map((part) => {
-      let { containerPath } = part;
-      if (part.indexed) {
+    hardware.paths.map((path) => {
+      let { containerPath } = path;
+      if (path.indexed) {
         const index = counts.get(containerPath) ?? 0;
         counts.set(containerPath, index + 1);
         containerPath = containerPath.replaceAll("{index}", String(index));
       }
-      const other = taken.get(containerPath) ?? part.path;
-      if (other !== part.path) {
+      const other = taken.get(containerPath) ?? path.path;
+      if (other !== path.path) {
         throw new Error(
-          `Both ${quote(other)} and ${quote(part.path)} would be at ${quote(containerPath)}: ask ` +
+          `Both ${quote(other)} and ${quote(path.path)} would be at ${quote(containerPath)}: ask ` +
             "for one device, or end their container path with a slash",
         );
       }
-      taken.set(containerPath, part.path);
-      return { hardware, part, containerPath };
+      taken.set(containerPath, path.path);
+      return { hardware, path, containerPath };
     })
   );
 }
 
-/** The name of the variable in which a resource describes a container's devices. */
-export function ownVariable(resource: string): string {
-  return `NODEPLUG_${resource.toUpperCase().replace(/\W/g, "_")}`;
-}
-
-/** The resource's own variable, as a list of each device's ID, paths and attributes in JSON. */
-export function describe(
-  resource: string,
+/** The variables that nodeplug sets for a container, except those that the config sets itself. */
+export function variablesFor(
+  { name: resource, policy, env = {} }: ResourceSpec,
   placements: readonly Placement[],
 ): Record<string, string> {
-  const devices = new Map<Hardware, { id: string; paths: string[] }>();
+  const devices = new Map<Hardware, string[]>();
   for (const { hardware, containerPath } of placements) {
-    const device = devices.get(hardware) ??
-      { id: deviceId(hardware.identity), paths: [], ...hardware.attributes };
-    devices.set(hardware, device);
-    device.paths.push(containerPath);
+    devices.set(hardware, [...devices.get(hardware) ?? [], containerPath]);
   }
-  return { [ownVariable(resource)]: JSON.stringify([...devices.values()]) };
-}
-
-/** The variables that KubeVirt and SR-IOV workloads read. Their names keep hyphens. */
-export function announce(resource: string, hardware: readonly Hardware[]): Record<string, string> {
+  // KubeVirt and SR-IOV workloads read these, by names that keep their hyphens.
   const suffix = resource.toUpperCase().replace(/[./]/g, "_");
-  const values = Object.entries(joinValues(hardware.map(({ variables }) => variables)));
-  return Object.fromEntries(values.map(([prefix, value]) => [`${prefix}_${suffix}`, value]));
+  const values = Object.entries(joinValues([...devices.keys()].map(({ variables }) => variables)))
+    .map(([prefix, value]): [string, string] => [`${prefix}_${suffix}`, value]);
+  if (policy.ownVariable) {
+    const list = [...devices].map(([{ name, attributes }, paths]) => (
+      { id: deviceId(name), paths, ...attributes }
+    ));
+    values.push([`NODEPLUG_${suffix.replace(/\W/g, "_")}`, JSON.stringify(list)]);
+  }
+  return Object.fromEntries(values.filter(([name]) => !Object.hasOwn(env, name)));
 }

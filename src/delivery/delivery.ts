@@ -1,126 +1,142 @@
-import type { FullGrant, Grant } from "../core/device.ts";
-import { quote } from "../core/errors.ts";
+import { attempt, messageOf } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
-import type { DevicePath, Hardware, Share } from "../model/hardware.ts";
 import { safeName } from "../core/ids.ts";
-import { cdiSpec, type Ownership } from "./cdi.ts";
-import { announce, describe, inOrder, place } from "./container_view.ts";
+import { join } from "../core/paths.ts";
+import { equal, MultiMap } from "../core/values.ts";
+import type { HeldDevice } from "../model/grant.ts";
+import type { CdiMode } from "../model/spec.ts";
+import { cdiSpec, type Member } from "./cdi.ts";
 import { Layout, type Places } from "./layout.ts";
-import { syncLinks } from "./links.ts";
-import { Records } from "./records.ts";
+import { linksOf, setLink } from "./links.ts";
 
-/** How one resource reaches containers. */
-export interface DeliveryOptions extends Places, Pick<Grant, "mounts" | "env"> {
-  readonly resource: string;
+type TagSet = readonly string[];
+
+/** Options for a {@linkcode Delivery}. */
+export interface DeliveryOptions extends Places {
   readonly fs: FileSystem;
-  /** Whether containers get the resource's own variable. */
-  readonly described: boolean;
-  /** Whether answers are recorded, so that each start can be checked against them. */
-  readonly checked: boolean;
-  /** If set, nodes go through a CDI spec. */
-  readonly cdi?: Ownership | undefined;
 }
 
-/** Turns hardware into answers, and keeps the files that hold old answers true. */
+/**
+ * Keeps one resource's Allocate responses valid after a replug, by keeping the links and CDI specs
+ * that they name. There are files only for granted hardware, and none while a container may not have it.
+ */
 export class Delivery {
+  readonly layout: Layout;
   readonly #options: DeliveryOptions;
-  readonly #layout: Layout;
-  readonly #records: Records;
-  #present: readonly Hardware[] = [];
+  readonly #held = new Map<string, HeldDevice>();
+  /** The sets that each piece of hardware is in, by its name. */
+  readonly #sets = new MultiMap<string, TagSet>();
+  #active = false;
 
-  constructor(options: DeliveryOptions) {
+  constructor(resource: string, options: DeliveryOptions) {
     this.#options = options;
-    this.#layout = new Layout(safeName(options.resource), options);
-    this.#records = new Records(options.fs, this.#layout.records);
+    this.layout = new Layout(safeName(resource), options);
   }
 
-  /** Brings the links and the CDI spec in line with the healthy hardware that is `present`. */
-  sync(present: readonly Hardware[]): void {
-    const { fs, cdi, checked } = this.#options, { records, cdiSpec } = this.#layout;
-    this.#present = present;
-    try {
-      syncLinks(fs, this.#layout, present);
-      // The records also mark a spec as this node's to prune, so they are written before it.
-      if (cdi || checked) this.#records.reopen();
-      if (cdi) this.#syncCdi(cdi);
-      else if (fs.entry(records)) fs.remove(cdiSpec);
-    } catch (error) {
-      if (cdi) fs.remove(cdiSpec); // One that is out of date could lead to a neighbour's hardware.
-      throw error;
+  /** How a new grant can be delivered: beside its nodes, CDI is used only where a spec can be written. */
+  modeFor(wanted: CdiMode | undefined): CdiMode | undefined {
+    if (wanted !== "also") return wanted;
+    return canWriteCdi(this.#options) ? wanted : undefined;
+  }
+
+  /** Takes a grant's new state. Returns why its files could not be written, if they could not. */
+  update(held: HeldDevice): string | undefined {
+    const { name, ended, responses } = held.entry, before = this.#held.get(name);
+    if (ended) this.#held.delete(name);
+    else this.#held.set(name, held);
+    for (const set of ended ? [] : responses.flatMap(({ sets }) => sets)) {
+      if (this.#sets.get(name).some((known) => equal(known, set))) continue;
+      for (const tag of set) this.#sets.add(nameOf(tag), set);
     }
+    if (before?.entry === held.entry && before.hardware === held.hardware) return undefined;
+    return this.#write(name, before);
   }
 
-  /** What a container would find inside, given its hardware in order. It changes nothing. */
-  preview(hardware: readonly Hardware[]): Pick<FullGrant, "nodes" | "env"> & Pick<Grant, "mounts"> {
-    const { resource, described, mounts = [], env } = this.#options;
-    const placements = place(hardware);
-    return {
-      nodes: placements.map(({ hardware, part, containerPath }) => (
-        { path: this.#hostPath(hardware, part), containerPath, permissions: part.permissions }
-      )),
-      mounts: [...hardware.flatMap(({ mounts = [] }) => mounts), ...mounts],
-      env: {
-        ...announce(resource, hardware),
-        ...described && describe(resource, placements),
-        ...env,
-      },
+  /** Starts or stops writing files. At the start, those that no grant names are removed. */
+  setActive(active: boolean): string | undefined {
+    const { fs, cdiDirectory } = this.#options, { layout } = this;
+    if (!(this.#active = active)) return undefined;
+    const wanted = new Set([...this.#held].flatMap(([name, held]) => [
+      ...linksOf(held, layout).keys(),
+      ...this.#sets.get(name).map((set) => layout.cdiSpec(layout.cdiDevice(set))),
+    ]));
+    const list = (directory: string): string[] => attempt(() => fs.list(directory)) ?? [];
+    const present = [
+      ...list(layout.links).map((name) => join(layout.links, name)),
+      ...list(cdiDirectory).filter((name) => layout.ownsSpec(name)).map((name) =>
+        join(cdiDirectory, name)
+      ),
+    ];
+    for (const path of present) if (!wanted.has(path)) attempt(() => fs.remove(path));
+    return [...this.#held.keys()].map((name) => this.#write(name)).find((error) => error);
+  }
+
+  /** Puts back whatever is amiss with some hardware's files. Returns why it could not. */
+  repair(names: readonly string[]): string | undefined {
+    return names.map((name) => this.#write(name)).find((error) => error);
+  }
+
+  #write(name: string, before?: HeldDevice): string | undefined {
+    const { fs } = this.#options, { layout } = this, held = this.#held.get(name);
+    let failure: string | undefined;
+    const keep = (path: string, text: string | undefined, write: (text: string) => void): void => {
+      if (!this.#active) return;
+      try {
+        if (text === undefined) fs.remove(path);
+        else write(text);
+      } catch (error) {
+        failure ??= messageOf(error);
+        attempt(() => fs.remove(path)); // One that is out of date could lead to a neighbour's hardware.
+      }
     };
-  }
-
-  /** The answer for one container. What it rests on is on disk before it returns. */
-  grant(slots: readonly Share[]): Grant {
-    const { fs, cdi, checked, env = {} } = this.#options;
-    const hardware = inOrder(slots.map((slot) => slot.hardware));
-    const direct = this.preview(hardware);
-    if (checked) {
-      this.#records.savePaths(slots.map((slot) => [slot.id, cdi ? [] : this.#hostPaths(slot)]));
+    const links = held ? linksOf(held, layout) : new Map<string, undefined>();
+    for (
+      const path of new Set([...before ? linksOf(before, layout).keys() : [], ...links.keys()])
+    ) {
+      keep(path, links.get(path), (target) => setLink(fs, path, target, layout));
     }
-    if (!cdi || hardware.length === 0) return direct;
-    const identities = hardware.map(({ identity }) => identity);
-    if (identities.length > 1) this.#records.saveSet(identities);
-    if (identities.length > 1 || !fs.entry(this.#layout.cdiSpec)) this.#syncCdi(cdi);
-    const name = `${this.#layout.cdiKind}=${this.#layout.cdiDevice(identities)}`;
-    return { cdi: [name], mounts: direct.mounts ?? [], env };
+    for (const set of this.#sets.get(name)) {
+      const device = layout.cdiDevice(set),
+        path = layout.cdiSpec(device),
+        members = this.#members(set);
+      const text = members && cdiSpec(layout.cdiKind, device, members);
+      keep(path, text, (text) => text === fs.read(path) || fs.write(path, text));
+    }
+    return failure;
   }
 
-  /** Throws unless the answer that was given for `slot` still leads to its hardware. */
-  check(slot: Share): void {
-    const now = this.#hostPaths(slot);
-    const given = this.#records.pathsOf(slot.id);
-    // With no record, another plugin gave the answer. It is taken to be right as of today.
-    if (given === undefined) return this.#records.savePaths([[slot.id, now]]);
-    const stale = given.find((path) => !now.includes(path));
-    if (stale === undefined) return;
-    const [first] = slot.hardware.parts;
-    const change = first?.role === undefined
-      ? `was granted as ${stale}, but is now at ${first?.path}`
-      : `has lost its node ${stale.split(".").at(-1)}, as when a program detaches its driver`;
-    throw new Error(
-      `The device ${
-        quote(slot.id)
-      } ${change}. Delete the pod so that it is allocated again; with ` +
-        "cdi: true, pods follow such a change",
-    );
+  /** The hardware of a set, if all of it can be delivered. A set that no grant names is forgotten. */
+  #members(set: TagSet): Member[] | undefined {
+    const found = set.map((tag) => {
+      const { entry, hardware } = this.#held.get(nameOf(tag)) ?? {};
+      const responses = entry?.responses.filter((response) => response.tag === tag) ?? [];
+      const named = responses.some(({ sets }) => sets.some((known) => equal(known, set)));
+      const response = responses.find(({ cdi }) => cdi);
+      return {
+        named,
+        member: entry && hardware && response && { spec: entry.spec, hardware, response },
+      };
+    });
+    if (!found.some(({ named }) => named)) {
+      for (const tag of set) this.#sets.remove(nameOf(tag), (known) => known === set);
+      return undefined;
+    }
+    const members = found.flatMap(({ member }) => member ?? []);
+    return members.length === set.length ? members : undefined;
   }
+}
 
-  #hostPaths({ hardware }: Share): string[] {
-    return hardware.parts.map((part) => this.#hostPath(hardware, part));
-  }
+/** Whether the CDI directory exists and takes a file. Runtimes read only its JSON and YAML files. */
+export function canWriteCdi({ fs, cdiDirectory }: DeliveryOptions): boolean {
+  const probe = join(cdiDirectory, ".nodeplug");
+  return attempt(() => {
+    if (fs.entry(cdiDirectory) === undefined) return false;
+    fs.link(probe, "probe");
+    fs.remove(probe);
+    return true;
+  }) ?? false;
+}
 
-  #hostPath({ identity }: Hardware, { role, path }: DevicePath): string {
-    return role === undefined ? path : this.#layout.linkOnHost(identity, role);
-  }
-
-  #syncCdi(ownership: Ownership): void {
-    const { fs, resource } = this.#options;
-    const path = this.#layout.cdiSpec;
-    const byIdentity = new Map(this.#present.map((hardware) => [hardware.identity, hardware]));
-    const together = this.#records.sets()
-      .map((set) => set.map((identity) => byIdentity.get(identity)))
-      .filter((set): set is Hardware[] => !set.includes(undefined));
-    const sets = [...this.#present.map((hardware) => [hardware]), ...together];
-    const text = cdiSpec(sets, { resource, layout: this.#layout, ownership });
-    if (text === undefined) fs.remove(path);
-    else if (text !== fs.read(path)) fs.write(path, text);
-  }
+function nameOf(tag: string): string {
+  return tag.replace(/\0[\da-f]{8}$/, "");
 }

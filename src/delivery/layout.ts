@@ -1,5 +1,6 @@
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
+import { stateDirectory } from "../core/state_files.ts";
 
 /** Where container runtimes look for generated CDI specs. */
 export const DEFAULT_CDI_DIRECTORY = "/var/run/cdi";
@@ -11,45 +12,46 @@ export interface Places {
   readonly hostRoot: string;
 }
 
-// Pods that are running hold these paths and names, so they must never change. A kubelet that
-// starts deletes sockets in the plugin directory, but leaves its subdirectories alone.
-
-/** The directory that has one subdirectory for each resource, named by its key. */
-export function stateDirectory({ pluginDirectory }: Places): string {
-  return join(pluginDirectory, "nodeplug");
-}
-
-/** Where one resource's files are, given `safeName` of the resource. */
+/** Where one resource's files are. Running pods hold its link paths and CDI names, which never change. */
 export class Layout {
   readonly directory: string;
   readonly links: string;
-  readonly records: string;
-  readonly cdiSpec: string;
   readonly cdiKind: string;
-  readonly #hostRoot: string;
+  readonly #key: string;
+  readonly #places: Places;
 
+  /** @param key `safeName` of the resource. */
   constructor(key: string, places: Places) {
-    this.directory = join(stateDirectory(places), key);
+    this.#key = key;
+    this.#places = places;
+    this.directory = join(stateDirectory(places.pluginDirectory), key);
     this.links = join(this.directory, "links");
-    this.records = join(this.directory, "grants.json");
-    this.cdiSpec = join(places.cdiDirectory, `nodeplug-${key}.json`);
     this.cdiKind = `nodeplug.local/r-${key}`;
-    this.#hostRoot = join(places.hostRoot, "");
   }
 
-  /** The name of the link to one node of a device. */
-  linkName(identity: string, role: string): string {
-    return `${safeName(identity)}.${role}`;
+  /** The link to one node of some hardware. */
+  link(name: string, role: string): string {
+    return join(this.links, `${safeName(name)}.${role}`);
   }
 
   /** That link's path as the kubelet is told it, which leaves out the host root. */
-  linkOnHost(identity: string, role: string): string {
-    const path = join(this.links, this.linkName(identity, role));
-    return path.startsWith(this.#hostRoot) ? path.slice(this.#hostRoot.length - 1) : path;
+  linkOnHost(name: string, role: string): string {
+    const path = this.link(name, role), root = join(this.#places.hostRoot, "");
+    return path.startsWith(root) ? path.slice(root.length - 1) : path;
   }
 
   /** The CDI device that stands for a set of hardware in one container. */
-  cdiDevice(identities: readonly string[]): string {
-    return safeName(JSON.stringify(identities));
+  cdiDevice(tags: readonly string[]): string {
+    return safeName(JSON.stringify(tags));
+  }
+
+  /** The spec that holds one CDI device. Each has its own, so that a grant costs one small write. */
+  cdiSpec(device: string): string {
+    return join(this.#places.cdiDirectory, `nodeplug-${this.#key}.${device.slice(-12)}.json`);
+  }
+
+  /** Whether a name in the CDI directory is one of the resource's specs. */
+  ownsSpec(name: string): boolean {
+    return name.startsWith(`nodeplug-${this.#key}.`);
   }
 }

@@ -1,25 +1,40 @@
 import type { FileSystem } from "../core/file_system.ts";
-import type { Hardware } from "../model/hardware.ts";
 import { join } from "../core/paths.ts";
+import type { HeldDevice } from "../model/grant.ts";
 import type { Layout } from "./layout.ts";
 
+/** A link to an empty directory delivers nothing, and does not fail the container's start. */
+const NOTHING = "../empty";
+
 /**
- * Makes the resource's links lead to `hardware` and nowhere else. A runtime follows a link each
- * time it starts a container, so an old answer finds a replugged device, and waits for one that is
- * away.
+ * The links of a grant, each with where it should lead or undefined if it should be absent. A runtime
+ * follows a link at each start, so an old response finds a replugged device and waits for a missing one.
  */
-export function syncLinks(fs: FileSystem, layout: Layout, hardware: readonly Hardware[]): void {
-  const wanted = new Map<string, string>();
-  for (const { identity, parts } of hardware) {
-    for (const { role, target } of parts) {
-      if (role !== undefined) wanted.set(layout.linkName(identity, role), target);
+export function linksOf(
+  { entry, hardware }: HeldDevice,
+  layout: Layout,
+): Map<string, string | undefined> {
+  const links = new Map<string, string | undefined>();
+  for (const { cdi, paths } of entry.responses) {
+    for (const { role, link = role, required } of cdi === "only" ? [] : paths) {
+      if (link === undefined) continue;
+      const target = hardware?.paths.find((path) => path.role === role)?.target;
+      links.set(
+        layout.link(entry.name, link),
+        target ?? (hardware && !required ? NOTHING : undefined),
+      );
     }
   }
-  for (const name of fs.list(layout.links)) {
-    if (!wanted.has(name)) fs.remove(join(layout.links, name));
+  return links;
+}
+
+/** Makes a link lead to `target`, unless it does already. */
+export function setLink(fs: FileSystem, path: string, target: string, layout: Layout): void {
+  const empty = join(layout.directory, "empty");
+  if (target === NOTHING && fs.entry(empty) === undefined) {
+    fs.link(join(empty, "x"), "x"); // The port makes a directory only as a parent.
+    fs.remove(join(empty, "x"));
   }
-  for (const [name, target] of wanted) {
-    const path = join(layout.links, name), entry = fs.entry(path);
-    if (entry?.type !== "symlink" || entry.target !== target) fs.link(path, target);
-  }
+  const entry = fs.entry(path);
+  if (entry?.type !== "symlink" || entry.target !== target) fs.link(path, target);
 }

@@ -1,200 +1,206 @@
-import { Latest } from "../core/changes.ts";
 import type { Clock } from "../core/clock.ts";
-import { Code, messageOf, quote, RpcError } from "../core/errors.ts";
-import type { FileSystem } from "../core/file_system.ts";
+import type { Device, Grant } from "../core/device.ts";
+import { Code, RpcError } from "../core/errors.ts";
 import type { Logger } from "../core/logger.ts";
 import type { Transport } from "../core/transport.ts";
-import { Delivery } from "../delivery/delivery.ts";
-import type { Places } from "../delivery/layout.ts";
+import { delay } from "../core/waiting.ts";
+import { place } from "../delivery/container_view.ts";
+import { Delivery, type DeliveryOptions } from "../delivery/delivery.ts";
+import { respond } from "../delivery/response.ts";
 import type { Inventory } from "../inventory/inventory.ts";
-import type { ResourceSpec } from "../model/spec.ts";
-import type { ResourceSnapshot } from "../inventory/snapshot.ts";
-import type { Plugin, Status } from "../plugin/plugin.ts";
-import { serve } from "../plugin/serve.ts";
-import { ResourceLog } from "../daemon/resource_log.ts";
-import { prefer } from "./prefer.ts";
-import { Roster, type SlotDevice } from "../inventory/offers.ts";
+import type { HeldDevice } from "../model/grant.ts";
+import type { ResourceSnapshot } from "../model/snapshot.ts";
+import { DeviceList } from "../plugin/device_list.ts";
+import type { Preference, Status } from "../plugin/plugin.ts";
+import { serveCatalog } from "../plugin/serve.ts";
+import type { Hooks } from "../plugin/service.ts";
+import { Handover } from "./handover.ts";
+import { prefer, type Share } from "./prefer.ts";
 
-/** How soon to try again to write links or a CDI spec. */
-const RETRY_MS = 5000;
-/** How often to put back a CDI spec that something else has deleted. */
-const CDI_REPAIR_MS = 30_000;
+/** How long a leftover resource stays away, for the instance that has it in its config to take it. */
+const GIVE_WAY_MS = 1000;
 
 /** The ports and places that the daemon runs on. */
-export interface Environment extends Places {
-  readonly fs: FileSystem;
+export interface Environment extends DeliveryOptions {
   readonly transport: Transport;
   readonly logger: Logger;
   readonly clock: Clock;
 }
 
-/** The delivery that a spec asks for. */
-export function deliveryFor(spec: ResourceSpec, places: Places & { fs: FileSystem }): Delivery {
-  const { name: resource, mounts = [], env = {}, cdi, format } = spec;
-  const described = format === "nodeplug", checked = hooksOf(spec).preStart;
-  return new Delivery({ ...places, resource, mounts, env, cdi, described, checked });
+/** Options for a {@linkcode DevicePlugin}. */
+export interface DevicePluginOptions {
+  readonly environment: Environment;
+  readonly inventory: Inventory;
+  readonly onStatus: () => void;
 }
 
-function hooksOf(
-  { format, source: { kind } }: ResourceSpec,
-): { prefer: boolean; preStart: boolean } {
-  return {
-    prefer: format === "nodeplug" || kind === "vfio",
-    preStart: format === "nodeplug" && kind !== "path" && kind !== "bundle",
-  };
-}
-
-/** One resource of the daemon: its surveys go in, and a plugin comes out. */
-export class Resource {
+/** Serves one resource of the snapshot to the kubelet, and keeps its files while no other instance does. */
+export class DevicePlugin {
   /** Undefined until it has first looked for the kubelet. */
   status: Status | undefined;
-  survey: ResourceSnapshot;
+  snapshot: ResourceSnapshot;
   readonly counts = {
     registrations: 0,
     allocations: 0,
-    losses: 0,
-    scans: { ok: 0, failed: 0 },
     failures: { allocate: 0, prefer: 0, preStart: 0, delivery: 0 },
   };
-  readonly #environment: Environment;
-  readonly #inventory: Inventory;
-  readonly #onStatus: () => void;
-  readonly #roster = new Roster();
-  readonly #log: ResourceLog;
-  readonly #lists = new Latest<readonly SlotDevice[]>();
-  #delivery: Delivery;
+  readonly list: DeviceList;
+  readonly #options: DevicePluginOptions;
+  readonly #delivery: Delivery;
   #serving: { stop: AbortController; done: Promise<void> };
-  #cancelTimer: (() => void) | undefined;
-  #fault: string | undefined;
+  /** Set while this instance owns the resource. It resolves once its files are in order. */
+  #owning: Promise<void> | undefined;
+  #stoodBy = false;
+  #stopWatching: (() => void) | undefined;
 
-  constructor(
-    survey: ResourceSnapshot,
-    environment: Environment,
-    inventory: Inventory,
-    onStatus: () => void,
-  ) {
-    this.survey = survey;
-    this.#environment = environment;
-    this.#inventory = inventory;
-    this.#onStatus = onStatus;
-    this.#log = new ResourceLog(environment.logger);
-    this.#delivery = deliveryFor(survey.spec, environment);
-    this.#publish();
-    this.#serving = this.#serve(Promise.resolve());
+  constructor(snapshot: ResourceSnapshot, options: DevicePluginOptions) {
+    const { environment, inventory } = options, { name } = snapshot.spec;
+    this.snapshot = snapshot;
+    this.#options = options;
+    this.#delivery = new Delivery(name, environment);
+    this.list = new DeviceList(environment.clock, (id) => inventory.offer(name, id) !== undefined);
+    this.list.replace(snapshot.offers);
+    this.#serving = this.#serve(Promise.resolve(), 0);
   }
 
-  get devices(): readonly SlotDevice[] {
-    return this.#roster.devices;
-  }
-
-  update(survey: ResourceSnapshot): void {
-    if (survey === this.survey) return;
-    const before = this.survey.spec, { spec } = survey;
-    this.survey = survey;
-    if (spec !== before) this.#delivery = deliveryFor(spec, this.#environment);
-    this.#refresh();
+  update(snapshot: ResourceSnapshot): void {
+    const before = this.snapshot;
+    this.snapshot = snapshot;
+    if (snapshot.offers !== before.offers) this.list.replace(snapshot.offers);
     // The kubelet asks which hooks there are only when a plugin registers.
-    if (JSON.stringify(hooksOf(spec)) !== JSON.stringify(hooksOf(before))) {
-      this.#serving.stop.abort();
-      this.#serving = this.#serve(this.#serving.done);
-    }
+    if (
+      snapshot.startCheck !== before.startCheck || !snapshot.spec.sharing !== !before.spec.sharing
+    ) {
+      this.#restart(0);
+    } else if (snapshot.leftover !== before.leftover) this.#negotiate();
+  }
+
+  /** Brings the files of a grant in line with it. */
+  deliver(held: HeldDevice): void {
+    this.#report(this.#delivery.update(held));
   }
 
   /** Stops serving. Links and CDI specs stay, for the instance that comes next. */
   async close(): Promise<void> {
+    this.#disown();
     this.#serving.stop.abort();
     await this.#serving.done;
-    this.#cancelTimer?.();
+    this.list.close();
   }
 
-  /** Writes the resource's files, unless they are another instance's to write. */
-  #deliver(): void {
-    if (this.status?.state !== "waiting" && this.status?.state !== "registered") return;
-    try {
-      this.#delivery.sync(this.survey.hardware.filter(({ problem }) => !problem));
-      this.#fault = undefined;
-    } catch (error) {
-      this.counts.failures.delivery++;
-      this.#fault = `its files cannot be kept: ${messageOf(error)}`;
-    }
+  #restart(pauseMs: number): void {
+    this.#serving.stop.abort();
+    this.#serving = this.#serve(this.#serving.done, pauseMs);
   }
 
-  #publish(): void {
-    const { clock } = this.#environment;
-    const changes = this.#roster.update(this.survey, clock.now(), this.#fault);
-    this.#lists.set(this.#roster.devices);
-    this.#log.record(this.survey, changes);
-    this.counts.losses += changes.filter(({ lost }) => lost).length;
-
-    const again = this.#fault ? RETRY_MS : this.survey.spec.cdi ? CDI_REPAIR_MS : Infinity;
-    const ms = Math.min(again, this.#roster.nextExpiry() - clock.now());
-    this.#cancelTimer?.();
-    if (ms < Infinity) this.#cancelTimer = clock.after(ms, () => this.#refresh());
-  }
-
-  #refresh(): void {
-    this.#deliver();
-    this.#publish();
-  }
-
-  #serve(after: Promise<void>): { stop: AbortController; done: Promise<void> } {
-    const { spec } = this.survey, hooks = hooksOf(spec);
-    const plugin: Plugin<SlotDevice> = {
+  #serve(after: Promise<void>, pauseMs: number): { stop: AbortController; done: Promise<void> } {
+    const { spec, startCheck } = this.snapshot, { environment } = this.#options;
+    const hooks: Hooks<Device> = {
       resource: spec.name,
-      devices: (signal) => this.#lists.follow(signal),
-      allocate: (slots) => {
-        for (const { id } of slots) this.#inventory.noteAllocation(spec.name, id);
-        try {
-          return this.#delivery.grant(slots);
-        } catch (error) {
-          this.#refresh(); // If its files are at fault, no more pods should be sent here to fail.
-          throw error;
-        }
-      },
-      ...hooks.prefer && { prefer: (asked) => prefer(asked, this.survey.spec.sharing ?? "spread") },
-      ...hooks.preStart && { preStart: (slots) => this.#checkStart(slots) },
+      allocate: (devices) => this.#allocate(devices.map(({ id }) => id)),
+      ...spec.sharing && { prefer: (question) => this.#prefer(question) },
+      ...startCheck && { preStart: (devices, signal) => this.#checkStart(devices, signal) },
     };
-    const stop = new AbortController();
-    const done = after.then(() =>
-      serve(plugin, {
-        ...this.#environment,
-        signal: stop.signal,
-        onStatus: (status) => this.#setStatus(status),
+    // The inventory judges each ID, and says why it refuses one. A start may name one that is unlisted.
+    const catalog = { list: this.list, get: (id: string) => ({ id }), isHealthy: () => true };
+    const stop = new AbortController(), { signal } = stop;
+    const done = after.then(async () => {
+      if (pauseMs > 0) await delay(pauseMs, signal, environment.clock).catch(() => {});
+      await serveCatalog(hooks, catalog, {
+        ...environment,
+        signal,
+        onStatus: (status) => signal.aborted || this.#setStatus(status),
         onCall: (call, error) => {
           if (error) this.counts.failures[call]++;
           else if (call === "allocate") this.counts.allocations++;
         },
-      })
-    );
+      });
+    });
     return { stop, done };
+  }
+
+  async #allocate(ids: readonly string[]): Promise<Grant> {
+    const { name: resource, cdi: wanted } = this.snapshot.spec,
+      cdi = this.#delivery.modeFor(wanted);
+    await this.#owning;
+    const { hardware, set } = await this.#options.inventory.allocate({ resource, ids, cdi }, place);
+    return respond(this.snapshot.spec, hardware, { layout: this.#delivery.layout, cdi, set });
+  }
+
+  #prefer({ available, required, size }: Preference): Share[] {
+    const { name, sharing = "spread" } = this.snapshot.spec, { inventory } = this.#options;
+    const shares = (devices: readonly Device[]): Share[] =>
+      devices.flatMap(({ id }) => {
+        const { hardware, healthy } = inventory.offer(name, id) ?? {};
+        return hardware && healthy ? { id, hardware } : [];
+      });
+    return prefer({ available: shares(available), required: shares(required), size }, sharing);
+  }
+
+  async #checkStart(devices: readonly Device[], signal: AbortSignal): Promise<void> {
+    await this.#owning;
+    const ids = devices.map(({ id }) => id);
+    const names = await this.#options.inventory.checkStart(this.snapshot.spec.name, ids, signal);
+    const failure = this.#report(this.#delivery.repair(names));
+    if (failure === undefined) return;
+    const message = `Its files cannot be kept: ${failure}. The container starts once they can`;
+    throw new RpcError(Code.FailedPrecondition, message);
   }
 
   #setStatus(status: Status): void {
     this.status = status;
     if (status.state === "registered") this.counts.registrations++;
-    // Before each registration, since the files may be another instance's, or gone.
-    if (status.state === "waiting" && status.reason === undefined) {
-      const before = this.#fault;
-      this.#deliver();
-      if (this.#fault !== before) this.#publish();
-    }
-    this.#onStatus();
+    if (status.state === "standby" || status.state === "blocked") this.#disown();
+    else this.#owning ??= this.#own(this.#stoodBy);
+    this.#negotiate();
+    this.#stoodBy = status.state === "standby";
+    this.#options.onStatus();
   }
 
-  async #checkStart(slots: readonly SlotDevice[]): Promise<void> {
-    await this.#inventory.rescan(this.survey.spec.name);
-    for (const { id, hardware: { identity } } of slots) {
-      const { hardware, problem } = this.#roster.find(identity) ?? {};
-      if (hardware === undefined || problem) {
-        throw new RpcError(
-          Code.FailedPrecondition,
-          `The device ${quote(id)} is unhealthy: ${
-            problem ?? "it is gone"
-          }. The container starts ` +
-            "once it is back",
-        );
+  #own(takeover: boolean): Promise<void> {
+    // Owning can change the snapshot, and even end this resource, so it starts once the caller is done.
+    const owning: Promise<void> = Promise.resolve().then(async () => {
+      if (this.#owning === owning) {
+        await this.#options.inventory.own(this.snapshot.spec.name, takeover);
       }
-      this.#delivery.check({ id, hardware });
-    }
+      if (this.#owning === owning) this.#report(this.#delivery.setActive(true));
+    });
+    return owning;
+  }
+
+  #disown(): void {
+    this.#stopWatching?.();
+    if (this.#owning === undefined) return;
+    this.#owning = undefined;
+    this.#delivery.setActive(false);
+    this.#options.inventory.disown(this.snapshot.spec.name);
+  }
+
+  /** Asks for the resource while on standby for it, and gives a leftover one up when asked. */
+  #negotiate(): void {
+    const { spec, leftover } = this.snapshot;
+    this.#stopWatching?.();
+    if (!leftover && this.#owning && !this.#stoodBy) return;
+    const handover = new Handover(spec.name, this.#options.environment);
+    const giveWay = (): void => {
+      if (!handover.clear()) return;
+      this.#disown();
+      this.status = { state: "standby" };
+      this.#stoodBy = true;
+      this.#restart(GIVE_WAY_MS);
+    };
+    if (leftover && this.#owning) {
+      this.#stopWatching = handover.watch(giveWay);
+      giveWay();
+    } else if (this.#owning) handover.clear();
+    else if (!leftover && this.status?.state === "standby") handover.ask();
+  }
+
+  #report(failure: string | undefined): string | undefined {
+    if (failure === undefined) return undefined;
+    this.counts.failures.delivery++;
+    const fields = { resource: this.snapshot.spec.name, reason: failure };
+    this.#options.environment.logger.error("Cannot keep a grant's links and CDI spec", fields);
+    return failure;
   }
 }

@@ -1,5 +1,11 @@
-import type { Share } from "../model/hardware.ts";
+import type { Hardware } from "../model/hardware.ts";
 import type { Preference } from "../plugin/plugin.ts";
+
+/** Hardware under one of its device IDs. */
+export interface Share {
+  readonly id: string;
+  readonly hardware: Pick<Hardware, "name" | "numa">;
+}
 
 /** The free shares of one piece of hardware. */
 interface Pool<S> {
@@ -17,10 +23,12 @@ export function prefer<S extends Share>(
   { available, required, size }: Preference<S>,
   sharing: "spread" | "pack",
 ): S[] {
-  const taken = new Set(required);
-  const pools = [...group(available, ({ hardware }) => hardware.identity).values()].map((slots) => {
-    const free = slots.filter((slot) => !taken.has(slot)).sort((a, b) => a.id < b.id ? -1 : 1);
-    return { numa: slots[0]?.hardware.numa, free, held: slots.length - free.length };
+  const taken = new Set(required.map(({ id }) => id));
+  const pools = [...group(available, ({ hardware }) => hardware.name).values()].map((members) => {
+    const free = members.filter((share) => !taken.has(share.id)).sort((a, b) =>
+      a.id < b.id ? -1 : 1
+    );
+    return { numa: members[0]?.hardware.numa, free, held: members.length - free.length };
   }).filter(({ free }) => free.length > 0).sort((a, b) => firstId(a) < firstId(b) ? -1 : 1);
   const wanted = Math.max(0, size - required.length);
 
@@ -40,10 +48,10 @@ export function prefer<S extends Share>(
     )
   );
   const candidates = ordered.flatMap(({ free, held }) =>
-    free.slice(0, wanted).map((slot, i) => ({ slot, round: sharing === "pack" ? 0 : held + i }))
+    free.slice(0, wanted).map((share, i) => ({ share, round: sharing === "pack" ? 0 : held + i }))
   );
   const chosen = ranked(candidates, ({ round }) => [round]).slice(0, wanted);
-  return [...required, ...chosen.map(({ slot }) => slot)];
+  return [...required, ...chosen.map(({ share }) => share)];
 }
 
 /** How far `have` falls short, then how much it wastes. Less is better in both. */

@@ -1,13 +1,18 @@
-import type { HostTree } from "./tree.ts";
-import type { Miss } from "../kinds/kind.ts";
-import { attribute, devicesOn, linkName } from "./sysfs.ts";
+import { attempt } from "../core/errors.ts";
+import type { HostNode } from "../core/host_node.ts";
+import { MultiMap } from "../core/values.ts";
+import { Bus, Cache, type HostContext } from "./bus.ts";
+import type { Interest } from "./readers.ts";
 
 /** The form of a full PCI address. */
 export const PCI_ADDRESS = /^[\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}\.[0-7]$/;
+/** The node that every user of a VFIO group also needs. */
+export const VFIO_CONTAINER = "/dev/vfio/vfio";
 
 /** One PCI function. Its uevent and driver_override are never read: an unbind can block them. */
 export interface PciFunction {
-  readonly address: string;
+  /** Its address. */
+  readonly name: string;
   readonly directory: string;
   readonly vendor: string;
   readonly device: string;
@@ -17,31 +22,147 @@ export interface PciFunction {
   readonly group: string | undefined;
   /** The address of its physical function, if it is a virtual one. */
   readonly physfn: string | undefined;
+  readonly numa: number | undefined;
 }
 
-/** Every PCI function, in order of address. One that cannot be read goes to `misses`. */
-export function pciFunctions(sys: HostTree, misses: Miss[]): PciFunction[] {
-  return devicesOn(sys, { label: "PCI", names: PCI_ADDRESS, read: readFunction }, misses);
+/** An IOMMU group and its nodes, which are never opened: a group in use would refuse. */
+export interface IommuGroup {
+  readonly name: string;
+  /** Its PCI functions, in order of address. */
+  readonly members: readonly PciFunction[];
+  /** A member that could not be read, if there is one. */
+  readonly unread: string | undefined;
+  readonly node: HostNode | undefined;
+  readonly container: HostNode | undefined;
+  /** Whether the kernel made the group up, with no IOMMU to stop the device reading all memory. */
+  readonly noIommu: boolean;
 }
 
-function readFunction(sys: HostTree, address: string, directory: string): PciFunction {
-  const hex = (file: string): string =>
-    attribute(sys, `${directory}/${file}`, /^0x[\da-f]{4,6}$/i).slice(2);
-  return {
-    address,
-    directory,
-    vendor: hex("vendor"),
-    device: hex("device"),
-    class: hex("class"),
-    driver: linkName(sys, directory, "driver"),
-    group: linkName(sys, directory, "iommu_group"),
-    physfn: linkName(sys, directory, "physfn"),
-  };
+/** The group whose node is at `path`, if that is a group's node. */
+export function groupAt(path: string): string | undefined {
+  return /^\/dev\/vfio\/(?:noiommu-)?(\d+)$/.exec(path)?.[1];
+}
+
+/** The names of the devices in a group, as sysfs has them now. */
+export function devicesIn({ sys }: Pick<HostContext, "sys">, group: string): string[] {
+  return sys.list(`/sys/kernel/iommu_groups/${group}/devices`).sort();
+}
+
+/** The PCI functions, and the IOMMU groups that someone has asked about. */
+export class PciBus extends Bus<PciFunction> {
+  readonly #members = new MultiMap<string, PciFunction>();
+  readonly #groups = new Groups(this.context, this.#members);
+
+  constructor(context: HostContext) {
+    super(context, "pci", PCI_ADDRESS);
+  }
+
+  group(name: string): IommuGroup {
+    this.load();
+    return this.#groups.get(name);
+  }
+
+  /** Whether a group in use has several members, whose drivers can change with no event. */
+  get needsPolling(): boolean {
+    return this.#groups.crowded.size > 0;
+  }
+
+  /** Reads again the drivers in those groups. */
+  pollDrivers(): void {
+    for (const group of this.#groups.crowded) {
+      for (const { name, directory, driver } of this.#members.get(group)) {
+        const now = attempt(() => this.context.sys.linkName(directory, "driver"));
+        if (now !== driver) this.touch(name);
+      }
+    }
+  }
+
+  protected override readDevice(name: string, directory: string): PciFunction {
+    const { sys } = this.context;
+    const hex = (file: string): string =>
+      sys.attribute(`${directory}/${file}`, /^0x[\da-f]{4,6}$/i).slice(2);
+    return {
+      name,
+      directory,
+      vendor: hex("vendor"),
+      device: hex("device"),
+      class: hex("class"),
+      driver: sys.linkName(directory, "driver"),
+      group: sys.linkName(directory, "iommu_group"),
+      physfn: sys.linkName(directory, "physfn"),
+      numa: sys.numa(directory),
+    };
+  }
+
+  protected override nodeChanged(path: string): void {
+    if (path === VFIO_CONTAINER) this.#groups.touchAll();
+    const group = groupAt(path);
+    if (group === undefined) return;
+    this.context.defer(this.relist);
+    for (const { name } of this.#members.get(group)) this.touch(name);
+    for (const name of devicesIn(this.context, group)) this.touch(name);
+    this.#groups.touch(group);
+  }
+
+  protected override changed(name: string, before?: PciFunction, after?: PciFunction): void {
+    super.changed(name, before, after);
+    if (before?.group) this.#members.remove(before.group, (member) => member === before);
+    if (after?.group) this.#members.add(after.group, after);
+    for (const group of [before?.group, after?.group]) {
+      if (group && !this.loading) this.#groups.touch(group);
+    }
+  }
+
+  /** A start check rereads its group, which must include the other members' drivers. */
+  protected override reread(interest: Interest<PciFunction>): void {
+    super.reread(interest);
+    const group = typeof interest === "string" && this.values.get(interest)?.group;
+    for (const { name } of group ? this.#members.get(group) : []) this.touch(name);
+  }
+}
+
+class Groups extends Cache<IommuGroup> {
+  /** The groups that have a node and several members. */
+  readonly crowded = new Set<string>();
+  readonly #members: MultiMap<string, PciFunction>;
+
+  constructor(context: HostContext, members: MultiMap<string, PciFunction>) {
+    super(context);
+    this.#members = members;
+  }
+
+  get(name: string): IommuGroup {
+    this.note(name);
+    if (!this.values.has(name)) this.values.set(name, this.#readGroup(name));
+    return this.values.get(name) as IommuGroup;
+  }
+
+  touchAll(): void {
+    for (const name of this.values.keys()) this.touch(name);
+  }
+
+  protected override read(name: string): IommuGroup | undefined {
+    this.crowded.delete(name);
+    // After a failure the readers ask again, and their scans report it.
+    const wanted = this.readersOf(name, undefined).length > 0;
+    return wanted ? attempt(() => this.#readGroup(name)) : undefined;
+  }
+
+  #readGroup(name: string): IommuGroup {
+    const { sys } = this.context;
+    const members = this.#members.get(name).toSorted((a, b) => a.name < b.name ? -1 : 1);
+    const unread = devicesIn(this.context, name)
+      .find((device) => PCI_ADDRESS.test(device) && !members.some(({ name }) => name === device));
+    const unsafe = sys.node(`/dev/vfio/noiommu-${name}`);
+    const node = unsafe ?? sys.node(`/dev/vfio/${name}`);
+    if (node && members.length > 1) this.crowded.add(name);
+    return { name, members, unread, node, container: sys.node(VFIO_CONTAINER), noIommu: !!unsafe };
+  }
 }
 
 /** Whether `driver` is vfio-pci or a maker's variant of it, such as mlx5_vfio_pci. */
 export function isVfioDriver(driver: string | undefined): boolean {
-  return /(^|[-_])vfio[-_]pci$/.test(driver ?? "");
+  return driver === "vfio-pci" || /(^|[-_])vfio[-_]pci$/.test(driver ?? "");
 }
 
 /** Whether it is a bridge of any kind, which VFIO never passes through. */

@@ -1,57 +1,75 @@
-import { messageOf, quote } from "../core/errors.ts";
-import { basename, dirname } from "../core/paths.ts";
-import type { HostTree } from "./tree.ts";
-import type { Miss } from "../kinds/kind.ts";
+import { attempt, quote } from "../core/errors.ts";
+import { type FileSystem, isNode, type NodeEntry } from "../core/file_system.ts";
+import type { HostNode } from "../core/host_node.ts";
+import { basename, dirname, normalize } from "../core/paths.ts";
 
-/** How to read the devices of one bus. */
-export interface Bus<T> {
-  /** What a miss calls it. Its directory under /sys/bus is this in lower case. */
-  readonly label: string;
-  /** The form of a device's name there. */
-  readonly names: RegExp;
-  readonly read: (sys: HostTree, name: string, directory: string) => T;
-}
+/** Reads /sys as it is now. It gives no events, so callers decide what to keep. */
+export class Sysfs {
+  readonly #fs: FileSystem;
+  readonly #root: string;
 
-/** Every device on a bus, in order of name. One that cannot be read goes to `misses`. */
-export function devicesOn<T>(sys: HostTree, { label, names, read }: Bus<T>, misses: Miss[]): T[] {
-  const index = `/sys/bus/${label.toLowerCase()}/devices`;
-  return sys.list(index).filter((name) => names.test(name)).flatMap((name) => {
-    try {
-      const found = sys.resolve(`${index}/${name}`);
-      return found ? [read(sys, name, found.path)] : [];
-    } catch (error) {
-      misses.push({
-        subject: `${label} ${name}`,
-        reason: `it cannot be read: ${messageOf(error)}`,
-      });
-      return [];
-    }
-  });
-}
-
-/** Reads an attribute that must be there and have the given form. */
-export function attribute(sys: HostTree, path: string, form: RegExp): string {
-  const text = sys.read(path)?.trim();
-  if (text === undefined) throw new Error(`${basename(path)} is missing`);
-  if (!form.test(text)) throw new Error(`${basename(path)} reads ${quote(text.slice(0, 40))}`);
-  return text.toLowerCase();
-}
-
-/** The last name in the target of the link `name`, such as a device's driver. */
-export function linkName(sys: HostTree, directory: string, name: string): string | undefined {
-  const entry = sys.entry(directory, name);
-  return entry?.type === "symlink" ? basename(entry.target) : undefined;
-}
-
-/** The NUMA node of the nearest device at or above `directory` that tells one. */
-export function numaOf(sys: HostTree, directory: string): { numa?: number } {
-  for (let at = directory; at.startsWith("/sys/devices/"); at = dirname(at)) {
-    if (sys.entry(at, "numa_node") === undefined) continue;
-    try {
-      return { numa: Number(attribute(sys, `${at}/numa_node`, /^\d{1,4}$/)) };
-    } catch {
-      break; // It reads -1 on most hosts, and a hint is not worth losing a device over.
-    }
+  constructor(fs: FileSystem, root: string) {
+    this.#fs = fs;
+    this.#root = root;
   }
-  return {};
+
+  list(directory: string): string[] {
+    return this.#fs.list(this.#root + directory);
+  }
+
+  isDirectory(path: string): boolean {
+    return this.#fs.entry(this.#root + path)?.type === "dir";
+  }
+
+  /** An attribute's text, trimmed. Undefined if it is missing or empty. */
+  read(path: string): string | undefined {
+    return this.#fs.read(this.#root + path)?.trim() || undefined;
+  }
+
+  /** Like `read`, for an attribute that can wait on its device. */
+  async readSlow(path: string): Promise<string | undefined> {
+    return (await this.#fs.readSlow(this.#root + path))?.trim() || undefined;
+  }
+
+  /** Reads an attribute that must be there and have the given form. */
+  attribute(path: string, form: RegExp): string {
+    const text = this.read(path);
+    if (text === undefined) throw new Error(`${basename(path)} is missing`);
+    if (!form.test(text)) throw new Error(`${basename(path)} reads ${quote(text.slice(0, 40))}`);
+    return text.toLowerCase();
+  }
+
+  /** Where the link `name` leads. A link in sysfs never passes through another. */
+  link(directory: string, name: string): string | undefined {
+    const entry = this.#fs.entry(`${this.#root}${directory}/${name}`);
+    if (entry?.type !== "symlink") return undefined;
+    return normalize(entry.target.startsWith("/") ? entry.target : `${directory}/${entry.target}`);
+  }
+
+  /** The last name in the target of a link, such as a device's driver. */
+  linkName(directory: string, name: string): string | undefined {
+    const target = this.link(directory, name);
+    return target && basename(target);
+  }
+
+  /** The directory of the kernel's device that a node stands for. */
+  deviceOf({ type, major, minor }: NodeEntry): string | undefined {
+    return this.link(`/sys/dev/${type}`, `${major}:${minor}`);
+  }
+
+  /** The node that the kernel made at `path`, if it is there. */
+  node(path: string): HostNode | undefined {
+    const entry = this.#fs.entry(this.#root + path);
+    return isNode(entry) ? { path, entry } : undefined;
+  }
+
+  /** The NUMA node of the nearest device at or above `directory` that tells one. */
+  numa(directory: string): number | undefined {
+    for (let at = directory; at.startsWith("/sys/devices/"); at = dirname(at)) {
+      if (this.#fs.entry(`${this.#root}${at}/numa_node`) === undefined) continue;
+      const text = attempt(() => this.read(`${at}/numa_node`)) ?? "";
+      return /^\d{1,4}$/.test(text) ? Number(text) : undefined; // It reads -1 on most hosts.
+    }
+    return undefined;
+  }
 }

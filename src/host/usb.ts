@@ -1,72 +1,196 @@
+import type { Clock } from "../core/clock.ts";
+import { attempt, messageOf } from "../core/errors.ts";
+import type { HostNode } from "../core/host_node.ts";
 import { segments } from "../core/paths.ts";
-import type { HostTree } from "./tree.ts";
-import type { Miss } from "../kinds/kind.ts";
-import { attribute, devicesOn } from "./sysfs.ts";
+import { Bus, type HostContext } from "./bus.ts";
+import { functionsOf, type UsbFunctions } from "./usb_nodes.ts";
+import { portOf, type UsbPort } from "./usb_port.ts";
+import { StringReads, type UsbStrings } from "./usb_strings.ts";
 
+const NAME = /^(usb\d+|\d+-[\d.]+)$/;
 const HUB_CLASS = "09";
+/** The nodes of one driver follow each other within milliseconds. */
+const SHORT_MS = 100;
+/** A driver may have yet to load, or like usb-storage wait a second before it looks. */
+const LONG_MS = 1500;
+/** How soon to ask again for a serial that could not be read. */
+const RETRY_MS = 1000;
 
-/** What sysfs tells of a USB device without asking the device. */
-export interface UsbDevice {
+/** One USB device. */
+export interface UsbDevice extends UsbPort, UsbFunctions {
   /** The kernel's name, such as "1-3.1". Its bus number can differ after a reboot. */
   readonly name: string;
   readonly directory: string;
-  /** Its controller and chain of ports, such as "0000:00:04.0-usbv2-3.1". */
-  readonly port: string;
   readonly vendor: string;
   readonly product: string;
-  readonly bus: number;
-  readonly number: number;
+  /** Its bus and device numbers, as "1:2". */
+  readonly address: string;
   readonly hub: boolean;
-  /** Its node under /dev/bus/usb. */
-  readonly node: string;
+  readonly numa: number | undefined;
+  /** The path of its node under /dev/bus/usb. */
+  readonly busPath: string;
+  /** Undefined for a moment at a plug and at an unplug, since sysfs comes first and goes last. */
+  readonly busNode: HostNode | undefined;
+  /** Why it cannot be used. */
+  readonly problem: string | undefined;
+  /**
+   * Whether its nodes have stopped changing since it was plugged in. A pod that is admitted between
+   * the bus node and the tty would lack the tty for good, and the kernel does not say what is to come.
+   */
+  readonly settled: boolean;
+  /** Undefined until someone wants the device. */
+  readonly strings: UsbStrings | undefined;
 }
 
-/** Every USB device, hubs included. One that cannot be read goes to `misses`. */
-export function usbDevices(sys: HostTree, misses: Miss[]): UsbDevice[] {
-  return devicesOn(sys, { label: "USB", names: /^(usb\d+|\d+-[\d.]+)$/, read: readDevice }, misses);
+/** The name of the USB device that a directory of sysfs is, or lies under. */
+export function usbDeviceAbove(directory: string): string | undefined {
+  return directory.includes("/usb") ? segments(directory).findLast((s) => NAME.test(s)) : undefined;
 }
 
-function readDevice(sys: HostTree, name: string, directory: string): UsbDevice {
-  const hex = (file: string): string => attribute(sys, `${directory}/${file}`, /^[\da-f]{4}$/i);
-  const decimal = (file: string): number => +attribute(sys, `${directory}/${file}`, /^\d{1,3}$/);
-  const bus = decimal("busnum"), number = decimal("devnum");
-  const pad = (value: number): string => String(value).padStart(3, "0");
-  return {
-    name,
-    directory,
-    port: portOf(sys, name, directory),
-    vendor: hex("idVendor"),
-    product: hex("idProduct"),
-    bus,
-    number,
-    hub: name.startsWith("usb") || sys.read(`${directory}/bDeviceClass`)?.trim() === HUB_CLASS,
-    node: `/dev/bus/usb/${pad(bus)}/${pad(number)}`,
-  };
-}
+/** The USB devices. Their strings are read once for each plug, and only if someone wants them. */
+export class UsbBus extends Bus<UsbDevice> {
+  readonly reads: StringReads;
+  readonly #clock: Clock;
+  /** The name of the device that each known path under /dev belongs to. */
+  readonly #owners = new Map<string, string>();
+  /** The devices that may gain nodes, or whose state may change with no event. */
+  readonly #incomplete = new Set<UsbDevice>();
+  readonly #shapes = new Map<string, { shape: string; since: number }>();
+  readonly #timers = new Map<string, () => void>();
 
-function portOf(sys: HostTree, name: string, directory: string): string {
-  const names = segments(directory);
-  const root = names.findLastIndex((step) => /^usb\d+$/.test(step));
-  if (root < 0) throw new Error("it is under no root hub");
-  // Names like "xhci-hcd.0.auto" are numbered in the order of probing; their parent's is fixed.
-  const controller = names.slice(0, root).findLast((step) => !step.endsWith(".auto"));
-  // A controller has one bus for each generation, and both number their ports from 1.
-  const speed = Number(sys.read(`/${names.slice(0, root + 1).join("/")}/speed`));
-  return `${controller}-usbv${speed >= 5000 ? 3 : 2}-${name.split("-")[1] ?? 0}`;
-}
-
-/** The device's serial, or undefined if it has none. Rejects if the device does not answer. */
-export async function serialOf(sys: HostTree, device: UsbDevice): Promise<string | undefined> {
-  return (await sys.readSlow(`${device.directory}/serial`))?.trim() || undefined;
-}
-
-/** The maker's and product's names as the device gives them, or "" if it does not. */
-export async function nameOf(sys: HostTree, { directory }: UsbDevice): Promise<string> {
-  try {
-    const product = (await sys.readSlow(`${directory}/product`))?.trim() ?? "";
-    const maker = (await sys.readSlow(`${directory}/manufacturer`))?.trim() ?? "";
-    return product.startsWith(maker) ? product : `${maker} ${product}`.trim();
-  } catch {
-    return "";
+  constructor(context: HostContext, clock: Clock) {
+    super(context, "usb", NAME);
+    this.#clock = clock;
+    this.reads = new StringReads(context.sys, clock);
   }
+
+  /**
+   * The devices that pass `test`, with their strings. One that is still being asked is left out, and
+   * wakes the reader when it has answered or has been given up on.
+   */
+  withStrings(test: (device: UsbDevice) => boolean): UsbDevice[] {
+    return this.devices(test).filter((device) => device.strings ?? this.#ask(device));
+  }
+
+  override poll(): void {
+    super.poll();
+    for (const { name, problem, settled } of this.#incomplete) {
+      if (problem || !settled) this.touch(name);
+    }
+  }
+
+  close(): void {
+    for (const cancel of this.#timers.values()) cancel();
+    this.values.clear();
+  }
+
+  protected override readDevice(name: string, directory: string): UsbDevice {
+    const { sys } = this.context;
+    const hex = (file: string): string => sys.attribute(`${directory}/${file}`, /^[\da-f]{4}$/i);
+    const decimal = (file: string): string => sys.attribute(`${directory}/${file}`, /^\d{1,3}$/);
+    const bus = decimal("busnum"), number = decimal("devnum");
+    const busPath = `/dev/bus/usb/${bus.padStart(3, "0")}/${number.padStart(3, "0")}`;
+    const hub = name.startsWith("usb") || sys.read(`${directory}/bDeviceClass`) === HUB_CLASS;
+    let functions: UsbFunctions = { interfaces: [], driven: hub, nodes: [] };
+    let problem = sys.read(`${directory}/authorized`) === "0"
+      ? `the kernel has not authorized it; write 1 to ${directory}/authorized, or allow it in USBGuard`
+      : undefined;
+    try {
+      if (!hub) functions = functionsOf(sys, name, directory);
+    } catch (error) {
+      problem ??= `it cannot be read: ${messageOf(error)}`;
+    }
+    const device: UsbDevice = {
+      ...{ name, directory, hub, busPath, problem, settled: false, strings: undefined },
+      ...portOf(sys, name, directory),
+      ...functions,
+      vendor: hex("idVendor"),
+      product: hex("idProduct"),
+      address: `${+bus}:${+number}`,
+      numa: sys.numa(directory),
+      busNode: sys.node(busPath),
+    };
+    const known = this.values.get(name);
+    const before = known && plugOf(known) === plugOf(device) ? known : undefined;
+    // A driver that a program detaches takes its nodes along, and the device stays settled.
+    const settled = (before?.settled && !problem) || this.#hasSettled(device);
+    return { ...device, settled, strings: before?.strings };
+  }
+
+  protected override nodeChanged(path: string): void {
+    const { sys, defer } = this.context;
+    const node = sys.node(path), directory = node && sys.deviceOf(node.entry);
+    for (const name of [this.#owners.get(path), directory && usbDeviceAbove(directory)]) {
+      if (name) this.touch(name);
+    }
+    if (path.startsWith("/dev/bus/usb/")) defer(this.relist);
+    // Without its entry in /sys/dev, a new node could be that of any device which lacks some.
+    if (node && !directory) { for (const { name } of this.#incomplete) this.touch(name); }
+  }
+
+  protected override changed(name: string, before?: UsbDevice, after?: UsbDevice): void {
+    for (const path of pathsOf(before)) {
+      if (this.#owners.get(path) === name) this.#owners.delete(path);
+    }
+    for (const path of pathsOf(after)) this.#owners.set(path, name);
+    if (before) this.#incomplete.delete(before);
+    if (after === undefined) this.#shapes.delete(name);
+    else if (!after.driven || !after.settled || after.problem) this.#incomplete.add(after);
+    // Sysfs outlives the nodes at an unplug, and nothing tells when it has followed them.
+    if (after && (!isWhole(after) || (after.problem && !before?.problem))) {
+      this.#later(`${name} whole`, SHORT_MS, () => this.touch(name));
+    }
+    // A new device may have any serial, so it would wake every resource that selects by one.
+    const unasked = after !== undefined && after.strings === undefined;
+    if (unasked && this.readersOf("", after).length > 0) this.#ask(after);
+    super.changed(name, before, unasked ? undefined : after);
+  }
+
+  #hasSettled(device: UsbDevice): boolean {
+    const { name, driven, problem } = device, now = this.#clock.now();
+    if (problem || !isWhole(device)) return false;
+    if (this.loading) return true;
+    const shape = [plugOf(device), ...pathsOf(device)].join(), known = this.#shapes.get(name);
+    const since = known?.shape === shape ? known.since : now;
+    this.#shapes.set(name, { shape, since });
+    const remaining = since + (driven ? SHORT_MS : LONG_MS) - now;
+    if (remaining > 0) this.#later(name, remaining, () => this.touch(name));
+    return remaining <= 0;
+  }
+
+  #ask(device: UsbDevice): false {
+    const { name, directory, busPath, busNode } = device, plug = plugOf(device);
+    this.reads.start(plug, directory, (strings) => {
+      const now = this.values.get(name);
+      if (now === undefined || plugOf(now) !== plug) return;
+      // After a replug in the middle of the read, the strings are the next device's.
+      const stamp = attempt(() => this.context.sys.node(busPath))?.entry.stamp;
+      if (stamp !== busNode?.entry.stamp) return this.touch(name);
+      this.set(name, { ...now, strings });
+      if (strings.unknown) this.#later(`${name} strings`, RETRY_MS, () => this.#ask(device));
+    });
+    return false;
+  }
+
+  #later(key: string, ms: number, callback: () => void): void {
+    this.#timers.get(key)?.();
+    const cancel = this.#clock.after(ms, () => {
+      this.#timers.delete(key);
+      callback();
+    });
+    this.#timers.set(key, cancel);
+  }
+}
+
+/** A value that differs each time that a device is plugged in. */
+function plugOf({ name, address, busNode }: UsbDevice): string {
+  return `${name} ${address} ${busNode?.entry.stamp}`;
+}
+
+function pathsOf(device: UsbDevice | undefined): string[] {
+  return device ? [device.busPath, ...device.nodes.map(({ path }) => path)] : [];
+}
+
+function isWhole({ busNode, nodes }: UsbDevice): boolean {
+  return busNode !== undefined && nodes.every(({ node }) => node);
 }

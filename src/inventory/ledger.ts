@@ -1,148 +1,226 @@
 import type { Clock } from "../core/clock.ts";
-import type { Hardware, Holder } from "../model/hardware.ts";
-import { deviceId } from "../core/ids.ts";
-import { type Claim, nodeKey, ownLeaves, ownParts } from "./overlaps.ts";
-import { genericId, shareIds } from "./ids.ts";
+import { attempt, messageOf } from "../core/errors.ts";
+import type { Logger } from "../core/logger.ts";
+import { equal } from "../core/values.ts";
+import type { LedgerEntry } from "../model/grant.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+import { ANY_SHARE, Booking } from "./booking.ts";
+import { shareId } from "./ids.ts";
+import { keyOf, LedgerFiles } from "./ledger_files.ts";
 
-/** The kubelet lists a holder only once its Allocate has returned. */
-const ALLOCATING_MS = 2000;
+/** A kubelet lists no pods while the API server is away, so an ended grant may yet come back. */
+const KEEP_ENDED_MS = 3 * 24 * 3600_000;
+const MAX_ENDED = 500;
+/** How soon to try a failed write again. */
+const RETRY_MS = 5000;
+const POLL_MS = 30_000;
 
-/** Asks the kubelet who holds what. Undefined means that there is no way to ask. */
-export type ListHolders = () => Promise<readonly Holder[] | undefined>;
-
-/** Hardware under the IDs that a pod may still hold it by. */
-interface LedgerEntry {
-  readonly resource: string;
-  readonly shared: boolean;
-  /** The nodes that a running container has, and the names that a restart would follow. */
-  readonly marks: readonly string[];
-  /** Each ID that is or may be held, with its holder once that is known. */
-  readonly ids: Map<string, Holder | undefined>;
+/** Options for a {@linkcode Ledger}. */
+export interface LedgerOptions {
+  readonly files: LedgerFiles;
+  readonly clock: Clock;
+  readonly logger: Logger;
+  /** Is told when {@linkcode Ledger.changed} gains a booking, or a write is due. */
+  readonly onChange: () => void;
+  /** If set, no file is ever written, removed or watched. */
+  readonly readOnly: boolean;
 }
 
 /**
- * Keeps hardware from being offered under a new name while a pod holds it under an old one. The
- * kubelet counts only IDs, so it would see a free device.
+ * Which hardware each granted ID stands for, for every instance of nodeplug on the node. A resource's
+ * entries are written only by the instance that serves it, and followed by all the others.
  */
 export class Ledger {
-  readonly #listHolders: ListHolders;
-  readonly #clock: Clock;
-  readonly #allocated = new Map<string, number>();
-  #retired: LedgerEntry[] = [];
-  #byMark = new Map<string, LedgerEntry[]>();
+  /** The bookings that have changed or gone, for the inventory to take. */
+  readonly changed = new Set<Booking>();
+  /** The ended bookings, oldest first, each with how to cancel its expiry. */
+  readonly ended = new Map<Booking, () => void>();
+  readonly #options: LedgerOptions;
+  readonly #byFile = new Map<string, Booking>();
+  readonly #byResource = new Map<string, Map<string, Booking>>();
+  readonly #damaged = new Set<string>();
+  readonly #owned = new Set<string>();
+  readonly #unsaved = new Set<Booking>();
+  readonly #stopWatching: (() => void) | undefined;
+  #cancelPoll: (() => void) | undefined;
+  #cancelRetry: (() => void) | undefined;
 
-  constructor(listHolders: ListHolders, clock: Clock) {
-    this.#listHolders = listHolders;
-    this.#clock = clock;
-  }
-
-  /** Whether anything waits on a pod, so that the kubelet should be asked again. */
-  get waiting(): boolean {
-    return this.#retired.length > 0;
-  }
-
-  noteAllocation(resource: string, id: string): void {
-    this.#allocated.set(`${resource} ${id}`, this.#clock.now());
-  }
-
-  /** Notes that hardware may stop being offered as it was. It counts as held until a refresh. */
-  retire({ spec, hardware }: Claim): void {
-    const ids = new Map(shareIds(spec, hardware).map((id) => [id, undefined]));
-    const byPath = spec.format !== "nodeplug" || hardware.attributes === undefined;
-    const names = byPath ? ownParts(hardware).map(({ path }) => path) : [hardware.identity];
-    const marks = [...nodesOf(hardware), ...names];
-    this.#add({ resource: spec.name, shared: hardware.count > 1, marks, ids });
-  }
-
-  /** At start, finds exclusive hardware that a pod holds by an ID which is not offered. */
-  async inherit(offered: () => readonly Claim[]): Promise<void> {
-    const holders = await this.#listHolders().catch(() => undefined);
-    if (!holders?.length) return;
-    const claims = offered();
-    const strays = new Map(holders.map((holder) => [`${holder.resource} ${holder.id}`, holder]));
-    for (const { spec, hardware } of claims) {
-      for (const id of shareIds(spec, hardware)) strays.delete(`${spec.name} ${id}`);
+  constructor(options: LedgerOptions) {
+    this.#options = options;
+    if (!options.readOnly) {
+      this.#stopWatching = options.files.watch((file) =>
+        file ? this.#load(file, true) : this.#reload()
+      );
+      this.#poll();
     }
-    for (const { spec, hardware } of strays.size > 0 ? claims : []) {
-      // Other formats overlap on purpose, and nothing tells whether a stray ID was a shared one.
-      if (spec.format !== "nodeplug" || hardware.count > 1) continue;
-      const names = namesOf(hardware);
-      const known = new Set(names.flatMap((name) => [deviceId(name), genericId(name, 0)]));
-      for (const holder of strays.values()) {
-        if (!known.has(holder.id.replace(/#\d+$/, ""))) continue;
-        const marks = [...nodesOf(hardware), ...names];
-        const ids = new Map([[holder.id, holder]]);
-        this.#add({ resource: holder.resource, shared: false, marks, ids });
+    this.#reload();
+  }
+
+  /** The booking for a resource's hardware, ended or not. */
+  get(spec: ResourceSpec, name: string): Booking | undefined {
+    return this.#byResource.get(spec.name)?.get(keyOf(spec, name));
+  }
+
+  /** The booking that an ID is a share of, ended or not. */
+  find(resource: string, id: string): Booking | undefined {
+    const likely = this.#byResource.get(resource)?.get(id.replace(/#\d+$/, ""));
+    if (likely?.has(id)) return likely;
+    const all = [...this.#byResource.get(resource)?.values() ?? []];
+    return all.find(({ sightings }) => sightings.has(id)) ?? all.find((other) => other.has(id));
+  }
+
+  /** The bookings that have not ended, of one resource or of all. */
+  live(resource?: string): Booking[] {
+    const bookings = resource === undefined ? this.#byFile : this.#byResource.get(resource);
+    return [...bookings?.values() ?? []].filter(({ entry }) => !entry.ended);
+  }
+
+  /** Whether the file for this hardware is there but cannot be read. */
+  isDamaged(spec: ResourceSpec, name: string): boolean {
+    return this.#damaged.size > 0 && this.#damaged.has(LedgerFiles.nameOf(spec, name));
+  }
+
+  /** Says whether this instance serves a resource, and so writes its entries. */
+  own(resource: string, owned: boolean): void {
+    if (!owned) return void this.#owned.delete(resource);
+    const bookings = [...this.#byResource.get(resource)?.values() ?? []];
+    for (const { file } of bookings) this.#load(file, false);
+    this.#owned.add(resource);
+    // What was learnt on standby is not on disk yet.
+    for (const booking of bookings) {
+      if (!equal(booking.stored, booking.entry)) this.#unsaved.add(booking);
+    }
+  }
+
+  /** Adds an entry, or replaces the one for the same hardware. It is written at the next save. */
+  put(entry: LedgerEntry, { rewrite = false } = {}): Booking {
+    const known = this.get(entry.spec, entry.name), before = known?.entry;
+    const booking = known ?? new Booking(LedgerFiles.nameOf(entry.spec, entry.name), entry);
+    booking.entry = entry;
+    if (equal(before, entry) && !rewrite) return booking;
+    if (this.#owned.has(booking.resource)) this.#unsaved.add(booking);
+    this.#index(booking);
+    return booking;
+  }
+
+  /** Forgets a booking, and leaves its file alone. */
+  drop(booking: Booking): void {
+    booking.entry = { ...booking.entry, ended: true };
+    this.#unend(booking);
+    this.#byFile.delete(booking.file);
+    this.#unsaved.delete(booking);
+    const siblings = this.#byResource.get(booking.resource);
+    siblings?.delete(keyOf(booking.entry.spec, booking.entry.name));
+    if (siblings?.size === 0) this.#byResource.delete(booking.resource);
+    this.changed.add(booking);
+    this.#options.onChange();
+  }
+
+  /** Writes what has changed. A failure is kept on the booking, and tried again. */
+  save(): void {
+    const { files, clock, logger, onChange } = this.#options;
+    for (const booking of this.#unsaved) {
+      // One failure stands for the rest until the retry, except for a grant that a pod waits for.
+      if (this.#cancelRetry && !booking.unrecorded) continue;
+      try {
+        if (this.#owned.has(booking.resource)) files.write(booking.file, booking.entry);
+        this.#unsaved.delete(booking);
+        this.#damaged.delete(booking.file);
+        booking.stored = booking.entry;
+        booking.storedAt = clock.now();
+        booking.unrecorded = undefined;
+      } catch (error) {
+        const reason = messageOf(error), { resource } = booking;
+        if (booking.unrecorded !== reason && !this.#cancelRetry) {
+          logger.error("Cannot write to the ledger", { resource, reason });
+        }
+        booking.unrecorded &&= reason;
+        this.#cancelRetry ??= clock.after(RETRY_MS, () => {
+          this.#cancelRetry = undefined;
+          onChange();
+        });
       }
     }
   }
 
-  /** Lets go of what no pod holds. If the kubelet is there but silent, it lets go of nothing. */
-  async refresh(): Promise<void> {
-    if (!this.waiting) return;
-    const since = this.#clock.now() - ALLOCATING_MS;
-    const asked = [...this.#retired];
-    let holders;
+  close(): void {
+    this.#stopWatching?.();
+    this.#cancelRetry?.();
+    this.#cancelPoll?.();
+    for (const cancel of this.ended.values()) cancel();
+  }
+
+  #poll(): void {
+    this.#cancelPoll = this.#options.clock.after(POLL_MS, () => {
+      this.#poll();
+      this.#reload();
+    });
+  }
+
+  /** Reads other instances' files again, in case an event was lost. */
+  #reload(): void {
+    const listed = new Set(attempt(() => this.#options.files.list()));
+    for (const file of new Set([...listed, ...this.#byFile.keys()])) {
+      const isOwn = this.#owned.has(this.#byFile.get(file)?.resource ?? "");
+      if (!isOwn || !listed.has(file)) this.#load(file, false);
+    }
+  }
+
+  /** @param written Whether an event told of a write, which may be a new grant in the same words. */
+  #load(file: string, written: boolean): void {
+    if (!file.endsWith(".json")) return;
+    const { files, clock, logger, onChange } = this.#options, known = this.#byFile.get(file);
+    let entry: LedgerEntry | undefined;
     try {
-      holders = await this.#listHolders();
-    } catch {
-      return;
-    }
-    const held = new Map(holders?.map((holder) => [`${holder.resource} ${holder.id}`, holder]));
-    for (const [key, at] of this.#allocated) if (at < since) this.#allocated.delete(key);
-    for (const retired of asked) {
-      for (const id of retired.ids.keys()) {
-        const key = `${retired.resource} ${id}`;
-        if (held.has(key)) retired.ids.set(id, held.get(key));
-        else if (!holders || !this.#allocated.has(key)) retired.ids.delete(id);
+      entry = files.read(file);
+      this.#damaged.delete(file);
+    } catch (error) {
+      if (!known && this.#damaged.size < this.#damaged.add(file).size) {
+        logger.warn("Cannot read a file of the ledger", { file, reason: messageOf(error) });
       }
     }
-    const kept = this.#retired.filter(({ ids }) => ids.size > 0);
-    this.#retired = [];
-    this.#byMark = new Map();
-    for (const retired of kept) this.#add(retired);
+    if (known && this.#owned.has(known.resource)) {
+      // What the owner remembers is the truth, so it mends its own files.
+      if (!equal(entry, known.entry) && this.#unsaved.add(known)) onChange();
+    } else if (entry) {
+      if (!written && equal(entry, known?.stored)) return;
+      const booking = known ?? new Booking(file, entry), grantedAt = clock.now();
+      booking.entry = booking.stored = entry;
+      booking.storedAt = grantedAt;
+      const id = entry.count === 1 ? shareId(entry.spec, entry) : ANY_SHARE;
+      booking.sightings.set(id, {
+        ...booking.sightings.get(id),
+        grantedAt,
+        missedSince: undefined,
+      });
+      this.#index(booking);
+    } else if (known?.entry.ended) this.drop(known);
   }
 
-  /** Says which pod keeps the hardware from being offered, if one does. */
-  heldBy({ spec, hardware }: Claim): string | undefined {
-    if (!this.waiting) return undefined;
-    const marks = [...nodesOf(hardware), ...namesOf(hardware)];
-    let heldBy;
-    for (const retired of new Set(marks.flatMap((mark) => this.#byMark.get(mark) ?? []))) {
-      if (retired.resource === spec.name) {
-        // An ID that is offered as before is the kubelet's to count, if it kept all its nodes.
-        const own = new Set(shareIds(spec, hardware));
-        const whole = retired.marks.every((mark) => marks.includes(mark));
-        for (const id of whole ? own : []) retired.ids.delete(id);
-        if ([...retired.ids.keys()].every((id) => own.has(id))) continue;
-      }
-      if (retired.shared && hardware.count > 1) continue;
-      for (const holder of retired.ids.values()) {
-        heldBy = holder
-          ? `pod ${holder.namespace}/${holder.pod} still holds it as ${retired.resource}`
-          : heldBy ?? `a pod may still hold it as ${retired.resource}`;
+  #index(booking: Booking): void {
+    const { resource, file, entry } = booking, { clock, files, readOnly, onChange } = this.#options;
+    this.#byFile.set(file, booking);
+    const siblings = this.#byResource.get(resource) ?? new Map<string, Booking>();
+    this.#byResource.set(resource, siblings.set(keyOf(entry.spec, entry.name), booking));
+    if (!entry.ended) this.#unend(booking);
+    else {
+      booking.sightings.clear();
+      if (!this.ended.has(booking)) {
+        const expire = (old: Booking): void => {
+          this.drop(old);
+          if (!readOnly) attempt(() => files.remove(old.file));
+        };
+        booking.endedAt = clock.now();
+        this.ended.set(booking, clock.after(KEEP_ENDED_MS, () => expire(booking)));
+        if (this.ended.size > MAX_ENDED) expire(this.ended.keys().next().value as Booking);
       }
     }
-    return heldBy;
+    this.changed.add(booking);
+    onChange();
   }
 
-  #add(retired: LedgerEntry): void {
-    this.#retired.push(retired);
-    for (const mark of retired.marks) {
-      this.#byMark.set(mark, [...this.#byMark.get(mark) ?? [], retired]);
-    }
+  #unend(booking: Booking): void {
+    this.ended.get(booking)?.();
+    this.ended.delete(booking);
   }
-}
-
-/** Its very nodes. Their numbers alone would also stand for whatever is plugged in next. */
-function nodesOf(hardware: Hardware): string[] {
-  return ownLeaves(hardware).map((leaf) => `${nodeKey(leaf)} ${leaf.entry.stamp}`);
-}
-
-/** Everything that some config could name it by. */
-function namesOf(hardware: Hardware): string[] {
-  const { port = [], serial, address = [] } = hardware.attributes ?? {};
-  const paths = ownParts(hardware).flatMap(({ path, target }) => [path, target]);
-  const identity = hardware.attributes ? [hardware.identity] : [];
-  return [identity, paths, port, address, serial ? `serial-${serial}` : []].flat();
 }

@@ -1,106 +1,112 @@
-import type { Device } from "../core/device.ts";
-import type { Hardware, Share } from "../model/hardware.ts";
-import { deviceListProblem } from "../core/names.ts";
-import { SURE_TO_FIT } from "../core/protocol.ts";
+import { listedSize, MAX_IDS, MAX_MESSAGE_BYTES } from "../core/protocol.ts";
+import { difference } from "../core/values.ts";
+import type { Hardware, Miss } from "../model/hardware.ts";
+import type { Offer } from "../model/snapshot.ts";
+import type { ResourceSpec } from "../model/spec.ts";
 import { shareIds } from "./ids.ts";
-import type { ResourceSnapshot } from "./snapshot.ts";
 
 /** How long hardware that has vanished stays listed, so that its pods' status shows the loss. */
 const LINGER_MS = 60 * 60_000;
-
 const NO_NUMA: readonly number[] = [];
 
-/** A device as the daemon lists it. */
-export interface SlotDevice extends Device, Share {
-  readonly healthy: boolean;
+/** What all resources use of the daemon's limits. */
+export interface Usage {
+  hardware: number;
+  ids: number;
+  lingering: number;
 }
 
-/** Hardware whose health is news. With no `problem`, it has become available. */
-export interface Change {
-  readonly hardware: Hardware;
-  readonly problem: string | undefined;
-  /** Whether it was healthy before. */
-  readonly lost: boolean;
+/** An offer of IDs whose hardware is not to be had. */
+export function unavailable(name: string, ids: readonly string[], problem: string): Offer {
+  return { name, ids, healthy: false, numa: NO_NUMA, hardware: undefined, problem };
 }
 
-interface Unit {
-  readonly hardware: Hardware;
-  readonly problem: string | undefined;
-  readonly devices: readonly SlotDevice[];
-  readonly goneAt: number | undefined;
+/** One resource's list of IDs: those of its hardware and its pods, and those that have lately gone. */
+export class Offers {
+  /** In order of name. It is one array until something in it changes. */
+  all: readonly Offer[] = [];
+  readonly #usage: Usage;
+  readonly #byId = new Map<string, Offer>();
+  #byHardware = new WeakMap<Hardware, Offer>();
+  #present: readonly Offer[] = [];
+  #gone: { offer: Offer; since: number }[] = [];
+
+  constructor(usage: Usage) {
+    this.#usage = usage;
+  }
+
+  /** When the next vanished ID is due to leave the list. Infinity if there is none. */
+  get nextExpiry(): number {
+    return (this.#gone[0]?.since ?? Infinity) + LINGER_MS;
+  }
+
+  get(id: string): Offer | undefined {
+    return this.#byId.get(id);
+  }
+
+  /** The offer of all the hardware's shares. It is one object while neither argument changes. */
+  of(spec: ResourceSpec, hardware: Hardware, problem = hardware.problem): Offer {
+    const known = this.#byHardware.get(hardware);
+    if (known && known.problem === problem) return known;
+    const ids = known?.ids ?? shareIds(spec, hardware);
+    const numa = hardware.numa === undefined ? NO_NUMA : [hardware.numa];
+    const offer = { name: hardware.name, ids, healthy: !problem, numa, hardware, problem };
+    this.#byHardware.set(hardware, offer);
+    return offer;
+  }
+
+  /** Forgets what lingers and what was listed, since what an edit removes goes at once. */
+  reset(): void {
+    this.#byHardware = new WeakMap();
+    this.#present = [];
+    this.#setGone([]);
+  }
+
+  /** Lists `present`. An ID of hardware that it no longer has lingers, with a reason from `misses`. */
+  update(present: readonly Offer[], misses: readonly Miss[], now: number): void {
+    const { removed, added } = difference(this.#present, present);
+    this.#present = present;
+    const lost = removed.filter(({ hardware }) => hardware).map((offer) => ({ offer, since: now }));
+    const candidates = [...this.#gone, ...lost].filter(({ since }) => now - since < LINGER_MS);
+    this.#setGone([]);
+    if (candidates.length > 0) {
+      const back = new Set(added.flatMap(({ ids }) => ids));
+      const reasons = new Map(misses.map((miss) => [miss.name ?? miss.subject, miss.reason]));
+      const gone = candidates.flatMap(({ offer, since }) => {
+        const ids = offer.ids.filter((id) => !back.has(id));
+        const problem = reasons.get(offer.name) ?? "it is gone";
+        const same = !offer.hardware && ids.length === offer.ids.length &&
+          problem === offer.problem;
+        const next = same ? offer : { ...unavailable(offer.name, ids, problem), numa: offer.numa };
+        return ids.length > 0 ? { offer: next, since } : [];
+      });
+      if (this.#hasRoom(gone.map(({ offer }) => offer))) this.#setGone(gone);
+    }
+
+    const all = present.concat(this.#gone.map(({ offer }) => offer))
+      .sort((a, b) => a.name < b.name ? -1 : +(a.name > b.name));
+    const changes = difference(this.all, all);
+    for (const { ids } of changes.removed) for (const id of ids) this.#byId.delete(id);
+    for (const offer of changes.added) for (const id of offer.ids) this.#byId.set(id, offer);
+    if (changes.removed.length + changes.added.length > 0) this.all = all;
+  }
+
+  #hasRoom(gone: readonly Offer[]): boolean {
+    const { ids, lingering } = this.#usage, total = ids + lingering + countIds(gone);
+    if (total > MAX_IDS) return false;
+    const bytes = ({ ids }: Offer): number => ids.length * listedSize(ids.at(-1)?.length ?? 0, 1);
+    return total < MAX_IDS / 2 ||
+      [...this.#present, ...gone].reduce((sum, offer) => sum + bytes(offer), 0) <=
+        MAX_MESSAGE_BYTES;
+  }
+
+  #setGone(gone: { offer: Offer; since: number }[]): void {
+    const count = (some: typeof gone): number => countIds(some.map(({ offer }) => offer));
+    this.#usage.lingering += count(gone) - count(this.#gone);
+    this.#gone = gone;
+  }
 }
 
-/** A resource's list of devices: its hardware's shares, and those of what has lately gone. */
-export class Roster {
-  #units = new Map<string, Unit>();
-  #source = "";
-  devices: readonly SlotDevice[] = [];
-
-  /**
-   * Takes a new survey, and returns what changed.
-   *
-   * @param fault Makes all of it unhealthy.
-   */
-  update(
-    { spec, hardware: present, misses }: ResourceSnapshot,
-    now: number,
-    fault?: string,
-  ): Change[] {
-    const source = JSON.stringify([spec.format, spec.source]);
-    const edited = source !== this.#source;
-    const before = this.#units, units = new Map<string, Unit>(), changes: Change[] = [];
-    const add = (hardware: Hardware, problem: string | undefined, goneAt?: number): void => {
-      const old = before.get(hardware.identity);
-      if (old === undefined || old.problem !== problem) {
-        changes.push({ hardware, problem, lost: old !== undefined && old.problem === undefined });
-      }
-      const kept = !edited && old?.devices.length === hardware.count;
-      if (kept && old.hardware === hardware && old.problem === problem) {
-        return void units.set(hardware.identity, old);
-      }
-      const ids = kept ? old.devices.map(({ id }) => id) : shareIds(spec, hardware);
-      const numa = hardware.numa === undefined ? NO_NUMA : [hardware.numa];
-      const devices = ids.map((id) => ({ id, healthy: !problem, hardware, numa }));
-      units.set(hardware.identity, { hardware, problem, devices, goneAt });
-    };
-
-    for (const hardware of present) add(hardware, fault ?? hardware.problem);
-    const staying = units.size;
-    const reasons = new Map(misses.map((miss) => [miss.identity ?? miss.subject, miss.reason]));
-    // What an edit removes goes at once.
-    for (const { hardware, goneAt = now } of edited ? [] : before.values()) {
-      if (units.has(hardware.identity) || now - goneAt >= LINGER_MS) continue;
-      add(hardware, reasons.get(hardware.identity) ?? "it is gone", goneAt);
-    }
-    this.#source = source;
-    this.#units = units;
-    this.#list();
-    if (
-      units.size > staying && this.devices.length > SURE_TO_FIT && deviceListProblem(this.devices)
-    ) {
-      this.#units = new Map([...units].slice(0, staying)); // The list would be too large with them.
-      this.#list();
-    }
-    return changes;
-  }
-
-  /** When the next vanished hardware is due to leave the list. Infinity if there is none. */
-  nextExpiry(): number {
-    let first = Infinity;
-    for (const { goneAt = Infinity } of this.#units.values()) first = Math.min(first, goneAt);
-    return first + LINGER_MS;
-  }
-
-  /** The hardware that now has this identity, or why there is none to be had. */
-  find(identity: string): { hardware: Hardware; problem: string | undefined } | undefined {
-    return this.#units.get(identity);
-  }
-
-  #list(): void {
-    const devices = [];
-    for (const unit of this.#units.values()) {
-      for (const device of unit.devices) devices.push(device);
-    }
-    this.devices = devices;
-  }
+function countIds(offers: readonly Offer[]): number {
+  return offers.reduce((sum, { ids }) => sum + ids.length, 0);
 }

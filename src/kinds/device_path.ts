@@ -1,42 +1,74 @@
-import { quote } from "../core/errors.ts";
-import { isNode } from "../core/file_system.ts";
-import type { DevicePath, HostNode } from "../model/hardware.ts";
-import { basename } from "../core/paths.ts";
-import type { HostTree } from "../host/tree.ts";
+import { attempt, quote } from "../core/errors.ts";
+import { type HostNode, nodeNumber } from "../core/host_node.ts";
+import { basename, dirname } from "../core/paths.ts";
+import { type Match, nodesAt } from "../host/glob.ts";
+import type { Host } from "../host/host.ts";
+import type { UsbDevice } from "../host/usb.ts";
+import type { DevicePath } from "../model/hardware.ts";
 import type { PathSpec } from "../model/spec.ts";
 
-/** Where `leaves` come from, as matched and as resolved. */
-export interface Origin {
-  readonly path: string;
-  readonly target: string;
-  readonly leaves: readonly HostNode[];
+const USB_BUS_MAJOR = 189;
+
+type Placing = Pick<PathSpec, "containerPath" | "permissions">;
+
+/** Gives a node its place in the container. */
+export function nodePath(node: HostNode, placing: Placing): DevicePath {
+  return placed({ path: node.path, target: node.path, nodes: [node] }, placing);
 }
 
-/** Gives a host path its place in the container. `{index}` is left for when that is known. */
-export function toPart(
-  { path, target, leaves }: Origin,
-  { containerPath: template, permissions }: Pick<PathSpec, "containerPath" | "permissions">,
+/** Gives what a glob matched its place in the container. It has no nodes if it is no device. */
+export function matchPath(host: Host, { path, found }: Match, placing: Placing): DevicePath {
+  const nodes = found ? nodesAt(host.tree, found) : [];
+  const result = placed({ path, target: found?.path ?? path, nodes }, placing);
+  const covers = nodes.filter(mayCover).flatMap((node) => coveredBy(host, node));
+  return covers.length > 0 ? { ...result, covers } : result;
+}
+
+/** `{index}` is left for when the container's other devices are known. */
+function placed(
+  { path, target, nodes }: Pick<DevicePath, "path" | "target" | "nodes">,
+  { containerPath: template, permissions }: Placing,
 ): DevicePath {
-  if (template === undefined) return { path, target, leaves, containerPath: path, permissions };
+  if (template === undefined) return { path, target, nodes, containerPath: path, permissions };
   const containerPath = template.replace(
     /\{name\}|\{target\}|(?<=\/)$/g,
     (found) => found === "{target}" ? target : basename(path),
   );
   const indexed = template.includes("{index}");
-  return { path, target, leaves, containerPath, indexed, permissions };
+  return { path, target, nodes, containerPath, indexed, permissions };
 }
 
-/** The device node that `path` leads to, if it does. */
-export function nodeAt(tree: HostTree, path: string): Origin | undefined {
-  const found = tree.resolve(path);
-  if (found === undefined || !isNode(found.entry)) return undefined;
-  return { path, target: found.path, leaves: [found as HostNode] };
+/** Whether a node may give access to others: a disk to its partitions, a USB bus node to all. */
+export function mayCover({ entry }: HostNode): boolean {
+  return entry.type === "block" || entry.major === USB_BUS_MAJOR;
 }
 
-/** Says which two parts would meet at one container path, if any would. */
-export function collisionIn(parts: readonly DevicePath[]): string | undefined {
+function coveredBy({ sys, tree, usb }: Host, { path, entry }: HostNode): number[] {
+  if (entry.type === "char") {
+    const number = nodeNumber(entry);
+    return usb.devices(({ busNode }) => !!busNode && nodeNumber(busNode.entry) === number)
+      .flatMap(numbersOf);
+  }
+  const directory = sys.deviceOf(entry);
+  if (directory === undefined) return [];
+  // Partitions are named after their disk. Looking at their nodes is how to hear of new ones.
+  const disk = basename(directory), isPart = (name: string) => name.startsWith(disk);
+  tree.directory(dirname(path)).children(isPart);
+  return sys.list(directory).filter(isPart).flatMap((name) => {
+    const [major, minor] = attempt(() => sys.read(`${directory}/${name}/dev`))?.split(":") ?? [];
+    return major && minor ? nodeNumber({ type: "block", major: +major, minor: +minor }) : [];
+  });
+}
+
+/** The numbers of all the nodes of a USB device. */
+export function numbersOf({ busNode, nodes }: UsbDevice): number[] {
+  return [busNode, ...nodes.map(({ node }) => node)].flatMap((n) => n ? nodeNumber(n.entry) : []);
+}
+
+/** Says which two paths would meet at one container path, if any would. */
+export function collisionIn(paths: readonly DevicePath[]): string | undefined {
   const taken = new Map<string, string>();
-  for (const { path, containerPath, indexed } of parts) {
+  for (const { path, containerPath, indexed } of paths) {
     const other = taken.get(containerPath) ?? path;
     if (other !== path && !indexed) {
       return `both ${other} and ${path} would be at ${quote(containerPath)}; put {index} in ` +

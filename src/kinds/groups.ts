@@ -1,50 +1,55 @@
 import type { Mount } from "../core/device.ts";
 import { quote } from "../core/errors.ts";
-import type { DevicePath, Hardware } from "../model/hardware.ts";
 import { basename } from "../core/paths.ts";
-import type { HostTree } from "../host/tree.ts";
-import { expand, leavesOf, type Match, nothingAt } from "../host/glob.ts";
-import type { Miss, Scanner } from "./kind.ts";
+import { expand, type Match } from "../host/glob.ts";
+import type { Host } from "../host/host.ts";
+import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
 import type { Group, GroupsSource } from "../model/spec.ts";
-import { matchUsb, watchUsb } from "./usb_matching.ts";
+import { matchPath } from "./device_path.ts";
+import type { Kind } from "./kind.ts";
+import { nothingAt } from "./path.ts";
+import { findByPaths } from "./path_identity.ts";
+import { meetsUsb, selectUsb } from "./usb.ts";
 
 /**
- * Finds what generic-device-plugin would. A unit's identity is its host paths run together, which
- * is the text that its device IDs are hashed from.
+ * Finds what generic-device-plugin would. A unit's name is its host paths run together, which is the
+ * text that its device IDs are hashed from.
  */
-export function groupsScanner({ groups }: GroupsSource): Scanner {
-  return async ({ tree }) => {
+export const groups: Kind<GroupsSource> = {
+  scan(host, source) {
     const misses: Miss[] = [];
-    const units: Hardware[] = [];
-    for (const group of groups) {
-      const found = group.usb.length > 0
-        ? await usbUnits(tree, group, misses)
-        : pathUnits(tree, group, misses);
-      for (const unit of found) units.push(unit);
-    }
+    const units = source.groups.flatMap((group) =>
+      (group.usb.length > 0 ? usbUnits : pathUnits)(host, group, misses)
+    );
     // Units with the same paths have the same IDs. A later one replaces as many as it has shares.
     const replaced = new Map<string, number>();
     const hardware = units.reverse().flatMap((unit): Hardware | [] => {
-      const { identity, count } = unit, slot = replaced.get(identity) ?? 0;
-      if (count <= slot) return [];
-      replaced.set(identity, count);
-      if (slot === 0) return unit;
-      const continues = { identity, slot };
-      return { ...unit, identity: `${identity} from ${slot}`, count: count - slot, continues };
+      const { name, count } = unit, share = replaced.get(name) ?? 0;
+      if (count <= share) return [];
+      replaced.set(name, count);
+      if (share === 0) return unit;
+      const continues = { name, share };
+      return { ...unit, name: `${name} from ${share}`, count: count - share, continues };
     });
     return { hardware: hardware.reverse(), misses };
-  };
-}
+  },
+
+  find(host, _source, granted) {
+    const wanted = granted.paths.map(({ path }) => path);
+    const paths = wanted.map((path) => atPath(host, path));
+    const present = paths.every(({ nodes }) => nodes.length > 0);
+    const hardware = present ? { name: granted.name, count: 1, paths } : undefined;
+    return findByPaths(host, granted, { hardware, wanted, selected: false });
+  },
+};
 
 /** Pairs the matches of a group's globs by position. */
-function pathUnits(tree: HostTree, { paths, count }: Group, misses: Miss[]): Hardware[] {
+function pathUnits(host: Host, { paths, count }: Group, misses: Miss[]): Hardware[] {
   const columns = paths.map((spec) => {
     // A wildcard matches a dangling link, but a plain path does not.
     const wild = /[*?[\\]/.test(spec.pattern);
-    const matches = expand(tree, spec.pattern).filter(({ found }) => wild || found);
-    if (matches.length === 0) {
-      misses.push({ subject: spec.pattern, reason: nothingAt(spec.pattern) });
-    }
+    const matches = expand(host.tree, spec.pattern).filter(({ found }) => wild || found);
+    if (matches.length === 0) misses.push(nothingAt(spec.pattern));
     return { spec, matches };
   }).filter(({ spec, matches }) => matches.length > 0 || !spec.optional);
 
@@ -60,14 +65,14 @@ function pathUnits(tree: HostTree, { paths, count }: Group, misses: Miss[]): Har
   }
 
   return Array.from({ length }, (_, unit) => {
-    const parts: DevicePath[] = [], mounts: Mount[] = [];
-    let identity = "";
+    const paths: DevicePath[] = [], mounts: Mount[] = [];
+    let name = "";
     for (const { spec, matches } of columns) {
       const match = matches[unit % matches.length] as Match;
-      const { path } = match;
+      const { path } = match, { permissions } = spec;
       const containerPath = (spec.mountPath || path).replace(/\/$/, () => `/${basename(path)}`);
-      identity += path;
-      const earlier = (spec.type === "mount" ? mounts : parts)
+      name += path;
+      const earlier = (spec.type === "mount" ? mounts : paths)
         .find((other) => other.containerPath === containerPath);
       if (earlier) {
         // The kubelet would keep the first, so leaving this one out changes nothing.
@@ -76,39 +81,27 @@ function pathUnits(tree: HostTree, { paths, count }: Group, misses: Miss[]): Har
       } else if (spec.type === "mount") {
         mounts.push({ path, containerPath, readOnly: spec.readOnly });
       } else if (spec.type === "device") {
-        parts.push(partOf(tree, match, containerPath, spec.permissions));
+        paths.push({ ...matchPath(host, match, { permissions }), containerPath });
       }
     }
-    return { identity, count, parts, mounts };
+    return { name, count, paths, mounts };
   });
 }
 
 /** All that match make one unit, with only their bus nodes. */
-async function usbUnits(
-  tree: HostTree,
-  { usb, count }: Group,
-  misses: Miss[],
-): Promise<Hardware[]> {
-  watchUsb(tree);
-  const matches = await matchUsb(tree.unwatched(), usb, misses);
-  const paths = usb.flatMap((selector) =>
-    matches
-      .filter(({ selectors, unreadable }) => selectors.includes(selector) && !unreadable)
-      .map(({ device }) => device.node)
+function usbUnits(host: Host, { usb, count }: Group, misses: Miss[]): Hardware[] {
+  const devices = selectUsb(host, usb, misses).filter(({ name, strings, busNode }) => {
+    const reason = strings?.unknown && `it cannot be read: ${strings.unknown}`;
+    if (reason) misses.push({ subject: `USB ${name}`, reason });
+    return !reason && busNode;
+  });
+  const names = usb.flatMap((selector) =>
+    devices.filter((device) => meetsUsb(selector, device)).map(({ busPath }) => busPath)
   );
-  for (const { device, unreadable } of matches.filter(({ unreadable }) => unreadable)) {
-    misses.push({ subject: `USB ${device.name}`, reason: `it cannot be read: ${unreadable}` });
-  }
-  const parts = paths.map((path) => partOf(tree, { path, found: tree.resolve(path) }, path, "rw"));
-  return paths.length === 0 ? [] : [{ identity: paths.join(""), count, parts }];
+  const paths = names.map((path) => atPath(host, path));
+  return names.length === 0 ? [] : [{ name: names.join(""), count, paths }];
 }
 
-function partOf(
-  tree: HostTree,
-  { path, found }: Match,
-  containerPath: string,
-  permissions: string,
-): DevicePath {
-  const leaves = found ? leavesOf(tree, found) : [];
-  return { path, target: found?.path ?? path, leaves, containerPath, permissions };
+function atPath(host: Host, path: string): DevicePath {
+  return matchPath(host, { path, found: host.tree.resolve(path) }, { permissions: "rw" });
 }

@@ -1,31 +1,73 @@
-import type { Clock } from "../core/clock.ts";
-import type { Hardware } from "../model/hardware.ts";
-import type { HostTree } from "../host/tree.ts";
+import type { HostNode } from "../core/host_node.ts";
+import type { Host } from "../host/host.ts";
+import type { GrantedPath } from "../model/grant.ts";
+import type { Hardware, Keys, Miss } from "../model/hardware.ts";
 
-/** Something that a resource nearly matched, or matched and held back. */
-export interface Miss {
-  readonly subject: string;
-  readonly reason: string;
-  /** The identity that it would have, if that is known and is not the subject. */
-  readonly identity?: string | undefined;
+/** How one kind of resource finds hardware. Both functions only read the host, and may throw. */
+export interface Kind<S> {
+  /** All that the source selects now. */
+  scan(host: Host, source: S): Scan;
+  /** What has become of one piece of granted hardware. It reads that alone, not the whole bus. */
+  find(host: Host, source: S, granted: Granted): Finding;
 }
 
 /** What one look at the host found for one resource. */
 export interface Scan {
   readonly hardware: readonly Hardware[];
   readonly misses: readonly Miss[];
-  /** Hardware that is not ready to be offered, but that no other resource may take meanwhile. */
+  /** Hardware that is not ready to be offered, but that no later resource may take meanwhile. */
   readonly reserved?: readonly Hardware[];
-  /** When to look again even if nothing changes. */
-  readonly againInMs?: number | undefined;
 }
 
-/** What a scan may use. */
-export interface ScanContext {
-  /** The host's files, remembered between scans and watched. */
-  readonly tree: HostTree;
-  readonly clock: Clock;
+/** What the ledger knows of granted hardware. */
+export interface Granted {
+  readonly name: string;
+  readonly keys: readonly Keys[];
+  readonly paths: readonly GrantedPath[];
+  /** Those of its nodes that have lasted since it was last seen. */
+  readonly nodes: readonly HostNode[];
 }
 
-/** Looks for one resource's hardware. If it throws, nothing is known about any of it. */
-export type Scanner = (context: ScanContext) => Scan | Promise<Scan>;
+/** Granted hardware that is there, or the reason that it is not. */
+export type Finding = Found | Missing;
+
+export interface Found {
+  readonly hardware: Hardware;
+  readonly keys: readonly Keys[];
+  /** Whether it is the same physical device, and not merely what the rule accepts in its place. */
+  readonly sure: boolean;
+  /** Whether the source offers it, under the kind of ID that it was granted by. */
+  readonly selected: boolean;
+  /** Whether the hardware's problem will pass in a moment. */
+  readonly settling?: boolean;
+}
+
+export interface Missing {
+  readonly hardware?: undefined;
+  readonly keys?: readonly Keys[];
+  /** What happened to the device, and what to do. */
+  readonly problem: string;
+  /** The numbers of the nodes of whatever shares a key with it, and so may be it. */
+  readonly suspects: readonly number[];
+}
+
+/** The problem of a device that is simply away. */
+export const GONE = "it is gone. The container starts once it is back";
+
+const remembered = new WeakMap<object, WeakMap<object, unknown>>();
+
+/**
+ * Returns a function that builds a value once for each object from the host. Hardware that has not
+ * changed then stays one object, which spares every later step its work.
+ *
+ * @param owner The part of the config that the value also depends on.
+ */
+export function memo<K extends object, V>(owner: object, build: (key: K) => V): (key: K) => V {
+  const values = remembered.get(owner) ?? new WeakMap();
+  remembered.set(owner, values);
+  return (key) => {
+    let value = values.get(key) as V | undefined;
+    if (value === undefined) values.set(key, value = build(key));
+    return value;
+  };
+}

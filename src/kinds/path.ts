@@ -1,51 +1,74 @@
-import type { DevicePath, Hardware } from "../model/hardware.ts";
-import type { HostTree } from "../host/tree.ts";
-import { expand, leavesOf, nothingAt } from "../host/glob.ts";
-import { toPart } from "./device_path.ts";
-import type { Miss, Scanner } from "./kind.ts";
+import { isNode } from "../core/file_system.ts";
+import { matchesGlob } from "../core/glob.ts";
+import type { HostNode } from "../core/host_node.ts";
+import { expand, type Match } from "../host/glob.ts";
+import type { Host } from "../host/host.ts";
+import type { Hardware, Miss } from "../model/hardware.ts";
 import type { PathSource, PathSpec } from "../model/spec.ts";
+import { matchPath, mayCover, nodePath } from "./device_path.ts";
+import { type Kind, memo } from "./kind.ts";
+import { findByPaths } from "./path_identity.ts";
 
 /** Each match is one device, named by its path. */
-export function pathScanner({ paths, count }: PathSource): Scanner {
-  let known = new Map<string, Hardware>();
-  return ({ tree }) => {
-    const misses: Miss[] = [], found = new Map<string, Hardware>();
-    for (const spec of paths) {
-      for (const part of findParts(tree, spec, misses)) {
-        if (found.has(part.path)) continue;
-        // What has not changed stays the same object, which spares every later step its work.
-        const before = known.get(part.path);
-        const kept = before?.parts[0] && sameNodes(before.parts[0], part);
-        found.set(part.path, kept ? before : { identity: part.path, count, parts: [part] });
-      }
-    }
-    known = found;
-    return { hardware: [...found.values()], misses };
-  };
-}
+export const path: Kind<PathSource> = {
+  scan(host, { paths, count }) {
+    const misses: Miss[] = [];
+    const [first = [], ...rest] = paths.map((spec) => matchAll(host, spec, count, misses));
+    if (rest.length === 0) return { hardware: first, misses };
+    const seen = new Set<string>();
+    const isFirst = ({ name }: Hardware): boolean => seen.size < seen.add(name).size;
+    return { hardware: first.concat(...rest).filter(isFirst), misses };
+  },
 
-function sameNodes(a: DevicePath, b: DevicePath): boolean {
-  return a.target === b.target && a.leaves.length === b.leaves.length &&
-    a.leaves.every(({ entry }, i) => entry === b.leaves[i]?.entry);
-}
+  find(host, { paths, count }, granted) {
+    const { name } = granted, spec = paths.find(({ pattern }) => matchesGlob(pattern, name));
+    const match = { path: name, found: host.tree.resolve(name) };
+    const hardware = builder(host, spec ?? { pattern: name, permissions: "rw" }, count)(match);
+    return findByPaths(host, granted, { hardware, wanted: [name], selected: spec !== undefined });
+  },
+};
 
-/** What a glob matches that a container can be given. The rest goes to `misses`. */
-export function findParts(tree: HostTree, spec: PathSpec, misses: Miss[]): DevicePath[] {
-  const matches = expand(tree, spec.pattern);
-  if (matches.length === 0) misses.push({ subject: spec.pattern, reason: nothingAt(spec.pattern) });
-  const parts = [];
-  for (const { path, found } of matches) {
-    const leaves = found ? leavesOf(tree, found) : [];
-    if (found && leaves.length > 0) {
-      parts.push(toPart({ path, target: found.path, leaves }, spec));
-      continue;
+/** One device for each match of a glob that a container can be given. The rest goes to `misses`. */
+export function matchAll(host: Host, spec: PathSpec, count: number, misses: Miss[]): Hardware[] {
+  const matches = expand(host.tree, spec.pattern), build = builder(host, spec, count);
+  if (matches.length === 0) misses.push(nothingAt(spec.pattern));
+  const all = [];
+  for (const match of matches) {
+    const hardware = build(match), { path, found } = match;
+    if (hardware) all.push(hardware);
+    else {
+      const reason = found === undefined
+        ? "it is a link that leads nowhere"
+        : found.entry.type === "dir"
+        ? `it holds no device nodes, and runtimes skip links in a directory; try ${path}/*`
+        : "it is not a device node; list it under mounts instead";
+      misses.push({ subject: path, reason });
     }
-    const reason = found === undefined
-      ? "it is a link that leads nowhere"
-      : found.entry.type === "dir"
-      ? `it holds no device nodes, and runtimes skip links in a directory; try ${path}/*`
-      : "it is not a device node; list it under mounts instead";
-    misses.push({ subject: path, reason });
   }
-  return parts;
+  return all;
+}
+
+/** The miss of a glob that matches nothing. */
+export function nothingAt(pattern: string): Miss {
+  const reason = /[*?[]/.test(pattern) ? "nothing matches this pattern" : "it does not exist";
+  return { subject: pattern, reason };
+}
+
+function builder(
+  host: Host,
+  spec: PathSpec,
+  count: number,
+): (match: Match) => Hardware | undefined {
+  const ofNode = memo(
+    spec,
+    (node: HostNode): Hardware => ({ name: node.path, count, paths: [nodePath(node, spec)] }),
+  );
+  return (match) => {
+    const { path, found } = match;
+    if (found?.path === path && isNode(found.entry) && !mayCover(found as HostNode)) {
+      return ofNode(found as HostNode);
+    }
+    const only = matchPath(host, match, spec);
+    return only.nodes.length > 0 ? { name: path, count, paths: [only] } : undefined;
+  };
 }

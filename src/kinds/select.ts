@@ -1,42 +1,82 @@
 import { quote } from "../core/errors.ts";
+import type { Bus } from "../host/bus.ts";
+import type { Miss } from "../model/hardware.ts";
+
+/** Near misses that are named for one selector. More would bury the cause. */
+const MAX_NEAR = 3;
 
 type Selector<Key extends string> = { readonly [K in Key]?: string | undefined };
 
-/** How a device compares with a selector. */
-export interface Verdict<Key extends string> {
-  readonly passed: readonly Key[];
-  readonly failed: readonly Key[];
+/** How selectors apply to the devices of one bus. */
+export interface Rules<D, Key extends string> {
+  /** What a miss calls the bus, such as "USB". */
+  readonly bus: string;
+  /** The reason for a selector that matches nothing. */
+  readonly none: string;
+  /** Whether a device has the wanted value. Undefined means that it may have. */
+  passes(device: D, key: Key, wanted: string): boolean | undefined;
+  /** Whether a device that passes these keys, and fails others, may be the one that was meant. */
+  isNear(device: D, passed: readonly Key[]): boolean;
+  valueOf(device: D, key: Key): string | undefined;
+  subject(device: D): string;
 }
 
-/** Tries each key that a selector has. They must all pass. */
-export function judge<Key extends string>(
+/** Whether a device meets, or may meet, all the keys of a selector. */
+export function meets<D, Key extends string>(
+  rules: Rules<D, Key>,
   selector: Selector<Key>,
-  passes: (key: Key, wanted: string) => boolean,
-): Verdict<Key> {
-  const passed: Key[] = [], failed: Key[] = [];
-  for (const [key, wanted] of Object.entries(selector) as [Key, string | undefined][]) {
-    if (wanted !== undefined) (passes(key, wanted) ? passed : failed).push(key);
+  device: D,
+): boolean {
+  for (const key in selector) {
+    const wanted = selector[key];
+    if (wanted !== undefined && rules.passes(device, key, wanted) === false) return false;
   }
-  return { passed, failed };
+  return true;
 }
 
-/** Says how a device nearly matched: "vendor matches, but the product is 6015". */
-export function nearMiss<Key extends string>(
-  { passed, failed }: Verdict<Key>,
-  actual: Selector<NoInfer<Key>>,
-): string {
-  const differences = failed.map((key) => {
-    const value = actual[key];
-    return value === undefined ? `it has no ${key}` : `the ${key} is ${plain(value)}`;
-  });
-  const verb = passed.length === 1 ? "matches" : "match";
-  return `${passed.join(" and ")} ${verb}, but ${differences.join(" and ")}`;
+/** Options for {@linkcode select}. */
+export interface SelectOptions<D extends { name: string }, Key extends string> {
+  readonly rules: Rules<D, Key>;
+  readonly selectors: readonly Selector<Key>[];
+  /** Is given the selectors that match nothing, what they nearly match, and unreadable devices. */
+  readonly misses: Miss[];
+  /** Stands in for the bus's own `devices`. */
+  readonly find?: (test: (device: D) => boolean) => D[];
 }
 
-/** A selector in words: "vendor 0403, product 6001". */
-export function describeSelector(selector: Selector<string>): string {
-  return Object.entries(selector)
-    .flatMap(([key, value]) => value === undefined ? [] : `${key} ${plain(value)}`).join(", ");
+/** The devices that meet any of the selectors. */
+export function select<D extends { name: string }, Key extends string>(
+  bus: Bus<D>,
+  { rules, selectors, misses, find = (test) => bus.devices(test) }: SelectOptions<D, Key>,
+): D[] {
+  const matches = find((device) => selectors.some((selector) => meets(rules, selector, device)));
+  for (const [name, error] of bus.unreadable()) {
+    misses.push({ subject: `${rules.bus} ${name}`, reason: `it cannot be read: ${error}` });
+  }
+  for (const selector of selectors) {
+    if (matches.some((device) => meets(rules, selector, device))) continue;
+    const entries = Object.entries(selector).filter(([, wanted]) => wanted) as [Key, string][];
+    const keysThat = (result: boolean, device: D): Key[] =>
+      entries.filter(([key, wanted]) => rules.passes(device, key, wanted) === result)
+        .map(([key]) => key);
+    const subject = entries.map(([key, wanted]) => `${key} ${plain(wanted)}`).join(", ");
+    misses.push({ subject, reason: rules.none });
+
+    const near = bus.devices((device) => rules.isNear(device, keysThat(true, device)))
+      .filter((device) => !matches.includes(device) && keysThat(false, device).length > 0)
+      .map((device) => ({ device, passed: keysThat(true, device) }))
+      .sort((a, b) => b.passed.length - a.passed.length);
+    for (const { device, passed } of near.slice(0, MAX_NEAR)) {
+      const differences = keysThat(false, device).map((key) => {
+        const value = rules.valueOf(device, key);
+        return value === undefined ? `it has no ${key}` : `the ${key} is ${plain(value)}`;
+      });
+      const verb = passed.length === 1 ? "matches" : "match";
+      const reason = `${passed.join(" and ")} ${verb}, but ${differences.join(" and ")}`;
+      misses.push({ subject: rules.subject(device), reason });
+    }
+  }
+  return matches;
 }
 
 function plain(text: string): string {

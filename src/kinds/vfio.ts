@@ -1,121 +1,135 @@
-import type { Hardware } from "../model/hardware.ts";
-import type { HostTree } from "../host/tree.ts";
-import { groupNodes, watchGroups } from "./iommu_group.ts";
+import { nodeNumber } from "../core/host_node.ts";
 import {
+  type IommuGroup,
   isBridge,
   isVfioDriver,
-  PCI_ADDRESS,
   type PciFunction,
-  pciFunctions,
+  VFIO_CONTAINER,
 } from "../host/pci.ts";
-import type { Miss, Scanner } from "./kind.ts";
-import { describeSelector, judge, nearMiss } from "./select.ts";
+import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
 import type { PciSelector, VfioSource } from "../model/spec.ts";
-import { numaOf } from "../host/sysfs.ts";
+import { nodePath } from "./device_path.ts";
+import { GONE, type Kind, memo } from "./kind.ts";
+import { meets, type Rules, select } from "./select.ts";
 
 /** Drivers that do no DMA of their own, so that the kernel lets the group be used. */
 const HARMLESS_DRIVERS = ["pci-stub", "pcieport"];
 
-/** Each IOMMU group with a matching function is one device, healthy while the group is viable. */
-export function vfioScanner(source: VfioSource): Scanner {
-  return ({ tree }) => {
-    watchGroups(tree);
-    const sys = tree.unwatched();
-    const misses: Miss[] = [], hardware: Hardware[] = [], reserved: Hardware[] = [];
-    const functions = pciFunctions(sys, misses);
-    const matched = matchPci(functions, source.selectors, misses);
-    const seen = new Set<string>();
+const RULES: Rules<PciFunction, keyof PciSelector> = {
+  bus: "PCI",
+  none: "no PCI function matches",
+  passes: (device, key, wanted) =>
+    key === "class" ? device.class.startsWith(wanted) : RULES.valueOf(device, key) === wanted,
+  // A host has dozens of functions from one vendor, and most were never meant.
+  isNear: ({ driver }, passed) =>
+    passed.some((key) => key === "address" || key === "device" || isVfioDriver(driver)),
+  valueOf: (device, key) => key === "address" ? device.name : device[key],
+  subject: ({ name, vendor, device }) => `PCI ${name} (${vendor}:${device})`,
+};
 
-    for (const first of matched) {
-      const { group, driver, address } = first;
+/** Each IOMMU group with a matching function is one device, healthy while the group is viable. */
+export const vfio: Kind<VfioSource> = {
+  scan({ pci }, source) {
+    const misses: Miss[] = [], hardware: Hardware[] = [], reserved: Hardware[] = [];
+    const describe = describer(source);
+    for (const member of select(pci, { rules: RULES, selectors: source.selectors, misses })) {
       const miss = (reason: string) =>
-        misses.push({ subject: subjectOf(first), reason, identity: address });
-      if (!isVfioDriver(driver)) {
-        miss(`it is bound to ${driver ?? "no driver"}, not to vfio-pci`);
-      } else if (group === undefined) {
-        miss("it is in no IOMMU group; is the IOMMU enabled?");
-      } else if (!seen.has(group)) {
-        seen.add(group);
-        const members = functions.filter((member) => member.group === group);
-        const { parts, noIommu, lack } = groupNodes(tree, group, source.permissions);
-        const passed = members.filter((member) => !isBridge(member));
-        const identity = source.identity === "group" ? group : (passed[0] ?? first).address;
-        const problem = unviable(members);
-        const found: Hardware = {
-          identity,
-          count: 1,
-          parts,
-          ...numaOf(sys, first.directory),
-          ...problem && { problem },
-          label: `${first.vendor}:${first.device} in IOMMU group ${group}`,
-          attributes: {
-            address,
-            addresses: members.filter((m) => isVfioDriver(m.driver)).map((m) => m.address),
-          },
-          variables: { PCI_RESOURCE: address, PCIDEVICE: address },
-        };
-        const unread = unreadMember(sys, group, members);
-        if (noIommu && !source.allowNoIommu) {
-          miss("no IOMMU confines it, so a pod could read all memory; set allowNoIommu to accept");
-        } else if (lack || unread) {
-          // With a member unknown, the group's lowest address is unknown too.
-          miss(lack ?? `${unread} in the same group cannot be read`);
-          reserved.push(found);
-        } else hardware.push(found);
+        misses.push({ subject: RULES.subject(member), reason, name: member.name });
+      const unbound = whyUnbound(member);
+      if (unbound || !member.group) miss(unbound ?? "");
+      else {
+        const { first, found, unsafe, unready } = describe(pci.group(member.group));
+        if (first.name !== member.name) continue;
+        if (unsafe ?? unready) miss(unsafe ?? unready ?? "");
+        if (!unsafe) (unready ? reserved : hardware).push(found);
       }
     }
     return { hardware, misses, reserved };
+  },
+
+  find(host, source, { name, keys: [keys = {}] }) {
+    const member = host.pci.get(keys.address ?? name);
+    if (member === undefined) return { problem: GONE, suspects: [] };
+    const group = member.group === undefined ? undefined : host.pci.group(member.group);
+    const model = `${member.vendor}:${member.device}`;
+    const problem = (keys.model ?? model) === model
+      ? whyUnbound(member)
+      : `another device (${model}) is at its address. Delete the pod`;
+    if (problem || !group) return { problem: problem ?? GONE, suspects: numbersOfGroup(group) };
+    const { found, matches, unsafe, unready } = describer(source)(group);
+    return {
+      hardware: unsafe ?? unready ? { ...found, problem: unsafe ?? unready } : found,
+      keys: [{ address: member.name, model }],
+      sure: true,
+      selected: matches && !unsafe && found.name.includes(":") === name.includes(":"),
+    };
+  },
+};
+
+/** The paths by which a container uses a group, and the one that is missing if any is. */
+export function groupPaths(
+  { name, node, container }: IommuGroup,
+  permissions: string,
+): { paths: DevicePath[]; lack: string | undefined } {
+  const missing = !node ? `/dev/vfio/${name}` : !container ? VFIO_CONTAINER : undefined;
+  return {
+    paths: (node ? [node, container] : []).flatMap((n) => n ? nodePath(n, { permissions }) : []),
+    lack: missing && `${missing} does not exist`,
   };
 }
 
-function matchPci(
-  functions: readonly PciFunction[],
-  selectors: readonly PciSelector[],
-  misses: Miss[],
-): PciFunction[] {
-  const heard = new Set<PciSelector>();
-  const matched = functions.filter((candidate) => {
-    const verdicts = selectors.map((selector) => {
-      const verdict = judge(
-        selector,
-        (key, wanted) =>
-          key === "class" ? candidate.class.startsWith(wanted) : candidate[key] === wanted,
-      );
-      if (verdict.failed.length === 0) heard.add(selector);
-      return verdict;
-    });
-    if (verdicts.some(({ failed }) => failed.length === 0)) return true;
-    // A host has dozens of functions from one vendor, and most were never meant.
-    const near = verdicts.find(({ passed }) =>
-      passed.some((key) => key === "address" || key === "device") ||
-      (passed.length > 0 && isVfioDriver(candidate.driver))
+function numbersOfGroup(group: IommuGroup | undefined): number[] {
+  return group?.node ? [nodeNumber(group.node.entry)] : [];
+}
+
+function whyUnbound({ driver, group }: PciFunction): string | undefined {
+  if (!isVfioDriver(driver)) return `it is bound to ${driver ?? "no driver"}, not to vfio-pci`;
+  return group === undefined ? "it is in no IOMMU group; is the IOMMU enabled?" : undefined;
+}
+
+interface Description {
+  /** The function that stands for the group. */
+  readonly first: PciFunction;
+  readonly found: Hardware;
+  readonly matches: boolean;
+  readonly unsafe: string | undefined;
+  readonly unready: string | undefined;
+}
+
+function describer(source: VfioSource): (group: IommuGroup) => Description {
+  return memo(source, (group: IommuGroup): Description => {
+    const { members, unread, noIommu } = group;
+    const bound = members.filter(({ driver }) => isVfioDriver(driver));
+    const matched = bound.find((member) => source.selectors.some((s) => meets(RULES, s, member)));
+    const first = matched ?? bound[0] as PciFunction, address = first.name;
+    const model = `${first.vendor}:${first.device}`;
+    const { paths, lack } = groupPaths(group, source.permissions);
+    const blocking = members.filter(({ driver }) =>
+      driver !== undefined && !isVfioDriver(driver) && !HARMLESS_DRIVERS.includes(driver)
     );
-    if (near) misses.push({ subject: subjectOf(candidate), reason: nearMiss(near, candidate) });
-    return false;
+    const lowest = members.find((member) => !isBridge(member)) ?? first;
+    return {
+      first,
+      matches: matched !== undefined,
+      found: {
+        name: source.identity === "group" ? group.name : lowest.name,
+        count: 1,
+        paths,
+        numa: first.numa,
+        problem: blocking.map(({ name, driver }) =>
+          `${name} in the same group is bound to ${driver}`
+        )
+          .join("; ") || undefined,
+        label: `${model} in IOMMU group ${group.name}`,
+        keys: { address, model },
+        attributes: { address, addresses: bound.map(({ name }) => name) },
+        variables: { PCI_RESOURCE: address, PCIDEVICE: address },
+      },
+      unsafe: noIommu && !source.allowNoIommu
+        ? "no IOMMU confines it, so a pod could read all memory; set allowNoIommu to accept"
+        : undefined,
+      // With a member unknown, the group's lowest address is unknown too.
+      unready: lack ?? (unread && `${unread} in the same group cannot be read`),
+    };
   });
-  for (const selector of selectors.filter((selector) => !heard.has(selector))) {
-    misses.push({ subject: describeSelector(selector), reason: "no PCI function matches" });
-  }
-  return matched;
-}
-
-function subjectOf({ address, vendor, device }: PciFunction): string {
-  return `PCI ${address} (${vendor}:${device})`;
-}
-
-function unreadMember(
-  sys: HostTree,
-  group: string,
-  members: readonly PciFunction[],
-): string | undefined {
-  return sys.list(`/sys/kernel/iommu_groups/${group}/devices`)
-    .find((name) => PCI_ADDRESS.test(name) && !members.some(({ address }) => address === name));
-}
-
-function unviable(members: readonly PciFunction[]): string | undefined {
-  const blocking = members.filter(({ driver }) =>
-    driver !== undefined && !isVfioDriver(driver) && !HARMLESS_DRIVERS.includes(driver)
-  );
-  return blocking.map(({ address, driver }) => `${address} in the same group is bound to ${driver}`)
-    .join("; ") || undefined;
 }

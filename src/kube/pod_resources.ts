@@ -1,32 +1,49 @@
 import { PodResourcesLister } from "../../gen/podresources/v1/api_pb.ts";
+import type { Clock } from "../core/clock.ts";
+import type { FileSystem } from "../core/file_system.ts";
 import { dirname, join } from "../core/paths.ts";
 import { Client } from "../core/rpc.ts";
 import type { Transport } from "../core/transport.ts";
 import { withDeadline } from "../core/waiting.ts";
-import type { Holder } from "../model/hardware.ts";
+import type { Holder, HolderSource } from "../model/grant.ts";
+import { CHECKPOINT, readCheckpoint } from "./checkpoint.ts";
 
-const LIST_MS = 1000;
+const LIST_MS = 2000;
 
 /** Where a kubelet with default settings serves pod resources, given its plugin directory. */
 export function podResourcesSocketFor(pluginDirectory: string): string {
   return join(dirname(pluginDirectory), "pod-resources/kubelet.sock");
 }
 
-/**
- * Asks the kubelet which container holds which device.
- *
- * @returns Undefined if there is no socket. It rejects if there is one that does not answer.
- */
-export async function listHolders(
-  transport: Transport,
-  path: string,
-): Promise<Holder[] | undefined> {
-  if (transport.stamp(path) === undefined) return undefined;
+/** Where to learn who holds what. */
+export interface KubeletPlaces {
+  readonly fs: FileSystem;
+  readonly transport: Transport;
+  readonly clock: Clock;
+  readonly pluginDirectory: string;
+  readonly podResourcesSocket: string;
+}
+
+/** The kubelet's two accounts of who holds what: its pod-resources list, and its checkpoint. */
+export function holderSource(places: KubeletPlaces): HolderSource {
+  const { fs, transport, clock, pluginDirectory, podResourcesSocket: socket } = places;
+  return {
+    socket,
+    run: () => transport.stamp(socket),
+    list: () => listHolders(transport, socket, clock),
+    checkpoint: () => readCheckpoint(fs, pluginDirectory),
+    watchCheckpoint: (listener) =>
+      fs.watch(pluginDirectory, (name) => name === CHECKPOINT && listener()),
+  };
+}
+
+/** Asks the kubelet which container holds which device. Rejects if it does not answer. */
+async function listHolders(transport: Transport, path: string, clock: Clock): Promise<Holder[]> {
   const client = new Client(transport.connect(path));
   try {
     const { podResources } = await withDeadline(
       (signal) => client.call(PodResourcesLister.method.list, {}, signal),
-      { what: "The kubelet", ms: LIST_MS },
+      { what: "The kubelet", ms: LIST_MS, clock },
     );
     return podResources.flatMap(({ name: pod, namespace, containers }) =>
       containers.flatMap(({ name: container, devices }) =>

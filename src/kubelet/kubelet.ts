@@ -10,6 +10,9 @@ import { servePodResources } from "./pod_resources.ts";
 import { type KubeletEvent, RegistrationServer } from "./registration_server.ts";
 import { Resources, type ResourceView } from "./resources.ts";
 
+/** How long a kubelet that has just started lists no pods, as it has not heard from the API server. */
+const SYNC_MS = 1000;
+
 /** Options for a {@linkcode Kubelet}. */
 export interface KubeletOptions {
   /** How plugins reach it. */
@@ -42,6 +45,7 @@ export class Kubelet {
   #podResources: Listener | undefined;
   #admissions: Promise<unknown> = Promise.resolve();
   #admitted = 0;
+  #podsKnownAt = 0;
   #lastTrouble = "";
 
   /** Makes a kubelet that is not running yet. */
@@ -68,7 +72,9 @@ export class Kubelet {
       { transport, directory, clock, keepSockets, onEvent },
     );
     if (podResourcesSocket !== undefined) {
-      this.#podResources = await servePodResources(transport, podResourcesSocket, this.#pods);
+      this.#podsKnownAt = clock.now() + SYNC_MS;
+      const pods = (): Iterable<Pod> => clock.now() < this.#podsKnownAt ? [] : this.#pods;
+      this.#podResources = await servePodResources(transport, podResourcesSocket, pods);
     }
   }
 
@@ -141,6 +147,7 @@ export class Kubelet {
     { name = `pod-${++this.#admitted}` }: { name?: string } = {},
   ): Promise<Pod> {
     const admission = this.#admissions.then(async () => {
+      this.#podsKnownAt = -Infinity; // A new pod comes in the same news as the old ones.
       const allocations: Allocation[] = [];
       for (const [resource, wanted] of Object.entries(limits)) {
         const taken = new Set([...this.#pods].flatMap(({ ids }) => ids[resource] ?? []));

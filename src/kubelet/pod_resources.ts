@@ -8,7 +8,7 @@ import type { Pod } from "./pod.ts";
 export function servePodResources(
   transport: Transport,
   path: string,
-  pods: ReadonlySet<Pod>,
+  pods: () => Iterable<Pod>,
 ): Promise<Listener> {
   transport.makeDirectory(dirname(path));
   const describe = ({ name, ids }: Pod) => {
@@ -17,6 +17,6 @@ export function servePodResources(
     ));
     return { name, namespace: "default", containers: [{ name: "main", devices }] };
   };
-  const list = () => ({ podResources: [...pods].map(describe) });
+  const list = () => ({ podResources: [...pods()].map(describe) });
   return transport.serve(path, unaryRoute(PodResourcesLister.method.list, list));
 }

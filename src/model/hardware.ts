@@ -1,13 +1,7 @@
 import type { Mount } from "../core/device.ts";
-import type { NodeEntry } from "../core/file_system.ts";
+import type { HostNode } from "../core/host_node.ts";
 
-// What discovery finds and delivery hands over. Paths are the host's, without the host root.
-
-/** A real device node, with every link resolved. */
-export interface HostNode {
-  readonly path: string;
-  readonly entry: NodeEntry;
-}
+// What the kinds find and delivery hands over. Paths are the host's, without the host root.
 
 /** One path of a piece of hardware: a node, a link to one or a directory of them. */
 export interface DevicePath {
@@ -16,47 +10,68 @@ export interface DevicePath {
   /** The path with its links resolved. */
   readonly target: string;
   /** The nodes at or under `target`. */
-  readonly leaves: readonly HostNode[];
+  readonly nodes: readonly HostNode[];
+  /** The numbers of other nodes that these give access to, such as a disk's partitions. */
+  readonly covers?: readonly number[];
   readonly containerPath: string;
   /** Whether `{index}` in the container path is to be counted up within a container. */
   readonly indexed?: boolean;
   readonly permissions: string;
   /** Its place in the hardware, such as "if0-tty0". If set, it is delivered through a link. */
   readonly role?: string;
+  /** Whether the config names this role, so that a container must not start without it. */
+  readonly required?: boolean;
+  /** Whether programs look for it by the host's present path, as libusb does for a bus node. */
+  readonly moves?: boolean;
 }
 
 /** One piece of hardware, which may be shared under several device IDs. */
 export interface Hardware {
-  /** What names it, before escaping and cutting. Unique within a resource. */
-  readonly identity: string;
+  /** What its IDs, links and CDI names are made from. Unique within a resource. */
+  readonly name: string;
   /** How many containers may hold it at once. */
   readonly count: number;
   /** Set if its shares carry on from another's, in place of being numbered from 0. */
-  readonly continues?: { readonly identity: string; readonly slot: number };
-  readonly parts: readonly DevicePath[];
+  readonly continues?: { readonly name: string; readonly share: number } | undefined;
+  readonly paths: readonly DevicePath[];
   readonly mounts?: readonly Mount[];
   /** Why it is unhealthy. */
-  readonly problem?: string;
-  readonly numa?: number;
+  readonly problem?: string | undefined;
+  readonly numa?: number | undefined;
   /** A name for people. */
   readonly label?: string;
+  /** What it can be known by, as far as finding it has shown. */
+  readonly keys?: Keys;
   /** What the resource's own variable tells a container about it. */
-  readonly attributes?: Readonly<Record<string, string | readonly string[]>>;
+  readonly attributes?: Readonly<Record<string, string | readonly string[] | undefined>>;
   /** Values for the variables that other software reads, by prefix, such as `PCI_RESOURCE`. */
   readonly variables?: Readonly<Record<string, string>>;
 }
 
-/** Hardware under one of its device IDs. */
-export interface Share {
-  readonly id: string;
-  readonly hardware: Hardware;
+/** The ways to know one physical device again after a replug or a reboot. */
+export interface Keys {
+  /** The host path that it was granted by. */
+  readonly path?: string | undefined;
+  readonly serial?: string | undefined;
+  readonly wwid?: string | undefined;
+  /** Its vendor and product IDs, or a disk's model. */
+  readonly model?: string | undefined;
+  /** Its USB port. */
+  readonly port?: string | undefined;
+  /** Its PCI address, or a mediated device's UUID. */
+  readonly address?: string | undefined;
+  /** The type and major number of its node, as "block" or "char/226", which says where to look. */
+  readonly family?: string | undefined;
+  /** Whether the config takes whatever matches in the port for this device. */
+  readonly byPort?: true | undefined;
+  /** Whether a second device has shown the same serial. */
+  readonly cloned?: true | undefined;
 }
 
-/** A container that the kubelet has given a device. */
-export interface Holder {
-  readonly resource: string;
-  readonly id: string;
-  readonly namespace: string;
-  readonly pod: string;
-  readonly container: string;
+/** Something that a resource nearly matched, or matched and held back. */
+export interface Miss {
+  readonly subject: string;
+  readonly reason: string;
+  /** The name that it would have as hardware, if that is known and is not the subject. */
+  readonly name?: string | undefined;
 }

@@ -2,18 +2,44 @@ import type { Mount } from "../core/device.ts";
 
 // What every config format is translated into. Hex IDs and addresses are in lower case, in full.
 
-/** One resource, as plain data: two specs that print alike as JSON behave alike. */
+/** One resource, as plain data. The ledger stores it, so a change of shape needs a migration. */
 export interface ResourceSpec {
   /** The full name, as `domain/name`. */
   readonly name: string;
-  /** The format that it was written in. Another plugin's resource keeps that plugin's overlaps. */
-  readonly format: "nodeplug" | "generic-device-plugin" | "hostdev" | "vfio-device-plugin";
+  readonly policy: Policy;
   readonly source: Source;
   readonly mounts?: readonly Mount[];
   readonly env?: Readonly<Record<string, string>>;
-  /** Whether one container's shares go to as many devices as possible, or as few. */
-  readonly sharing?: "spread" | "pack";
-  readonly cdi?: { readonly uid?: number; readonly gid?: number; readonly mode?: number };
+  /** If set, the kubelet is advised to take one container's shares from many devices, or few. */
+  readonly sharing?: "spread" | "pack" | undefined;
+  readonly cdi?: CdiMode | undefined;
+  readonly ownership?: Ownership | undefined;
+}
+
+/** What a config format decides for its resources, so that nothing later has to know the format. */
+export interface Policy {
+  /** The format's name, for people. */
+  readonly format: string;
+  /** Whether an ID is the hardware's name, or generic-device-plugin's hash of it. */
+  readonly ids: "name" | "sha1";
+  /** Whether the resource yields to earlier ones and to pods, and keeps held IDs on their hardware. */
+  readonly guarded: boolean;
+  /** Whether each container start is checked against the ledger. */
+  readonly startCheck: boolean;
+  /** Whether containers get the resource's own `NODEPLUG_` variable. */
+  readonly ownVariable: boolean;
+  /** Whether the resource also has generic-device-plugin's metrics. */
+  readonly genericMetrics?: true;
+}
+
+/** Whether a CDI name replaces the device nodes in an Allocate response, or comes beside them. */
+export type CdiMode = "only" | "also";
+
+/** Who owns a node in the container, and its mode. What is not given is copied from the host. */
+export interface Ownership {
+  readonly uid?: number;
+  readonly gid?: number;
+  readonly mode?: number;
 }
 
 export type Source = PathSource | UsbSource | VfioSource | MdevSource | GroupsSource;

@@ -7,6 +7,8 @@ import { Kubelet } from "../../testing.ts";
 import { eventually, ROOT, run, RUNTIMES, start } from "../support/process.ts";
 import { temporaryFolder } from "../support/serving.ts";
 
+const sockets = ({ transport, pluginDirectory }) => transport.sockets(pluginDirectory);
+
 /** Registers the tests that every way of running nodeplug must pass. */
 export function blackBox(runtime) {
   const nodeplug = (...args) => [...RUNTIMES[runtime], ...args];
@@ -25,7 +27,14 @@ export function blackBox(runtime) {
       });
       const yaml = (...lines) =>
         `domain: t.io\nresources:\n${lines.map((l) => `  ${l}\n`).join("")}`;
-      const flags = ["--config", config, "--plugin-directory", pluginDirectory];
+      const flags = [
+        "--config",
+        config,
+        "--plugin-directory",
+        pluginDirectory,
+        "--cdi-directory",
+        `${dir}/cdi`,
+      ];
       const write = (...lines) => fs.writeFileSync(config, yaml(...lines));
       await body({
         dir,
@@ -74,9 +83,7 @@ export function blackBox(runtime) {
       assert.match(metrics, /^nodeplug_allocations_total\{resource="t.io\/s"\} 2$/m);
 
       const { code, stderr } = await daemon.stop("SIGTERM");
-      assert.deepEqual([code, stderr, fs.readdirSync(kubelet.pluginDirectory)], [0, "", [
-        "kubelet.sock",
-      ]]);
+      assert.deepEqual([code, stderr, sockets(kubelet)], [0, "", ["kubelet.sock"]]);
     },
   );
 
@@ -95,7 +102,7 @@ export function blackBox(runtime) {
       await kubelet.waitFor("t.io/z", { connected: false });
       await using _ = serve();
       await kubelet.waitFor("t.io/z", { healthy });
-      assert.equal(fs.readdirSync(kubelet.pluginDirectory).length, 2);
+      assert.equal(sockets(kubelet).length, 2);
     },
   );
 

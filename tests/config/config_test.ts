@@ -170,7 +170,7 @@ for (
     [resource("{ path: /a, count: 0 }"), /from 1 to 76000/],
     [resource("{ path: /a, count: 1000000 }"), /from 1 to 76000/],
     [resource("{ vfio: { vendor: 1 }, count: 2 }"), /cannot be shared/],
-    [resource("{ path: /a, owner: 1000 }"), /needs "cdi: true"/],
+    [resource("{ path: /a, owner: 1000, cdi: false }"), /remove "cdi: false"/],
     [resource("{ path: /a, identity: port }"), /identity is for usb/],
     [resource("{ path: /a, env: [A=b] }"), /not a list/],
     [resource("{ path: /a, mounts: [/m, { path: /n, containerPath: /m }] }"), /one container path/],

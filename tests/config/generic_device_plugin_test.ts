@@ -113,7 +113,7 @@ test("all USB devices of a group are one unit, and groups are pooled", async () 
   assert.deepEqual(
     Object.keys((await answers(config, fixture("base")))[XX]),
     [
-      sha1(`0${[2, 3, 5, 6, 7, 8].map(busNode).join("")}`),
+      sha1(`0${[2, 3, 5, 6, 7, 8].map((n) => busNode(n)).join("")}`),
       sha1(`0${busNode(4)}`),
     ].sort(),
   );
@@ -209,7 +209,7 @@ test("its metric names are kept, and no metric names a device or a pod", async (
   await rig.settle();
   const text = renderMetrics({
     version: "1",
-    resources: rig.daemon.resources,
+    daemon: rig.daemon,
     reloads: { ok: 0, failed: 0, current: true },
     memory: { rss: 1, heapUsed: 1 },
   });
@@ -261,4 +261,35 @@ test("YAML that only Go's parsers take is read, and harmless extra keys only war
     () => flags(groups("{ paths: [{ path: /a, type: Mount, ro: true }] }")),
     /did you mean "readOnly"/,
   );
+});
+
+test("an empty serial or empty permissions, which grant the most, earn a warning", () => {
+  const { warnings } = load(`devices:
+  - name: xx
+    groups:
+      - usb: [{ vendor: 0403, product: 6001, serial: "" }]
+      - paths:
+          - path: /dev/a
+            permissions:
+`);
+  assert.match(
+    warnings.join("\n"),
+    /^c.yaml:4:\d+: An empty serial.*\nc.yaml:7:\d+: Empty permissions grant "mrw"$/,
+  );
+});
+
+test("lost devices linger by ID when groups come to share fewer IDs", async () => {
+  const config = flags(groups(
+    "{ count: 5, paths: [{ path: /dev/a }] }",
+    "{ count: 2, paths: [{ path: /dev/a }, { path: /dev/b, optional: true }] }",
+  ));
+  await using rig = await startRig(config, hostWith("/dev/a"));
+  const counts = () => [rig.view(XX).allocatable, rig.view(XX).capacity];
+  assert.deepEqual(counts(), [5, 5]);
+  rig.host.plug("/dev/b");
+  await rig.settle();
+  assert.deepEqual(counts(), [7, 7]);
+  rig.host.unplug("/dev/b");
+  await rig.settle();
+  assert.deepEqual(counts(), [5, 7]);
 });

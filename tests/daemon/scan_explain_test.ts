@@ -1,12 +1,13 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { configFor } from "../../src/cli/scan.ts";
-import { HostTree } from "../../src/host/tree.ts";
+import { systemClock } from "../../src/core/clock.ts";
+import { Host } from "../../src/host/host.ts";
 import { MemoryHost } from "../../testing.ts";
 import { fixture, morph, plugPci, plugUsb, usbTree } from "../support/fixtures.ts";
 import { load, SETTLE_MS, startRig } from "../support/rig.ts";
 
-const scan = (host) => configFor(new HostTree(host, "/"));
+const scan = (fs) => configFor(new Host({ fs, hostRoot: "/", clock: systemClock }));
 const everything = async (rig) =>
   (await rig.explain()).resources.flatMap(({ devices }) =>
     devices.flatMap((d) => d.container.nodes.map((n) => n.target))
@@ -87,7 +88,7 @@ test("explain shows holders and advice, and changes nothing", async () => {
   await using rig = await startRig({
     gpu: "path: /dev/dri/renderD128",
     tty: "path: /dev/ttyACM*",
-    usb: "usb: { vendor: 0403 }",
+    usb: "usb: { vendor: 0403 }, cdi: false",
     fuse: "path: /dev/fuse, count: 3",
   }, host);
   await rig.admit("fuse", ["/dev/fuse#2"]);
@@ -97,7 +98,7 @@ test("explain shows holders and advice, and changes nothing", async () => {
   host.plug = plug;
   assert.match(gpu.advice.join(), /supplementalGroups: \[991\]/);
   assert.match(tty.advice.join(), /Only root can open[^]*in order of arrival/);
-  assert.match(usb.advice.join(), /libusb needs cdi/);
+  assert.match(usb.advice.join(), /cdi: false, a program that uses libusb/);
   assert.deepEqual([fuse.advice, fuse.capacity, stranded], [[], 3, []]);
   assert.deepEqual(fuse.devices[0].holders.map(({ pod, id }) => [pod, id]), [[
     "pod-1",

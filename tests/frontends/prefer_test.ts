@@ -45,7 +45,7 @@ test("prefer always keeps what is required and fills the request", () => {
       fc.constantFrom("spread", "pack"),
       (units, must, more, sharing) => {
         const available = units.flatMap((unit, u) => {
-          const hardware = { identity: `u${u}`, ...unit };
+          const hardware = { name: `u${u}`, ...unit };
           return Array.from({ length: unit.count }, (_, i) => ({ id: `u${u}#${i}`, hardware }));
         });
         const required = available.slice(0, must),

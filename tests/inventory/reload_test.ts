@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { plugUsb, port, usbTree } from "../support/fixtures.ts";
-import { hostWith, load, startRig } from "../support/rig.ts";
+import { busNode, plugUsb, port, usbDirectory, usbTree } from "../support/fixtures.ts";
+import { config, END_MS, hostWith, load, startRig } from "../support/rig.ts";
 import { deferred } from "../support/serving.ts";
 
 const host = () => hostWith("/dev/a0", "/dev/a1", "/dev/b0");
@@ -20,14 +20,15 @@ test("an edit keeps every stream, and what it removes goes at once", async () =>
   ]);
   assert.equal((await rig.admit("a")).env.NEW, "1");
   await rig.configure({ b: "path: /dev/b0" });
-  assert.deepEqual([rig.view("a").connected, rig.view("b").registrations], [false, 1]);
+  assert.deepEqual([rig.view("c").connected, rig.view("b").registrations], [false, 1]);
 });
 
 test("a change of kind registers again, so that the kubelet learns of the start check", async () => {
   await using rig = await startRig(
-    { s: "path: /dev/ttyUSB0" },
+    { s: "path: /dev/fuse" },
     usbTree(1, { number: 2, ttys: [0] }),
   );
+  assert.equal(rig.kubelet.plugin("t.io/s").options.preStart, false);
   await rig.configure({ s: "usb: { vendor: 0403 }" });
   assert.equal(rig.kubelet.plugin("t.io/s").options.preStart, true);
   assert.equal(rig.view("s").allocatable, 1);
@@ -42,7 +43,7 @@ test("renamed hardware is held back until its pod has gone", async () => {
   assert.deepEqual(rig.view("new").healthy, ["/dev/a1"]);
   assert.match(rig.misses("new"), /a0: pod default\/pod-1 still holds it as t.io\/old/);
   pod.release();
-  await rig.settle(2000);
+  await rig.settle(END_MS);
   assert.equal(rig.view("new").allocatable, 2);
 });
 
@@ -85,7 +86,7 @@ for (
     await rig.settle(10_000);
     assert.equal(rig.view(name).allocatable, 0);
     pod.release();
-    await rig.settle(2000);
+    await rig.settle(END_MS);
     assert.equal(rig.view(name).allocatable, 1);
   });
 }
@@ -119,10 +120,10 @@ for (
       (host) => plugUsb(host, 2, { number: 3, serial: "A" }),
     ],
     ["its link goes", "path: /dev/zigbee", (host) => host.unplug("/dev/zigbee")],
-    ["its sysfs is unreadable", "usb: { serial: A }", (host) =>
-      host.unplug(
-        Object.keys(STICK).find((p) => p.endsWith("uevent")),
-      )],
+    ["its sysfs is unreadable", "usb: { serial: A }", (host) => {
+      host.unplug(`${usbDirectory(1)}/idVendor`);
+      host.plug(busNode(2), host.entry(busNode(2)));
+    }],
   ]
 ) {
   test(`held hardware does not fall to the next resource when ${what}`, async () => {
@@ -133,18 +134,20 @@ for (
     await rig.settle(60_000);
     assert.match(rig.misses("rest"), /still holds it as t.io\/first/);
     pod.release();
-    await rig.settle(2000);
+    await rig.settle(END_MS);
     assert.equal(rig.view("rest").allocatable, 1);
   });
 }
 
 test("other hardware that gets an unplugged device's numbers is not held back", async () => {
-  await using rig = await startRig({ a: "path: /dev/by/a", rest: "path: /dev/ttyUSB*" }, STICK);
+  await using rig = await startRig({ a: "path: /dev/by/a", rest: "path: /dev/ttyUSB*" });
+  const unplug = plugUsb(rig.host, 1, { number: 2, ttys: [0], serial: "A" });
   rig.host.link("/dev/by/a", "../ttyUSB0");
   await rig.settle();
   await rig.admit("a");
   rig.host.unplug("/dev/by");
-  rig.host.plug("/dev/ttyUSB0", STICK["/dev/ttyUSB0"]);
+  unplug();
+  plugUsb(rig.host, 2, { number: 3, ttys: [0], serial: "B" });
   await rig.settle();
   assert.equal(rig.view("rest").allocatable, 1);
 });
@@ -156,12 +159,14 @@ test("an Allocate in the middle of a reload is not booked twice", async () => {
   });
   const read = deferred();
   rig.host.readSlow = () => read.promise;
-  const reload = rig.configure({ b: "path: /dev/x", u: "usb: { vendor: 0403 }" });
+  const edit = { b: "path: /dev/x", a: "path: /dev/x", u: "usb: { vendor: 0403 }" };
+  const reload = rig.daemon.configure(config(edit).resources);
+  const admitted = rig.kubelet.admit({ "t.io/a": 1 }).then(() => 1, () => 0);
   await rig.settle();
-  await rig.admit("a");
   read.resolve("A");
   await reload;
-  assert.equal(rig.view("b").allocatable, 0);
+  await rig.settle();
+  assert.equal(await admitted + rig.view("b").allocatable, 1);
 });
 
 test("hardware stays held back through a replug", async () => {
@@ -198,6 +203,8 @@ for (
     await using rig = await startRig(before, STICK);
     await rig.admit(rig.kubelet.resources()[0], id ? [id] : 1);
     await rig.restartDaemon(undefined, { s: after });
-    assert.match(rig.misses("s"), /still holds it/);
+    await rig.settle(60_000);
+    assert.equal(rig.view("s").allocatable, 0);
+    assert.match(JSON.stringify(await rig.explain()), /pod default\/pod-1 still holds it/);
   });
 }

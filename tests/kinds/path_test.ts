@@ -14,7 +14,7 @@ test("a path is Unhealthy while away, Healthy again under one ID, and gone after
     await rig.settle();
     assert.deepEqual(rig.view("s").unhealthy, ["/dev/ttyUSB0"]);
   }
-  assert.equal(rig.daemon.resources[0].counts.losses, 2);
+  assert.equal(rig.served("s").log.losses, 2);
   assert.equal(rig.logs.filter(({ msg }) => msg === "Device is unhealthy").length, 2);
   await rig.settle(3_599_000);
   assert.equal(rig.view("s").capacity, 1);
@@ -78,7 +78,7 @@ test("one change reads only what changed, and leaves other resources alone", asy
   host.plug("/dev/a/new");
   await rig.settle();
   assert.deepEqual([rig.view("a").allocatable, asked], [101, ["/dev/a/new"]]);
-  assert.equal(rig.daemon.resources[1].counts.scans.ok, 1);
+  assert.equal(rig.daemon.scans("t.io/b").ok, 1);
 });
 
 test("IDs do not depend on count, and shares of one node are delivered once", async () => {
@@ -196,6 +196,7 @@ test("the resource written first keeps a node, unless both share it", async () =
   );
   assert.deepEqual(counts, [1, 2, 0, 5, 0, 1, 1]);
   assert.match(rig.misses("first"), /offered as \/dev\/alias already/);
+  assert.match(rig.misses("alone"), /belongs to t.io\/7,/);
   assert.match(rig.misses("dir"), /\/dev\/snd\/pcm belongs to t.io\/first, which is written first/);
 });
 
@@ -233,4 +234,45 @@ test("matches that would overflow the kubelet's limit are left out with a reason
   );
   assert.equal(rig.view("a").allocatable, 40_000);
   assert.match(rig.misses("a"), /1 of 2 matches are left out/);
+});
+
+test("an edit that would pass the limits is refused, and the old config serves on", async () => {
+  const host = hostWith("/dev/a0", "/dev/a1", "/dev/b");
+  await using rig = await startRig({ b: "path: /dev/b, count: 2000" }, host);
+  await assert.rejects(
+    rig.configure({ a: "path: /dev/a*, count: 38000", b: "path: /dev/b, count: 2000" }),
+    /t.io\/b would pass a limit: nodeplug lists at most 76000 IDs/,
+  );
+  assert.deepEqual([rig.kubelet.resources(), rig.view("b").allocatable], [["t.io/b"], 2000]);
+  const four = Object.fromEntries(
+    ["a", "b", "c", "d"].map((r) => [r, "path: /dev/b, count: 70000"]),
+  );
+  assert.throws(() => config(four), /add up to 280000, and the limit is 76000/);
+});
+
+test("resources share the limit on devices, and one gets the room that another gives up", async () => {
+  const host = hostWith(
+    "/dev/b/0",
+    "/dev/b/1",
+    ...Array.from({ length: 9999 }, (_, i) => `/dev/a/${i}`),
+  );
+  await using rig = await startRig({ a: "path: /dev/a/*", b: "path: /dev/b/*" }, host);
+  assert.match(rig.misses("b"), /1 of 2 matches are left out/);
+  host.unplug("/dev/a/7");
+  await rig.settle();
+  assert.equal(rig.view("b").allocatable, 2);
+});
+
+test("only nodes that cannot come to mean anything else go without the start check", () => {
+  const checked = (keys) => config({ a: keys }).resources[0].policy.startCheck;
+  assert.deepEqual(
+    [
+      "path: /dev/fuse",
+      "bundle: [/dev/kvm, /dev/net/tun]",
+      "path: /dev/fuse, cdi: true",
+      "path: /dev/kv*",
+      "path: /dev/sda",
+    ].map(checked),
+    [false, false, true, true, true],
+  );
 });

@@ -1,16 +1,19 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { safeName } from "../../src/core/ids.ts";
 import { MemoryHost } from "../../testing.ts";
 import {
   busNode,
   CONTROLLER,
   fixture,
   morph,
+  nodeTree,
   plugUsb,
   port,
+  usbDirectory,
   usbTree,
 } from "../support/fixtures.ts";
-import { SETTLE_MS, startRig } from "../support/rig.ts";
+import { SETTLE_MS, startRig, STATE } from "../support/rig.ts";
 
 const base = fixture("base"), replugged = fixture("replugged");
 const FTDI = "usb: { vendor: 0403, product: 6001 }";
@@ -61,7 +64,11 @@ test("an answer given before a swap leads to the same adapter after it", async (
   morph(rig.host, base, replugged);
   await rig.settle(SETTLE_MS);
   await pod.restartContainer();
-  assert.deepEqual(rig.inside(pod), { [busNode(2)]: busNode(11), "/dev/sensor": "/dev/ttyUSB1" });
+  assert.deepEqual(rig.inside(pod), {
+    [busNode(2)]: busNode(11),
+    [busNode(11)]: busNode(11),
+    "/dev/sensor": "/dev/ttyUSB1",
+  });
   pod.release();
   assert.equal((await rig.admit("a")).nodes[0].containerPath, busNode(11));
 });
@@ -75,7 +82,7 @@ test("a container waits while its device is away, even if no event told of it", 
   unplug();
   plugUsb(host, 1, { number: 3, ttys: [0], serial: "B" });
   await assert.rejects(pod.restartContainer(), /"serial-A" is unhealthy: it is gone/);
-  assert.deepEqual(Object.values(rig.inside(pod)), [undefined, undefined]);
+  assert.deepEqual(Object.values(rig.inside(pod)), [undefined, undefined, undefined]);
   plugUsb(host, 2, { number: 4, ttys: [1], serial: "A" });
   await rig.settle(30_000 + SETTLE_MS);
   await pod.restartContainer();
@@ -194,9 +201,7 @@ test("a camera with two nodes is one device", async () => {
 });
 
 test("IDs outlive a change of bus numbers", async () => {
-  const renumbered = JSON.stringify(usbTree(1, { number: 2 })).replaceAll("usb1", "usb7")
-    .replaceAll("1-1", "7-1").replace('"1\\n"', '"7\\n"').replace("usb/001", "usb/007");
-  await using rig = await startRig({ a: FTDI }, JSON.parse(renumbered));
+  await using rig = await startRig({ a: FTDI }, usbTree(1, { number: 2, bus: 7 }));
   assert.deepEqual(rig.view("a").healthy, [port(1)]);
 });
 
@@ -235,7 +240,7 @@ test("no serial escapes a folder, breaks a file or collides with another", async
   for (const [i, serial] of serials.entries()) {
     plugUsb(host, i + 1, { number: i + 2, ttys: [i], serial });
   }
-  await using rig = await startRig({ s: `${FTDI}, identity: serial, cdi: true` }, host);
+  await using rig = await startRig({ s: `${FTDI}, identity: serial` }, host);
   assert.equal(rig.view("s").allocatable, serials.length);
   const seen = [];
   for (const id of rig.view("s").healthy) {
@@ -245,8 +250,8 @@ test("no serial escapes a folder, breaks a file or collides with another", async
     seen.push(JSON.parse(rig.cdi(name).env.at(-1).replace(/^\w+=/, ""))[0].serial);
   }
   assert.deepEqual(seen.sort(), serials.toSorted());
-  const state = `${rig.options.pluginDirectory}/nodeplug`;
-  assert.equal(host.list(`${state}/${host.list(state)}/links`).length, serials.length * 2);
+  assert.equal(host.list(`${STATE}/${safeName("t.io/s")}/links`).length, serials.length * 2);
+  assert.equal(host.list(`${STATE}/ledger`).length, serials.length);
   assert.deepEqual(host.list("/").sort(), ["dev", "run", "sys", "var"]);
 });
 
@@ -263,12 +268,66 @@ test("a device that is too busy to give its serial keeps it, and a new one is as
   assert.deepEqual(rig.view("s").healthy, ["serial-A", "serial-B"]);
 });
 
-test("a start that is refused gives the reason that its device is held back", async () => {
-  await using rig = await startRig(
-    { s: "usb: { serial: A }" },
-    usbTree(1, { number: 2, serial: "A" }),
-  );
-  const pod = await rig.admit("s");
-  plugUsb(rig.host, 2, { number: 3, serial: "A" });
-  await assert.rejects(pod.restartContainer(), /has the same serial/);
+test("nodes beside the interfaces are the device's, and their directory is watched", async () => {
+  const host = new MemoryHost(usbTree(2, { number: 2 }));
+  await using rig = await startRig({ tuner: FTDI }, host);
+  for (const [minor, name] of ["demux0", "frontend0"].entries()) {
+    morph(
+      host,
+      {},
+      nodeTree(`${usbDirectory(2)}/dvb/dvb0.${name}`, `/dev/dvb/adapter0/${name}`, 212, minor),
+    );
+  }
+  await rig.settle();
+  assert.deepEqual(Object.keys(rig.inside(await rig.admit("tuner"))), [
+    busNode(2),
+    "/dev/dvb/adapter0/demux0",
+    "/dev/dvb/adapter0/frontend0",
+  ]);
+});
+
+test("a driver that loads late is seen, with or without an entry in /sys/dev", async () => {
+  for (const skip of ["/sys/dev/char/188:0", "nothing"]) {
+    const before = usbTree(1, { number: 2 }),
+      { [skip]: _, ...after } = usbTree(1, { number: 2, ttys: [0] });
+    await using rig = await startRig({ a: `${FTDI}, containerPath: { tty: /dev/a }` }, before);
+    morph(rig.host, before, after);
+    await rig.settle();
+    assert.equal(rig.view("a").allocatable, 1);
+  }
+});
+
+test("a device that is not authorized is held back with the cause, until it is", async () => {
+  const host = new MemoryHost(usbTree(1, { number: 2 }));
+  host.write(`${usbDirectory(1)}/authorized`, "0\n");
+  await using rig = await startRig({ a: FTDI }, host);
+  assert.equal(rig.view("a").capacity, 0);
+  assert.match(rig.misses("a"), /not authorized it; write 1 to .*1-1\/authorized/);
+  host.write(`${usbDirectory(1)}/authorized`, "1\n");
+  await rig.settle(30_000 + SETTLE_MS);
+  assert.equal(rig.view("a").allocatable, 1);
+});
+
+test("a controller goes by its parent's name, unless the parent has two", async () => {
+  const on = (name, bus) =>
+    usbTree(1, { number: 2, bus, controller: `/sys/devices/platform/${name}` });
+  const ids = async (tree, keys = FTDI) => {
+    await using rig = await startRig({ a: keys }, tree);
+    return rig.view("a").healthy;
+  };
+  assert.deepEqual(await ids(on("xhci-hcd.0.auto", 1)), ["platform-usbv2-1"]);
+  assert.deepEqual(await ids(on("2184000.usb/ci_hdrc.0", 1)), ["ci_hdrc.0-usbv2-1"]);
+  const two = { ...on("xhci-hcd.0.auto", 1), ...on("xhci-hcd.1.auto", 3) };
+  const both = ["xhci-hcd.0.auto-usbv2-1", "xhci-hcd.1.auto-usbv2-1"];
+  assert.deepEqual(await ids(two), both);
+  assert.deepEqual(await ids(two, "usb: { port: platform-usbv2-1 }"), both);
+});
+
+test("a selector that matches has no near misses, and one that does not names only a few", async () => {
+  await using rig = await startRig({
+    here: "usb: { vendor: 0403, serial: FTA00001 }",
+    away: "usb: { vendor: 0403, serial: X }",
+  }, base);
+  assert.equal(rig.misses("here"), "");
+  assert.match(rig.misses("away"), /^vendor 0403, serial X: no USB device matches(\nUSB .*){3}$/);
 });

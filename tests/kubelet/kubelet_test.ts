@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { holderSource } from "../../src/kube/pod_resources.ts";
 import { createMemoryTransport, ManualClock, startKubelet } from "../../testing.ts";
 import { rawPlugin } from "../support/raw_plugin.ts";
 import { devices, R, serving } from "../support/serving.ts";
@@ -137,4 +138,21 @@ test("the grace after a restart begins when the kubelet starts", async () => {
   assert.deepEqual(kubelet.resources(), [R]);
   await clock.advance(1);
   assert.deepEqual(kubelet.resources(), []);
+});
+
+test("a kubelet that has just restarted lists no pods, until it has heard of them", async () => {
+  const clock = new ManualClock(),
+    podResourcesSocket = "/var/lib/kubelet/pod-resources/kubelet.sock";
+  await using kubelet = await startKubelet({ clock, podResourcesSocket });
+  await using plugin = await rawPlugin(kubelet);
+  await plugin.register();
+  await kubelet.waitFor(R);
+  await kubelet.admit({ [R]: 1 });
+  const source = holderSource({ transport: kubelet.transport, clock, podResourcesSocket });
+  const count = async () => (await source.list()).length;
+  assert.equal(await count(), 1);
+  await kubelet.restart();
+  assert.equal(await count(), 0);
+  await clock.advance(1000);
+  assert.equal(await count(), 1);
 });

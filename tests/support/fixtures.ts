@@ -17,47 +17,69 @@ export function morph(host, from, to) {
   }
 }
 
-/** The entries of one USB device on bus 1. `ttys` are numbers, one for each interface. */
-export function usbTree(
-  chain,
-  { number, ttys = [], serial, vendor = "0403", product = "6001", name },
-) {
-  const directory = `${CONTROLLER}/usb1/1-${chain}`;
-  const file = (content) => ({ type: "file", content: `${content}\n` });
+const file = (content) => ({ type: "file", content: `${content}\n` });
+const link = (target) => ({ type: "symlink", target });
+
+/** The entries that the kernel makes for one node, whose device is at `owner` in sysfs. */
+export function nodeTree(owner, path, major, minor, type = "char") {
+  return {
+    [`${owner}/dev`]: file(`${major}:${minor}`),
+    [`${owner}/uevent`]: file(`MAJOR=${major}\nMINOR=${minor}\nDEVNAME=${path.slice(5)}`),
+    [`/sys/dev/${type}/${major}:${minor}`]: link(`../..${owner.slice(4)}`),
+    [path]: { type, major, minor },
+  };
+}
+
+/** The directory in sysfs of the USB device in a port. */
+export const usbDirectory = (chain, { bus = 1, controller = CONTROLLER } = {}) =>
+  `${controller}/usb${bus}/${bus}-${chain}`;
+
+/** The entries of one USB device. `ttys` are numbers, one for each interface. Bus 2 is USB 3. */
+export function usbTree(chain, device) {
+  const { number, ttys = [], serial, vendor = "0403", product = "6001", name, bus = 1 } = device;
+  const { controller = CONTROLLER } = device, directory = usbDirectory(chain, device);
   const tree = {
-    [`${CONTROLLER}/usb1/speed`]: file(480),
+    [`${controller}/usb${bus}/speed`]: file(bus === 2 ? 5000 : 480),
     [`${directory}/idVendor`]: file(vendor),
     [`${directory}/idProduct`]: file(product),
-    [`${directory}/busnum`]: file(1),
+    [`${directory}/busnum`]: file(bus),
     [`${directory}/devnum`]: file(number),
     ...serial !== undefined && { [`${directory}/serial`]: file(serial) },
     ...name !== undefined && { [`${directory}/product`]: file(name) },
-    [`/sys/bus/usb/devices/1-${chain}`]: {
-      type: "symlink",
-      target: `../../..${directory.slice(4)}`,
-    },
-    [busNode(number)]: { type: "char", major: 189, minor: number - 1 },
+    [`/sys/bus/usb/devices/${bus}-${chain}`]: link(`../../..${directory.slice(4)}`),
+    ...nodeTree(directory, busNode(number, bus), 189, (bus - 1) * 128 + number - 1),
   };
   for (const [i, tty] of ttys.entries()) {
-    const face = `${directory}/1-${chain}:1.${i}`, owner = `${face}/ttyUSB${tty}/tty/ttyUSB${tty}`;
-    tree[`${face}/driver`] = { type: "symlink", target: "../ftdi_sio" };
-    tree[`${owner}/dev`] = file(`188:${tty}`);
-    tree[`${owner}/uevent`] = file(`MAJOR=188\nMINOR=${tty}\nDEVNAME=ttyUSB${tty}`);
-    tree[`/dev/ttyUSB${tty}`] = { type: "char", major: 188, minor: tty };
+    const face = `${directory}/${bus}-${chain}:1.${i}`;
+    tree[`${face}/driver`] = link("../ftdi_sio");
+    Object.assign(
+      tree,
+      nodeTree(`${face}/ttyUSB${tty}/tty/ttyUSB${tty}`, `/dev/ttyUSB${tty}`, 188, tty),
+    );
   }
   return tree;
 }
 
-export const busNode = (number) => `/dev/bus/usb/001/${String(number).padStart(3, "0")}`;
+export const busNode = (number, bus = 1) =>
+  `/dev/bus/usb/00${bus}/${String(number).padStart(3, "0")}`;
 
 /** Plugs a USB device into a host, and returns a function that unplugs it. */
 export function plugUsb(host, chain, device) {
   const tree = usbTree(chain, device);
   morph(host, {}, tree);
   return () => {
-    for (const path of Object.keys(tree)) if (!path.startsWith(CONTROLLER)) host.unplug(path);
-    host.unplug(`${CONTROLLER}/usb1/1-${chain}`);
+    const outside = Object.keys(tree).filter((path) => !path.startsWith("/sys/devices/"));
+    for (const path of outside.reverse()) host.unplug(path);
+    host.unplug(usbDirectory(chain, device));
   };
+}
+
+/** Takes the driver off an interface of a device on bus 1, as libusb does, and its tty with it. */
+export function detach(host, chain, tty, face = 0) {
+  const directory = `${usbDirectory(chain)}/1-${chain}:1.${face}`;
+  host.unplug(`/dev/ttyUSB${tty}`);
+  host.unplug(`/sys/dev/char/188:${tty}`);
+  for (const name of ["driver", `ttyUSB${tty}`]) host.unplug(`${directory}/${name}`);
 }
 
 const pciDirectory = (address) => `/sys/devices/pci0000:00/${address}`;
@@ -74,7 +96,14 @@ export function plugPci(
     host.write(`${directory}/${name}`, `0x${value}\n`);
   }
   host.write(`${directory}/numa_node`, `${numa}\n`);
+  for (let old = 0; old < 8; old++) {
+    host.unplug(`/sys/kernel/iommu_groups/${old}/devices/${address}`);
+  }
   host.link(`${directory}/iommu_group`, `../../../kernel/iommu_groups/${group}`);
+  host.link(
+    `/sys/kernel/iommu_groups/${group}/devices/${address}`,
+    `../../../..${directory.slice(4)}`,
+  );
   if (driver) host.link(`${directory}/driver`, `../../../bus/pci/drivers/${driver}`);
   else host.remove(`${directory}/driver`);
   host.link(`/sys/bus/pci/devices/${address}`, `../../..${directory.slice(4)}`);

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { loadConfig } from "../../src/config/load.ts";
+import { dirname, normalize } from "../../src/core/paths.ts";
 import { Daemon } from "../../src/daemon/daemon.ts";
 import { explain } from "../../src/daemon/explanation.ts";
 import { ManualClock, MemoryHost, startKubelet } from "../../testing.ts";
@@ -23,25 +24,54 @@ export function recordingLogger() {
   return { lines, debug: at("debug"), info: at("info"), warn: at("warn"), error: at("error") };
 }
 
-/** The daemon, a kubelet and a host, all in memory and on one manual clock. */
-export async function startRig(initial, tree = {}) {
+/** Longer than it takes a grant to end once the kubelet no longer lists it. */
+export const END_MS = 23_000;
+
+export const PLUGINS = "/var/lib/kubelet/device-plugins";
+export const STATE = `${PLUGINS}/nodeplug`;
+
+/**
+ * The daemon, a kubelet and a host, all in memory and on one manual clock. The host has a CDI
+ * directory, and the kubelet serves pod-resources but writes no checkpoint, unless told otherwise.
+ */
+export async function startRig(
+  initial,
+  tree = {},
+  { cdi = true, list = true, checkpoint = false } = {},
+) {
   const host = tree instanceof MemoryHost ? tree : new MemoryHost(tree);
-  const clock = new ManualClock(), logger = recordingLogger();
+  if (cdi) host.plug("/run/cdi", { type: "dir" });
+  const clock = new ManualClock(), logger = recordingLogger(), pods = new Set();
   const podResourcesSocket = "/var/lib/kubelet/pod-resources/kubelet.sock";
-  const kubelet = await startKubelet({ clock, podResourcesSocket });
+  const writeCheckpoint = () =>
+    checkpoint && host.write(`${PLUGINS}/kubelet_internal_checkpoint`, checkpointOf(pods));
+  const kubelet = await startKubelet({
+    clock,
+    ...list && { podResourcesSocket },
+    onEvent: ({ type }) => type === "listed" && writeCheckpoint(),
+  });
   const { transport, pluginDirectory } = kubelet;
   const options = {
     ...{ fs: host, transport, clock, logger, pluginDirectory, podResourcesSocket },
     ...{ hostRoot: "/", cdiDirectory: "/run/cdi" },
   };
+  const others = [];
   let current;
+  const parse = (next) => Array.isArray(next.resources) ? next : config(next);
 
   const rig = {
-    ...{ host, clock, kubelet, options, logs: logger.lines, daemon: new Daemon(options) },
+    ...{ host, clock, kubelet, options, pods, logs: logger.lines, daemon: new Daemon(options) },
     settle: (ms = 0) => clock.advance(ms),
+    /** Moves the clock on for as long as `work` waits for it. */
+    async during(work) {
+      let done = false;
+      work.finally(() => done = true).catch(() => {});
+      for (await rig.settle(); !done;) await rig.settle(100);
+      return await work;
+    },
     async configure(next) {
-      current = Array.isArray(next.resources) ? next : config(next);
-      await rig.daemon.configure(current.resources);
+      await rig.during(rig.daemon.configure(parse(next).resources));
+      current = parse(next);
       await rig.settle();
     },
     async restartDaemon(whileDown = () => {}, next = current) {
@@ -50,32 +80,64 @@ export async function startRig(initial, tree = {}) {
       rig.daemon = new Daemon(options);
       await rig.configure(next);
     },
+    /** Starts a second instance, which is closed with the rig. */
+    async another(resources) {
+      const daemon = new Daemon(options);
+      others.push(daemon);
+      await rig.during(daemon.configure(parse(resources).resources));
+      await rig.settle();
+      return daemon;
+    },
     explain: () => explain(current, options),
     view: (name) => kubelet.view(full(name)),
-    admit: (name, wanted = 1) => kubelet.admit({ [full(name)]: wanted }),
-    misses: (name) =>
-      rig.daemon.resources.find(({ survey }) => survey.spec.name === full(name)).survey.misses
+    async admit(name, wanted = 1) {
+      const pod = await rig.during(kubelet.admit({ [full(name)]: wanted })), { release } = pod;
+      pods.add(pod);
+      writeCheckpoint();
+      return Object.assign(pod, { release: () => (pods.delete(pod), release()) });
+    },
+    /** Restarts a pod's container, and gives what is then inside it. */
+    restart: (pod, runtime) =>
+      rig.during(pod.restartContainer()).then(() => rig.inside(pod, runtime)),
+    served: (name, daemon = rig.daemon) =>
+      daemon.resources.find(({ plugin }) => plugin.snapshot.spec.name === full(name)),
+    misses: (name, daemon) =>
+      rig.served(name, daemon).plugin.snapshot.misses
         .map(({ subject, reason }) => `${subject}: ${reason}`).join("\n"),
-    /** What a runtime would put in the container now, as container path to host node. */
-    inside(pod) {
-      const follow = (path) => host.entry(path)?.target ?? (host.entry(path) && path);
+    /** What a runtime would put in the container now: each path's host node, or undefined if it fails. */
+    inside(pod, runtime = { cdi: true }) {
+      const follow = (path) => {
+        const { target } = host.entry(path) ?? {};
+        if (target === undefined) return host.entry(path) && path;
+        return follow(normalize(target.startsWith("/") ? target : `${dirname(path)}/${target}`));
+      };
+      const isEmpty = (path) => path && host.entry(path).type === "dir" && !host.list(path).length;
       const nodes = pod.nodes.map(({ containerPath, path }) => [containerPath, follow(path)]);
-      const viaCdi = pod.cdi.flatMap((name) => rig.cdi(name)?.deviceNodes ?? [{ path: name }]);
+      const viaCdi = (runtime.cdi ? pod.cdi : []).flatMap((name) =>
+        rig.cdi(name)?.deviceNodes ?? [{ path: name }]
+      );
       return Object.fromEntries([
-        ...nodes,
+        ...nodes.filter(([, path]) => !isEmpty(path)),
         ...viaCdi.map(({ path, hostPath }) => [path, hostPath]),
       ]);
     },
-    /** The edits of a CDI device. */
+    /** A container's variables, with CDI on. */
+    env: (pod) => ({
+      ...pod.env,
+      ...Object.fromEntries(
+        pod.cdi.flatMap((name) => rig.cdi(name).env.map((v) => v.split(/=(.*)/s, 2))),
+      ),
+    }),
+    /** The edits of a CDI device. One that is defined twice cannot be resolved. */
     cdi(name) {
       const specs = host.list("/run/cdi").map((file) => JSON.parse(host.read(`/run/cdi/${file}`)));
-      return specs.flatMap(({ kind, devices }) =>
+      const found = specs.flatMap(({ kind, devices }) =>
         devices.filter((d) => `${kind}=${d.name}` === name)
-      )[0]
-        ?.containerEdits;
+      );
+      return found.length === 1 ? found[0].containerEdits : undefined;
     },
     async [Symbol.asyncDispose]() {
-      await rig.daemon.close();
+      await Promise.all([rig.daemon, ...others].map((daemon) => daemon.close()));
       await kubelet.stop();
       assert.equal(host.watches, 0, "a watch was left open");
       assert.equal(clock.pending, 0, "a timer was left set");
@@ -84,6 +146,38 @@ export async function startRig(initial, tree = {}) {
   };
   await rig.configure(initial);
   return rig;
+}
+
+/** Counts the calls of List, and lets a test answer them in the kubelet's place. */
+export function interceptList(rig) {
+  const { transport, podResourcesSocket } = rig.options, { connect } = transport;
+  const list = { calls: 0, answer: undefined };
+  transport.connect = (path) => {
+    const channel = connect(path);
+    if (path !== podResourcesSocket) return channel;
+    return {
+      ...channel,
+      unary: (...args) => (list.calls++, list.answer?.() ?? channel.unary(...args)),
+    };
+  };
+  return list;
+}
+
+export const NO_PODS = () => Promise.resolve(new Uint8Array());
+
+/** A checkpoint in the kubelet's format. */
+function checkpointOf(pods) {
+  const PodDeviceEntries = [...pods].flatMap(({ name, ids }) =>
+    Object.entries(ids).map(([ResourceName, ids]) => ({
+      PodUID: name,
+      ResourceName,
+      DeviceIDs: { "-1": ids },
+    }))
+  );
+  return JSON.stringify({
+    Data: { PodDeviceEntries: pods.size > 0 ? PodDeviceEntries : null, RegisteredDevices: {} },
+    Checksum: 0,
+  });
 }
 
 const full = (name) => name.includes("/") ? name : `t.io/${name}`;

@@ -1,8 +1,8 @@
 import * as v from "valibot";
 import { domainProblem, resourceNameProblem } from "../../core/names.ts";
-import { MAX_DEVICES } from "../../core/protocol.ts";
-import type { Group, GroupPath, ResourceSpec } from "../../model/spec.ts";
-import type { Config, Surroundings } from "../config.ts";
+import { MAX_IDS } from "../../core/protocol.ts";
+import type { Group, GroupPath, Policy, ResourceSpec } from "../../model/spec.ts";
+import { type Config, OTHER_PLUGIN, type Surroundings } from "../config.ts";
 import { type Document, isMapping, type Place } from "../document.ts";
 import * as field from "../fields.ts";
 import { KEYS, reviewDevice, reviewFile } from "./generic_device_plugin_slips.ts";
@@ -13,6 +13,13 @@ import { ConfigError, shown } from "../problems.ts";
 
 const DEFAULT_DOMAIN = "devic.es";
 const DEFAULT_LISTEN = ":8080";
+
+const policy: Policy = {
+  ...OTHER_PLUGIN,
+  format: "generic-device-plugin",
+  ids: "sha1",
+  genericMetrics: true,
+};
 
 const { list, looseMapping, scalar } = field;
 
@@ -43,7 +50,7 @@ const usbSchema = looseMapping({
 
 const groupSchema = v.pipe(
   looseMapping({
-    count: v.nullish(field.wholeNumber(0, MAX_DEVICES)),
+    count: v.nullish(field.wholeNumber(0, MAX_IDS)),
     paths: v.nullish(list(pathSchema)),
     usb: v.nullish(list(usbSchema)),
   }),
@@ -109,7 +116,7 @@ export function readGeneric(
   }
   return {
     resources: [...groups].map(([name, groups]): ResourceSpec => (
-      { name, format: "generic-device-plugin", source: { kind: "groups", groups } }
+      { name, policy, source: { kind: "groups", groups } }
     )),
     settings: {
       listen: env.LISTEN || (top?.listen ?? DEFAULT_LISTEN),

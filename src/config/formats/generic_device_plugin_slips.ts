@@ -36,6 +36,9 @@ export function reviewDevice(document: Document, device: Mapping): void {
     for (const path of mappingsIn(group.paths)) reviewPath(document, path);
     for (const usb of mappingsIn(group.usb)) {
       reviewKeys(document, usb, KEYS.usb);
+      if ("serial" in usb && !usb.serial) {
+        document.warn([usb, "serial"], "An empty serial matches every serial");
+      }
       for (const key of ["vendor", "product"].filter((key) => !usb[key])) {
         document.warn([usb], `With no ${key} it matches only ${key} 0000, not every ${key}`);
       }
@@ -48,6 +51,9 @@ function reviewPath(document: Document, path: Mapping): void {
   const type = path.type || "Device";
   const readOnly = v.safeParse(boolean, path.readOnly).output === true;
   const writable = typeof path.permissions !== "string" || /w/i.test(path.permissions || "mrw");
+  if (type === "Device" && "permissions" in path && !String(path.permissions ?? "").trim()) {
+    document.warn([path, "permissions"], 'Empty permissions grant "mrw"');
+  }
   if (type === "Device" && readOnly) {
     const place = [path, "readOnly", "key"] as const;
     if (!writable) document.warn(place, "readOnly is ignored, since it is only for type Mount");

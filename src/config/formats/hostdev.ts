@@ -1,9 +1,11 @@
 import { isPermissions } from "../../core/grant.ts";
 import { resourceNameProblem } from "../../core/names.ts";
-import type { ResourceSpec } from "../../model/spec.ts";
-import type { Config } from "../config.ts";
+import type { Policy, ResourceSpec } from "../../model/spec.ts";
+import { type Config, OTHER_PLUGIN } from "../config.ts";
 import { parsePath } from "../fields.ts";
 import { ConfigError, type Problem, shown } from "../problems.ts";
+
+const policy: Policy = { ...OTHER_PLUGIN, format: "hostdev" };
 
 /**
  * Reads k8s-hostdev-plugin's `--devs PATH:PERMS,...`. Each path is a resource with one device.
@@ -29,7 +31,7 @@ export function readHostdev(flag: string): Config {
       continue;
     }
     const paths = [{ pattern: path, permissions }];
-    resources.push({ name, format: "hostdev", source: { kind: "path", paths, count: 1 } });
+    resources.push({ name, policy, source: { kind: "path", paths, count: 1 } });
   }
   if (problems.length > 0) throw new ConfigError(problems);
   return { resources };

@@ -22,6 +22,14 @@ const ONLY_FOR: Readonly<Record<string, readonly string[]>> = {
   allowNoIommu: ["vfio"],
 };
 
+/** Nodes that cannot come to mean anything else, so that their pods can restart while nodeplug is down. */
+const FIXED_NODES = new Set(
+  "fuse cuse kvm mshv sev net/tun vhost-net vhost-vsock vsock uinput uhid ppp loop-control kmsg mem null zero full random urandom"
+    .split(" ").map((name) => `/dev/${name}`),
+);
+
+const POLICY = { format: "nodeplug", ids: "name", guarded: true, ownVariable: true } as const;
+
 /** Reads nodeplug's own format. What is wrong with it goes to the document's problems. */
 export function readNative(document: Document, root: Value, around: Surroundings): Config {
   const message = "expected a mapping from names to resources; write {} for none";
@@ -87,7 +95,8 @@ function checkValuesAgree(document: Document, typed: Mapping, resource: Resource
     refuse("count", "an IOMMU group has one user at a time, so it cannot be shared");
   }
   for (const key of ["owner", "mode"] as const) {
-    if (resource[key] !== undefined && !resource.cdi) refuse(key, 'it needs "cdi: true"');
+    if (resource[key] === undefined || resource.cdi !== false) continue;
+    refuse(key, 'it is delivered through CDI, so remove "cdi: false"');
   }
   if (new Set(mounts.map((mount) => mount.containerPath ?? mount.path)).size < mounts.length) {
     refuse("mounts", "two of them have one container path");
@@ -104,16 +113,22 @@ function whyNotHere(globs: readonly string[], nodeName: string | undefined): str
 
 function toSpec(name: string, resource: Resource): ResourceSpec {
   const { mounts = [], env = {}, sharing = "spread", cdi, owner, mode } = resource;
+  const source = toSource(resource);
+  const owned = owner !== undefined || mode !== undefined;
+  const delivery = cdi ? "only" : cdi === undefined && (owned || resource.usb) ? "also" : undefined;
+  const isFixed = "paths" in source &&
+    source.paths.every(({ pattern }) => FIXED_NODES.has(pattern));
   return {
     name,
-    format: "nodeplug",
-    source: toSource(resource),
+    policy: { ...POLICY, startCheck: delivery !== undefined || !isFixed },
+    source,
     mounts: mounts.map(({ path, containerPath = path, readOnly = false }) => (
       { path, containerPath, readOnly }
     )),
     env,
     sharing,
-    ...cdi && { cdi: { ...owner, ...mode !== undefined && { mode } } },
+    cdi: delivery,
+    ownership: owned ? { ...owner, ...mode !== undefined && { mode } } : undefined,
   };
 }
 

@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { parseGlob } from "../../core/glob.ts";
 import { domainProblem } from "../../core/names.ts";
 import { normalize } from "../../core/paths.ts";
-import { MAX_DEVICES } from "../../core/protocol.ts";
+import { MAX_IDS } from "../../core/protocol.ts";
 import { NODE_KINDS, type NodeKind } from "../../model/spec.ts";
 import { isMapping } from "../document.ts";
 import * as field from "../fields.ts";
@@ -146,7 +146,7 @@ export const resourceSchema = mapping({
     oneOrMore(mapping({ type: field.word })),
     "Each mediated device of a type is one device",
   ),
-  count: key(field.wholeNumber(1, MAX_DEVICES), "How many containers may share one device"),
+  count: key(field.wholeNumber(1, MAX_IDS), "How many containers may share one device"),
   sharing: key(field.choice("spread", "pack"), "Where one container's shares go"),
   permissions: key(field.permissions, "Letters from rwm. The default is rw"),
   containerPath: key(
@@ -167,9 +167,12 @@ export const resourceSchema = mapping({
     "Host files and directories that come with each device",
   ),
   env: key(env, "Variables that come with each device"),
-  cdi: key(field.boolean, "Deliver through a CDI spec. The container runtime must have CDI on"),
-  owner: key(owner, "The nodes' uid:gid in the container. It needs cdi"),
-  mode: key(mode, "The nodes' mode in the container. It needs cdi"),
+  cdi: key(
+    field.boolean,
+    "true delivers through CDI alone, and false never does. Unset, usb, owner and mode use both ways",
+  ),
+  owner: key(owner, "The nodes' uid:gid in the container. The runtime must have CDI on"),
+  mode: key(mode, "The nodes' mode in the container. The runtime must have CDI on"),
   onNodes: key(oneOrMore(nodeName), "Serve it only where NODE_NAME matches"),
 });
 

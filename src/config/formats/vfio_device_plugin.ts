@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { resourceNameProblem } from "../../core/names.ts";
 import type { PciSelector, ResourceSpec } from "../../model/spec.ts";
-import type { Config } from "../config.ts";
+import { type Config, OTHER_PLUGIN } from "../config.ts";
 import { type Document, isMapping, type Value } from "../document.ts";
 import { either, hexId, list, looseMapping, scalar } from "../fields.ts";
 import { shown, unknownKey } from "../problems.ts";
@@ -50,7 +50,8 @@ export function readVfio(document: Document, entries: readonly Value[]): Config 
   return {
     resources: [...selectors].map(([name, selectors]): ResourceSpec => ({
       name,
-      format: "vfio-device-plugin",
+      policy: { ...OTHER_PLUGIN, format: "vfio-device-plugin" },
+      sharing: "spread",
       source: {
         kind: "vfio",
         selectors,

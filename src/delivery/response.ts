@@ -1,0 +1,35 @@
+import type { FullGrant, Grant } from "../core/device.ts";
+import type { Hardware } from "../model/hardware.ts";
+import type { CdiMode, ResourceSpec } from "../model/spec.ts";
+import { place, variablesFor } from "./container_view.ts";
+import type { Layout } from "./layout.ts";
+
+/** What a container would find inside, given its hardware in order of name. */
+export function directGrant(
+  spec: ResourceSpec,
+  hardware: readonly Hardware[],
+  layout: Layout,
+): Pick<FullGrant, "nodes" | "env"> & Required<Pick<Grant, "mounts">> {
+  const placements = place(hardware);
+  return {
+    nodes: placements.map(({ hardware, path: { path, role, permissions }, containerPath }) => (
+      { path: role ? layout.linkOnHost(hardware.name, role) : path, containerPath, permissions }
+    )),
+    mounts: [...hardware.flatMap(({ mounts = [] }) => mounts), ...spec.mounts ?? []],
+    env: { ...variablesFor(spec, placements), ...spec.env },
+  };
+}
+
+/** The Allocate response for one container. `set` has the tags that name its CDI device. */
+export function respond(
+  spec: ResourceSpec,
+  hardware: readonly Hardware[],
+  { layout, cdi, set }: { layout: Layout; cdi: CdiMode | undefined; set: readonly string[] },
+): Grant {
+  const direct = directGrant(spec, hardware, layout);
+  if (cdi === undefined || hardware.length === 0) return direct;
+  const names = [`${layout.cdiKind}=${layout.cdiDevice(set)}`];
+  return cdi === "also"
+    ? { ...direct, cdi: names }
+    : { cdi: names, mounts: direct.mounts, env: spec.env ?? {} };
+}

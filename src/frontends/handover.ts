@@ -1,0 +1,44 @@
+import { attempt } from "../core/errors.ts";
+import type { FileSystem } from "../core/file_system.ts";
+import { safeName } from "../core/ids.ts";
+import { join } from "../core/paths.ts";
+import { stateDirectory } from "../core/state_files.ts";
+
+/**
+ * Any instance serves a resource that pods still hold, even if its own config lacks it. It must give
+ * way to one whose config has it, which says so with a mark on disk while it stands by.
+ */
+export class Handover {
+  readonly #fs: FileSystem;
+  readonly #directory: string;
+  readonly #key: string;
+
+  constructor(
+    resource: string,
+    { fs, pluginDirectory }: { fs: FileSystem; pluginDirectory: string },
+  ) {
+    this.#fs = fs;
+    this.#directory = join(stateDirectory(pluginDirectory), "wanted");
+    this.#key = safeName(resource);
+  }
+
+  /** Asks for the resource. */
+  ask(): void {
+    attempt(() => this.#fs.link(join(this.#directory, this.#key), "standby"));
+  }
+
+  /** Removes the mark. Returns whether there was one. */
+  clear(): boolean {
+    const path = join(this.#directory, this.#key);
+    return attempt(() => this.#fs.entry(path) !== undefined && (this.#fs.remove(path), true)) ??
+      false;
+  }
+
+  /** Reports that the mark may have been made. Returns how to stop. */
+  watch(listener: () => void): () => void {
+    return this.#fs.watch(
+      this.#directory,
+      (name) => (name ?? this.#key) === this.#key && listener(),
+    );
+  }
+}

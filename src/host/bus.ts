@@ -1,0 +1,166 @@
+import { messageOf } from "../core/errors.ts";
+import { difference, equal } from "../core/values.ts";
+import { type Interest, type Scope, Source } from "./readers.ts";
+import type { Sysfs } from "./sysfs.ts";
+
+/** What the caches of one host share. */
+export interface HostContext {
+  readonly sys: Sysfs;
+  readonly scope: Scope;
+  /** Has `reread` called at the host's next refresh, and asks for one. */
+  readonly defer: (reread: () => void) => void;
+  /** Starts following the nodes under /dev, since /sys gives no events. */
+  readonly onNodeChange: (listener: (path: string) => void) => void;
+}
+
+/** Values from sysfs by name. Each is one object until it is read again and found to differ. */
+export abstract class Cache<T> extends Source<T> {
+  protected readonly context: HostContext;
+  protected readonly values = new Map<string, T>();
+  readonly #stale = new Set<string>();
+
+  constructor(context: HostContext) {
+    super(context.scope);
+    this.context = context;
+  }
+
+  /** Has one value read again at the host's next refresh. */
+  touch(name: string): void {
+    this.#stale.add(name);
+    this.context.defer(this.#refresh);
+  }
+
+  protected abstract read(name: string): T | undefined;
+
+  protected set(name: string, value: T | undefined): void {
+    const before = this.values.get(name);
+    if (equal(before, value)) return;
+    if (value === undefined) this.values.delete(name);
+    else this.values.set(name, value);
+    this.changed(name, before, value);
+  }
+
+  protected changed(name: string, before: T | undefined, after: T | undefined): void {
+    for (const reader of [...this.readersOf(name, before), ...this.readersOf(name, after)]) {
+      reader.wake();
+    }
+  }
+
+  protected override reread(interest: Interest<T>): void {
+    if (typeof interest === "string") return this.touch(interest);
+    this.values.forEach((value, name) => interest(value) && this.touch(name));
+  }
+
+  readonly #refresh = (): void => {
+    for (const name of this.#stale) {
+      this.#stale.delete(name);
+      this.set(name, this.read(name));
+    }
+  };
+}
+
+/** The interest of a reader that was told which devices cannot be read. */
+const UNREADABLE = "/";
+
+/** The devices of one bus. It is read whole at its first use, and after that one device at a time. */
+export abstract class Bus<T extends { readonly name: string }> extends Cache<T> {
+  /** Whether the first reading is under way. */
+  protected loading = false;
+  readonly #index: string;
+  readonly #form: RegExp;
+  readonly #errors = new Map<string, string>();
+  #listed: string[] | undefined;
+  #sorted: T[] | undefined;
+
+  /** @param form The form of a device's name under /sys/bus/NAME/devices. */
+  constructor(context: HostContext, name: string, form: RegExp) {
+    super(context);
+    this.#index = `/sys/bus/${name}/devices`;
+    this.#form = form;
+  }
+
+  get(name: string): T | undefined {
+    this.load();
+    this.note(name);
+    return this.values.get(name);
+  }
+
+  /** The devices that pass `test`, in order of name. */
+  devices(test: (device: T) => boolean): T[] {
+    this.load();
+    this.note(test);
+    this.#sorted ??= [...this.values.values()].sort((a, b) => a.name < b.name ? -1 : 1);
+    return this.#sorted.filter(test);
+  }
+
+  /** Why each device that is left out of the others could not be read. */
+  unreadable(): ReadonlyMap<string, string> {
+    this.load();
+    this.note(UNREADABLE);
+    return this.#errors;
+  }
+
+  /** Looks for devices that came or went with no event, and tries the unreadable ones again. */
+  poll(): void {
+    if (this.#listed) this.context.defer(this.relist);
+  }
+
+  protected abstract readDevice(name: string, directory: string): T;
+
+  /** Is told each path under /dev that comes or goes, once the bus is in use. */
+  protected abstract nodeChanged(path: string): void;
+
+  protected load(): void {
+    if (this.#listed) return;
+    this.context.onNodeChange((path) => this.nodeChanged(path));
+    this.loading = true;
+    this.relist();
+    this.loading = false;
+  }
+
+  protected readonly relist = (): void => {
+    let listed: string[];
+    try {
+      listed = this.context.sys.list(this.#index).sort();
+    } catch (error) {
+      this.#listed ??= [];
+      return this.#setError("bus", messageOf(error));
+    }
+    const { removed, added } = difference(this.#listed ?? [], listed);
+    this.#listed = listed;
+    // A USB interface is listed as "1-2:1.0", and is news about its device.
+    for (const name of [...removed, ...added, ...this.#errors.keys()]) {
+      const device = this.#form.test(name) ? name : name.split(":")[0] as string;
+      if (!this.loading) this.touch(device);
+      else if (device === name) this.set(name, this.read(name));
+    }
+  };
+
+  protected override read(name: string): T | undefined {
+    const { sys } = this.context;
+    try {
+      const directory = this.#form.test(name) ? sys.link(this.#index, name) : undefined;
+      const device = directory && sys.isDirectory(directory)
+        ? this.readDevice(name, directory)
+        : undefined;
+      this.#setError(name, undefined);
+      return device;
+    } catch (error) {
+      this.#setError(name, messageOf(error));
+      return undefined;
+    }
+  }
+
+  protected override set(name: string, device: T | undefined): void {
+    const before = this.values.get(name);
+    super.set(name, device);
+    if (this.values.get(name) !== before) this.#sorted = undefined;
+  }
+
+  #setError(name: string, error: string | undefined): void {
+    if (this.#errors.get(name) === error) return;
+    if (error === undefined) this.#errors.delete(name);
+    else this.#errors.set(name, error);
+    for (const reader of this.readersOf(UNREADABLE, undefined)) reader.wake();
+  }
+}

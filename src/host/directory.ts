@@ -1,0 +1,145 @@
+import type { Entry, FileSystem } from "../core/file_system.ts";
+import { join } from "../core/paths.ts";
+import type { DirectoryListener } from "../core/transport.ts";
+import { difference, equal } from "../core/values.ts";
+import { type Interest, type Scope, Source } from "./readers.ts";
+
+/** A poll trusts the nodes in a directory with more entries than this, and rereads only its links. */
+const CROWDED = 16;
+
+/** A path that passes through no link, and what is there. */
+export interface Resolved {
+  readonly path: string;
+  readonly entry: Entry;
+}
+
+/** What the directories of one tree share. */
+export interface TreeOptions {
+  readonly fs: FileSystem;
+  /** Where the host is mounted, with no slash at the end, so the real root is "". */
+  readonly root: string;
+  readonly scope: Scope;
+  readonly watched: boolean;
+}
+
+/** One watched directory of the host. An event rereads only the entry that it names. */
+export class Directory extends Source<string> {
+  /** Each is told the name of every entry that comes or goes. */
+  readonly listeners = new Set<(name: string) => void>();
+  readonly close: () => void;
+  readonly #fs: FileSystem;
+  readonly #root: string;
+  readonly #path: string;
+  readonly #entries = new Map<string, Resolved | undefined>();
+  #names: string[] | undefined;
+
+  constructor(path: string, { fs, root, scope, watched }: TreeOptions) {
+    super(scope);
+    this.#fs = fs;
+    this.#root = root;
+    this.#path = path;
+    // Watching starts before reading, so that nothing can change unseen in between.
+    const listener: DirectoryListener = (name) => name ? this.#changed(name) : this.poll(true);
+    this.close = watched ? fs.watch(root + path, listener) : () => {};
+  }
+
+  /** What `name` is. A link is not followed. The result is one object until the entry changes. */
+  child(name: string): Resolved | undefined {
+    this.note(name);
+    return this.#cached(name);
+  }
+
+  /** The entries whose names pass `test`, sorted, but no more than `most`. */
+  children(test: (name: string) => boolean, most = Infinity): Resolved[] {
+    this.note(test);
+    const children = [];
+    for (const name of this.names()) {
+      const child = test(name) && this.#cached(name);
+      if (child && children.push(child) >= most) break;
+    }
+    return children;
+  }
+
+  /** The sorted names, of which the running reader takes no note. */
+  names(): readonly string[] {
+    return this.#names ??= this.#fs.list(this.#root + this.#path).sort();
+  }
+
+  /** Looks for changes that no event told of. */
+  poll(thorough: boolean): void {
+    const trustNodes = this.#relist() && !thorough && this.#entries.size > CROWDED;
+    this.#entries.forEach((child, name) => {
+      if (trustNodes && child && child.entry.type !== "symlink") return;
+      if (child || this.readersOf(name, name).length > 0) this.#verify(name);
+      else this.#entries.delete(name);
+    });
+  }
+
+  protected override reread(interest: Interest<string>): void {
+    if (typeof interest === "string") return this.#verify(interest);
+    this.#relist();
+    for (const name of this.#entries.keys()) if (interest(name)) this.#verify(name);
+  }
+
+  #cached(name: string): Resolved | undefined {
+    let child = this.#entries.get(name);
+    if (child === undefined && !this.#entries.has(name)) {
+      const path = join(this.#path, name), entry = this.#fs.entry(this.#root + path);
+      this.#entries.set(name, child = entry && { path, entry });
+    }
+    return child;
+  }
+
+  /** What is at `name` now, or null if it cannot be read. The next scan then reports the error. */
+  #look(name: string): Entry | undefined | null {
+    try {
+      return this.#fs.entry(this.#root + join(this.#path, name));
+    } catch {
+      return null;
+    }
+  }
+
+  #verify(name: string): void {
+    if (!equal(this.#entries.get(name)?.entry, this.#look(name))) this.#changed(name);
+  }
+
+  /** Lists the directory again if it was listed before. Returns whether it was. */
+  #relist(): boolean {
+    const before = this.#names;
+    if (before === undefined) return false;
+    let now: string[] = [];
+    try {
+      now = this.#fs.list(this.#root + this.#path).sort();
+    } catch { /* Its entries count as gone, and reading them gives the reason. */ }
+    const { removed, added } = difference(before, now);
+    for (const name of [...removed, ...added]) this.#changed(name);
+    return true;
+  }
+
+  #changed(name: string): void {
+    const readers = this.readersOf(name, name), names = this.#names;
+    const entry = this.#look(name);
+    if (entry === null || entry === undefined || readers.length === 0) this.#entries.delete(name);
+    else if (!equal(this.#entries.get(name)?.entry, entry)) {
+      this.#entries.set(name, { path: join(this.#path, name), entry });
+    }
+    if (names) {
+      const at = position(names, name), listed = names[at] === name;
+      if (listed && entry === undefined) names.splice(at, 1);
+      else if (!listed && entry !== undefined) names.splice(at, 0, name);
+    }
+    for (const reader of readers) reader.wake();
+    for (const listener of this.listeners) listener(name);
+  }
+}
+
+/** Where `name` is, or belongs, in a sorted list. */
+function position(names: readonly string[], name: string): number {
+  let low = 0;
+  for (let high = names.length; low < high;) {
+    const middle = (low + high) >> 1;
+    if ((names[middle] as string) < name) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}

@@ -1,0 +1,118 @@
+import type { Clock } from "../core/clock.ts";
+import type { FileSystem } from "../core/file_system.ts";
+import type { HostContext } from "./bus.ts";
+import { MdevBus } from "./mdev.ts";
+import { watchNodes } from "./node_events.ts";
+import { PciBus } from "./pci.ts";
+import type { Reader, Scope } from "./readers.ts";
+import { Sysfs } from "./sysfs.ts";
+import { HostTree } from "./tree.ts";
+import { UsbBus } from "./usb.ts";
+
+/** How often to look for what only a lost event could hide. */
+const SLOW_POLL_MS = 30_000;
+/** How often to look at what changes with no event. */
+const POLL_MS = 5000;
+const SHARED_POLL_MS = 1000;
+
+/** Options for a {@linkcode Host}. */
+export interface HostOptions {
+  readonly fs: FileSystem;
+  /** Where the host's /dev and /sys are mounted. */
+  readonly hostRoot: string;
+  readonly clock: Clock;
+}
+
+/**
+ * The one view of /dev and /sys that every resource and grant reads. It remembers what each reader
+ * read, rereads only what an event concerns, and wakes only the readers that would see a difference.
+ */
+export class Host {
+  readonly tree: HostTree;
+  readonly sys: Sysfs;
+  readonly usb: UsbBus;
+  readonly pci: PciBus;
+  readonly mdev: MdevBus;
+  readonly #clock: Clock;
+  readonly #scope: Scope = { reader: undefined };
+  readonly #deferred = new Set<() => void>();
+  #polledAt = -Infinity;
+  #cancelPoll: (() => void) | undefined;
+  #cancelDriverPoll: (() => void) | undefined;
+
+  /** @param onStale Is told when {@linkcode refresh} has work. Without it, the host is read once. */
+  constructor({ fs, hostRoot, clock }: HostOptions, onStale?: () => void) {
+    const root = hostRoot.replace(/\/+$/, ""), listeners: ((path: string) => void)[] = [];
+    this.#clock = clock;
+    this.sys = new Sysfs(fs, root);
+    this.tree = new HostTree({ fs, root, scope: this.#scope, watched: onStale !== undefined });
+    const context: HostContext = {
+      sys: this.sys,
+      scope: this.#scope,
+      defer: (reread) => {
+        this.#deferred.add(reread);
+        onStale?.();
+      },
+      onNodeChange: (listener) => {
+        if (listeners.push(listener) > 1 || !onStale) return;
+        watchNodes(this.tree, this.sys, (path) => listeners.forEach((tell) => tell(path)));
+      },
+    };
+    this.usb = new UsbBus(context, clock);
+    this.pci = new PciBus(context);
+    this.mdev = new MdevBus(context);
+    if (onStale) this.#pollSlowly();
+  }
+
+  /** Runs `work`, and notes all that it reads as what `reader` rests on. */
+  track<T>(reader: Reader, work: () => T): T {
+    reader.release();
+    reader.stale = false;
+    this.#scope.reader = reader;
+    try {
+      return work();
+    } finally {
+      this.#scope.reader = undefined;
+      if (this.pci.needsPolling) this.#pollDrivers();
+    }
+  }
+
+  /** Rereads the devices that events have concerned. */
+  refresh(): void {
+    for (const reread of this.#deferred) {
+      this.#deferred.delete(reread);
+      reread();
+    }
+  }
+
+  /** Looks for changes whose events were lost. Node does not report an overflow of inotify. */
+  poll(): void {
+    // Calls that arrive together share one look.
+    if (this.#clock.now() - this.#polledAt < SHARED_POLL_MS) return;
+    this.#polledAt = this.#clock.now();
+    this.tree.poll();
+    for (const bus of [this.usb, this.pci, this.mdev]) bus.poll();
+  }
+
+  close(): void {
+    this.#cancelPoll?.();
+    this.#cancelDriverPoll?.();
+    this.usb.close();
+    this.tree.close();
+  }
+
+  #pollSlowly(): void {
+    this.#cancelPoll = this.#clock.after(SLOW_POLL_MS, () => {
+      this.#pollSlowly();
+      this.poll();
+    });
+  }
+
+  #pollDrivers(): void {
+    this.#cancelDriverPoll ??= this.#clock.after(POLL_MS, () => {
+      this.#cancelDriverPoll = undefined;
+      this.pci.pollDrivers();
+      if (this.pci.needsPolling) this.#pollDrivers();
+    });
+  }
+}

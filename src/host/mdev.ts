@@ -1,0 +1,45 @@
+import { Bus, type HostContext } from "./bus.ts";
+import { devicesIn, groupAt } from "./pci.ts";
+
+/** The form of a mediated device's name. */
+export const UUID = /^[\da-f-]{36}$/;
+
+/** A mediated device, such as a share of a GPU. */
+export interface MediatedDevice {
+  /** Its UUID. */
+  readonly name: string;
+  /** Such as "nvidia-35". */
+  readonly type: string;
+  /** What its driver calls the type, such as "GRID T4-1Q". */
+  readonly typeName: string | undefined;
+  readonly group: string | undefined;
+  readonly numa: number | undefined;
+}
+
+/** The mediated devices. */
+export class MdevBus extends Bus<MediatedDevice> {
+  constructor(context: HostContext) {
+    super(context, "mdev", UUID);
+  }
+
+  protected override readDevice(name: string, directory: string): MediatedDevice {
+    const { sys } = this.context;
+    const type = sys.link(directory, "mdev_type");
+    if (type === undefined) throw new Error("mdev_type is missing");
+    return {
+      name,
+      type: type.slice(type.lastIndexOf("/") + 1),
+      typeName: sys.read(`${type}/name`),
+      group: sys.linkName(directory, "iommu_group"),
+      numa: sys.numa(directory),
+    };
+  }
+
+  protected override nodeChanged(path: string): void {
+    const group = groupAt(path);
+    if (group === undefined) return;
+    this.context.defer(this.relist);
+    this.reread((device) => device.group === group || device.group === undefined);
+    for (const name of devicesIn(this.context, group)) this.touch(name);
+  }
+}

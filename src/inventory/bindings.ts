@@ -1,0 +1,251 @@
+import { messageOf } from "../core/errors.ts";
+import { isNode } from "../core/file_system.ts";
+import { type HostNode, nodeNumber } from "../core/host_node.ts";
+import { equal, MultiMap } from "../core/values.ts";
+import type { Host } from "../host/host.ts";
+import { Reader } from "../host/readers.ts";
+import type { Finding, Found } from "../kinds/kind.ts";
+import { kindOf } from "../kinds/kinds.ts";
+import type { LedgerEntry } from "../model/grant.ts";
+import type { DevicePath, Hardware } from "../model/hardware.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+import type { Booking } from "./booking.ts";
+import type { Ledger } from "./ledger.ts";
+import { type Contender, exclude, type Overlaps, ownNodes, reach } from "./overlaps.ts";
+import { responseFor } from "./responses.ts";
+
+/** Where one grant's hardware is now. */
+export interface Binding {
+  readonly booking: Booking;
+  readonly reader: Reader;
+  finding: Finding;
+  /** The spec that `finding` was made by. */
+  spec: ResourceSpec;
+  /** The nodes that it was last seen with, as far as they still exist. */
+  alive: readonly HostNode[];
+  /** The hardware under its granted name, if it is there and no other has it. */
+  hardware: Hardware | undefined;
+  /** Why not, if not. */
+  problem: string | undefined;
+  /** The numbers of the nodes that its pods have or would get. */
+  holds: readonly number[];
+  /** The numbers of the nodes that may be it, while it is missing. */
+  suspects: readonly number[];
+}
+
+/** Options for {@linkcode Bindings}. */
+export interface BindingsOptions {
+  readonly host: Host;
+  readonly ledger: Ledger;
+  readonly overlaps: Overlaps;
+  /** The kernel's boot ID. */
+  readonly boot: string;
+  /** The resource of this name in the config, if there is one. */
+  readonly configured: (name: string) => Contender | undefined;
+  readonly onStale: () => void;
+}
+
+/**
+ * Keeps each grant bound to its hardware, and says which nodes that takes out of other hands. Its rule
+ * is to deliver only what surely is the granted device, and to hold back whatever may be.
+ */
+export class Bindings {
+  /** The grants whose hardware is there, but is another pod's or an earlier resource's. */
+  readonly blocked = new Set<Binding>();
+  readonly #options: BindingsOptions;
+  readonly #bindings = new Map<Booking, Binding>();
+  readonly #byNumber = new MultiMap<number, Binding>();
+  readonly #stale = new Set<Binding>();
+  readonly #unjudged = new Set<Binding>();
+
+  constructor(options: BindingsOptions) {
+    this.#options = options;
+  }
+
+  get(booking: Booking): Binding | undefined {
+    return this.#bindings.get(booking);
+  }
+
+  /** The grants that keep `hardware` from a new pod. Only free hardware yields to mere suspicion. */
+  heldBy(hardware: Hardware, own: Binding | undefined, free: boolean): Binding | undefined {
+    if (this.#bindings.size === 0) return undefined;
+    return this.#holderOf(reach(hardware.paths), hardware, own, free);
+  }
+
+  /** Has a grant's hardware read afresh, and with it that of any grant that stands in its way. */
+  invalidate(booking: Booking): void {
+    const binding = this.#bindings.get(booking);
+    const rivals = binding?.suspects.flatMap((number) => this.#byNumber.get(number)) ?? [];
+    for (const { reader } of binding ? new Set([binding, ...rivals]) : []) {
+      reader.invalidate();
+      reader.wake();
+    }
+  }
+
+  /** Takes the ledger's changes, and looks for the hardware of each grant that is stale. */
+  find(): void {
+    const { ledger, host, onStale } = this.#options;
+    for (const booking of ledger.changed) {
+      ledger.changed.delete(booking);
+      const binding = this.#bindings.get(booking) ?? this.#bind(booking, onStale);
+      this.#stale.add(binding);
+    }
+    for (const binding of this.#stale) {
+      this.#stale.delete(binding);
+      this.#unjudged.add(binding);
+      if (binding.booking.entry.ended) binding.reader.release();
+      else host.track(binding.reader, () => this.#find(binding));
+    }
+  }
+
+  /**
+   * Decides which grants may have what was found for them.
+   *
+   * @param moved Whether scans have changed, which may free what a grant was kept from.
+   * @param onChange Is told each grant that was judged, and the nodes that it took or let go of.
+   */
+  judge(moved: boolean, onChange: (binding: Binding, numbers: readonly number[]) => void): void {
+    if (!moved && this.#unjudged.size === 0) return;
+    const batch = [...new Set([...this.#unjudged, ...this.blocked])];
+    this.#unjudged.clear();
+    const before = batch.map(({ holds, suspects }) => [...holds, ...suspects]);
+    // Two devices may have swapped numbers, so each first lets go of all but the nodes that it has.
+    for (const binding of batch) {
+      const alive = binding.booking.entry.ended ? [] : binding.alive;
+      this.#hold(binding, alive.map(({ entry }) => nodeNumber(entry)), []);
+    }
+    const isSure = ({ finding }: Binding): number => +(!!finding.hardware && finding.sure);
+    for (const binding of batch.toSorted((a, b) => isSure(b) - isSure(a))) this.#judge(binding);
+    for (const [i, binding] of batch.entries()) {
+      onChange(binding, [...before[i] ?? [], ...binding.holds, ...binding.suspects]);
+    }
+  }
+
+  #bind(booking: Booking, onStale: () => void): Binding {
+    const binding: Binding = {
+      ...{ booking, spec: booking.entry.spec, finding: { problem: "", suspects: [] }, alive: [] },
+      ...{ hardware: undefined, problem: undefined, holds: [], suspects: [] },
+      reader: new Reader(() => {
+        this.#stale.add(binding);
+        onStale();
+      }),
+    };
+    this.#bindings.set(booking, binding);
+    return binding;
+  }
+
+  #find(binding: Binding): void {
+    const { host, boot, configured } = this.#options, { entry } = binding.booking;
+    const { name, keys, responses, spec: stored } = entry, current = configured(stored.name)?.spec;
+    try {
+      const nodes = binding.alive = (entry.boot === boot ? entry.nodes : []).flatMap((key) => {
+        const found = host.tree.resolve(key.path);
+        return isNode(found?.entry) && found.entry.stamp === key.stamp ? found as HostNode : [];
+      });
+      const granted = { name, keys, nodes, paths: responses.flatMap(({ paths }) => paths) };
+      // A grant follows the config only as far as the config still offers its hardware.
+      const follows = current !== undefined && current.source.kind === stored.source.kind &&
+        current.policy.format === stored.policy.format;
+      for (const spec of follows ? new Set([current, stored]) : [stored]) {
+        const finding = binding.finding = kindOf(spec.source).find(host, spec.source, granted);
+        binding.spec = spec;
+        if (finding.hardware && finding.selected) break;
+      }
+    } catch (error) {
+      const suspects = [...binding.holds, ...binding.suspects];
+      binding.finding = { problem: `it cannot be read: ${messageOf(error)}`, suspects };
+    }
+  }
+
+  #judge(binding: Binding): void {
+    const { ledger } = this.#options, { booking, finding, holds, hardware: before } = binding;
+    const { entry } = booking;
+    this.blocked.delete(binding);
+    binding.hardware = undefined;
+    if (entry.ended) return void this.#bindings.delete(booking);
+    if (finding.hardware === undefined) {
+      binding.problem = finding.problem;
+      this.#hold(binding, holds, finding.suspects);
+      if (finding.keys) ledger.put({ ...entry, keys: finding.keys });
+      return;
+    }
+    const paths = deliverable(entry, finding.hardware);
+    binding.problem = this.#whyNot(binding, finding, paths);
+    if (binding.problem) {
+      this.blocked.add(binding);
+      return this.#hold(binding, holds, reach(paths));
+    }
+    const { name } = entry;
+    const hardware = finding.hardware.name === name
+      ? finding.hardware
+      : { ...finding.hardware, name };
+    binding.hardware = equal(before, hardware) ? before : hardware;
+    this.#hold(binding, [...new Set([...holds, ...reach(paths)])], []);
+    ledger.put(this.#followed(binding, finding, paths));
+  }
+
+  #whyNot(binding: Binding, found: Found, paths: readonly DevicePath[]): string | undefined {
+    const { overlaps, configured } = this.#options, { booking, holds } = binding;
+    const isNew = (path: DevicePath): boolean =>
+      !path.nodes.every(({ entry }) => holds.includes(nodeNumber(entry)));
+    const fresh = paths.filter(isNew), own = new Set(reach(paths));
+    const numbers = reach(fresh).filter((number) => own.has(number));
+    const other = this.#holderOf(numbers, booking.entry, binding, false);
+    if (other) return `${other.booking.describe()}. The container starts once that pod has gone`;
+    const resource = found.sure || numbers.length === 0 ? undefined : configured(booking.resource);
+    const { count } = booking.entry;
+    const taken = resource && overlaps.whyTaken(resource, { ...found.hardware, count, paths });
+    return taken &&
+      `what is there may be other hardware, and ${taken.split(";")[0]}. Delete the pod`;
+  }
+
+  /** The entry with the keys, nodes and spec that its hardware has now. */
+  #followed(binding: Binding, found: Found, paths: readonly DevicePath[]): LedgerEntry {
+    const { booking, spec, alive } = binding, { entry } = booking;
+    const { hardware, keys, selected, settling } = found;
+    const nodes = new Map(
+      [...alive, ...ownNodes(paths)].map(({ path, entry: { stamp } }) => [path, { path, stamp }]),
+    );
+    const resizes = selected && spec.policy.guarded && !booking.exceeds(hardware.count);
+    // The response of an adopted ID is taken to have named what the hardware first shows.
+    const responses = entry.responses.map((response) =>
+      response.paths.length > 0 || settling
+        ? response
+        : { ...response, paths: responseFor(hardware, undefined).paths }
+    );
+    const count = resizes ? hardware.count : entry.count, { boot } = this.#options;
+    return { ...entry, spec, keys, nodes: [...nodes.values()], boot, count, responses };
+  }
+
+  #holderOf(
+    numbers: readonly number[],
+    user: Pick<Hardware, "count">,
+    own: Binding | undefined,
+    suspected: boolean,
+  ): Binding | undefined {
+    for (const number of numbers) {
+      for (const other of this.#byNumber.get(number)) {
+        if (other === own || !exclude(other.booking.entry, user)) continue;
+        if (suspected || other.holds.includes(number)) return other;
+      }
+    }
+    return undefined;
+  }
+
+  #hold(binding: Binding, holds: readonly number[], suspects: readonly number[]): void {
+    for (const number of [...binding.holds, ...binding.suspects]) {
+      this.#byNumber.remove(number, (other) => other === binding);
+    }
+    Object.assign(binding, { holds, suspects });
+    for (const number of [...holds, ...suspects]) this.#byNumber.add(number, binding);
+  }
+}
+
+/** The hardware's paths that a restarted container would get. Only CDI can add to a response. */
+function deliverable({ responses }: LedgerEntry, { paths }: Hardware): readonly DevicePath[] {
+  if (responses.some(({ cdi, paths }) => cdi === "only" || paths.length === 0)) return paths;
+  const granted = new Set(responses.flatMap(({ paths }) => paths.map((p) => p.role ?? p.path)));
+  const kept = paths.filter(({ role, path }) => granted.has(role ?? path));
+  // A renumbered VFIO group has none of its granted paths, and is still the pod's.
+  return kept.some(({ nodes }) => ownNodes(paths).includes(nodes[0] as HostNode)) ? kept : paths;
+}

@@ -1,0 +1,140 @@
+import type { Clock } from "../core/clock.ts";
+import { equal } from "../core/values.ts";
+import type { Host } from "../host/host.ts";
+import type { Hardware, Miss } from "../model/hardware.ts";
+import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+import type { Binding, Bindings } from "./bindings.ts";
+import type { Holders } from "./holders.ts";
+import { shareOf } from "./ids.ts";
+import type { Ledger } from "./ledger.ts";
+import { Offers, unavailable, type Usage } from "./offers.ts";
+import { type Overlaps, reach } from "./overlaps.ts";
+import { Scanner } from "./scanner.ts";
+
+/** How soon to scan again after a failure. */
+const RETRY_MS = 5000;
+const UNOFFERED = "the config no longer offers it, and it is listed only for the pod that holds it";
+
+/** The parts of the inventory that all resources share. */
+export interface Shared {
+  readonly host: Host;
+  readonly overlaps: Overlaps;
+  readonly ledger: Ledger;
+  readonly bindings: Bindings;
+  readonly holders: Holders;
+  readonly usage: Usage;
+  readonly clock: Clock;
+}
+
+/** One resource: what it matches, less what others have, plus what its own pods hold. */
+export class Resource extends Scanner {
+  readonly offers: Offers;
+  /** Undefined until its first update. */
+  snapshot: ResourceSnapshot | undefined;
+  /** Whether hardware is kept from new pods only because a pod may hold it. */
+  waiting = false;
+  /** Its grants that need offers of their own, as their hardware has moved, gone or left the config. */
+  displaced = new Set<Binding>();
+  readonly #shared: Shared;
+  #cancelTimer: (() => void) | undefined;
+
+  constructor(spec: ResourceSpec, shared: Shared, onStale: () => void) {
+    super(spec, shared, onStale);
+    this.offers = new Offers(shared.usage);
+    this.#shared = shared;
+  }
+
+  /** Whether the config lacks it. */
+  get leftover(): boolean {
+    return this.order === Infinity;
+  }
+
+  /** Whether a grant is for hardware that the scan offers anyway, just as it was granted. */
+  isInPlace({ booking: { entry }, hardware }: Binding): boolean {
+    if (entry.ended || !entry.spec.policy.guarded) return true;
+    if (!hardware || entry.spec !== this.spec || entry.count !== hardware.count) return false;
+    const [number = NaN] = reach(hardware.paths);
+    return this.#shared.overlaps.matchesOf(number).some((match) =>
+      match.resource === this && equal(match.hardware, hardware) &&
+      !this.scan.reserved?.includes(match.hardware)
+    );
+  }
+
+  /** Works out the offers afresh. The snapshot stays the same object if they have not changed. */
+  update(): void {
+    const { ledger, bindings, overlaps, clock } = this.#shared, { spec, scan, offers } = this;
+    const own = ledger.live(spec.name).flatMap((booking) => bindings.get(booking) ?? []);
+    this.displaced = new Set(own.filter((binding) => !this.isInPlace(binding)));
+    this.waiting = false;
+    const present = [...this.displaced].flatMap((binding) => this.#offersOf(binding));
+    // Hardware that is offered under a held ID is not offered, or missed, under its usual one.
+    const renamed = new Set(present.flatMap(({ hardware }) => reach(hardware?.paths ?? [])));
+    const misses: Miss[] = scan.misses.filter(({ name }) =>
+      !present.some((o) => o.healthy && o.name === name)
+    );
+
+    for (const hardware of scan.hardware) {
+      const { name } = hardware, booking = own.length > 0 ? ledger.get(spec, name) : undefined;
+      const binding = booking && bindings.get(booking);
+      if (renamed.size > 0 && reach(hardware.paths).some((number) => renamed.has(number))) continue;
+      const taken = binding && this.displaced.has(binding) ? binding : undefined;
+      const reason = overlaps.whyLost(hardware) ??
+        (spec.policy.guarded
+          ? this.#whyHeld(hardware, taken ? undefined : binding, !binding)
+          : undefined) ??
+        (taken && this.#wait(taken, "its ID is held for other hardware: "));
+      if (reason === undefined) present.push(offers.of(spec, hardware));
+      else {
+        misses.push({ subject: name, reason });
+        const isHeld = binding && !taken && binding.booking.entry.spec.policy.guarded;
+        if (isHeld) present.push(unavailable(name, binding.booking.heldIds(), reason));
+      }
+    }
+    offers.update(present, misses, clock.now());
+
+    const startCheck = (spec.policy.startCheck && !this.leftover) ||
+      [...this.displaced].some(({ booking }) => booking.entry.spec.policy.startCheck);
+    const snapshot = { spec, offers: offers.all, misses, startCheck, leftover: this.leftover };
+    if (!equal(this.snapshot, snapshot) || this.snapshot?.spec !== spec) this.snapshot = snapshot;
+
+    this.#cancelTimer?.();
+    const ms = this.state === "failed" ? RETRY_MS : offers.nextExpiry - clock.now();
+    if (ms < Infinity) this.#cancelTimer = clock.after(ms, () => this.reader.wake());
+  }
+
+  close(): void {
+    this.clear();
+    this.offers.reset();
+    this.#cancelTimer?.();
+  }
+
+  #offersOf(binding: Binding): Offer[] {
+    const { booking, hardware, finding } = binding, { name, spec } = booking.entry;
+    const held = booking.heldIds();
+    if (
+      !hardware || !finding.hardware || !finding.selected || spec !== this.spec || this.leftover
+    ) {
+      return [unavailable(name, held, binding.problem ?? hardware?.problem ?? UNOFFERED)];
+    }
+    const spare = held.filter((id) => shareOf(id) >= hardware.count);
+    const problem = hardware.problem ?? this.#shared.overlaps.whyTaken(this, hardware) ??
+      this.#whyHeld(hardware, binding, false) ??
+      (hardware.count === 1 && spare.length > 0
+        ? this.#wait(binding, "count is lowered, and ")
+        : undefined);
+    const offer = this.offers.of(spec, hardware, problem);
+    return spare.length > 0 ? [offer, unavailable(name, spare, UNOFFERED)] : [offer];
+  }
+
+  #whyHeld(hardware: Hardware, own: Binding | undefined, free: boolean): string | undefined {
+    const holder = this.#shared.bindings.heldBy(hardware, own, free);
+    return holder &&
+      this.#wait(holder, holder.hardware ? "" : "it may be a device that is missing: ");
+  }
+
+  #wait({ booking }: Binding, preface: string): string {
+    this.waiting = true;
+    return preface + booking.describe() + this.#shared.holders.advice;
+  }
+}

@@ -1,0 +1,119 @@
+import { messageOf } from "../core/errors.ts";
+import { listedSize, MAX_HARDWARE, MAX_IDS, MAX_MESSAGE_BYTES } from "../core/protocol.ts";
+import { difference, equal, sharedEnds } from "../core/values.ts";
+import type { Host } from "../host/host.ts";
+import { Reader } from "../host/readers.ts";
+import type { Scan } from "../kinds/kind.ts";
+import { kindOf } from "../kinds/kinds.ts";
+import type { Hardware } from "../model/hardware.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+import { shareId } from "./ids.ts";
+import type { Usage } from "./offers.ts";
+import type { Contender, Overlaps } from "./overlaps.ts";
+
+/** The daemon's limits on what resources match, for messages. */
+export const LIMITS = `nodeplug lists at most ${MAX_IDS} IDs for ${MAX_HARDWARE} devices, and ` +
+  "the kubelet takes 4 MiB for each resource; lower count, or match fewer devices";
+
+const NOTHING: Scan = { hardware: [], misses: [] };
+
+/** One resource's latest scan, within the daemon's limits, and its place among the overlaps. */
+export class Scanner implements Contender {
+  spec: ResourceSpec;
+  order = Infinity;
+  scan = NOTHING;
+  /** Whether the latest scan threw, or found more than there was room for. */
+  state: "ok" | "failed" | "cut" = "ok";
+  readonly scans = { ok: 0, failed: 0 };
+  readonly reader: Reader;
+  readonly #shared: { host: Host; overlaps: Overlaps; usage: Usage };
+
+  constructor(
+    spec: ResourceSpec,
+    shared: { host: Host; overlaps: Overlaps; usage: Usage },
+    onStale: () => void,
+  ) {
+    this.spec = spec;
+    this.#shared = shared;
+    this.reader = new Reader(onStale);
+  }
+
+  /** Scans. After a failure, what was found before stays reserved but is not offered. */
+  rescan(): void {
+    const { host, usage } = this.#shared, { source, name } = this.spec, before = this.scan;
+    let scan: Scan;
+    try {
+      scan = host.track(this.reader, () => kindOf(source).scan(host, source));
+      this.state = "ok";
+    } catch (error) {
+      const misses = [{ subject: name, reason: `the scan failed: ${messageOf(error)}` }];
+      scan = { hardware: [], reserved: matchesOf(before), misses };
+      this.state = "failed";
+    }
+    this.scans[this.state]++;
+    const others = { ...usage };
+    use(others, before.hardware, -1);
+    const { length } = scan.hardware, fitting = howManyFit(this.spec, scan.hardware, others);
+    if (fitting < length) {
+      const reason = `${length - fitting} of ${length} matches are left out: ${LIMITS}`;
+      const misses = [...scan.misses, { subject: name, reason }];
+      scan = { ...scan, hardware: scan.hardware.slice(0, fitting), misses };
+      this.state = "cut";
+    }
+    this.#set({ ...scan, hardware: reuse(before.hardware, scan.hardware) });
+  }
+
+  /** Stops scanning, and gives up all that it matched. */
+  clear(): void {
+    this.reader.release();
+    this.state = "ok";
+    this.#set(NOTHING);
+  }
+
+  #set(scan: Scan): void {
+    const { overlaps, usage } = this.#shared;
+    const { removed, added } = difference(matchesOf(this.scan), matchesOf(scan));
+    overlaps.update(this, removed, added);
+    use(usage, this.scan.hardware, -1);
+    use(usage, scan.hardware, 1);
+    this.scan = scan;
+  }
+}
+
+/** Adds hardware to what is in use of the limits, or with a `sign` of -1 takes it away. */
+export function use(usage: Usage, hardware: readonly Hardware[], sign: 1 | -1): void {
+  usage.hardware += sign * hardware.length;
+  usage.ids += sign * hardware.reduce((sum, { count }) => sum + count, 0);
+}
+
+/** How much of a resource's hardware fits beside what `others` use. */
+export function howManyFit(spec: ResourceSpec, all: readonly Hardware[], others: Usage): number {
+  const total = { ...others };
+  use(total, all, 1);
+  // Half the IDs fit in a list however long they are.
+  if (total.hardware <= MAX_HARDWARE && total.ids <= MAX_IDS / 2) return all.length;
+  let { ids } = others, bytes = 0;
+  const over = all.findIndex((hardware, i) => {
+    const { count, numa } = hardware;
+    const longest = spec.policy.ids === "sha1" ? 40 : shareId(spec, hardware, count - 1).length;
+    bytes += count * listedSize(longest, numa === undefined ? 0 : 1);
+    return (ids += count) > MAX_IDS || others.hardware + i >= MAX_HARDWARE ||
+      bytes > MAX_MESSAGE_BYTES;
+  });
+  return over < 0 ? all.length : over;
+}
+
+function matchesOf({ hardware, reserved }: Scan): readonly Hardware[] {
+  return reserved?.length ? hardware.concat(reserved) : hardware;
+}
+
+/** `after`, with the objects of `before` in place of those that are equal to them. */
+function reuse(before: readonly Hardware[], after: readonly Hardware[]): readonly Hardware[] {
+  const [head, tail] = sharedEnds(before, after);
+  if (head + tail === Math.min(before.length, after.length)) return after;
+  const known = new Map(before.slice(head, before.length - tail).map((old) => [old.name, old]));
+  return after.map((hardware, i) => {
+    const old = i >= head && i < after.length - tail ? known.get(hardware.name) : undefined;
+    return old && equal(old, hardware) ? old : hardware;
+  });
+}

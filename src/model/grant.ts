@@ -1,0 +1,79 @@
+import type { Hardware, Keys } from "./hardware.ts";
+import type { CdiMode, ResourceSpec } from "./spec.ts";
+
+/** What the ledger stores for one piece of granted hardware, however many shares of it are held. */
+export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continues"> {
+  /** The last spec that offered it. It outlives the resource's place in the config. */
+  readonly spec: ResourceSpec;
+  /** One for each physical device that it is made of. */
+  readonly keys: readonly Keys[];
+  /** The nodes that a running container may have. */
+  readonly nodes: readonly NodeKey[];
+  /** The kernel's boot ID when `nodes` were seen. */
+  readonly boot: string;
+  /** Newest first. There are several only if the hardware changed between two of its shares. */
+  readonly responses: readonly GrantedResponse[];
+  /** Set once no pod seems to hold it. The entry is kept in case one turns out to. */
+  readonly ended?: true | undefined;
+  /** Set if the record that said what was granted could not be read. */
+  readonly damaged?: true | undefined;
+}
+
+/** Identifies one node by its inode too, because the kernel reuses numbers after an unplug. */
+export interface NodeKey {
+  readonly path: string;
+  readonly stamp: number;
+}
+
+/** What an Allocate response said of one piece of hardware. The kubelet replays it at each start. */
+export interface GrantedResponse {
+  /** The IDs that it was given for. The newest response has none, and stands for all the others. */
+  readonly ids?: readonly string[] | undefined;
+  readonly cdi?: CdiMode | undefined;
+  /** What stands for this response in the name of a CDI device. */
+  readonly tag: string;
+  /** The tags of all the hardware in each container that got it through CDI. */
+  readonly sets: readonly (readonly string[])[];
+  /** Empty if another plugin or release gave the response, and the hardware has not been seen. */
+  readonly paths: readonly GrantedPath[];
+}
+
+/** One path of a response. With a role, the response named a link in place of `path`. */
+export interface GrantedPath {
+  readonly path: string;
+  readonly containerPath: string;
+  readonly indexed?: boolean | undefined;
+  readonly role?: string | undefined;
+  /** The role as the link's name spells it, if that differs. */
+  readonly link?: string | undefined;
+  readonly required?: boolean | undefined;
+}
+
+/** A grant that has not ended, with its hardware as it is now if a container may have that. */
+export interface HeldDevice {
+  readonly entry: LedgerEntry;
+  readonly hardware: Hardware | undefined;
+}
+
+/** A device ID that the kubelet has given to a container. */
+export interface Holder {
+  readonly resource: string;
+  readonly id: string;
+  readonly namespace: string;
+  readonly pod: string;
+  readonly container: string;
+}
+
+/** What the kubelet says about who holds which ID. */
+export interface HolderSource {
+  /** Where `list` asks, for messages. */
+  readonly socket: string;
+  /** A value that differs for each run of the kubelet, or undefined if there is no socket. */
+  run(): string | undefined;
+  /** Asks the running kubelet. Rejects if it does not answer in time. */
+  list(): Promise<readonly Holder[]>;
+  /** The IDs in the kubelet's checkpoint, or undefined if it cannot be read. */
+  checkpoint(): readonly Pick<Holder, "resource" | "id">[] | undefined;
+  /** Reports each write of the checkpoint. Returns how to stop. */
+  watchCheckpoint(listener: () => void): () => void;
+}
