@@ -1,0 +1,68 @@
+import { execFileSync } from "node:child_process";
+import * as fs from "node:fs";
+import { dirname, relative } from "node:path";
+
+/** A file, a link or a character device. Paths and targets are absolute, as the host sees them. */
+export type Entry =
+  | { readonly path: string; readonly content: string }
+  | { readonly path: string; readonly target: string }
+  | { readonly path: string; readonly major: number; readonly minor: number };
+
+/** A made-up /sys and /dev. Its device nodes are real, which needs root, and are never opened. */
+export class Host {
+  readonly root: string;
+  readonly #spares: string;
+
+  /** `folder` also holds the nodes that wait to be plugged, since a rename cannot cross mounts. */
+  constructor(folder: string) {
+    this.root = `${folder}/host`;
+    this.#spares = `${folder}/spares`;
+    for (const path of [this.root, this.#spares]) fs.mkdirSync(path);
+  }
+
+  /**
+   * Makes the nodes now, which is slow, and returns a function that plugs everything in once. As
+   * with the kernel, the sysfs entries come first, and each plug gives its nodes new inodes.
+   */
+  prepare(entries: readonly Entry[]): () => void {
+    const nodes = entries.filter((entry) => "major" in entry);
+    const spare = ({ major, minor }: typeof nodes[number]) => `${this.#spares}/${major}:${minor}`;
+    execFileSync("xargs", ["-r", "-n4", "-P2", "mknod"], {
+      input: nodes.map((node) => `${spare(node)} c ${node.major} ${node.minor}\n`).join(""),
+    });
+    return () => {
+      for (const entry of inOrder(entries)) {
+        const path = this.root + entry.path;
+        fs.mkdirSync(dirname(path), { recursive: true });
+        if ("content" in entry) fs.writeFileSync(path, entry.content);
+        else if ("major" in entry) fs.renameSync(spare(entry), path);
+        else fs.symlinkSync(relative(dirname(entry.path), entry.target), path);
+      }
+    };
+  }
+
+  /** Undoes a plug in reverse order, and removes the directories that it leaves empty. */
+  unplug(entries: readonly Entry[]): void {
+    for (const { path } of inOrder(entries).reverse()) {
+      fs.unlinkSync(this.root + path);
+      let directory = dirname(path);
+      while (directory !== "/" && removeIfEmpty(this.root + directory)) {
+        directory = dirname(directory);
+      }
+    }
+  }
+}
+
+function inOrder(entries: readonly Entry[]): Entry[] {
+  return entries.toSorted((a, b) => Number("major" in a) - Number("major" in b));
+}
+
+function removeIfEmpty(directory: string): boolean {
+  try {
+    fs.rmdirSync(directory);
+    return true;
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "ENOTEMPTY") return false;
+    throw error;
+  }
+}

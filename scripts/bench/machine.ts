@@ -1,0 +1,64 @@
+import type { Entry } from "./host.ts";
+import { virtual } from "./sysfs.ts";
+
+/** A major number that is kept for local use, so that no driver has it. */
+const UNUSED_MAJOR = 60;
+
+/** One entry of a config, and how many IDs it should list. */
+export interface Resource {
+  readonly name: string;
+  readonly config: { readonly path?: string; readonly count?: number; [key: string]: unknown };
+  readonly ids: number;
+}
+
+/** A host and a config for it. */
+export interface Machine {
+  /** Controllers, hubs and whatever else no resource offers. */
+  readonly fixed: readonly Entry[];
+  /** The last is the one to hot-plug. It must be one ID of the last resource. */
+  readonly devices: readonly (readonly Entry[])[];
+  readonly resources: readonly Resource[];
+}
+
+export function times<T>(length: number, make: (index: number) => T): T[] {
+  return Array.from({ length }, (_, index) => make(index));
+}
+
+/** Resources that are each a glob, either of /dev itself or of a directory of their own. */
+export function paths(
+  shape: { devices: number; resources: number; directories?: boolean; cdi?: boolean },
+): Machine {
+  const each = shape.devices / shape.resources;
+  const stem = (r: number): string => `r${r}${shape.directories ? "/" : ""}d`;
+  return {
+    fixed: [],
+    devices: times(
+      shape.devices,
+      (i) => virtual("bench", [`${stem(Math.floor(i / each))}${i % each}`, UNUSED_MAJOR, i]),
+    ),
+    resources: times(shape.resources, (r) => ({
+      name: `r${r}`,
+      config: { path: `/dev/${stem(r)}*`, ...shape.cdi && { cdi: true } },
+      ids: each,
+    })),
+  };
+}
+
+/** A node in /dev that no resource matches. */
+export function unrelated(index: number): Entry[] {
+  return virtual("other", [`other${index}`, UNUSED_MAJOR + 1, index]);
+}
+
+/** The resource that offers /dev/fuse to `count` containers. */
+export function shared(count: number): Resource {
+  return { name: "shared", config: { path: "/dev/fuse", count }, ids: count };
+}
+
+/** Adds /dev/fuse and its resource. */
+export function withShared(machine: Machine, count: number): Machine {
+  return {
+    ...machine,
+    fixed: [...machine.fixed, ...virtual("misc", ["fuse", 10, 229])],
+    resources: [shared(count), ...machine.resources],
+  };
+}
