@@ -1,109 +1,99 @@
-// Measures plugins from outside, and prints a table. docs/performance.md has the method.
+// Measures plugins from outside, prints tables, and fails if the daemon misses a target.
+// docs/performance.md has the method.
 import { spawnSync } from "node:child_process";
 import process from "node:process";
-import { setTimeout } from "node:timers/promises";
 import { parseArgs } from "node:util";
-import { BARE_ENV, type Shape, Subject } from "./subject.ts";
+import { DAEMON_OPTION, needRoot, pick, wholeNumber, words } from "./flags.ts";
+import { measureIdle } from "./idle.ts";
+import { type Machine, paths, times } from "./machine.ts";
+import { createTrial, measure, type Step, STEPS, type Trial } from "./measure.ts";
+import { printComparison, printScaling } from "./report.ts";
+import { median } from "./sampler.ts";
+import { SCENARIOS } from "./scenarios.ts";
+import { BARE_ENV, DAEMON_FLAGS } from "./subject.ts";
 
-const NODEPLUG = "nodeplug=build/nodeplug --config {config} --plugin-directory {dir}";
-const ALLOCATIONS = 2000;
-/** A runtime tidies its heap once after work, which is no part of idling. */
-const COOL_DOWN_MS = 15_000;
+/** The plugin with this label, in this shape, sets the target for idling. */
+const PEER = { label: "peer", shape: "1000/1" };
 
 const { values } = parseArgs({
   options: {
+    daemon: DAEMON_OPTION,
     plugin: { type: "string", multiple: true, default: [] },
-    shape: { type: "string", multiple: true, default: ["1000/1", "10000/1", "1000/50"] },
-    rounds: { type: "string", default: "9" },
+    scenario: { type: "string", multiple: true },
+    step: { type: "string", multiple: true },
+    shape: { type: "string", multiple: true },
+    rounds: { type: "string", default: "5" },
     "idle-seconds": { type: "string", default: "60" },
   },
 });
+const rounds = wholeNumber(values.rounds, 1), idleSeconds = wholeNumber(values["idle-seconds"], 0);
+const stepNames = Object.keys(STEPS) as Step[], picked = pick([...stepNames, "idle"], values.step);
+const steps = stepNames.filter((step) => picked.includes(step));
+// A scenario or a shape that is named is all that runs.
+const scenarioNames = pick(Object.keys(SCENARIOS), values.scenario ?? (values.shape && []));
+const shapes = values.shape ?? (values.scenario ? [] : ["1000/1", "10000/1", "1000/50"]);
+const daemon = [...words(values.daemon), ...DAEMON_FLAGS];
+const plugins = new Map([["nodeplug", daemon]]);
+for (const [label = "", command = ""] of values.plugin.map((text) => text.split(/=(.*)/))) {
+  plugins.set(label, words(command));
+}
 
-async function timed(work: () => unknown): Promise<number> {
+function machineOf(shape: string): Machine {
+  const [devices = 0, resources = 1] = shape.split("/").map((text) => wholeNumber(text, 1));
+  if (devices % resources !== 0) throw new Error(`The devices of ${shape} do not divide evenly`);
+  return paths({ devices, resources, directories: true });
+}
+
+const scalings = Object.entries(SCENARIOS).filter(([name]) => scenarioNames.includes(name))
+  .map(([name, { of, usual, machine, atOnce, idlesLikePeer }]) => {
+    const trials = new Map(
+      [usual, usual * 10].map((size) => [`${size}`, createTrial(daemon, machine(size), atOnce)]),
+    );
+    return { name, heading: `${name}: ${of}`, trials, idlesLikePeer };
+  });
+const comparisons = shapes.map((name) => {
+  const machine = machineOf(name);
+  const trials = new Map([...plugins].map(([label, run]) => [label, createTrial(run, machine)]));
+  return { name, heading: `${name}: paths/resources, side by side`, trials };
+});
+const groups = [...scalings, ...comparisons];
+const all: Trial[] = groups.flatMap(({ trials }) => [...trials.values()]);
+
+const peerCommand = plugins.get(PEER.label);
+let peer = comparisons.find(({ name }) => name === PEER.shape)?.trials.get(PEER.label);
+if (!peer && peerCommand && scalings.some(({ idlesLikePeer }) => idlesLikePeer)) {
+  all.push(peer = createTrial(peerCommand, machineOf(PEER.shape)));
+}
+
+needRoot();
+const bare = times(11, () => {
   const started = performance.now();
-  await work();
+  spawnSync(process.execPath, ["-e", "0"], { env: BARE_ENV });
   return performance.now() - started;
-}
+});
+console.log(`node -e 0 takes ${median(bare).toFixed(1)} ms on Node ${process.version}`);
 
-async function median(rounds: number, sample: (round: number) => Promise<number>): Promise<number> {
-  const samples = [];
-  for (let round = 0; round < rounds; round++) samples.push(await sample(round));
-  return samples.sort((a, b) => a - b)[rounds >> 1] ?? NaN;
-}
-
-async function measure(command: readonly string[], shape: Shape): Promise<Record<string, number>> {
-  const rounds = Number(values.rounds), idleSeconds = Number(values["idle-seconds"]);
-  await using subject = new Subject(shape);
-  const { kubelet, names: [name = ""] } = subject;
-  await kubelet.start();
-  const start = await median(rounds, async () => {
-    await subject.stop();
-    return await timed(() => (subject.launch(command), subject.listed()));
-  });
-
-  // A plugin that polls is caught at a different point of its cycle each time.
-  let pause = 100;
-  const hotPlug = await median(rounds * 2, async (round) => {
-    await setTimeout(Math.random() * pause);
-    const ms = await timed(() => (subject.plug(round % 2 === 0), subject.listed(1 - round % 2)));
-    if (ms > 1000) pause = 5000;
-    return ms;
-  });
-
-  await setTimeout(Math.min(idleSeconds * 1000, COOL_DOWN_MS));
-  const before = subject.usage().cpuMs;
-  await setTimeout(idleSeconds * 1000);
-  const idle = (subject.usage().cpuMs - before) * 60 / idleSeconds;
-
-  const { healthy } = kubelet.view(name), plugin = kubelet.plugin(name);
-  const allocate = await median(
-    ALLOCATIONS,
-    (round) => timed(() => plugin.allocate([healthy[round % healthy.length] ?? ""])),
-  );
-  const restart = await median(rounds, async () => {
-    await setTimeout(200 + Math.random() * 1000);
-    await subject.restartKubelet();
-    return await timed(() => subject.listed());
-  });
-  const { anonymous, resident } = subject.usage();
-  return {
-    "Hot-plug to new list, ms": hotPlug,
-    "Kubelet restart to list, ms": restart,
-    "Allocate, ms": allocate,
-    "Idle CPU, ms a minute": idle,
-    "Start to first list, ms": start,
-    "Anonymous memory after load, MiB": anonymous,
-    "Resident memory after load, MiB": resident,
-  };
-}
-
-/** Gets the driver's own code compiled, so that the plugin that goes first does not pay for it. */
-async function warmUp(command: readonly string[]): Promise<void> {
-  await using subject = new Subject({ devices: 1000, resources: 1 });
-  const { kubelet, names: [name = ""] } = subject;
-  subject.launch(command);
-  for (let i = 0; i < 20; i++) await subject.restartKubelet().then(() => subject.listed());
-  const ids = kubelet.view(name).healthy.slice(0, 1);
-  for (let i = 0; i < ALLOCATIONS * 2; i++) await kubelet.plugin(name).allocate(ids);
-}
-
-if (process.getuid?.() !== 0) throw new Error("The benchmark makes device nodes, which needs root");
-const bare = await median(
-  21,
-  () => timed(() => spawnSync(process.execPath, ["-e", "0"], { env: BARE_ENV })),
-);
-console.log(`node -e 0 takes ${bare.toFixed(1)} ms on Node ${process.version}`);
-const plugins = [NODEPLUG, ...values.plugin].map((text) => text.split(/=(.*)/));
-await warmUp(plugins[0]?.[1]?.split(" ") ?? []);
-for (const text of values.shape) {
-  const [devices = 0, resources = 1] = text.split("/").map(Number);
-  const table: Record<string, Record<string, number>> = {};
-  for (const [label = "", command = ""] of plugins) {
-    const figures = await measure(command.split(/\s+/), { devices, resources });
-    for (const [what, value] of Object.entries(figures)) {
-      (table[what] ??= {})[label] = Number(value.toPrecision(3));
+if (steps.length > 0) {
+  // Gets the driver's own code compiled, so that the plugin that goes first does not pay for it.
+  await measure(createTrial(daemon, machineOf("100/1")), ["shared"], Math.min(rounds, 5));
+  for (const { name, trials } of groups) {
+    for (const [label, trial] of trials) {
+      console.error(`Measuring ${name}, ${label}`);
+      await measure(trial, steps, rounds);
     }
   }
-  console.log(`\n${devices} devices in ${resources} ${resources === 1 ? "resource" : "resources"}`);
-  console.table(table);
 }
+if (picked.includes("idle") && idleSeconds > 0) {
+  console.error(`Idling for ${idleSeconds} s`);
+  await measureIdle(all.filter(({ failures }) => failures.length === 0), idleSeconds);
+}
+
+const missed = scalings.flatMap(({ name, heading, trials, idlesLikePeer }) =>
+  printScaling(heading, trials, { steps, peerIdle: idlesLikePeer && peer?.idle })
+    .map((title) => `${name}: ${title}`)
+);
+for (const { heading, trials } of comparisons) printComparison(heading, trials, steps);
+const failures = all.flatMap(({ failures }) => failures);
+console.log(`\nTargets missed: ${missed.length}. Trials that failed: ${failures.length}`);
+for (const line of [...missed, ...failures]) console.log(`- ${line}`);
+if (missed.length + failures.length > 0) process.exitCode = 1;

@@ -1,53 +1,62 @@
-import { type ChildProcess, execFileSync, spawn } from "node:child_process";
+import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs";
 import process from "node:process";
 import { createNodeTransport } from "../../mod.ts";
-import { unlessMissing } from "../../src/adapters/node/missing.ts";
 import { Changes } from "../../src/core/changes.ts";
 import { Kubelet } from "../../testing.ts";
-
-/** How many devices, in how many resources. */
-export interface Shape {
-  readonly devices: number;
-  readonly resources: number;
-}
-
-/** What /proc tells of a process. Memory is in MiB. */
-export interface Usage {
-  readonly cpuMs: number;
-  readonly anonymous: number;
-  readonly resident: number;
-  readonly descriptors: number;
-  readonly watches: number;
-}
+import { Host } from "./host.ts";
+import type { Machine, Resource } from "./machine.ts";
+import { bounded } from "./waiting.ts";
 
 /** Variables such as NODE_EXTRA_CA_CERTS would add to the time and memory that are measured. */
 export const BARE_ENV = { PATH: process.env.PATH };
 
-const WAIT_MS = 30_000;
+/** What keeps nodeplug inside a subject's folder. */
+export const DAEMON_FLAGS: readonly string[] =
+  "--config {config} --plugin-directory {dir} --host-root {root} --cdi-directory {cdi}".split(" ");
 
-/**
- * A plugin command, driven from outside: a kubelet, and a folder of device nodes to plug. Making
- * nodes needs root. They have a major number that no driver uses, and are never opened.
- */
+const DOMAIN = "bench.example";
+/** How long a command has to obey SIGTERM. */
+const STOP_MS = 5000;
+
+export function fullName({ name }: Resource): string {
+  return `${DOMAIN}/${name}`;
+}
+
+/** A config in nodeplug's format. */
+export function configOf(resources: readonly Resource[]): string {
+  const lines = resources.map(({ name, config }) => `  ${name}: ${JSON.stringify(config)}\n`);
+  return `domain: ${DOMAIN}\nresources:\n${lines.join("")}`;
+}
+
+/** A plugin command, driven from outside: a kubelet, and a made-up host to plug devices into. */
 export class Subject {
-  readonly folder = fs.mkdtempSync("/dev/shm/np-");
+  readonly #folder = fs.mkdtempSync("/dev/shm/np-");
+  readonly host = new Host(this.#folder);
+  /** What `{dir}` and the like stand for in a command. */
+  readonly places = {
+    dir: `${this.#folder}/plugins`,
+    cdi: `${this.#folder}/cdi`,
+    root: this.host.root,
+    config: `${this.#folder}/config/own.yaml`,
+    generic: `${this.#folder}/config/generic.yaml`,
+  };
   readonly kubelet: Kubelet;
-  readonly names: readonly string[];
+  readonly #machine: Machine;
   readonly #changes = new Changes();
   /** Each resource's healthy devices. A view of the kubelet's would add sorting to the timings. */
   readonly #healthy = new Map<string, number>();
-  readonly #shape: Shape;
+  #resources: readonly Resource[] = [];
   #child: ChildProcess | undefined;
+  #ended: string | undefined;
 
-  constructor(shape: Shape) {
-    this.#shape = shape;
-    this.names = Array.from({ length: shape.resources }, (_, i) => `bench.example/r${i}`);
+  constructor(machine: Machine) {
+    this.#machine = machine;
     this.kubelet = new Kubelet({
       transport: createNodeTransport(),
-      pluginDirectory: `${this.folder}/plugins`,
-      podResourcesSocket: `${this.folder}/pod-resources/kubelet.sock`,
+      pluginDirectory: this.places.dir,
+      podResourcesSocket: `${this.#folder}/pod-resources/kubelet.sock`,
       onEvent: (event) => {
         if (event.type !== "listed") return;
         const healthy = event.devices.reduce((sum, { health }) => sum + +(health === "Healthy"), 0);
@@ -55,50 +64,63 @@ export class Subject {
         this.#changes.notify();
       },
     });
-    const paths = this.names.flatMap((_, r) =>
-      Array.from({ length: this.each }, (_, i) => `${this.folder}/r${r}/d${i}`)
-    );
-    for (let r = 0; r < shape.resources; r++) fs.mkdirSync(`${this.folder}/r${r}`);
-    const script = 'n=0; while read -r path; do mknod "$path" c 60 $((n += 1)); done';
-    execFileSync("bash", ["-c", script], {
-      input: [...paths, `${this.folder}/spare\n`].join("\n"),
-    });
-    this.writeConfigs();
+    try {
+      for (const name of ["config", "cdi"]) fs.mkdirSync(`${this.#folder}/${name}`);
+      this.host.prepare([machine.fixed, ...machine.devices].flat())();
+      this.configure(machine.resources);
+    } catch (error) {
+      fs.rmSync(this.#folder, { recursive: true });
+      throw error;
+    }
   }
 
-  /** Devices in each resource. */
-  get each(): number {
-    return this.#shape.devices / this.#shape.resources;
+  get resources(): readonly Resource[] {
+    return this.#resources;
   }
 
-  /** Writes the same resources in nodeplug's format and in generic-device-plugin's. */
-  writeConfigs(extra = ""): void {
-    const each = (line: (name: string, glob: string) => string): string =>
-      this.names.map((_, r) => `  ${line(`r${r}`, `${this.folder}/r${r}/*`)}\n`).join("");
-    const own = each((name, glob) => `${name}: { path: ${glob} }`);
-    const generic = each((name, glob) =>
-      `- { name: ${name}, groups: [{ paths: [{ path: ${glob} }] }] }`
+  /** Writes the resources in nodeplug's format, and their paths in generic-device-plugin's. */
+  configure(resources: readonly Resource[]): void {
+    this.#resources = resources;
+    const devices = resources.flatMap(({ name, config: { path, count = 1 } }) =>
+      path ? { name, groups: [{ count, paths: [{ path: this.host.root + path }] }] } : []
     );
-    fs.writeFileSync(
-      `${this.folder}/own.yaml`,
-      `domain: bench.example\nresources:\n${own}${extra}`,
-    );
-    fs.writeFileSync(`${this.folder}/generic.yaml`, `domain: bench.example\ndevices:\n${generic}`);
+    fs.writeFileSync(this.places.generic, JSON.stringify({ domain: DOMAIN, devices }));
+    this.writeConfig(configOf(resources));
   }
 
-  /** Starts a command. `{dir}`, `{config}` and `{generic}` in it stand for the paths here. */
+  /** Replaces nodeplug's config in one step, so that it never reads half of one. */
+  writeConfig(text: string): void {
+    fs.writeFileSync(`${this.#folder}/next.yaml`, text);
+    fs.renameSync(`${this.#folder}/next.yaml`, this.places.config);
+  }
+
+  /** Starts a command with its {@linkcode places} filled in. The caller must see that it ends. */
+  spawn(command: readonly string[], stdout: "ignore" | "pipe"): ChildProcess {
+    const places: Record<string, string> = this.places;
+    const [program = "", ...args] = command
+      .map((word) => word.replace(/\{(\w+)\}/g, (found, name) => places[name] ?? found));
+    return spawn(program, args, { env: BARE_ENV, stdio: ["ignore", stdout, "inherit"] });
+  }
+
+  /** Starts the plugin. */
   launch(command: readonly string[], stdout: "ignore" | "pipe" = "ignore"): ChildProcess {
-    const [program = "", ...args] = command.map((word) =>
-      word.replace("{dir}", this.kubelet.pluginDirectory)
-        .replace("{config}", `${this.folder}/own.yaml`)
-        .replace("{generic}", `${this.folder}/generic.yaml`)
-    );
+    const end = (how: string): void => {
+      this.#ended = how;
+      this.#changes.notify();
+    };
     this.#healthy.clear();
-    return this.#child = spawn(program, args, {
-      env: BARE_ENV,
-      stdio: ["ignore", stdout, "inherit"],
-    });
+    this.#ended = undefined;
+    return this.#child = this.spawn(command, stdout)
+      .on("error", ({ message }) => end(message))
+      .on("exit", (code, signal) => end(signal ?? `exit code ${code}`));
   }
+
+  /** The plugin's process ID. It throws if the plugin has ended. */
+  readonly pid = (): number => {
+    const pid = this.#child?.pid;
+    if (this.#ended === undefined && pid !== undefined) return pid;
+    throw new Error(`It is not running: ${this.#ended ?? "it did not start"}`);
+  };
 
   async restartKubelet(): Promise<void> {
     await this.kubelet.stop();
@@ -106,44 +128,34 @@ export class Subject {
     await this.kubelet.start();
   }
 
-  /** Plugs one more device into the first resource, or takes it away. */
-  plug(present: boolean): void {
-    if (present) fs.linkSync(`${this.folder}/spare`, `${this.folder}/r0/spare`);
-    else fs.unlinkSync(`${this.folder}/r0/spare`);
-  }
-
-  /** Waits until every resource has listed its devices, and the first `extra` more. */
-  listed(extra = 0): Promise<void> {
-    const right = (name: string, r: number): boolean =>
-      this.#healthy.get(name) === this.each + (r === 0 ? extra : 0);
-    return this.#changes.until(() => this.names.every(right), AbortSignal.timeout(WAIT_MS));
-  }
-
-  usage(): Usage {
-    const proc = `/proc/${this.#child?.pid}`;
-    // A descriptor or a thread can go between being listed and being read.
-    const read = (path: string): string =>
-      unlessMissing(() => fs.readFileSync(`${proc}/${path}`, "utf8")) ?? "0";
-    const mebibytes = (key: string): number =>
-      Number(new RegExp(`${key}:\\s+(\\d+)`).exec(read("status"))?.[1]) / 1024;
-    const threads = fs.readdirSync(`${proc}/task`), descriptors = fs.readdirSync(`${proc}/fd`);
+  /** The two halves of one replug of the machine's last device. Each waits for the new list. */
+  prepareReplug(): Record<"unplug" | "plug", () => Promise<void>> {
+    const entries = this.#machine.devices.at(-1) ?? [], plug = this.host.prepare(entries);
     return {
-      cpuMs: threads.reduce((sum, id) => sum + parseInt(read(`task/${id}/schedstat`)) / 1e6, 0),
-      anonymous: mebibytes("RssAnon"),
-      resident: mebibytes("VmRSS"),
-      descriptors: descriptors.length,
-      watches: descriptors.flatMap((fd) => read(`fdinfo/${fd}`).match(/^inotify/gm) ?? []).length,
+      unplug: () => (this.host.unplug(entries), this.listed(1)),
+      plug: () => (plug(), this.listed()),
     };
+  }
+
+  /** Waits until every resource has listed its devices, the last one all but `missing`. */
+  listed(missing = 0): Promise<void> {
+    const right = (resource: Resource, r: number, { length }: readonly Resource[]): boolean =>
+      this.#healthy.get(fullName(resource)) === resource.ids - (r === length - 1 ? missing : 0);
+    const done = (): boolean => (this.pid(), this.#resources.every(right));
+    return bounded("list its devices", (signal) => this.#changes.until(done, signal));
   }
 
   async stop(): Promise<void> {
     const child = this.#child;
-    if (child?.exitCode === null && child.kill()) await once(child, "exit");
+    if (child?.pid === undefined || !child.kill()) return;
+    const timer = setTimeout(() => child.kill("SIGKILL"), STOP_MS);
+    await once(child, "exit");
+    clearTimeout(timer);
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
     await this.stop();
     await this.kubelet.stop();
-    fs.rmSync(this.folder, { recursive: true });
+    fs.rmSync(this.#folder, { recursive: true });
   }
 }

@@ -1,0 +1,46 @@
+import { type Machine, paths } from "./machine.ts";
+import { sticks } from "./usb.ts";
+import { mediatedDevices, virtualFunctions } from "./vfio.ts";
+
+/** A kind of machine, which is measured at its usual size and at ten times that. */
+export interface Scenario {
+  /** What its size counts. */
+  readonly of: string;
+  readonly usual: number;
+  readonly machine: (size: number) => Machine;
+  /** How many devices a container asks for, if more than one. */
+  readonly atOnce?: number;
+  /** Whether the large size must idle on no more CPU than the peer does with 1,000 paths. */
+  readonly idlesLikePeer?: true;
+}
+
+export const SCENARIOS: Readonly<Record<string, Scenario>> = {
+  path: { of: "paths", usual: 100, machine: (devices) => paths({ devices, resources: 1 }) },
+  usb: { of: "sticks in one resource", usual: 12, machine: sticks, idlesLikePeer: true },
+  "usb-serials": {
+    of: "sticks in a resource each",
+    usual: 12,
+    machine: (size) => sticks(size, { bySerial: true }),
+    idlesLikePeer: true,
+  },
+  vfio: { of: "VFs in one resource", usual: 64, machine: virtualFunctions },
+  "vfio-pools": {
+    of: "VFs in 8 pools",
+    usual: 64,
+    machine: (size) => virtualFunctions(size, { pools: true }),
+    idlesLikePeer: true,
+  },
+  mdev: { of: "mediated devices", usual: 64, machine: mediatedDevices },
+  cdi: {
+    of: "paths through CDI, two to a container",
+    usual: 100,
+    machine: (devices) => paths({ devices, resources: 1, cdi: true }),
+    atOnce: 2,
+  },
+  resources: {
+    of: "resources of two paths",
+    usual: 50,
+    // The shared device's resource makes up the number, and 500 is the most that a config may have.
+    machine: (size) => paths({ devices: (size - 1) * 2, resources: size - 1 }),
+  },
+};

@@ -1,0 +1,81 @@
+// Works the daemon hard under a memory limit, and fails if it loses a change or anything grows.
+import assert from "node:assert/strict";
+import { paths, type Resource, shared, withShared } from "../machine.ts";
+import { fullName, Subject } from "../subject.ts";
+import { usageOf } from "../usage.ts";
+import { bounded, sleep } from "../waiting.ts";
+import { memoryCgroup } from "./cgroup.ts";
+import { replug, type Settings, startDaemon } from "./daemon.ts";
+import { churnSticks, stored, withSticks } from "./sticks.ts";
+
+const EACH_ROUND = { restarts: 10, replugs: 50, allocations: 1000 };
+const SHARES = 1000;
+/** A grant that no pod lists ends after 20 s, and the daemon needs a moment to notice. */
+const GRANTS_END_MS = 30_000;
+/** How much each figure may grow. Numbers that are written in a file can gain digits. */
+const SLACK = { heap: 1, descriptors: 0, watches: 0, files: 0, bytes: 256 };
+
+type Sample = Partial<Record<keyof typeof SLACK, number>>;
+
+async function heapMiB(address: string): Promise<number> {
+  const metrics = await bounded("serve metrics", async (signal) => {
+    const headers = { connection: "close" };
+    return await (await fetch(`http://${address}/metrics`, { headers, signal })).text();
+  });
+  return Number(/^nodejs_heap_size_used_bytes (\d+)/m.exec(metrics)?.[1]) / 2 ** 20;
+}
+
+function print(figures: object): void {
+  console.log(JSON.stringify(figures, (_, value) => value.toFixed ? +value.toFixed(1) : value));
+}
+
+export async function churn({ program, limitMiB, rounds }: Settings): Promise<void> {
+  const plain = paths({ devices: 100, resources: 5, directories: true });
+  using cgroup = memoryCgroup(limitMiB);
+  await using subject = new Subject(withShared(withSticks(plain), SHARES));
+  const { kubelet } = subject, name = fullName(plain.resources[0] as Resource);
+  const log = await startDaemon(subject, [...cgroup.join, ...program]);
+  const heap = (): Promise<number> => heapMiB(JSON.parse(log.lines[0] ?? "").listen);
+
+  // The first fifth is the compiler warming up. The second is compared with the last.
+  const fifth = Math.floor(rounds / 5), early: Sample[] = [], late: Sample[] = [];
+  for (let round = 1; round <= rounds; round++) {
+    const heaps: number[] = [];
+    for (let i = 0; i < EACH_ROUND.restarts; i++) {
+      await subject.restartKubelet();
+      await subject.listed();
+      heaps.push(await heap());
+    }
+    for (let i = 0; i < EACH_ROUND.replugs; i++) await replug(subject);
+    await churnSticks(subject, round);
+    const { healthy } = kubelet.view(name);
+    for (let i = 0; i < EACH_ROUND.allocations; i++) {
+      const id = healthy[i % healthy.length] ?? "";
+      const { nodes } = await bounded("allocate", () => kubelet.plugin(name).allocate([id]));
+      assert.equal(nodes[0]?.containerPath, id);
+      if (i % 100 === 0) heaps.push(await heap());
+    }
+    subject.configure(subject.resources.with(0, shared(SHARES + round % 2)));
+    await subject.listed();
+    await sleep(50); // For the connections that it is closing.
+
+    const { anonymous, descriptors, watches } = usageOf(subject.pid());
+    const sample: Sample = { heap: Math.min(...heaps), descriptors, watches };
+    if (round === 2 * fifth || round === rounds) {
+      await sleep(GRANTS_END_MS);
+      Object.assign(sample, stored(subject));
+    }
+    if (round > rounds - fifth) late.push(sample);
+    else if (round > fifth && round <= 2 * fifth) early.push(sample);
+    if (round % 10 === 0 || "files" in sample) print({ round, anonymous, ...sample });
+  }
+
+  // The low points show what survives collection.
+  const grown = Object.entries(SLACK).flatMap(([key, slack]) => {
+    const [before = NaN, after = NaN] = [early, late]
+      .map((samples) => Math.min(...samples.flatMap((s) => s[key as keyof Sample] ?? [])));
+    return after - before <= slack ? [] : `${key} grew from ${before} to ${after}`;
+  });
+  assert.ok(grown.length === 0, grown.join(", "));
+  console.log("No change was lost, and nothing grew in memory or on disk");
+}

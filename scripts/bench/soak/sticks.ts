@@ -1,0 +1,78 @@
+// USB sticks that come and go under pods, and what they leave on disk.
+import * as fs from "node:fs";
+import { unlessMissing } from "../../../src/adapters/node/missing.ts";
+import type { Entry } from "../host.ts";
+import { type Machine, type Resource, times } from "../machine.ts";
+import { admit } from "../pods.ts";
+import { fullName, type Subject } from "../subject.ts";
+import { hubs, serial, stick } from "../usb.ts";
+import { bounded } from "../waiting.ts";
+
+const EACH = 3;
+const PODS_A_ROUND = 10;
+
+/** One is delivered by links and the other by CDI. */
+const POOLS = [{ product: "6001", cdi: false }, { product: "6015", cdi: true }]
+  .map(({ product, cdi }, index) => {
+    const config = { usb: { vendor: "0403", product }, identity: "serial", cdi };
+    const resource: Resource = { name: `usb${index}`, config, ids: EACH };
+    /** The stick that comes to a port in a round. No serial is used twice. */
+    const stickAt = (n: number, round: number): Entry[] => {
+      const port = index * EACH + n;
+      return stick(port, { serial: serial(round * 100 + port), product });
+    };
+    return { resource, stickAt };
+  });
+
+export function withSticks({ fixed, devices, resources }: Machine): Machine {
+  const sticks = POOLS.flatMap(({ stickAt }) => times(EACH, (n) => stickAt(n, 0)));
+  return {
+    fixed: [...fixed, ...hubs(sticks.length)],
+    devices: [...sticks, ...devices],
+    resources: [...POOLS.map(({ resource }) => resource), ...resources],
+  };
+}
+
+/**
+ * In each pool, replugs a stick under a pod, puts a stick that was never seen in its place, and
+ * lets more pods come and go. Whatever the daemon keeps for a stick or a pod therefore piles up.
+ */
+export async function churnSticks(subject: Subject, round: number): Promise<void> {
+  const { kubelet, host } = subject;
+  for (const { resource, stickAt } of POOLS) {
+    const name = fullName(resource), old = stickAt(0, round - 1);
+    const replace = async (next: readonly Entry[]): Promise<void> => {
+      const plug = host.prepare(next);
+      host.unplug(old);
+      await kubelet.waitFor(name, { allocatable: EACH - 1 });
+      plug();
+      await subject.listed();
+    };
+    const holdAll = () => admit(subject, { resource, ids: kubelet.view(name).healthy });
+
+    const pod = await holdAll();
+    await replace(old);
+    await bounded("restart a container", () => pod.restartContainer());
+    pod.release();
+    await replace(stickAt(0, round));
+    for (let i = 0; i < PODS_A_ROUND; i++) {
+      const ids = kubelet.view(name).healthy.filter((_, n) => n !== i % EACH);
+      (await admit(subject, { resource, ids })).release();
+    }
+  }
+}
+
+/** The files and links that the daemon has stored, whatever its layout, and their size. */
+export function stored({ places }: Subject): { files: number; bytes: number } {
+  const found = [places.dir, places.cdi].flatMap(below);
+  return { files: found.length, bytes: found.reduce((sum, size) => sum + size, 0) };
+}
+
+/** The size of each entry under a directory. It follows no link, and counts no socket. */
+function below(directory: string): number[] {
+  return fs.readdirSync(directory, { withFileTypes: true }).flatMap((entry) => {
+    const path = `${directory}/${entry.name}`;
+    if (entry.isDirectory()) return [0, ...below(path)];
+    return entry.isSocket() ? [] : unlessMissing(() => fs.lstatSync(path).size) ?? [];
+  });
+}
