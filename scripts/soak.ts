@@ -4,11 +4,12 @@ import { parseArgs } from "node:util";
 import { messageOf } from "../src/core/errors.ts";
 import { DAEMON_OPTION, needRoot, pick, wholeNumber, words } from "./bench/flags.ts";
 import { churn } from "./bench/soak/churn.ts";
+import { atTheLimits, explainBeside } from "./bench/soak/limits.ts";
 import { withoutWatches } from "./bench/soak/watches.ts";
 import { interrupted } from "./bench/waiting.ts";
 
 /** Each part has a daemon of its own, so that one that fails does not hide the next. */
-const STAGES = { watches: [withoutWatches], churn: [churn] };
+const STAGES = { watches: [withoutWatches], churn: [churn], limits: [atTheLimits, explainBeside] };
 
 const { values } = parseArgs({
   options: {
