@@ -77,6 +77,11 @@ export class Host {
     }
   }
 
+  /** Whether {@linkcode refresh} has work. */
+  get stale(): boolean {
+    return this.#deferred.size > 0;
+  }
+
   /** Rereads the devices that events have concerned. */
   refresh(): void {
     for (const reread of this.#deferred) {

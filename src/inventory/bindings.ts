@@ -170,7 +170,8 @@ export class Bindings {
       return;
     }
     const paths = deliverable(entry, finding.hardware);
-    binding.problem = this.#whyNot(binding, finding, paths);
+    // Another format's pod has no start check, so it gets whatever is there.
+    binding.problem = entry.spec.policy.guarded ? this.#whyNot(binding, finding, paths) : undefined;
     if (binding.problem) {
       this.blocked.add(binding);
       return this.#hold(binding, holds, reach(paths));

@@ -23,8 +23,10 @@ export class Booking {
   /** The entry as it was last read or written. Undefined if it has only ever been in memory. */
   stored: LedgerEntry | undefined;
   storedAt = -Infinity;
-  /** Why the latest Allocate is not on disk yet. */
-  unrecorded: string | undefined;
+  /** The IDs whose Allocate is not on disk yet, and why not. */
+  readonly unrecorded = new Set<string>();
+  writeFailure = "";
+  /** When the grant of one of its IDs last ended. */
   endedAt = -Infinity;
   #hashes: Set<string> | undefined;
 

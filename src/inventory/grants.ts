@@ -1,22 +1,25 @@
 import { attempt, Code, quote, RpcError } from "../core/errors.ts";
-import { nodeNumber } from "../core/host_node.ts";
+import { equal } from "../core/values.ts";
 import { kindOf } from "../kinds/kinds.ts";
-import type { GrantedPath, GrantedResponse, LedgerEntry } from "../model/grant.ts";
+import type { GrantedResponse, LedgerEntry } from "../model/grant.ts";
 import type { Hardware, Keys } from "../model/hardware.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
 import { adopt, entryFor } from "./adoption.ts";
 import type { Booking } from "./booking.ts";
 import type { Shown } from "./holders.ts";
 import type { LedgerFiles, Version1 } from "./ledger_files.ts";
-import { exclude, reach } from "./overlaps.ts";
+import { exclude } from "./overlaps.ts";
 import type { Resource, Shared } from "./resource.ts";
-import { inSet, responseFor, responseOf, withResponse } from "./responses.ts";
+import { inSet, responseFor, withResponse } from "./responses.ts";
 
 /** A shared device's entry is written again after this long, since other instances may have ended it. */
 const RENEW_MS = 10_000;
 
 /** One container's hardware, in the order that `{index}` follows, with the IDs that it has of each. */
-export type Selection = readonly { readonly hardware: Hardware; readonly ids: readonly string[] }[];
+export interface Selection {
+  readonly spec: ResourceSpec;
+  readonly devices: readonly { readonly hardware: Hardware; readonly ids: readonly string[] }[];
+}
 
 /** Options for {@linkcode Grants}. */
 export interface GrantsOptions extends Shared {
@@ -25,7 +28,7 @@ export interface GrantsOptions extends Shared {
   readonly boot: string;
 }
 
-/** Puts grants into the ledger, from an Allocate or by adoption, and judges a start against them. */
+/** Puts grants into the ledger, from an Allocate or by adoption. */
 export class Grants {
   readonly #options: GrantsOptions;
   /** The records of 0.1.0 for the resources that this instance has taken over. */
@@ -40,8 +43,10 @@ export class Grants {
   /** The hardware behind some IDs. Throws unless they are all healthy. */
   select(resource: string, ids: readonly string[]): Selection {
     const selected = new Map<Hardware, string[]>();
+    const { spec, offers } = this.#options.resources.get(resource) ?? {};
+    if (!spec || !offers) throw new RpcError(Code.NotFound, "The resource is no longer served");
     for (const id of ids) {
-      const offer = this.#options.resources.get(resource)?.offers.get(id);
+      const offer = offers.get(id);
       if (!offer) throw new RpcError(Code.NotFound, `The device ${quote(id)} is unknown or absent`);
       const { hardware, problem } = offer;
       if (!hardware || problem) {
@@ -52,30 +57,21 @@ export class Grants {
       }
       selected.set(hardware, [...selected.get(hardware) ?? [], id]);
     }
-    return [...selected].map(([hardware, ids]) => ({ hardware, ids }))
-      .sort((a, b) => a.hardware.name < b.hardware.name ? -1 : 1);
+    const devices = [...selected].map(([hardware, ids]) => ({ hardware, ids }));
+    return { spec, devices: devices.sort((a, b) => a.hardware.name < b.hardware.name ? -1 : 1) };
   }
 
-  /** Whether a pod that the ledger does not count on may hold this hardware under another ID. */
-  isInDoubt(spec: ResourceSpec, hardware: Hardware): boolean {
-    const { ledger, holders, host } = this.#options, own = ledger.get(spec, hardware.name);
-    if (!spec.policy.guarded || (own && !own.entry.ended)) return false;
-    if (!holders.trusted) return true;
-    const others = [...ledger.ended.keys()].filter((b) => b !== own && exclude(b.entry, hardware));
-    if (others.length === 0) return false;
-    const entry = entryFor(spec, hardware), nodes = hardware.paths.flatMap(({ nodes }) => nodes);
-    const granted = { ...entry, nodes, paths: hardware.paths };
-    const keys = attempt(() => kindOf(spec.source).find(host, spec.source, granted))?.keys ?? [];
-    const marks = new Set(marksOf({ keys, nodes: entry.nodes }));
-    return others.some((other) => marksOf(other.entry).some((mark) => marks.has(mark)));
+  /** Whether a pod that the ledger does not count on may hold some of it under another ID. */
+  isInDoubt({ spec, devices }: Selection): boolean {
+    return devices.some(({ hardware }) => this.#isInDoubt(spec, hardware));
   }
 
   /** Records an Allocate. Returns the tags that name the container's CDI device. */
-  record(spec: ResourceSpec, selection: Selection, cdi: CdiMode | undefined): string[] {
+  record({ spec, devices }: Selection, cdi: CdiMode | undefined): string[] {
     const { ledger, holders, clock, boot } = this.#options, grantedAt = clock.now();
-    const responses = selection.map(({ hardware }) => responseFor(hardware, cdi));
+    const responses = devices.map(({ hardware }) => responseFor(hardware, cdi));
     const set = responses.map(({ tag }) => tag);
-    for (const [i, { hardware, ids }] of selection.entries()) {
+    for (const [i, { hardware, ids }] of devices.entries()) {
       const next = inSet(responses[i] as GrantedResponse, set);
       const known = ledger.get(spec, hardware.name), before = known?.entry;
       const joins = known && before && !before.ended && !before.damaged && hardware.count > 1;
@@ -89,9 +85,9 @@ export class Grants {
         : { ...entryFor(spec, hardware), boot, responses: [next] };
       const rewrite = !joins || grantedAt - known.storedAt > RENEW_MS;
       const booking = ledger.put(entry, { rewrite });
-      if (ledger.changed.has(booking) && (!joins || entry.responses.length > 1)) {
-        booking.unrecorded = "it has not been written yet";
-      }
+      const isNews = !joins || booking.unrecorded.size > 0 ||
+        !equal(before.responses, entry.responses);
+      for (const id of isNews ? ids : []) booking.unrecorded.add(id);
       if (!joins) booking.sightings.clear();
       for (const id of ids) {
         if (joins && !booking.exceeds(hardware.count)) booking.sightings.set(id, { grantedAt });
@@ -148,52 +144,17 @@ export class Grants {
     };
   }
 
-  /** Notes that an exclusive device's container is down, so that it has no nodes but its present ones. */
-  noteStopped(booking: Booking): void {
-    const { ledger, bindings } = this.#options, { entry } = booking;
-    const { finding, alive = [] } = bindings.get(booking) ?? {};
-    if (entry.count > 1 || !finding?.hardware) return;
-    const present = reach(finding.hardware.paths);
-    const kept = alive.filter((node) => present.includes(nodeNumber(node.entry)));
-    ledger.put({
-      ...entry,
-      nodes: entry.nodes.filter((key) => kept.some((n) => n.path === key.path)),
-    });
-  }
-
-  /** Why the response that `id` was given no longer leads to its hardware. It follows the ID in a sentence. */
-  refusal(booking: Booking, id: string): string | undefined {
-    const { entry, unrecorded } = booking, { cdi, paths } = responseOf(entry, id);
-    const { hardware, problem } = this.#options.bindings.get(booking) ?? {};
-    if (entry.damaged) {
-      return "has a damaged record, so what it stands for is not known. Delete the pod";
-    }
-    if (unrecorded) return `cannot be recorded: ${unrecorded}. The container starts once it can be`;
-    if (!hardware || hardware.problem) return `is unhealthy: ${hardware?.problem ?? problem}`;
-    const has = ({ role, path }: GrantedPath): boolean =>
-      hardware.paths.some((present) => role ? present.role === role : present.path === path);
-    const lost = paths.find((p) => (p.role ? p.required : cdi !== "only") && !has(p));
-    if (lost === undefined) return undefined;
-    if (lost.role) {
-      return `has lost its node ${lost.role}, which containerPath names. The container starts once ` +
-        "its driver is back; if the pod does not need that node, delete the pod";
-    }
-    const moved = hardware.paths.find(({ path }) => !paths.some((p) => p.path === path));
-    return `was granted as ${lost.path}, ${
-      moved ? `but is now at ${moved.path}` : "which is gone"
-    }. ` +
-      "Delete the pod so that it is allocated again; with cdi: true, pods follow such a change";
-  }
-
-  /** Notes which hardware one container has together, which names its CDI device. */
-  noteSet(held: readonly { booking: Booking; id: string }[]): void {
-    const members = held.toSorted((a, b) => a.booking.entry.name < b.booking.entry.name ? -1 : 1);
-    const set = [...new Set(members.map(({ booking, id }) => responseOf(booking.entry, id).tag))];
-    for (const { booking: { entry }, id } of members) {
-      const own = responseOf(entry, id), next = inSet(own, set);
-      const responses = entry.responses.map((response) => response === own ? next : response);
-      if (next !== own) this.#options.ledger.put({ ...entry, responses });
-    }
+  #isInDoubt(spec: ResourceSpec, hardware: Hardware): boolean {
+    const { ledger, holders, host } = this.#options, own = ledger.get(spec, hardware.name);
+    if (!spec.policy.guarded || (own && !own.entry.ended)) return false;
+    if (!holders.trusted) return true;
+    const others = [...ledger.ended.keys()].filter((b) => b !== own && exclude(b.entry, hardware));
+    if (others.length === 0) return false;
+    const entry = entryFor(spec, hardware), nodes = hardware.paths.flatMap(({ nodes }) => nodes);
+    const granted = { ...entry, nodes, paths: hardware.paths };
+    const keys = attempt(() => kindOf(spec.source).find(host, spec.source, granted))?.keys ?? [];
+    const marks = new Set(marksOf({ keys, nodes: entry.nodes }));
+    return others.some((other) => marksOf(other.entry).some((mark) => marks.has(mark)));
   }
 
   #guarded(): Resource[] {

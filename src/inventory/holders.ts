@@ -59,7 +59,9 @@ export class Holders {
   /** How to let nodeplug ask, if it has no way to. It follows a reason that names a holder. */
   get advice(): string {
     const { socket } = this.#options.source;
-    return this.#run === undefined ? `; nodeplug cannot ask the kubelet, so mount ${socket}` : "";
+    return this.#options.source.run() === undefined
+      ? `; nodeplug cannot ask the kubelet, so mount ${socket}`
+      : "";
   }
 
   /** Notes that another instance or config may have granted IDs that the ledger lacks. */
@@ -80,6 +82,13 @@ export class Holders {
   /** Asks now. With `ending` off, it only looks for holders, at a cost that follows the pods. */
   ask({ ending = true } = {}): Promise<void> {
     return this.#asking ??= this.#ask(ending).finally(() => this.#asking = undefined);
+  }
+
+  /** Takes in the checkpoint alone, which needs no waiting. Returns whether it could be read. */
+  readCheckpoint(): boolean {
+    const { source, clock, onAnswer } = this.#options, named = source.checkpoint();
+    if (named) onAnswer(this.#seeAll(named, clock.now()));
+    return named !== undefined;
   }
 
   /** Notes that a pod holds an ID, which brings its grant back if that had ended. */
@@ -114,7 +123,7 @@ export class Holders {
   }
 
   async #ask(ending: boolean): Promise<void> {
-    const { source, ledger, clock, onAnswer } = this.#options;
+    const { source, clock, onAnswer } = this.#options;
     const askedAt = clock.now(), run = source.run();
     if (ending) this.#askedAt = askedAt;
     const listed = run === undefined ? undefined : await source.list().catch(() => undefined);
@@ -127,21 +136,26 @@ export class Holders {
       this.trusted ||= askedAt - Math.max(this.#answeringSince, this.#doubtedAt) >= TRUST_MS;
     }
 
-    const named = source.checkpoint(), unrecorded: Shown[] = [];
-    for (
-      const shown of [...named ?? [], ...listed?.map((h) => ({ ...h, holder: h })) ?? []] as Shown[]
-    ) {
-      const { resource, id, holder } = shown, booking = ledger.find(resource, id);
-      const grantedAt = booking?.sightings.get(id)?.grantedAt;
-      // A deleted pod stays in the checkpoint until its next write.
-      const isNews = grantedAt === undefined &&
-        (!booking?.entry.ended || this.#writtenAt > booking.endedAt);
-      if (booking === undefined) unrecorded.push(shown);
-      else if (holder || isNews) this.see(booking, id, { grantedAt: grantedAt ?? askedAt, holder });
-    }
+    const named = source.checkpoint();
+    const unrecorded = this.#seeAll([
+      ...named ?? [],
+      ...listed?.map((h) => ({ ...h, holder: h })) ?? [],
+    ], askedAt);
     this.#blind = !named && !listed?.length;
     if (ending) this.#end(askedAt, keysOf(listed), keysOf(named));
     onAnswer(unrecorded);
+  }
+
+  /** Notes each ID that the kubelet shows, and returns those that the ledger lacks. */
+  #seeAll(all: readonly Shown[], askedAt: number): Shown[] {
+    return all.filter(({ resource, id, holder }) => {
+      const booking = this.#options.ledger.find(resource, id);
+      if (booking === undefined) return true;
+      const grantedAt = booking.sightings.get(id)?.grantedAt;
+      // A deleted pod stays in the checkpoint until its next write.
+      const isNews = grantedAt === undefined && this.#writtenAt >= booking.endedAt;
+      if (holder || isNews) this.see(booking, id, { grantedAt: grantedAt ?? askedAt, holder });
+    });
   }
 
   #end(askedAt: number, listed: Set<string> | undefined, named: Set<string> | undefined): void {
@@ -169,6 +183,7 @@ export class Holders {
         }
       }
       if (sightings.size === before) continue;
+      booking.endedAt = now;
       const responses = withoutIds(entry.responses, (id) => !booking.heldIds().includes(id));
       ledger.put({ ...entry, responses, ended: sightings.size === 0 || undefined });
       ledger.changed.add(booking);

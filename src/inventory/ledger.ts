@@ -121,20 +121,21 @@ export class Ledger {
     const { files, clock, logger, onChange } = this.#options;
     for (const booking of this.#unsaved) {
       // One failure stands for the rest until the retry, except for a grant that a pod waits for.
-      if (this.#cancelRetry && !booking.unrecorded) continue;
+      if (this.#cancelRetry && booking.unrecorded.size === 0) continue;
       try {
         if (this.#owned.has(booking.resource)) files.write(booking.file, booking.entry);
         this.#unsaved.delete(booking);
         this.#damaged.delete(booking.file);
         booking.stored = booking.entry;
         booking.storedAt = clock.now();
-        booking.unrecorded = undefined;
+        booking.unrecorded.clear();
+        booking.writeFailure = "";
       } catch (error) {
         const reason = messageOf(error), { resource } = booking;
-        if (booking.unrecorded !== reason && !this.#cancelRetry) {
+        if (booking.writeFailure !== reason) {
           logger.error("Cannot write to the ledger", { resource, reason });
         }
-        booking.unrecorded &&= reason;
+        booking.writeFailure = reason;
         this.#cancelRetry ??= clock.after(RETRY_MS, () => {
           this.#cancelRetry = undefined;
           onChange();

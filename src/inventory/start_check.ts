@@ -1,0 +1,114 @@
+import { Code, quote, RpcError } from "../core/errors.ts";
+import { nodeNumber } from "../core/host_node.ts";
+import { withDeadline } from "../core/waiting.ts";
+import type { GrantedPath } from "../model/grant.ts";
+import type { Binding } from "./bindings.ts";
+import type { Booking } from "./booking.ts";
+import { reach } from "./overlaps.ts";
+import type { Passes } from "./passes.ts";
+import type { Shared } from "./resource.ts";
+import { inSet, responseOf } from "./responses.ts";
+
+/** How long a start waits for a device that has just been plugged in to settle. */
+const SETTLE_MS = 3000;
+
+/** One of a container's IDs, and the grant behind it. */
+export interface Held {
+  readonly booking: Booking;
+  readonly id: string;
+}
+
+/** The error that keeps a container waiting. `reason` follows the ID in a sentence. */
+export function refuseStart(id: string, reason: string): RpcError {
+  return new RpcError(Code.FailedPrecondition, `The device ${quote(id)} ${reason}`);
+}
+
+/**
+ * Looks again at the hardware behind one container's IDs.
+ *
+ * @throws {RpcError} With what happened and what to do, unless the container may start.
+ */
+export async function checkStart(
+  held: readonly Held[],
+  { shared, passes, signal }: { shared: Shared; passes: Passes; signal: AbortSignal },
+): Promise<void> {
+  const { bindings, host, clock } = shared;
+  const refusal = (): RpcError | undefined => {
+    for (const { booking, id } of held) {
+      const reason = whyNot(booking, bindings.get(booking), id);
+      if (reason) return refuseStart(id, reason);
+    }
+  };
+  const look = async (): Promise<void> => {
+    for (const { booking } of held) bindings.invalidate(booking);
+    await passes.run();
+    for (const { booking } of held) releaseOldNodes(booking, shared);
+    await passes.run();
+  };
+  const isSettling = ({ booking }: Held): boolean => {
+    const { finding } = bindings.get(booking) ?? {};
+    return finding?.hardware !== undefined && finding.settling === true;
+  };
+
+  await look();
+  if (refusal()) {
+    // The device may be elsewhere, with the event lost, or may need only a moment more.
+    host.poll();
+    await look();
+    await withDeadline(
+      (signal) => passes.done.until(() => !held.some(isSettling), signal),
+      { what: "The device", ms: SETTLE_MS, signal, clock },
+    ).catch(() => {});
+  }
+  const error = refusal();
+  if (error) throw error;
+  noteSet(held, shared);
+  await passes.run();
+}
+
+/** Why the response that `id` was given no longer leads to its hardware. */
+function whyNot(booking: Booking, binding: Binding | undefined, id: string): string | undefined {
+  const { entry, unrecorded, writeFailure } = booking, { hardware, problem } = binding ?? {};
+  if (entry.damaged) {
+    return "has a damaged record, so what it stands for is not known. Delete the pod";
+  }
+  if (unrecorded.has(id)) {
+    return `cannot be recorded: ${writeFailure}. The container starts once it can be`;
+  }
+  if (!hardware || hardware.problem) return `is unhealthy: ${hardware?.problem ?? problem}`;
+  const { cdi, paths } = responseOf(entry, id);
+  const has = ({ role, path }: GrantedPath): boolean =>
+    hardware.paths.some((present) => role ? present.role === role : present.path === path);
+  const lost = paths.find((path) => (path.role ? path.required : cdi !== "only") && !has(path));
+  if (lost === undefined) return undefined;
+  if (lost.role) {
+    return `has lost its node ${lost.role}, which containerPath names. The container starts once ` +
+      "its driver is back; if the pod does not need that node, delete the pod";
+  }
+  const moved = hardware.paths.find(({ path }) => !paths.some((granted) => granted.path === path));
+  return `was granted as ${lost.path}, ${
+    moved ? `but is now at ${moved.path}` : "which is gone"
+  }. ` +
+    "Delete the pod so that it is allocated again; with cdi: true, pods follow such a change";
+}
+
+/** An exclusive device's container is down at its start check, so it has no nodes from before. */
+function releaseOldNodes(booking: Booking, { ledger, bindings }: Shared): void {
+  const { entry } = booking, { finding, alive = [] } = bindings.get(booking) ?? {};
+  if (entry.count > 1 || !finding?.hardware) return;
+  const present = reach(finding.hardware.paths);
+  const old = alive.filter((node) => !present.includes(nodeNumber(node.entry)));
+  const nodes = entry.nodes.filter(({ path }) => !old.some((node) => node.path === path));
+  if (old.length > 0) ledger.put({ ...entry, nodes });
+}
+
+/** Notes which hardware the container has together, since that names its CDI device. */
+function noteSet(held: readonly Held[], { ledger }: Shared): void {
+  const members = held.toSorted((a, b) => a.booking.entry.name < b.booking.entry.name ? -1 : 1);
+  const set = [...new Set(members.map(({ booking, id }) => responseOf(booking.entry, id).tag))];
+  for (const { booking, id } of members) {
+    const { entry } = booking, own = responseOf(entry, id), next = inSet(own, set);
+    const responses = entry.responses.map((response) => response === own ? next : response);
+    if (next !== own) ledger.put({ ...entry, responses });
+  }
+}
