@@ -22,7 +22,7 @@ hostPaths:
   pluginDirectory: /var/lib/kubelet/device-plugins
   # It follows --root-dir.
   podResources: /var/lib/kubelet/pod-resources
-  # Set it to "" if no resource has cdi: true.
+  # With "", nothing is delivered through CDI, which cdi: true, owner and mode need.
   cdi: /var/run/cdi
 
 resources:
