@@ -14,6 +14,8 @@ import { inSet, responseFor, withResponse } from "./responses.ts";
 
 /** A shared device's entry is written again after this long, since other instances may have ended it. */
 const RENEW_MS = 10_000;
+/** Before the kubelet's list is trusted, pods that are admitted within this long share one look at it. */
+const BURST_MS = 1000;
 
 /** One container's hardware, in the order that `{index}` follows, with the IDs that it has of each. */
 export interface Selection {
@@ -35,6 +37,7 @@ export class Grants {
   readonly #version1 = new Map<string, Version1>();
   /** Looking for a hashed ID costs a hash for each device, so a failure is remembered. */
   readonly #unknown = new Set<string>();
+  #doubtedAt = -Infinity;
 
   constructor(options: GrantsOptions) {
     this.#options = options;
@@ -63,7 +66,10 @@ export class Grants {
 
   /** Whether a pod that the ledger does not count on may hold some of it under another ID. */
   isInDoubt({ spec, devices }: Selection): boolean {
-    return devices.some(({ hardware }) => this.#isInDoubt(spec, hardware));
+    const now = this.#options.clock.now(), mayAsk = now - this.#doubtedAt >= BURST_MS;
+    const doubt = devices.some(({ hardware }) => this.#isInDoubt(spec, hardware, mayAsk));
+    if (doubt) this.#doubtedAt = now;
+    return doubt;
   }
 
   /** Records an Allocate. Returns the tags that name the container's CDI device. */
@@ -144,10 +150,10 @@ export class Grants {
     };
   }
 
-  #isInDoubt(spec: ResourceSpec, hardware: Hardware): boolean {
+  #isInDoubt(spec: ResourceSpec, hardware: Hardware, mayAsk: boolean): boolean {
     const { ledger, holders, host } = this.#options, own = ledger.get(spec, hardware.name);
     if (!spec.policy.guarded || (own && !own.entry.ended)) return false;
-    if (!holders.trusted) return true;
+    if (!holders.trusted && mayAsk) return true;
     const others = [...ledger.ended.keys()].filter((b) => b !== own && exclude(b.entry, hardware));
     if (others.length === 0) return false;
     const entry = entryFor(spec, hardware), nodes = hardware.paths.flatMap(({ nodes }) => nodes);
