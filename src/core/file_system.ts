@@ -36,7 +36,11 @@ export interface FileSystem {
   list(directory: string): string[];
   /** The text of a regular file, or undefined if it is missing. It opens nothing else. */
   read(path: string): string | undefined;
-  /** Like `read`, for an attribute that can wait on its device. Rejects if that takes long. */
+  /**
+   * Like `read`, for an attribute that can wait on its device. It has no deadline, and may never
+   * settle or may reject at once with EAGAIN. A stuck read holds one of a limited number of
+   * threads, so keep at most one in flight for each device.
+   */
   readSlow(path: string): Promise<string | undefined>;
   /** Replaces a file in one step that survives a crash. Makes missing parents. */
   write(path: string, text: string): void;

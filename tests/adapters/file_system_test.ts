@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
 import { test } from "node:test";
 import { createNodeFileSystem } from "../../src/adapters/node/file_system.ts";
 import { Changes } from "../../src/core/changes.ts";
@@ -84,4 +85,26 @@ test("the node file system is not held up by an attribute that would block", asy
     createNodeFileSystem().readSlow(`${folder.path}/serial`),
     /not a regular file/,
   );
+});
+
+test("the node file system does not wait for leased files, however many", async () => {
+  using folder = temporaryFolder();
+  const fs = createNodeFileSystem();
+  const [free, ...leased] = Array.from({ length: 21 }, (_, i) => `${folder.path}/${i}`);
+  for (const path of [free, ...leased]) fs.write(path, "FT1");
+  // Node has no fcntl. 1024 is F_SETLEASE, and 1 is F_WRLCK.
+  const script = `$SIG{IO} = "IGNORE"; $| = 1;
+    for (@ARGV) { open(my $f, "<", $_); fcntl($f, 1024, 1) or die $!; push @held, $f }
+    print "held"; <STDIN>`;
+  const holder = spawn("perl", ["-e", script, ...leased], { stdio: ["pipe", "pipe", "inherit"] });
+  try {
+    await once(holder.stdout, "data", { signal: patience() });
+    const refused = leased.map((path) => assert.rejects(fs.readSlow(path), { code: "EAGAIN" }));
+    assert.equal(await fs.readSlow(free), "FT1");
+    await Promise.all(refused);
+  } finally {
+    holder.stdin.end();
+    await once(holder, "close");
+  }
+  assert.equal(await fs.readSlow(leased[0]), "FT1");
 });

@@ -1,32 +1,24 @@
 import * as fs from "node:fs";
 import { dirname } from "node:path";
-import { promisify } from "node:util";
 import { quote } from "../../core/errors.ts";
 import type { Entry, FileSystem } from "../../core/file_system.ts";
 import { type Logger, silentLogger } from "../../core/logger.ts";
-import { withDeadline } from "../../core/waiting.ts";
 import { ignoreMissing, unlessMissing } from "./missing.ts";
 import { followEntries } from "./watch.ts";
 
-const SLOW_READ_MS = 500;
+/** Where a file can fail with EAGAIN instead of holding a thread, as under a lease, it should. */
+const WITHOUT_WAITING = fs.constants.O_RDONLY | fs.constants.O_NONBLOCK;
 
 /** The real file system. `logger` hears if watching has to give way to polling. */
 export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem {
-  // A stuck read holds one of few threads, so the same file is not asked again until it answers.
-  const pending = new Map<string, Promise<string | undefined>>();
   return {
     entry: (path) => unlessMissing(() => entryAt(path)),
     list: (directory) => unlessMissing(() => fs.readdirSync(directory)) ?? [],
     read: (path) => unlessMissing(() => fs.readFileSync(regularFile(path), "utf8")),
     async readSlow(path) {
-      const earlier = pending.get(path);
-      if (earlier) return await earlier;
       if (unlessMissing(() => regularFile(path)) === undefined) return undefined;
-      const read = promisify(fs.readFile)(path, "utf8").catch(ignoreMissing)
-        .finally(() => pending.delete(path));
-      const bounded = withDeadline(() => read, { what: quote(path), ms: SLOW_READ_MS });
-      pending.set(path, bounded);
-      return await bounded;
+      return await fs.promises.readFile(path, { encoding: "utf8", flag: WITHOUT_WAITING })
+        .catch(ignoreMissing);
     },
     write(path, text) {
       replace(path, (temporary) => {
