@@ -3,6 +3,7 @@ import process from "node:process";
 import { nearest } from "../config/problems.ts";
 import { codeOf, InputError, messageOf, quote } from "../core/errors.ts";
 import { type Command, helpFor, parseFlags, UsageError } from "./command.ts";
+import { exit } from "./exit.ts";
 import { VERSION } from "./version.ts";
 
 // Each is loaded on demand, so that the daemon carries none of the others.
@@ -55,6 +56,9 @@ function report(error: unknown, interrupted: boolean): number {
   return error instanceof UsageError ? 2 : 1;
 }
 
+// Each stuck read of a USB string holds a thread, and Node has four. It makes them at first use.
+process.env.UV_THREADPOOL_SIZE ??= "64";
+
 const stop = new AbortController();
 for (const name of ["SIGTERM", "SIGINT"]) process.on(name, () => stop.abort());
 // A reader that has gone, such as head or a log collector, is no reason to stop serving.
@@ -62,4 +66,4 @@ for (const stream of [process.stdout, process.stderr]) stream.on("error", () => 
 
 void main(process.argv.slice(2), stop.signal)
   .catch((error) => report(error, stop.signal.aborted))
-  .then((code) => process.exitCode = code);
+  .then((code) => exit(code, stop.signal));

@@ -1,8 +1,11 @@
 import process from "node:process";
+import { Writable } from "node:stream";
 import { InputError, printable, quote } from "../core/errors.ts";
 import type { LogFields, Logger } from "../core/logger.ts";
 
 const LEVELS = ["debug", "info", "warn", "error", "none"];
+/** Characters of log that may wait for a reader. A start with 500 resources logs half as many. */
+const MAX_UNREAD = 512 * 1024;
 const COLOURS = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 } as const;
 
 export type Colour = keyof typeof COLOURS;
@@ -25,15 +28,36 @@ export function paint(text: string, colour?: Colour): string {
   return plain ? printable(text) : `\x1b[${COLOURS[colour]}m${printable(text)}\x1b[0m`;
 }
 
-/** A logger that writes JSON lines to standard output. */
-export function createLogger(level = "info"): Logger {
+/**
+ * A logger that writes JSON lines, by default to standard output. It never waits for the reader:
+ * once too much is unread it drops lines, and says how many when the reader has caught up.
+ */
+export function createLogger(level = "info", output: Writable = logOutput()): Logger {
   const least = LEVELS.indexOf(level.toLowerCase().replace(/^all$/, "debug"));
   if (least < 0) {
     throw new InputError(`The log level ${quote(level)} is not one of all, ${LEVELS.join(", ")}`);
   }
+  const write = (level: string, msg: string, fields?: LogFields): void => {
+    const line = JSON.stringify({ ts: new Date().toISOString(), level, msg, ...fields });
+    output.write(`${printable(line)}\n`);
+  };
+  let dropped = 0;
+  const caughtUp = (): void => {
+    write("warn", "Dropped log lines that were not read in time", { dropped });
+    dropped = 0;
+  };
   const at = (level: string) =>
     LEVELS.indexOf(level) < least ? () => {} : (msg: string, fields?: LogFields) => {
-      print(printable(JSON.stringify({ ts: new Date().toISOString(), level, msg, ...fields })));
+      if (dropped === 0 && output.writableLength < MAX_UNREAD) write(level, msg, fields);
+      else if (dropped++ === 0) output.once("drain", caughtUp);
     };
   return { debug: at("debug"), info: at("info"), warn: at("warn"), error: at("error") };
+}
+
+declare const Deno: { stdout: { writable: WritableStream } } | undefined;
+
+/** Standard output as a stream that queues. Deno's `process.stdout` blocks on a full pipe. */
+function logOutput(): Writable {
+  if (typeof Deno === "undefined") return process.stdout;
+  return Writable.fromWeb(Deno.stdout.writable).on("error", () => {});
 }

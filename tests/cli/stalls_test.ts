@@ -1,0 +1,94 @@
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { readdirSync, writeFileSync } from "node:fs";
+import process from "node:process";
+import { test } from "node:test";
+import { startKubelet } from "../../testing.ts";
+import { ROOT, RUNTIMES, start } from "../support/process.ts";
+import { patience, temporaryFolder } from "../support/serving.ts";
+
+/** Runs with a kubelet, and the flags for a daemon that offers it one resource. */
+function scenario(name, body) {
+  test(name, async () => {
+    using folder = temporaryFolder();
+    const dir = folder.path, config = `${dir}/c.yaml`, pluginDirectory = `${dir}/plugins`;
+    writeFileSync(config, "resources: { t.io/z: { path: /dev/zero } }");
+    await using kubelet = await startKubelet({ pluginDirectory });
+    const flags = ["--config", config, "--plugin-directory", pluginDirectory];
+    await body({ dir, config, kubelet, flags });
+  });
+}
+
+const exited = ({ child }) => once(child, "exit", { signal: patience() });
+
+const FLOOD = 100;
+
+/** Stops reading the log, and makes the daemon log 2 MB: each refusal quotes the ID. */
+async function flood(daemon, kubelet) {
+  await daemon.logged(/Registered/);
+  daemon.child.stdout.pause();
+  for (let i = 0; i < FLOOD; i++) {
+    await assert.rejects(kubelet.plugin("t.io/z").allocate(["x".repeat(20_000)]), /unknown/);
+  }
+}
+
+for (const runtime of ["tsx", "deno"]) {
+  scenario(`${runtime}: unread log lines are dropped and counted`, async ({ kubelet, flags }) => {
+    await using daemon = start([...RUNTIMES[runtime], ...flags]);
+    await flood(daemon, kubelet);
+    daemon.child.stdout.resume();
+    const { dropped } = await daemon.logged(/Dropped log lines/);
+    assert.equal(
+      daemon.lines.filter((line) => /Cannot allocate/.test(line)).length + dropped,
+      FLOOD,
+    );
+    assert.match((await daemon.stop("SIGTERM")).stdout, /Stopped"\}$/);
+  });
+
+  scenario(`${runtime}: an unread log does not delay a stop`, async ({ kubelet, flags }) => {
+    await using daemon = start([...RUNTIMES[runtime], ...flags]);
+    await flood(daemon, kubelet);
+    daemon.child.kill("SIGTERM");
+    assert.deepEqual(await exited(daemon), [0, null]);
+  });
+}
+
+/** The bundle, with 20 threads that are stuck in opening a FIFO from the first SIGUSR2 on. */
+function withStuckReads(dir, args) {
+  execFileSync("mkfifo", [`${dir}/fifo`]);
+  const script = `
+    const { readFile } = require("node:fs/promises");
+    process.on("SIGUSR2", async () => {
+      for (let i = 0; i < 20; i++) readFile(${JSON.stringify(`${dir}/fifo`)});
+      await readFile(__filename);
+      console.log('{ "msg": "Read past them" }');
+    });`;
+  writeFileSync(`${dir}/stuck.cjs`, script);
+  return start([process.execPath, "-r", `${dir}/stuck.cjs`, `${ROOT}/build/nodeplug.cjs`, ...args]);
+}
+
+scenario("stuck reads hold up neither other reads nor a stop", async ({ dir, kubelet, flags }) => {
+  await using daemon = withStuckReads(dir, flags);
+  await daemon.logged(/Registered/);
+  daemon.child.kill("SIGUSR2");
+  await daemon.logged(/Read past them/);
+  daemon.child.kill("SIGTERM");
+  assert.deepEqual(await exited(daemon), [null, "SIGTERM"]);
+  assert.match((await daemon.ended).stderr, /has not answered a read/);
+  assert.ok(!readdirSync(kubelet.pluginDirectory).some((name) => name.startsWith("np-")));
+});
+
+test("a command's output is waited for, however late its reader", async () => {
+  // The clock jumps an hour while most of the output is unread.
+  const script = `
+    import { mock } from "node:test";
+    import { exit } from "${ROOT}/src/cli/exit.ts";
+    mock.timers.enable({ apis: ["setTimeout"] });
+    process.stdout.write("x".repeat(2 ** 23));
+    exit(0, new AbortController().signal);
+    setImmediate(() => mock.timers.tick(3_600_000));`;
+  await using command = start([...RUNTIMES.tsx.slice(0, -1), "--input-type=module", "-e", script]);
+  const { code, stdout } = await command.ended;
+  assert.deepEqual([code, stdout.length], [0, 2 ** 23]);
+});
