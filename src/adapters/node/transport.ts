@@ -23,7 +23,7 @@ export function createNodeTransport(logger: Logger = silentLogger): Transport {
       if (stamp(path) !== undefined) unlessMissing(() => unlinkSync(path));
     },
     makeDirectory: (path) => void mkdirSync(path, { recursive: true, mode: 0o750 }),
-    watch: (directory, listener) => followEntries(normalize(directory), listener, logger),
+    watch: (directory, listener) => followEntries(directory, listener, logger),
   };
 }
 

@@ -1,5 +1,5 @@
 import { type FSWatcher, watch } from "node:fs";
-import { basename, dirname } from "node:path";
+import { basename, dirname, resolve } from "node:path";
 import { codeOf, messageOf } from "../../core/errors.ts";
 import type { Logger } from "../../core/logger.ts";
 
@@ -9,23 +9,22 @@ const POLL_MS = 1000;
 /** Is told an entry's name, and whether only its content changed. No name means any entry. */
 export type WatchListener = (name: string | undefined, contentOnly: boolean) => void;
 
+const LIMIT_FIX = "raise fs.inotify.max_user_watches and fs.inotify.max_user_instances";
+const DENIED_FIX = "let nodeplug read the directory; under SELinux, allow its type to watch it";
+
 // inotify's limits are for the whole user, so each directory is watched once in the process.
 const followed = new Map<string, FollowedDirectory>();
-const warned = new WeakSet<Logger>();
+/** The fixes that each logger has been told. */
+const warned = new WeakMap<Logger, Set<string>>();
 
 /**
  * Watches a directory by its path. A bare watch goes silent for good when its directory is removed
  * or moved, so the parents are watched too. Returns a function that stops it.
  */
 export function followDirectory(path: string, listener: WatchListener, logger: Logger): () => void {
-  const directory = followed.get(path) ?? new FollowedDirectory(path, logger);
-  followed.set(path, directory);
-  directory.listeners.add(listener);
-  return () => {
-    if (!directory.listeners.delete(listener) || directory.listeners.size > 0) return;
-    followed.delete(path);
-    directory.close();
-  };
+  const directory = directoryAt(resolve(path), logger);
+  directory.listen(listener);
+  return () => directory.release(listener);
 }
 
 /** Like {@linkcode followDirectory}, but only for entries that come and go. */
@@ -37,31 +36,54 @@ export function followEntries(
   return followDirectory(path, (name, contentOnly) => contentOnly || listener(name), logger);
 }
 
+function directoryAt(path: string, logger: Logger): FollowedDirectory {
+  const directory = followed.get(path) ?? new FollowedDirectory(path, logger);
+  followed.set(path, directory);
+  return directory;
+}
+
+/** One directory's watch. It lasts while the directory has a listener or a followed child. */
 class FollowedDirectory {
-  readonly listeners = new Set<WatchListener>();
   readonly #path: string;
   readonly #logger: Logger;
-  readonly #stopParent: (() => void) | undefined;
+  readonly #parent: FollowedDirectory | undefined;
+  readonly #listeners = new Set<WatchListener>();
+  readonly #children = new Map<string, FollowedDirectory>();
   #watcher: FSWatcher | undefined;
+  /** The error, if the watch was denied. */
+  #denial: unknown;
   #timer: ReturnType<typeof setTimeout> | undefined;
 
   constructor(path: string, logger: Logger) {
     this.#path = path;
     this.#logger = logger;
     if (dirname(path) !== path) {
-      this.#stopParent = followEntries(dirname(path), (name) => {
-        if (name === undefined || name === basename(path)) this.#renew();
-      }, logger);
+      this.#parent = directoryAt(dirname(path), logger);
+      this.#parent.#children.set(basename(path), this);
     }
     this.#start();
   }
 
-  close(): void {
-    this.#stopParent?.();
+  listen(listener: WatchListener): void {
+    this.#listeners.add(listener);
+    if (this.#denial && this.#timer === undefined) this.#poll(this.#denial, DENIED_FIX);
+  }
+
+  release(listener: WatchListener): void {
+    if (this.#listeners.delete(listener)) this.#closeIfUnused();
+  }
+
+  #closeIfUnused(): void {
+    if (this.#listeners.size > 0 || this.#children.size > 0) return;
+    followed.delete(this.#path);
     this.#stop();
+    if (this.#parent === undefined) return;
+    this.#parent.#children.delete(basename(this.#path));
+    this.#parent.#closeIfUnused();
   }
 
   #renew(): void {
+    if (followed.get(this.#path) !== this) return; // A sibling's listener has just released it.
     this.#stop();
     this.#start();
     this.#emit(undefined, false);
@@ -70,7 +92,9 @@ class FollowedDirectory {
   #start(): void {
     try {
       this.#watcher = watch(this.#path, (event, name) => {
-        this.#emit(name ?? undefined, event === "change");
+        // A watch reports its own directory's removal by that name, which a denied parent cannot.
+        if (this.#parentDenial && name === basename(this.#path)) this.#renew();
+        else this.#emit(name ?? undefined, event === "change");
       }).on("error", (error) => this.#failed(error));
     } catch (error) {
       this.#failed(error);
@@ -80,25 +104,41 @@ class FollowedDirectory {
   #stop(): void {
     clearTimeout(this.#timer);
     this.#watcher?.close();
-    this.#watcher = undefined;
+    this.#watcher = this.#denial = this.#timer = undefined;
+  }
+
+  get #parentDenial(): unknown {
+    return this.#parent && this.#parent.#denial;
   }
 
   #failed(error: unknown): void {
     this.#stop();
-    // The parent's watch tells when the directory arrives or its mode lets us in.
-    if (["ENOENT", "ENOTDIR", "EACCES"].includes(String(codeOf(error)))) return;
-    if (!warned.has(this.#logger)) {
-      warned.add(this.#logger);
-      this.#logger.warn("Cannot watch for changes, so polling each second", {
-        directory: this.#path,
-        reason: messageOf(error),
-        fix: "raise fs.inotify.max_user_watches and fs.inotify.max_user_instances",
-      });
-    }
+    const code = codeOf(error);
+    if (code === "ENOENT" || code === "ENOTDIR") {
+      // The parent's watch tells when the directory arrives, if the parent has one.
+      if (this.#parentDenial) this.#poll(this.#parentDenial, DENIED_FIX);
+    } else if (code === "EACCES" || code === "EPERM") {
+      // A directory that is only an ancestor can do without: its children see to themselves.
+      this.#denial = error;
+      if (this.#listeners.size > 0) this.#poll(error, DENIED_FIX);
+    } else this.#poll(error, LIMIT_FIX);
+  }
+
+  #poll(error: unknown, fix: string): void {
     this.#timer = setTimeout(() => this.#renew(), POLL_MS);
+    const told = warned.get(this.#logger) ?? new Set();
+    if (told.has(fix)) return;
+    warned.set(this.#logger, told.add(fix));
+    this.#logger.warn("Cannot watch for changes, so polling each second", {
+      directory: this.#path,
+      reason: messageOf(error),
+      fix,
+    });
   }
 
   #emit(name: string | undefined, contentOnly: boolean): void {
-    for (const listener of [...this.listeners]) listener(name, contentOnly);
+    const children = name === undefined ? [...this.#children.values()] : [this.#children.get(name)];
+    for (const child of contentOnly ? [] : children) if (child) child.#renew();
+    for (const listener of [...this.#listeners]) listener(name, contentOnly);
   }
 }
