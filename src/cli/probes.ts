@@ -1,7 +1,10 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
-import type { AddressInfo } from "node:net";
+import type { AddressInfo, Socket } from "node:net";
 import { InputError, messageOf, quote } from "../core/errors.ts";
+
+/** Connections from the network must not use up the descriptors that the kubelet needs. */
+const MAX_CONNECTIONS = 128;
 
 /** What the endpoints report. A probe passes when it has no complaints. */
 export interface Probes {
@@ -46,8 +49,13 @@ export async function serveProbes(address: string, probes: Probes): Promise<Prob
     response.writeHead(status, { "content-type": "text/plain; version=0.0.4; charset=utf-8" });
     response.end(body);
   });
-  // Idle connections from the network must not use up the descriptors that the kubelet needs.
-  server.maxConnections = 256;
+  // The oldest connection makes room, since refusing the newest would refuse the liveness probe.
+  const connections = new Set<Socket>();
+  server.on("connection", (socket) => {
+    connections.add(socket.once("close", () => connections.delete(socket)));
+    const [oldest] = connections;
+    if (oldest && connections.size > MAX_CONNECTIONS) connections.delete(oldest.destroy());
+  });
   server.setTimeout(10_000);
   server.listen(parseAddress(address));
   await once(server, "listening").catch((error) => refuse(address, messageOf(error)));
