@@ -49,7 +49,7 @@ function breaches(file: string): string[] {
     ([, name = ""]) => {
       const allowed = name.startsWith(".")
         ? [place, ...rule.may].some((prefix) => join(dirname(file), name).startsWith(prefix))
-        : rule.runtime || /^(@bufbuild\/protobuf|@noble\/hashes|valibot|yaml)\b/.test(name);
+        : rule.runtime || /^(@bufbuild\/protobuf|@noble\/hashes|valibot|js-yaml)\b/.test(name);
       return allowed ? [] : `it imports ${name}`;
     },
   );

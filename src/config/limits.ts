@@ -1,8 +1,17 @@
 // Each is far above any real config, and bounds the time and memory that reading one takes.
 
 export const MAX_CONFIG_BYTES = 256 * 1024;
+/** The marks that end or introduce a value, such as commas. It allows 40 for each resource. */
+export const MAX_MARKS = 20_000;
+export const MAX_LINES = 20_000;
+/** In one list or mapping. */
+export const MAX_ENTRIES = 2000;
 export const MAX_ALIASES = 1000;
-/** Keys, values and list items, with aliases expanded. */
-export const MAX_VALUES = 100_000;
+/** Values, lists and mappings, with aliases expanded. */
+export const MAX_VALUES = 20_000;
+/** The characters of all keys and values, with aliases expanded. */
+export const MAX_EXPANDED_TEXT = 512 * 1024;
 export const MAX_DEPTH = 32;
-export const MAX_RESOURCES = 1000;
+export const MAX_RESOURCES = 500;
+/** Reading stops at this many problems, and further warnings are left out. */
+export const MAX_PROBLEMS = 1000;

@@ -14,10 +14,12 @@ export interface Problem {
 
 /** A config that cannot be used. Its message has one line for each problem. */
 export class ConfigError extends InputError {
-  constructor(problems: readonly Problem[]) {
+  /** @param options.partial Whether the search for problems was cut short. */
+  constructor(problems: readonly Problem[], { partial = false } = {}) {
     const lines = format(problems);
     const more = lines.length - MAX_SHOWN;
-    super([...lines.slice(0, MAX_SHOWN), ...more > 0 ? [`and ${more} more`] : []].join("\n"));
+    const rest = partial ? ["and many more"] : more > 0 ? [`and ${more} more`] : [];
+    super([...lines.slice(0, MAX_SHOWN), ...rest].join("\n"));
   }
 }
 

@@ -39,6 +39,7 @@ test("a config means the same however it was saved or its IDs are spelled", () =
     (text) => text.replace("0bda", "0x0BDA").replace("1e10", "1E10").replace("10de", "0X10de"),
     (text) => text.replace("0bda", "bda").replace("0000:0a", "0A").replace("0660", "660"),
     (text) => text.replace("true", "Yes").replace("100 ", "1_00 "),
+    (text) => text.replaceAll(": {", ":\t{").replaceAll(", ", ",\t"),
     (text) => `---\n# é\n${text}---\n`,
     (text) => JSON.stringify(parse(text.replace(/---\n$/, ""), { schema: "failsafe" }), null, "\t"),
     (text) => text.replaceAll("\n", " \r\n"),
@@ -144,7 +145,7 @@ for (
     [resource("{ path: /dev/ttyUSB[01] }"), /^c.yaml:3:25: .*quote a value that has \[ or \{$/],
     [resource("{ path: !!pairs [a: b] }"), /3:23: Unknown key "a"/],
     [resource("{ path: /a, path: /b, cuont: 1 }"), /given twice\n.*cuont/],
-    [resource(`{ path: "/${"{,".repeat(100_000)}" }`), /no braces/],
+    [resource(`{ path: "/${"{,".repeat(19_000)}" }`), /no braces/],
     [resource(`{ path: /a, onNodes: "${"[".repeat(200_000)}" }`), /a node's name/],
     [resource("{ path: /a, env: { constructor: x } }"), /cannot be named constructor/],
     [resource('{ path: /a, env: { A: "\\0" } }'), /NUL/],
@@ -175,6 +176,10 @@ for (
     [resource("{ path: /a, env: [A=b] }"), /not a list/],
     [resource("{ path: /a, mounts: [/m, { path: /n, containerPath: /m }] }"), /one container path/],
     [resource('{ path: "/a\\e[2J" }'), /not "\/a\\u001b\[2J"/],
+    ['resources: { a/b: { path: "/a"#c\n }, a/c: { count: x } }', /2:19: count/],
+    ["devices: [{\n  name: xx\n}]\nlisten: a: b", /^c.yaml:4:10: .*quote a value that has ": "/],
+    ["```yaml\nresources: {}\n```", /1:1: .*cannot start with `/],
+    ["domain: t.io\nresources:\u00a0\n  x: {}", /^c.yaml:2:11: No-break spaces/],
     ["- { devicematch: ^snd$ }", /smarter-device-manager/],
     ["- { resourceName: A/b, vendorId: 1 }", /1:19: resourceName/],
   ]
@@ -188,11 +193,29 @@ test("input past a limit is refused", () => {
   const laughs = [..."abcdefghi"].map((name, i, all) =>
     `${name}: &${name} [${(i ? `*${all[i - 1]},` : "x,").repeat(9)}]`
   );
-  assert.match(problems(laughs.join("\n")), /more than 100000 values/);
+  assert.match(problems(laughs.join("\n")), /more than 20000 values/);
   assert.match(problems("&a [*a]"), /No anchor/);
   assert.match(problems("[".repeat(100_000) + "]".repeat(100_000)), /deeper than the limit/);
-  const many = Array.from({ length: 1001 }, (_, i) => `  a/r${i}: { path: /x }`);
-  assert.match(problems(`resources:\n${many.join("\n")}`), /limit of 1000/);
+  assert.match(problems(`[${"a,".repeat(100_000)}]`), /1:40003: .* more than 20000 commas/);
+  assert.match(problems("\n".repeat(20_001)), /20001:1: .* more than 20000 lines/);
+  assert.match(problems(`[${"a,".repeat(2001)}]`), /1:4002: .* more than 2000 entries/);
+  assert.match(problems(`[&a ${"x".repeat(1000)}, ${"*a,".repeat(600)}]`), /larger than 512 KiB/);
+  const nested = (depth) => problems(`${"- ".repeat(depth)}a`);
+  assert.doesNotMatch(nested(32), /deeper/);
+  assert.match(nested(33), /deeper than the limit of 32/);
+  const many = (length) =>
+    `resources:\n${Array.from({ length }, (_, i) => `  a/r${i}: { path: /x }\n`).join("")}`;
+  assert.equal(load(many(500)).resources.length, 500);
+  assert.match(problems(many(501)), /limit of 500/);
+});
+
+test("a flood of problems or warnings is cut short", () => {
+  const lines = (line) => Array.from({ length: 1500 }, (_, i) => line(i)).join("\n");
+  const refused = problems(`resources:\n${lines((i) => `  a/r${i}: 1`)}`).split("\n");
+  assert.deepEqual([refused.length, refused.at(-1)], [51, "and many more"]);
+  const { warnings } = load(`devices:\n- name: xx\n${lines((i) => `  k${i}: 1`)}`);
+  assert.equal(warnings.length, 1000);
+  assert.match(warnings.at(-1), /Further warnings are left out/);
 });
 
 test("anchors and merges work, and odd names are only names", () => {
