@@ -45,6 +45,30 @@ for (
     await assert.rejects(call("Missing"), { code: 12 });
   });
 
+  contract("answers on each socket from its own routes", async ({ transport, path, start }) => {
+    const { channel } = await start({ ...echo, "/t.T/First": echo["/t.T/Echo"] });
+    const second = await transport.serve(`${path}2`, {
+      "/t.T/Echo": {
+        async *stream() {
+          yield* [bytes(2), bytes(3)];
+        },
+      },
+    });
+    const other = transport.connect(`${path}2`), seen = [];
+    try {
+      for await (const [i] of other.stream("/t.T/Echo", bytes(), patience())) seen.push(i);
+      await assert.rejects(other.unary("/t.T/First", bytes(), patience()), { code: 12 });
+    } finally {
+      other.close();
+      await second.close();
+    }
+    assert.deepEqual([...await channel.unary("/t.T/Echo", bytes(1), patience()), ...seen], [
+      1,
+      2,
+      3,
+    ]);
+  });
+
   contract("delivers a stream in order, and all of it unless it fails", async ({ start }) => {
     const { channel } = await start({
       "/t.T/Count": {
