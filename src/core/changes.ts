@@ -1,27 +1,33 @@
-import { abortable } from "./waiting.ts";
-
 /** Lets tasks sleep until some state is as they want it. Nothing is queued. */
 export class Changes {
   readonly #sleepers = new Set<() => void>();
 
   /** Wakes every sleeper to look again. */
   notify(): void {
-    for (const wake of this.#sleepers) wake();
+    for (const look of this.#sleepers) void Promise.resolve().then(look);
+    this.#sleepers.clear();
   }
 
   /** Resolves once `condition` holds. It is tested now and after each notification. */
-  async until(condition: () => boolean, signal: AbortSignal): Promise<void> {
-    signal.throwIfAborted();
-    while (!condition()) {
-      let wake = (): void => {};
-      const woken = new Promise<void>((resolve) => wake = resolve);
-      this.#sleepers.add(wake);
-      try {
-        await abortable(woken, signal);
-      } finally {
-        this.#sleepers.delete(wake);
-      }
-    }
+  until(condition: () => boolean, signal: AbortSignal): Promise<void> {
+    // Each resource sleeps here in several places, and an async loop would take twice the memory.
+    return new Promise((resolve, reject) => {
+      signal.throwIfAborted();
+      if (condition()) return resolve();
+      const look = (): void => {
+        try {
+          signal.throwIfAborted();
+          if (!condition()) return void this.#sleepers.add(look);
+          resolve();
+        } catch (error) {
+          reject(error);
+        }
+        this.#sleepers.delete(look);
+        signal.removeEventListener("abort", look);
+      };
+      this.#sleepers.add(look);
+      signal.addEventListener("abort", look);
+    });
   }
 }
 
