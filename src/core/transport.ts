@@ -46,6 +46,11 @@ export interface Transport {
   attach(path: string): Promise<Attachment | undefined>;
   /** The names of the sockets in a directory that begin with `prefix`, live or dead. */
   sockets(directory: string, prefix?: string): string[];
+  /**
+   * Like `sockets`, but the calls that come together share one reading of the directory, which is
+   * made after the last of them. It is optional, and saves time with hundreds of resources.
+   */
+  socketsSoon?(directory: string, prefix: string): Promise<string[]>;
   /** A value that differs once the socket has been made anew, or undefined if there is none. */
   stamp(path: string): string | undefined;
   /** Deletes a socket, if there is one. Its connections stay open. */

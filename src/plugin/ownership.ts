@@ -18,6 +18,11 @@ export function socketPrefix(key: string): string {
   return `np-${key.slice(-12)}-`;
 }
 
+/** The prefix that a socket's name begins with, if it is one of nodeplug's. */
+export function prefixOf(name: string): string {
+  return name.slice(0, name.lastIndexOf("-") + 1);
+}
+
 /** A socket name that was never used. The kubelet can refuse a reused one until it restarts. */
 export function freshSocketName(prefix: string): string {
   return `${prefix}${Math.random().toString(36).slice(2, 10).padEnd(8, "0")}.sock`;
@@ -47,8 +52,9 @@ export async function findOtherInstance(
   transport: Transport,
   { directory, prefix, except }: InstanceSearch,
 ): Promise<OtherInstance | undefined> {
-  const names = transport.sockets(directory, prefix).filter((name) => name !== except);
-  for (const name of names.sort()) {
+  const names = await transport.socketsSoon?.(directory, prefix) ??
+    transport.sockets(directory, prefix);
+  for (const name of names.filter((name) => name !== except).sort()) {
     const attachment = await transport.attach(join(directory, name));
     if (attachment) return { name, closed: attachment.closed, close: () => attachment.close() };
     transport.remove(join(directory, name));

@@ -1,12 +1,11 @@
-import { Registration as KubeletService } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
 import { Changes } from "../core/changes.ts";
 import { messageOf } from "../core/errors.ts";
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
-import { API_VERSION, KUBELET_SOCKET } from "../core/protocol.ts";
-import { Client } from "../core/rpc.ts";
-import { isServed, type Listener } from "../core/transport.ts";
+import { API_VERSION } from "../core/protocol.ts";
+import type { Listener } from "../core/transport.ts";
 import { backoff, onAbort } from "../core/waiting.ts";
+import { PluginDirectory } from "./directory.ts";
 import {
   findOtherInstance,
   freshSocketName,
@@ -51,11 +50,10 @@ export class Registration {
   readonly #service: Service;
   readonly #context: Context;
   readonly #prefix: string;
-  readonly #kubeletPath: string;
+  readonly #directory: PluginDirectory;
   readonly #changes = new Changes();
   #socket: Socket | undefined;
   #onStream: (signal: AbortSignal) => void = () => {};
-  #kubeletEvents = 0;
   #lastOther = "";
   #logged = "";
 
@@ -63,17 +61,13 @@ export class Registration {
     this.#service = service;
     this.#context = context;
     this.#prefix = socketPrefix(safeName(context.resource));
-    this.#kubeletPath = join(context.pluginDirectory, KUBELET_SOCKET);
+    this.#directory = PluginDirectory.of(context.transport, context.pluginDirectory);
   }
 
   /** Runs until the context's signal aborts, then throws its reason. */
   async run(): Promise<never> {
-    const { transport, pluginDirectory, signal } = this.#context;
-    const stopWatching = transport.watch(pluginDirectory, (name) => {
-      if (name === KUBELET_SOCKET) this.#kubeletEvents++;
-      else if (name !== undefined && name !== this.#socket?.name) return;
-      this.#changes.notify();
-    });
+    const { signal } = this.#context;
+    const stopWatching = this.#directory.watch(this.#prefix, () => this.#changes.notify());
     try {
       for (let failures = 0;;) {
         const kubeletChanged = this.#noteKubelet();
@@ -100,8 +94,11 @@ export class Registration {
       const kubeletChanged = this.#noteKubelet();
       // A used socket keeps the resource ours while the kubelet is away.
       if (this.#socketLost()) await this.#claim();
-      if (await isServed(this.#context.transport, this.#kubeletPath)) break;
-      this.#report({ state: "waiting", reason: `nothing answers at ${this.#kubeletPath}` });
+      if (await this.#directory.kubeletAnswers()) break;
+      this.#report({
+        state: "waiting",
+        reason: `nothing answers at ${this.#directory.kubeletPath}`,
+      });
       // The first pauses are short, since a new socket exists a moment before it accepts.
       await this.#until(() => kubeletChanged() || this.#socketLost(), backoff(attempt, 2, POLL_MS));
       if (kubeletChanged()) attempt = -1;
@@ -153,8 +150,8 @@ export class Registration {
 
   /** Registers, and returns when that has failed or no longer holds. */
   async #register(): Promise<boolean> {
-    const { transport, resource, clock } = this.#context;
-    const kubelet = transport.stamp(this.#kubeletPath);
+    const { resource, clock } = this.#context;
+    const kubelet = this.#kubeletStamp();
     let accepted = false, streaming = false;
     let ended: string | undefined;
     const update = (change: () => void): void => {
@@ -163,7 +160,7 @@ export class Registration {
     };
     const over = (): boolean => {
       if (this.#socketLost()) ended ??= "the plugin's socket was deleted";
-      if ((transport.stamp(this.#kubeletPath) ?? kubelet) !== kubelet) ended ??= "it restarted";
+      if ((this.#kubeletStamp() ?? kubelet) !== kubelet) ended ??= "it restarted";
       return ended !== undefined;
     };
     // The first stream is the kubelet's. A later one is a person looking in.
@@ -174,14 +171,14 @@ export class Registration {
     };
 
     if (this.#socket) this.#socket.used = true;
-    const client = new Client(transport.connect(this.#kubeletPath));
+    const call = new AbortController();
     const request = {
       version: API_VERSION,
       endpoint: this.#socket?.name ?? "",
       resourceName: resource,
       options: this.#service.options,
     };
-    client.call(KubeletService.method.register, request, this.#context.signal).then(
+    this.#directory.register(request, call.signal).then(
       () => update(() => accepted = true),
       (error) => update(() => ended ??= `registration failed: ${messageOf(error)}`),
     );
@@ -190,7 +187,7 @@ export class Registration {
         ended = accepted ? "it opened no stream" : "it did not answer the registration";
       }
     } finally {
-      client.close();
+      if (!accepted) call.abort(); // An abort costs a stack trace.
     }
 
     const since = clock.now();
@@ -212,9 +209,13 @@ export class Registration {
     return transport.stamp(join(pluginDirectory, this.#socket?.name ?? "")) === undefined;
   }
 
+  #kubeletStamp(): string | undefined {
+    return this.#context.transport.stamp(this.#directory.kubeletPath);
+  }
+
   /** Returns a test of whether kubelet.sock has been touched since now. */
   #noteKubelet(): () => boolean {
-    const look = () => `${this.#kubeletEvents} ${this.#context.transport.stamp(this.#kubeletPath)}`;
+    const look = () => `${this.#directory.kubeletEvents} ${this.#kubeletStamp()}`;
     const before = look();
     return () => look() !== before;
   }

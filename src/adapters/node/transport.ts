@@ -1,5 +1,6 @@
 import { lstatSync, mkdirSync, readdirSync, unlinkSync } from "node:fs";
 import { connect } from "node:net";
+import { setImmediate } from "node:timers/promises";
 import { codeOf } from "../../core/errors.ts";
 import { type Logger, silentLogger } from "../../core/logger.ts";
 import { join, normalize } from "../../core/paths.ts";
@@ -16,15 +17,35 @@ export function createNodeTransport(logger: Logger = silentLogger): Transport {
     connect: (path) => openChannel(normalize(path)),
     attach,
     stamp,
-    sockets: (directory, prefix = "") =>
-      (unlessMissing(() => readdirSync(directory)) ?? [])
-        .filter((name) => name.startsWith(prefix) && stamp(join(directory, name)) !== undefined),
+    sockets: (directory, prefix = "") => socketsAmong(namesIn(directory), directory, prefix),
+    socketsSoon: async (directory, prefix) =>
+      socketsAmong(await namesSoon(directory), directory, prefix),
     remove(path) {
       if (stamp(path) !== undefined) unlessMissing(() => unlinkSync(path));
     },
     makeDirectory: (path) => void mkdirSync(path, { recursive: true, mode: 0o750 }),
     watch: (directory, listener) => followEntries(directory, listener, logger),
   };
+}
+
+function namesIn(directory: string): string[] {
+  return unlessMissing(() => readdirSync(directory)) ?? [];
+}
+
+/** The readings that are due at the end of this turn of the event loop, by directory. */
+const readings = new Map<string, Promise<string[]>>();
+
+function namesSoon(directory: string): Promise<string[]> {
+  const reading = readings.get(directory) ?? setImmediate().then(() => {
+    readings.delete(directory);
+    return namesIn(directory);
+  });
+  readings.set(directory, reading);
+  return reading;
+}
+
+function socketsAmong(names: readonly string[], directory: string, prefix: string): string[] {
+  return names.filter((name) => name.startsWith(prefix) && stamp(join(directory, name)));
 }
 
 function stamp(path: string): string | undefined {
