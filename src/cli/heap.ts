@@ -1,4 +1,7 @@
+import { subscribe } from "node:diagnostics_channel";
+import type { Socket } from "node:net";
 import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 
 /**
  * V8's defaults suit a busy server, and would take the daemon past a 64 MiB limit. These keep the
@@ -7,7 +10,28 @@ import { setFlagsFromString } from "node:v8";
  */
 const FLAGS = "--semi-space-growth-factor=1 --optimize-for-size --no-turbofan --no-maglev";
 
+/** Each closed connection leaves about 45 KiB behind. */
+const CLOSED_PER_COLLECTION = 100;
+
 /** Trades peak speed for memory. Call it after loading modules: it voids Node's code cache. */
 export function keepHeapSmall(): void {
   setFlagsFromString(FLAGS);
+  collectClosedConnections();
+}
+
+/**
+ * An HTTP/2 session's native memory is freed only by a full collection, which V8 sees no need for.
+ * After a kubelet's restart, hundreds of old sessions would still be there beside the new ones.
+ */
+function collectClosedConnections(): void {
+  let closed = 0;
+  const count = (): void => void closed++;
+  subscribe("net.server.socket", (message) => {
+    const { socket } = message as { socket: Socket };
+    if (socket.localPort === undefined) socket.on("close", count); // Not the probe port's.
+    if (closed < CLOSED_PER_COLLECTION) return;
+    closed = 0;
+    setFlagsFromString("--expose-gc");
+    runInNewContext("globalThis.gc?.()");
+  });
 }
