@@ -1,4 +1,5 @@
 import process from "node:process";
+import { isReadingSlowly } from "../adapters/node/file_system.ts";
 import { abortable } from "../core/waiting.ts";
 
 /** How long a log reader or a device may keep a process that has done its work. */
@@ -20,7 +21,7 @@ export async function exit(code: number, stop: AbortSignal): Promise<void> {
 
 function force(): void {
   // Node's exit joins its threads, so only a signal can end a process in which one is stuck.
-  if (!process.getActiveResourcesInfo().some((kind) => kind.startsWith("FSReq"))) process.exit();
+  if (!isReadingSlowly()) process.exit();
   process.stderr.write("A device has not answered a read, so nodeplug ends by a signal\n");
   process.removeAllListeners("SIGTERM");
   process.kill(process.pid, "SIGTERM");

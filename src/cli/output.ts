@@ -4,7 +4,7 @@ import { InputError, printable, quote } from "../core/errors.ts";
 import type { LogFields, Logger } from "../core/logger.ts";
 
 const LEVELS = ["debug", "info", "warn", "error", "none"];
-/** Characters of log that may wait for a reader. A start with 500 resources logs half as many. */
+/** Characters of log that may wait for a reader. A start with 500 resources logs a third as many. */
 const MAX_UNREAD = 512 * 1024;
 const COLOURS = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 } as const;
 

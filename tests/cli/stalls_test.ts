@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { readdirSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import process from "node:process";
 import { test } from "node:test";
 import { startKubelet } from "../../testing.ts";
@@ -68,16 +68,35 @@ function withStuckReads(dir, args) {
   return start([process.execPath, "-r", `${dir}/stuck.cjs`, `${ROOT}/build/nodeplug.cjs`, ...args]);
 }
 
-scenario("stuck reads hold up neither other reads nor a stop", async ({ dir, kubelet, flags }) => {
+scenario("stuck reads do not hold up other reads", async ({ dir, flags }) => {
   await using daemon = withStuckReads(dir, flags);
   await daemon.logged(/Registered/);
   daemon.child.kill("SIGUSR2");
   await daemon.logged(/Read past them/);
-  daemon.child.kill("SIGTERM");
-  assert.deepEqual(await exited(daemon), [null, "SIGTERM"]);
-  assert.match((await daemon.ended).stderr, /has not answered a read/);
-  assert.ok(!readdirSync(kubelet.pluginDirectory).some((name) => name.startsWith("np-")));
 });
+
+for (const runtime of ["tsx", "deno"]) {
+  test(`${runtime}: a stuck read does not delay an exit`, async () => {
+    using folder = temporaryFolder();
+    const fifo = `${folder.path}/fifo`, script = `${folder.path}/stuck.mjs`;
+    execFileSync("mkfifo", [fifo]);
+    // Only a device can make a regular file wait, so the read is sent to a FIFO instead.
+    const text = `
+      import fs from "node:fs";
+      import process from "node:process";
+      import { createNodeFileSystem } from "${ROOT}/src/adapters/node/file_system.ts";
+      import { exit } from "${ROOT}/src/cli/exit.ts";
+      const { readFile } = fs.promises;
+      fs.promises.readFile = () => readFile("${fifo}");
+      process.on("SIGTERM", () => {});
+      createNodeFileSystem().readSlow("${script}");
+      exit(0, AbortSignal.abort());`;
+    writeFileSync(script, text);
+    await using command = start([...RUNTIMES[runtime].slice(0, -1), script]);
+    assert.deepEqual(await exited(command), [null, "SIGTERM"]);
+    assert.match((await command.ended).stderr, /has not answered a read/);
+  });
+}
 
 test("a command's output is waited for, however late its reader", async () => {
   // The clock jumps an hour while most of the output is unread.

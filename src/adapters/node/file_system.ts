@@ -9,6 +9,13 @@ import { followEntries } from "./watch.ts";
 /** Where a file can fail with EAGAIN instead of holding a thread, as under a lease, it should. */
 const WITHOUT_WAITING = fs.constants.O_RDONLY | fs.constants.O_NONBLOCK;
 
+let slowReads = 0;
+
+/** Whether any `readSlow` of this process has yet to settle. */
+export function isReadingSlowly(): boolean {
+  return slowReads > 0;
+}
+
 /** The real file system. `logger` hears if watching has to give way to polling. */
 export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem {
   return {
@@ -17,8 +24,9 @@ export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem 
     read: (path) => unlessMissing(() => fs.readFileSync(regularFile(path), "utf8")),
     async readSlow(path) {
       if (unlessMissing(() => regularFile(path)) === undefined) return undefined;
+      slowReads++;
       return await fs.promises.readFile(path, { encoding: "utf8", flag: WITHOUT_WAITING })
-        .catch(ignoreMissing);
+        .catch(ignoreMissing).finally(() => slowReads--);
     },
     write(path, text) {
       replace(path, (temporary) => {
