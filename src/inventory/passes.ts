@@ -92,13 +92,13 @@ export class Passes {
     if (this.#waiting || signal.aborted) return this.#waiting;
     do {
       this.#read();
-      if (!reads.busy) continue;
-      return this.#waiting = reads.finished(this.#patienceMs ?? 0, signal).catch(() => {}).then(
-        () => {
+      if (reads.busy) {
+        const finished = reads.finished(this.#patienceMs ?? 0, signal).catch(() => {});
+        return this.#waiting = finished.then(() => {
           this.#waiting = undefined;
           return this.run();
-        },
-      );
+        });
+      }
     } while (this.#decide());
     this.#cancelTimer?.();
     this.#cancelTimer = undefined;
