@@ -24,6 +24,11 @@ export function deviceId(text: string, slot = 0): string {
     suffix;
 }
 
+/** Device IDs in order. An array is one, but a list need not keep its IDs in memory. */
+export interface IdList extends Iterable<string> {
+  readonly length: number;
+}
+
 function percentEncode(character: string): string {
   return bytesToHex(utf8ToBytes(character)).toUpperCase().replace(/../g, "%$&");
 }

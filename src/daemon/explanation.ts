@@ -93,7 +93,8 @@ function explainResource(
 ): ExplainedResource {
   const layout = new Layout(safeName(spec.name), options);
   const own = holders.filter(({ resource }) => resource === spec.name);
-  const devices = offers.flatMap(({ ids, hardware, problem: reason }): ExplainedDevice | [] => {
+  const devices = offers.flatMap((offer): ExplainedDevice | [] => {
+    const { hardware, problem: reason } = offer, ids = [...offer.ids];
     if (hardware === undefined) return [];
     const { label, numa, paths } = hardware, preview = directGrant(spec, [hardware], layout);
     const { mounts, env } = mergeGrants([{ ...preview, nodes: [] }]);

@@ -28,7 +28,7 @@ export class ResourceLog {
     for (const { name } of added.filter(({ healthy }) => healthy)) wasHealthy.delete(name);
     this.losses += news.filter(({ name }) => wasHealthy.delete(name)).length;
     for (const { ids, hardware, problem: reason } of news.slice(0, MAX_LINES)) {
-      const fields = { resource, id: ids[0], path: hardware?.paths[0]?.path };
+      const [id] = ids, fields = { resource, id, path: hardware?.paths[0]?.path };
       if (reason) logger.warn("Device is unhealthy", { ...fields, reason });
       else logger.info("Device is available", { ...fields, count: ids.length });
     }

@@ -51,7 +51,7 @@ export class Booking {
   /** The IDs that a pod may hold. */
   heldIds(): string[] {
     const { sightings, entry } = this;
-    return sightings.has(ANY_SHARE) ? shareIds(entry.spec, entry) : [...sightings.keys()];
+    return sightings.has(ANY_SHARE) ? [...shareIds(entry.spec, entry)] : [...sightings.keys()];
   }
 
   /** Whether a pod may hold a share that hardware with `count` shares does not have. */

@@ -1,6 +1,7 @@
 import { sha1 } from "@noble/hashes/legacy.js";
 import { bytesToHex, utf8ToBytes } from "@noble/hashes/utils.js";
-import { deviceId } from "../core/ids.ts";
+import { deviceId, type IdList } from "../core/ids.ts";
+import { MAX_ID_LENGTH } from "../core/protocol.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 
@@ -13,8 +14,33 @@ export function shareId({ policy }: ResourceSpec, hardware: Named, share = 0): s
 }
 
 /** The device IDs of all the hardware's shares. */
-export function shareIds(spec: ResourceSpec, hardware: Named): string[] {
-  return Array.from({ length: hardware.count }, (_, share) => shareId(spec, hardware, share));
+export function shareIds(spec: ResourceSpec, hardware: Named): IdList {
+  const { count } = hardware, first = shareId(spec, hardware);
+  if (count === 1) return [first];
+  const isNumbered = spec.policy.ids === "name" && `${first}#${count - 1}`.length <= MAX_ID_LENGTH;
+  if (isNumbered) return new NumberedIds(first, count);
+  return Array.from({ length: count }, (_, share) => shareId(spec, hardware, share));
+}
+
+/** IDs that differ only in their suffix. Kept as strings, 76,000 of them would take 10 MiB. */
+export class NumberedIds implements IdList {
+  readonly first: string;
+  readonly length: number;
+
+  constructor(first: string, length: number) {
+    this.first = first;
+    this.length = length;
+  }
+
+  includes(id: string): boolean {
+    const share = shareOf(id);
+    return share < this.length && id === (share === 0 ? this.first : `${this.first}#${share}`);
+  }
+
+  *[Symbol.iterator](): Iterator<string> {
+    yield this.first;
+    for (let share = 1; share < this.length; share++) yield `${this.first}#${share}`;
+  }
 }
 
 /** The ID that generic-device-plugin gives a share of some host paths, run together. */

@@ -1,9 +1,10 @@
+import type { IdList } from "../core/ids.ts";
 import { listedSize, MAX_IDS, MAX_MESSAGE_BYTES } from "../core/protocol.ts";
 import { difference } from "../core/values.ts";
 import type { Hardware, Miss } from "../model/hardware.ts";
 import type { Offer } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import { shareIds } from "./ids.ts";
+import { NumberedIds, shareIds } from "./ids.ts";
 
 /** How long hardware that has vanished stays listed, so that its pods' status shows the loss. */
 const LINGER_MS = 60 * 60_000;
@@ -17,7 +18,7 @@ export interface Usage {
 }
 
 /** An offer of IDs whose hardware is not to be had. */
-export function unavailable(name: string, ids: readonly string[], problem: string): Offer {
+export function unavailable(name: string, ids: IdList, problem: string): Offer {
   return { name, ids, healthy: false, numa: NO_NUMA, hardware: undefined, problem };
 }
 
@@ -26,6 +27,7 @@ export class Offers {
   /** In order of name. It is one array until something in it changes. */
   all: readonly Offer[] = [];
   readonly #usage: Usage;
+  /** Numbered IDs are filed under the first of them. */
   readonly #byId = new Map<string, Offer>();
   #byHardware = new WeakMap<Hardware, Offer>();
   #present: readonly Offer[] = [];
@@ -41,7 +43,10 @@ export class Offers {
   }
 
   get(id: string): Offer | undefined {
-    return this.#byId.get(id);
+    const offer = this.#byId.get(id);
+    if (offer) return offer;
+    const first = this.#byId.get(id.replace(/#\d+$/, ""));
+    return first?.ids instanceof NumberedIds && first.ids.includes(id) ? first : undefined;
   }
 
   /** The offer of all the hardware's shares. It is one object while neither argument changes. */
@@ -70,12 +75,13 @@ export class Offers {
     const candidates = [...this.#gone, ...lost].filter(({ since }) => now - since < LINGER_MS);
     this.#setGone([]);
     if (candidates.length > 0) {
-      const back = new Set(added.flatMap(({ ids }) => ids));
+      const back = new Set(added.flatMap(({ ids }) => [...ids]));
       const reasons = new Map(misses.map((miss) => [miss.name ?? miss.subject, miss.reason]));
       const gone = candidates.flatMap(({ offer, since }) => {
-        const ids = offer.ids.filter((id) => !back.has(id));
+        const left = back.size > 0 ? [...offer.ids].filter((id) => !back.has(id)) : offer.ids;
+        const ids = left.length < offer.ids.length ? left : offer.ids;
         const problem = reasons.get(offer.name) ?? "it is gone";
-        const same = !offer.hardware && ids.length === offer.ids.length &&
+        const same = !offer.hardware && ids === offer.ids &&
           problem === offer.problem;
         const next = same ? offer : { ...unavailable(offer.name, ids, problem), numa: offer.numa };
         return ids.length > 0 ? { offer: next, since } : [];
@@ -86,15 +92,17 @@ export class Offers {
     const all = present.concat(this.#gone.map(({ offer }) => offer))
       .sort((a, b) => a.name < b.name ? -1 : +(a.name > b.name));
     const changes = difference(this.all, all);
-    for (const { ids } of changes.removed) for (const id of ids) this.#byId.delete(id);
-    for (const offer of changes.added) for (const id of offer.ids) this.#byId.set(id, offer);
+    const keysOf = ({ ids }: Offer): IdList => ids instanceof NumberedIds ? [ids.first] : ids;
+    for (const offer of changes.removed) for (const id of keysOf(offer)) this.#byId.delete(id);
+    for (const offer of changes.added) for (const id of keysOf(offer)) this.#byId.set(id, offer);
     if (changes.removed.length + changes.added.length > 0) this.all = all;
   }
 
   #hasRoom(gone: readonly Offer[]): boolean {
     const { ids, lingering } = this.#usage, total = ids + lingering + countIds(gone);
     if (total > MAX_IDS) return false;
-    const bytes = ({ ids }: Offer): number => ids.length * listedSize(ids.at(-1)?.length ?? 0, 1);
+    const bytes = ({ ids }: Offer): number =>
+      ids.length * listedSize([...ids].at(-1)?.length ?? 0, 1);
     return total < MAX_IDS / 2 ||
       [...this.#present, ...gone].reduce((sum, offer) => sum + bytes(offer), 0) <=
         MAX_MESSAGE_BYTES;

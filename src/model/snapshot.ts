@@ -1,3 +1,4 @@
+import type { IdList } from "../core/ids.ts";
 import type { Hardware, Miss } from "./hardware.ts";
 import type { ResourceSpec } from "./spec.ts";
 
@@ -19,7 +20,7 @@ export interface ResourceSnapshot {
 /** The device IDs of one piece of hardware. */
 export interface Offer {
   readonly name: string;
-  readonly ids: readonly string[];
+  readonly ids: IdList;
   readonly healthy: boolean;
   readonly numa: readonly number[];
   /** Undefined if the hardware has gone, or is listed only because a pod holds it. */

@@ -1,4 +1,5 @@
 import { DeviceSchema } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
+import type { IdList } from "../core/ids.ts";
 import { byteLength } from "../core/names.ts";
 import { encode } from "../core/rpc.ts";
 
@@ -11,7 +12,7 @@ const FIRST_FIELD = 0x0a;
 
 /** Device IDs that have one state. Each is at most 63 bytes. */
 export interface Row {
-  readonly ids: readonly string[];
+  readonly ids: IdList;
   readonly healthy: boolean;
   readonly numa: readonly number[];
 }
@@ -33,10 +34,12 @@ function stateOf({ healthy, numa }: Row): Uint8Array {
 /** The bytes that a row takes in the message. */
 export function sizeOf(row: Row): number {
   const state = stateOf(row).length;
-  return row.ids.reduce((sum, id) => {
+  let sum = 0;
+  for (const id of row.ids) {
     const size = 2 + byteLength(id) + state;
-    return sum + 1 + Math.ceil((32 - Math.clz32(size)) / 7) + size;
-  }, 0);
+    sum += 1 + Math.ceil((32 - Math.clz32(size)) / 7) + size;
+  }
+  return sum;
 }
 
 /** Writes rows at the start of `target`. */
