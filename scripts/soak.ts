@@ -4,12 +4,28 @@ import { parseArgs } from "node:util";
 import { messageOf } from "../src/core/errors.ts";
 import { DAEMON_OPTION, needRoot, pick, wholeNumber, words } from "./bench/flags.ts";
 import { churn } from "./bench/soak/churn.ts";
+import type { Settings } from "./bench/soak/daemon.ts";
 import { atTheLimits, explainBeside } from "./bench/soak/limits.ts";
 import { withoutWatches } from "./bench/soak/watches.ts";
 import { interrupted } from "./bench/waiting.ts";
 
+const MOST_DEVICES = { resources: 200, devices: 10_000, count: 12 };
+const MOST_RESOURCES = { resources: 500, devices: 1000, count: 12 };
+const MOST_OF_BOTH = { resources: 500, devices: 10_000, count: 12 };
+
 /** Each part has a daemon of its own, so that one that fails does not hide the next. */
-const STAGES = { watches: [withoutWatches], churn: [churn], limits: [atTheLimits, explainBeside] };
+const STAGES = {
+  watches: [withoutWatches],
+  churn: [churn],
+  limits: [
+    (settings: Settings) => atTheLimits(settings, MOST_DEVICES),
+    (settings: Settings) => atTheLimits(settings, MOST_RESOURCES),
+    // The kubelet opens a connection for each resource, and those leave too little for the devices.
+    (settings: Settings) =>
+      atTheLimits({ ...settings, limitMiB: settings.limitMiB * 1.5 }, MOST_OF_BOTH),
+    explainBeside,
+  ],
+};
 
 const { values } = parseArgs({
   options: {

@@ -27,6 +27,7 @@ hostPaths:
 
 resources:
   requests: { cpu: 10m, memory: 32Mi }
+  # It holds up to 200 resources. For more, make it 96Mi.
   limits: { memory: 64Mi }
 
 priorityClassName: system-node-critical

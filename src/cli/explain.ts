@@ -3,6 +3,7 @@ import { silentLogger } from "../core/logger.ts";
 import * as daemon from "../daemon/explanation.ts";
 import { parseAddress } from "./probes.ts";
 import type { Command } from "./command.ts";
+import { keepHeapSmall } from "./heap.ts";
 import { createLogger, paint, print, printJson } from "./output.ts";
 import { DAEMON_FLAGS, daemonOptions, readSetup, withSettings } from "./setup.ts";
 
@@ -14,6 +15,7 @@ export const explain: Command<typeof FLAGS> = {
     "It changes nothing.",
   flags: FLAGS,
   async run({ flags }) {
+    keepHeapSmall(); // Under kubectl exec it shares the daemon's memory limit.
     const { config } = readSetup(flags);
     const settled = withSettings(flags, config), options = daemonOptions(settled, silentLogger);
     // What serve would refuse is refused here too.
@@ -21,17 +23,19 @@ export const explain: Command<typeof FLAGS> = {
     if (settled.listen) parseAddress(settled.listen);
     const explanation = await daemon.explain(config, options);
     if (flags.json) printJson(explanation);
-    else print(render(explanation).join("\n"));
+    else for (const lines of render(explanation)) if (lines.length > 0) print(lines.join("\n"));
     return 0;
   },
 };
 
-function render(explanation: daemon.Explanation): string[] {
+/** The text in pieces, so that a large host's is never all in memory at once. */
+function* render(explanation: daemon.Explanation): Generator<string[]> {
   const { resources, skipped, warnings, stranded, others, holdersUnknown } = explanation;
-  return [
-    ...warnings.map((warning) => paint(`Warning: ${warning}`, "yellow")),
-    ...warnings.length > 0 ? [""] : [],
-    ...resources.flatMap(renderResource),
+  if (warnings.length > 0) {
+    yield [...warnings.map((text) => paint(`Warning: ${text}`, "yellow")), ""];
+  }
+  for (const resource of resources) yield renderResource(resource);
+  yield [
     ...skipped.map(({ name, reason }) => `${paint(name, "bold")} is not served: ${paint(reason)}`),
     ...stranded.map((holder) =>
       paint(

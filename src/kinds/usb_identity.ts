@@ -34,13 +34,15 @@ export function identifyUsb(
 ): UsbVerdict {
   const isGranted = ({ busNode }: UsbDevice): boolean =>
     nodes.some(({ path, entry }) => path === busNode?.path && entry.stamp === busNode.entry.stamp);
-  const related = host.usb.withStrings((d) => isGranted(d) || shareKey(d, keys))
+  // Factory serials such as "0001" are shared by makers that have nothing to do with each other.
+  const fits = (device: UsbDevice): boolean =>
+    `${device.vendor}:${device.product}` === keys.model || rule.matches(device);
+  const related = host.usb
+    .withStrings((d) => isGranted(d) || (shareKey(d, keys) && (isInPort(d, keys) || fits(d))))
     .filter(({ busNode }) => busNode);
   const inPort = related.filter((device) => isInPort(device, keys));
-  // Factory serials such as "0001" are shared by makers that have nothing to do with each other.
   const alike = related.filter((device) =>
-    !device.strings?.unknown && device.strings?.serial === keys.serial &&
-    (usbKeys(device).model === keys.model || rule.matches(device))
+    !device.strings?.unknown && device.strings?.serial === keys.serial && fits(device)
   );
   const cloned = keys.cloned ?? (keys.serial !== undefined && alike.length > 1 || undefined);
 

@@ -107,7 +107,9 @@ export function plugPci(
   if (driver) host.link(`${directory}/driver`, `../../../bus/pci/drivers/${driver}`);
   else host.remove(`${directory}/driver`);
   host.link(`/sys/bus/pci/devices/${address}`, `../../..${directory.slice(4)}`);
-  host.plug("/dev/vfio/vfio", { type: "char", major: 10, minor: 196 });
+  if (!host.entry?.("/dev/vfio/vfio")) {
+    host.plug("/dev/vfio/vfio", { type: "char", major: 10, minor: 196 });
+  }
   if (/vfio/.test(driver)) {
     host.plug(`/dev/vfio/${group}`, { type: "char", major: 243, minor: group });
   }

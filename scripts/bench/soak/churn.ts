@@ -10,8 +10,9 @@ import { churnSticks, stored, withSticks } from "./sticks.ts";
 
 const EACH_ROUND = { restarts: 10, replugs: 50, allocations: 1000 };
 const SHARES = 1000;
-/** A grant that no pod lists ends after 20 s, and the daemon needs a moment to notice. */
-const GRANTS_END_MS = 30_000;
+/** An idle daemon asks within 30 s, and a grant that no pod lists ends 20 s later. */
+const GRANTS_END_MS = 60_000;
+const MAX_ENDED = 500;
 /** How much each figure may grow. Numbers that are written in a file can gain digits. */
 const SLACK = { heap: 1, descriptors: 0, watches: 0, files: 0, bytes: 256 };
 
@@ -63,7 +64,9 @@ export async function churn({ program, limitMiB, rounds }: Settings): Promise<vo
     const sample: Sample = { heap: Math.min(...heaps), descriptors, watches };
     if (round === 2 * fifth || round === rounds) {
       await sleep(GRANTS_END_MS);
-      Object.assign(sample, stored(subject));
+      const { ended, ...size } = stored(subject);
+      assert.ok(ended <= MAX_ENDED, `${ended} ended grants were kept`);
+      Object.assign(sample, size);
     }
     if (round > rounds - fifth) late.push(sample);
     else if (round > fifth && round <= 2 * fifth) early.push(sample);

@@ -10,14 +10,18 @@ import { bounded } from "../waiting.ts";
 import { memoryCgroup } from "./cgroup.ts";
 import { replug, type Settings, startDaemon } from "./daemon.ts";
 
-const NODES_EACH = 20;
+/** A kubelet runs at most about 250 pods. */
+const GRANTS = 250;
 
-function machineOf(resources: number): Machine {
-  return paths({ devices: resources * NODES_EACH, resources, directories: true });
+/** A machine at the limits. Three fifths of its resources are shared, by `count` pods for each node. */
+export interface Extent {
+  readonly resources: number;
+  readonly devices: number;
+  readonly count: number;
 }
 
-function sharedBy(count: number, { name, config }: Resource): Resource {
-  return { name, config: { ...config, count }, ids: NODES_EACH * count };
+function machineOf({ resources, devices }: Omit<Extent, "count">): Machine {
+  return paths({ devices, resources, directories: true });
 }
 
 /** Follows a hot-plug and admits a pod, which a daemon that had stopped serving could not. */
@@ -36,21 +40,32 @@ function excesses(valid: readonly Resource[]): Record<string, string> {
   return {
     "200 KB of nested brackets": `resources: ${"[".repeat(100_000)}${"]".repeat(100_000)}\n`,
     "four resources of count 70000": configOf(times(4, (r) => one(`r${r}`, r, 70_000))),
-    "501 resources": configOf([...valid, one("extra", 0, 2)]),
+    "501 resources": configOf([
+      ...valid,
+      ...times(501 - valid.length, (n) => one(`extra${n}`, 0, 2)),
+    ]),
   };
 }
 
-/** 500 resources with 76,000 IDs over 10,000 nodes: 300 have a count of 12, and 200 none. */
-export async function atTheLimits({ program, limitMiB }: Settings): Promise<void> {
-  const machine = machineOf(500);
-  const resources = machine.resources.map((each, r) => r < 300 ? sharedBy(12, each) : each);
+/** Runs the daemon through restarts, replugs, allocations and reloads, both valid and not. */
+export async function atTheLimits({ program, limitMiB }: Settings, extent: Extent): Promise<void> {
+  const machine = machineOf(extent), each = extent.devices / extent.resources;
+  const sharedBy = (count: number, { name, config }: Resource): Resource => (
+    { name, config: { ...config, count }, ids: each * count }
+  );
+  const resources = machine.resources
+    .map((resource, r) => r < extent.resources * 0.6 ? sharedBy(extent.count, resource) : resource);
   using cgroup = memoryCgroup(limitMiB);
   await using subject = new Subject({ ...machine, resources });
   const done = (what: string): void =>
     console.log(`${what}: ${usageOf(subject.pid()).anonymous.toFixed(1)} MiB anonymous`);
 
   const log = await startDaemon(subject, [...cgroup.join, ...program]);
-  done(`Listed ${resources.reduce((sum, { ids }) => sum + ids, 0)} IDs in 500 resources`);
+  done(
+    `Listed ${
+      resources.reduce((sum, { ids }) => sum + ids, 0)
+    } IDs in ${resources.length} resources`,
+  );
   const pods = await admitPods(subject);
   for (let i = 0; i < 5; i++) {
     await subject.restartKubelet();
@@ -59,10 +74,11 @@ export async function atTheLimits({ program, limitMiB }: Settings): Promise<void
   done("Followed 5 kubelet restarts");
   for (let i = 0; i < 10; i++) await replug(subject);
   done("Followed 10 replugs");
-  const some = requests(subject, 1, pods).filter((_, i) => i % 76 === 0);
+  const all = requests(subject, 1, pods), step = Math.ceil(all.length / GRANTS);
+  const some = all.filter((_, i) => i % step === 0);
   for (const request of some) await bounded("allocate", () => allocate(subject, request));
   done(`Answered ${some.length} allocations`);
-  subject.configure(resources.with(0, sharedBy(11, resources[0] as Resource)));
+  subject.configure(resources.with(0, sharedBy(extent.count - 1, resources[0] as Resource)));
   await subject.listed();
   done("Reloaded a valid config");
 
@@ -78,7 +94,7 @@ export async function atTheLimits({ program, limitMiB }: Settings): Promise<void
 /** `kubectl exec` runs a command in the daemon's cgroup, so the two must fit there together. */
 export async function explainBeside({ program, limitMiB }: Settings): Promise<void> {
   using cgroup = memoryCgroup(limitMiB);
-  await using subject = new Subject(machineOf(200));
+  await using subject = new Subject(machineOf({ resources: 200, devices: 4000 }));
   await startDaemon(subject, [...cgroup.join, ...program]);
   await admitPods(subject);
   const child = subject.spawn([...cgroup.join, ...program, "explain", ...DAEMON_FLAGS], "pipe");

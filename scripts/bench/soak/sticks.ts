@@ -62,17 +62,26 @@ export async function churnSticks(subject: Subject, round: number): Promise<void
   }
 }
 
-/** The files and links that the daemon has stored, whatever its layout, and their size. */
-export function stored({ places }: Subject): { files: number; bytes: number } {
-  const found = [places.dir, places.cdi].flatMap(below);
-  return { files: found.length, bytes: found.reduce((sum, size) => sum + size, 0) };
+/**
+ * The files and links that the daemon has stored, and their size. The entries of ended grants are
+ * counted apart, as they are kept for some days.
+ */
+export function stored({ places }: Subject): { files: number; bytes: number; ended: number } {
+  const all = [places.dir, places.cdi].flatMap(below);
+  const kept = all.filter((path) => {
+    const text = path.includes("/ledger/") && unlessMissing(() => fs.readFileSync(path, "utf8"));
+    return !text || !JSON.parse(text).ended;
+  });
+  const sizes = kept.map((path) => unlessMissing(() => fs.lstatSync(path)))
+    .map((stats) => stats?.isDirectory() ? 0 : stats?.size ?? 0);
+  const bytes = sizes.reduce((sum, size) => sum + size, 0);
+  return { files: kept.length, bytes, ended: all.length - kept.length };
 }
 
-/** The size of each entry under a directory. It follows no link, and counts no socket. */
-function below(directory: string): number[] {
+/** The path of each entry under a directory. It follows no link, and counts no socket. */
+function below(directory: string): string[] {
   return fs.readdirSync(directory, { withFileTypes: true }).flatMap((entry) => {
     const path = `${directory}/${entry.name}`;
-    if (entry.isDirectory()) return [0, ...below(path)];
-    return entry.isSocket() ? [] : unlessMissing(() => fs.lstatSync(path).size) ?? [];
+    return entry.isDirectory() ? [path, ...below(path)] : entry.isSocket() ? [] : path;
   });
 }

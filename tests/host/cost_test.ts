@@ -1,0 +1,137 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { MemoryHost } from "../../testing.ts";
+import { morph, nodeTree, plugPci, plugUsb, usbDirectory } from "../support/fixtures.ts";
+import { hostWith, SETTLE_MS, startRig } from "../support/rig.ts";
+import { deferred } from "../support/serving.ts";
+
+const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
+const stick = (host, i) => plugUsb(host, i + 1, { number: i + 2, ttys: [i], serial: `S${i}` });
+const address = (i) => `0000:${(i + 1).toString(16).padStart(2, "0")}:00.0`;
+
+/** The calls that are made on a host's files while `work` runs. */
+async function callsDuring({ host, settle }, work) {
+  const calls = [], methods = ["entry", "list", "read", "readSlow", "write", "link"];
+  const { plug, unplug } = host;
+  let inside = 0;
+  const counted = (name, method) => (...args) => {
+    if (inside++ === 0 && name) calls.push(`${name} ${args[0]}`);
+    try {
+      return method.apply(host, args);
+    } finally {
+      inside--;
+    }
+  };
+  for (const name of methods) host[name] = counted(name, host[name]);
+  Object.assign(host, { plug: counted("", plug), unplug: counted("", unplug) });
+  await work();
+  await settle();
+  for (const name of [...methods, "plug", "unplug"]) delete host[name];
+  return calls;
+}
+
+const MACHINES = {
+  "sticks in one resource": [stick, () => ({ r0: "usb: { vendor: 0403 }" })],
+  "a resource for each stick": [
+    stick,
+    (size) =>
+      Object.fromEntries(times(size + 1, (i) => [`r${i}`, `usb: { vendor: 0403, serial: S${i} }`])),
+  ],
+  "VFs": [
+    (host, i) => plugPci(host, address(i), { group: i + 10 }),
+    () => ({ r0: "vfio: { vendor: 10de }" }),
+  ],
+  "paths through CDI": [
+    (host, i) => host.plug(`/dev/d/${i}`),
+    () => ({ r0: "path: /dev/d/*, cdi: true" }),
+  ],
+};
+
+for (const [name, [plug, resources]] of Object.entries(MACHINES)) {
+  test(`with ${name}, no event reads or writes more at four times the size`, async () => {
+    const costs = [];
+    for (const size of [20, 80]) {
+      const host = new MemoryHost();
+      times(size, (i) => plug(host, i));
+      await using rig = await startRig(resources(size), host);
+      await rig.settle(30_000);
+      let pod;
+      const unrelated = nodeTree("/sys/devices/virtual/misc/other", "/dev/other", 10, 99);
+      const steps = {
+        allocate: async () => pod = await rig.admit("r0"),
+        check: () => rig.restart(pod),
+        unrelated: () => morph(host, {}, unrelated),
+        plug: () => (plug(host, size), rig.settle(SETTLE_MS)),
+        idle: () => rig.settle(60_000),
+      };
+      const cost = {};
+      for (const [step, work] of Object.entries(steps)) {
+        cost[step] = (await callsDuring(rig, work)).length;
+      }
+      costs.push(cost);
+    }
+    assert.ok(costs[0].check > 0 && costs[0].plug > 0);
+    assert.deepEqual(costs[1], costs[0]);
+  });
+}
+
+test("strings are read once for each plug, and only for devices that could match", async () => {
+  const host = new MemoryHost();
+  times(3, (i) => stick(host, i));
+  plugUsb(host, 9, { number: 20, vendor: "046d", serial: "X" });
+  await using rig = await startRig({ other: "path: /dev/other" }, host);
+  const calls = await callsDuring(rig, async () => {
+    await rig.configure({ a: "usb: { vendor: 0403, serial: S0 }", b: "usb: { vendor: 0403 }" });
+    await rig.restart(await rig.admit("a"));
+    await rig.settle(60_000);
+  });
+  assert.deepEqual(
+    calls.filter((call) => /^readSlow.*serial$/.test(call)),
+    times(3, (i) => `readSlow ${usbDirectory(i + 1)}/serial`),
+  );
+});
+
+test("sticks that do not answer hide no other, delay no other resource, and are offered when they do", async () => {
+  const host = new MemoryHost(), { readSlow } = host, stuck = deferred();
+  times(6, (i) => stick(host, i));
+  let asked = 0;
+  host.readSlow = async (path) => {
+    if (/1-[1-4]\/serial/.test(path) && ++asked) await stuck.promise;
+    return readSlow.call(host, path);
+  };
+  await using rig = await startRig({ s: "usb: { vendor: 0403 }", p: "path: /dev/p*" }, host);
+  assert.equal(rig.view("s").allocatable, 2);
+  assert.match(rig.misses("s"), /1-4 .*its serial cannot be read: it does not answer/);
+  host.plug("/dev/p0");
+  await rig.settle();
+  assert.equal(rig.view("p").allocatable, 1);
+  await rig.settle(60_000);
+  assert.equal(asked, 4);
+  stuck.resolve();
+  await rig.settle();
+  assert.equal(rig.view("s").allocatable, 6);
+});
+
+test("a link that is repointed in a crowded directory is seen although its event was lost", async () => {
+  const host = hostWith("/dev/a", "/dev/b");
+  times(40, (i) => host.link(`/dev/by/${i}`, i === 7 ? "../a" : "../none"));
+  host.watch = () => () => {};
+  await using rig = await startRig({ link: "path: /dev/by/*", b: "path: /dev/b" }, host);
+  host.link("/dev/by/7", "../b");
+  await rig.settle(30_000);
+  assert.match(rig.misses("b"), /belongs to t.io\/link/);
+});
+
+test("a stick and a VF are found although their events were lost", async () => {
+  const host = new MemoryHost(), unplug = stick(host, 0);
+  host.watch = () => () => {};
+  await using rig = await startRig({
+    s: "usb: { vendor: 0403 }, identity: serial",
+    v: "vfio: { vendor: 10de }",
+  }, host);
+  unplug();
+  plugUsb(host, 1, { number: 9, ttys: [0], serial: "NEW" });
+  plugPci(host, address(0), { group: 1 });
+  await rig.settle(30_000 + SETTLE_MS);
+  assert.deepEqual([rig.view("s").healthy, rig.view("v").healthy], [["serial-NEW"], [address(0)]]);
+});
