@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
+import process from "node:process";
 import { test } from "node:test";
 import { codeBlocks } from "../support/markdown.ts";
 import { temporaryFolder } from "../support/serving.ts";
@@ -46,7 +47,7 @@ test("the API server accepts every pod in the docs", async () => {
 
 test("the image serves from the chart under 64Mi, through a rolling update and an edit", async () => {
   using folder = temporaryFolder();
-  await sh("bash", "tests/cluster/image.sh");
+  await sh("bash", "tests/cluster/image.sh", "test=.", `release=${process.env.RELEASE}`);
   const helm = (...flags) =>
     sh(
       "helm",
@@ -101,6 +102,51 @@ test("the image serves from the chart under 64Mi, through a rolling update and a
       { metadata, status },
     ) => [metadata.name, status.containerStatuses[0].restartCount]);
     assert.deepEqual(now, [[next.metadata.name, 0]]);
+  } finally {
+    await sh("helm", "uninstall", "nodeplug", ...NAMESPACE, "--wait");
+  }
+});
+
+test("pods from the last release's chart restart after a rolling update to this one", async () => {
+  using folder = temporaryFolder();
+  const config = `${folder.path}/config.yaml`;
+  writeFileSync(
+    config,
+    "domain: t.io\nresources:\n  plain: { path: /dev/full }\n" +
+      "  owned: { path: /dev/fuse, cdi: true, owner: 1000 }\n",
+  );
+  const install = (chart, tag) =>
+    sh(
+      "helm",
+      "upgrade",
+      "--install",
+      "nodeplug",
+      chart,
+      ...NAMESPACE,
+      "--set",
+      `image.tag=${tag}`,
+      "--set-file",
+      `config=${config}`,
+    );
+  await install(`${process.env.RELEASE}/deploy/chart`, "release");
+  try {
+    await counts("t.io/owned", 1);
+    await using pod = await createPod({ "t.io/plain": 1, "t.io/owned": 1 });
+    const { containerID } = await pod.running();
+    await install("deploy/chart", "test");
+    await soon(async () => {
+      const [only, ...more] = await daemons();
+      assert.deepEqual([only.spec.containers[0].image, more], ["localhost/nodeplug:test", []]);
+      assert.match(
+        await sh("kubectl", "logs", ...NAMESPACE, only.metadata.name),
+        /Standing by[^]*Registered[^]*Registered/,
+      );
+    });
+    assert.equal((await pod.running()).containerID, containerID);
+    await pod.restart();
+    assert.equal(await pod.exec(": <> /dev/fuse; stat -c %u /dev/fuse"), "1000");
+    await using second = await createPod({ "t.io/plain": 1 });
+    await second.pending();
   } finally {
     await sh("helm", "uninstall", "nodeplug", ...NAMESPACE, "--wait");
   }

@@ -2,6 +2,7 @@
 # One-node Kubernetes cluster in private namespaces. Needs root, cgroup v1, iproute2, openssl, curl.
 #   cluster.sh up | down | exec CMD...
 #   cluster.sh stop-kubelet | start-kubelet      (from inside exec)
+#   cluster.sh restart-containerd true|false     (from inside exec; whether CDI is on)
 # STATE       state directory (keep it short: unix socket paths live under it)
 # TOOLS_DIR   where tools.sh installed Kubernetes, etcd, containerd, runc and busybox
 # Inside, /dev, /run, /var/lib, /var/log and the network are private, and
@@ -176,7 +177,7 @@ boot() { # inside the namespaces
 untainted() { local t; t=$(kubectl get node $NODE -o 'jsonpath={.spec.taints}') && [[ -z $t ]]; }
 
 case ${1:-} in
-  st*-kubelet) [[ $(hostname) == "$NODE" ]] || die "run it through exec" ;;&
+  st*-kubelet | restart-*) [[ $(hostname) == "$NODE" ]] || die "run it through exec" ;;&
   up)
     [[ ! -e $S ]] || die "$S exists; run down first"
     [[ $(stat -fc %T /sys/fs/cgroup) == tmpfs ]] || die "only cgroup v1 (hybrid) is supported"
@@ -200,6 +201,11 @@ case ${1:-} in
       KUBECONFIG="$S/kubeconfig" KUBECACHEDIR="$S/kubecache" "$@" ;;
   stop-kubelet) pid=$(<"$S/kubelet.pid"); kill "$pid"; await 30 test ! -e "/proc/$pid" ;;
   start-kubelet) start_kubelet ;;
+  restart-containerd)
+    pid=$(<"$S/containerd.pid"); kill "$pid"; await 30 test ! -e "/proc/$pid"
+    sed -i "s/enable_cdi = [a-z]*/enable_cdi = $2/" "$S/containerd.toml"
+    spawn containerd containerd --config "$S/containerd.toml"
+    await 30 ctr version ;;
   down)
     [[ -e $S/.test-cluster ]] || exit 0
     # The kernel ends the whole PID namespace with its PID 1, and the mounts go with it.
@@ -208,5 +214,5 @@ case ${1:-} in
       [[ ! -d $d ]] || await 10 find "$d" -depth -type d -delete
     done <"$S/cgroups"
     rm -rf --one-file-system "$S" ;;
-  *) die "usage: up | down | exec CMD... | stop-kubelet | start-kubelet" ;;
+  *) die "usage: up | down | exec CMD... | stop-kubelet | start-kubelet | restart-containerd CDI" ;;
 esac

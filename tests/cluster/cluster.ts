@@ -25,6 +25,9 @@ export const get = async (...what) => JSON.parse(await sh("kubectl", "get", "-o"
 
 export const kubelet = (action) => sh("tests/cluster/cluster.sh", `${action}-kubelet`);
 
+/** Restarts the container runtime with CDI on or off. Containers keep running. */
+export const setCdi = (on) => sh("tests/cluster/cluster.sh", "restart-containerd", String(on));
+
 export function counts(resource, allocatable, capacity = allocatable) {
   return soon(async () => {
     const { status } = await get("node", "test-node");
@@ -75,6 +78,15 @@ export async function createPod(limits, spec = {}) {
       const id = (await pod.status()).containerID.replace("containerd://", "");
       await sh("ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", id);
     },
+    /** Kills the container, and waits for the next one. */
+    async restart() {
+      const { restartCount } = await pod.running();
+      await pod.kill();
+      await pod.running(restartCount + 1);
+    },
+    /** Resolves once the scheduler has said that it has no device for the pod. */
+    pending: () =>
+      soon(async () => assert.match((await pod.status()).conditions[0].message, /Insufficient/)),
     delete: () => sh("kubectl", "delete", "pod", name, "--ignore-not-found"),
     [Symbol.asyncDispose]: () => pod.delete(),
   };
@@ -106,6 +118,7 @@ export function onNode() {
     root = `${folder.path}/host`,
     config = `${folder.path}/config.yaml`;
   fs.mkdirSync(`${root}/dev`, { recursive: true });
+  fs.mkdirSync("/run/cdi", { recursive: true });
   execFileSync("mount", ["--bind", "/dev", `${root}/dev`]);
   const command = (...words) => [...RUNTIMES.executable, ...words, "--host-root", root];
   let daemon;
@@ -116,10 +129,14 @@ export function onNode() {
         config,
         `domain: t.io\nresources:\n${resources.map((line) => `  ${line}\n`).join("")}`,
       ),
-    serve: () => daemon = start(command("serve", "--config", config)),
+    serve: (program = RUNTIMES.executable[0], ...flags) =>
+      daemon = start(command("serve", "--config", config, ...flags).with(0, program)),
     nodeplug: (...words) => sh(...command(...words)),
     async [Symbol.asyncDispose]() {
       await daemon?.stop("SIGTERM");
+      // The next test's hardware has the same names, and must not wait for this one's grants to end.
+      fs.rmSync(`${PLUGIN_DIRECTORY}/nodeplug`, { recursive: true, force: true });
+      for (const name of fs.readdirSync("/run/cdi")) fs.rmSync(`/run/cdi/${name}`);
       execFileSync("umount", [`${root}/dev`]);
       folder[Symbol.dispose]();
       for (

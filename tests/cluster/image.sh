@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Builds the Dockerfile inside the test cluster and loads it as localhost/nodeplug:test. There is
-# no network, so the base image is made of this machine's Node, and npm works from its cache.
+# Builds the Dockerfile in each folder of TAG=FOLDER... inside the test cluster, and loads it as
+# localhost/nodeplug:TAG. There is no network, so the base image is made of this machine's Node, and
+# npm works from its cache.
 set -euo pipefail
 work=$STATE/image root=$STATE/image/base
 node=$(node -p process.execPath) npm=$(dirname "$(dirname "$(readlink -f "$(command -v npm)")")")
@@ -20,8 +21,11 @@ buildah copy --quiet "$base" "$root" /
 buildah config --env PATH=/bin:/usr/bin --env npm_config_offline=true \
   --env "npm_config_registry=$(npm config get registry)" --env npm_config_cache=/root/.npm "$base"
 buildah commit --quiet --rm "$base" localhost/base
-buildah bud --network host --pull-never --build-arg BASE_IMAGE=localhost/base \
-  --volume "$(npm config get cache):/root/.npm" --tag localhost/nodeplug:test .
-buildah push --quiet localhost/nodeplug:test "docker-archive:$work/nodeplug.tar:localhost/nodeplug:test"
-ctr -n k8s.io images import "$work/nodeplug.tar"
+for pair in "$@"; do
+  image=localhost/nodeplug:${pair%%=*} archive=$work/${pair%%=*}.tar
+  buildah bud --network host --pull-never --build-arg BASE_IMAGE=localhost/base \
+    --volume "$(npm config get cache):/root/.npm" --tag "$image" "${pair#*=}"
+  buildah push --quiet "$image" "docker-archive:$archive:$image"
+  ctr -n k8s.io images import "$archive"
+done
 rm -rf "$work"

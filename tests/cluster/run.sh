@@ -13,6 +13,14 @@ done
 
 bash tests/cluster/tools.sh
 npm run --silent compile
+# The last release, whose pods must carry on under this build.
+export RELEASE=${TOOLS_DIR:-/tmp/nodeplug-tools}/release-515257f
+if [[ ! -x $RELEASE/build/nodeplug ]]; then
+  git cat-file -e 515257f 2>/dev/null || cannot "the whole git history"
+  rm -rf "$RELEASE" && mkdir -p "$RELEASE"
+  git archive 515257f | tar -x -C "$RELEASE"
+  (cd "$RELEASE" && npm run --silent compile)
+fi
 export STATE=/tmp/nodeplug-cluster-$$
 trap 'tests/cluster/cluster.sh down' EXIT
 tests/cluster/cluster.sh up
