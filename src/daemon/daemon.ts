@@ -82,7 +82,8 @@ export class Daemon {
     const { transport, pluginDirectory: directory, logger } = this.#options;
     let ours: Set<string> | undefined, asOf: Snapshot | undefined;
     const isOurs = (key: string): boolean => {
-      if (asOf !== (asOf = this.#snapshot)) ours = new Set([...this.#served.keys()].map(safeName));
+      if (asOf !== this.#snapshot) ours = new Set([...this.#served.keys()].map(safeName));
+      asOf = this.#snapshot;
       return ours?.has(key) === true;
     };
     await prune(this.#options, async (key) => {

@@ -1,5 +1,5 @@
 import { attempt } from "../core/errors.ts";
-import type { GrantedResponse } from "../model/grant.ts";
+import { type GrantedResponse, isNamedBy } from "../model/grant.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { place, variablesFor } from "./container_view.ts";
@@ -15,17 +15,13 @@ export interface Member {
  * The text of a CDI spec with one device, which stands for all that a container holds of a resource,
  * since `{index}` and the variables depend on the whole set.
  *
- * @returns Undefined if an edit has made their paths collide. The container then does not start.
+ * @throws If two of its nodes would be at one path.
  */
-export function cdiSpec(
-  kind: string,
-  name: string,
-  members: readonly Member[],
-): string | undefined {
-  const placements = attempt(() => place(members.map(asGranted)))
-    ?.filter(({ path }) => path.nodes.length > 0);
-  const [first] = members;
-  if (placements === undefined || first === undefined) return undefined;
+export function cdiSpec(kind: string, name: string, members: readonly Member[]): string {
+  // If an edit makes the container's paths collide, it keeps those that it was granted.
+  const placements = (attempt(() => place(members.map(asConfigured))) ??
+    place(members.map(asGranted))).filter(({ path }) => path.nodes.length > 0);
+  const first = members[0] as Member;
   const { ownership } = first.spec, isBeside = first.response.cdi === "also";
   const nodes = placements
     // The response's own nodes are left to the runtime, which may give them the pod's owner.
@@ -53,14 +49,24 @@ export function cdiSpec(
   return `${JSON.stringify(spec, null, 1)}\n`;
 }
 
+/** With only a CDI name in the response, the container's paths follow the config. */
+function asConfigured(member: Member): Hardware {
+  const { hardware, response } = member;
+  if (response.cdi !== "only") return asGranted(member);
+  const paths = hardware.paths.filter((path) =>
+    !path.retained || response.paths.some((granted) => isNamedBy(granted, path))
+  );
+  return { ...hardware, paths };
+}
+
 /**
- * Beside the response's own nodes, a spec keeps to their container paths, except for a path that
- * programs look for where the host has it now. A node that is gone keeps its place in `{index}`.
+ * The hardware at the response's container paths, except for a path that programs look for where the
+ * host has it now. A node that is gone keeps its place in `{index}`.
  */
 function asGranted({ hardware, response }: Member): Hardware {
-  if (response.cdi === "only") return hardware;
-  const paths = response.paths.map(({ path, role, containerPath, indexed = false }): DevicePath => {
-    const now = hardware.paths.find((other) => role ? other.role === role : other.path === path);
+  const paths = response.paths.map((granted): DevicePath => {
+    const { path, containerPath, indexed = false } = granted;
+    const now = hardware.paths.find((other) => isNamedBy(granted, other));
     const follows = now?.moves === true && containerPath === path;
     const rest = now ?? { path, target: path, nodes: [], permissions: "" };
     return follows

@@ -44,7 +44,9 @@ export class Delivery {
     const { name, ended, responses } = held.entry, before = this.#held.get(name);
     if (ended) this.#held.delete(name);
     else this.#held.set(name, held);
-    for (const set of ended ? [] : responses.flatMap(({ sets }) => sets)) {
+    // A guess has a CDI name beside its nodes only where a new grant would.
+    const named = responses.filter(({ cdi, guessed }) => !guessed || this.modeFor(cdi));
+    for (const set of ended ? [] : named.flatMap(({ sets }) => sets)) {
       if (this.#sets.get(name).some((known) => equal(known, set))) continue;
       for (const tag of set) this.#sets.add(nameOf(tag), set);
     }
@@ -79,28 +81,30 @@ export class Delivery {
   #write(name: string, before?: HeldDevice): string | undefined {
     const { fs } = this.#options, { layout } = this, held = this.#held.get(name);
     let failure: string | undefined;
-    const keep = (path: string, text: string | undefined, write: (text: string) => void): void => {
+    const keep = (path: string, write: (() => void) | undefined): void => {
       if (!this.#active) return;
       try {
-        if (text === undefined) fs.remove(path);
-        else write(text);
+        if (write) write();
+        else fs.remove(path);
       } catch (error) {
         failure ??= messageOf(error);
         attempt(() => fs.remove(path)); // One that is out of date could lead to a neighbour's hardware.
       }
     };
     const links = held ? linksOf(held, layout) : new Map<string, undefined>();
-    for (
-      const path of new Set([...before ? linksOf(before, layout).keys() : [], ...links.keys()])
-    ) {
-      keep(path, links.get(path), (target) => setLink(fs, path, target, layout));
+    const old = before ? linksOf(before, layout).keys() : [];
+    for (const path of new Set([...old, ...links.keys()])) {
+      const target = links.get(path);
+      keep(path, target === undefined ? undefined : () => setLink(fs, path, target, layout));
     }
     for (const set of this.#sets.get(name)) {
-      const device = layout.cdiDevice(set),
-        path = layout.cdiSpec(device),
-        members = this.#members(set);
-      const text = members && cdiSpec(layout.cdiKind, device, members);
-      keep(path, text, (text) => text === fs.read(path) || fs.write(path, text));
+      const device = layout.cdiDevice(set), path = layout.cdiSpec(device);
+      const members = this.#members(set);
+      const write = members && ((): void => {
+        const text = cdiSpec(layout.cdiKind, device, members);
+        if (text !== fs.read(path)) fs.write(path, text);
+      });
+      keep(path, write);
     }
     return failure;
   }
@@ -127,7 +131,7 @@ export class Delivery {
 }
 
 /** Whether the CDI directory exists and takes a file. Runtimes read only its JSON and YAML files. */
-export function canWriteCdi({ fs, cdiDirectory }: DeliveryOptions): boolean {
+function canWriteCdi({ fs, cdiDirectory }: DeliveryOptions): boolean {
   const probe = join(cdiDirectory, ".nodeplug");
   return attempt(() => {
     if (fs.entry(cdiDirectory) === undefined) return false;
@@ -138,5 +142,5 @@ export function canWriteCdi({ fs, cdiDirectory }: DeliveryOptions): boolean {
 }
 
 function nameOf(tag: string): string {
-  return tag.replace(/\0[\da-f]{8}$/, "");
+  return tag.replace(/\0[\da-f]*$/, "");
 }

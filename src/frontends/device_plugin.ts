@@ -193,7 +193,9 @@ export class DevicePlugin {
       this.#stopWatching = handover.watch(giveWay);
       giveWay();
     } else if (this.#owning) handover.clear();
-    else if (!leftover && this.status?.state === "standby") handover.ask();
+    else if (!leftover && this.status?.state === "standby") {
+      this.#stopWatching = handover.ask(this.#options.environment.clock);
+    }
   }
 
   #report(failure: string | undefined): string | undefined {

@@ -1,8 +1,11 @@
+import type { Clock } from "../core/clock.ts";
 import { attempt } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import { stateDirectory } from "../core/state_files.ts";
+
+const RETRY_MS = 5000;
 
 /**
  * Any instance serves a resource that pods still hold, even if its own config lacks it. It must give
@@ -22,9 +25,18 @@ export class Handover {
     this.#key = safeName(resource);
   }
 
-  /** Asks for the resource. */
-  ask(): void {
-    attempt(() => this.#fs.link(join(this.#directory, this.#key), "standby"));
+  /** Asks for the resource, until the mark can be made. Returns how to stop trying. */
+  ask(clock: Clock): () => void {
+    let cancel: (() => void) | undefined;
+    const mark = (): void => {
+      try {
+        this.#fs.link(join(this.#directory, this.#key), "standby");
+      } catch {
+        cancel = clock.after(RETRY_MS, mark);
+      }
+    };
+    mark();
+    return () => cancel?.();
   }
 
   /** Removes the mark. Returns whether there was one. */

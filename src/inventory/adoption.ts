@@ -4,12 +4,13 @@ import { PCI_ADDRESS } from "../host/pci.ts";
 import { UUID } from "../host/mdev.ts";
 import { BUNDLE } from "../kinds/bundle.ts";
 import { BY_SERIAL } from "../kinds/usb.ts";
-import type { GrantedPath, LedgerEntry } from "../model/grant.ts";
+import type { GrantedPath, GrantedResponse, LedgerEntry } from "../model/grant.ts";
 import type { Hardware, Keys } from "../model/hardware.ts";
 import type { Policy, ResourceSpec, Source } from "../model/spec.ts";
-import { genericId, shareOf } from "./ids.ts";
+import { genericId, shareId, shareOf, withoutShare } from "./ids.ts";
 import type { Version1 } from "./ledger_files.ts";
 import { ownNodes } from "./overlaps.ts";
+import { firstTag, grantedPaths } from "./responses.ts";
 
 // An ID that the ledger lacks was granted by release 0.1.0 or by another plugin. What it stands for
 // is taken from the resource that offers it, or failing that from the ID's own form.
@@ -22,6 +23,8 @@ const OURS: Policy = {
   ownVariable: true,
 };
 const FOREIGN: Policy = { ...OURS, format: "unknown", guarded: false, startCheck: false };
+/** Nothing tells whether another plugin shares its devices, so they keep only exclusive ones back. */
+const FOREIGN_COUNT = 2;
 
 /** What is known about an ID that the ledger lacks. */
 export interface Clues {
@@ -35,13 +38,17 @@ export interface Clues {
   readonly candidates: () => readonly Hardware[];
   /** The resource in nodeplug's format that has hardware of this name, if one does. */
   readonly namesake: (name: string) => ResourceSpec | undefined;
+  /** Whether the ledger has a file for this hardware that cannot be read. */
+  readonly isDamaged: (spec: ResourceSpec, name: string) => boolean;
 }
 
+/** An entry without the boot that it was made in. */
+type Adopted = Omit<LedgerEntry, "boot">;
+type Outline = Omit<Adopted, "responses">;
+type Form = { readonly source: Source; readonly keys: Keys };
+
 /** The start of an entry for hardware that is at hand. */
-export function entryFor(
-  spec: ResourceSpec,
-  hardware: Hardware,
-): Omit<LedgerEntry, "boot" | "responses"> {
+export function entryFor(spec: ResourceSpec, hardware: Hardware): Outline {
   const { name, count, continues, keys, paths } = hardware;
   const nodes = ownNodes(paths).map(({ path, entry: { stamp } }) => ({ path, stamp }));
   return { spec, name, count, continues, keys: keys ? [keys] : [], nodes };
@@ -53,41 +60,81 @@ export function looksOurs(id: string): boolean {
 }
 
 /** An entry for the ID, or undefined if nothing tells what it stands for. */
-export function adopt(clues: Clues): Omit<LedgerEntry, "boot"> | undefined {
-  const { id, spec, offered, version1 } = clues;
-  const entry = spec && offered ? entryFor(spec, offered) : guess(clues);
-  if (entry === undefined) return undefined;
-  const { name } = entry;
-  // Version 1 has records for a path only if it went through CDI, and then none for its ID.
-  const recorded = version1 && (Object.hasOwn(version1.paths, id) ? version1.paths[id] : []);
-  const viaCdi = recorded ? recorded.length === 0 : entry.spec.cdi === "only";
-  const together = version1?.sets.filter((set) => set.includes(name)).slice(-entry.count) ?? [];
-  const response = {
-    cdi: viaCdi ? "only" as const : undefined,
-    tag: name,
-    sets: viaCdi ? [[name], ...together] : [],
-    paths: (recorded ?? []).map((path) => fromVersion1(path, offered)),
-  };
-  return { ...entry, responses: [response], damaged: version1?.damaged };
+export function adopt(clues: Clues): Adopted | undefined {
+  const { id, spec, offered } = clues;
+  if (!offered && /^[\da-f]{40}$/.test(id)) return fromGeneric(clues);
+  const entry = spec && offered ? entryFor(spec, offered) : fromOwnForm(clues);
+  return entry && { ...entry, responses: responsesOf(entry, clues) };
 }
 
-function guess(clues: Clues): ReturnType<typeof entryFor> | undefined {
-  const { resource, id, spec, version1 } = clues, hashed = /^[\da-f]{40}$/.test(id);
-  const name = hashed || id.includes("~") ? unhash(id, clues.candidates()) : nameIn(id);
-  const form = name === BUNDLE && spec ? { source: spec.source, keys: {} } : formOf(name ?? "");
+/** What the ID's pod was given, as version 1 recorded it or else as the config would give it. */
+function responsesOf(entry: Outline, clues: Clues): GrantedResponse[] {
+  const { id, offered, version1 } = clues, { spec, name, count } = entry;
+  const damaged = version1?.damaged || clues.isDamaged(spec, name) || undefined;
+  // Version 1 has records for a path only if it went through CDI, and then none for its ID.
+  const cdi = version1 ? "only" : spec.cdi, tag = firstTag(name, cdi);
+  const together = version1?.sets.filter((set) => set.includes(name)).slice(-count) ?? [];
+  const guess: GrantedResponse = {
+    cdi,
+    tag,
+    sets: cdi ? [[tag], ...together] : [],
+    paths: offered ? grantedPaths(offered) : [],
+    guessed: true,
+    damaged,
+  };
+
+  const recorded = new Map<string, GrantedResponse & { ids: string[] }>();
+  for (const [other, hostPaths] of Object.entries(version1?.paths ?? {})) {
+    const isShare = shareOf(other) < count && shareId(spec, entry, shareOf(other)) === other;
+    if (!isShare || hostPaths.length === 0) continue;
+    const key = hostPaths.join("\0"), paths = hostPaths.map((path) => fromVersion1(path, offered));
+    const response = recorded.get(key) ?? { ids: [], tag: name, sets: [], paths, damaged };
+    recorded.set(key, response);
+    response.ids.push(other);
+  }
+  const all = [...recorded.values()], own = all.find(({ ids }) => ids.includes(id));
+  if (!own || (count > 1 && spec.cdi === "only")) return [guess, ...all];
+  return [{ ...own, ids: undefined }, ...all.filter((response) => response !== own)];
+}
+
+/** generic-device-plugin hashes an ID from its host paths, so it is tried on the paths at hand. */
+function fromGeneric({ resource, id, candidates }: Clues): Adopted | undefined {
+  const paths = candidates().flatMap(({ paths }) => [
+    ...paths.flatMap(({ path, target }) => path === target ? [[path]] : [[path], [target]]),
+    ...paths.length > 1 ? [paths.map(({ path }) => path)] : [],
+  ]).find((paths) => genericId(paths.join(""), 0) === id);
+  if (paths === undefined) return undefined;
+  const name = paths.join(""), source = { kind: "groups" as const, groups: [] };
+  const granted = paths.map((path) => ({ path, containerPath: path }));
+  return {
+    spec: { name: resource, policy: { ...FOREIGN, ids: "sha1" }, source },
+    name,
+    count: FOREIGN_COUNT,
+    keys: [],
+    nodes: [],
+    responses: [{ tag: name, sets: [], paths: granted, guessed: true }],
+  };
+}
+
+/** Reads the hardware's name out of an ID that is spelt as nodeplug spells them. */
+function fromOwnForm(clues: Clues): Outline | undefined {
+  const { resource, id, spec, version1 } = clues;
+  const name = id.includes("~") ? unhash(id, clues.candidates()) : nameIn(id);
+  const form: Form | undefined = name === BUNDLE && spec
+    ? { source: spec.source, keys: {} }
+    : formOf(name ?? "");
   if (name === undefined || form === undefined) return undefined;
   // A resource in the same domain that has this very hardware is taken for the old one, renamed.
-  const namesake = spec || hashed ? undefined : clues.namesake(name);
+  // Other plugins use addresses as IDs too, so for those it takes a record of version 1.
+  const namesake = spec || (form.keys.address && !version1) ? undefined : clues.namesake(name);
   const renamed = namesake?.name.startsWith(resource.replace(/[^/]*$/, "")) ? namesake : undefined;
-  const ours = !hashed && (spec?.policy.guarded ?? (version1 ?? renamed) !== undefined);
+  const ours = spec?.policy.guarded ?? (version1 ?? renamed) !== undefined;
   const model = ours ? spec ?? renamed : undefined;
-  const policy = ours ? OURS : { ...FOREIGN, ids: hashed ? "sha1" as const : "name" as const };
-  // Nothing tells whether another plugin shares its devices, so they keep only exclusive ones back.
-  const least = !ours ? 2 : model && "count" in model.source ? model.source.count : 1;
+  const least = !ours ? FOREIGN_COUNT : model && "count" in model.source ? model.source.count : 1;
   return {
     spec: model?.source.kind === form.source.kind
       ? spec ?? { ...model, name: resource }
-      : { name: resource, policy, source: form.source },
+      : { name: resource, policy: ours ? OURS : FOREIGN, source: form.source },
     name,
     count: Math.max(least, shareOf(id) + 1),
     keys: [form.keys],
@@ -96,19 +143,18 @@ function guess(clues: Clues): ReturnType<typeof entryFor> | undefined {
 }
 
 function nameIn(id: string): string | undefined {
-  return attempt(() => decodeURIComponent(id.replace(/#\d+$/, "")));
+  return attempt(() => decodeURIComponent(withoutShare(id)));
 }
 
 function unhash(id: string, candidates: readonly Hardware[]): string | undefined {
   const names = candidates.flatMap((
     { name, paths },
   ) => [name, ...paths.flatMap((p) => [p.path, p.target])]);
-  const spell = id.includes("~") ? deviceId : genericId;
-  return [...new Set(names)].find((name) => spell(name, shareOf(id)) === id);
+  return [...new Set(names)].find((name) => deviceId(name, shareOf(id)) === id);
 }
 
 /** The source that would have given hardware this name, and the key that the name is. */
-function formOf(name: string): { source: Source; keys: Keys } | undefined {
+function formOf(name: string): Form | undefined {
   const permissions = "rw", count = 1;
   const usb = (keys: { serial: string } | { port: string }) => (
     {

@@ -4,15 +4,16 @@ import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { equal, MultiMap } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
+import { coveredBy, mayCover } from "../kinds/device_path.ts";
 import type { Finding, Found } from "../kinds/kind.ts";
 import { kindOf } from "../kinds/kinds.ts";
-import type { LedgerEntry } from "../model/grant.ts";
+import { isNamedBy, type LedgerEntry } from "../model/grant.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { Booking } from "./booking.ts";
 import type { Ledger } from "./ledger.ts";
 import { type Contender, exclude, type Overlaps, ownNodes, reach } from "./overlaps.ts";
-import { responseFor } from "./responses.ts";
+import { grantedPaths } from "./responses.ts";
 
 /** Where one grant's hardware is now. */
 export interface Binding {
@@ -23,8 +24,12 @@ export interface Binding {
   spec: ResourceSpec;
   /** The nodes that it was last seen with, as far as they still exist. */
   alive: readonly HostNode[];
+  /** The numbers of the nodes that those give access to, where the finding does not say. */
+  covers: readonly number[];
   /** The hardware under its granted name, if it is there and no other has it. */
   hardware: Hardware | undefined;
+  /** The same, with the paths that its containers get in place of those that a new one would. */
+  delivered: Hardware | undefined;
   /** Why not, if not. */
   problem: string | undefined;
   /** The numbers of the nodes that its pods have or would get. */
@@ -72,6 +77,14 @@ export class Bindings {
     return this.#holderOf(reach(hardware.paths), hardware, own, free);
   }
 
+  /** Whether another grant that excludes this one has the node too, as after a write that failed. */
+  isDisputed(binding: Binding, node: HostNode): boolean {
+    return this.#byNumber.get(nodeNumber(node.entry)).some(({ booking: { entry }, alive }) =>
+      entry !== binding.booking.entry && entry.spec.policy.guarded &&
+      exclude(entry, binding.booking.entry) && alive.some(({ path }) => path === node.path)
+    );
+  }
+
   /** Has a grant's hardware read afresh, and with it that of any grant that stands in its way. */
   invalidate(booking: Booking): void {
     const binding = this.#bindings.get(booking);
@@ -111,8 +124,9 @@ export class Bindings {
     const before = batch.map(({ holds, suspects }) => [...holds, ...suspects]);
     // Two devices may have swapped numbers, so each first lets go of all but the nodes that it has.
     for (const binding of batch) {
-      const alive = binding.booking.entry.ended ? [] : binding.alive;
-      this.#hold(binding, alive.map(({ entry }) => nodeNumber(entry)), []);
+      const { booking, alive, covers } = binding;
+      const numbers = [...alive.map(({ entry }) => nodeNumber(entry)), ...covers];
+      this.#hold(binding, booking.entry.ended ? [] : numbers, []);
     }
     const isSure = ({ finding }: Binding): number => +(!!finding.hardware && finding.sure);
     for (const binding of batch.toSorted((a, b) => isSure(b) - isSure(a))) this.#judge(binding);
@@ -123,8 +137,16 @@ export class Bindings {
 
   #bind(booking: Booking, onStale: () => void): Binding {
     const binding: Binding = {
-      ...{ booking, spec: booking.entry.spec, finding: { problem: "", suspects: [] }, alive: [] },
-      ...{ hardware: undefined, problem: undefined, holds: [], suspects: [] },
+      booking,
+      spec: booking.entry.spec,
+      finding: { problem: "", suspects: [] },
+      alive: [],
+      covers: [],
+      hardware: undefined,
+      delivered: undefined,
+      problem: undefined,
+      holds: [],
+      suspects: [],
       reader: new Reader(() => {
         this.#stale.add(binding);
         onStale();
@@ -151,6 +173,10 @@ export class Bindings {
         binding.spec = spec;
         if (finding.hardware && finding.selected) break;
       }
+      const found = binding.finding.hardware?.paths.flatMap(({ nodes }) => nodes) ?? [];
+      binding.covers = nodes.filter((node) =>
+        mayCover(node) && !found.some(({ path }) => path === node.path)
+      ).flatMap((node) => coveredBy(host, node));
     } catch (error) {
       const suspects = [...binding.holds, ...binding.suspects];
       binding.finding = { problem: `it cannot be read: ${messageOf(error)}`, suspects };
@@ -158,10 +184,10 @@ export class Bindings {
   }
 
   #judge(binding: Binding): void {
-    const { ledger } = this.#options, { booking, finding, holds, hardware: before } = binding;
+    const { ledger } = this.#options, { booking, finding, holds, hardware, delivered } = binding;
     const { entry } = booking;
     this.blocked.delete(binding);
-    binding.hardware = undefined;
+    binding.hardware = binding.delivered = undefined;
     if (entry.ended) return void this.#bindings.delete(booking);
     if (finding.hardware === undefined) {
       binding.problem = finding.problem;
@@ -169,20 +195,35 @@ export class Bindings {
       if (finding.keys) ledger.put({ ...entry, keys: finding.keys });
       return;
     }
-    const paths = deliverable(entry, finding.hardware);
+    const paths = this.#deliverable(binding, finding);
     // Another format's pod has no start check, so it gets whatever is there.
     binding.problem = entry.spec.policy.guarded ? this.#whyNot(binding, finding, paths) : undefined;
     if (binding.problem) {
       this.blocked.add(binding);
       return this.#hold(binding, holds, reach(paths));
     }
-    const { name } = entry;
-    const hardware = finding.hardware.name === name
-      ? finding.hardware
-      : { ...finding.hardware, name };
-    binding.hardware = equal(before, hardware) ? before : hardware;
+    const named = { ...finding.hardware, name: entry.name };
+    const offered = { ...named, paths: named.paths.filter(({ retained }) => !retained) };
+    const given = { ...named, paths };
+    binding.hardware = [hardware, finding.hardware].find((old) => equal(old, offered)) ?? offered;
+    binding.delivered = [delivered, binding.hardware].find((old) => equal(old, given)) ?? given;
     this.#hold(binding, [...new Set([...holds, ...reach(paths)])], []);
     ledger.put(this.#followed(binding, finding, paths));
+  }
+
+  /** The hardware's paths that a restarted container would get. Only CDI can add to a response. */
+  #deliverable(binding: Binding, found: Found): readonly DevicePath[] {
+    const { responses } = binding.booking.entry, { paths } = found.hardware;
+    const granted = responses.flatMap(({ paths }) => paths), own = ownNodes(paths);
+    const kept = paths.filter((path) => granted.some((other) => isNamedBy(other, path)));
+    // A renumbered VFIO group has none of its granted paths, and is still the pod's.
+    const isMoved = !kept.some(({ nodes }) => own.includes(nodes[0] as HostNode));
+    if (isMoved || kept.length === paths.length) return paths;
+    if (!responses.some(({ cdi, paths }) => cdi === "only" || paths.length === 0)) return kept;
+    // A path with a role is part of the same device. Any other that is new may be someone else's.
+    return paths.filter((path) =>
+      kept.includes(path) || path.role || !this.#whyNot(binding, { ...found, sure: false }, [path])
+    );
   }
 
   #whyNot(binding: Binding, found: Found, paths: readonly DevicePath[]): string | undefined {
@@ -207,12 +248,13 @@ export class Bindings {
     const nodes = new Map(
       [...alive, ...ownNodes(paths)].map(({ path, entry: { stamp } }) => [path, { path, stamp }]),
     );
-    const resizes = selected && spec.policy.guarded && !booking.exceeds(hardware.count);
+    const resizes = selected && spec.policy.guarded && hardware.count !== entry.count &&
+      !booking.exceeds(hardware.count) && !this.#holderOf(binding.holds, hardware, binding, false);
     // The response of an adopted ID is taken to have named what the hardware first shows.
     const responses = entry.responses.map((response) =>
       response.paths.length > 0 || settling
         ? response
-        : { ...response, paths: responseFor(hardware, undefined).paths }
+        : { ...response, paths: grantedPaths(hardware) }
     );
     const count = resizes ? hardware.count : entry.count, { boot } = this.#options;
     return { ...entry, spec, keys, nodes: [...nodes.values()], boot, count, responses };
@@ -240,13 +282,4 @@ export class Bindings {
     Object.assign(binding, { holds, suspects });
     for (const number of [...holds, ...suspects]) this.#byNumber.add(number, binding);
   }
-}
-
-/** The hardware's paths that a restarted container would get. Only CDI can add to a response. */
-function deliverable({ responses }: LedgerEntry, { paths }: Hardware): readonly DevicePath[] {
-  if (responses.some(({ cdi, paths }) => cdi === "only" || paths.length === 0)) return paths;
-  const granted = new Set(responses.flatMap(({ paths }) => paths.map((p) => p.role ?? p.path)));
-  const kept = paths.filter(({ role, path }) => granted.has(role ?? path));
-  // A renumbered VFIO group has none of its granted paths, and is still the pod's.
-  return kept.some(({ nodes }) => ownNodes(paths).includes(nodes[0] as HostNode)) ? kept : paths;
 }

@@ -3,6 +3,7 @@ import { shareId, shareIds, shareOf } from "./ids.ts";
 
 /** Stands among a booking's sightings for all its shares, until the kubelet has said which are held. */
 export const ANY_SHARE = "";
+const MAX_PRESUMED = 1000;
 
 /** What is known of one ID's being held. Times are the clock's. */
 export interface Sighting {
@@ -52,6 +53,14 @@ export class Booking {
   heldIds(): string[] {
     const { sightings, entry } = this;
     return sightings.has(ANY_SHARE) ? [...shareIds(entry.spec, entry)] : [...sightings.keys()];
+  }
+
+  /** The held IDs to list. Very many shares that only may be held could overflow the kubelet's list. */
+  listedIds(): string[] {
+    const { sightings, entry } = this;
+    if (entry.count <= MAX_PRESUMED || !sightings.has(ANY_SHARE)) return this.heldIds();
+    const ids = [...sightings.keys()].map((id) => id || shareId(entry.spec, entry));
+    return [...new Set(ids)];
   }
 
   /** Whether a pod may hold a share that hardware with `count` shares does not have. */

@@ -1,19 +1,18 @@
 import { attempt, Code, quote, RpcError } from "../core/errors.ts";
 import { equal } from "../core/values.ts";
+import type { Scan } from "../kinds/kind.ts";
 import { kindOf } from "../kinds/kinds.ts";
 import type { GrantedResponse, LedgerEntry } from "../model/grant.ts";
 import type { Hardware, Keys } from "../model/hardware.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
 import { adopt, entryFor } from "./adoption.ts";
 import type { Booking } from "./booking.ts";
-import type { Shown } from "./holders.ts";
+import { ALLOCATING_MS, holderKey, type Shown } from "./holders.ts";
 import type { LedgerFiles, Version1 } from "./ledger_files.ts";
 import { exclude } from "./overlaps.ts";
 import type { Resource, Shared } from "./resource.ts";
 import { inSet, responseFor, withResponse } from "./responses.ts";
 
-/** A shared device's entry is written again after this long, since other instances may have ended it. */
-const RENEW_MS = 10_000;
 /** Before the kubelet's list is trusted, pods that are admitted within this long share one look at it. */
 const BURST_MS = 1000;
 
@@ -35,8 +34,9 @@ export class Grants {
   readonly #options: GrantsOptions;
   /** The records of 0.1.0 for the resources that this instance has taken over. */
   readonly #version1 = new Map<string, Version1>();
-  /** Looking for a hashed ID costs a hash for each device, so a failure is remembered. */
-  readonly #unknown = new Set<string>();
+  /** The hashed IDs that fit no hardware yet. Each is tried once on each device, as that costs a hash. */
+  #unplaced = new Map<string, Shown>();
+  readonly #tried = new WeakSet<Scan | Hardware>();
   #doubtedAt = -Infinity;
 
   constructor(options: GrantsOptions) {
@@ -75,12 +75,17 @@ export class Grants {
   /** Records an Allocate. Returns the tags that name the container's CDI device. */
   record({ spec, devices }: Selection, cdi: CdiMode | undefined): string[] {
     const { ledger, holders, clock, boot } = this.#options, grantedAt = clock.now();
-    const responses = devices.map(({ hardware }) => responseFor(hardware, cdi));
+    const joined = devices.map(({ hardware }) => {
+      const known = ledger.get(spec, hardware.name);
+      return known?.entry.ended || hardware.count === 1 ? undefined : known;
+    });
+    const responses = devices.map(({ hardware }, i) =>
+      responseFor(hardware, cdi, joined[i]?.entry.responses ?? [])
+    );
     const set = responses.map(({ tag }) => tag);
     for (const [i, { hardware, ids }] of devices.entries()) {
       const next = inSet(responses[i] as GrantedResponse, set);
-      const known = ledger.get(spec, hardware.name), before = known?.entry;
-      const joins = known && before && !before.ended && !before.damaged && hardware.count > 1;
+      const known = joined[i], before = known?.entry, joins = known && before;
       const entry: LedgerEntry = joins
         ? {
           ...before,
@@ -89,7 +94,8 @@ export class Grants {
           responses: withResponse(before.responses, { next, ids, held: () => known.heldIds() }),
         }
         : { ...entryFor(spec, hardware), boot, responses: [next] };
-      const rewrite = !joins || grantedAt - known.storedAt > RENEW_MS;
+      // Other instances learn of a share from a write, and may have ended the last one by now.
+      const rewrite = !joins || grantedAt - known.storedAt >= ALLOCATING_MS;
       const booking = ledger.put(entry, { rewrite });
       const isNews = !joins || booking.unrecorded.size > 0 ||
         !equal(before.responses, entry.responses);
@@ -103,37 +109,56 @@ export class Grants {
     return set;
   }
 
+  /**
+   * Adopts the IDs that the kubelet has shown, and those that waited for their hardware to appear.
+   *
+   * @param shown All that the ledger lacked in the kubelet's latest answer, if there is a new one.
+   */
+  adoptAll(shown: readonly Shown[] | undefined): void {
+    const before = this.#unplaced, ids = shown ?? [...before.values()];
+    if (ids.length === 0) return before.clear();
+    const fresh = before.size > 0 ? this.#untried() : [];
+    if (!shown && fresh.length === 0) return;
+    this.#unplaced = new Map();
+    for (const one of ids) {
+      const key = holderKey(one);
+      const booking = this.adopt(one, () => {
+        this.#unplaced.set(key, one);
+        return before.has(key) ? fresh : this.#exclusive(this.#guarded());
+      });
+      if (booking) this.#unplaced.delete(key);
+    }
+  }
+
   /** The booking for an ID that the kubelet shows, which is made if the ledger lacks one. */
-  adopt({ resource, id, holder }: Shown): Booking | undefined {
+  adopt(
+    { resource, id, holder }: Shown,
+    candidates = (): readonly Hardware[] => this.#exclusive(this.#guarded()),
+  ): Booking | undefined {
     const { ledger, holders, resources, files, clock, boot } = this.#options;
     let booking = ledger.find(resource, id);
     if (booking === undefined) {
-      const known = resources.get(resource), key = `${resource} ${id}`;
+      const known = resources.get(resource);
       const entry = adopt({
-        ...{ resource, id, offered: known?.offers.get(id)?.hardware },
+        resource,
+        id,
         spec: known?.leftover ? undefined : known?.spec,
+        offered: known?.offers.get(id)?.hardware,
         version1: this.#version1.get(resource) ?? files.readVersion1(resource),
-        candidates: () => this.#unknown.size < this.#unknown.add(key).size ? this.#exclusive() : [],
+        candidates,
         namesake: (name) =>
           this.#guarded().find(({ scan }) => scan.hardware.some((h) => h.name === name))?.spec,
+        isDamaged: (spec, name) => ledger.isDamaged(spec, name),
       });
       if (entry === undefined) return undefined;
       const before = ledger.get(entry.spec, entry.name)?.entry;
-      const damaged = entry.damaged ?? (ledger.isDamaged(entry.spec, entry.name) || undefined);
       booking = ledger.put(
-        before
-          ? { ...before, count: Math.max(before.count, entry.count) }
-          : { ...entry, boot, damaged },
+        before ? { ...before, count: Math.max(before.count, entry.count) } : { ...entry, boot },
       );
     }
     const before = booking.sightings.get(id);
     holders.see(booking, id, { grantedAt: clock.now(), holder: holder ?? before?.holder });
     return booking;
-  }
-
-  /** Forgets which IDs could not be placed, since the hardware to look among has changed. */
-  forgetUnknown(): void {
-    this.#unknown.clear();
   }
 
   /** Adopts the IDs in a resource's records from 0.1.0, and removes those once the ledger has them. */
@@ -167,8 +192,16 @@ export class Grants {
     return [...this.#options.resources.values()].filter(({ spec }) => spec.policy.guarded);
   }
 
-  #exclusive(): Hardware[] {
-    return this.#guarded().flatMap(({ scan }) => scan.hardware.filter(({ count }) => count === 1));
+  #exclusive(resources: readonly Resource[]): Hardware[] {
+    return resources.flatMap(({ scan }) => scan.hardware.filter(({ count }) => count === 1));
+  }
+
+  /** The exclusive hardware that has appeared since the last call. */
+  #untried(): Hardware[] {
+    const changed = this.#guarded().filter(({ scan }) => !this.#tried.has(scan));
+    const fresh = this.#exclusive(changed).filter((hardware) => !this.#tried.has(hardware));
+    for (const item of [...changed.map(({ scan }) => scan), ...fresh]) this.#tried.add(item);
+    return fresh;
   }
 }
 

@@ -7,13 +7,20 @@ import { withoutIds } from "./responses.ts";
 /** A kubelet that has just started lists no pods, so a list is believed only after this long. */
 const TRUST_MS = 20_000;
 /** The kubelet writes its checkpoint only once all of a container's Allocates have returned. */
-const ALLOCATING_MS = 2000;
+export const ALLOCATING_MS = 2000;
 /** How often to ask while hardware waits, while a doubt runs its course, and while only a list does. */
 const PAUSE_MS = { urgent: 2000, doubtful: 5000, idle: 30_000 } as const;
 
 /** An ID that the kubelet shows, and its pod if it was the list that showed it. */
 export interface Shown extends Pick<Holder, "resource" | "id"> {
   readonly holder?: Holder | undefined;
+}
+
+/** The keys of the IDs in the kubelet's list and in its checkpoint, of each that could be had. */
+interface Answer {
+  readonly askedAt: number;
+  readonly listed: Set<string> | undefined;
+  readonly named: Set<string> | undefined;
 }
 
 /** Options for {@linkcode Holders}. */
@@ -142,7 +149,7 @@ export class Holders {
       ...listed?.map((h) => ({ ...h, holder: h })) ?? [],
     ], askedAt);
     this.#blind = !named && !listed?.length;
-    if (ending) this.#end(askedAt, keysOf(listed), keysOf(named));
+    if (ending) this.#end({ askedAt, listed: keysOf(listed), named: keysOf(named) });
     onAnswer(unrecorded);
   }
 
@@ -158,40 +165,50 @@ export class Holders {
     });
   }
 
-  #end(askedAt: number, listed: Set<string> | undefined, named: Set<string> | undefined): void {
+  #end(answer: Answer): void {
     const { ledger, clock, nudge } = this.#options, now = clock.now();
     this.#doubtful = this.#nudged = false;
     for (const booking of ledger.live()) {
       const { resource, sightings, entry } = booking, before = sightings.size;
       for (const [id, sighting] of sightings) {
-        const key = `${resource} ${id}`, { grantedAt, missedSince = Infinity } = sighting;
-        if (listed?.has(key) || grantedAt > askedAt) continue;
-        // The list leaves out init containers. A checkpoint that is newer than the list has them,
-        // and no longer has the pods that the kubelet forgot as it made the list.
-        const confirmed = named?.has(key) && this.#writtenAt >= missedSince;
-        const unbroken = missedSince < Infinity &&
-          missedSince >= (this.#answeringSince ?? Infinity);
-        sighting.missedSince = !listed ? undefined : unbroken && !confirmed ? missedSince : now;
-        const settledAt = grantedAt + ALLOCATING_MS;
-        if (
-          (named && !named.has(key) && this.#writtenAt >= settledAt) ||
-          now - (sighting.missedSince ?? now) >= TRUST_MS
-        ) sightings.delete(id);
-        else if (listed) {
-          this.#doubtful = true;
-          this.#nudged ||= named !== undefined && !confirmed && now >= settledAt;
-        }
+        if (this.#hasEnded(holderKey({ resource, id }), sighting, answer)) sightings.delete(id);
       }
       if (sightings.size === before) continue;
       booking.endedAt = now;
-      const responses = withoutIds(entry.responses, (id) => !booking.heldIds().includes(id));
+      const held = new Set(entry.responses.length > 1 ? booking.heldIds() : []);
+      const responses = withoutIds(entry.responses, (id) => !held.has(id));
       ledger.put({ ...entry, responses, ended: sightings.size === 0 || undefined });
       ledger.changed.add(booking);
     }
     if (this.#nudged) nudge();
   }
+
+  /** Whether an answer shows that no pod holds an ID. Notes any doubt that it leaves. */
+  #hasEnded(key: string, sighting: Sighting, { askedAt, listed, named }: Answer): boolean {
+    const { grantedAt, missedSince = Infinity } = sighting, now = this.#options.clock.now();
+    if (listed?.has(key) || grantedAt > askedAt) return false;
+    const settledAt = grantedAt + ALLOCATING_MS;
+    if (named && !named.has(key) && this.#writtenAt >= settledAt) return true;
+    // The list leaves out init containers. A checkpoint that is newer than the list has them, and
+    // no longer has the pods that the kubelet forgot as it made the list.
+    if (!listed || (named?.has(key) && this.#writtenAt >= missedSince)) {
+      sighting.missedSince = undefined;
+      return false;
+    }
+    const isUnbroken = missedSince < Infinity && missedSince >= (this.#answeringSince ?? Infinity);
+    sighting.missedSince = isUnbroken ? missedSince : now;
+    if (now - sighting.missedSince >= TRUST_MS) return true;
+    this.#doubtful = true;
+    this.#nudged ||= named !== undefined && now >= settledAt;
+    return false;
+  }
+}
+
+/** What tells an ID from those of other resources. */
+export function holderKey({ resource, id }: Shown): string {
+  return `${resource} ${id}`;
 }
 
 function keysOf(shown: readonly Shown[] | undefined): Set<string> | undefined {
-  return shown && new Set(shown.map(({ resource, id }) => `${resource} ${id}`));
+  return shown && new Set(shown.map(holderKey));
 }

@@ -48,6 +48,11 @@ export function genericId(paths: string, share: number): string {
   return bytesToHex(sha1(utf8ToBytes(`${share}${paths}`)));
 }
 
+/** An ID in nodeplug's own spelling, less the suffix that says which share it is. */
+export function withoutShare(id: string): string {
+  return id.replace(/#\d+$/, "");
+}
+
 /** Which share an ID in nodeplug's own spelling is. */
 export function shareOf(id: string): number {
   return Number(/#(\d{1,9})$/.exec(id)?.[1] ?? 0);

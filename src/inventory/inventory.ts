@@ -14,7 +14,7 @@ import { Holders, type Shown } from "./holders.ts";
 import { Ledger } from "./ledger.ts";
 import { LedgerFiles } from "./ledger_files.ts";
 import { Overlaps } from "./overlaps.ts";
-import { Passes } from "./passes.ts";
+import { Passes, PATIENCE_MS } from "./passes.ts";
 import type { Resource, Shared } from "./resource.ts";
 import { howManyFit, LIMITS, use } from "./scanner.ts";
 import { checkStart, refuseStart } from "./start_check.ts";
@@ -46,7 +46,7 @@ export class Inventory {
   readonly #passes: Passes;
   readonly #grants: Grants;
   /** IDs that the kubelet shows and the ledger lacks, for the next pass to adopt. */
-  #unrecorded: Shown[] = [];
+  #unrecorded: readonly Shown[] | undefined;
   #granted = 0;
   #configured = false;
 
@@ -54,7 +54,10 @@ export class Inventory {
     this.#options = options;
     const { fs, clock, logger, pluginDirectory, holderSource: source, listener } = options;
     const passes = this.#passes = new Passes(() => this.#shared, {
-      adopt: () => this.#unrecorded.splice(0).forEach((shown) => this.#grants.adopt(shown)),
+      adopt: () => {
+        this.#grants.adoptAll(this.#unrecorded);
+        this.#unrecorded = undefined;
+      },
       publish: (snapshot, grants) => this.#publish(snapshot, grants),
     });
     const { resources, schedule: onStale } = passes;
@@ -66,7 +69,7 @@ export class Inventory {
       resources.get(name)?.leftover ? undefined : resources.get(name);
     const bindings = new Bindings({ host, ledger, overlaps, boot, configured, onStale });
     const onAnswer = (unrecorded: readonly Shown[]): void => {
-      this.#unrecorded.push(...unrecorded);
+      this.#unrecorded = [...this.#unrecorded ?? [], ...unrecorded];
       passes.reword();
       onStale();
     };
@@ -92,9 +95,15 @@ export class Inventory {
    * @throws {InputError} If an edit would pass the limits on devices. Nothing has changed then.
    */
   async configure(specs: readonly ResourceSpec[]): Promise<void> {
-    const { holders, ledger } = this.#shared;
-    if (this.#configured) this.#refuseExcess(specs);
-    this.#grants.forgetUnknown();
+    const { holders, ledger, host: { usb: { reads } } } = this.#shared;
+    if (this.#configured) {
+      this.#refuseExcess(specs);
+      // A USB device that no resource wanted before is counted only once it has been asked its strings.
+      if (reads.busy) {
+        await reads.finished(PATIENCE_MS.config, this.#passes.closed.signal);
+        this.#refuseExcess(specs);
+      }
+    }
     // With nothing on disk, only the kubelet's list can tell of pods that another plugin admitted.
     const informed = this.#configured || holders.readCheckpoint() || ledger.live().length > 0;
     if (informed && this.#options.listener) holders.doubt();
@@ -119,7 +128,8 @@ export class Inventory {
     const { ledger, holders } = this.#shared;
     // Release 0.1.0 writes no entries, so what was adopted beside it may have been granted again.
     for (const booking of takeover ? ledger.live(resource).filter(({ stored }) => !stored) : []) {
-      this.#unrecorded.push(...booking.heldIds().map((id) => ({ resource, id })));
+      const held = booking.heldIds().map((id) => ({ resource, id }));
+      this.#unrecorded = [...this.#unrecorded ?? [], ...held];
       ledger.drop(booking);
     }
     if (takeover) {

@@ -5,7 +5,7 @@ import { equal } from "../core/values.ts";
 import type { LedgerEntry } from "../model/grant.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { ANY_SHARE, Booking } from "./booking.ts";
-import { shareId } from "./ids.ts";
+import { shareId, withoutShare } from "./ids.ts";
 import { keyOf, LedgerFiles } from "./ledger_files.ts";
 
 /** A kubelet lists no pods while the API server is away, so an ended grant may yet come back. */
@@ -63,7 +63,7 @@ export class Ledger {
 
   /** The booking that an ID is a share of, ended or not. */
   find(resource: string, id: string): Booking | undefined {
-    const likely = this.#byResource.get(resource)?.get(id.replace(/#\d+$/, ""));
+    const likely = this.#byResource.get(resource)?.get(withoutShare(id));
     if (likely?.has(id)) return likely;
     const all = [...this.#byResource.get(resource)?.values() ?? []];
     return all.find(({ sightings }) => sightings.has(id)) ?? all.find((other) => other.has(id));
@@ -136,6 +136,11 @@ export class Ledger {
           logger.error("Cannot write to the ledger", { resource, reason });
         }
         booking.writeFailure = reason;
+        // After a restart, the file of the ID's last pod would pass for this one's.
+        if (booking.stored && booking.entry.count === 1 && booking.unrecorded.size > 0) {
+          booking.stored = undefined;
+          attempt(() => files.remove(booking.file));
+        }
         this.#cancelRetry ??= clock.after(RETRY_MS, () => {
           this.#cancelRetry = undefined;
           onChange();
@@ -176,7 +181,8 @@ export class Ledger {
       entry = files.read(file);
       this.#damaged.delete(file);
     } catch (error) {
-      if (!known && this.#damaged.size < this.#damaged.add(file).size) {
+      if (!known && !this.#damaged.has(file)) {
+        this.#damaged.add(file);
         logger.warn("Cannot read a file of the ledger", { file, reason: messageOf(error) });
       }
     }

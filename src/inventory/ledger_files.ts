@@ -79,8 +79,11 @@ export class LedgerFiles {
   read(file: string): LedgerEntry | undefined {
     const text = this.#fs.read(join(this.directory, file));
     if (text === undefined) return undefined;
-    const { version: _, ...entry } = v.parse(fileSchema, JSON.parse(text));
-    return entry as unknown as LedgerEntry;
+    const { version: _, ...fields } = v.parse(fileSchema, JSON.parse(text));
+    const entry = fields as unknown as LedgerEntry;
+    // Nobody would ever end an entry that its owner looks for under another name.
+    if (file !== LedgerFiles.nameOf(entry.spec, entry.name)) throw new Error("it is misnamed");
+    return entry;
   }
 
   write(file: string, entry: LedgerEntry): void {

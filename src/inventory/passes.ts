@@ -7,7 +7,7 @@ import type { Binding } from "./bindings.ts";
 import { Resource, type Shared } from "./resource.ts";
 
 /** How long a pass waits for a USB device's strings: at a plug, and when a config is applied. */
-const PATIENCE_MS = { plug: 25, config: 500 } as const;
+export const PATIENCE_MS = { plug: 25, config: 500 } as const;
 
 /** What a pass tells its owner. */
 export interface PassHooks {
@@ -182,8 +182,8 @@ export class Passes {
   #publish(): void {
     this.#shared().ledger.save();
     if (this.#offersMoved) this.#takeSnapshot();
-    const grants = [...this.#judged].map(({ booking: { entry }, hardware }) => (
-      { entry, hardware: hardware?.problem ? undefined : hardware }
+    const grants = [...this.#judged].map(({ booking: { entry }, delivered }) => (
+      { entry, hardware: delivered?.problem ? undefined : delivered }
     ));
     this.#offersMoved = false;
     this.#judged.clear();

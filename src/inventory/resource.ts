@@ -55,8 +55,10 @@ export class Resource extends Scanner {
     if (entry.ended || !entry.spec.policy.guarded) return true;
     if (!hardware || entry.spec !== this.spec || entry.count !== hardware.count) return false;
     const [number = NaN] = reach(hardware.paths);
-    return this.#shared.overlaps.matchesOf(number).some((match) =>
+    const { overlaps } = this.#shared;
+    return overlaps.matchesOf(number).some((match) =>
       match.resource === this && equal(match.hardware, hardware) &&
+      !overlaps.whyLost(match.hardware) &&
       !this.scan.reserved?.includes(match.hardware)
     );
   }
@@ -88,7 +90,7 @@ export class Resource extends Scanner {
       else {
         misses.push({ subject: name, reason });
         const isHeld = binding && !taken && binding.booking.entry.spec.policy.guarded;
-        if (isHeld) present.push(unavailable(name, binding.booking.heldIds(), reason));
+        if (isHeld) present.push(unavailable(name, binding.booking.listedIds(), reason));
       }
     }
     offers.update(present, misses, clock.now());
@@ -111,7 +113,7 @@ export class Resource extends Scanner {
 
   #offersOf(binding: Binding): Offer[] {
     const { booking, hardware, finding } = binding, { name, spec } = booking.entry;
-    const held = booking.heldIds();
+    const held = booking.listedIds();
     if (
       !hardware || !finding.hardware || !finding.selected || spec !== this.spec || this.leftover
     ) {

@@ -9,18 +9,34 @@ import type { CdiMode } from "../model/spec.ts";
 /** Sets that one response remembers. The start check brings back any that is still in use. */
 const MAX_SETS = 64;
 
-/** What a response that is given now says of the hardware, before it joins a set. */
-export function responseFor(hardware: Hardware, cdi: CdiMode | undefined): GrantedResponse {
-  const paths = hardware.paths.map((
-    { path, containerPath, indexed, role, required },
-  ): GrantedPath => (
-    { path, containerPath, indexed, role, required }
+/** What a response that is given now says of the hardware's paths. */
+export function grantedPaths({ paths }: Pick<Hardware, "paths">): GrantedPath[] {
+  return paths.map(({ path, containerPath, indexed, permissions, role, required }) => (
+    { path, containerPath, indexed, permissions, role, required }
   ));
-  // Beside nodes, a CDI device keeps their container paths, so its name must tell them apart.
-  const suffix = cdi === "also"
-    ? `\0${digest(paths.map((p) => p.containerPath).join("\0"), 8)}`
-    : "";
-  return { cdi, tag: hardware.name + suffix, sets: [], paths };
+}
+
+/** The tag of some hardware's first response. It can be worked out again if the ledger is lost. */
+export function firstTag(name: string, cdi: CdiMode | undefined): string {
+  return cdi === "also" ? `${name}\0` : name;
+}
+
+/**
+ * The response that is given now, before it joins a set.
+ *
+ * @param others The responses that other shares of the hardware were given.
+ */
+export function responseFor(
+  hardware: Hardware,
+  cdi: CdiMode | undefined,
+  others: readonly GrantedResponse[],
+): GrantedResponse {
+  const paths = grantedPaths(hardware), first = firstTag(hardware.name, cdi);
+  // A CDI device follows its response, so its name must tell two responses apart.
+  const rivals = others.filter((other) => cdi && other.cdi === cdi);
+  const tag = rivals.find((other) => equal(other.paths, paths))?.tag ??
+    (rivals.length > 0 ? `${hardware.name}\0${digest(JSON.stringify([cdi, paths]), 8)}` : first);
+  return { cdi, tag, sets: [], paths };
 }
 
 /** The response that `id` was given. */
@@ -43,7 +59,7 @@ export function withResponse(
   [newest, ...older]: readonly GrantedResponse[],
   { next, ids, held }: { next: GrantedResponse; ids: readonly string[]; held: () => string[] },
 ): GrantedResponse[] {
-  const same = newest !== undefined && newest.cdi === next.cdi && equal(newest.paths, next.paths);
+  const same = newest !== undefined && equal({ ...newest, sets: [] }, { ...next, sets: [] });
   if (newest && !same) {
     const named = new Set(older.flatMap((response) => response.ids ?? []));
     older.unshift({ ...newest, ids: held().filter((id) => !named.has(id)) });

@@ -50,7 +50,7 @@ export class Scanner implements Contender {
       scan = { hardware: [], reserved: matchesOf(before), misses };
       this.state = "failed";
     }
-    this.scans[this.state]++;
+    this.scans[this.state === "failed" ? "failed" : "ok"]++;
     const others = { ...usage };
     use(others, before.hardware, -1);
     const { length } = scan.hardware, fitting = howManyFit(this.spec, scan.hardware, others);

@@ -1,7 +1,7 @@
 import { Code, quote, RpcError } from "../core/errors.ts";
 import { nodeNumber } from "../core/host_node.ts";
 import { withDeadline } from "../core/waiting.ts";
-import type { GrantedPath } from "../model/grant.ts";
+import { type GrantedPath, isNamedBy } from "../model/grant.ts";
 import type { Binding } from "./bindings.ts";
 import type { Booking } from "./booking.ts";
 import { reach } from "./overlaps.ts";
@@ -68,17 +68,15 @@ export async function checkStart(
 
 /** Why the response that `id` was given no longer leads to its hardware. */
 function whyNot(booking: Booking, binding: Binding | undefined, id: string): string | undefined {
-  const { entry, unrecorded, writeFailure } = booking, { hardware, problem } = binding ?? {};
-  if (entry.damaged) {
-    return "has a damaged record, so what it stands for is not known. Delete the pod";
-  }
+  const { entry, unrecorded, writeFailure } = booking;
+  const { delivered: hardware, problem } = binding ?? {};
+  const { cdi, paths, guessed, damaged } = responseOf(entry, id);
+  if (damaged) return "has a damaged record, so what it stands for is not known. Delete the pod";
   if (unrecorded.has(id)) {
     return `cannot be recorded: ${writeFailure}. The container starts once it can be`;
   }
   if (!hardware || hardware.problem) return `is unhealthy: ${hardware?.problem ?? problem}`;
-  const { cdi, paths } = responseOf(entry, id);
-  const has = ({ role, path }: GrantedPath): boolean =>
-    hardware.paths.some((present) => role ? present.role === role : present.path === path);
+  const has = (path: GrantedPath): boolean => hardware.paths.some((now) => isNamedBy(path, now));
   const lost = paths.find((path) => (path.role ? path.required : cdi !== "only") && !has(path));
   if (lost === undefined) return undefined;
   if (lost.role) {
@@ -86,18 +84,25 @@ function whyNot(booking: Booking, binding: Binding | undefined, id: string): str
       "its driver is back; if the pod does not need that node, delete the pod";
   }
   const moved = hardware.paths.find(({ path }) => !paths.some((granted) => granted.path === path));
+  // A guess may name an optional path that the container never had.
+  if (guessed && !moved) return undefined;
   return `was granted as ${lost.path}, ${
     moved ? `but is now at ${moved.path}` : "which is gone"
   }. ` +
     "Delete the pod so that it is allocated again; with cdi: true, pods follow such a change";
 }
 
-/** An exclusive device's container is down at its start check, so it has no nodes from before. */
+/**
+ * An exclusive device's container is down at its start check, so it has no nodes from before, and
+ * gives way to a pod that has come to have the same ones.
+ */
 function releaseOldNodes(booking: Booking, { ledger, bindings }: Shared): void {
-  const { entry } = booking, { finding, alive = [] } = bindings.get(booking) ?? {};
-  if (entry.count > 1 || !finding?.hardware) return;
-  const present = reach(finding.hardware.paths);
-  const old = alive.filter((node) => !present.includes(nodeNumber(node.entry)));
+  const { entry } = booking, binding = bindings.get(booking);
+  if (entry.count > 1 || !binding?.finding.hardware) return;
+  const present = reach(binding.finding.hardware.paths);
+  const old = binding.alive.filter((node) =>
+    !present.includes(nodeNumber(node.entry)) || bindings.isDisputed(binding, node)
+  );
   const nodes = entry.nodes.filter(({ path }) => !old.some((node) => node.path === path));
   if (old.length > 0) ledger.put({ ...entry, nodes });
 }

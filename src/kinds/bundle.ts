@@ -1,7 +1,7 @@
 import { matchesGlob } from "../core/glob.ts";
-import type { Miss } from "../model/hardware.ts";
+import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
 import type { PathSource } from "../model/spec.ts";
-import { collisionIn } from "./device_path.ts";
+import { collisionIn, matchPath } from "./device_path.ts";
 import type { Kind } from "./kind.ts";
 import { matchAll } from "./path.ts";
 import { findByPaths } from "./path_identity.ts";
@@ -33,12 +33,29 @@ export const bundle: Kind<PathSource> = {
   },
 
   find(host, source, granted) {
-    const [hardware] = bundle.scan(host, source).hardware;
-    const paths = granted.paths.length > 0 ? granted.paths : hardware?.paths ?? [];
-    const wanted = [...new Set(paths.map(({ path }) => path))];
-    const selected = wanted.every((path) =>
-      source.paths.some(({ pattern }) => matchesGlob(pattern, path))
+    const { hardware: [whole], reserved: [part] = [] } = bundle.scan(host, source);
+    const byPath = new Map(granted.paths.map((path) => [path.path, path]));
+    const dropped = [...byPath.values()].filter(({ path }) =>
+      !source.paths.some(({ pattern }) => matchesGlob(pattern, path))
     );
-    return findByPaths(host, granted, { hardware, wanted, selected });
+    // A shared bundle goes on being offered, while its older shares keep what an edit has dropped.
+    const retains = source.count > 1 && dropped.length > 0;
+    const retained = (retains ? dropped : []).map((path): DevicePath => ({
+      ...matchPath(host, { path: path.path, found: host.tree.resolve(path.path) }, {
+        permissions: path.permissions ?? "rw",
+      }),
+      containerPath: path.containerPath,
+      indexed: path.indexed ?? false,
+      retained: true,
+    })).filter(({ nodes }) => nodes.length > 0);
+    const base = whole ?? part as Hardware, paths = [...base.paths, ...retained];
+    // A pod does not wait for a path that was added after its grant.
+    const suffices = whole !== undefined ||
+      (byPath.size > 0 && [...byPath.keys()].every((path) => paths.some((p) => p.path === path)));
+    return findByPaths(host, granted, {
+      hardware: suffices ? { ...base, paths } : undefined,
+      wanted: byPath.size > 0 ? [...byPath.keys()] : whole?.paths.map(({ path }) => path) ?? [],
+      selected: whole !== undefined && (retains || dropped.length === 0),
+    });
   },
 };

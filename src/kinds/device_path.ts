@@ -43,7 +43,8 @@ export function mayCover({ entry }: HostNode): boolean {
   return entry.type === "block" || entry.major === USB_BUS_MAJOR;
 }
 
-function coveredBy({ sys, tree, usb }: Host, { path, entry }: HostNode): number[] {
+/** The numbers of the other nodes that a node which {@linkcode mayCover} gives access to. */
+export function coveredBy({ sys, tree, usb }: Host, { path, entry }: HostNode): number[] {
   if (entry.type === "char") {
     const number = nodeNumber(entry);
     return usb.devices(({ busNode }) => !!busNode && nodeNumber(busNode.entry) === number)

@@ -15,9 +15,11 @@ export const path: Kind<PathSource> = {
     const misses: Miss[] = [];
     const [first = [], ...rest] = paths.map((spec) => matchAll(host, spec, count, misses));
     if (rest.length === 0) return { hardware: first, misses };
-    const seen = new Set<string>();
-    const isFirst = ({ name }: Hardware): boolean => seen.size < seen.add(name).size;
-    return { hardware: first.concat(...rest).filter(isFirst), misses };
+    const byName = new Map<string, Hardware>();
+    for (const hardware of first.concat(...rest)) {
+      if (!byName.has(hardware.name)) byName.set(hardware.name, hardware);
+    }
+    return { hardware: [...byName.values()], misses };
   },
 
   find(host, { paths, count }, granted) {

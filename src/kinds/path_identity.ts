@@ -58,16 +58,24 @@ function isKernelNamed({ path, nodes }: DevicePath): boolean {
 
 /** Says how the hardware at `path` differs from what was granted, if sysfs shows that it does. */
 function replacement(path: string, before: Keys, now: Keys): string | undefined {
-  const telling = (["serial", "wwid", "model"] as const).filter((key) => before[key] ?? now[key]);
+  const advice =
+    "Delete the pod, and select the device by a link or a selector that outlives its " +
+    "number";
+  if ((before.port && now.family) || (before.family && now.port)) {
+    return `${path} is other hardware now: it is ${now.port ? "on" : "not on"} USB. ${advice}`;
+  }
   // A USB device that lacks a serial is known to lack one. Other keys may just not be shown.
-  const differs = (key: keyof Keys): boolean =>
-    before[key] !== now[key] &&
-    (key === "serial" && before.port && now.port ? true : !!before[key] && !!now[key]);
-  const key = (telling.length > 0 ? telling : ["address" as const]).find(differs);
+  const tells = (key: keyof Keys): boolean =>
+    key === "serial" && before.port && now.port
+      ? !!(before[key] ?? now[key])
+      : !!(before[key] && now[key]);
+  const telling = (["serial", "wwid", "model"] as const).filter(tells);
+  const key = (telling.length > 0 ? telling : ["address" as const].filter(tells))
+    .find((key) => before[key] !== now[key]);
   const shown = (value: string | undefined): string => value === undefined ? "none" : quote(value);
   return key &&
     `${path} is other hardware now: its ${key} is ${shown(now[key])}, not ${shown(before[key])}. ` +
-      "Delete the pod, and select the device by a link or a selector that outlives its number";
+      advice;
 }
 
 function isSame(before: Keys, now: Keys): boolean {

@@ -1,4 +1,4 @@
-import type { Hardware, Keys } from "./hardware.ts";
+import type { DevicePath, Hardware, Keys } from "./hardware.ts";
 import type { CdiMode, ResourceSpec } from "./spec.ts";
 
 /** What the ledger stores for one piece of granted hardware, however many shares of it are held. */
@@ -15,8 +15,6 @@ export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continue
   readonly responses: readonly GrantedResponse[];
   /** Set once no pod seems to hold it. The entry is kept in case one turns out to. */
   readonly ended?: true | undefined;
-  /** Set if the record that said what was granted could not be read. */
-  readonly damaged?: true | undefined;
 }
 
 /** Identifies one node by its inode too, because the kernel reuses numbers after an unplug. */
@@ -36,6 +34,10 @@ export interface GrantedResponse {
   readonly sets: readonly (readonly string[])[];
   /** Empty if another plugin or release gave the response, and the hardware has not been seen. */
   readonly paths: readonly GrantedPath[];
+  /** Set if there was no record of it, so that it is what the config would have given. */
+  readonly guessed?: true | undefined;
+  /** Set if there was a record of it that could not be read. */
+  readonly damaged?: true | undefined;
 }
 
 /** One path of a response. With a role, the response named a link in place of `path`. */
@@ -43,10 +45,16 @@ export interface GrantedPath {
   readonly path: string;
   readonly containerPath: string;
   readonly indexed?: boolean | undefined;
+  readonly permissions?: string | undefined;
   readonly role?: string | undefined;
   /** The role as the link's name spells it, if that differs. */
   readonly link?: string | undefined;
   readonly required?: boolean | undefined;
+}
+
+/** Whether a path of some hardware is the one that a response named. A role outlives a replug. */
+export function isNamedBy(granted: GrantedPath, { role, path }: DevicePath): boolean {
+  return granted.role ? granted.role === role : granted.path === path;
 }
 
 /** A grant that has not ended, with its hardware as it is now if a container may have that. */

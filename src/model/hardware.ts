@@ -23,6 +23,8 @@ export interface DevicePath {
   readonly required?: boolean;
   /** Whether programs look for it by the host's present path, as libusb does for a bus node. */
   readonly moves?: boolean;
+  /** Whether the config has dropped it, so that it is only for the shares that were granted it. */
+  readonly retained?: boolean;
 }
 
 /** One piece of hardware, which may be shared under several device IDs. */

@@ -6,6 +6,7 @@ import {
   CONTROLLER,
   morph,
   nodeTree,
+  plugDisk,
   plugPci,
   plugUsb,
   port,
@@ -263,19 +264,6 @@ test("links that swap under running pods are followed once both containers are d
   ]);
 });
 
-function plugDisk(host, slot, n, wwid, partitions = []) {
-  const disk = `/sys/devices/pci0000:00/0000:0${slot}:00.0/nvme/nvme${n}/nvme${n}n1`;
-  host.write(`${disk}/wwid`, `${wwid}\n`);
-  morph(host, {}, nodeTree(disk, `/dev/nvme${n}n1`, 259, n * 8, "block"));
-  for (const p of partitions) {
-    morph(
-      host,
-      {},
-      nodeTree(`${disk}/nvme${n}n1p${p}`, `/dev/nvme${n}n1p${p}`, 259, n * 8 + p, "block"),
-    );
-  }
-}
-
 test("a renumbered disk is refused, and held back under its new name", async () => {
   const host = new MemoryHost();
   [["eui.A"], ["eui.B"], ["eui.C"]].forEach(([wwid], n) => plugDisk(host, n, n, wwid));
@@ -351,4 +339,47 @@ test("another card at a granted address is refused", async () => {
   const pod = await rig.admit("g");
   await rig.restartDaemon(() => plugPci(host, "0000:01:00.0", { group: 1, id: "10de:1db5" }));
   await assert.rejects(rig.restart(pod), /another device \(10de:1db5\) is at its address/);
+});
+
+for (const [held, now] of [[0, "on"], [1, "not on"]]) {
+  test(`a card and a USB camera that swap nodes are told apart, for video${held}`, async () => {
+    const host = new MemoryHost();
+    plugUsb(host, 1, { number: 2, serial: "CAM", vendor: "046d" });
+    const card = "/sys/devices/pci0000:00/0000:03:00.0", camera = `${usbDirectory(1)}/1-1:1.0`;
+    const video = (at, n) => nodeTree(`${at}/video4linux/video${n}`, `/dev/video${n}`, 81, n);
+    morph(host, {}, { ...video(card, 0), ...video(camera, 1) });
+    await using rig = await startRig({ v: "path: /dev/video*" }, host);
+    const pod = await rig.admit("v", [`/dev/video${held}`]);
+    await rig.restartDaemon(() => {
+      for (const at of [card, camera]) host.unplug(`${at}/video4linux`);
+      morph(host, {}, { ...video(card, 1), ...video(camera, 0) });
+    });
+    await assert.rejects(rig.restart(pod), new RegExp(`other hardware now: it is ${now} USB`));
+  });
+}
+
+test("a running pod's disk keeps its partitions when its link is repointed", async () => {
+  const host = new MemoryHost();
+  plugDisk(host, 0, 0, "eui.A", [1]);
+  plugDisk(host, 1, 1, "eui.B");
+  host.link("/dev/data", "nvme0n1");
+  await using rig = await startRig({ d: "path: /dev/data", p: "path: /dev/nvme0n1p1" }, host);
+  const pod = await rig.admit("d");
+  host.link("/dev/data", "nvme1n1");
+  await rig.settle(60_000);
+  assert.deepEqual(rig.view("p").healthy, []);
+  await rig.restart(pod);
+  await rig.settle();
+  assert.deepEqual(rig.view("p").healthy, ["/dev/nvme0n1p1"]);
+});
+
+test("a held ID stays healthy when a second link to its node appears", async () => {
+  const host = new MemoryHost();
+  plugUsb(host, 1, { number: 2, ttys: [0], serial: "A" });
+  host.link("/dev/by-id/z", "../ttyUSB0");
+  await using rig = await startRig({ s: "path: /dev/by-id/*" }, host);
+  await rig.admit("s");
+  host.link("/dev/by-id/a", "../ttyUSB0");
+  await rig.settle(60_000);
+  assert.deepEqual(rig.view("s").healthy, ["/dev/by-id/z"]);
 });

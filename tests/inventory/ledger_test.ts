@@ -3,12 +3,11 @@ import { test } from "node:test";
 import { MemoryHost } from "../../testing.ts";
 import { plugUsb, port, usbTree } from "../support/fixtures.ts";
 import {
+  assertHeldThenFree,
   END_MS,
   hostWith,
   interceptList,
-  load,
   NO_PODS,
-  SETTLE_MS,
   startRig,
   STATE,
 } from "../support/rig.ts";
@@ -16,17 +15,6 @@ import {
 const STICK = usbTree(1, { number: 2, ttys: [0], serial: "A" });
 const FTDI = "usb: { vendor: 0403 }", TTY = "path: /dev/ttyUSB0";
 const LEDGER = `${STATE}/ledger`;
-
-async function assertHeldThenFree(rig, pod, name) {
-  for (const ms of [0, 1000, 60_000]) {
-    await rig.settle(ms);
-    assert.equal(rig.view(name).allocatable, 0);
-  }
-  await rig.restart(pod);
-  pod.release();
-  await rig.settle(END_MS);
-  assert.equal(rig.view(name).allocatable, 1);
-}
 
 for (
   const [what, before, after] of [
@@ -204,29 +192,6 @@ for (
   });
 }
 
-test("a bundle keeps its old paths for its pod when an edit gives it others", async () => {
-  await using rig = await startRig(
-    { b: "bundle: [/dev/a, /dev/b], cdi: true" },
-    hostWith("/dev/a", "/dev/b", "/dev/c"),
-  );
-  const pod = await rig.admit("b");
-  await rig.configure({ b: "bundle: [/dev/c], cdi: true", a: "path: /dev/a" });
-  assert.deepEqual(Object.values(await rig.restart(pod)), ["/dev/a", "/dev/b"]);
-  assert.equal(rig.view("b").allocatable, 0);
-  await assertHeldThenFree(rig, pod, "a");
-  assert.deepEqual(Object.values(rig.inside(await rig.admit("b"))), ["/dev/c"]);
-});
-
-test("a share that was granted an optional path waits for it, and later shares do not", async () => {
-  const bundle = "bundle: [/dev/a, { path: /dev/b, optional: true }], count: 2";
-  await using rig = await startRig({ b: bundle }, hostWith("/dev/a", "/dev/b"));
-  const early = await rig.admit("b");
-  rig.host.unplug("/dev/b");
-  await rig.settle();
-  assert.equal((await rig.admit("b")).waiting, undefined);
-  await assert.rejects(rig.restart(early), /granted as \/dev\/b, which is gone/);
-});
-
 test("a standby with other IDs holds back what was granted after it started", async () => {
   await using rig = await startRig({ s: TTY }, STICK);
   await rig.another({ s: FTDI });
@@ -261,69 +226,60 @@ test("an installation gets its resource back from one that looked after its pods
   }
 });
 
-test("after a damaged file, free devices are offered and its ID waits to be allocated again", async () => {
-  for (const text of ["", "{", "null", '{"version":3}', '{"version":2,"responses":7}']) {
-    await using rig = await startRig({ s: FTDI }, { ...STICK, ...usbTree(2, { number: 3 }) });
-    const pod = await rig.admit("s", [port(1)]);
-    await rig.restartDaemon(() => rig.host.write(`${LEDGER}/${rig.host.list(LEDGER)}`, text));
-    await rig.restartDaemon();
-    assert.equal(rig.view("s").allocatable, 2);
-    await assert.rejects(rig.restart(pod), /damaged record.*Delete the pod/);
-    pod.release();
-    assert.equal((await rig.admit("s", [port(1)])).waiting, undefined);
-  }
-});
-
-test("the instance that serves a resource mends its files", async () => {
-  await using rig = await startRig({ s: FTDI }, STICK);
+test("a grant that only checkpoints name leaves the kubelet in peace while nothing waits", async () => {
+  await using rig = await startRig({ s: TTY }, STICK, { checkpoint: true });
   await rig.admit("s");
-  const file = `${LEDGER}/${rig.host.list(LEDGER)}`, text = rig.host.read(file);
-  for (const harm of [() => rig.host.write(file, ""), () => rig.host.unplug(STATE)]) {
-    harm();
-    await rig.settle();
-    assert.equal(rig.host.read(file), text);
+  const list = interceptList(rig);
+  list.answer = NO_PODS;
+  await rig.restartDaemon();
+  await rig.settle(120_000);
+  list.calls = 0;
+  await rig.settle(600_000);
+  assert.equal(list.calls, 0);
+});
+
+test("another installation sees a share that is granted just after it ended the last", async () => {
+  await using rig = await startRig({ s: `${TTY}, count: 3` }, STICK, { checkpoint: true });
+  await rig.another({ "other.io/x": FTDI });
+  await rig.settle(60_000);
+  (await rig.admit("s")).release();
+  await rig.settle(7000);
+  assert.equal(rig.view("other.io/x").allocatable, 1);
+  await rig.admit("s");
+  await rig.settle(120_000);
+  assert.equal(rig.view("other.io/x").allocatable, 0);
+});
+
+test("an ended grant that comes back waits for the pod that has its hardware now", async () => {
+  await using rig = await startRig({ old: TTY }, STICK);
+  const old = await rig.admit("old"), list = interceptList(rig);
+  list.answer = NO_PODS;
+  await rig.configure({ new: TTY });
+  await rig.settle(60_000);
+  const next = await rig.admit("new");
+  list.answer = undefined;
+  await rig.settle(60_000);
+  await assert.rejects(rig.restart(old), /still holds it as t.io\/new/);
+  await rig.restart(next);
+  next.release();
+  await rig.settle(END_MS);
+  assert.deepEqual(await rig.restart(old), { "/dev/ttyUSB0": "/dev/ttyUSB0" });
+});
+
+test("two pods that shared a node both restart after an edit makes it exclusive", async () => {
+  await using rig = await startRig({ a: `${TTY}, count: 2`, b: `${TTY}, count: 2` }, STICK);
+  const pods = [await rig.admit("a", ["/dev/ttyUSB0"]), await rig.admit("b", ["/dev/ttyUSB0"])];
+  await rig.configure({ a: TTY });
+  for (const pod of pods) {
+    assert.deepEqual(await rig.restart(pod), { "/dev/ttyUSB0": "/dev/ttyUSB0" });
   }
 });
 
-const generic = (count) =>
-  load(
-    `domain: t.io\ndevices: [{ name: ss, groups: [{ count: ${count}, paths: [{ path: /dev/ttyUSB0 }] }] }]`,
-  );
-
-test("another plugin's format is never held back, and its grants hold back only nodeplug's", async () => {
-  await using rig = await startRig({ s: TTY }, STICK);
-  const native = await rig.admit("s");
-  await rig.configure(generic(1));
-  assert.deepEqual(rig.kubelet.plugin("t.io/ss").options, { preStart: false, prefer: false });
-  const pod = await rig.admit("ss");
-  native.release();
-  await rig.restartDaemon(undefined, { ss: TTY });
-  assert.equal(rig.view("ss").capacity, 0);
-  await assertHeldThenFree(rig, pod, "ss");
-});
-
-test("shared hardware moves from another plugin's format with no pause", async () => {
-  await using rig = await startRig(generic(5), STICK);
-  const pod = await rig.admit("ss");
-  await rig.configure({ ss: `${TTY}, count: 5` });
-  assert.equal((await rig.admit("ss")).waiting, undefined);
-  await rig.restart(pod);
-});
-
-test("an ID with no record is adopted, even if the kubelet shows it only after a while", async () => {
-  for (
-    const [before, name] of [[{ old: FTDI }, "old"], [{ old: TTY }, "old"], [generic(1), "ss"]]
-  ) {
-    await using rig = await startRig(before, STICK);
-    const pod = await rig.admit(name), list = interceptList(rig);
-    list.answer = NO_PODS;
-    await rig.restartDaemon(() => rig.host.unplug(STATE), { new: "usb: { serial: A }" });
-    await rig.settle(10_000);
-    list.answer = undefined;
-    await rig.settle(5000 + SETTLE_MS);
-    assert.match(rig.misses("new"), /pod default\/pod-1 still holds it/);
-    pod.release();
-    await rig.settle(END_MS);
-    assert.equal(rig.view("new").allocatable, 1);
-  }
+test("held IDs and offered IDs together fit the kubelet's list", async () => {
+  const [a, b] = ["a", "b"].map((letter) => `/dev/${letter.repeat(25)}`);
+  await using rig = await startRig({ f: `path: ${a}, count: 70000` }, hostWith(a, b));
+  await rig.admit("f");
+  await rig.restartDaemon(undefined, { f: `path: ${b}, count: 70000` });
+  await rig.settle(1000);
+  assert.deepEqual([rig.view("f").connected, rig.view("f").allocatable], [true, 70_000]);
 });

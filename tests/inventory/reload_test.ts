@@ -208,3 +208,20 @@ for (
     assert.match(JSON.stringify(await rig.explain()), /pod default\/pod-1 still holds it/);
   });
 }
+
+test("a CDI pod keeps its container paths when an edit makes them collide", async () => {
+  const keys = (path) => ({ p: `path: /dev/a*, cdi: true, containerPath: "${path}"` });
+  await using rig = await startRig(keys("/dev/x{index}"), hostWith("/dev/a0", "/dev/a1"));
+  const pod = await rig.admit("p", 2);
+  await rig.configure(keys("/dev/x"));
+  assert.deepEqual(await rig.restart(pod), { "/dev/x0": "/dev/a0", "/dev/x1": "/dev/a1" });
+});
+
+test("an edit that passes the limits on USB devices that nobody wanted before is refused", async () => {
+  const host = hostWith("/dev/fuse");
+  for (const n of [1, 2, 3, 4]) plugUsb(host, n, { number: n + 1, ttys: [n] });
+  await using rig = await startRig({ f: "path: /dev/fuse" }, host);
+  const edit = rig.configure({ u: "usb: { vendor: 0403 }, count: 30000" });
+  await assert.rejects(edit, /would pass a limit/);
+  assert.equal(rig.view("f").allocatable, 1);
+});

@@ -119,3 +119,11 @@ test("with an emptied grants.json free devices are offered, and its pods wait to
   await assert.rejects(rig.restart(rig.old.shared), /damaged record/);
   assert.equal((await rig.admit("shared")).waiting, undefined);
 });
+
+test("a share that 0.1.0 gave links keeps them when the resource has turned to CDI", async () => {
+  await using rig = await upgrade({ text: config.replace("count: 3", "count: 3, cdi: true") });
+  const next = await rig.admit("shared");
+  await rig.restartDaemon();
+  assert.deepEqual(await rig.restart(rig.old.shared), rig.before[3]);
+  assert.equal((await rig.restart(next))["/dev/ttyUSB2"], "/dev/ttyUSB2");
+});

@@ -114,3 +114,17 @@ export function plugPci(
     host.plug(`/dev/vfio/${group}`, { type: "char", major: 243, minor: group });
   }
 }
+
+/** Adds an NVMe disk in a PCI slot, as /dev/nvmeNn1. */
+export function plugDisk(host, slot, n, wwid, partitions = []) {
+  const disk = `/sys/devices/pci0000:00/0000:0${slot}:00.0/nvme/nvme${n}/nvme${n}n1`;
+  host.write(`${disk}/wwid`, `${wwid}\n`);
+  morph(host, {}, nodeTree(disk, `/dev/nvme${n}n1`, 259, n * 8, "block"));
+  for (const p of partitions) {
+    morph(
+      host,
+      {},
+      nodeTree(`${disk}/nvme${n}n1p${p}`, `/dev/nvme${n}n1p${p}`, 259, n * 8 + p, "block"),
+    );
+  }
+}

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import assert from "node:assert/strict";
 import { loadConfig } from "../../src/config/load.ts";
 import { dirname, normalize } from "../../src/core/paths.ts";
 import { Daemon } from "../../src/daemon/daemon.ts";
@@ -187,4 +188,16 @@ export function hostWith(...paths) {
   const host = new MemoryHost();
   for (const path of paths) host.plug(path);
   return host;
+}
+
+/** Checks that a resource's one device is held back for as long as the pod lives. */
+export async function assertHeldThenFree(rig, pod, name) {
+  for (const ms of [0, 1000, 60_000]) {
+    await rig.settle(ms);
+    assert.equal(rig.view(name).allocatable, 0);
+  }
+  await rig.restart(pod);
+  pod.release();
+  await rig.settle(END_MS);
+  assert.equal(rig.view(name).allocatable, 1);
 }
