@@ -1,4 +1,4 @@
-import { type Event, parseEvents, YAMLException } from "js-yaml";
+import { type Event, EVENT_ID, parseEvents, SCALAR_STYLE, YAMLException } from "js-yaml";
 import { MAX_DEPTH, MAX_LINES, MAX_MARKS } from "./limits.ts";
 
 export const TOO_DEEP = `Nesting is deeper than the limit of ${MAX_DEPTH}`;
@@ -11,6 +11,15 @@ const COUNTED = [
 ] as const;
 /** Each comment that is put right takes another parse. This many characters may be parsed. */
 const REPAIR_BUDGET = 256 * 1024;
+/** What the parser is shown before a closing bracket that is too far left. */
+const PADDING = " ".repeat(64);
+const CONTROL = /[^\P{Cc}\t\n\r]|[\ufffe\uffff]/gu;
+/** The parser blames the lines around these, which look right. */
+const UNSEEN = [
+  [/\u00a0/, "No-break spaces"],
+  [/^ *\t(?=\t*[\w-])/m, "Tabs"],
+  [CONTROL, "Control characters"],
+] as const;
 
 /** Why a text cannot be parsed, and where. */
 export interface SyntaxProblem {
@@ -35,18 +44,13 @@ export function parseYaml(typed: string): Parsed {
     return "error" in start && start.error.message === TOO_DEEP ? start : { text, error };
   }
 
-  const strict = parseWithComments(text);
-  if ("events" in strict) return strict;
-  // JSON that is pasted into YAML closes its brackets further left than the standard allows.
-  if (/^ *[}\]]/m.test(text)) {
-    const lenient = parseWithComments(text.replace(/^ *(?=[}\]])/gm, " ".repeat(64)));
-    if ("events" in lenient || strict.error.message === "Deficient indentation") return lenient;
+  const parsed = parseWithComments(text);
+  if ("events" in parsed) return parsed;
+  for (const [pattern, what] of UNSEEN) {
+    const offset = parsed.text.search(pattern), message = `${what} are not spaces to YAML`;
+    if (offset >= 0) return { ...parsed, cause: { offset, message } };
   }
-  // The parser blames the lines around these, which look right.
-  const unseen = /\u00a0|^ *\t(?=\t*[\w-])/m.exec(strict.text);
-  if (unseen === null) return strict;
-  const message = `${unseen[0].endsWith("\t") ? "Tabs" : "No-break spaces"} are not spaces to YAML`;
-  return { ...strict, cause: { offset: unseen.index, message } };
+  return parsed;
 }
 
 function excessIn(text: string): SyntaxProblem | undefined {
@@ -62,7 +66,7 @@ function excessIn(text: string): SyntaxProblem | undefined {
 /** Go's parsers take a comment straight after a quote or a bracket, so a space is put before it. */
 function parseWithComments(text: string): Parsed {
   for (let budget = REPAIR_BUDGET;; budget -= text.length) {
-    const parsed = parse(text);
+    const parsed = parseWithBrackets(text);
     if ("events" in parsed || budget < text.length) return parsed;
     const { offset } = parsed.error;
     if (!/^\S#$/.test(text.slice(offset - 1, offset + 1))) return parsed;
@@ -70,17 +74,68 @@ function parseWithComments(text: string): Parsed {
   }
 }
 
-function parse(text: string): Parsed {
-  // The parser takes a tab between words for indentation. Values are still cut from `text`.
+/** JSON that is pasted into YAML closes its brackets further left than the standard allows. */
+function parseWithBrackets(text: string): Parsed {
+  const strict = parse(text);
+  if ("events" in strict || strict.error.message !== "Deficient indentation") return strict;
+  const lines = closingLines(text), padded = parse(text, lines);
+  if ("error" in padded) return padded;
+  // Padding would draw a stray bracket into the unquoted value above it.
+  const inValues = new Set<number>();
+  for (const event of padded.events) {
+    if (event.type !== EVENT_ID.SCALAR) continue;
+    const { style, valueStart, valueEnd } = event;
+    if (style === SCALAR_STYLE.SINGLE_QUOTED || style === SCALAR_STYLE.DOUBLE_QUOTED) continue;
+    const within = lines.slice(countBelow(lines, valueStart), countBelow(lines, valueEnd));
+    for (const line of within) inValues.add(line);
+  }
+  return inValues.size > 0 ? parse(text, lines.filter((line) => !inValues.has(line))) : padded;
+}
+
+/** The offsets of the lines that start with a closing bracket. */
+function closingLines(text: string): number[] {
+  const offsets = [];
+  let previous = "";
+  for (const { 0: line, index } of text.matchAll(/^[ \t]*\S.*/gm)) {
+    // The first line of a block scalar sets its indentation, and so must stay where it is.
+    if (/^\s*[}\]]/.test(line) && !/\s[|>][-+\d]*\s*(#|$)/.test(previous)) offsets.push(index);
+    previous = line;
+  }
+  return offsets;
+}
+
+/** Parses a copy of `text` in which `lines` are padded. Values are still cut from `text`. */
+function parse(text: string, lines: readonly number[] = []): Parsed {
+  // The parser takes a tab between words for indentation, and refuses control characters.
   const spaced = text.includes("\t") ? text.replace(/\S.*/g, (s) => s.replaceAll("\t", " ")) : text;
+  const copy = [0, ...lines].map((start, i) => spaced.slice(start, lines[i])).join(PADDING)
+    .replace(CONTROL, "z");
+  const paddings = lines.map((line, i) => line + i * PADDING.length);
+  const inText = (offset: number): number => offset - countBelow(paddings, offset) * PADDING.length;
   try {
     // The parser counts some levels twice, so the reader of the events keeps the exact limit.
-    return { text, events: parseEvents(spaced, { maxDepth: MAX_DEPTH * 3 }) };
+    const events = parseEvents(copy, { maxDepth: MAX_DEPTH * 3 });
+    for (const event of lines.length > 0 ? events : []) {
+      for (const [key, value] of Object.entries(event)) {
+        if (/^start$|(Start|End)$/.test(key)) Reflect.set(event, key, inText(value));
+      }
+    }
+    return { text, events };
   } catch (error) {
     if (!(error instanceof YAMLException)) throw error;
-    const offset = error.mark?.position ?? 0;
+    const offset = inText(error.mark?.position ?? 0);
     return { text, error: { offset, message: explain(error.reason, text, offset) } };
   }
+}
+
+function countBelow(sorted: readonly number[], limit: number): number {
+  let low = 0, high = sorted.length;
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if ((sorted[middle] ?? limit) < limit) low = middle + 1;
+    else high = middle;
+  }
+  return low;
 }
 
 /** What to do about an error, by the characters before it and at it. */

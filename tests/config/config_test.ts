@@ -2,6 +2,7 @@ import fc from "fast-check";
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { parse } from "yaml";
+import { Document } from "../../src/config/document.ts";
 import { loadConfig } from "../../src/config/load.ts";
 import { InputError } from "../../src/core/errors.ts";
 import { hostWith, load, startRig } from "../support/rig.ts";
@@ -31,6 +32,7 @@ const problems = (text, inputs) => {
   }
   assert.fail(`accepted: ${text.slice(0, 200)}`);
 };
+const read = (text) => JSON.parse(JSON.stringify(new Document("c.yaml", text).read()));
 const resource = (keys) => `domain: t.io\nresources:\n  x: ${keys}\n`;
 
 test("a config means the same however it was saved or its IDs are spelled", () => {
@@ -58,6 +60,29 @@ test("a config means the same however it was saved or its IDs are spelled", () =
     }),
     { seed: 5, numRuns: 150 },
   );
+});
+
+test("a closing bracket that is too far left changes no value", () => {
+  const values = [
+    ['|\n        {\n          "a": [\n          ]\n        }', '{\n  "a": [\n  ]\n}\n'],
+    ["|- # c\n\n        ]\n        x\n        \t}", "\n]\nx\n\t}"],
+    [">\n        {\n        }", "{ }\n"],
+    ["|2\n         ]\n        }", " ]\n}\n"],
+    ["a\n        ] b", "a ] b"],
+    ["'{\n        }'", "{ }"],
+    ["'{\n}'", "{ }"],
+  ];
+  for (const indent of ["", "    ", "    \t", "\t"]) {
+    for (const [typed, value] of values) {
+      const list = `[\n      &a /a # c\n${indent}]`;
+      const text = `x:\n    a: ${list}\n    env:\n      J: ${typed}\n    b: ${list}#c\n    c: *a\n`;
+      assert.deepEqual(read(text), { x: { a: ["/a"], env: { J: value }, b: ["/a"], c: "/a" } });
+    }
+  }
+});
+
+test("control characters stay as they were typed", () => {
+  assert.deepEqual(read('# \0\na: "\x1b[0m"\nb: x\f\uffff\n'), { a: "\x1b[0m", b: "x\f\uffff" });
 });
 
 test("no text crashes the loader", () => {
@@ -178,6 +203,12 @@ for (
     [resource('{ path: "/a\\e[2J" }'), /not "\/a\\u001b\[2J"/],
     ['resources: { a/b: { path: "/a"#c\n }, a/c: { count: x } }', /2:19: count/],
     ["devices: [{\n  name: xx\n}]\nlisten: a: b", /^c.yaml:4:10: .*quote a value that has ": "/],
+    [resource("{ path: [\n    /a\n  ], count: x }"), /^c.yaml:5:13: count/],
+    [resource("{ path: [\n    /a\n  ] count: 1 }"), /^c.yaml:5:5: Missed comma/],
+    ["a: [\n]\nb: |\n  {\n}\n", /^c.yaml:5:1: /],
+    ["a: [\n]\nb: c\n]\n", /^c.yaml:4:1: /],
+    ["domain: t.io\nresources: {}\n\0\0", /^c.yaml:3:1: Control characters/],
+    ["%YAML 2.0\n---\nresources: {}", /YAML version/],
     ["```yaml\nresources: {}\n```", /1:1: .*cannot start with `/],
     ["domain: t.io\nresources:\u00a0\n  x: {}", /^c.yaml:2:11: No-break spaces/],
     ["- { devicematch: ^snd$ }", /smarter-device-manager/],
