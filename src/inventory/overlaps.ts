@@ -1,5 +1,5 @@
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
-import { MultiMap } from "../core/values.ts";
+import { difference, MultiMap } from "../core/values.ts";
 import type { Scan } from "../kinds/kind.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
@@ -17,6 +17,8 @@ const COMPANIONS = new Set([
   "/dev/nvidia-uvm-tools",
   "/dev/infiniband/rdma_cm",
 ]);
+
+const NOTHING: Scan = { hardware: [], misses: [] };
 
 /** A resource, as far as overlaps concern it. */
 export interface Contender {
@@ -50,11 +52,12 @@ export function exclude(a: Pick<Hardware, "count">, b: Pick<Hardware, "count">):
   return a.count === 1 || b.count === 1;
 }
 
-/** Which resources match each node. Only hardware that shares a node is ever looked at again. */
+/** Which resources match each node. A change costs only the hardware that shared nodes tie to it. */
 export class Overlaps {
   readonly #matches = new MultiMap<number, Match>();
-  readonly #contested = new Set<number>();
-  #losers = new Map<Hardware, { resource: Contender; reason: string }>();
+  /** Each resource as the last `resolve` saw it. */
+  readonly #resolved = new Map<Contender, Contender>();
+  readonly #losers = new Map<Hardware, { resource: Contender; reason: string }>();
 
   matchesOf(number: number): readonly Match[] {
     return this.#matches.get(number);
@@ -73,35 +76,75 @@ export class Overlaps {
   }
 
   update(resource: Contender, removed: readonly Hardware[], added: readonly Hardware[]): void {
+    if (!this.#resolved.has(resource)) {
+      this.#resolved.set(resource, { spec: resource.spec, order: resource.order, scan: NOTHING });
+    }
     for (const hardware of removed) {
       for (const number of reach(hardware.paths)) {
         this.#matches.remove(number, (match) => match.hardware === hardware);
-        if (this.matchesOf(number).length < 2) this.#contested.delete(number);
       }
     }
     for (const hardware of added) {
-      for (const number of reach(hardware.paths)) {
-        this.#matches.add(number, { resource, hardware });
-        if (this.matchesOf(number).length > 1) this.#contested.add(number);
-      }
+      for (const number of reach(hardware.paths)) this.#matches.add(number, { resource, hardware });
     }
   }
 
-  /** Settles who has what after updates. Returns the resources that won or lost something. */
+  /** Settles who has what after updates or edits. Returns the resources that won or lost something. */
   resolve(): Contender[] {
-    const matches = [...this.#contested].flatMap((number) => this.matchesOf(number));
-    const contested = new Set(matches.map(({ hardware }) => hardware));
-    const inOrder = [...new Set(matches.map(({ resource }) => resource))]
-      .sort((a, b) => a.order - b.order)
-      .flatMap((resource) =>
-        resource.scan.hardware.concat(resource.scan.reserved ?? [])
-          .filter((hardware) => contested.has(hardware)).map((hardware) => ({ resource, hardware }))
-      );
-    const before = this.#losers, now = this.#losers = resolveOverlaps(inOrder);
-    return [...before, ...now]
-      .filter(([hardware]) => before.get(hardware)?.reason !== now.get(hardware)?.reason)
-      .map(([, { resource }]) => resource);
+    const affected = this.#takeChanges(), numbers = new Set<number>();
+    const rivals = new Set<Contender>();
+    // The loop also visits the hardware that it adds, and so follows each chain of shared nodes.
+    for (const { paths } of affected) {
+      for (const number of reach(paths)) {
+        if (numbers.has(number)) continue;
+        numbers.add(number);
+        const matches = this.matchesOf(number);
+        for (const { resource, hardware } of matches) {
+          affected.add(hardware);
+          if (matches.length > 1) rivals.add(resource);
+        }
+      }
+    }
+    const losers = resolveOverlaps(
+      [...rivals].sort((a, b) => a.order - b.order).flatMap((resource) =>
+        hardwareOf(resource).filter((hardware) => affected.has(hardware))
+          .map((hardware) => ({ resource, hardware }))
+      ),
+    );
+    const changed = new Set<Contender>();
+    for (const hardware of affected) {
+      const before = this.#losers.get(hardware), now = losers.get(hardware), loser = now ?? before;
+      if (loser && before?.reason !== now?.reason) changed.add(loser.resource);
+      if (now) this.#losers.set(hardware, now);
+      else this.#losers.delete(hardware);
+    }
+    return [...changed];
   }
+
+  /** The hardware that has come, gone or changed its rank or spec since the last call. */
+  #takeChanges(): Set<Hardware> {
+    const changes = new Set<Hardware>();
+    for (const [resource, last] of this.#resolved) {
+      const { spec, order, scan } = resource, edited = spec !== last.spec || order !== last.order;
+      if (!edited && scan === last.scan) continue;
+      const before = hardwareOf(last), now = hardwareOf(resource);
+      const { removed, added } = difference(before, now);
+      for (const hardware of removed.concat(added)) changes.add(hardware);
+      const isKept = (hardware: Hardware): boolean => !changes.has(hardware);
+      const kept = now.filter(isKept);
+      if (edited || before.filter(isKept).some((hardware, i) => hardware !== kept[i])) {
+        for (const hardware of kept) changes.add(hardware);
+      }
+      if (now.length > 0) this.#resolved.set(resource, { spec, order, scan });
+      else this.#resolved.delete(resource);
+    }
+    return changes;
+  }
+}
+
+/** All that a resource matches, in the order in which it is given nodes. */
+function hardwareOf({ scan }: Contender): readonly Hardware[] {
+  return scan.hardware.concat(scan.reserved ?? []);
 }
 
 /** Gives each node to the first match that wants it. Returns the losers, each with the reason. */
