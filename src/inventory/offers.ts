@@ -8,6 +8,8 @@ import { NumberedIds, shareIds } from "./ids.ts";
 
 /** How long hardware that has vanished stays listed, so that its pods' status shows the loss. */
 const LINGER_MS = 60 * 60_000;
+/** How many vanished devices a resource lists, since each one adds to the cost of every update. */
+const MAX_LINGERING = 1000;
 const NO_NUMA: readonly number[] = [];
 
 /** What all resources use of the daemon's limits. */
@@ -15,6 +17,12 @@ export interface Usage {
   hardware: number;
   ids: number;
   lingering: number;
+}
+
+/** An offer whose hardware has vanished, and when it did. */
+interface Gone {
+  readonly offer: Offer;
+  readonly since: number;
 }
 
 /** An offer of IDs whose hardware is not to be had. */
@@ -31,7 +39,8 @@ export class Offers {
   readonly #byId = new Map<string, Offer>();
   #byHardware = new WeakMap<Hardware, Offer>();
   #present: readonly Offer[] = [];
-  #gone: { offer: Offer; since: number }[] = [];
+  /** Oldest first. */
+  #gone: readonly Gone[] = [];
 
   constructor(usage: Usage) {
     this.#usage = usage;
@@ -86,7 +95,7 @@ export class Offers {
         const next = same ? offer : { ...unavailable(offer.name, ids, problem), numa: offer.numa };
         return ids.length > 0 ? { offer: next, since } : [];
       });
-      if (this.#hasRoom(gone.map(({ offer }) => offer))) this.#setGone(gone);
+      this.#setGone(this.#fitting(gone.slice(-MAX_LINGERING)));
     }
 
     const all = present.concat(this.#gone.map(({ offer }) => offer))
@@ -98,23 +107,31 @@ export class Offers {
     if (changes.removed.length + changes.added.length > 0) this.all = all;
   }
 
-  #hasRoom(gone: readonly Offer[]): boolean {
-    const { ids, lingering } = this.#usage, total = ids + lingering + countIds(gone);
-    if (total > MAX_IDS) return false;
-    const bytes = ({ ids }: Offer): number =>
-      ids.length * listedSize([...ids].at(-1)?.length ?? 0, 1);
-    return total < MAX_IDS / 2 ||
-      [...this.#present, ...gone].reduce((sum, offer) => sum + bytes(offer), 0) <=
-        MAX_MESSAGE_BYTES;
+  /** Those that fit in the limits on IDs and on a list's size. The newest are given room first. */
+  #fitting(gone: readonly Gone[]): readonly Gone[] {
+    let ids = this.#usage.ids + this.#usage.lingering;
+    // Half the IDs fit in a list however long they are.
+    if (ids + countIds(gone) < MAX_IDS / 2) return gone;
+    let bytes = this.#present.reduce((sum, offer) => sum + bytesOf(offer), 0);
+    return gone.toReversed().filter(({ offer }) => {
+      const size = bytesOf(offer);
+      if (ids + offer.ids.length > MAX_IDS || bytes + size > MAX_MESSAGE_BYTES) return false;
+      ids += offer.ids.length;
+      bytes += size;
+      return true;
+    }).reverse();
   }
 
-  #setGone(gone: { offer: Offer; since: number }[]): void {
-    const count = (some: typeof gone): number => countIds(some.map(({ offer }) => offer));
-    this.#usage.lingering += count(gone) - count(this.#gone);
+  #setGone(gone: readonly Gone[]): void {
+    this.#usage.lingering += countIds(gone) - countIds(this.#gone);
     this.#gone = gone;
   }
 }
 
-function countIds(offers: readonly Offer[]): number {
-  return offers.reduce((sum, { ids }) => sum + ids.length, 0);
+function countIds(gone: readonly Gone[]): number {
+  return gone.reduce((sum, { offer }) => sum + offer.ids.length, 0);
+}
+
+function bytesOf({ ids }: Offer): number {
+  return ids.length * listedSize([...ids].at(-1)?.length ?? 0, 1);
 }

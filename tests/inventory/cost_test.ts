@@ -1,7 +1,9 @@
 import fc from "fast-check";
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { MAX_IDS, MAX_MESSAGE_BYTES } from "../../src/core/protocol.ts";
 import { difference } from "../../src/core/values.ts";
+import { Offers } from "../../src/inventory/offers.ts";
 import { Overlaps } from "../../src/inventory/overlaps.ts";
 
 const specOf = (name, guarded = true) => ({ name, policy: { guarded, ids: "name" } });
@@ -77,4 +79,31 @@ test("Overlaps looks only at the hardware that shares nodes with what changed", 
   assert.deepEqual(looksAt(lone, [watched(100)]), [100]);
   assert.deepEqual(looksAt(a, a.scan.hardware.slice(1, -1)), [0, 99]);
   assert.equal(b.scan.hardware.filter((hardware) => overlaps.whyLost(hardware)).length, 98);
+});
+
+/** Has each of the batches of hardware come and go, and returns the names that are still listed. */
+function lingering(batches, usage) {
+  const offers = new Offers(usage), spec = specOf("r");
+  for (const [now, batch] of batches.entries()) {
+    offers.update(batch.map((hardware) => offers.of(spec, hardware)), [], now);
+    offers.update([], [], now);
+  }
+  assert.equal(usage.lingering, offers.all.reduce((sum, { ids }) => sum + ids.length, 0));
+  return offers.all.map(({ name }) => name);
+}
+
+test("Offers lists only the newest 1,000 vanished devices", () => {
+  const batches = times(3, (batch) => times(500, (i) => hardwareOf(`${batch}-${i}`, [])));
+  assert.deepEqual(
+    lingering(batches, { ids: 0, lingering: 0 }),
+    batches.slice(1).flat().map(({ name }) => name).sort(),
+  );
+});
+
+test("Offers drops the oldest vanished devices when IDs or bytes run out", () => {
+  const few = times(3, (i) => [hardwareOf(`h${i}`, [], 10)]);
+  assert.deepEqual(lingering(few, { ids: MAX_IDS - 25, lingering: 0 }), ["h1", "h2"]);
+  const count = Math.floor(MAX_MESSAGE_BYTES / 200);
+  const long = times(3, (i) => [hardwareOf(`${i}`.repeat(57), [], count)]);
+  assert.deepEqual(lingering(long, { ids: 0, lingering: 0 }).map(([first]) => first), ["1", "2"]);
 });
