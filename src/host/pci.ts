@@ -9,6 +9,9 @@ export const PCI_ADDRESS = /^[\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}\.[0-7]$/;
 /** The node that every user of a VFIO group also needs. */
 export const VFIO_CONTAINER = "/dev/vfio/vfio";
 
+/** Up to this many groups, it costs next to nothing to poll the drivers in all of them. */
+const FEW_GROUPS = 16;
+
 /** One PCI function. Its uevent and driver_override are never read: an unbind can block them. */
 export interface PciFunction {
   /** Its address. */
@@ -62,19 +65,24 @@ export class PciBus extends Bus<PciFunction> {
     return this.#groups.get(name);
   }
 
-  /** Whether a group in use has several members, whose drivers can change with no event. */
+  /** Whether {@linkcode pollDrivers} has anything to read. */
   get needsPolling(): boolean {
-    return this.#groups.crowded.size > 0;
+    return this.#groups.polled.size > 0;
   }
 
-  /** Reads again the drivers in those groups. */
+  /** Reads again the drivers in the groups whose node would not tell of a change. */
   pollDrivers(): void {
-    for (const group of this.#groups.crowded) {
-      for (const { name, directory, driver } of this.#members.get(group)) {
-        const now = attempt(() => this.context.sys.linkName(directory, "driver"));
-        if (now !== driver) this.touch(name);
-      }
+    for (const group of this.#groups.polled) {
+      for (const member of this.#members.get(group)) this.#checkDriver(member);
     }
+  }
+
+  /** Also reads again the driver of each function that is wanted, since few drivers make a node. */
+  override poll(): void {
+    super.poll();
+    this.#groups.prune();
+    const wanted = this.wanted();
+    for (const [name, member] of this.values) if (wanted(name, member)) this.#checkDriver(member);
   }
 
   protected override readDevice(name: string, directory: string): PciFunction {
@@ -119,11 +127,17 @@ export class PciBus extends Bus<PciFunction> {
     const group = typeof interest === "string" && this.values.get(interest)?.group;
     for (const { name } of group ? this.#members.get(group) : []) this.touch(name);
   }
+
+  #checkDriver({ name, directory, driver }: PciFunction): void {
+    if (attempt(() => this.context.sys.linkName(directory, "driver")) !== driver) this.touch(name);
+  }
 }
 
 class Groups extends Cache<IommuGroup> {
-  /** The groups that have a node and several members. */
-  readonly crowded = new Set<string>();
+  /** The groups that have a node and a PCI function. */
+  readonly #bound = new Set<string>();
+  /** The groups that have a node and several functions. */
+  readonly #crowded = new Set<string>();
   readonly #members: MultiMap<string, PciFunction>;
 
   constructor(context: HostContext, members: MultiMap<string, PciFunction>) {
@@ -137,12 +151,27 @@ class Groups extends Cache<IommuGroup> {
     return this.values.get(name) as IommuGroup;
   }
 
+  /**
+   * The groups whose drivers to poll. A node stays while any member is bound, so a crowded group
+   * changes with no event. A lone member does so only in a tree that no kernel made.
+   */
+  get polled(): ReadonlySet<string> {
+    return this.#bound.size > FEW_GROUPS ? this.#crowded : this.#bound;
+  }
+
+  /** Lets go of the groups that nobody reads any more. */
+  prune(): void {
+    const wanted = this.wanted();
+    for (const [name, group] of this.values) if (!wanted(name, group)) this.touch(name);
+  }
+
   touchAll(): void {
     for (const name of this.values.keys()) this.touch(name);
   }
 
   protected override read(name: string): IommuGroup | undefined {
-    this.crowded.delete(name);
+    this.#bound.delete(name);
+    this.#crowded.delete(name);
     // After a failure the readers ask again, and their scans report it.
     const wanted = this.readersOf(name, undefined).length > 0;
     return wanted ? attempt(() => this.#readGroup(name)) : undefined;
@@ -155,7 +184,8 @@ class Groups extends Cache<IommuGroup> {
       .find((device) => PCI_ADDRESS.test(device) && !members.some(({ name }) => name === device));
     const unsafe = sys.node(`/dev/vfio/noiommu-${name}`);
     const node = unsafe ?? sys.node(`/dev/vfio/${name}`);
-    if (node && members.length > 1) this.crowded.add(name);
+    if (node && members.length > 0) this.#bound.add(name);
+    if (node && members.length > 1) this.#crowded.add(name);
     return { name, members, unread, node, container: sys.node(VFIO_CONTAINER), noIommu: !!unsafe };
   }
 }

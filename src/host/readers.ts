@@ -73,6 +73,14 @@ export abstract class Source<T> {
     else (interests.tests ??= []).push(interest);
   }
 
+  /** Returns a test for whether any reader asked for a thing, for use on many things in a row. */
+  protected wanted(): (name: string, item: T) => boolean {
+    const interests = [...this.#interests.values()];
+    const names = new Set(interests.flatMap(({ names = [] }) => [...names]));
+    const tests = interests.flatMap(({ tests = [] }) => tests);
+    return (name, item) => names.has(name) || tests.some((test) => test(item));
+  }
+
   /** The readers that asked for `name`, or for things like `item`. */
   protected readersOf(name: string, item: T | undefined): Reader[] {
     const readers: Reader[] = [];

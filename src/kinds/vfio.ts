@@ -35,10 +35,12 @@ export const vfio: Kind<VfioSource> = {
     for (const member of select(pci, { rules: RULES, selectors: source.selectors, misses })) {
       const miss = (reason: string) =>
         misses.push({ subject: RULES.subject(member), reason, name: member.name });
+      // An unbound function's group is read too, so that its drivers are polled once it has a node.
+      const group = member.group === undefined ? undefined : pci.group(member.group);
       const unbound = whyUnbound(member);
-      if (unbound || !member.group) miss(unbound ?? "");
+      if (unbound || !group) miss(unbound ?? "");
       else {
-        const { first, found, unsafe, unready } = describe(pci.group(member.group));
+        const { first, found, unsafe, unready } = describe(group);
         if (first.name !== member.name) continue;
         if (unsafe ?? unready) miss(unsafe ?? unready ?? "");
         if (!unsafe) (unready ? reserved : hardware).push(found);

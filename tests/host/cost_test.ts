@@ -66,7 +66,9 @@ for (const [name, [plug, resources]] of Object.entries(MACHINES)) {
       };
       const cost = {};
       for (const [step, work] of Object.entries(steps)) {
-        cost[step] = (await callsDuring(rig, work)).length;
+        const calls = await callsDuring(rig, work);
+        // No event tells of a PCI function's driver, so each slow poll reads that one link.
+        cost[step] = (step === "idle" ? calls.filter((c) => !c.endsWith("/driver")) : calls).length;
       }
       costs.push(cost);
     }
@@ -134,4 +136,17 @@ test("a stick and a VF are found although their events were lost", async () => {
   plugPci(host, address(0), { group: 1 });
   await rig.settle(30_000 + SETTLE_MS);
   assert.deepEqual([rig.view("s").healthy, rig.view("v").healthy], [["serial-NEW"], [address(0)]]);
+});
+
+test("many VFs have their drivers read only by the slow poll, and unwanted ones never", async () => {
+  const host = new MemoryHost();
+  times(20, (i) => plugPci(host, address(i), { group: i + 10 }));
+  await using rig = await startRig({ v: "vfio: { vendor: 10de }" }, host);
+  const reads = async () =>
+    (await callsDuring(rig, () => rig.settle(30_000))).filter((c) => c.endsWith("/driver")).length;
+  assert.equal(await reads(), 20);
+  await rig.configure({ v: `vfio: { address: "${address(0)}" }` });
+  await rig.configure({ p: "path: /dev/p" });
+  await rig.settle(30_000);
+  assert.equal(await reads(), 0);
 });
