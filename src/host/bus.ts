@@ -1,12 +1,17 @@
-import { messageOf } from "../core/errors.ts";
+import { attempt, messageOf } from "../core/errors.ts";
 import { difference, equal } from "../core/values.ts";
 import { type Interest, type Scope, Source } from "./readers.ts";
 import type { Sysfs } from "./sysfs.ts";
+import type { Timers } from "./timers.ts";
+
+/** The pauses before each further look at a node that sysfs does not explain. */
+const LOOK_AGAIN_MS = [100, 2000, 30_000];
 
 /** What the caches of one host share. */
 export interface HostContext {
   readonly sys: Sysfs;
   readonly scope: Scope;
+  readonly timers: Timers;
   /** Has `reread` called at the host's next refresh, and asks for one. */
   readonly defer: (reread: () => void) => void;
   /** Starts following the nodes under /dev, since /sys gives no events. */
@@ -110,9 +115,12 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
   /** Is told each path under /dev that comes or goes, once the bus is in use. */
   protected abstract nodeChanged(path: string): void;
 
+  /** Whether the cached devices agree with what is at `path`, or the path is not this bus's. */
+  protected abstract explains(path: string): boolean;
+
   protected load(): void {
     if (this.#listed) return;
-    this.context.onNodeChange((path) => this.nodeChanged(path));
+    this.context.onNodeChange((path) => this.#follow(path, LOOK_AGAIN_MS));
     this.loading = true;
     this.relist();
     this.loading = false;
@@ -155,6 +163,16 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
     const before = this.values.get(name);
     super.set(name, device);
     if (this.values.get(name) !== before) this.#sorted = undefined;
+  }
+
+  /** Sysfs can change after the node does, and no event tells when it has. */
+  #follow(path: string, [pause, ...rest]: readonly number[]): void {
+    const isExplained = (): boolean | undefined => attempt(() => this.explains(path));
+    attempt(() => this.nodeChanged(path));
+    if (pause === undefined || isExplained()) return;
+    this.context.timers.set(`${this.#index} ${path}`, pause, () => {
+      if (!isExplained()) this.#follow(path, rest);
+    });
   }
 
   #setError(name: string, error: string | undefined): void {

@@ -6,6 +6,7 @@ import { watchNodes } from "./node_events.ts";
 import { PciBus } from "./pci.ts";
 import type { Reader, Scope } from "./readers.ts";
 import { Sysfs } from "./sysfs.ts";
+import { Timers } from "./timers.ts";
 import { HostTree } from "./tree.ts";
 import { UsbBus } from "./usb.ts";
 
@@ -34,21 +35,22 @@ export class Host {
   readonly pci: PciBus;
   readonly mdev: MdevBus;
   readonly #clock: Clock;
+  readonly #timers: Timers;
   readonly #scope: Scope = { reader: undefined };
   readonly #deferred = new Set<() => void>();
   #polledAt = -Infinity;
-  #cancelPoll: (() => void) | undefined;
-  #cancelDriverPoll: (() => void) | undefined;
 
   /** @param onStale Is told when {@linkcode refresh} has work. Without it, the host is read once. */
   constructor({ fs, hostRoot, clock }: HostOptions, onStale?: () => void) {
     const root = hostRoot.replace(/\/+$/, ""), listeners: ((path: string) => void)[] = [];
     this.#clock = clock;
+    this.#timers = new Timers(clock);
     this.sys = new Sysfs(fs, root);
     this.tree = new HostTree({ fs, root, scope: this.#scope, watched: onStale !== undefined });
     const context: HostContext = {
       sys: this.sys,
       scope: this.#scope,
+      timers: this.#timers,
       defer: (reread) => {
         this.#deferred.add(reread);
         onStale?.();
@@ -73,7 +75,7 @@ export class Host {
       return work();
     } finally {
       this.#scope.reader = undefined;
-      if (this.pci.needsPolling) this.#pollDrivers();
+      this.#pollDrivers();
     }
   }
 
@@ -100,24 +102,22 @@ export class Host {
   }
 
   close(): void {
-    this.#cancelPoll?.();
-    this.#cancelDriverPoll?.();
-    this.usb.close();
+    this.#timers.close();
     this.tree.close();
   }
 
   #pollSlowly(): void {
-    this.#cancelPoll = this.#clock.after(SLOW_POLL_MS, () => {
+    this.#timers.set("poll", SLOW_POLL_MS, () => {
       this.#pollSlowly();
       this.poll();
     });
   }
 
   #pollDrivers(): void {
-    this.#cancelDriverPoll ??= this.#clock.after(POLL_MS, () => {
-      this.#cancelDriverPoll = undefined;
+    if (!this.pci.needsPolling || this.#timers.has("drivers")) return;
+    this.#timers.set("drivers", POLL_MS, () => {
       this.pci.pollDrivers();
-      if (this.pci.needsPolling) this.#pollDrivers();
+      this.#pollDrivers();
     });
   }
 }

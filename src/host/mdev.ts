@@ -1,5 +1,5 @@
 import { Bus, type HostContext } from "./bus.ts";
-import { devicesIn, groupAt } from "./pci.ts";
+import { devicesIn, groupAt, isForeign } from "./pci.ts";
 
 /** The form of a mediated device's name. */
 export const UUID = /^[\da-f-]{36}$/;
@@ -41,5 +41,12 @@ export class MdevBus extends Bus<MediatedDevice> {
     this.context.defer(this.relist);
     this.reread((device) => device.group === group || device.group === undefined);
     for (const name of devicesIn(this.context, group)) this.touch(name);
+  }
+
+  protected override explains(path: string): boolean {
+    const group = groupAt(path);
+    if (group === undefined || isForeign(this.context, group, UUID)) return true;
+    const known = [...this.values.values()].some((device) => device.group === group);
+    return known === !!this.context.sys.node(path);
   }
 }

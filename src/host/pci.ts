@@ -51,6 +51,12 @@ export function devicesIn({ sys }: Pick<HostContext, "sys">, group: string): str
   return sys.list(`/sys/kernel/iommu_groups/${group}/devices`).sort();
 }
 
+/** Whether sysfs shows that a group is another bus's, since none of its devices has this form. */
+export function isForeign(context: HostContext, group: string, form: RegExp): boolean {
+  const names = devicesIn(context, group);
+  return names.length > 0 && !names.some((name) => form.test(name));
+}
+
 /** The PCI functions, and the IOMMU groups that someone has asked about. */
 export class PciBus extends Bus<PciFunction> {
   readonly #members = new MultiMap<string, PciFunction>();
@@ -110,6 +116,13 @@ export class PciBus extends Bus<PciFunction> {
     for (const { name } of this.#members.get(group)) this.touch(name);
     for (const name of devicesIn(this.context, group)) this.touch(name);
     this.#groups.touch(group);
+  }
+
+  protected override explains(path: string): boolean {
+    const group = groupAt(path);
+    if (group === undefined) return true;
+    const bound = this.#members.get(group).some(({ driver }) => isVfioDriver(driver));
+    return bound === !!this.context.sys.node(path) || isForeign(this.context, group, PCI_ADDRESS);
   }
 
   protected override changed(name: string, before?: PciFunction, after?: PciFunction): void {

@@ -56,7 +56,6 @@ export class UsbBus extends Bus<UsbDevice> {
   /** The devices that may gain nodes, or whose state may change with no event. */
   readonly #incomplete = new Set<UsbDevice>();
   readonly #shapes = new Map<string, { shape: string; since: number }>();
-  readonly #timers = new Map<string, () => void>();
 
   constructor(context: HostContext, clock: Clock) {
     super(context, "usb", NAME);
@@ -77,11 +76,6 @@ export class UsbBus extends Bus<UsbDevice> {
     for (const { name, problem, settled } of this.#incomplete) {
       if (problem || !settled) this.touch(name);
     }
-  }
-
-  close(): void {
-    for (const cancel of this.#timers.values()) cancel();
-    this.values.clear();
   }
 
   protected override readDevice(name: string, directory: string): UsbDevice {
@@ -128,6 +122,13 @@ export class UsbBus extends Bus<UsbDevice> {
     if (node && !directory) { for (const { name } of this.#incomplete) this.touch(name); }
   }
 
+  protected override explains(path: string): boolean {
+    const { sys } = this.context, node = sys.node(path), owned = this.#owners.has(path);
+    if (node === undefined) return !owned;
+    const directory = sys.deviceOf(node.entry);
+    return owned || (directory !== undefined && usbDeviceAbove(directory) === undefined);
+  }
+
   protected override changed(name: string, before?: UsbDevice, after?: UsbDevice): void {
     for (const path of pathsOf(before)) {
       if (this.#owners.get(path) === name) this.#owners.delete(path);
@@ -138,7 +139,7 @@ export class UsbBus extends Bus<UsbDevice> {
     else if (!after.driven || !after.settled || after.problem) this.#incomplete.add(after);
     // Sysfs outlives the nodes at an unplug, and nothing tells when it has followed them.
     if (after && (!isWhole(after) || (after.problem && !before?.problem))) {
-      this.#later(`${name} whole`, SHORT_MS, () => this.touch(name));
+      this.context.timers.set(`${name} whole`, SHORT_MS, () => this.touch(name));
     }
     // A new device may have any serial, so it would wake every resource that selects by one.
     const unasked = after !== undefined && after.strings === undefined;
@@ -154,7 +155,9 @@ export class UsbBus extends Bus<UsbDevice> {
     const since = known?.shape === shape ? known.since : now;
     this.#shapes.set(name, { shape, since });
     const remaining = since + (driven ? SHORT_MS : LONG_MS) - now;
-    if (remaining > 0) this.#later(name, remaining, () => this.touch(name));
+    if (remaining > 0) {
+      this.context.timers.set(`${name} settled`, remaining, () => this.touch(name));
+    }
     return remaining <= 0;
   }
 
@@ -167,18 +170,11 @@ export class UsbBus extends Bus<UsbDevice> {
       const stamp = attempt(() => this.context.sys.node(busPath))?.entry.stamp;
       if (stamp !== busNode?.entry.stamp) return this.touch(name);
       this.set(name, { ...now, strings });
-      if (strings.unknown) this.#later(`${name} strings`, RETRY_MS, () => this.#ask(device));
+      if (strings.unknown) {
+        this.context.timers.set(`${name} strings`, RETRY_MS, () => this.#ask(device));
+      }
     });
     return false;
-  }
-
-  #later(key: string, ms: number, callback: () => void): void {
-    this.#timers.get(key)?.();
-    const cancel = this.#clock.after(ms, () => {
-      this.#timers.delete(key);
-      callback();
-    });
-    this.#timers.set(key, cancel);
   }
 }
 

@@ -1,8 +1,16 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { MemoryHost } from "../../testing.ts";
-import { plugPci } from "../support/fixtures.ts";
-import { startRig } from "../support/rig.ts";
+import {
+  busNode,
+  morph,
+  nodeTree,
+  plugPci,
+  plugUsb,
+  usbDirectory,
+  usbTree,
+} from "../support/fixtures.ts";
+import { SETTLE_MS, startRig } from "../support/rig.ts";
 
 const GPU = "0000:41:00.0";
 const GPU_DRIVER = `/sys/devices/pci0000:00/${GPU}/driver`;
@@ -47,3 +55,54 @@ for (
     assert.ok(!rig.view("gpu").healthy.includes(GPU));
   });
 }
+
+const FTDI = "usb: { vendor: 0403 }";
+const TTY = nodeTree(`${usbDirectory(1)}/1-1:1.0/ttyUSB0/tty/ttyUSB0`, "/dev/ttyUSB0", 188, 0);
+
+/** Adds the node at `path` to the host, and the rest of its tree `lagMs` later. */
+async function plugNodeFirst(rig, path, { [path]: node, ...rest }, lagMs) {
+  rig.host.plug(path, node);
+  await rig.settle(lagMs);
+  morph(rig.host, {}, rest);
+}
+
+for (const [lagMs, seenMs] of [[50, 50], [1000, 1100], [10_000, 22_100]]) {
+  test(`a tty that comes ${lagMs} ms before its sysfs entry still goes with its stick`, async () => {
+    const host = new MemoryHost();
+    plugUsb(host, 1, { number: 2 });
+    await using rig = await startRig({ u: FTDI, t: "path: /dev/ttyUSB*" }, host);
+    await plugNodeFirst(rig, "/dev/ttyUSB0", TTY, lagMs);
+    await rig.settle(seenMs);
+    assert.deepEqual(rig.view("t").healthy, []);
+  });
+}
+
+test("a stick whose bus node comes before its sysfs entry is offered once it settles", async () => {
+  await using rig = await startRig({ u: FTDI });
+  await plugNodeFirst(rig, busNode(2), usbTree(1, { number: 2 }), 50);
+  await rig.settle(SETTLE_MS);
+  assert.equal(rig.view("u").allocatable, 1);
+});
+
+test("a function whose node comes before its driver link is offered at once", async () => {
+  const host = largeHost();
+  plugPci(host, GPU, { group: 1, driver: "" });
+  await using rig = await startRig(GPUS, host);
+  const link = { type: "symlink", target: "../vfio-pci" };
+  await plugNodeFirst(rig, "/dev/vfio/1", { [GPU_DRIVER]: link }, 50);
+  await rig.settle(50);
+  assert.ok(rig.view("gpu").healthy.includes(GPU));
+});
+
+test("a mediated device whose node comes before its sysfs entry is offered at once", async () => {
+  const uuid = "11111111-1111-4111-8111-111111111111", directory = `/sys/devices/m/${uuid}`;
+  await using rig = await startRig({ m: "mdev: { type: t1 }" });
+  rig.host.plug("/dev/vfio/vfio");
+  await plugNodeFirst(rig, "/dev/vfio/9", {
+    [`${directory}/mdev_type`]: { type: "symlink", target: "../t1" },
+    [`${directory}/iommu_group`]: { type: "symlink", target: "/sys/kernel/iommu_groups/9" },
+    [`/sys/bus/mdev/devices/${uuid}`]: { type: "symlink", target: directory },
+  }, 50);
+  await rig.settle(50);
+  assert.deepEqual(rig.view("m").healthy, [uuid]);
+});
