@@ -186,7 +186,7 @@ class Groups extends Cache<IommuGroup> {
     this.#bound.delete(name);
     this.#crowded.delete(name);
     // After a failure the readers ask again, and their scans report it.
-    const wanted = this.readersOf(name, undefined).length > 0;
+    const wanted = this.readersOf(name).length > 0;
     return wanted ? attempt(() => this.#readGroup(name)) : undefined;
   }
 

@@ -82,13 +82,25 @@ export abstract class Source<T> {
   }
 
   /** The readers that asked for `name`, or for things like `item`. */
-  protected readersOf(name: string, item: T | undefined): Reader[] {
+  protected readersOf(name: string | undefined, item?: T): Reader[] {
     const readers: Reader[] = [];
     this.#interests.forEach(({ names, tests }, reader) => {
-      if (names?.has(name) || (item !== undefined && tests?.some((test) => test(item)))) {
-        readers.push(reader);
-      }
+      const named = name !== undefined && names?.has(name);
+      if (named || (item !== undefined && tests?.some((test) => test(item)))) readers.push(reader);
     });
     return readers;
   }
+}
+
+/** Remembers which readers asked about something that has no cache of its own. */
+export class Askers<T> extends Source<T> {
+  add(test: (item: T) => boolean): void {
+    this.note(test);
+  }
+
+  of(item: T): Reader[] {
+    return this.readersOf(undefined, item);
+  }
+
+  protected override reread(): void {}
 }

@@ -3,6 +3,7 @@ import { attempt, messageOf } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { segments } from "../core/paths.ts";
 import { Bus, type HostContext } from "./bus.ts";
+import { Askers } from "./readers.ts";
 import { functionsOf, type UsbFunctions } from "./usb_nodes.ts";
 import { portOf, type UsbPort } from "./usb_port.ts";
 import { StringReads, type UsbStrings } from "./usb_strings.ts";
@@ -55,6 +56,9 @@ export class UsbBus extends Bus<UsbDevice> {
   readonly #owners = new Map<string, string>();
   /** The devices that may gain nodes, or whose state may change with no event. */
   readonly #incomplete = new Set<UsbDevice>();
+  readonly #unasked = new Map<string, UsbDevice>();
+  /** The readers that want a device's strings. */
+  readonly #askers = new Askers<UsbDevice>(this.context.scope);
   readonly #shapes = new Map<string, { shape: string; since: number }>();
 
   constructor(context: HostContext, clock: Clock) {
@@ -68,7 +72,11 @@ export class UsbBus extends Bus<UsbDevice> {
    * wakes the reader when it has answered or has been given up on.
    */
   withStrings(test: (device: UsbDevice) => boolean): UsbDevice[] {
-    return this.devices(test).filter((device) => device.strings ?? this.#ask(device));
+    this.#askers.add(test);
+    // A device with no strings may have any serial, and would wake all who select by one.
+    const answered = this.devices((device) => device.strings !== undefined && test(device));
+    for (const device of this.#unasked.values()) if (test(device)) this.#ask(device);
+    return answered;
   }
 
   override poll(): void {
@@ -141,10 +149,12 @@ export class UsbBus extends Bus<UsbDevice> {
     if (after && (!isWhole(after) || (after.problem && !before?.problem))) {
       this.context.timers.set(`${name} whole`, SHORT_MS, () => this.touch(name));
     }
-    // A new device may have any serial, so it would wake every resource that selects by one.
-    const unasked = after !== undefined && after.strings === undefined;
-    if (unasked && this.readersOf("", after).length > 0) this.#ask(after);
-    super.changed(name, before, unasked ? undefined : after);
+    this.#unasked.delete(name);
+    if (after && after.strings === undefined) {
+      this.#unasked.set(name, after);
+      if (this.#askers.of(after).length > 0) this.#ask(after);
+    }
+    super.changed(name, before, after);
   }
 
   #hasSettled(device: UsbDevice): boolean {
@@ -161,7 +171,7 @@ export class UsbBus extends Bus<UsbDevice> {
     return remaining <= 0;
   }
 
-  #ask(device: UsbDevice): false {
+  #ask(device: UsbDevice): void {
     const { name, directory, busPath, busNode } = device, plug = plugOf(device);
     this.reads.start(plug, directory, (strings) => {
       const now = this.values.get(name);
@@ -174,7 +184,6 @@ export class UsbBus extends Bus<UsbDevice> {
         this.context.timers.set(`${name} strings`, RETRY_MS, () => this.#ask(device));
       }
     });
-    return false;
   }
 }
 

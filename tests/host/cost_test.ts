@@ -150,3 +150,16 @@ test("many VFs have their drivers read only by the slow poll, and unwanted ones 
   await rig.settle(30_000);
   assert.equal(await reads(), 0);
 });
+
+test("a replug scans only the resource that selects the stick's serial", async () => {
+  const host = new MemoryHost(), [, resources] = MACHINES["a resource for each stick"];
+  const [unplug] = times(4, (i) => stick(host, i));
+  await using rig = await startRig(resources(3), host);
+  const scans = () => times(4, (i) => rig.daemon.scans(`t.io/r${i}`).ok);
+  const before = scans();
+  unplug();
+  await rig.settle(SETTLE_MS);
+  stick(host, 0);
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual(scans().map((count, i) => count > before[i]), [true, false, false, false]);
+});
