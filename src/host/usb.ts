@@ -9,6 +9,8 @@ import { portOf, type UsbPort } from "./usb_port.ts";
 import { StringReads, type UsbStrings } from "./usb_strings.ts";
 
 const NAME = /^(usb\d+|\d+-[\d.]+)$/;
+/** What USB drivers usually name their nodes. Any other node is traced only through /sys/dev. */
+const USUAL_NODE = /^\/dev\/(tty[A-Z]|video|media|hidraw|sd|sg|sr|cdc-|(snd|input|dvb|usb)\/)/;
 const HUB_CLASS = "09";
 /** The nodes of one driver follow each other within milliseconds. */
 const SHORT_MS = 100;
@@ -54,8 +56,6 @@ export class UsbBus extends Bus<UsbDevice> {
   readonly #clock: Clock;
   /** The name of the device that each known path under /dev belongs to. */
   readonly #owners = new Map<string, string>();
-  /** The devices that may gain nodes, or whose state may change with no event. */
-  readonly #incomplete = new Set<UsbDevice>();
   readonly #unasked = new Map<string, UsbDevice>();
   /** The readers that want a device's strings. */
   readonly #askers = new Askers<UsbDevice>(this.context.scope);
@@ -81,9 +81,8 @@ export class UsbBus extends Bus<UsbDevice> {
 
   override poll(): void {
     super.poll();
-    for (const { name, problem, settled } of this.#incomplete) {
-      if (problem || !settled) this.touch(name);
-    }
+    // A device can be authorized with no event. One with such a problem never counts as settled.
+    this.reread(({ settled }) => !settled);
   }
 
   protected override readDevice(name: string, directory: string): UsbDevice {
@@ -127,7 +126,9 @@ export class UsbBus extends Bus<UsbDevice> {
     }
     if (path.startsWith("/dev/bus/usb/")) defer(this.relist);
     // Without its entry in /sys/dev, a new node could be that of any device which lacks some.
-    if (node && !directory) { for (const { name } of this.#incomplete) this.touch(name); }
+    if (node && !directory && (USUAL_NODE.test(path) || !sys.isDirectory("/sys/dev"))) {
+      this.reread(({ driven, settled }) => !driven || !settled);
+    }
   }
 
   protected override explains(path: string): boolean {
@@ -142,9 +143,7 @@ export class UsbBus extends Bus<UsbDevice> {
       if (this.#owners.get(path) === name) this.#owners.delete(path);
     }
     for (const path of pathsOf(after)) this.#owners.set(path, name);
-    if (before) this.#incomplete.delete(before);
     if (after === undefined) this.#shapes.delete(name);
-    else if (!after.driven || !after.settled || after.problem) this.#incomplete.add(after);
     // Sysfs outlives the nodes at an unplug, and nothing tells when it has followed them.
     if (after && (!isWhole(after) || (after.problem && !before?.problem))) {
       this.context.timers.set(`${name} whole`, SHORT_MS, () => this.touch(name));

@@ -37,6 +37,10 @@ const MACHINES = {
     (size) =>
       Object.fromEntries(times(size + 1, (i) => [`r${i}`, `usb: { vendor: 0403, serial: S${i} }`])),
   ],
+  "sticks with no driver": [
+    (host, i) => plugUsb(host, i + 1, { number: i + 2 }),
+    () => ({ r0: "usb: { vendor: 0403 }" }),
+  ],
   "VFs": [
     (host, i) => plugPci(host, address(i), { group: i + 10 }),
     () => ({ r0: "vfio: { vendor: 10de }" }),
@@ -61,6 +65,7 @@ for (const [name, [plug, resources]] of Object.entries(MACHINES)) {
         allocate: async () => pod = await rig.admit("r0"),
         check: () => rig.restart(pod),
         unrelated: () => morph(host, {}, unrelated),
+        unexplained: () => host.plug("/dev/unexplained"),
         plug: () => (plug(host, size), rig.settle(SETTLE_MS)),
         idle: () => rig.settle(60_000),
       };

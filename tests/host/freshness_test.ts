@@ -106,3 +106,15 @@ test("a mediated device whose node comes before its sysfs entry is offered at on
   await rig.settle(50);
   assert.deepEqual(rig.view("m").healthy, [uuid]);
 });
+
+test("a stick's late node is found by any name on a host with no /sys/dev", async () => {
+  const host = new MemoryHost();
+  plugUsb(host, 1, { number: 2 });
+  host.remove("/sys/dev");
+  await using rig = await startRig({ u: FTDI, t: "path: /dev/odd*" }, host);
+  const owner = `${usbDirectory(1)}/1-1:1.0/odd0`;
+  const { "/sys/dev/char/60:0": _, ...odd } = nodeTree(owner, "/dev/odd0", 60, 0);
+  morph(host, {}, odd);
+  await rig.settle();
+  assert.deepEqual(rig.view("t").healthy, []);
+});
