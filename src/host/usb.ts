@@ -76,6 +76,7 @@ export class UsbBus extends Bus<UsbDevice> {
     // A device with no strings may have any serial, and would wake all who select by one.
     const answered = this.devices((device) => device.strings !== undefined && test(device));
     for (const device of this.#unasked.values()) if (test(device)) this.#ask(device);
+    for (const { name, strings } of answered) if (strings?.unknown) this.#askLater(name);
     return answered;
   }
 
@@ -179,9 +180,17 @@ export class UsbBus extends Bus<UsbDevice> {
       const stamp = attempt(() => this.context.sys.node(busPath))?.entry.stamp;
       if (stamp !== busNode?.entry.stamp) return this.touch(name);
       this.set(name, { ...now, strings });
-      if (strings.unknown) {
-        this.context.timers.set(`${name} strings`, RETRY_MS, () => this.#ask(device));
-      }
+      if (strings.unknown) this.#askLater(name);
+    });
+  }
+
+  /** Asks again for a serial that could not be read, if by then a reader still wants it. */
+  #askLater(name: string): void {
+    const { timers } = this.context, timer = `${name} strings`;
+    if (timers.has(timer)) return;
+    timers.set(timer, RETRY_MS, () => {
+      const device = this.values.get(name);
+      if (device?.strings?.unknown && this.#askers.of(device).length > 0) this.#ask(device);
     });
   }
 }

@@ -168,3 +168,19 @@ test("a replug scans only the resource that selects the stick's serial", async (
   await rig.settle(SETTLE_MS);
   assert.deepEqual(scans().map((count, i) => count > before[i]), [true, false, false, false]);
 });
+
+test("a serial that cannot be read is asked for only while a resource wants it", async () => {
+  const host = new MemoryHost(), wanting = { u: "usb: { serial: S0 }" };
+  stick(host, 0);
+  let reads = 0;
+  host.readSlow = () => (reads++, Promise.reject(new Error("EIO")));
+  await using rig = await startRig(wanting, host);
+  await rig.configure({ p: "path: /dev/p" });
+  reads = 0;
+  await rig.settle(10_000);
+  assert.equal(reads, 0);
+  delete host.readSlow;
+  await rig.configure(wanting);
+  await rig.settle(1000);
+  assert.equal(rig.view("u").allocatable, 1);
+});
