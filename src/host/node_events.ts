@@ -8,18 +8,27 @@ const MAX_DEPTH = 3;
 
 /** Reports each path that comes or goes under /dev, in directories that appear later too. */
 export function watchNodes(tree: HostTree, sys: Sysfs, listener: (path: string) => void): void {
-  const watched = new Set<string>();
+  /** How to stop watching each directory. */
+  const watched = new Map<string, () => void>();
+  const watch = (path: string, depth: number, isNews: boolean): void => {
+    const directory = tree.directory(path);
+    const onEntry = (name: string): void => look(`${path}/${name}`, depth + 1, true);
+    directory.listeners.add(onEntry);
+    watched.set(path, () => {
+      watched.delete(path);
+      // The nodes that went with the directory may not have been reported yet.
+      directory.poll(false);
+      directory.listeners.delete(onEntry);
+    });
+    // A new directory's first nodes are made before anyone can watch it.
+    for (const name of directory.names()) look(`${path}/${name}`, depth + 1, isNews);
+  };
   const look = (path: string, depth: number, isNews: boolean): void => {
     try {
       if (depth > MAX_DEPTH || NO_HARDWARE.test(path) || (depth > 0 && !sys.isDirectory(path))) {
+        watched.get(path)?.();
         if (isNews) listener(path);
-      } else if (!watched.has(path)) {
-        watched.add(path);
-        const directory = tree.directory(path);
-        directory.listeners.add((name) => look(`${path}/${name}`, depth + 1, true));
-        // A new directory's first nodes are made before anyone can watch it.
-        for (const name of directory.names()) look(`${path}/${name}`, depth + 1, isNews);
-      }
+      } else if (!watched.has(path)) watch(path, depth, isNews);
     } catch { /* What nodeplug may not look at, it could not offer either. */ }
   };
   look("/dev", 0, false);

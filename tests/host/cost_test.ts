@@ -184,3 +184,17 @@ test("a serial that cannot be read is asked for only while a resource wants it",
   await rig.settle(1000);
   assert.equal(rig.view("u").allocatable, 1);
 });
+
+test("a directory that has left /dev is no longer watched, until it returns", async () => {
+  const host = new MemoryHost();
+  await using rig = await startRig({ u: "usb: { vendor: 0403 }" }, host);
+  const { watches } = host, unplug = stick(host, 0);
+  await rig.settle(SETTLE_MS);
+  unplug();
+  host.remove("/dev/bus");
+  await rig.settle(30_000);
+  assert.equal(host.watches, watches);
+  stick(host, 0);
+  await rig.settle(SETTLE_MS);
+  assert.equal(rig.view("u").allocatable, 1);
+});
