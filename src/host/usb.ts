@@ -5,7 +5,7 @@ import { segments } from "../core/paths.ts";
 import { Bus, type HostContext } from "./bus.ts";
 import { Askers } from "./readers.ts";
 import { functionsOf, type UsbFunctions } from "./usb_nodes.ts";
-import { portOf, type UsbPort } from "./usb_port.ts";
+import { numberedControllerOf, portOf, type UsbPort } from "./usb_port.ts";
 import { StringReads, type UsbStrings } from "./usb_strings.ts";
 
 const NAME = /^(usb\d+|\d+-[\d.]+)$/;
@@ -154,7 +154,20 @@ export class UsbBus extends Bus<UsbDevice> {
       this.#unasked.set(name, after);
       if (this.#askers.of(after).length > 0) this.#ask(after);
     }
+    if (!this.loading && before?.directory !== after?.directory) {
+      for (const device of [before, after]) if (device) this.#renameTwins(device);
+    }
     super.changed(name, before, after);
+  }
+
+  /** A controller that comes or goes changes the port names of the others under its parent. */
+  #renameTwins({ name, directory }: UsbDevice): void {
+    const numbered = numberedControllerOf(directory);
+    if (numbered === undefined) return;
+    const others = [...this.values.values()]
+      .filter((other) => other.name !== name && other.directory.startsWith(numbered.parent));
+    if (others.some((other) => other.directory.startsWith(numbered.controller))) return;
+    for (const other of others) this.touch(other.name);
   }
 
   #hasSettled(device: UsbDevice): boolean {

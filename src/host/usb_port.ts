@@ -16,6 +16,17 @@ export interface UsbPort {
   readonly byArrival: boolean;
 }
 
+/** The numbered controller above a device, and the parent whose name it may go by. */
+export function numberedControllerOf(
+  directory: string,
+): { parent: string; controller: string } | undefined {
+  const names = segments(directory), root = names.findLastIndex((step) => /^usb\d+$/.test(step));
+  const fixed = names.slice(0, root).findLastIndex((step) => !NUMBERED.test(step));
+  if (fixed >= root - 1) return undefined;
+  const parent = `/${names.slice(0, fixed + 1).join("/")}/`;
+  return { parent, controller: `${parent}${names[fixed + 1]}/` };
+}
+
 /** Names the port of the device `name`, such as "1-3.1", whose directory in sysfs is given. */
 export function portOf(sys: Sysfs, name: string, directory: string): UsbPort {
   const own = halfOf(sys, name, directory);

@@ -118,3 +118,16 @@ test("a stick's late node is found by any name on a host with no /sys/dev", asyn
   await rig.settle();
   assert.deepEqual(rig.view("t").healthy, []);
 });
+
+test("IDs follow a second controller that comes and goes under the same parent", async () => {
+  const host = new MemoryHost(), on = (n) => `/sys/devices/platform/soc/xhci-hcd.${n}.auto`;
+  plugUsb(host, 1, { number: 2, ttys: [0], controller: on(0) });
+  await using rig = await startRig({ u: FTDI }, host);
+  const unplug = plugUsb(host, 2, { number: 2, ttys: [1], bus: 3, controller: on(1) });
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual(rig.view("u").healthy, ["xhci-hcd.0.auto-usbv2-1", "xhci-hcd.1.auto-usbv2-2"]);
+  unplug();
+  host.remove(on(1));
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual(rig.view("u").healthy, ["soc-usbv2-1"]);
+});
