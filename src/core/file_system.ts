@@ -50,4 +50,6 @@ export interface FileSystem {
   remove(path: string): void;
   /** Reports entries coming and going, also after the directory returns. Returns how to stop. */
   watch(directory: string, listener: DirectoryListener): () => void;
+  /** Restores each watch whose directory was made anew while events were being lost. */
+  repairWatches(): void;
 }

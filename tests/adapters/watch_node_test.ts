@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { chmodSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import process from "node:process";
 import { test } from "node:test";
 import { createNodeFileSystem } from "../../src/adapters/node/file_system.ts";
@@ -28,7 +28,7 @@ function scenario(name, body) {
     };
     mkdirSync(denied, 0o300);
     try {
-      await body({ denied, warnings, watch });
+      await body({ denied, fs, warnings, watch, root: folder.path });
     } finally {
       for (const stop of stops) stop();
       chmodSync(denied, 0o700);
@@ -75,4 +75,21 @@ scenario("a directory below a denied one is seen to come, go and return", async 
     await told(undefined, () => polls() === 1);
   }
   assert.equal(warnings.length, 1);
+});
+
+scenario("a directory that is replaced during an overflow is watched again", async (given) => {
+  const { fs, root, watch } = given, path = `${root}/a/b`;
+  mkdirSync(path, { recursive: true });
+  const told = watch(path);
+  // No event is read until the test waits, and each rename queues two.
+  const room = Number(readFileSync("/proc/sys/fs/inotify/max_queued_events", "utf8"));
+  writeFileSync(`${root}/0`, "");
+  for (let i = 0; i <= room / 2; i++) renameSync(`${root}/${i}`, `${root}/${i + 1}`);
+  rmSync(`${root}/a`, { recursive: true });
+  mkdirSync(path, { recursive: true });
+  await watch(root)(String(room >> 2));
+
+  fs.repairWatches();
+  writeFileSync(`${path}/new`, "");
+  await told("new");
 });

@@ -131,3 +131,11 @@ test("IDs follow a second controller that comes and goes under the same parent",
   await rig.settle(SETTLE_MS);
   assert.deepEqual(rig.view("u").healthy, ["soc-usbv2-1"]);
 });
+
+test("the slow poll has the watches repaired", async () => {
+  await using rig = await startRig({ p: "path: /dev/p" });
+  let repairs = 0;
+  rig.host.repairWatches = () => repairs++;
+  await rig.settle(30_000);
+  assert.equal(repairs, 1);
+});

@@ -4,7 +4,7 @@ import { quote } from "../../core/errors.ts";
 import type { Entry, FileSystem } from "../../core/file_system.ts";
 import { type Logger, silentLogger } from "../../core/logger.ts";
 import { ignoreMissing, unlessMissing } from "./missing.ts";
-import { followEntries } from "./watch.ts";
+import { followEntries, repairWatches } from "./watch.ts";
 
 /** Where a file can fail with EAGAIN instead of holding a thread, as under a lease, it should. */
 const WITHOUT_WAITING = fs.constants.O_RDONLY | fs.constants.O_NONBLOCK;
@@ -38,6 +38,7 @@ export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem 
     link: (path, target) => replace(path, (temporary) => fs.symlinkSync(target, temporary)),
     remove,
     watch: (directory, listener) => followEntries(directory, listener, logger),
+    repairWatches,
   };
 }
 

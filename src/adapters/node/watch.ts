@@ -1,6 +1,6 @@
-import { type FSWatcher, watch } from "node:fs";
+import { type FSWatcher, statSync, watch } from "node:fs";
 import { basename, dirname, resolve } from "node:path";
-import { codeOf, messageOf } from "../../core/errors.ts";
+import { attempt, codeOf, messageOf } from "../../core/errors.ts";
 import type { Logger } from "../../core/logger.ts";
 
 /** How often listeners are told to look for themselves while there is no watch to be had. */
@@ -36,6 +36,17 @@ export function followEntries(
   return followDirectory(path, (name, contentOnly) => contentOnly || listener(name), logger);
 }
 
+/** Renews each watch whose directory was replaced unseen, as it is when inotify overflows. */
+export function repairWatches(): void {
+  for (const directory of [...followed.values()]) directory.repair();
+}
+
+/** A value that differs once the directory has been made anew, even with its old inode number. */
+function stampOf(path: string): string | undefined {
+  const stats = attempt(() => statSync(path, { throwIfNoEntry: false }));
+  return stats && `${stats.dev} ${stats.ino} ${stats.birthtimeMs}`;
+}
+
 function directoryAt(path: string, logger: Logger): FollowedDirectory {
   const directory = followed.get(path) ?? new FollowedDirectory(path, logger);
   followed.set(path, directory);
@@ -50,6 +61,8 @@ class FollowedDirectory {
   readonly #listeners = new Set<WatchListener>();
   readonly #children = new Map<string, FollowedDirectory>();
   #watcher: FSWatcher | undefined;
+  /** The stamp of what was at the path when the watch began. */
+  #stamp: string | undefined;
   /** The error, if the watch was denied. */
   #denial: unknown;
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -73,6 +86,10 @@ class FollowedDirectory {
     if (this.#listeners.delete(listener)) this.#closeIfUnused();
   }
 
+  repair(): void {
+    if (stampOf(this.#path) !== this.#stamp) this.#renew();
+  }
+
   #closeIfUnused(): void {
     if (this.#listeners.size > 0 || this.#children.size > 0) return;
     followed.delete(this.#path);
@@ -90,6 +107,7 @@ class FollowedDirectory {
   }
 
   #start(): void {
+    this.#stamp = stampOf(this.#path);
     try {
       this.#watcher = watch(this.#path, (event, name) => {
         // A watch reports its own directory's removal by that name, which a denied parent cannot.
