@@ -1,6 +1,6 @@
 import { attempt, messageOf } from "../core/errors.ts";
 import { difference, equal } from "../core/values.ts";
-import { type Interest, type Scope, Source } from "./readers.ts";
+import { Askers, type Interest, type Scope, Source } from "./readers.ts";
 import type { Sysfs } from "./sysfs.ts";
 import type { Timers } from "./timers.ts";
 
@@ -64,8 +64,8 @@ export abstract class Cache<T> extends Source<T> {
   };
 }
 
-/** The interest of a reader that was told which devices cannot be read. */
-const UNREADABLE = "/";
+/** What stands in for a device's name when the list of devices cannot be read. */
+const WHOLE_BUS = "bus";
 
 /** The devices of one bus. It is read whole at its first use, and after that one device at a time. */
 export abstract class Bus<T extends { readonly name: string }> extends Cache<T> {
@@ -74,6 +74,7 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
   readonly #index: string;
   readonly #form: RegExp;
   readonly #errors = new Map<string, string>();
+  readonly #errorReaders = new Askers<string>(this.context.scope);
   #listed: string[] | undefined;
   #sorted: T[] | undefined;
 
@@ -101,7 +102,7 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
   /** Why each device that is left out of the others could not be read. */
   unreadable(): ReadonlyMap<string, string> {
     this.load();
-    this.note(UNREADABLE);
+    this.#errorReaders.add(() => true);
     return this.#errors;
   }
 
@@ -132,7 +133,7 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
       listed = this.context.sys.list(this.#index).sort();
     } catch (error) {
       this.#listed ??= [];
-      return this.#setError("bus", messageOf(error));
+      return this.#setError(WHOLE_BUS, messageOf(error));
     }
     const { removed, added } = difference(this.#listed ?? [], listed);
     this.#listed = listed;
@@ -179,6 +180,6 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
     if (this.#errors.get(name) === error) return;
     if (error === undefined) this.#errors.delete(name);
     else this.#errors.set(name, error);
-    for (const reader of this.readersOf(UNREADABLE, undefined)) reader.wake();
+    for (const reader of this.#errorReaders.of(name)) reader.wake();
   }
 }

@@ -103,7 +103,13 @@ export class UsbBus extends Bus<UsbDevice> {
       problem ??= `it cannot be read: ${messageOf(error)}`;
     }
     const device: UsbDevice = {
-      ...{ name, directory, hub, busPath, problem, settled: false, strings: undefined },
+      name,
+      directory,
+      hub,
+      busPath,
+      problem,
+      settled: false,
+      strings: undefined,
       ...portOf(sys, name, directory),
       ...functions,
       vendor: hex("idVendor"),

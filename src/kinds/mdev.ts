@@ -2,20 +2,18 @@ import { quote } from "../core/errors.ts";
 import type { Host } from "../host/host.ts";
 import type { MediatedDevice } from "../host/mdev.ts";
 import type { IommuGroup } from "../host/pci.ts";
-import type { Hardware, Miss } from "../model/hardware.ts";
+import type { Hardware } from "../model/hardware.ts";
 import type { MdevSource } from "../model/spec.ts";
 import { GONE, type Kind, memo } from "./kind.ts";
+import { unreadableMisses } from "./select.ts";
 import { groupPaths } from "./vfio.ts";
 
 /** Each mediated device of a wanted type is one device, named by its UUID. */
 export const mdev: Kind<MdevSource> = {
   scan(host, source) {
-    const misses: Miss[] = [], hardware: Hardware[] = [];
+    const misses = unreadableMisses(host.mdev, "mdev"), hardware: Hardware[] = [];
     const devices = host.mdev.devices((device) => isWanted(device, source.types));
     const describe = describer(host, source);
-    for (const [name, error] of host.mdev.unreadable()) {
-      misses.push({ subject: `mdev ${name}`, reason: `it cannot be read: ${error}` });
-    }
     for (const device of devices) {
       const found = describe(device), { name, problem: reason } = found;
       if (reason) misses.push({ subject: `mdev ${name}`, reason, name });

@@ -50,9 +50,7 @@ export function select<D extends { name: string }, Key extends string>(
   { rules, selectors, misses, find = (test) => bus.devices(test) }: SelectOptions<D, Key>,
 ): D[] {
   const matches = find((device) => selectors.some((selector) => meets(rules, selector, device)));
-  for (const [name, error] of bus.unreadable()) {
-    misses.push({ subject: `${rules.bus} ${name}`, reason: `it cannot be read: ${error}` });
-  }
+  misses.push(...unreadableMisses(bus, rules.bus));
   for (const selector of selectors) {
     if (matches.some((device) => meets(rules, selector, device))) continue;
     const entries = Object.entries(selector).filter(([, wanted]) => wanted) as [Key, string][];
@@ -77,6 +75,13 @@ export function select<D extends { name: string }, Key extends string>(
     }
   }
   return matches;
+}
+
+/** A miss for each device that cannot be read. `label` is what a miss calls the bus. */
+export function unreadableMisses<D extends { name: string }>(bus: Bus<D>, label: string): Miss[] {
+  return [...bus.unreadable()].map(([name, error]) => (
+    { subject: `${label} ${name}`, reason: `it cannot be read: ${error}` }
+  ));
 }
 
 function plain(text: string): string {
