@@ -163,7 +163,10 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
   protected override set(name: string, device: T | undefined): void {
     const before = this.values.get(name);
     super.set(name, device);
-    if (this.values.get(name) !== before) this.#sorted = undefined;
+    if (this.values.get(name) === before) return;
+    this.#sorted = undefined;
+    // A device that was found through its node must be listed, or no list would show it gone.
+    if (!before && !this.loading && !this.#listed?.includes(name)) this.context.defer(this.relist);
   }
 
   /** Sysfs can change after the node does, and no event tells when it has. */

@@ -3,6 +3,7 @@ import { test } from "node:test";
 import { MemoryHost } from "../../testing.ts";
 import {
   busNode,
+  detach,
   morph,
   nodeTree,
   plugPci,
@@ -138,4 +139,19 @@ test("the slow poll has the watches repaired", async () => {
   rig.host.repairWatches = () => repairs++;
   await rig.settle(30_000);
   assert.equal(repairs, 1);
+});
+
+test("a stick that only its tty told of is withdrawn although its unplug was lost", async () => {
+  const host = new MemoryHost({ "/dev/bus/usb": { type: "dir" } }), watch = host.watch.bind(host);
+  host.watch = (path, listener) => path.startsWith("/dev/bus") ? () => {} : watch(path, listener);
+  await using rig = await startRig({ u: FTDI }, host);
+  const unplug = plugUsb(host, 1, { number: 2, ttys: [0] });
+  await rig.settle(SETTLE_MS);
+  detach(host, 1, 0);
+  await rig.settle(SETTLE_MS);
+  assert.equal(rig.view("u").allocatable, 1);
+  unplug();
+  host.remove("/dev/bus/usb/001");
+  await rig.settle(30_000);
+  assert.equal(rig.view("u").allocatable, 0);
 });
