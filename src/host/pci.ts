@@ -11,6 +11,8 @@ export const VFIO_CONTAINER = "/dev/vfio/vfio";
 
 /** Up to this many groups, it costs next to nothing to poll the drivers in all of them. */
 const FEW_GROUPS = 16;
+/** How many drivers one slow poll reads. On a larger host the functions take turns. */
+const DRIVERS_PER_POLL = 64;
 
 /** One PCI function. Its uevent and driver_override are never read: an unbind can block them. */
 export interface PciFunction {
@@ -61,6 +63,8 @@ export function isForeign(context: HostContext, group: string, form: RegExp): bo
 export class PciBus extends Bus<PciFunction> {
   readonly #members = new MultiMap<string, PciFunction>();
   readonly #groups = new Groups(this.context, this.#members);
+  /** The wanted functions whose drivers the slow poll has yet to read in this round. */
+  #round: PciFunction[] = [];
 
   constructor(context: HostContext) {
     super(context, "pci", PCI_ADDRESS);
@@ -83,12 +87,15 @@ export class PciBus extends Bus<PciFunction> {
     }
   }
 
-  /** Also reads again the driver of each function that is wanted, since few drivers make a node. */
+  /** Also reads again the drivers of wanted functions, since few drivers make a node. */
   override poll(): void {
     super.poll();
     this.#groups.prune();
-    const wanted = this.wanted();
-    for (const [name, member] of this.values) if (wanted(name, member)) this.#checkDriver(member);
+    if (this.#round.length === 0) {
+      const wanted = this.wanted();
+      this.#round = [...this.values.values()].filter((member) => wanted(member.name, member));
+    }
+    for (const member of this.#round.splice(0, DRIVERS_PER_POLL)) this.#checkDriver(member);
   }
 
   protected override readDevice(name: string, directory: string): PciFunction {

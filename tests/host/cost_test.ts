@@ -72,7 +72,7 @@ for (const [name, [plug, resources]] of Object.entries(MACHINES)) {
       const cost = {};
       for (const [step, work] of Object.entries(steps)) {
         const calls = await callsDuring(rig, work);
-        // No event tells of a PCI function's driver, so each slow poll reads that one link.
+        // No event tells of a PCI function's driver, so each slow poll reads some of those links.
         cost[step] = (step === "idle" ? calls.filter((c) => !c.endsWith("/driver")) : calls).length;
       }
       costs.push(cost);
@@ -143,17 +143,18 @@ test("a stick and a VF are found although their events were lost", async () => {
   assert.deepEqual([rig.view("s").healthy, rig.view("v").healthy], [["serial-NEW"], [address(0)]]);
 });
 
-test("many VFs have their drivers read only by the slow poll, and unwanted ones never", async () => {
+test("many VFs take turns to have their drivers read, and only while they are wanted", async () => {
   const host = new MemoryHost();
-  times(20, (i) => plugPci(host, address(i), { group: i + 10 }));
+  times(100, (i) => plugPci(host, address(i), { group: i + 10 }));
   await using rig = await startRig({ v: "vfio: { vendor: 10de }" }, host);
   const reads = async () =>
-    (await callsDuring(rig, () => rig.settle(30_000))).filter((c) => c.endsWith("/driver")).length;
-  assert.equal(await reads(), 20);
+    (await callsDuring(rig, () => rig.settle(30_000))).filter((call) => call.endsWith("/driver"));
+  const first = await reads(), second = await reads();
+  assert.deepEqual([first.length, new Set([...first, ...second]).size], [64, 100]);
   await rig.configure({ v: `vfio: { address: "${address(0)}" }` });
   await rig.configure({ p: "path: /dev/p" });
   await rig.settle(30_000);
-  assert.equal(await reads(), 0);
+  assert.deepEqual(await reads(), []);
 });
 
 test("a replug scans only the resource that selects the stick's serial", async () => {
