@@ -51,5 +51,5 @@ export interface FileSystem {
   /** Reports entries coming and going, also after the directory returns. Returns how to stop. */
   watch(directory: string, listener: DirectoryListener): () => void;
   /** Restores each watch whose directory was made anew while events were being lost. */
-  repairWatches(): void;
+  repairWatches?(): void;
 }

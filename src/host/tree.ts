@@ -50,7 +50,7 @@ export class HostTree {
 
   /** Lets go of the directories that nobody reads, and looks in the rest for lost events. */
   poll(): void {
-    this.#options.fs.repairWatches();
+    this.#options.fs.repairWatches?.();
     for (const [path, directory] of this.#directories) {
       if (!directory.unread || directory.listeners.size > 0) directory.poll(false);
       else {

@@ -11,6 +11,8 @@ export interface Sighting {
   readonly grantedAt: number;
   /** Since when the kubelet's list has lacked it. */
   missedSince?: number | undefined;
+  /** When a checkpoint last showed it held in spite of that. */
+  confirmedAt?: number;
   holder?: Holder | undefined;
 }
 

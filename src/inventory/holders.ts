@@ -8,6 +8,8 @@ import { withoutIds } from "./responses.ts";
 const TRUST_MS = 20_000;
 /** The kubelet writes its checkpoint only once all of a container's Allocates have returned. */
 export const ALLOCATING_MS = 2000;
+/** A doubt rests this long once it is settled, or each answer would start one and ask for another. */
+const CONFIRMED_MS = 1000;
 /** How often to ask while hardware waits, while a doubt runs its course, and while only a list does. */
 const PAUSE_MS = { urgent: 2000, doubtful: 5000, idle: 30_000 } as const;
 
@@ -191,7 +193,9 @@ export class Holders {
     if (named && !named.has(key) && this.#writtenAt >= settledAt) return true;
     // The list leaves out init containers. A checkpoint that is newer than the list has them, and
     // no longer has the pods that the kubelet forgot as it made the list.
-    if (!listed || (named?.has(key) && this.#writtenAt >= missedSince)) {
+    const isConfirmed = named?.has(key) === true && this.#writtenAt >= missedSince;
+    if (isConfirmed) sighting.confirmedAt = now;
+    if (!listed || now - (sighting.confirmedAt ?? -Infinity) < CONFIRMED_MS) {
       sighting.missedSince = undefined;
       return false;
     }

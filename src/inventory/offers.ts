@@ -4,7 +4,7 @@ import { difference } from "../core/values.ts";
 import type { Hardware, Miss } from "../model/hardware.ts";
 import type { Offer } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import { NumberedIds, shareIds } from "./ids.ts";
+import { NumberedIds, shareIds, withoutShare } from "./ids.ts";
 
 /** How long hardware that has vanished stays listed, so that its pods' status shows the loss. */
 const LINGER_MS = 60 * 60_000;
@@ -54,7 +54,7 @@ export class Offers {
   get(id: string): Offer | undefined {
     const offer = this.#byId.get(id);
     if (offer) return offer;
-    const first = this.#byId.get(id.replace(/#\d+$/, ""));
+    const first = this.#byId.get(withoutShare(id));
     return first?.ids instanceof NumberedIds && first.ids.includes(id) ? first : undefined;
   }
 

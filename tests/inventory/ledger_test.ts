@@ -1,5 +1,7 @@
+import { create, toBinary } from "@bufbuild/protobuf";
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { ListPodResourcesResponseSchema } from "../../gen/podresources/v1/api_pb.ts";
 import { MemoryHost } from "../../testing.ts";
 import { plugUsb, port, usbTree } from "../support/fixtures.ts";
 import {
@@ -282,4 +284,28 @@ test("held IDs and offered IDs together fit the kubelet's list", async () => {
   await rig.restartDaemon(undefined, { f: `path: ${b}, count: 70000` });
   await rig.settle(1000);
   assert.deepEqual([rig.view("f").connected, rig.view("f").allocatable], [true, 70_000]);
+});
+
+test("doubts that are out of step do not make the kubelet write without pause", async () => {
+  const host = hostWith("/dev/a0", "/dev/a1");
+  await using rig = await startRig({ old: "path: /dev/a*" }, host, { checkpoint: true });
+  await rig.admit("old", ["/dev/a0"]);
+  await rig.admit("old", ["/dev/a1"]);
+  await rig.settle(60_000);
+  const devices = [{ resourceName: "t.io/old", deviceIds: ["/dev/a1"] }];
+  const one = toBinary(
+    ListPodResourcesResponseSchema,
+    create(ListPodResourcesResponseSchema, {
+      podResources: [{ name: "p", namespace: "n", containers: [{ name: "c", devices }] }],
+    }),
+  );
+  const list = interceptList(rig);
+  list.answer = () => {
+    if (list.calls === 1) return Promise.resolve(one);
+    return list.calls < 100 ? NO_PODS() : Promise.reject(new Error("Too many calls"));
+  };
+  await rig.configure({ new: "path: /dev/a*" });
+  await rig.settle(30_000);
+  assert.ok(list.calls < 50, `${list.calls} calls`);
+  assert.equal(rig.view("new").allocatable, 0);
 });

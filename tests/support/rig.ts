@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import assert from "node:assert/strict";
 import { loadConfig } from "../../src/config/load.ts";
 import { dirname, normalize } from "../../src/core/paths.ts";
 import { Daemon } from "../../src/daemon/daemon.ts";

@@ -99,7 +99,4 @@ export class MemoryHost implements FileSystem {
   watch(directory: string, listener: DirectoryListener): () => void {
     return this.#watchers.add(directory, listener);
   }
-
-  /** Does nothing, since a watch in memory follows its path and loses no event. */
-  repairWatches(): void {}
 }
