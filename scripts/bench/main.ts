@@ -31,7 +31,8 @@ const stepNames = Object.keys(STEPS) as Step[], picked = pick([...stepNames, "id
 const steps = stepNames.filter((step) => picked.includes(step));
 // A scenario or a shape that is named is all that runs.
 const scenarioNames = pick(Object.keys(SCENARIOS), values.scenario ?? (values.shape && []));
-const shapes = values.shape ?? (values.scenario ? [] : ["1000/1", "10000/1", "1000/50"]);
+// With the shared device, 9,999 paths are the most that the daemon takes.
+const shapes = values.shape ?? (values.scenario ? [] : ["1000/1", "9999/1", "1000/50"]);
 const daemon = [...words(values.daemon), ...DAEMON_FLAGS];
 const plugins = new Map([["nodeplug", daemon]]);
 for (const [label = "", command = ""] of values.plugin.map((text) => text.split(/=(.*)/))) {

@@ -1,8 +1,8 @@
 import { quote } from "./errors.ts";
 import { segments } from "./paths.ts";
 
-/** One name of a glob: literal text, or a test for the names that it stands for. */
-export type GlobStep = string | ((name: string) => boolean);
+/** One name of a glob: literal text, or a test for the names that it stands for and their prefix. */
+export type GlobStep = string | (((name: string) => boolean) & { readonly prefix: string });
 
 type Token = "*" | ((character: string) => boolean);
 
@@ -17,11 +17,14 @@ const RANGE = /(\\.|[^\\-])(?:-(\\.|[^\\-]))?|(.)/gsu;
  */
 export function parseGlob(pattern: string): GlobStep[] {
   return segments(pattern).map((step) => {
-    if (!/[*?[\\]/.test(step)) return step;
-    const prefix = /^([^*?[\\]*)\*$/.exec(step)?.[1];
-    if (prefix !== undefined) return (name) => name.startsWith(prefix);
+    const at = step.search(/[*?[\\]/);
+    if (at < 0) return step;
+    const prefix = step.slice(0, at);
+    if (step === `${prefix}*`) {
+      return Object.assign((name: string) => name.startsWith(prefix), { prefix });
+    }
     const tokens = Array.from(step.matchAll(TOKEN), ([token]) => parseToken(token, step));
-    return (name) => matches(tokens, [...name]);
+    return Object.assign((name: string) => matches(tokens, [...name]), { prefix });
   });
 }
 

@@ -1,5 +1,8 @@
-/** A name, or a test for the things that a reader would have noticed. */
-export type Interest<T> = string | ((item: T) => boolean);
+/** A test for the things that a reader would have noticed. Their names all start with `prefix`. */
+export type Test<T> = ((item: T) => boolean) & { readonly prefix?: string };
+
+/** A name, or a test. */
+export type Interest<T> = string | Test<T>;
 
 /** One computation over the host. It turns stale when anything that it read changes. */
 export class Reader {
@@ -37,26 +40,32 @@ export interface Scope {
 /** A cached part of the host, which wakes only the readers that a change concerns. */
 export abstract class Source<T> {
   readonly #scope: Scope;
-  readonly #interests = new Map<
-    Reader,
-    { names?: Set<string>; tests?: ((item: T) => boolean)[] }
-  >();
+  readonly #names = new Map<Reader, Set<string>>();
+  readonly #tests = new Map<Reader, Test<T>[]>();
+  /** The readers of each prefix, so that an event is not tried on every glob in /dev. */
+  readonly #byPrefix = new Map<string, Set<Reader>>();
 
   constructor(scope: Scope) {
     this.#scope = scope;
   }
 
   get unread(): boolean {
-    return this.#interests.size === 0;
+    return this.#names.size + this.#tests.size === 0;
   }
 
   forget(reader: Reader): void {
-    this.#interests.delete(reader);
+    for (const { prefix = "" } of this.#tests.get(reader) ?? []) {
+      const readers = this.#byPrefix.get(prefix);
+      readers?.delete(reader);
+      if (readers?.size === 0) this.#byPrefix.delete(prefix);
+    }
+    this.#names.delete(reader);
+    this.#tests.delete(reader);
   }
 
   recheck(reader: Reader): void {
-    const { names = [], tests = [] } = this.#interests.get(reader) ?? {};
-    for (const interest of [...names, ...tests]) this.reread(interest);
+    const interests = [...this.#names.get(reader) ?? [], ...this.#tests.get(reader) ?? []];
+    for (const interest of interests) this.reread(interest);
   }
 
   protected abstract reread(interest: Interest<T>): void;
@@ -64,31 +73,37 @@ export abstract class Source<T> {
   protected note(interest: Interest<T>): void {
     const { reader } = this.#scope;
     if (reader === undefined) return;
-    let interests = this.#interests.get(reader);
-    if (interests === undefined) {
-      this.#interests.set(reader, interests = {});
-      reader.sources.add(this);
+    reader.sources.add(this);
+    if (typeof interest === "string") {
+      this.#names.set(reader, (this.#names.get(reader) ?? new Set<string>()).add(interest));
+    } else {
+      const { prefix = "" } = interest;
+      const tests = this.#tests.get(reader);
+      if (tests) tests.push(interest);
+      else this.#tests.set(reader, [interest]);
+      this.#byPrefix.set(prefix, (this.#byPrefix.get(prefix) ?? new Set<Reader>()).add(reader));
     }
-    if (typeof interest === "string") (interests.names ??= new Set()).add(interest);
-    else (interests.tests ??= []).push(interest);
   }
 
   /** Returns a test for whether any reader asked for a thing, for use on many things in a row. */
   protected wanted(): (name: string, item: T) => boolean {
-    const interests = [...this.#interests.values()];
-    const names = new Set(interests.flatMap(({ names = [] }) => [...names]));
-    const tests = interests.flatMap(({ tests = [] }) => tests);
+    const names = new Set([...this.#names.values()].flatMap((names) => [...names]));
+    const tests = [...this.#tests.values()].flat();
     return (name, item) => names.has(name) || tests.some((test) => test(item));
   }
 
   /** The readers that asked for `name`, or for things like `item`. */
   protected readersOf(name: string | undefined, item?: T): Reader[] {
-    const readers: Reader[] = [];
-    this.#interests.forEach(({ names, tests }, reader) => {
-      const named = name !== undefined && names?.has(name);
-      if (named || (item !== undefined && tests?.some((test) => test(item)))) readers.push(reader);
-    });
-    return readers;
+    const readers = new Set<Reader>();
+    if (name !== undefined) {
+      this.#names.forEach((names, reader) => names.has(name) && readers.add(reader));
+    }
+    for (let length = 0; item !== undefined && length <= (name?.length ?? 0); length++) {
+      this.#byPrefix.get(name?.slice(0, length) ?? "")?.forEach((reader) => {
+        if (this.#tests.get(reader)?.some((test) => test(item))) readers.add(reader);
+      });
+    }
+    return [...readers];
   }
 }
 
