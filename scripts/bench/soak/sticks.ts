@@ -10,6 +10,8 @@ import { bounded } from "../waiting.ts";
 
 const EACH = 3;
 const PODS_A_ROUND = 10;
+/** A new stick is held back in the port of one that a pod may hold, so the sticks take turns at these. */
+const SPARE_PORTS = 50;
 
 /** One is delivered by links and the other by CDI. */
 const POOLS = [{ product: "6001", cdi: false }, { product: "6015", cdi: true }]
@@ -18,8 +20,8 @@ const POOLS = [{ product: "6001", cdi: false }, { product: "6015", cdi: true }]
     const resource: Resource = { name: `usb${index}`, config, ids: EACH };
     /** The stick that comes to a port in a round. No serial is used twice. */
     const stickAt = (n: number, round: number): Entry[] => {
-      const port = index * EACH + n;
-      return stick(port, { serial: serial(round * 100 + port), product });
+      const port = index * (EACH + SPARE_PORTS) + (n === 0 ? EACH + round % SPARE_PORTS : n);
+      return stick(port, { serial: serial(round * 200 + port), product });
     };
     return { resource, stickAt };
   });
@@ -27,14 +29,14 @@ const POOLS = [{ product: "6001", cdi: false }, { product: "6015", cdi: true }]
 export function withSticks({ fixed, devices, resources }: Machine): Machine {
   const sticks = POOLS.flatMap(({ stickAt }) => times(EACH, (n) => stickAt(n, 0)));
   return {
-    fixed: [...fixed, ...hubs(sticks.length)],
+    fixed: [...fixed, ...hubs(POOLS.length * (EACH + SPARE_PORTS))],
     devices: [...sticks, ...devices],
     resources: [...POOLS.map(({ resource }) => resource), ...resources],
   };
 }
 
 /**
- * In each pool, replugs a stick under a pod, puts a stick that was never seen in its place, and
+ * In each pool, replugs a stick under a pod, swaps it for a stick that was never seen, and
  * lets more pods come and go. Whatever the daemon keeps for a stick or a pod therefore piles up.
  */
 export async function churnSticks(subject: Subject, round: number): Promise<void> {
