@@ -23,8 +23,8 @@ test("a pod of a renamed resource restarts while a second waits, across both res
   await counts("t.io/before", 0, 1);
   await using second = await createPod({ "t.io/after": 1 });
   await second.pending();
-  await first.restart();
 
+  // The container must not restart yet: a new kubelet may take its exited one for the present one.
   await daemon.stop("SIGKILL");
   await kubelet("stop");
   unplug();
