@@ -54,3 +54,8 @@ export class MultiMap<K, V> {
 }
 
 const NONE: readonly never[] = [];
+
+/** Orders things by name, in code units. CDI names and `{index}` depend on this order. */
+export function byName(a: { readonly name: string }, b: { readonly name: string }): number {
+  return a.name < b.name ? -1 : +(a.name > b.name);
+}

@@ -1,5 +1,5 @@
 import { attempt, messageOf } from "../core/errors.ts";
-import { difference, equal } from "../core/values.ts";
+import { byName, difference, equal } from "../core/values.ts";
 import { Askers, type Interest, type Scope, Source } from "./readers.ts";
 import type { Sysfs } from "./sysfs.ts";
 import type { Timers } from "./timers.ts";
@@ -95,7 +95,7 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
   devices(test: (device: T) => boolean): T[] {
     this.load();
     this.note(test);
-    this.#sorted ??= [...this.values.values()].sort((a, b) => a.name < b.name ? -1 : 1);
+    this.#sorted ??= [...this.values.values()].sort(byName);
     return this.#sorted.filter(test);
   }
 

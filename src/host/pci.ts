@@ -1,6 +1,6 @@
 import { attempt } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
-import { MultiMap } from "../core/values.ts";
+import { byName, MultiMap } from "../core/values.ts";
 import { Bus, Cache, type HostContext } from "./bus.ts";
 import type { Interest } from "./readers.ts";
 
@@ -199,7 +199,7 @@ class Groups extends Cache<IommuGroup> {
 
   #readGroup(name: string): IommuGroup {
     const { sys } = this.context;
-    const members = this.#members.get(name).toSorted((a, b) => a.name < b.name ? -1 : 1);
+    const members = this.#members.get(name).toSorted(byName);
     const unread = devicesIn(this.context, name)
       .find((device) => PCI_ADDRESS.test(device) && !members.some(({ name }) => name === device));
     const unsafe = sys.node(`/dev/vfio/noiommu-${name}`);

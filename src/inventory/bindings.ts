@@ -24,13 +24,13 @@ export interface Binding {
   spec: ResourceSpec;
   /** The nodes that it was last seen with, as far as they still exist. */
   alive: readonly HostNode[];
-  /** The numbers of the nodes that those give access to, where the finding does not say. */
+  /** The numbers of the nodes that `alive` gives access to, such as a former disk's partitions. */
   covers: readonly number[];
   /** The hardware under its granted name, if it is there and no other has it. */
   hardware: Hardware | undefined;
-  /** The same, with the paths that its containers get in place of those that a new one would. */
+  /** `hardware`, with the paths that its containers get in place of those that a new one would. */
   delivered: Hardware | undefined;
-  /** Why not, if not. */
+  /** Why `hardware` is undefined, if it is. */
   problem: string | undefined;
   /** The numbers of the nodes that its pods have or would get. */
   holds: readonly number[];

@@ -3,6 +3,7 @@ import { shareId, shareIds, shareOf } from "./ids.ts";
 
 /** Stands among a booking's sightings for all its shares, until the kubelet has said which are held. */
 export const ANY_SHARE = "";
+/** The most shares that are listed only because any of them may be held. */
 const MAX_PRESUMED = 1000;
 
 /** What is known of one ID's being held. Times are the clock's. */
@@ -11,7 +12,7 @@ export interface Sighting {
   readonly grantedAt: number;
   /** Since when the kubelet's list has lacked it. */
   missedSince?: number | undefined;
-  /** When a checkpoint last showed it held in spite of that. */
+  /** When a checkpoint last named it although the list did not. */
   confirmedAt?: number;
   holder?: Holder | undefined;
 }

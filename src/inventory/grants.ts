@@ -1,5 +1,5 @@
 import { attempt, Code, quote, RpcError } from "../core/errors.ts";
-import { equal } from "../core/values.ts";
+import { byName, equal } from "../core/values.ts";
 import type { Scan } from "../kinds/kind.ts";
 import { kindOf } from "../kinds/kinds.ts";
 import type { GrantedResponse, LedgerEntry } from "../model/grant.ts";
@@ -61,7 +61,7 @@ export class Grants {
       selected.set(hardware, [...selected.get(hardware) ?? [], id]);
     }
     const devices = [...selected].map(([hardware, ids]) => ({ hardware, ids }));
-    return { spec, devices: devices.sort((a, b) => a.hardware.name < b.hardware.name ? -1 : 1) };
+    return { spec, devices: devices.sort((a, b) => byName(a.hardware, b.hardware)) };
   }
 
   /** Whether a pod that the ledger does not count on may hold some of it under another ID. */
@@ -75,6 +75,7 @@ export class Grants {
   /** Records an Allocate. Returns the tags that name the container's CDI device. */
   record({ spec, devices }: Selection, cdi: CdiMode | undefined): string[] {
     const { ledger, holders, clock, boot } = this.#options, grantedAt = clock.now();
+    // A share joins the live booking of its hardware. Any other grant replaces the booking.
     const joined = devices.map(({ hardware }) => {
       const known = ledger.get(spec, hardware.name);
       return known?.entry.ended || hardware.count === 1 ? undefined : known;
@@ -85,24 +86,27 @@ export class Grants {
     const set = responses.map(({ tag }) => tag);
     for (const [i, { hardware, ids }] of devices.entries()) {
       const next = inSet(responses[i] as GrantedResponse, set);
-      const known = joined[i], before = known?.entry, joins = known && before;
-      const entry: LedgerEntry = joins
+      const known = joined[i], before = known?.entry.responses;
+      const entry: LedgerEntry = known
         ? {
-          ...before,
+          ...known.entry,
           spec,
-          count: Math.max(before.count, hardware.count),
-          responses: withResponse(before.responses, { next, ids, held: () => known.heldIds() }),
+          count: Math.max(known.entry.count, hardware.count),
+          responses: withResponse(known.entry.responses, {
+            next,
+            ids,
+            held: () => known.heldIds(),
+          }),
         }
         : { ...entryFor(spec, hardware), boot, responses: [next] };
       // Other instances learn of a share from a write, and may have ended the last one by now.
-      const rewrite = !joins || grantedAt - known.storedAt >= ALLOCATING_MS;
+      const rewrite = !known || grantedAt - known.storedAt >= ALLOCATING_MS;
       const booking = ledger.put(entry, { rewrite });
-      const isNews = !joins || booking.unrecorded.size > 0 ||
-        !equal(before.responses, entry.responses);
+      const isNews = booking.unrecorded.size > 0 || !equal(before, entry.responses);
       for (const id of isNews ? ids : []) booking.unrecorded.add(id);
-      if (!joins) booking.sightings.clear();
+      if (!known) booking.sightings.clear();
       for (const id of ids) {
-        if (joins && !booking.exceeds(hardware.count)) booking.sightings.set(id, { grantedAt });
+        if (known && !booking.exceeds(hardware.count)) booking.sightings.set(id, { grantedAt });
         else holders.see(booking, id, { grantedAt });
       }
     }

@@ -8,7 +8,7 @@ import { withoutIds } from "./responses.ts";
 const TRUST_MS = 20_000;
 /** The kubelet writes its checkpoint only once all of a container's Allocates have returned. */
 export const ALLOCATING_MS = 2000;
-/** A doubt rests this long once it is settled, or each answer would start one and ask for another. */
+/** An ID that a checkpoint has confirmed is not doubted for this long, or asking would never end. */
 const CONFIRMED_MS = 1000;
 /** How often to ask while hardware waits, while a doubt runs its course, and while only a list does. */
 const PAUSE_MS = { urgent: 2000, doubtful: 5000, idle: 30_000 } as const;

@@ -1,6 +1,6 @@
 import type { IdList } from "../core/ids.ts";
 import { listedSize, MAX_IDS, MAX_MESSAGE_BYTES } from "../core/protocol.ts";
-import { difference } from "../core/values.ts";
+import { byName, difference } from "../core/values.ts";
 import type { Hardware, Miss } from "../model/hardware.ts";
 import type { Offer } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
@@ -99,7 +99,7 @@ export class Offers {
     }
 
     const all = present.concat(this.#gone.map(({ offer }) => offer))
-      .sort((a, b) => a.name < b.name ? -1 : +(a.name > b.name));
+      .sort(byName);
     const changes = difference(this.all, all);
     const keysOf = ({ ids }: Offer): IdList => ids instanceof NumberedIds ? [ids.first] : ids;
     for (const offer of changes.removed) for (const id of keysOf(offer)) this.#byId.delete(id);

@@ -1,6 +1,6 @@
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { difference, MultiMap } from "../core/values.ts";
-import type { Scan } from "../kinds/kind.ts";
+import { claimedBy, NO_SCAN, type Scan } from "../kinds/kind.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 
@@ -17,8 +17,6 @@ const COMPANIONS = new Set([
   "/dev/nvidia-uvm-tools",
   "/dev/infiniband/rdma_cm",
 ]);
-
-const NOTHING: Scan = { hardware: [], misses: [] };
 
 /** A resource, as far as overlaps concern it. */
 export interface Contender {
@@ -77,7 +75,7 @@ export class Overlaps {
 
   update(resource: Contender, removed: readonly Hardware[], added: readonly Hardware[]): void {
     if (!this.#resolved.has(resource)) {
-      this.#resolved.set(resource, { spec: resource.spec, order: resource.order, scan: NOTHING });
+      this.#resolved.set(resource, { spec: resource.spec, order: resource.order, scan: NO_SCAN });
     }
     for (const hardware of removed) {
       for (const number of reach(hardware.paths)) {
@@ -107,7 +105,7 @@ export class Overlaps {
     }
     const losers = resolveOverlaps(
       [...rivals].sort((a, b) => a.order - b.order).flatMap((resource) =>
-        hardwareOf(resource).filter((hardware) => affected.has(hardware))
+        claimedBy(resource.scan).filter((hardware) => affected.has(hardware))
           .map((hardware) => ({ resource, hardware }))
       ),
     );
@@ -127,7 +125,7 @@ export class Overlaps {
     for (const [resource, last] of this.#resolved) {
       const { spec, order, scan } = resource, edited = spec !== last.spec || order !== last.order;
       if (!edited && scan === last.scan) continue;
-      const before = hardwareOf(last), now = hardwareOf(resource);
+      const before = claimedBy(last.scan), now = claimedBy(resource.scan);
       const { removed, added } = difference(before, now);
       for (const hardware of removed.concat(added)) changes.add(hardware);
       const isKept = (hardware: Hardware): boolean => !changes.has(hardware);
@@ -140,11 +138,6 @@ export class Overlaps {
     }
     return changes;
   }
-}
-
-/** All that a resource matches, in the order in which it is given nodes. */
-function hardwareOf({ scan }: Contender): readonly Hardware[] {
-  return scan.hardware.concat(scan.reserved ?? []);
 }
 
 /** Gives each node to the first match that wants it. Returns the losers, each with the reason. */

@@ -3,7 +3,7 @@ import { listedSize, MAX_HARDWARE, MAX_IDS, MAX_MESSAGE_BYTES } from "../core/pr
 import { difference, equal, sharedEnds } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
-import type { Scan } from "../kinds/kind.ts";
+import { claimedBy, NO_SCAN, type Scan } from "../kinds/kind.ts";
 import { kindOf } from "../kinds/kinds.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
@@ -15,13 +15,11 @@ import type { Contender, Overlaps } from "./overlaps.ts";
 export const LIMITS = `nodeplug lists at most ${MAX_IDS} IDs for ${MAX_HARDWARE} devices, and ` +
   "the kubelet takes 4 MiB for each resource; lower count, or match fewer devices";
 
-const NOTHING: Scan = { hardware: [], misses: [] };
-
 /** One resource's latest scan, within the daemon's limits, and its place among the overlaps. */
 export class Scanner implements Contender {
   spec: ResourceSpec;
   order = Infinity;
-  scan = NOTHING;
+  scan = NO_SCAN;
   /** Whether the latest scan threw, or found more than there was room for. */
   state: "ok" | "failed" | "cut" = "ok";
   readonly scans = { ok: 0, failed: 0 };
@@ -47,7 +45,7 @@ export class Scanner implements Contender {
       this.state = "ok";
     } catch (error) {
       const misses = [{ subject: name, reason: `the scan failed: ${messageOf(error)}` }];
-      scan = { hardware: [], reserved: matchesOf(before), misses };
+      scan = { hardware: [], reserved: claimedBy(before), misses };
       this.state = "failed";
     }
     this.scans[this.state === "failed" ? "failed" : "ok"]++;
@@ -67,12 +65,12 @@ export class Scanner implements Contender {
   clear(): void {
     this.reader.release();
     this.state = "ok";
-    this.#set(NOTHING);
+    this.#set(NO_SCAN);
   }
 
   #set(scan: Scan): void {
     const { overlaps, usage } = this.#shared;
-    const { removed, added } = difference(matchesOf(this.scan), matchesOf(scan));
+    const { removed, added } = difference(claimedBy(this.scan), claimedBy(scan));
     overlaps.update(this, removed, added);
     use(usage, this.scan.hardware, -1);
     use(usage, scan.hardware, 1);
@@ -101,10 +99,6 @@ export function howManyFit(spec: ResourceSpec, all: readonly Hardware[], others:
       bytes > MAX_MESSAGE_BYTES;
   });
   return over < 0 ? all.length : over;
-}
-
-function matchesOf({ hardware, reserved }: Scan): readonly Hardware[] {
-  return reserved?.length ? hardware.concat(reserved) : hardware;
 }
 
 /** `after`, with the objects of `before` in place of those that are equal to them. */

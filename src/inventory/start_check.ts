@@ -1,6 +1,7 @@
 import { Code, quote, RpcError } from "../core/errors.ts";
 import { nodeNumber } from "../core/host_node.ts";
 import { withDeadline } from "../core/waiting.ts";
+import { byName } from "../core/values.ts";
 import { type GrantedPath, isNamedBy } from "../model/grant.ts";
 import type { Binding } from "./bindings.ts";
 import type { Booking } from "./booking.ts";
@@ -109,7 +110,7 @@ function releaseOldNodes(booking: Booking, { ledger, bindings }: Shared): void {
 
 /** Notes which hardware the container has together, since that names its CDI device. */
 function noteSet(held: readonly Held[], { ledger }: Shared): void {
-  const members = held.toSorted((a, b) => a.booking.entry.name < b.booking.entry.name ? -1 : 1);
+  const members = held.toSorted((a, b) => byName(a.booking.entry, b.booking.entry));
   const set = [...new Set(members.map(({ booking, id }) => responseOf(booking.entry, id).tag))];
   for (const { booking, id } of members) {
     const { entry } = booking, own = responseOf(entry, id), next = inSet(own, set);

@@ -1,7 +1,7 @@
 import { matchesGlob } from "../core/glob.ts";
 import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
 import type { PathSource } from "../model/spec.ts";
-import { collisionIn, matchPath } from "./device_path.ts";
+import { atPath, collisionIn } from "./device_path.ts";
 import type { Kind } from "./kind.ts";
 import { matchAll } from "./path.ts";
 import { findByPaths } from "./path_identity.ts";
@@ -41,9 +41,7 @@ export const bundle: Kind<PathSource> = {
     // A shared bundle goes on being offered, while its older shares keep what an edit has dropped.
     const retains = source.count > 1 && dropped.length > 0;
     const retained = (retains ? dropped : []).map((path): DevicePath => ({
-      ...matchPath(host, { path: path.path, found: host.tree.resolve(path.path) }, {
-        permissions: path.permissions ?? "rw",
-      }),
+      ...atPath(host, path.path, path.permissions),
       containerPath: path.containerPath,
       indexed: path.indexed ?? false,
       retained: true,

@@ -24,6 +24,11 @@ export function matchPath(host: Host, { path, found }: Match, placing: Placing):
   return covers.length > 0 ? { ...result, covers } : result;
 }
 
+/** Whatever is at one host path now, in the same place in the container. */
+export function atPath(host: Host, path: string, permissions = "rw"): DevicePath {
+  return matchPath(host, { path, found: host.tree.resolve(path) }, { permissions });
+}
+
 /** `{index}` is left for when the container's other devices are known. */
 function placed(
   { path, target, nodes }: Pick<DevicePath, "path" | "target" | "nodes">,

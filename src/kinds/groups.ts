@@ -5,7 +5,7 @@ import { expand, type Match } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
 import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
 import type { Group, GroupsSource } from "../model/spec.ts";
-import { matchPath } from "./device_path.ts";
+import { atPath, matchPath } from "./device_path.ts";
 import type { Kind } from "./kind.ts";
 import { nothingAt } from "./path.ts";
 import { findByPaths } from "./path_identity.ts";
@@ -100,8 +100,4 @@ function usbUnits(host: Host, { usb, count }: Group, misses: Miss[]): Hardware[]
   );
   const paths = names.map((path) => atPath(host, path));
   return names.length === 0 ? [] : [{ name: names.join(""), count, paths }];
-}
-
-function atPath(host: Host, path: string): DevicePath {
-  return matchPath(host, { path, found: host.tree.resolve(path) }, { permissions: "rw" });
 }

@@ -19,6 +19,14 @@ export interface Scan {
   readonly reserved?: readonly Hardware[];
 }
 
+/** The scan of a resource that has not been scanned. */
+export const NO_SCAN: Scan = { hardware: [], misses: [] };
+
+/** All that a scan keeps from later resources, in the order in which it is given nodes. */
+export function claimedBy({ hardware, reserved }: Scan): readonly Hardware[] {
+  return reserved?.length ? hardware.concat(reserved) : hardware;
+}
+
 /** What the ledger knows of granted hardware. */
 export interface Granted {
   readonly name: string;
