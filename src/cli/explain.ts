@@ -30,7 +30,10 @@ export const explain: Command<typeof FLAGS> = {
 
 /** The text in pieces, so that a large host's is never all in memory at once. */
 function* render(explanation: daemon.Explanation): Generator<string[]> {
-  const { resources, skipped, warnings, stranded, others, holdersUnknown } = explanation;
+  const { resources, skipped, warnings, stranded, away, others, holdersUnknown } = explanation;
+  // Another plugin's format keeps no ID listed for a device that is away.
+  const isUntracked = ({ resource }: Holder): boolean =>
+    resources.some(({ name, format }) => name === resource && format !== "nodeplug");
   if (warnings.length > 0) {
     yield [...warnings.map((text) => paint(`Warning: ${text}`, "yellow")), ""];
   }
@@ -40,8 +43,14 @@ function* render(explanation: daemon.Explanation): Generator<string[]> {
     ...stranded.map((holder) =>
       paint(
         `${who(holder)} holds ${holder.id} of ${holder.resource}, which this config would no ` +
-          "longer offer",
+          `longer offer${isUntracked(holder) ? ", unless it is only unplugged" : ""}`,
         "red",
+      )
+    ),
+    ...away.map((holder) =>
+      paint(
+        `${who(holder)} holds ${holder.id} of ${holder.resource}, whose device is away`,
+        "yellow",
       )
     ),
     ...others.map((holder) =>
@@ -81,9 +90,11 @@ function renderDevice(device: daemon.ExplainedDevice, width: number, cdi: boolea
   const from = (inside: string, host: string): string => inside === host ? "" : ` from ${host}`;
   return [
     row("Device", facts.join("  ")),
-    ...nodes.map(({ containerPath: inside, target, permissions }) =>
-      detail("node", `${inside} (${permissions})${from(inside, target)}${cdi ? ", by CDI" : ""}`)
-    ),
+    ...nodes.map(({ containerPath: inside, target, permissions, kind, role }) => {
+      const notes = [kind && `kind ${kind}`, role && `role ${role}`, cdi && "by CDI"];
+      const where = `${inside} (${permissions})${from(inside, target)}`;
+      return detail("node", [where, ...notes].filter((part) => part).join(", "));
+    }),
     ...mounts.map(({ containerPath: inside, path, readOnly }) =>
       detail("mount", `${inside} (${readOnly ? "ro" : "rw"})${from(inside, path)}`)
     ),

@@ -1,4 +1,4 @@
-import { statSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { resolve } from "node:path";
 import process from "node:process";
 import { createNodeFileSystem } from "../adapters/node/file_system.ts";
@@ -86,6 +86,13 @@ function hostRoot(flags: Values<typeof HOST_FLAGS>): string {
   throw new InputError(`--host-root: ${quote(root)} is not a directory`);
 }
 
+/** A pod has its own files unless the whole host is mounted, and a service may have its own /tmp. */
+function unseenUnder(root: string): RegExp | undefined {
+  const { KUBERNETES_SERVICE_HOST: inPod, INVOCATION_ID: inUnit } = process.env;
+  if (inPod && (root === "/" || !existsSync(`${root}/etc`))) return /^(?!\/(dev|sys)\/)/;
+  return inUnit && root === "/" ? /^\/(tmp|var\/tmp|home|root|run\/user|proc)(\/|$)/ : undefined;
+}
+
 /** The host, for one look. */
 export function hostOf(flags: Values<typeof HOST_FLAGS>): Host {
   return new Host({ fs: createNodeFileSystem(), hostRoot: hostRoot(flags), clock: systemClock });
@@ -104,6 +111,7 @@ export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions
       flags["pod-resources-socket"] ?? podResourcesSocketFor(pluginDirectory),
     ),
     hostRoot: hostRoot(flags),
+    unseen: unseenUnder(hostRoot(flags)),
     cdiDirectory: resolve(flags["cdi-directory"] ?? DEFAULT_CDI_DIRECTORY),
   };
 }

@@ -74,6 +74,33 @@ export function mapping<Entries extends v.ObjectEntries>(
   });
 }
 
+/** A key that may be left out, with its line of help for editors. */
+export function key<T>(schema: Field<T>, help: string): v.OptionalSchema<Field<T>, undefined> {
+  return v.optional(v.pipe(schema, v.description(help)));
+}
+
+/**
+ * A mapping whose keys the writer chooses.
+ *
+ * @param lacks Says what a key should be, unless it is that.
+ */
+export function record<T>(
+  lacks: (key: string) => string | undefined,
+  value: Field<T>,
+  what: string,
+): Field<Record<string, T>> {
+  const name = v.pipe(
+    v.string(),
+    v.check((key) => !lacks(key), ({ input }) => `${shown(input)} is not ${lacks(input)}`),
+  );
+  return v.lazy((input) => {
+    if (input !== undefined && !isMapping(input)) return v.never(expected(what));
+    // The validator would drop these in silence.
+    const lost = ["__proto__", "constructor", "prototype"].find((key) => input && key in input);
+    return lost ? v.never(`a key cannot be named ${lost}`) : v.record(name, value);
+  });
+}
+
 export function list<T>(item: Field<T>): Field<T[]> {
   return v.array(item, expected("a list"));
 }
@@ -146,4 +173,9 @@ export function parsePattern(text: string): string | undefined {
   const path = parsePath(text);
   if (path !== undefined) parseGlob(path);
   return path && normalize(path);
+}
+
+/** A glob with the shell's `[!a]` spelt as Go spells it. */
+export function shellClasses(glob: string): string {
+  return glob.replaceAll("[!", "[^");
 }

@@ -32,8 +32,8 @@ export function isNode(entry: Entry | undefined): entry is NodeEntry {
 export interface FileSystem {
   /** What is at `path`, not following a last link. Undefined if nothing is. */
   entry(path: string): Entry | undefined;
-  /** The names in a directory, in no order. None if it is missing. */
-  list(directory: string): string[];
+  /** The names in a directory, in no order, or only its subdirectories. None if it is missing. */
+  list(directory: string, only?: "dir"): string[];
   /** The text of a regular file, or undefined if it is missing. It opens nothing else. */
   read(path: string): string | undefined;
   /**

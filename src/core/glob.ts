@@ -6,6 +6,7 @@ export type GlobStep = string | (((name: string) => boolean) & { readonly prefix
 
 type Token = "*" | ((character: string) => boolean);
 
+const SPECIAL = /[*?[\\]/;
 const TOKEN = /\[\^?(?:\\.|[^\\\]])+\]|\\.|./gsu;
 const RANGE = /(\\.|[^\\-])(?:-(\\.|[^\\-]))?|(.)/gsu;
 
@@ -16,16 +17,40 @@ const RANGE = /(\\.|[^\\-])(?:-(\\.|[^\\-]))?|(.)/gsu;
  * @throws {SyntaxError} If a bracket or an escape is unfinished.
  */
 export function parseGlob(pattern: string): GlobStep[] {
-  return segments(pattern).map((step) => {
-    const at = step.search(/[*?[\\]/);
-    if (at < 0) return step;
-    const prefix = step.slice(0, at);
-    if (step === `${prefix}*`) {
-      return Object.assign((name: string) => name.startsWith(prefix), { prefix });
-    }
-    const tokens = Array.from(step.matchAll(TOKEN), ([token]) => parseToken(token, step));
-    return Object.assign((name: string) => matches(tokens, [...name]), { prefix });
-  });
+  return segments(pattern).map(parseStep);
+}
+
+/** Whether text has a character that means something in a glob. */
+export function isGlob(text: string): boolean {
+  return SPECIAL.test(text);
+}
+
+/** The glob that matches only `text`. */
+export function escapeGlob(text: string): string {
+  return text.replace(/[*?[\\]/g, "\\$&");
+}
+
+/**
+ * A test for the texts that a glob matches. A slash is a character like any other, and the glob's own
+ * text matches too, since a serial can hold any character.
+ *
+ * @throws {SyntaxError} If a bracket or an escape is unfinished.
+ */
+export function textMatcher(glob: string): (text: string) => boolean {
+  const step = parseStep(glob);
+  return typeof step === "string" ? (text) => text === glob : (text) => text === glob || step(text);
+}
+
+/** Whether a glob matches any text that has one of `places[i]` as each character `i`. */
+export function canMatch(glob: string, places: readonly string[]): boolean {
+  let lengths = [0];
+  for (const token of tokensOf(glob)) {
+    const least = lengths[0] ?? Infinity;
+    lengths = token === "*"
+      ? [...places.keys(), places.length].filter((length) => length >= least)
+      : lengths.filter((at) => [...places[at] ?? ""].some(token)).map((at) => at + 1);
+  }
+  return lengths.includes(places.length);
 }
 
 /** Whether a glob matches the whole of a normalized path. */
@@ -33,6 +58,21 @@ export function matchesGlob(pattern: string, path: string): boolean {
   const steps = parseGlob(pattern), names = segments(path);
   return steps.length === names.length &&
     steps.every((step, i) => typeof step === "string" ? step === names[i] : step(names[i] ?? ""));
+}
+
+function parseStep(step: string): GlobStep {
+  const at = step.search(SPECIAL);
+  if (at < 0) return step;
+  const prefix = step.slice(0, at);
+  if (step === `${prefix}*`) {
+    return Object.assign((name: string) => name.startsWith(prefix), { prefix });
+  }
+  const tokens = tokensOf(step);
+  return Object.assign((name: string) => matches(tokens, [...name]), { prefix });
+}
+
+function tokensOf(step: string): Token[] {
+  return Array.from(step.matchAll(TOKEN), ([token]) => parseToken(token, step));
 }
 
 function parseToken(token: string, step: string): Token {

@@ -55,6 +55,12 @@ export class MultiMap<K, V> {
 
 const NONE: readonly never[] = [];
 
+/** Orders ttyUSB9 before ttyUSB10. Intl.Collator would do it, at the cost of loading ICU's data. */
+export function byNumber(a: string, b: string): number {
+  const key = (text: string): string => text.replace(/\d+/g, (digits) => digits.padStart(10, "0"));
+  return key(a) < key(b) ? -1 : 1;
+}
+
 /** Orders things by name, in code units. CDI names and `{index}` depend on this order. */
 export function byName(a: { readonly name: string }, b: { readonly name: string }): number {
   return a.name < b.name ? -1 : +(a.name > b.name);

@@ -1,5 +1,9 @@
+import { attempt } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
+import { usbDeviceAbove } from "../host/names.ts";
+import type { Sysfs } from "../host/sysfs.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
+import type { ResourceSnapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 
 const DRM_MAJOR = 226;
@@ -20,16 +24,28 @@ export function warningsFor(hardware: readonly Hardware[]): string[] {
 }
 
 /** What a person setting up pods for this resource should know. */
-export function adviceFor(spec: ResourceSpec, hardware: readonly Hardware[]): string[] {
+export function adviceFor(
+  { spec, offers }: Pick<ResourceSnapshot, "spec" | "offers">,
+  sys: Sysfs,
+): string[] {
+  const hardware = offers.flatMap(({ hardware }) => hardware ?? []);
   const paths = hardware.flatMap(({ paths }) => paths);
   const advice = [...warningsFor(hardware), ...accessAdvice(spec, paths.flatMap((p) => p.nodes))];
   const numbered = hardware.filter(({ attributes }) => !attributes).flatMap(({ paths }) => paths)
-    .find(({ path }) => KERNEL_NUMBERED.test(path));
+    .find(({ path, shared }) => !shared && KERNEL_NUMBERED.test(path));
   if (numbered) {
-    const kind = numbered.path.startsWith("/dev/vfio/") ? "vfio" : "usb";
+    const kind = kindFor(numbered, sys);
     advice.push(
       `The kernel numbers ${numbered.path} in order of arrival, so after a replug or reboot it ` +
         `may be other hardware. Select it with ${kind}, as nodeplug scan shows`,
+    );
+  }
+  const located = hardware.find(({ numa }) => numa !== undefined);
+  const unlocated = hardware.find(({ numa }) => numa === undefined);
+  if (located && unlocated) {
+    advice.push(
+      `No device carries its NUMA node, since ${unlocated.name} has none and the kubelet would ` +
+        "never pick it. To have them, put it in a resource of its own",
     );
   }
   if (spec.cdi === "only") {
@@ -37,11 +53,20 @@ export function adviceFor(spec: ResourceSpec, hardware: readonly Hardware[]): st
   } else if (spec.ownership) {
     advice.push("owner and mode apply only where the container runtime has CDI turned on");
   } else if (!spec.cdi && paths.some(({ moves }) => moves)) {
+    const library = paths.some(({ kind }) => kind === "bus") ? "libusb" : "the kernel's name";
     advice.push(
-      "With cdi: false, a program that uses libusb does not find the device after a replug",
+      `With cdi: false, a program that uses ${library} does not find the device after a replug`,
     );
   }
   return advice;
+}
+
+/** The kind that would know the hardware behind a path by more than its number. */
+function kindFor({ path, nodes: [node] }: DevicePath, sys: Sysfs): string {
+  if (path.startsWith("/dev/vfio/")) return "vfio";
+  const directory = node && attempt(() => sys.deviceOf(node.entry));
+  const isUsb = directory ? usbDeviceAbove(directory) : /^\/dev\/(tty|bus\/usb)/.test(path);
+  return isUsb ? "usb" : "sysfs";
 }
 
 function accessAdvice({ ownership }: ResourceSpec, nodes: readonly HostNode[]): string[] {

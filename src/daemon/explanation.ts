@@ -3,15 +3,25 @@ import type { FullGrant } from "../core/device.ts";
 import { messageOf } from "../core/errors.ts";
 import { mergeGrants } from "../core/grant.ts";
 import { safeName } from "../core/ids.ts";
+import { place } from "../delivery/container_view.ts";
 import { Layout } from "../delivery/layout.ts";
 import { directGrant } from "../delivery/response.ts";
+import { Sysfs } from "../host/sysfs.ts";
 import { Inventory } from "../inventory/inventory.ts";
+import { UNOFFERED } from "../inventory/resource.ts";
 import { holderSource } from "../kube/pod_resources.ts";
 import type { Holder } from "../model/grant.ts";
 import type { Miss } from "../model/hardware.ts";
 import type { ResourceSnapshot } from "../model/snapshot.ts";
 import { adviceFor } from "./advice.ts";
 import type { DaemonOptions } from "./daemon.ts";
+
+/** One node in a container. Its kind and role are what `nodes` and `containerPath` can call it. */
+export type ExplainedNode = FullGrant["nodes"][number] & {
+  readonly target: string;
+  readonly kind: string | undefined;
+  readonly role: string | undefined;
+};
 
 /** One piece of hardware, with all its shares. */
 export interface ExplainedDevice {
@@ -22,7 +32,7 @@ export interface ExplainedDevice {
   readonly numa: number | undefined;
   /** What a container that holds only this would find. */
   readonly container: Pick<FullGrant, "mounts" | "env"> & {
-    readonly nodes: readonly (FullGrant["nodes"][number] & { readonly target: string })[];
+    readonly nodes: readonly ExplainedNode[];
   };
   readonly holders: readonly Holder[];
 }
@@ -45,6 +55,8 @@ export interface Explanation {
   readonly warnings: readonly string[];
   /** IDs that pods hold in the config's domains, and that it would not offer. */
   readonly stranded: readonly Holder[];
+  /** IDs that pods hold and that the config would offer, but whose device is not to be had now. */
+  readonly away: readonly Holder[];
   /** What pods hold in other domains: another plugin's devices, or an older config's. */
   readonly others: readonly Holder[];
   /** Why it is not known who holds what, if it is not. */
@@ -75,6 +87,13 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
   const placed = new Set(resources.flatMap(({ devices }) => devices.flatMap((d) => d.holders)));
   const domainOf = (name: string): string => name.slice(0, name.indexOf("/"));
   const shortName = (name: string): string => name.slice(name.indexOf("/"));
+  const isAway = ({ resource, id }: Holder): boolean => {
+    const offer = inventory.snapshot.get(resource)?.offers.find(({ ids }) => [...ids].includes(id));
+    return offer !== undefined && offer.problem !== UNOFFERED &&
+      resources.some(({ name }) => name === resource);
+  };
+  const away = holders.filter((holder) => !placed.has(holder) && isAway(holder));
+  for (const holder of away) placed.add(holder);
   const stranded = holders.filter((holder) =>
     !placed.has(holder) &&
     resources.some(({ name }) =>
@@ -83,7 +102,7 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
   );
   const others = holders.filter((holder) => !placed.has(holder) && !stranded.includes(holder));
   const { skipped = [], warnings = [] } = config;
-  return { resources, skipped, warnings, stranded, others, holdersUnknown };
+  return { resources, skipped, warnings, stranded, away, others, holdersUnknown };
 }
 
 function explainResource(
@@ -96,12 +115,13 @@ function explainResource(
   const devices = offers.flatMap((offer): ExplainedDevice | [] => {
     const { hardware, problem: reason } = offer, ids = [...offer.ids];
     if (hardware === undefined) return [];
-    const { label, numa, paths } = hardware, preview = directGrant(spec, [hardware], layout);
+    const { label } = hardware, [numa] = offer.numa, placements = place([hardware]);
+    const preview = directGrant(spec, [hardware], layout);
     const { mounts, env } = mergeGrants([{ ...preview, nodes: [] }]);
-    const nodes = preview.nodes.map((node, i) => ({
-      ...node,
-      target: paths[i]?.target ?? node.path,
-    }));
+    const nodes = preview.nodes.map((node, i) => {
+      const { target = node.path, kind, role } = placements[i]?.path ?? {};
+      return { ...node, target, kind, role };
+    });
     return {
       ids,
       label,
@@ -127,6 +147,9 @@ function explainResource(
       ),
       ...misses.map(({ subject, reason }) => ({ subject, reason })),
     ],
-    advice: adviceFor(spec, offers.flatMap(({ hardware }) => hardware ?? [])),
+    advice: adviceFor(
+      { spec, offers },
+      new Sysfs(options.fs, options.hostRoot.replace(/\/+$/, "")),
+    ),
   };
 }

@@ -39,9 +39,9 @@ export class ResourceLog {
     }
 
     const told = new Set<string>();
-    const fresh = misses.filter(({ subject, reason }) => {
+    const fresh = misses.filter(({ subject, reason, minor }) => {
       const text = `${subject}: ${reason}`;
-      return told.size < told.add(text).size && !this.#told.has(text);
+      return !minor && told.size < told.add(text).size && !this.#told.has(text);
     });
     this.#told = told;
     for (const { subject, reason } of fresh.slice(0, MAX_LINES)) {

@@ -2,7 +2,7 @@ import { isNode } from "../core/file_system.ts";
 import { basename } from "../core/paths.ts";
 import { expand } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
-import { isBridge, isVfioDriver } from "../host/pci.ts";
+import { isBridge, isVfio } from "../host/pci.ts";
 import type { HostTree } from "../host/tree.ts";
 import type { Miss } from "../model/hardware.ts";
 import { suggestUsb } from "./usb_suggestions.ts";
@@ -80,7 +80,7 @@ function suggestRenderNodes(tree: HostTree): Suggestion[] {
 }
 
 function suggestVfio({ pci, tree }: Host): Suggestion[] {
-  const bound = pci.devices((f) => isVfioDriver(f.driver) && !isBridge(f));
+  const bound = pci.devices((f) => isVfio(f) && !isBridge(f));
   if (bound.length === 0) return [];
   const ids = tree.read("/usr/share/hwdata/pci.ids") ?? tree.read("/usr/share/misc/pci.ids") ?? "";
   const firsts = bound.filter((f) => bound.find(({ group }) => group === f.group) === f);

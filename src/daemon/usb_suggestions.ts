@@ -42,7 +42,7 @@ export async function suggestUsb({ usb, sys }: Host, misses: Miss[]): Promise<Su
 }
 
 function riskOf(sys: Sysfs, { interfaces, nodes }: UsbDevice): string | undefined {
-  for (const directory of interfaces) {
+  for (const { directory } of interfaces) {
     const risk = RISKY_CLASSES[sys.read(`${directory}/bInterfaceClass`)?.toLowerCase() ?? ""];
     if (risk) return risk;
     if (sys.isDirectory(`${directory}/net`)) return "the host may be using it for a network";

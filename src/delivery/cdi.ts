@@ -19,8 +19,9 @@ export interface Member {
  */
 export function cdiSpec(kind: string, name: string, members: readonly Member[]): string {
   // If an edit makes the container's paths collide, it keeps those that it was granted.
-  const placements = (attempt(() => place(members.map(asConfigured))) ??
-    place(members.map(asGranted))).filter(({ path }) => path.nodes.length > 0);
+  const configured = members.map(asConfigured);
+  const hardware = attempt(() => place(configured)) ? configured : members.map(asGranted);
+  const placements = place(hardware).filter(({ path }) => path.nodes.length > 0);
   const first = members[0] as Member;
   const { ownership } = first.spec, isBeside = first.response.cdi === "also";
   const nodes = placements
@@ -42,7 +43,9 @@ export function cdiSpec(kind: string, name: string, members: readonly Member[]):
     );
   const containerEdits = {
     deviceNodes: [...new Map(nodes.map((node) => [node.path, node])).values()],
-    env: Object.entries(variablesFor(first.spec, placements)).map((pair) => pair.join("=")),
+    env: Object.entries(variablesFor(first.spec, hardware, placements)).map((pair) =>
+      pair.join("=")
+    ),
   };
   // 0.5.0 is the first version with hostPath.
   const spec = { cdiVersion: "0.5.0", kind, devices: [{ name, containerEdits }] };
@@ -65,10 +68,10 @@ function asConfigured(member: Member): Hardware {
  */
 function asGranted({ hardware, response }: Member): Hardware {
   const paths = response.paths.map((granted): DevicePath => {
-    const { path, containerPath, indexed = false } = granted;
+    const { path, containerPath, indexed = false, shared = false } = granted;
     const now = hardware.paths.find((other) => isNamedBy(granted, other));
     const follows = now?.moves === true && containerPath === path;
-    const rest = now ?? { path, target: path, nodes: [], permissions: "" };
+    const rest = now ?? { path, target: path, nodes: [], permissions: "", shared };
     return follows
       ? { ...now, moves: now.path !== path }
       : { ...rest, containerPath, indexed, moves: false };

@@ -18,8 +18,12 @@ export interface Placement {
  */
 export function place(hardware: readonly Hardware[]): Placement[] {
   const counts = new Map<string, number>(), taken = new Map<string, string>();
+  const shared = new Set<string>();
+  // A path that comes with each device is given once.
+  const isFirst = (path: DevicePath): boolean =>
+    !path.shared || shared.size < shared.add(`${path.path}\0${path.containerPath}`).size;
   return hardware.flatMap((hardware) =>
-    hardware.paths.map((path) => {
+    hardware.paths.filter(isFirst).map((path) => {
       let { containerPath } = path;
       if (path.indexed) {
         const index = counts.get(containerPath) ?? 0;
@@ -42,12 +46,11 @@ export function place(hardware: readonly Hardware[]): Placement[] {
 /** The variables that nodeplug sets for a container, except those that the config sets itself. */
 export function variablesFor(
   { name: resource, policy, env = {} }: ResourceSpec,
+  all: readonly Hardware[],
   placements: readonly Placement[],
 ): Record<string, string> {
-  const devices = new Map<Hardware, string[]>();
-  for (const { hardware, containerPath } of placements) {
-    devices.set(hardware, [...devices.get(hardware) ?? [], containerPath]);
-  }
+  const devices = new Map(all.map((hardware): [Hardware, string[]] => [hardware, []]));
+  for (const { hardware, containerPath } of placements) devices.get(hardware)?.push(containerPath);
   // KubeVirt and SR-IOV workloads read these, by names that keep their hyphens.
   const suffix = resource.toUpperCase().replace(/[./]/g, "_");
   const values = Object.entries(joinValues([...devices.keys()].map(({ variables }) => variables)))

@@ -16,7 +16,7 @@ export function directGrant(
       { path: role ? layout.linkOnHost(hardware.name, role) : path, containerPath, permissions }
     )),
     mounts: [...hardware.flatMap(({ mounts = [] }) => mounts), ...spec.mounts ?? []],
-    env: { ...variablesFor(spec, placements), ...spec.env },
+    env: { ...variablesFor(spec, hardware, placements), ...spec.env },
   };
 }
 

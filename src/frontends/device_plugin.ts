@@ -25,6 +25,8 @@ export interface Environment extends DeliveryOptions {
   readonly transport: Transport;
   readonly logger: Logger;
   readonly clock: Clock;
+  /** The paths for which what is under the host root is not the host's. */
+  readonly unseen?: RegExp | undefined;
 }
 
 /** Options for a {@linkcode DevicePlugin}. */

@@ -1,87 +1,29 @@
 import { attempt, messageOf } from "../core/errors.ts";
-import { byName, difference, equal } from "../core/values.ts";
-import { Askers, type Interest, type Scope, Source } from "./readers.ts";
-import type { Sysfs } from "./sysfs.ts";
-import type { Timers } from "./timers.ts";
+import { byName, difference } from "../core/values.ts";
+import { Cache, type HostContext } from "./cache.ts";
+import { Askers } from "./readers.ts";
 
 /** The pauses before each further look at a node that sysfs does not explain. */
 const LOOK_AGAIN_MS = [100, 2000, 30_000];
 
-/** What the caches of one host share. */
-export interface HostContext {
-  readonly sys: Sysfs;
-  readonly scope: Scope;
-  readonly timers: Timers;
-  /** Has `reread` called at the host's next refresh, and asks for one. */
-  readonly defer: (reread: () => void) => void;
-  /** Starts following the nodes under /dev, since /sys gives no events. */
-  readonly onNodeChange: (listener: (path: string) => void) => void;
-}
-
-/** Values from sysfs by name. Each is one object until it is read again and found to differ. */
-export abstract class Cache<T> extends Source<T> {
-  protected readonly context: HostContext;
-  protected readonly values = new Map<string, T>();
-  readonly #stale = new Set<string>();
-
-  constructor(context: HostContext) {
-    super(context.scope);
-    this.context = context;
-  }
-
-  /** Has one value read again at the host's next refresh. */
-  touch(name: string): void {
-    this.#stale.add(name);
-    this.context.defer(this.#refresh);
-  }
-
-  protected abstract read(name: string): T | undefined;
-
-  protected set(name: string, value: T | undefined): void {
-    const before = this.values.get(name);
-    if (equal(before, value)) return;
-    if (value === undefined) this.values.delete(name);
-    else this.values.set(name, value);
-    this.changed(name, before, value);
-  }
-
-  protected changed(name: string, before: T | undefined, after: T | undefined): void {
-    for (const reader of [...this.readersOf(name, before), ...this.readersOf(name, after)]) {
-      reader.wake();
-    }
-  }
-
-  protected override reread(interest: Interest<T>): void {
-    if (typeof interest === "string") return this.touch(interest);
-    this.values.forEach((value, name) => interest(value) && this.touch(name));
-  }
-
-  readonly #refresh = (): void => {
-    for (const name of this.#stale) {
-      this.#stale.delete(name);
-      this.set(name, this.read(name));
-    }
-  };
-}
-
 /** What stands in for a device's name when the list of devices cannot be read. */
 const WHOLE_BUS = "bus";
 
-/** The devices of one bus. It is read whole at its first use, and after that one device at a time. */
+/** The devices of one bus or class. It is read whole at its first use, and after that one device at a time. */
 export abstract class Bus<T extends { readonly name: string }> extends Cache<T> {
   /** Whether the first reading is under way. */
   protected loading = false;
-  readonly #index: string;
+  protected readonly index: string;
   readonly #form: RegExp;
   readonly #errors = new Map<string, string>();
   readonly #errorReaders = new Askers<string>(this.context.scope);
   #listed: string[] | undefined;
   #sorted: T[] | undefined;
 
-  /** @param form The form of a device's name under /sys/bus/NAME/devices. */
-  constructor(context: HostContext, name: string, form: RegExp) {
+  /** @param form The form of the name of a device's link in the directory `index`. */
+  constructor(context: HostContext, index: string, form: RegExp) {
     super(context);
-    this.#index = `/sys/bus/${name}/devices`;
+    this.index = index;
     this.#form = form;
   }
 
@@ -113,15 +55,12 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
 
   protected abstract readDevice(name: string, directory: string): T;
 
-  /** Is told each path under /dev that comes or goes, once the bus is in use. */
-  protected abstract nodeChanged(path: string): void;
-
-  /** Whether the cached devices agree with what is at `path`, or the path is not this bus's. */
-  protected abstract explains(path: string): boolean;
+  /** Is called before the first reading. */
+  protected start(): void {}
 
   protected load(): void {
     if (this.#listed) return;
-    this.context.onNodeChange((path) => this.#follow(path, LOOK_AGAIN_MS));
+    this.start();
     this.loading = true;
     this.relist();
     this.loading = false;
@@ -130,7 +69,7 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
   protected readonly relist = (): void => {
     let listed: string[];
     try {
-      listed = this.context.sys.list(this.#index).sort();
+      listed = this.context.sys.list(this.index).sort();
     } catch (error) {
       this.#listed ??= [];
       return this.#setError(WHOLE_BUS, messageOf(error));
@@ -148,7 +87,7 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
   protected override read(name: string): T | undefined {
     const { sys } = this.context;
     try {
-      const directory = this.#form.test(name) ? sys.link(this.#index, name) : undefined;
+      const directory = this.#form.test(name) ? sys.link(this.index, name) : undefined;
       const device = directory && sys.isDirectory(directory)
         ? this.readDevice(name, directory)
         : undefined;
@@ -169,20 +108,33 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
     if (!before && !this.loading && !this.#listed?.includes(name)) this.context.defer(this.relist);
   }
 
-  /** Sysfs can change after the node does, and no event tells when it has. */
-  #follow(path: string, [pause, ...rest]: readonly number[]): void {
-    const isExplained = (): boolean | undefined => attempt(() => this.explains(path));
-    attempt(() => this.nodeChanged(path));
-    if (pause === undefined || isExplained()) return;
-    this.context.timers.set(`${this.#index} ${path}`, pause, () => {
-      if (!isExplained()) this.#follow(path, rest);
-    });
-  }
-
   #setError(name: string, error: string | undefined): void {
     if (this.#errors.get(name) === error) return;
     if (error === undefined) this.#errors.delete(name);
     else this.#errors.set(name, error);
     for (const reader of this.#errorReaders.of(name)) reader.wake();
+  }
+}
+
+/** A bus whose devices have nodes of its own, and which so hears of them through /dev. */
+export abstract class WatchedBus<T extends { readonly name: string }> extends Bus<T> {
+  /** Is told each path under /dev that comes or goes, once the bus is in use. */
+  protected abstract nodeChanged(path: string): void;
+
+  /** Whether the cached devices agree with what is at `path`, or the path is not this bus's. */
+  protected abstract explains(path: string): boolean;
+
+  protected override start(): void {
+    this.context.onNodeChange((path) => this.#follow(path, LOOK_AGAIN_MS));
+  }
+
+  /** Sysfs can change after the node does, and no event tells when it has. */
+  #follow(path: string, [pause, ...rest]: readonly number[]): void {
+    const isExplained = (): boolean | undefined => attempt(() => this.explains(path));
+    attempt(() => this.nodeChanged(path));
+    if (pause === undefined || isExplained()) return;
+    this.context.timers.set(`${this.index} ${path}`, pause, () => {
+      if (!isExplained()) this.#follow(path, rest);
+    });
   }
 }

@@ -1,10 +1,14 @@
 import type { Clock } from "../core/clock.ts";
+import { attempt } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
-import type { HostContext } from "./bus.ts";
+import { segments } from "../core/paths.ts";
+import type { HostContext } from "./cache.ts";
+import { Devices } from "./devices.ts";
 import { MdevBus } from "./mdev.ts";
 import { watchNodes } from "./node_events.ts";
 import { PciBus } from "./pci.ts";
 import type { Reader, Scope } from "./readers.ts";
+import { Subsystems } from "./subsystems.ts";
 import { Sysfs } from "./sysfs.ts";
 import { Timers } from "./timers.ts";
 import { HostTree } from "./tree.ts";
@@ -22,6 +26,8 @@ export interface HostOptions {
   /** Where the host's /dev and /sys are mounted. */
   readonly hostRoot: string;
   readonly clock: Clock;
+  /** The paths for which what is under `hostRoot` is not the host's, as in a container. */
+  readonly unseen?: RegExp | undefined;
 }
 
 /**
@@ -34,6 +40,9 @@ export class Host {
   readonly usb: UsbBus;
   readonly pci: PciBus;
   readonly mdev: MdevBus;
+  readonly devices: Devices;
+  readonly subsystems: Subsystems;
+  readonly #unseen: RegExp | undefined;
   readonly #clock: Clock;
   readonly #timers: Timers;
   readonly #scope: Scope = { reader: undefined };
@@ -41,9 +50,10 @@ export class Host {
   #polledAt = -Infinity;
 
   /** @param onStale Is told when {@linkcode refresh} has work. Without it, the host is read once. */
-  constructor({ fs, hostRoot, clock }: HostOptions, onStale?: () => void) {
+  constructor({ fs, hostRoot, clock, unseen }: HostOptions, onStale?: () => void) {
     const root = hostRoot.replace(/\/+$/, ""), listeners: ((path: string) => void)[] = [];
     this.#clock = clock;
+    this.#unseen = unseen;
     this.#timers = new Timers(clock);
     this.sys = new Sysfs(fs, root);
     this.tree = new HostTree({ fs, root, scope: this.#scope, watched: onStale !== undefined });
@@ -61,7 +71,9 @@ export class Host {
       },
     };
     this.usb = new UsbBus(context, clock);
-    this.pci = new PciBus(context);
+    this.devices = new Devices(context);
+    this.subsystems = new Subsystems(context, this.devices);
+    this.pci = new PciBus(context, this.devices);
     this.mdev = new MdevBus(context);
     if (onStale) this.#pollSlowly();
   }
@@ -75,8 +87,15 @@ export class Host {
       return work();
     } finally {
       this.#scope.reader = undefined;
-      this.#pollDrivers();
+      this.#pollQuickly();
     }
+  }
+
+  /** Whether the host surely has nothing at `path`. Often only its /dev and /sys can be seen. */
+  lacks(path: string): boolean {
+    if (this.#unseen?.test(path)) return false;
+    const top = `/${segments(path)[0] ?? ""}`;
+    return attempt(() => !!this.tree.resolve(top) && !this.tree.resolve(path)) ?? false;
   }
 
   /** Whether {@linkcode refresh} has work. */
@@ -98,7 +117,8 @@ export class Host {
     if (this.#clock.now() - this.#polledAt < SHARED_POLL_MS) return;
     this.#polledAt = this.#clock.now();
     this.tree.poll();
-    for (const bus of [this.usb, this.pci, this.mdev]) bus.poll();
+    for (const bus of [this.usb, this.pci, this.mdev, this.subsystems]) bus.poll();
+    this.devices.prune();
   }
 
   close(): void {
@@ -113,11 +133,11 @@ export class Host {
     });
   }
 
-  #pollDrivers(): void {
-    if (!this.pci.needsPolling || this.#timers.has("drivers")) return;
-    this.#timers.set("drivers", POLL_MS, () => {
-      this.pci.pollDrivers();
-      this.#pollDrivers();
+  #pollQuickly(): void {
+    if (!this.pci.needsPolling || this.#timers.has("quick poll")) return;
+    this.#timers.set("quick poll", POLL_MS, () => {
+      this.pci.pollQuickly();
+      this.#pollQuickly();
     });
   }
 }

@@ -1,11 +1,17 @@
-import { Bus, type HostContext } from "./bus.ts";
-import { devicesIn, groupAt, isForeign } from "./pci.ts";
-
-/** The form of a mediated device's name. */
-export const UUID = /^[\da-f-]{36}$/;
+import { WatchedBus } from "./bus.ts";
+import type { HostContext } from "./cache.ts";
+import {
+  devicesIn,
+  groupAt,
+  isForeign,
+  VFIO_DEVICES,
+  type VfioDevice,
+  vfioDeviceAt,
+} from "./iommu.ts";
+import { UUID } from "./names.ts";
 
 /** A mediated device, such as a share of a GPU. */
-export interface MediatedDevice {
+export interface MediatedDevice extends VfioDevice {
   /** Its UUID. */
   readonly name: string;
   /** Such as "nvidia-35". */
@@ -17,9 +23,9 @@ export interface MediatedDevice {
 }
 
 /** The mediated devices. */
-export class MdevBus extends Bus<MediatedDevice> {
+export class MdevBus extends WatchedBus<MediatedDevice> {
   constructor(context: HostContext) {
-    super(context, "mdev", UUID);
+    super(context, "/sys/bus/mdev/devices", UUID);
   }
 
   protected override readDevice(name: string, directory: string): MediatedDevice {
@@ -32,10 +38,15 @@ export class MdevBus extends Bus<MediatedDevice> {
       typeName: sys.read(`${type}/name`),
       group: sys.linkName(directory, "iommu_group"),
       numa: sys.numa(directory),
+      ...vfioDeviceAt(sys, directory),
     };
   }
 
   protected override nodeChanged(path: string): void {
+    if (path.startsWith(VFIO_DEVICES)) {
+      this.context.defer(this.relist);
+      this.reread(({ vfioName }) => vfioName === undefined || VFIO_DEVICES + vfioName === path);
+    }
     const group = groupAt(path);
     if (group === undefined) return;
     this.context.defer(this.relist);

@@ -1,21 +1,30 @@
 import { attempt } from "../core/errors.ts";
-import type { HostNode } from "../core/host_node.ts";
-import { byName, MultiMap } from "../core/values.ts";
-import { Bus, Cache, type HostContext } from "./bus.ts";
-import type { Interest } from "./readers.ts";
+import { difference, equal, MultiMap } from "../core/values.ts";
+import { WatchedBus } from "./bus.ts";
+import type { HostContext } from "./cache.ts";
+import type { Devices } from "./devices.ts";
+import {
+  devicesIn,
+  groupAt,
+  Groups,
+  IOMMUFD,
+  type IommuGroup,
+  isForeign,
+  VFIO_CONTAINER,
+  VFIO_DEVICES,
+  type VfioDevice,
+  vfioDeviceAt,
+} from "./iommu.ts";
+import { PCI_ADDRESS, pciFunctionAbove } from "./names.ts";
+import { Askers, type Interest } from "./readers.ts";
+import type { Sysfs } from "./sysfs.ts";
 
-/** The form of a full PCI address. */
-export const PCI_ADDRESS = /^[\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}\.[0-7]$/;
-/** The node that every user of a VFIO group also needs. */
-export const VFIO_CONTAINER = "/dev/vfio/vfio";
-
-/** Up to this many groups, it costs next to nothing to poll the drivers in all of them. */
-const FEW_GROUPS = 16;
 /** How many drivers one slow poll reads. On a larger host the functions take turns. */
 const DRIVERS_PER_POLL = 64;
+const INTERFACES = "/sys/class/net";
 
 /** One PCI function. Its uevent and driver_override are never read: an unbind can block them. */
-export interface PciFunction {
+export interface PciFunction extends VfioDevice {
   /** Its address. */
   readonly name: string;
   readonly directory: string;
@@ -25,49 +34,27 @@ export interface PciFunction {
   readonly class: string;
   readonly driver: string | undefined;
   readonly group: string | undefined;
-  /** The address of its physical function, if it is a virtual one. */
-  readonly physfn: string | undefined;
+  /** The names of its network interfaces, apart from any that a pod has taken. */
+  readonly netdev: readonly string[];
+  /** If it is a virtual function, the address and the interfaces of its physical one. */
+  readonly physfn: readonly string[];
   readonly numa: number | undefined;
 }
 
-/** An IOMMU group and its nodes, which are never opened: a group in use would refuse. */
-export interface IommuGroup {
-  readonly name: string;
-  /** Its PCI functions, in order of address. */
-  readonly members: readonly PciFunction[];
-  /** A member that could not be read, if there is one. */
-  readonly unread: string | undefined;
-  readonly node: HostNode | undefined;
-  readonly container: HostNode | undefined;
-  /** Whether the kernel made the group up, with no IOMMU to stop the device reading all memory. */
-  readonly noIommu: boolean;
-}
-
-/** The group whose node is at `path`, if that is a group's node. */
-export function groupAt(path: string): string | undefined {
-  return /^\/dev\/vfio\/(?:noiommu-)?(\d+)$/.exec(path)?.[1];
-}
-
-/** The names of the devices in a group, as sysfs has them now. */
-export function devicesIn({ sys }: Pick<HostContext, "sys">, group: string): string[] {
-  return sys.list(`/sys/kernel/iommu_groups/${group}/devices`).sort();
-}
-
-/** Whether sysfs shows that a group is another bus's, since none of its devices has this form. */
-export function isForeign(context: HostContext, group: string, form: RegExp): boolean {
-  const names = devicesIn(context, group);
-  return names.length > 0 && !names.some((name) => form.test(name));
-}
-
 /** The PCI functions, and the IOMMU groups that someone has asked about. */
-export class PciBus extends Bus<PciFunction> {
+export class PciBus extends WatchedBus<PciFunction> {
+  readonly #devices: Devices;
   readonly #members = new MultiMap<string, PciFunction>();
   readonly #groups = new Groups(this.context, this.#members);
+  /** The readers that must hear of network interfaces, which have no node to tell of them. */
+  readonly #askers = new Askers<never>(this.context.scope);
+  #interfaces: string[] | undefined;
   /** The wanted functions whose drivers the slow poll has yet to read in this round. */
   #round: PciFunction[] = [];
 
-  constructor(context: HostContext) {
-    super(context, "pci", PCI_ADDRESS);
+  constructor(context: HostContext, devices: Devices) {
+    super(context, "/sys/bus/pci/devices", PCI_ADDRESS);
+    this.#devices = devices;
   }
 
   group(name: string): IommuGroup {
@@ -75,16 +62,23 @@ export class PciBus extends Bus<PciFunction> {
     return this.#groups.get(name);
   }
 
-  /** Whether {@linkcode pollDrivers} has anything to read. */
-  get needsPolling(): boolean {
-    return this.#groups.polled.size > 0;
+  /** Has network interfaces polled for as long as the running reader lasts. */
+  followInterfaces(): void {
+    this.#askers.add(() => false);
+    this.#interfaces ??= [];
   }
 
-  /** Reads again the drivers in the groups whose node would not tell of a change. */
-  pollDrivers(): void {
+  /** Whether {@linkcode pollQuickly} has anything to read. */
+  get needsPolling(): boolean {
+    return this.#groups.polled.size > 0 || !this.#askers.unread;
+  }
+
+  /** Reads again the interfaces, and the drivers in groups whose node would not tell of a change. */
+  pollQuickly(): void {
     for (const group of this.#groups.polled) {
       for (const member of this.#members.get(group)) this.#checkDriver(member);
     }
+    if (!this.#askers.unread) attempt(() => this.#pollInterfaces());
   }
 
   /** Also reads again the drivers of wanted functions, since few drivers make a node. */
@@ -98,25 +92,34 @@ export class PciBus extends Bus<PciFunction> {
     for (const member of this.#round.splice(0, DRIVERS_PER_POLL)) this.#checkDriver(member);
   }
 
+  protected override start(): void {
+    super.start();
+    this.#devices.onChange((directory) => this.#touchAbove(directory));
+  }
+
   protected override readDevice(name: string, directory: string): PciFunction {
     const { sys } = this.context;
     const hex = (file: string): string =>
       sys.attribute(`${directory}/${file}`, /^0x[\da-f]{4,6}$/i).slice(2);
+    const driver = sys.linkName(directory, "driver"), physfn = sys.linkName(directory, "physfn");
     return {
       name,
       directory,
       vendor: hex("vendor"),
       device: hex("device"),
       class: hex("class"),
-      driver: sys.linkName(directory, "driver"),
+      driver,
       group: sys.linkName(directory, "iommu_group"),
-      physfn: sys.linkName(directory, "physfn"),
+      netdev: driver && !isVfioDriver(driver) ? interfacesOf(sys, directory, driver) : [],
+      physfn: physfn ? [physfn, ...this.values.get(physfn)?.netdev ?? []] : [],
       numa: sys.numa(directory),
+      ...vfioDeviceAt(sys, directory),
     };
   }
 
   protected override nodeChanged(path: string): void {
-    if (path === VFIO_CONTAINER) this.#groups.touchAll();
+    if (path === VFIO_CONTAINER || path === IOMMUFD) this.#groups.touchAll();
+    if (path.startsWith(VFIO_DEVICES)) this.reread((f) => VFIO_DEVICES + f.vfioName === path);
     const group = groupAt(path);
     if (group === undefined) return;
     this.context.defer(this.relist);
@@ -128,7 +131,7 @@ export class PciBus extends Bus<PciFunction> {
   protected override explains(path: string): boolean {
     const group = groupAt(path);
     if (group === undefined) return true;
-    const bound = this.#members.get(group).some(({ driver }) => isVfioDriver(driver));
+    const bound = this.#members.get(group).some(isVfio);
     return bound === !!this.context.sys.node(path) || isForeign(this.context, group, PCI_ADDRESS);
   }
 
@@ -136,8 +139,10 @@ export class PciBus extends Bus<PciFunction> {
     super.changed(name, before, after);
     if (before?.group) this.#members.remove(before.group, (member) => member === before);
     if (after?.group) this.#members.add(after.group, after);
-    for (const group of [before?.group, after?.group]) {
-      if (group && !this.loading) this.#groups.touch(group);
+    if (this.loading) return;
+    for (const group of [before?.group, after?.group]) if (group) this.#groups.touch(group);
+    if (!equal(before?.netdev ?? [], after?.netdev ?? [])) {
+      this.reread(({ physfn }) => physfn[0] === name);
     }
   }
 
@@ -148,74 +153,46 @@ export class PciBus extends Bus<PciFunction> {
     for (const { name } of group ? this.#members.get(group) : []) this.touch(name);
   }
 
+  #touchAbove(directory: string | undefined): void {
+    // A USB device tells nothing new of its controller.
+    const address = directory && pciFunctionAbove(directory);
+    if (address && !directory.includes(`${address}/usb`)) this.touch(address);
+  }
+
+  #pollInterfaces(): void {
+    const { sys } = this.context, before = this.#interfaces ?? [];
+    const { removed, added } = difference(before, this.#interfaces = sys.list(INTERFACES).sort());
+    if (removed.length > 0) this.reread(({ netdev }) => netdev.some((n) => removed.includes(n)));
+    for (const name of added) {
+      const directory = sys.link(INTERFACES, name);
+      const known = this.values.get(pciFunctionAbove(directory ?? "") ?? "");
+      if (!known?.netdev.includes(name)) this.#touchAbove(directory);
+    }
+  }
+
   #checkDriver({ name, directory, driver }: PciFunction): void {
     if (attempt(() => this.context.sys.linkName(directory, "driver")) !== driver) this.touch(name);
   }
 }
 
-class Groups extends Cache<IommuGroup> {
-  /** The groups that have a node and a PCI function. */
-  readonly #bound = new Set<string>();
-  /** The groups that have a node and several functions. */
-  readonly #crowded = new Set<string>();
-  readonly #members: MultiMap<string, PciFunction>;
-
-  constructor(context: HostContext, members: MultiMap<string, PciFunction>) {
-    super(context);
-    this.#members = members;
-  }
-
-  get(name: string): IommuGroup {
-    this.note(name);
-    if (!this.values.has(name)) this.values.set(name, this.#readGroup(name));
-    return this.values.get(name) as IommuGroup;
-  }
-
-  /**
-   * The groups whose drivers to poll. A node stays while any member is bound, so a crowded group
-   * changes with no event. A lone member does so only in a tree that no kernel made.
-   */
-  get polled(): ReadonlySet<string> {
-    return this.#bound.size > FEW_GROUPS ? this.#crowded : this.#bound;
-  }
-
-  /** Lets go of the groups that nobody reads any more. */
-  prune(): void {
-    const wanted = this.wanted();
-    for (const [name, group] of this.values) if (!wanted(name, group)) this.touch(name);
-  }
-
-  touchAll(): void {
-    for (const name of this.values.keys()) this.touch(name);
-  }
-
-  protected override read(name: string): IommuGroup | undefined {
-    this.#bound.delete(name);
-    this.#crowded.delete(name);
-    // After a failure the readers ask again, and their scans report it.
-    const wanted = this.readersOf(name).length > 0;
-    return wanted ? attempt(() => this.#readGroup(name)) : undefined;
-  }
-
-  #readGroup(name: string): IommuGroup {
-    const { sys } = this.context;
-    const members = this.#members.get(name).toSorted(byName);
-    const unread = devicesIn(this.context, name)
-      .find((device) => PCI_ADDRESS.test(device) && !members.some(({ name }) => name === device));
-    const unsafe = sys.node(`/dev/vfio/noiommu-${name}`);
-    const node = unsafe ?? sys.node(`/dev/vfio/${name}`);
-    if (node && members.length > 0) this.#bound.add(name);
-    if (node && members.length > 1) this.#crowded.add(name);
-    return { name, members, unread, node, container: sys.node(VFIO_CONTAINER), noIommu: !!unsafe };
-  }
+function interfacesOf(sys: Sysfs, directory: string, driver: string): string[] {
+  const parents = driver === "virtio-pci"
+    ? sys.subdirectories(directory, (name) => name.startsWith("virtio"))
+    : [directory];
+  return parents.flatMap((at) => sys.exists(`${at}/net`) ? sys.list(`${at}/net`) : []).sort();
 }
 
 /** Whether `driver` is vfio-pci or a maker's variant of it, such as mlx5_vfio_pci. */
-export function isVfioDriver(driver: string | undefined): boolean {
-  return driver === "vfio-pci" || /(^|[-_])vfio[-_]pci$/.test(driver ?? "");
+function isVfioDriver(driver: string | undefined): boolean {
+  return /(^|[-_])vfio[-_]pci$/.test(driver ?? "");
 }
 
-/** Whether it is a bridge of any kind, which VFIO never passes through. */
+/** Whether it is a VFIO device. A vGPU's function is one although it stays on its maker's driver. */
+export function isVfio({ driver, vfioName }: PciFunction): boolean {
+  return isVfioDriver(driver) || (driver !== undefined && vfioName !== undefined);
+}
+
+/** Whether its class is that of bridges. The lowest address of a group leaves these out. */
 export function isBridge(member: PciFunction): boolean {
   return member.class.startsWith("06");
 }

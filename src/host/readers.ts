@@ -109,12 +109,12 @@ export abstract class Source<T> {
 
 /** Remembers which readers asked about something that has no cache of its own. */
 export class Askers<T> extends Source<T> {
-  add(test: (item: T) => boolean): void {
-    this.note(test);
+  add(interest: Interest<T>): void {
+    this.note(interest);
   }
 
-  of(item: T): Reader[] {
-    return this.readersOf(undefined, item);
+  of(item: T, name?: string): Reader[] {
+    return this.readersOf(name, item);
   }
 
   protected override reread(): void {}

@@ -2,6 +2,7 @@ import { attempt, quote } from "../core/errors.ts";
 import { type FileSystem, isNode, type NodeEntry } from "../core/file_system.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { basename, dirname, normalize } from "../core/paths.ts";
+import { byNumber } from "../core/values.ts";
 
 /** Reads /sys as it is now. It gives no events, so callers decide what to keep. */
 export class Sysfs {
@@ -15,6 +16,16 @@ export class Sysfs {
 
   list(directory: string): string[] {
     return this.#fs.list(this.#root + directory);
+  }
+
+  /** The paths of the directories in a directory, in order of number. Links are left out. */
+  subdirectories(directory: string, test: (name: string) => boolean): string[] {
+    return this.#fs.list(this.#root + directory, "dir").filter(test).sort(byNumber)
+      .map((name) => `${directory}/${name}`);
+  }
+
+  exists(path: string): boolean {
+    return this.#fs.entry(this.#root + path) !== undefined;
   }
 
   isDirectory(path: string): boolean {
@@ -65,8 +76,9 @@ export class Sysfs {
 
   /** The NUMA node of the nearest device at or above `directory` that tells one. */
   numa(directory: string): number | undefined {
+    if (directory.startsWith("/sys/devices/virtual/")) return undefined;
     for (let at = directory; at.startsWith("/sys/devices/"); at = dirname(at)) {
-      if (this.#fs.entry(`${this.#root}${at}/numa_node`) === undefined) continue;
+      if (!this.exists(`${at}/numa_node`)) continue;
       const text = attempt(() => this.read(`${at}/numa_node`)) ?? "";
       return /^\d{1,4}$/.test(text) ? Number(text) : undefined; // It reads -1 on most hosts.
     }

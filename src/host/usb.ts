@@ -1,20 +1,21 @@
 import type { Clock } from "../core/clock.ts";
 import { attempt, messageOf } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
-import { segments } from "../core/paths.ts";
-import { Bus, type HostContext } from "./bus.ts";
+import { WatchedBus } from "./bus.ts";
+import type { HostContext } from "./cache.ts";
+import type { DeviceNode } from "./device_nodes.ts";
+import { USB_NAME, usbDeviceAbove } from "./names.ts";
 import { Askers } from "./readers.ts";
 import { functionsOf, type UsbFunctions } from "./usb_nodes.ts";
 import { numberedControllerOf, portOf, type UsbPort } from "./usb_port.ts";
 import { StringReads, type UsbStrings } from "./usb_strings.ts";
 
-const NAME = /^(usb\d+|\d+-[\d.]+)$/;
 /** What USB drivers usually name their nodes. Any other node is traced only through /sys/dev. */
 const USUAL_NODE = /^\/dev\/(tty[A-Z]|video|media|hidraw|sd|sg|sr|cdc-|(snd|input|dvb|usb)\/)/;
 const HUB_CLASS = "09";
 /** The nodes of one driver follow each other within milliseconds. */
 const SHORT_MS = 100;
-/** A driver may have yet to load, or like usb-storage wait a second before it looks. */
+/** A driver may have yet to load, usb-storage waits a second, and a hub finds its devices in turn. */
 const LONG_MS = 1500;
 /** How soon to ask again for a serial that could not be read. */
 const RETRY_MS = 1000;
@@ -45,13 +46,8 @@ export interface UsbDevice extends UsbPort, UsbFunctions {
   readonly strings: UsbStrings | undefined;
 }
 
-/** The name of the USB device that a directory of sysfs is, or lies under. */
-export function usbDeviceAbove(directory: string): string | undefined {
-  return directory.includes("/usb") ? segments(directory).findLast((s) => NAME.test(s)) : undefined;
-}
-
 /** The USB devices. Their strings are read once for each plug, and only if someone wants them. */
-export class UsbBus extends Bus<UsbDevice> {
+export class UsbBus extends WatchedBus<UsbDevice> {
   readonly reads: StringReads;
   readonly #clock: Clock;
   /** The name of the device that each known path under /dev belongs to. */
@@ -62,7 +58,7 @@ export class UsbBus extends Bus<UsbDevice> {
   readonly #shapes = new Map<string, { shape: string; since: number }>();
 
   constructor(context: HostContext, clock: Clock) {
-    super(context, "usb", NAME);
+    super(context, "/sys/bus/usb/devices", USB_NAME);
     this.#clock = clock;
     this.reads = new StringReads(context.sys, clock);
   }
@@ -80,6 +76,15 @@ export class UsbBus extends Bus<UsbDevice> {
     return answered;
   }
 
+  /** One device with its strings, unless it is gone or is still being asked. */
+  answered(name: string): UsbDevice | undefined {
+    const device = this.get(name);
+    this.#askers.add(name);
+    if (device && !device.strings) this.#ask(device);
+    if (device?.strings?.unknown) this.#askLater(name);
+    return device?.strings && device;
+  }
+
   override poll(): void {
     super.poll();
     // A device can be authorized with no event. One with such a problem never counts as settled.
@@ -93,12 +98,12 @@ export class UsbBus extends Bus<UsbDevice> {
     const bus = decimal("busnum"), number = decimal("devnum");
     const busPath = `/dev/bus/usb/${bus.padStart(3, "0")}/${number.padStart(3, "0")}`;
     const hub = name.startsWith("usb") || sys.read(`${directory}/bDeviceClass`) === HUB_CLASS;
-    let functions: UsbFunctions = { interfaces: [], driven: hub, nodes: [] };
+    let functions: UsbFunctions = { interfaces: [], driven: false, nodes: [] };
     let problem = sys.read(`${directory}/authorized`) === "0"
       ? `the kernel has not authorized it; write 1 to ${directory}/authorized, or allow it in USBGuard`
       : undefined;
     try {
-      if (!hub) functions = functionsOf(sys, name, directory);
+      functions = functionsOf(sys, name, directory);
     } catch (error) {
       problem ??= `it cannot be read: ${messageOf(error)}`;
     }
@@ -134,7 +139,7 @@ export class UsbBus extends Bus<UsbDevice> {
     if (path.startsWith("/dev/bus/usb/")) defer(this.relist);
     // Without its entry in /sys/dev, a new node could be that of any device which lacks some.
     if (node && !directory && (USUAL_NODE.test(path) || !sys.isDirectory("/sys/dev"))) {
-      this.reread(({ driven, settled }) => !driven || !settled);
+      this.reread(({ hub, driven, settled }) => !hub && (!driven || !settled));
     }
   }
 
@@ -158,7 +163,7 @@ export class UsbBus extends Bus<UsbDevice> {
     this.#unasked.delete(name);
     if (after && after.strings === undefined) {
       this.#unasked.set(name, after);
-      if (this.#askers.of(after).length > 0) this.#ask(after);
+      if (this.#askers.of(after, name).length > 0) this.#ask(after);
     }
     if (!this.loading && before?.directory !== after?.directory) {
       for (const device of [before, after]) if (device) this.#renameTwins(device);
@@ -209,9 +214,14 @@ export class UsbBus extends Bus<UsbDevice> {
     if (timers.has(timer)) return;
     timers.set(timer, RETRY_MS, () => {
       const device = this.values.get(name);
-      if (device?.strings?.unknown && this.#askers.of(device).length > 0) this.#ask(device);
+      if (device?.strings?.unknown && this.#askers.of(device, name).length > 0) this.#ask(device);
     });
   }
+}
+
+/** All of a device's nodes, with its bus node first. */
+export function nodesOf({ busPath, busNode, directory, nodes }: UsbDevice): DeviceNode[] {
+  return [{ path: busPath, node: busNode, kind: "bus", role: "bus", directory }, ...nodes];
 }
 
 /** A value that differs each time that a device is plugged in. */

@@ -8,6 +8,7 @@ export interface UsbStrings {
   readonly serial?: string | undefined;
   /** Its maker's and product's names. */
   readonly label?: string;
+  readonly product?: string;
   /** Why the serial is not known. If set, the device may have any serial. */
   readonly unknown?: string;
 }
@@ -75,7 +76,7 @@ export class StringReads {
       const product = await this.#sys.readSlow(`${directory}/product`) ?? "";
       const maker = await this.#sys.readSlow(`${directory}/manufacturer`) ?? "";
       const label = product.startsWith(maker) ? product : `${maker} ${product}`.trim();
-      read.strings = { serial, label };
+      read.strings = { serial, label, product };
     } catch (error) {
       if (read.strings.unknown) read.strings = { unknown: messageOf(error) };
     }

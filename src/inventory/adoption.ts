@@ -1,7 +1,7 @@
 import { attempt } from "../core/errors.ts";
+import { escapeGlob } from "../core/glob.ts";
 import { deviceId } from "../core/ids.ts";
-import { PCI_ADDRESS } from "../host/pci.ts";
-import { UUID } from "../host/mdev.ts";
+import { PCI_ADDRESS, UUID } from "../host/names.ts";
 import { BUNDLE } from "../kinds/bundle.ts";
 import { BY_SERIAL } from "../kinds/usb.ts";
 import type { GrantedPath, GrantedResponse, LedgerEntry } from "../model/grant.ts";
@@ -156,22 +156,21 @@ function unhash(id: string, candidates: readonly Hardware[]): string | undefined
 /** The source that would have given hardware this name, and the key that the name is. */
 function formOf(name: string): Form | undefined {
   const permissions = "rw", count = 1;
-  const usb = (keys: { serial: string } | { port: string }) => (
-    {
-      source: { kind: "usb" as const, selectors: [keys], containerPaths: {}, permissions, count },
-      keys,
-    }
-  );
+  const usb = (key: "serial" | "port", value: string): Form => {
+    const selectors = [{ [key]: [escapeGlob(value)] }];
+    const source = { kind: "usb" as const, selectors, containerPaths: {}, permissions, count };
+    return { source, keys: { [key]: value } };
+  };
   if (name.startsWith("/")) {
     return { source: { kind: "path", paths: [], count }, keys: { path: name } };
   }
-  if (name.startsWith(BY_SERIAL)) return usb({ serial: name.slice(BY_SERIAL.length) });
-  if (/-usbv[23]-[\d.]+$/.test(name)) return usb({ port: name });
+  if (name.startsWith(BY_SERIAL)) return usb("serial", name.slice(BY_SERIAL.length));
+  if (/-usbv[23]-[\d.]+$/.test(name)) return usb("port", name);
   const keys = { address: name };
-  if (UUID.test(name)) return { source: { kind: "mdev", types: [], permissions }, keys };
+  if (UUID.test(name)) return { source: { kind: "mdev", selectors: [], permissions }, keys };
   if (!PCI_ADDRESS.test(name)) return undefined;
   const source = {
-    selectors: [keys],
+    selectors: [{ address: [name] }],
     identity: "address",
     allowNoIommu: true,
     permissions,

@@ -6,13 +6,20 @@ import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
 import { coveredBy, mayCover } from "../kinds/device_path.ts";
 import type { Finding, Found } from "../kinds/kind.ts";
-import { kindOf } from "../kinds/kinds.ts";
+import { findFor } from "../kinds/kinds.ts";
 import { isNamedBy, type LedgerEntry } from "../model/grant.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { Booking } from "./booking.ts";
 import type { Ledger } from "./ledger.ts";
-import { type Contender, exclude, type Overlaps, ownNodes, reach } from "./overlaps.ts";
+import {
+  type Contender,
+  exclude,
+  type Overlaps,
+  ownNodes,
+  reach,
+  sharedReach,
+} from "./overlaps.ts";
 import { grantedPaths } from "./responses.ts";
 
 /** Where one grant's hardware is now. */
@@ -36,7 +43,12 @@ export interface Binding {
   holds: readonly number[];
   /** The numbers of the nodes that may be it, while it is missing. */
   suspects: readonly number[];
+  /** The numbers of the nodes that came with it, which only an exclusive claim has to wait for. */
+  shares: readonly number[];
 }
+
+/** How the paths in `with` use their nodes. */
+const SHARING = { count: Infinity };
 
 /** Options for {@linkcode Bindings}. */
 export interface BindingsOptions {
@@ -60,6 +72,7 @@ export class Bindings {
   readonly #options: BindingsOptions;
   readonly #bindings = new Map<Booking, Binding>();
   readonly #byNumber = new MultiMap<number, Binding>();
+  readonly #sharers = new Map<number, Set<Binding>>();
   readonly #stale = new Set<Binding>();
   readonly #unjudged = new Set<Binding>();
 
@@ -74,7 +87,7 @@ export class Bindings {
   /** The grants that keep `hardware` from a new pod. Only free hardware yields to mere suspicion. */
   heldBy(hardware: Hardware, own: Binding | undefined, free: boolean): Binding | undefined {
     if (this.#bindings.size === 0) return undefined;
-    return this.#holderOf(reach(hardware.paths), hardware, own, free);
+    return this.#holderOf(reach(hardware), hardware, own, free);
   }
 
   /** Whether another grant that excludes this one has the node too, as after a write that failed. */
@@ -121,7 +134,13 @@ export class Bindings {
     if (!moved && this.#unjudged.size === 0) return;
     const batch = [...new Set([...this.#unjudged, ...this.blocked])];
     this.#unjudged.clear();
-    const before = batch.map(({ holds, suspects }) => [...holds, ...suspects]);
+    const { overlaps } = this.#options;
+    const numbersOf = ({ holds, suspects, shares }: Binding): number[] => [
+      ...holds,
+      ...suspects,
+      ...shares.filter((n) => overlaps.matchesOf(n).some(({ hardware }) => hardware.count === 1)),
+    ];
+    const before = batch.map(numbersOf);
     // Two devices may have swapped numbers, so each first lets go of all but the nodes that it has.
     for (const binding of batch) {
       const { booking, alive, covers } = binding;
@@ -131,7 +150,7 @@ export class Bindings {
     const isSure = ({ finding }: Binding): number => +(!!finding.hardware && finding.sure);
     for (const binding of batch.toSorted((a, b) => isSure(b) - isSure(a))) this.#judge(binding);
     for (const [i, binding] of batch.entries()) {
-      onChange(binding, [...before[i] ?? [], ...binding.holds, ...binding.suspects]);
+      onChange(binding, [...before[i] ?? [], ...numbersOf(binding)]);
     }
   }
 
@@ -147,6 +166,7 @@ export class Bindings {
       problem: undefined,
       holds: [],
       suspects: [],
+      shares: [],
       reader: new Reader(() => {
         this.#stale.add(binding);
         onStale();
@@ -169,7 +189,7 @@ export class Bindings {
       const follows = current !== undefined && current.source.kind === stored.source.kind &&
         current.policy.format === stored.policy.format;
       for (const spec of follows ? new Set([current, stored]) : [stored]) {
-        const finding = binding.finding = kindOf(spec.source).find(host, spec.source, granted);
+        const finding = binding.finding = findFor(host, spec, granted);
         binding.spec = spec;
         if (finding.hardware && finding.selected) break;
       }
@@ -188,7 +208,10 @@ export class Bindings {
     const { entry } = booking;
     this.blocked.delete(binding);
     binding.hardware = binding.delivered = undefined;
-    if (entry.ended) return void this.#bindings.delete(booking);
+    if (entry.ended) {
+      this.#share(binding, []);
+      return void this.#bindings.delete(booking);
+    }
     if (finding.hardware === undefined) {
       binding.problem = finding.problem;
       this.#hold(binding, holds, finding.suspects);
@@ -200,14 +223,15 @@ export class Bindings {
     binding.problem = entry.spec.policy.guarded ? this.#whyNot(binding, finding, paths) : undefined;
     if (binding.problem) {
       this.blocked.add(binding);
-      return this.#hold(binding, holds, reach(paths));
+      return this.#hold(binding, holds, reach({ ...finding.hardware, paths }));
     }
     const named = { ...finding.hardware, name: entry.name };
     const offered = { ...named, paths: named.paths.filter(({ retained }) => !retained) };
     const given = { ...named, paths };
     binding.hardware = [hardware, finding.hardware].find((old) => equal(old, offered)) ?? offered;
     binding.delivered = [delivered, binding.hardware].find((old) => equal(old, given)) ?? given;
-    this.#hold(binding, [...new Set([...holds, ...reach(paths)])], []);
+    this.#hold(binding, [...new Set([...holds, ...reach(given)])], finding.suspects ?? []);
+    this.#share(binding, sharedReach(paths));
     ledger.put(this.#followed(binding, finding, paths));
   }
 
@@ -217,22 +241,30 @@ export class Bindings {
     const granted = responses.flatMap(({ paths }) => paths), own = ownNodes(paths);
     const kept = paths.filter((path) => granted.some((other) => isNamedBy(other, path)));
     // A renumbered VFIO group has none of its granted paths, and is still the pod's.
-    const isMoved = !kept.some(({ nodes }) => own.includes(nodes[0] as HostNode));
-    if (isMoved || kept.length === paths.length) return paths;
-    if (!responses.some(({ cdi, paths }) => cdi === "only" || paths.length === 0)) return kept;
-    // A path with a role is part of the same device. Any other that is new may be someone else's.
+    const isMoved = !granted.some(({ role }) => role) &&
+      !kept.some(({ nodes }) => own.includes(nodes[0] as HostNode));
+    if (kept.length === paths.length) return paths;
+    const mayGrow = responses.some(({ cdi, paths }) => cdi === "only" || paths.length === 0);
+    // A path that is new may be someone else's.
+    const doubtful = { ...found, hardware: { ...found.hardware, covers: [] }, sure: false };
     return paths.filter((path) =>
-      kept.includes(path) || path.role || !this.#whyNot(binding, { ...found, sure: false }, [path])
+      kept.includes(path) || (isMoved && !path.shared) ||
+      (mayGrow && !this.#whyNot(binding, doubtful, [path]))
     );
   }
 
   #whyNot(binding: Binding, found: Found, paths: readonly DevicePath[]): string | undefined {
     const { overlaps, configured } = this.#options, { booking, holds } = binding;
-    const isNew = (path: DevicePath): boolean =>
-      !path.nodes.every(({ entry }) => holds.includes(nodeNumber(entry)));
-    const fresh = paths.filter(isNew), own = new Set(reach(paths));
-    const numbers = reach(fresh).filter((number) => own.has(number));
-    const other = this.#holderOf(numbers, booking.entry, binding, false);
+    const owned = paths.filter(({ shared }) => !shared);
+    const fresh = owned.filter(({ nodes }) =>
+      !nodes.every(({ entry }) => holds.includes(nodeNumber(entry)))
+    );
+    // What a pod's nodes cover is no news while it has one of those nodes already.
+    const covers = fresh.length === owned.length ? found.hardware.covers : [];
+    const own = new Set(reach({ paths, covers }));
+    const numbers = reach({ paths: fresh, covers }).filter((number) => own.has(number));
+    const other = this.#holderOf(numbers, booking.entry, binding, false) ??
+      this.#holderOf(sharedReach(paths), SHARING, binding, false);
     if (other) return `${other.booking.describe()}. The container starts once that pod has gone`;
     const resource = found.sure || numbers.length === 0 ? undefined : configured(booking.resource);
     const { count } = booking.entry;
@@ -271,8 +303,21 @@ export class Bindings {
         if (other === own || !exclude(other.booking.entry, user)) continue;
         if (suspected || other.holds.includes(number)) return other;
       }
+      for (const other of user.count === 1 ? this.#sharers.get(number) ?? [] : []) {
+        if (other !== own) return other;
+      }
     }
     return undefined;
+  }
+
+  #share(binding: Binding, shares: readonly number[]): void {
+    for (const number of binding.shares) {
+      const sharers = this.#sharers.get(number);
+      if (sharers?.delete(binding) && sharers.size === 0) this.#sharers.delete(number);
+    }
+    for (const number of binding.shares = shares) {
+      this.#sharers.set(number, (this.#sharers.get(number) ?? new Set<Binding>()).add(binding));
+    }
   }
 
   #hold(binding: Binding, holds: readonly number[], suspects: readonly number[]): void {

@@ -1,7 +1,7 @@
 import { attempt, Code, quote, RpcError } from "../core/errors.ts";
 import { byName, equal } from "../core/values.ts";
 import type { Scan } from "../kinds/kind.ts";
-import { kindOf } from "../kinds/kinds.ts";
+import { findFor } from "../kinds/kinds.ts";
 import type { GrantedResponse, LedgerEntry } from "../model/grant.ts";
 import type { Hardware, Keys } from "../model/hardware.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
@@ -9,7 +9,7 @@ import { adopt, entryFor } from "./adoption.ts";
 import type { Booking } from "./booking.ts";
 import { ALLOCATING_MS, holderKey, type Shown } from "./holders.ts";
 import type { LedgerFiles, Version1 } from "./ledger_files.ts";
-import { exclude } from "./overlaps.ts";
+import { exclude, ownNodes } from "./overlaps.ts";
 import type { Resource, Shared } from "./resource.ts";
 import { inSet, responseFor, withResponse } from "./responses.ts";
 
@@ -185,9 +185,9 @@ export class Grants {
     if (!holders.trusted && mayAsk) return true;
     const others = [...ledger.ended.keys()].filter((b) => b !== own && exclude(b.entry, hardware));
     if (others.length === 0) return false;
-    const entry = entryFor(spec, hardware), nodes = hardware.paths.flatMap(({ nodes }) => nodes);
+    const entry = entryFor(spec, hardware), nodes = ownNodes(hardware.paths);
     const granted = { ...entry, nodes, paths: hardware.paths };
-    const keys = attempt(() => kindOf(spec.source).find(host, spec.source, granted))?.keys ?? [];
+    const keys = attempt(() => findFor(host, spec, granted))?.keys ?? [];
     const marks = new Set(marksOf({ keys, nodes: entry.nodes }));
     return others.some((other) => marksOf(other.entry).some((mark) => marks.has(mark)));
   }

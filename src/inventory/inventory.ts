@@ -2,7 +2,7 @@ import { attempt, InputError } from "../core/errors.ts";
 import type { Logger } from "../core/logger.ts";
 import { equal } from "../core/values.ts";
 import { Host, type HostOptions } from "../host/host.ts";
-import { kindOf } from "../kinds/kinds.ts";
+import { scanFor } from "../kinds/kinds.ts";
 import type { HeldDevice, HolderSource } from "../model/grant.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { Offer, Snapshot } from "../model/snapshot.ts";
@@ -206,9 +206,7 @@ export class Inventory {
     for (const spec of specs) {
       const { source, name } = spec, known = this.#passes.resources.get(name);
       const isScanned = known && !known.leftover && equal(known.spec.source, source);
-      const scan = isScanned
-        ? known.scan
-        : attempt(() => kindOf(source).scan(this.#shared.host, source));
+      const scan = isScanned ? known.scan : attempt(() => scanFor(this.#shared.host, spec));
       const hardware = scan?.hardware ?? [];
       if (howManyFit(spec, hardware, usage) < hardware.length) {
         throw new InputError(`${name} would pass a limit: ${LIMITS}`);

@@ -34,6 +34,8 @@ export function unavailable(name: string, ids: IdList, problem: string): Offer {
 export class Offers {
   /** In order of name. It is one array until something in it changes. */
   all: readonly Offer[] = [];
+  /** Whether offers carry their NUMA node. */
+  topology = true;
   readonly #usage: Usage;
   /** Numbered IDs are filed under the first of them. */
   readonly #byId = new Map<string, Offer>();
@@ -61,9 +63,10 @@ export class Offers {
   /** The offer of all the hardware's shares. It is one object while neither argument changes. */
   of(spec: ResourceSpec, hardware: Hardware, problem = hardware.problem): Offer {
     const known = this.#byHardware.get(hardware);
-    if (known && known.problem === problem) return known;
+    const node = this.topology ? hardware.numa : undefined;
+    if (known && known.problem === problem && known.numa[0] === node) return known;
     const ids = known?.ids ?? shareIds(spec, hardware);
-    const numa = hardware.numa === undefined ? NO_NUMA : [hardware.numa];
+    const numa = node === undefined ? NO_NUMA : [node];
     const offer = { name: hardware.name, ids, healthy: !problem, numa, hardware, problem };
     this.#byHardware.set(hardware, offer);
     return offer;
@@ -90,9 +93,10 @@ export class Offers {
         const left = back.size > 0 ? [...offer.ids].filter((id) => !back.has(id)) : offer.ids;
         const ids = left.length < offer.ids.length ? left : offer.ids;
         const problem = reasons.get(offer.name) ?? "it is gone";
-        const same = !offer.hardware && ids === offer.ids &&
-          problem === offer.problem;
-        const next = same ? offer : { ...unavailable(offer.name, ids, problem), numa: offer.numa };
+        const numa = this.topology ? offer.numa : NO_NUMA;
+        const same = !offer.hardware && ids === offer.ids && problem === offer.problem &&
+          numa === offer.numa;
+        const next = same ? offer : { ...unavailable(offer.name, ids, problem), numa };
         return ids.length > 0 ? { offer: next, since } : [];
       });
       this.#setGone(this.#fitting(gone.slice(-MAX_LINGERING)));

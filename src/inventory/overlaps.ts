@@ -5,18 +5,9 @@ import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 
 /** Nodes that come with many devices and give access to none of them. */
-const COMPANIONS = new Set([
-  "/dev/vfio/vfio",
-  "/dev/iommu",
-  "/dev/snd/timer",
-  "/dev/snd/seq",
-  "/dev/kfd",
-  "/dev/nvidiactl",
-  "/dev/nvidia-modeset",
-  "/dev/nvidia-uvm",
-  "/dev/nvidia-uvm-tools",
-  "/dev/infiniband/rdma_cm",
-]);
+const COMPANION =
+  /^\/dev\/(vfio\/vfio|iommu|snd\/(timer|seq)|kfd|nvidia(ctl|-modeset|-uvm|-uvm-tools)|infiniband\/rdma_cm|dma_heap\/.+|udmabuf)$/;
+const NONE: readonly number[] = [];
 
 /** A resource, as far as overlaps concern it. */
 export interface Contender {
@@ -34,15 +25,24 @@ export interface Match {
 
 /** The nodes that make some hardware that hardware and no other. */
 export function ownNodes(paths: readonly DevicePath[]): readonly HostNode[] {
-  const nodes = paths.length === 1 ? paths[0]?.nodes ?? [] : paths.flatMap(({ nodes }) => nodes);
-  return nodes.length === 1 ? nodes : nodes.filter(({ path }) => !COMPANIONS.has(path));
+  const [only] = paths;
+  const nodes = only && paths.length === 1 && !only.shared
+    ? only.nodes
+    : paths.flatMap(({ nodes, shared }) => shared ? [] : nodes);
+  return nodes.length === 1 ? nodes : nodes.filter(({ path }) => !COMPANION.test(path));
 }
 
-/** The numbers of all the nodes that the paths give access to. Sharing one is an overlap. */
-export function reach(paths: readonly DevicePath[]): number[] {
+/** The numbers of all that some hardware gives access to. Sharing one is an overlap. */
+export function reach({ paths, covers = NONE }: Pick<Hardware, "paths" | "covers">): number[] {
   const numbers = ownNodes(paths).map(({ entry }) => nodeNumber(entry));
-  for (const { covers } of paths) if (covers) numbers.push(...covers);
+  for (const path of paths) if (path.covers && !path.shared) numbers.push(...path.covers);
+  numbers.push(...covers);
   return numbers.length === 1 ? numbers : [...new Set(numbers)];
+}
+
+/** The numbers of all that the paths in `with` give access to. */
+export function sharedReach(paths: readonly DevicePath[]): number[] {
+  return paths.flatMap((path) => path.shared ? reach({ paths: [{ ...path, shared: false }] }) : []);
 }
 
 /** Whether two users of one node exclude each other, which they do unless both share it. */
@@ -78,12 +78,12 @@ export class Overlaps {
       this.#resolved.set(resource, { spec: resource.spec, order: resource.order, scan: NO_SCAN });
     }
     for (const hardware of removed) {
-      for (const number of reach(hardware.paths)) {
+      for (const number of reach(hardware)) {
         this.#matches.remove(number, (match) => match.hardware === hardware);
       }
     }
     for (const hardware of added) {
-      for (const number of reach(hardware.paths)) this.#matches.add(number, { resource, hardware });
+      for (const number of reach(hardware)) this.#matches.add(number, { resource, hardware });
     }
   }
 
@@ -92,8 +92,8 @@ export class Overlaps {
     const affected = this.#takeChanges(), numbers = new Set<number>();
     const rivals = new Set<Contender>();
     // The loop also visits the hardware that it adds, and so follows each chain of shared nodes.
-    for (const { paths } of affected) {
-      for (const number of reach(paths)) {
+    for (const one of affected) {
+      for (const number of reach(one)) {
         if (numbers.has(number)) continue;
         numbers.add(number);
         const matches = this.matchesOf(number);
@@ -149,7 +149,7 @@ function resolveOverlaps(
     const { resource, hardware } = match;
     const reason = resource.spec.policy.guarded && objection(match, (n) => winners.get(n));
     if (reason) losers.set(hardware, { resource, reason });
-    else for (const number of reach(hardware.paths)) winners.add(number, match);
+    else for (const number of reach(hardware)) winners.add(number, match);
   }
   return losers;
 }
@@ -158,16 +158,17 @@ function objection(
   { resource, hardware }: Match,
   ownersOf: (number: number) => readonly Match[],
 ): string | undefined {
-  for (const number of reach(hardware.paths)) {
+  for (const number of reach(hardware)) {
     const owner = ownersOf(number)
       .find((other) => other.resource === resource || exclude(other.hardware, hardware));
     if (owner === undefined) continue;
     const { path } = ownNodes([...hardware.paths, ...owner.hardware.paths])
-      .find(({ entry }) => nodeNumber(entry) === number) ?? { path: "one of its nodes" };
+      .find(({ entry }) => nodeNumber(entry) === number) ?? { path: "it" };
+    const whom = hardware.count > 1 ? "that" : owner.hardware.count > 1 ? "this" : "both";
     return owner.resource === resource
       ? `${path} is offered as ${owner.hardware.name} already`
       : `${path} belongs to ${owner.resource.spec.name}, which is written first; to share it, ` +
-        "give both a count above 1";
+        `give ${whom} a count above 1`;
   }
   return undefined;
 }

@@ -14,7 +14,9 @@ import { Scanner } from "./scanner.ts";
 
 /** How soon to scan again after a failure. */
 const RETRY_MS = 5000;
-const UNOFFERED = "the config no longer offers it, and it is listed only for the pod that holds it";
+/** The problem of a held ID that an edit has left out. */
+export const UNOFFERED =
+  "the config no longer offers it, and it is listed only for the pod that holds it";
 
 /** The parts of the inventory that all resources share. */
 export interface Shared {
@@ -54,7 +56,7 @@ export class Resource extends Scanner {
   isInPlace({ booking: { entry }, hardware }: Binding): boolean {
     if (entry.ended || !entry.spec.policy.guarded) return true;
     if (!hardware || entry.spec !== this.spec || entry.count !== hardware.count) return false;
-    const [number = NaN] = reach(hardware.paths);
+    const [number = NaN] = reach(hardware);
     const { overlaps } = this.#shared;
     return overlaps.matchesOf(number).some((match) =>
       match.resource === this && equal(match.hardware, hardware) &&
@@ -69,9 +71,15 @@ export class Resource extends Scanner {
     const own = ledger.live(spec.name).flatMap((booking) => bindings.get(booking) ?? []);
     this.displaced = new Set(own.filter((binding) => !this.isInPlace(binding)));
     this.waiting = false;
-    const present = [...this.displaced].flatMap((binding) => this.#offersOf(binding));
+    const unshared = scan.shared?.map((hardware) => {
+      const reason = overlaps.whyLost(hardware) ?? this.#whyHeld(hardware, undefined, false);
+      return reason && `it comes with ${hardware.name}, and ${reason}`;
+    }).find((reason) => reason);
+    // The kubelet's topology manager never picks a device with no NUMA node from among ones that have.
+    offers.topology = scan.hardware.every(({ numa }) => numa !== undefined);
+    const present = [...this.displaced].flatMap((binding) => this.#offersOf(binding, unshared));
     // Hardware that is offered under a held ID is not offered, or missed, under its usual one.
-    const renamed = new Set(present.flatMap(({ hardware }) => reach(hardware?.paths ?? [])));
+    const renamed = new Set(present.flatMap(({ hardware }) => hardware ? reach(hardware) : []));
     const misses: Miss[] = scan.misses.filter(({ name }) =>
       !present.some((o) => o.healthy && o.name === name)
     );
@@ -79,9 +87,9 @@ export class Resource extends Scanner {
     for (const hardware of scan.hardware) {
       const { name } = hardware, booking = own.length > 0 ? ledger.get(spec, name) : undefined;
       const binding = booking && bindings.get(booking);
-      if (renamed.size > 0 && reach(hardware.paths).some((number) => renamed.has(number))) continue;
+      if (renamed.size > 0 && reach(hardware).some((number) => renamed.has(number))) continue;
       const taken = binding && this.displaced.has(binding) ? binding : undefined;
-      const reason = overlaps.whyLost(hardware) ??
+      const reason = overlaps.whyLost(hardware) ?? unshared ??
         (spec.policy.guarded
           ? this.#whyHeld(hardware, taken ? undefined : binding, !binding)
           : undefined) ??
@@ -111,7 +119,7 @@ export class Resource extends Scanner {
     this.#cancelTimer?.();
   }
 
-  #offersOf(binding: Binding): Offer[] {
+  #offersOf(binding: Binding, unshared: string | undefined): Offer[] {
     const { booking, hardware, finding } = binding, { name, spec } = booking.entry;
     const held = booking.listedIds();
     if (
@@ -121,6 +129,7 @@ export class Resource extends Scanner {
     }
     const spare = held.filter((id) => shareOf(id) >= hardware.count);
     const problem = hardware.problem ?? this.#shared.overlaps.whyTaken(this, hardware) ??
+      unshared ??
       this.#whyHeld(hardware, binding, false) ??
       (hardware.count === 1 && spare.length > 0
         ? this.#wait(binding, "count is lowered, and ")

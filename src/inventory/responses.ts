@@ -11,8 +11,8 @@ const MAX_SETS = 64;
 
 /** What a response that is given now says of the hardware's paths. */
 export function grantedPaths({ paths }: Pick<Hardware, "paths">): GrantedPath[] {
-  return paths.map(({ path, containerPath, indexed, permissions, role, required }) => (
-    { path, containerPath, indexed, permissions, role, required }
+  return paths.map(({ path, containerPath, indexed, permissions, role, required, shared }) => (
+    { path, containerPath, indexed, permissions, role, required, shared }
   ));
 }
 

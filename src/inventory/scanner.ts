@@ -4,7 +4,7 @@ import { difference, equal, sharedEnds } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
 import { claimedBy, NO_SCAN, type Scan } from "../kinds/kind.ts";
-import { kindOf } from "../kinds/kinds.ts";
+import { scanFor } from "../kinds/kinds.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { shareId } from "./ids.ts";
@@ -38,10 +38,10 @@ export class Scanner implements Contender {
 
   /** Scans. After a failure, what was found before stays reserved but is not offered. */
   rescan(): void {
-    const { host, usage } = this.#shared, { source, name } = this.spec, before = this.scan;
+    const { host, usage } = this.#shared, { spec } = this, { name } = spec, before = this.scan;
     let scan: Scan;
     try {
-      scan = host.track(this.reader, () => kindOf(source).scan(host, source));
+      scan = host.track(this.reader, () => scanFor(host, spec));
       this.state = "ok";
     } catch (error) {
       const misses = [{ subject: name, reason: `the scan failed: ${messageOf(error)}` }];

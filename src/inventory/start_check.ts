@@ -1,7 +1,7 @@
 import { Code, quote, RpcError } from "../core/errors.ts";
 import { nodeNumber } from "../core/host_node.ts";
-import { withDeadline } from "../core/waiting.ts";
 import { byName } from "../core/values.ts";
+import { withDeadline } from "../core/waiting.ts";
 import { type GrantedPath, isNamedBy } from "../model/grant.ts";
 import type { Binding } from "./bindings.ts";
 import type { Booking } from "./booking.ts";
@@ -81,10 +81,12 @@ function whyNot(booking: Booking, binding: Binding | undefined, id: string): str
   const lost = paths.find((path) => (path.role ? path.required : cdi !== "only") && !has(path));
   if (lost === undefined) return undefined;
   if (lost.role) {
-    return `has lost its node ${lost.role}, which containerPath names. The container starts once ` +
+    return `has lost its node ${lost.role}, which the config names. The container starts once ` +
       "its driver is back; if the pod does not need that node, delete the pod";
   }
-  const moved = hardware.paths.find(({ path }) => !paths.some((granted) => granted.path === path));
+  const moved = hardware.paths.find(({ path, role, shared }) =>
+    !role && !shared === !lost.shared && !paths.some((granted) => granted.path === path)
+  );
   // A guess may name an optional path that the container never had.
   if (guessed && !moved) return undefined;
   return `was granted as ${lost.path}, ${
@@ -100,7 +102,7 @@ function whyNot(booking: Booking, binding: Binding | undefined, id: string): str
 function releaseOldNodes(booking: Booking, { ledger, bindings }: Shared): void {
   const { entry } = booking, binding = bindings.get(booking);
   if (entry.count > 1 || !binding?.finding.hardware) return;
-  const present = reach(binding.finding.hardware.paths);
+  const present = reach(binding.finding.hardware);
   const old = binding.alive.filter((node) =>
     !present.includes(nodeNumber(node.entry)) || bindings.isDisputed(binding, node)
   );

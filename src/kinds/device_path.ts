@@ -3,7 +3,6 @@ import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { basename, dirname } from "../core/paths.ts";
 import { type Match, nodesAt } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
-import type { UsbDevice } from "../host/usb.ts";
 import type { DevicePath } from "../model/hardware.ts";
 import type { PathSpec } from "../model/spec.ts";
 
@@ -53,7 +52,7 @@ export function coveredBy({ sys, tree, usb }: Host, { path, entry }: HostNode): 
   if (entry.type === "char") {
     const number = nodeNumber(entry);
     return usb.devices(({ busNode }) => !!busNode && nodeNumber(busNode.entry) === number)
-      .flatMap(numbersOf);
+      .flatMap(({ nodes }) => nodes.flatMap(({ node }) => node ? nodeNumber(node.entry) : []));
   }
   const directory = sys.deviceOf(entry);
   if (directory === undefined) return [];
@@ -66,9 +65,20 @@ export function coveredBy({ sys, tree, usb }: Host, { path, entry }: HostNode): 
   });
 }
 
-/** The numbers of all the nodes of a USB device. */
-export function numbersOf({ busNode, nodes }: UsbDevice): number[] {
-  return [busNode, ...nodes.map(({ node }) => node)].flatMap((n) => n ? nodeNumber(n.entry) : []);
+const numaNodes = new WeakMap<HostNode, number | undefined>();
+
+/** The NUMA node of the hardware behind some paths, if those that tell one agree. */
+export function numaOf({ sys }: Host, paths: readonly DevicePath[]): number | undefined {
+  let found: number | undefined;
+  for (const node of paths.flatMap(({ nodes }) => nodes)) {
+    if (!numaNodes.has(node)) {
+      const directory = attempt(() => sys.deviceOf(node.entry));
+      numaNodes.set(node, directory ? attempt(() => sys.numa(directory)) : undefined);
+    }
+    const numa = numaNodes.get(node) ?? found;
+    if ((found ??= numa) !== numa) return undefined;
+  }
+  return found;
 }
 
 /** Says which two paths would meet at one container path, if any would. */

@@ -9,7 +9,8 @@ import { atPath, matchPath } from "./device_path.ts";
 import type { Kind } from "./kind.ts";
 import { nothingAt } from "./path.ts";
 import { findByPaths } from "./path_identity.ts";
-import { meetsUsb, selectUsb } from "./usb.ts";
+import { meets } from "./select.ts";
+import { selectUsb, USB_RULES } from "./usb_rules.ts";
 
 /**
  * Finds what generic-device-plugin would. A unit's name is its host paths run together, which is the
@@ -90,13 +91,15 @@ function pathUnits(host: Host, { paths, count }: Group, misses: Miss[]): Hardwar
 
 /** All that match make one unit, with only their bus nodes. */
 function usbUnits(host: Host, { usb, count }: Group, misses: Miss[]): Hardware[] {
-  const devices = selectUsb(host, usb, misses).filter(({ name, strings, busNode }) => {
+  const selected = selectUsb(host, { selectors: usb });
+  misses.push(...selected.misses);
+  const devices = selected.devices.filter(({ name, strings, busNode }) => {
     const reason = strings?.unknown && `it cannot be read: ${strings.unknown}`;
     if (reason) misses.push({ subject: `USB ${name}`, reason });
     return !reason && busNode;
   });
   const names = usb.flatMap((selector) =>
-    devices.filter((device) => meetsUsb(selector, device)).map(({ busPath }) => busPath)
+    devices.filter((device) => meets(USB_RULES, [selector], device)).map(({ busPath }) => busPath)
   );
   const paths = names.map((path) => atPath(host, path));
   return names.length === 0 ? [] : [{ name: names.join(""), count, paths }];

@@ -17,14 +17,16 @@ export interface Scan {
   readonly misses: readonly Miss[];
   /** Hardware that is not ready to be offered, but that no later resource may take meanwhile. */
   readonly reserved?: readonly Hardware[];
+  /** The paths that come with all its hardware, each as shared hardware of its own. */
+  readonly shared?: readonly Hardware[];
 }
 
 /** The scan of a resource that has not been scanned. */
 export const NO_SCAN: Scan = { hardware: [], misses: [] };
 
 /** All that a scan keeps from later resources, in the order in which it is given nodes. */
-export function claimedBy({ hardware, reserved }: Scan): readonly Hardware[] {
-  return reserved?.length ? hardware.concat(reserved) : hardware;
+export function claimedBy({ shared = [], hardware, reserved = [] }: Scan): readonly Hardware[] {
+  return shared.length + reserved.length > 0 ? shared.concat(hardware, reserved) : hardware;
 }
 
 /** What the ledger knows of granted hardware. */
@@ -48,6 +50,8 @@ export interface Found {
   readonly selected: boolean;
   /** Whether the hardware's problem will pass in a moment. */
   readonly settling?: boolean;
+  /** The numbers of the nodes that would give access to a granted one that is away. */
+  readonly suspects?: readonly number[];
 }
 
 export interface Missing {
@@ -62,20 +66,30 @@ export interface Missing {
 /** The problem of a device that is simply away. */
 export const GONE = "it is gone. The container starts once it is back";
 
-const remembered = new WeakMap<object, WeakMap<object, unknown>>();
+const remembered = new WeakMap<object, WeakMap<object, { inputs: unknown[]; value: unknown }>>();
 
 /**
- * Returns a function that builds a value once for each object from the host. Hardware that has not
- * changed then stays one object, which spares every later step its work.
+ * Returns a function that builds a value once for each object from the host, and again only if one of
+ * its other inputs is another object. Hardware that has not changed then stays one object, which
+ * spares every later step its work.
  *
  * @param owner The part of the config that the value also depends on.
  */
-export function memo<K extends object, V>(owner: object, build: (key: K) => V): (key: K) => V {
+export function memo<K extends object, I extends unknown[], V>(
+  owner: object,
+  build: (key: K, ...inputs: I) => V,
+): (key: K, ...inputs: I) => V {
   const values = remembered.get(owner) ?? new WeakMap();
   remembered.set(owner, values);
-  return (key) => {
-    let value = values.get(key) as V | undefined;
-    if (value === undefined) values.set(key, value = build(key));
+  return (key, ...inputs) => {
+    const known = values.get(key);
+    const isSame = known?.inputs.length === inputs.length &&
+      inputs.every((input, i) => input === known.inputs[i]);
+    if (isSame) return known.value as V;
+    const value = build(key, ...inputs);
+    values.set(key, { inputs: inputs.length > 0 ? inputs : NO_INPUTS, value });
     return value;
   };
 }
+
+const NO_INPUTS: unknown[] = [];

@@ -1,15 +1,38 @@
-import type { Source } from "../model/spec.ts";
+import type { Host } from "../host/host.ts";
+import type { ResourceSpec, Source } from "../model/spec.ts";
+import { findAccompanied, scanAccompanied } from "./accompanied.ts";
 import { bundle } from "./bundle.ts";
 import { groups } from "./groups.ts";
-import type { Kind } from "./kind.ts";
+import { hub } from "./hub.ts";
+import type { Finding, Granted, Kind, Scan } from "./kind.ts";
 import { mdev } from "./mdev.ts";
 import { path } from "./path.ts";
+import { pci } from "./pci.ts";
+import { sysfs } from "./sysfs.ts";
 import { usb } from "./usb.ts";
 import { vfio } from "./vfio.ts";
 
-const KINDS: { [S in Source as S["kind"]]: Kind<S> } = { path, bundle, usb, vfio, mdev, groups };
+const KINDS: { [S in Source as S["kind"]]: Kind<S> } = {
+  path,
+  bundle,
+  usb,
+  hub,
+  pci,
+  sysfs,
+  vfio,
+  mdev,
+  groups,
+};
 
-/** The kind that reads `source`. */
-export function kindOf(source: Source): Kind<Source> {
-  return KINDS[source.kind];
+/** All that a resource selects now, with what comes with each device. */
+export function scanFor(host: Host, spec: ResourceSpec): Scan {
+  const kind: Kind<Source> = KINDS[spec.source.kind];
+  return scanAccompanied(host, spec, kind.scan(host, spec.source));
+}
+
+/** What has become of one piece of a resource's granted hardware. */
+export function findFor(host: Host, spec: ResourceSpec, granted: Granted): Finding {
+  const kind: Kind<Source> = KINDS[spec.source.kind];
+  const own = { ...granted, paths: granted.paths.filter(({ shared }) => !shared) };
+  return findAccompanied(host, spec, granted, kind.find(host, spec.source, own));
 }

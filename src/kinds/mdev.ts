@@ -1,68 +1,70 @@
 import { quote } from "../core/errors.ts";
 import type { Host } from "../host/host.ts";
+import type { IommuGroup } from "../host/iommu.ts";
 import type { MediatedDevice } from "../host/mdev.ts";
-import type { IommuGroup } from "../host/pci.ts";
-import type { Hardware } from "../model/hardware.ts";
-import type { MdevSource } from "../model/spec.ts";
+import type { Hardware, Miss } from "../model/hardware.ts";
+import type { MdevKey, MdevSource } from "../model/spec.ts";
 import { GONE, type Kind, memo } from "./kind.ts";
-import { unreadableMisses } from "./select.ts";
-import { groupPaths } from "./vfio.ts";
+import { isSelected, type Rules, select } from "./select.ts";
+import { keepsWays, vfioNodes } from "./vfio_nodes.ts";
+
+const RULES: Rules<MediatedDevice, MdevKey> = {
+  bus: "mdev",
+  none: "no mediated device matches",
+  naming: ["uuid", "type"],
+  valuesOf: ({ name, type, typeName }, key) =>
+    key === "uuid" ? name : typeName === undefined ? type : [type, typeName],
+  isNear: (_, passed) => passed.length > 0,
+  subject: ({ name }) => `mdev ${name}`,
+};
 
 /** Each mediated device of a wanted type is one device, named by its UUID. */
 export const mdev: Kind<MdevSource> = {
   scan(host, source) {
-    const misses = unreadableMisses(host.mdev, "mdev"), hardware: Hardware[] = [];
-    const devices = host.mdev.devices((device) => isWanted(device, source.types));
-    const describe = describer(host, source);
-    for (const device of devices) {
+    const misses: Miss[] = [], hardware: Hardware[] = [];
+    const selected = select(host.mdev, RULES, source), describe = describer(host, source);
+    for (const device of selected.devices) {
       const found = describe(device), { name, problem: reason } = found;
-      if (reason) misses.push({ subject: `mdev ${name}`, reason, name });
+      if (reason) misses.push({ subject: RULES.subject(device), reason, name });
       else hardware.push(found);
     }
-    for (const wanted of source.types.filter((type) => !devices.some((d) => isWanted(d, [type])))) {
-      const others = new Set(host.mdev.devices(() => true).map(({ type }) => quote(type)));
-      const reason = `no mediated device has this type; the host has ${
-        [...others].join(", ") || "none"
-      }`;
-      misses.push({ subject: `type ${wanted}`, reason });
+    for (const miss of selected.misses) {
+      const types = miss.reason === RULES.none && host.mdev.devices(() => true).map((d) => d.type);
+      const others = types &&
+        `; the host has ${[...new Set(types)].map(quote).join(", ") || "none"}`;
+      misses.push({ ...miss, reason: miss.reason + (others || "") });
     }
     return { hardware, misses };
   },
 
-  find(host, source, { name }) {
+  find(host, source, { name, paths: granted }) {
     const device = host.mdev.get(name);
     if (device === undefined) return { problem: GONE, suspects: [] };
-    const hardware = describer(host, source)(device), selected = isWanted(device, source.types);
+    const hardware = describer(host, source)(device);
+    const selected = isSelected(RULES, source, device) &&
+      (hardware.problem ? !source.nodes : keepsWays(hardware, granted));
     return { hardware, keys: [{ address: name }], sure: true, selected };
   },
 };
 
-function isWanted({ type, typeName }: MediatedDevice, types: readonly string[]): boolean {
-  return types.includes(type) || (typeName !== undefined && types.includes(typeName));
-}
-
 function describer({ pci }: Host, source: MdevSource): (device: MediatedDevice) => Hardware {
-  const built = memo(
-    source,
-    (_: MediatedDevice) => ({}) as { group?: IommuGroup; found?: Hardware },
-  );
-  return (device) => {
-    const { name, type, typeName, numa } = device, last = built(device);
-    const group = device.group === undefined ? undefined : pci.group(device.group);
-    if (last.found && last.group === group) return last.found;
-    const { paths = [], lack } = group
-      ? groupPaths(group, source.permissions)
+  const build = memo(source, (device: MediatedDevice, group: IommuGroup | undefined): Hardware => {
+    const { name, type, typeName, numa } = device;
+    const { paths = [], covers = [], lack } = group
+      ? vfioNodes(group, [device], source)
       : { lack: "it is in no IOMMU group; is its VFIO driver loaded?" };
-    if (group) last.group = group;
-    return last.found = {
+    return {
       name,
       count: 1,
       paths,
+      covers,
       numa,
       problem: lack,
       label: typeName ? `${typeName} (${type})` : type,
       attributes: { address: name },
       variables: { MDEV_PCI_RESOURCE: name },
     };
-  };
+  });
+  return (device) =>
+    build(device, device.group === undefined ? undefined : pci.group(device.group));
 }

@@ -1,38 +1,55 @@
 import { isNode } from "../core/file_system.ts";
 import { matchesGlob } from "../core/glob.ts";
-import type { HostNode } from "../core/host_node.ts";
+import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { expand, type Match } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
-import type { Hardware, Miss } from "../model/hardware.ts";
+import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
 import type { PathSource, PathSpec } from "../model/spec.ts";
-import { matchPath, mayCover, nodePath } from "./device_path.ts";
+import { matchPath, mayCover, nodePath, numaOf } from "./device_path.ts";
 import { type Kind, memo } from "./kind.ts";
 import { findByPaths } from "./path_identity.ts";
+import { EXCLUDED } from "./select.ts";
 
 /** Each match is one device, named by its path. */
 export const path: Kind<PathSource> = {
-  scan(host, { paths, count }) {
-    const misses: Miss[] = [];
-    const [first = [], ...rest] = paths.map((spec) => matchAll(host, spec, count, misses));
-    if (rest.length === 0) return { hardware: first, misses };
+  scan(host, source) {
+    const misses: Miss[] = [], isExcluded = excluder(host, source);
+    const [first = [], ...rest] = source.paths.map((spec) => matchAll(host, spec, source, misses));
+    if (rest.length === 0 && !source.exclude) return { hardware: first, misses };
     const byName = new Map<string, Hardware>();
     for (const hardware of first.concat(...rest)) {
-      if (!byName.has(hardware.name)) byName.set(hardware.name, hardware);
+      if (isExcluded(hardware)) misses.push({ subject: hardware.name, reason: EXCLUDED });
+      else if (!byName.has(hardware.name)) byName.set(hardware.name, hardware);
     }
     return { hardware: [...byName.values()], misses };
   },
 
-  find(host, { paths, count }, granted) {
-    const { name } = granted, spec = paths.find(({ pattern }) => matchesGlob(pattern, name));
+  find(host, source, granted) {
+    const { name } = granted, spec = source.paths.find(({ pattern }) => matchesGlob(pattern, name));
     const match = { path: name, found: host.tree.resolve(name) };
-    const hardware = builder(host, spec ?? { pattern: name, permissions: "rw" }, count)(match);
-    return findByPaths(host, granted, { hardware, wanted: [name], selected: spec !== undefined });
+    const hardware = builder(host, spec ?? { pattern: name, permissions: "rw" }, source)(match);
+    const selected = spec !== undefined && !(hardware && excluder(host, source)(hardware));
+    return findByPaths(host, granted, { hardware, wanted: [name], selected });
   },
 };
 
+type Manner = Pick<PathSource, "count" | "numa">;
+
+/** A test for hardware that gives access to a node which one of `exclude` leads to, or is part of one. */
+function excluder(host: Host, { exclude = [] }: PathSource): (hardware: Hardware) => boolean {
+  const numbersOf = ({ nodes, covers = [] }: DevicePath): number[] => [
+    ...nodes.map(({ entry }) => nodeNumber(entry)),
+    ...covers,
+  ];
+  const paths = exclude.flatMap((glob) => expand(host.tree, glob))
+    .map((match) => matchPath(host, match, { permissions: "" }));
+  const numbers = new Set(paths.flatMap(numbersOf));
+  return ({ paths }) => numbers.size > 0 && paths.flatMap(numbersOf).some((n) => numbers.has(n));
+}
+
 /** One device for each match of a glob that a container can be given. The rest goes to `misses`. */
-export function matchAll(host: Host, spec: PathSpec, count: number, misses: Miss[]): Hardware[] {
-  const matches = expand(host.tree, spec.pattern), build = builder(host, spec, count);
+export function matchAll(host: Host, spec: PathSpec, manner: Manner, misses: Miss[]): Hardware[] {
+  const matches = expand(host.tree, spec.pattern), build = builder(host, spec, manner);
   if (matches.length === 0) misses.push(nothingAt(spec.pattern));
   const all = [];
   for (const match of matches) {
@@ -59,18 +76,19 @@ export function nothingAt(pattern: string): Miss {
 function builder(
   host: Host,
   spec: PathSpec,
-  count: number,
+  { count, numa }: Manner,
 ): (match: Match) => Hardware | undefined {
-  const ofNode = memo(
-    spec,
-    (node: HostNode): Hardware => ({ name: node.path, count, paths: [nodePath(node, spec)] }),
-  );
+  const hardwareOf = (name: string, paths: DevicePath[]): Hardware => {
+    const node = numa && numaOf(host, paths);
+    return node === undefined ? { name, count, paths } : { name, count, paths, numa: node };
+  };
+  const ofNode = memo(spec, (node: HostNode) => hardwareOf(node.path, [nodePath(node, spec)]));
   return (match) => {
     const { path, found } = match;
     if (found?.path === path && isNode(found.entry) && !mayCover(found as HostNode)) {
       return ofNode(found as HostNode);
     }
     const only = matchPath(host, match, spec);
-    return only.nodes.length > 0 ? { name: path, count, paths: [only] } : undefined;
+    return only.nodes.length > 0 ? hardwareOf(path, [only]) : undefined;
   };
 }

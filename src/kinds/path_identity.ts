@@ -1,12 +1,14 @@
-import { attempt, quote } from "../core/errors.ts";
+import { quote } from "../core/errors.ts";
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
-import { dirname, segments } from "../core/paths.ts";
+import { dirname } from "../core/paths.ts";
 import { nodesAt } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
-import { devicesIn, groupAt, PCI_ADDRESS } from "../host/pci.ts";
-import { usbDeviceAbove } from "../host/usb.ts";
+import { identityOf } from "../host/identity.ts";
+import { devicesIn, groupAt } from "../host/iommu.ts";
+import { PCI_ADDRESS, pciFunctionAbove, usbDeviceAbove } from "../host/names.ts";
 import type { DevicePath, Hardware, Keys } from "../model/hardware.ts";
 import { type Finding, GONE, type Granted } from "./kind.ts";
+import { functionSuspects } from "./pci_rules.ts";
 import { usbKeys, usbSuspects } from "./usb_identity.ts";
 
 /** What a kind that goes by paths has at the granted paths now. */
@@ -88,33 +90,25 @@ function keysOf(host: Host, { path, entry }: HostNode): Keys & { unknown?: strin
   const { sys, usb } = host, group = groupAt(path), directory = sys.deviceOf(entry);
   if (group !== undefined) return { address: devicesIn(host, group)[0] };
   if (directory === undefined) return {};
-  const usbName = usbDeviceAbove(directory);
-  const isPartition = entry.type === "block" && sys.read(`${dirname(directory)}/dev`);
-  const first = (...names: string[]): string | undefined =>
-    names.map((name) =>
-      attempt(() => sys.read(`${isPartition ? dirname(directory) : directory}/${name}`))
-    )
-      .find((text) => text);
-  const wwid = first("wwid", "device/wwid", "dm/uuid");
+  const usbName = usbDeviceAbove(directory), { wwid, serial, model } = identityOf(sys, directory);
   if (usbName === undefined) {
-    return {
-      family: entry.type === "block" ? "block" : `char/${entry.major}`,
-      wwid,
-      serial: first("serial", "device/serial"),
-      model: first("model", "device/model"),
-      address: segments(directory).findLast((name) => PCI_ADDRESS.test(name)),
-    };
+    const family = entry.type === "block" ? "block" : `char/${entry.major}`;
+    return { family, wwid, serial, model, address: pciFunctionAbove(directory) };
   }
-  const [device] = usb.withStrings(({ name }) => name === usbName);
+  const device = usb.answered(usbName);
   const unknown = device ? device.strings?.unknown : "it has not answered";
-  return { ...device && usbKeys(device), wwid, unknown };
+  return { ...device && usbKeys(device), family: undefined, wwid, unknown };
 }
 
 /** The numbers of the nodes that are at a missing device's path, or share another of its keys. */
 function suspects(host: Host, keys: Keys): number[] {
-  const { path = "", family, port } = keys, found = host.tree.resolve(path);
+  const { path = "", family, port, address = "" } = keys, found = host.tree.resolve(path);
   const atPath = found ? nodesAt(host.tree, found).map(({ entry }) => nodeNumber(entry)) : [];
   if (port !== undefined) return [...atPath, ...usbSuspects(host, keys)];
+  // A VFIO group's function may have gone back to a host driver.
+  if (family === undefined && PCI_ADDRESS.test(address)) {
+    return [...atPath, ...functionSuspects(host, host.pci.get(address))];
+  }
   const key = (["wwid", "serial", "address"] as const).find((key) => keys[key]);
   if (family === undefined || key === undefined) return atPath;
   const [type, major] = family.split("/") as ["block" | "char", string?];

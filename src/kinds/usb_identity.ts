@@ -1,9 +1,12 @@
 import { quote } from "../core/errors.ts";
 import type { Host } from "../host/host.ts";
-import type { UsbDevice } from "../host/usb.ts";
+import { nodesOf, type UsbDevice } from "../host/usb.ts";
 import type { Keys } from "../model/hardware.ts";
-import { numbersOf } from "./device_path.ts";
 import { GONE, type Granted } from "./kind.ts";
+import { hasGrantedNode, numbersOf } from "./node_choice.ts";
+
+/** The family of a hub's keys. */
+const HUB = "hub";
 
 /** What a resource's config says about a device. */
 export interface UsbRule {
@@ -22,18 +25,21 @@ export type UsbVerdict =
   );
 
 /** The keys of a device as it is now. */
-export function usbKeys({ sockets, strings, vendor, product }: UsbDevice): Keys {
-  return { port: sockets[0], serial: strings?.serial, model: `${vendor}:${product}` };
+export function usbKeys({ sockets, strings, vendor, product, hub }: UsbDevice): Keys {
+  const family = hub ? HUB : undefined;
+  return { port: sockets[0], serial: strings?.serial, model: `${vendor}:${product}`, family };
 }
 
 /** Tells which device a grant stands for, by the rules in docs/identity.md. */
-export function identifyUsb(
-  host: Host,
-  { keys: [keys = {}], nodes }: Granted,
-  rule: UsbRule,
-): UsbVerdict {
-  const isGranted = ({ busNode }: UsbDevice): boolean =>
-    nodes.some(({ path, entry }) => path === busNode?.path && entry.stamp === busNode.entry.stamp);
+export function identifyUsb(host: Host, granted: Granted, rule: UsbRule): UsbVerdict {
+  const [keys = {}] = granted.keys;
+  // A pod that was not given the bus node has only a driver's node to know its device by.
+  const isGranted = (device: UsbDevice): boolean =>
+    granted.nodes.some(({ path, entry: { stamp } }) =>
+        path === device.busPath && stamp === device.busNode?.entry.stamp
+      ) && device.hub === (keys.family === HUB) ||
+    (isInPort(device, keys) && device.strings?.serial === keys.serial &&
+      hasGrantedNode(device.nodes, granted));
   // Factory serials such as "0001" are shared by makers that have nothing to do with each other.
   const fits = (device: UsbDevice): boolean =>
     `${device.vendor}:${device.product}` === keys.model || rule.matches(device);
@@ -71,13 +77,15 @@ export function identifyUsb(
 export function usbSuspects({ usb }: Host, keys: Keys): number[] {
   const mayBe = (device: UsbDevice): boolean =>
     !device.strings?.unknown || isInPort(device, keys) || !!keys.model?.startsWith(device.vendor);
-  return usb.withStrings((device) => shareKey(device, keys)).filter(mayBe).flatMap(numbersOf);
+  return usb.withStrings((device) => shareKey(device, keys)).filter(mayBe)
+    .flatMap((device) => numbersOf(nodesOf(device)));
 }
 
 function shareKey(device: UsbDevice, keys: Keys): boolean {
   const { hub, strings } = device;
   const maySerial = !strings || strings.unknown !== undefined || strings.serial === keys.serial;
-  return !hub && (isInPort(device, keys) || (keys.serial !== undefined && maySerial));
+  return hub === (keys.family === HUB) &&
+    (isInPort(device, keys) || (keys.serial !== undefined && maySerial));
 }
 
 function isInPort({ sockets, aliases }: UsbDevice, { port = "", model }: Keys): boolean {

@@ -1,92 +1,68 @@
 import { nodeNumber } from "../core/host_node.ts";
-import {
-  type IommuGroup,
-  isBridge,
-  isVfioDriver,
-  type PciFunction,
-  VFIO_CONTAINER,
-} from "../host/pci.ts";
-import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
-import type { PciSelector, VfioSource } from "../model/spec.ts";
-import { nodePath } from "./device_path.ts";
+import type { IommuGroup } from "../host/iommu.ts";
+import { isBridge, isVfio, type PciFunction } from "../host/pci.ts";
+import type { Hardware, Miss } from "../model/hardware.ts";
+import type { VfioSource } from "../model/spec.ts";
 import { GONE, type Kind, memo } from "./kind.ts";
-import { meets, type Rules, select } from "./select.ts";
+import {
+  functionAt,
+  functionNumber,
+  functionSuspects,
+  modelOf,
+  namesInterface,
+  PCI_RULES,
+} from "./pci_rules.ts";
+import { meets, select } from "./select.ts";
+import { keepsWays, vfioNodes } from "./vfio_nodes.ts";
 
 /** Drivers that do no DMA of their own, so that the kernel lets the group be used. */
 const HARMLESS_DRIVERS = ["pci-stub", "pcieport"];
 
-const RULES: Rules<PciFunction, keyof PciSelector> = {
-  bus: "PCI",
-  none: "no PCI function matches",
-  passes: (device, key, wanted) =>
-    key === "class" ? device.class.startsWith(wanted) : RULES.valueOf(device, key) === wanted,
-  // A host has dozens of functions from one vendor, and most were never meant.
-  isNear: ({ driver }, passed) =>
-    passed.some((key) => key === "address" || key === "device" || isVfioDriver(driver)),
-  valueOf: (device, key) => key === "address" ? device.name : device[key],
-  subject: ({ name, vendor, device }) => `PCI ${name} (${vendor}:${device})`,
-};
-
 /** Each IOMMU group with a matching function is one device, healthy while the group is viable. */
 export const vfio: Kind<VfioSource> = {
   scan({ pci }, source) {
+    if (namesInterface(source)) pci.followInterfaces();
     const misses: Miss[] = [], hardware: Hardware[] = [], reserved: Hardware[] = [];
-    const describe = describer(source);
-    for (const member of select(pci, { rules: RULES, selectors: source.selectors, misses })) {
+    const selected = select(pci, PCI_RULES, source), describe = describer(source);
+    for (const member of selected.devices) {
       const miss = (reason: string) =>
-        misses.push({ subject: RULES.subject(member), reason, name: member.name });
+        misses.push({ subject: PCI_RULES.subject(member), reason, name: member.name });
       // An unbound function's group is read too, so that its drivers are polled once it has a node.
       const group = member.group === undefined ? undefined : pci.group(member.group);
       const unbound = whyUnbound(member);
       if (unbound || !group) miss(unbound ?? "");
       else {
-        const { first, found, unsafe, unready } = describe(group);
+        const { first, found, barred, unready } = describe(group);
         if (first.name !== member.name) continue;
-        if (unsafe ?? unready) miss(unsafe ?? unready ?? "");
-        if (!unsafe) (unready ? reserved : hardware).push(found);
+        if (barred ?? unready) miss(barred ?? unready ?? "");
+        if (!barred) (unready ? reserved : hardware).push(found);
       }
     }
-    return { hardware, misses, reserved };
+    return { hardware, misses: [...misses, ...selected.misses], reserved };
   },
 
-  find(host, source, { name, keys: [keys = {}] }) {
-    const member = host.pci.get(keys.address ?? name);
-    if (member === undefined) return { problem: GONE, suspects: [] };
-    const group = member.group === undefined ? undefined : host.pci.group(member.group);
-    const model = `${member.vendor}:${member.device}`;
-    const problem = (keys.model ?? model) === model
-      ? whyUnbound(member)
-      : `another device (${model}) is at its address. Delete the pod`;
-    if (problem || !group) return { problem: problem ?? GONE, suspects: numbersOfGroup(group) };
-    const { found, matches, unsafe, unready } = describer(source)(group);
+  find(host, source, { name, keys: [keys = {}], paths: granted }) {
+    const { member, problem: absence } = functionAt(host, keys.address ?? name, keys.model);
+    const group = member?.group === undefined ? undefined : host.pci.group(member.group);
+    const problem = absence ?? (member && whyUnbound(member));
+    if (problem || !member || !group) {
+      const node = group?.node ? [nodeNumber(group.node.entry)] : [];
+      return { problem: problem ?? GONE, suspects: [...functionSuspects(host, member), ...node] };
+    }
+    const { found, matches, barred, unready, unsafe } = describer(source)(group);
     return {
       hardware: unsafe ?? unready ? { ...found, problem: unsafe ?? unready } : found,
-      keys: [{ address: member.name, model }],
+      keys: [{ address: member.name, model: modelOf(member) }],
       sure: true,
-      selected: matches && !unsafe && found.name.includes(":") === name.includes(":"),
+      selected: matches && !barred && found.name.includes(":") === name.includes(":") &&
+        (unready ? !source.nodes : keepsWays(found, granted)),
     };
   },
 };
 
-/** The paths by which a container uses a group, and the one that is missing if any is. */
-export function groupPaths(
-  { name, node, container }: IommuGroup,
-  permissions: string,
-): { paths: DevicePath[]; lack: string | undefined } {
-  const missing = !node ? `/dev/vfio/${name}` : !container ? VFIO_CONTAINER : undefined;
-  return {
-    paths: (node ? [node, container] : []).flatMap((n) => n ? nodePath(n, { permissions }) : []),
-    lack: missing && `${missing} does not exist`,
-  };
-}
-
-function numbersOfGroup(group: IommuGroup | undefined): number[] {
-  return group?.node ? [nodeNumber(group.node.entry)] : [];
-}
-
-function whyUnbound({ driver, group }: PciFunction): string | undefined {
-  if (!isVfioDriver(driver)) return `it is bound to ${driver ?? "no driver"}, not to vfio-pci`;
-  return group === undefined ? "it is in no IOMMU group; is the IOMMU enabled?" : undefined;
+function whyUnbound(member: PciFunction): string | undefined {
+  if (!isVfio(member)) return `it is bound to ${member.driver ?? "no driver"}, not to vfio-pci`;
+  return member.group === undefined ? "it is in no IOMMU group; is the IOMMU enabled?" : undefined;
 }
 
 interface Description {
@@ -95,21 +71,27 @@ interface Description {
   readonly found: Hardware;
   readonly matches: boolean;
   readonly unsafe: string | undefined;
+  /** Why it is not for this resource: it is unsafe, or has a member that is excluded. */
+  readonly barred: string | undefined;
   readonly unready: string | undefined;
 }
 
 function describer(source: VfioSource): (group: IommuGroup) => Description {
   return memo(source, (group: IommuGroup): Description => {
-    const { members, unread, noIommu } = group;
-    const bound = members.filter(({ driver }) => isVfioDriver(driver));
-    const matched = bound.find((member) => source.selectors.some((s) => meets(RULES, s, member)));
-    const first = matched ?? bound[0] as PciFunction, address = first.name;
-    const model = `${first.vendor}:${first.device}`;
-    const { paths, lack } = groupPaths(group, source.permissions);
-    const blocking = members.filter(({ driver }) =>
-      driver !== undefined && !isVfioDriver(driver) && !HARMLESS_DRIVERS.includes(driver)
+    const { members, unread, noIommu } = group, bound = members.filter(isVfio);
+    const excluded = bound.filter((member) => meets(PCI_RULES, source.exclude, member));
+    const matched = bound.find((member) =>
+      !excluded.includes(member) && meets(PCI_RULES, source.selectors, member)
+    );
+    const first = matched ?? bound[0] as PciFunction, address = first.name, model = modelOf(first);
+    const { paths, covers, lack } = vfioNodes(group, bound, source);
+    const blocking = members.filter((member) =>
+      member.driver !== undefined && !isVfio(member) && !HARMLESS_DRIVERS.includes(member.driver)
     );
     const lowest = members.find((member) => !isBridge(member)) ?? first;
+    const unsafe = noIommu && !source.allowNoIommu
+      ? "no IOMMU confines it, so a pod could read all memory; set allowNoIommu to accept"
+      : undefined;
     return {
       first,
       matches: matched !== undefined,
@@ -117,6 +99,7 @@ function describer(source: VfioSource): (group: IommuGroup) => Description {
         name: source.identity === "group" ? group.name : lowest.name,
         count: 1,
         paths,
+        covers: [...covers, ...bound.map(({ name }) => functionNumber(name))],
         numa: first.numa,
         problem: blocking.map(({ name, driver }) =>
           `${name} in the same group is bound to ${driver}`
@@ -127,9 +110,9 @@ function describer(source: VfioSource): (group: IommuGroup) => Description {
         attributes: { address, addresses: bound.map(({ name }) => name) },
         variables: { PCI_RESOURCE: address, PCIDEVICE: address },
       },
-      unsafe: noIommu && !source.allowNoIommu
-        ? "no IOMMU confines it, so a pod could read all memory; set allowNoIommu to accept"
-        : undefined,
+      unsafe,
+      barred: unsafe ??
+        (excluded[0] && `exclude leaves out ${excluded[0].name}, in the same group`),
       // With a member unknown, the group's lowest address is unknown too.
       unready: lack ?? (unread && `${unread} in the same group cannot be read`),
     };

@@ -50,6 +50,7 @@ export interface GrantedPath {
   /** The role as the link's name spells it, if that differs. */
   readonly link?: string | undefined;
   readonly required?: boolean | undefined;
+  readonly shared?: boolean | undefined;
 }
 
 /** Whether a path of some hardware is the one that a response named. A role outlives a replug. */

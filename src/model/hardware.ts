@@ -17,6 +17,8 @@ export interface DevicePath {
   /** Whether `{index}` in the container path is to be counted up within a container. */
   readonly indexed?: boolean;
   readonly permissions: string;
+  /** What sort of node it is, such as "tty". */
+  readonly kind?: string;
   /** Its place in the hardware, such as "if0-tty0". If set, it is delivered through a link. */
   readonly role?: string;
   /** Whether the config names this role, so that a container must not start without it. */
@@ -25,6 +27,8 @@ export interface DevicePath {
   readonly moves?: boolean;
   /** Whether the config has dropped it, so that it is only for the shares that were granted it. */
   readonly retained?: boolean;
+  /** Whether it comes with every device of the resource, and so is not this one's own. */
+  readonly shared?: boolean;
 }
 
 /** One piece of hardware, which may be shared under several device IDs. */
@@ -36,6 +40,8 @@ export interface Hardware {
   /** Set if its shares carry on from another's, in place of being numbered from 0. */
   readonly continues?: { readonly name: string; readonly share: number } | undefined;
   readonly paths: readonly DevicePath[];
+  /** Numbers that stand for what it gives access to beyond its paths, such as a whole PCI function. */
+  readonly covers?: readonly number[] | undefined;
   readonly mounts?: readonly Mount[];
   /** Why it is unhealthy. */
   readonly problem?: string | undefined;
@@ -62,7 +68,9 @@ export interface Keys {
   readonly port?: string | undefined;
   /** Its PCI address, or a mediated device's UUID. */
   readonly address?: string | undefined;
-  /** The type and major number of its node, as "block" or "char/226", which says where to look. */
+  /** Where it is in sysfs, or below its USB device, without the numbers that can change. */
+  readonly place?: string | undefined;
+  /** Where to look for it: "hub", a subsystem, or its node's type and major number, as "char/226". */
   readonly family?: string | undefined;
   /** Whether the config takes whatever matches in the port for this device. */
   readonly byPort?: true | undefined;
@@ -76,4 +84,6 @@ export interface Miss {
   readonly reason: string;
   /** The name that it would have as hardware, if that is known and is not the subject. */
   readonly name?: string | undefined;
+  /** Whether it is only a hint, or will pass in a moment, so that the log can do without it. */
+  readonly minor?: boolean | undefined;
 }

@@ -8,6 +8,8 @@ export interface ResourceSpec {
   readonly name: string;
   readonly policy: Policy;
   readonly source: Source;
+  /** Paths that come with each device, and that all of them share. */
+  readonly with?: readonly PathSpec[] | undefined;
   readonly mounts?: readonly Mount[];
   readonly env?: Readonly<Record<string, string>>;
   /** If set, the kubelet is advised to take one container's shares from many devices, or few. */
@@ -42,7 +44,15 @@ export interface Ownership {
   readonly mode?: number;
 }
 
-export type Source = PathSource | UsbSource | VfioSource | MdevSource | GroupsSource;
+export type Source =
+  | PathSource
+  | UsbSource
+  | HubSource
+  | PciSource
+  | SysfsSource
+  | VfioSource
+  | MdevSource
+  | GroupsSource;
 
 /** A glob, and how what it matches is delivered. */
 export interface PathSpec {
@@ -56,42 +66,68 @@ export interface PathSpec {
 export interface PathSource {
   readonly kind: "path" | "bundle";
   readonly paths: readonly PathSpec[];
+  /** Globs for what is left out, with whatever they lead to. */
+  readonly exclude?: readonly string[] | undefined;
   readonly count: number;
+  /** Whether its devices carry their NUMA node. */
+  readonly numa?: true;
 }
 
-/** The kinds of node of a USB device that can be given a container path. */
-export const NODE_KINDS = ["bus", "tty", "video", "hidraw", "sound", "input", "block"] as const;
-export type NodeKind = typeof NODE_KINDS[number];
+/** Globs by key. A device matches if, for every key, one of its values meets one of the globs. */
+export type Selector<Key extends string> = { readonly [K in Key]?: readonly string[] | undefined };
 
-export type UsbSelector = {
-  readonly [Key in "vendor" | "product" | "serial" | "port"]?: string | undefined;
-};
+export type UsbKey = "vendor" | "product" | "serial" | "port" | "interface" | "name";
+export type PciKey = "vendor" | "device" | "class" | "address" | "physfn" | "driver" | "netdev";
+export type SysfsKey = "subsystem" | "name" | "driver" | `attributes/${string}`;
+export type MdevKey = "type" | "uuid";
 
-export interface UsbSource {
-  readonly kind: "usb";
-  readonly selectors: readonly UsbSelector[];
-  readonly identity?: "serial" | "port" | undefined;
-  readonly containerPaths: { readonly [Kind in NodeKind]?: string | undefined };
+/** The devices that match any of `selectors` and none of `exclude`. */
+export interface Selection<Key extends string> {
+  readonly selectors: readonly Selector<Key>[];
+  readonly exclude?: readonly Selector<Key>[] | undefined;
+}
+
+/** Which of a device's nodes a container gets, and where. A node goes by its kind, role or name. */
+export interface NodeChoice {
+  /** Undefined stands for all of them. */
+  readonly nodes?: readonly string[] | undefined;
+  readonly containerPaths: Readonly<Record<string, string>>;
   readonly permissions: string;
   readonly count: number;
 }
 
-export type PciSelector = {
-  readonly [Key in "vendor" | "device" | "class" | "address" | "physfn"]?: string | undefined;
-};
+export interface UsbSource extends Selection<UsbKey>, NodeChoice {
+  readonly kind: "usb";
+  readonly identity?: "serial" | "port" | undefined;
+}
 
-export interface VfioSource {
+export interface HubSource extends Omit<UsbSource, "kind"> {
+  readonly kind: "hub";
+}
+
+export interface PciSource extends Selection<PciKey>, NodeChoice {
+  readonly kind: "pci";
+}
+
+export interface SysfsSource extends Selection<SysfsKey>, NodeChoice {
+  readonly kind: "sysfs";
+}
+
+/** How a container reaches a VFIO device. */
+export interface VfioChoice {
+  /** Undefined stands for the group's node, or for iommufd if the group has none. */
+  readonly nodes?: readonly ("group" | "iommufd")[] | undefined;
+  readonly permissions: string;
+}
+
+export interface VfioSource extends Selection<PciKey>, VfioChoice {
   readonly kind: "vfio";
-  readonly selectors: readonly PciSelector[];
   readonly identity: "address" | "group";
   readonly allowNoIommu: boolean;
-  readonly permissions: string;
 }
 
-export interface MdevSource {
+export interface MdevSource extends Selection<MdevKey>, VfioChoice {
   readonly kind: "mdev";
-  readonly types: readonly string[];
-  readonly permissions: string;
 }
 
 /** generic-device-plugin's groups. */
@@ -103,7 +139,7 @@ export interface GroupsSource {
 export interface Group {
   readonly count: number;
   readonly paths: readonly GroupPath[];
-  readonly usb: readonly UsbSelector[];
+  readonly usb: readonly Selector<UsbKey>[];
 }
 
 export interface GroupPath {

@@ -50,9 +50,9 @@ test("a config means the same however it was saved or its IDs are spelled", () =
   ];
   const clean = load(CLEAN);
   assert.deepEqual(clean.resources[2].source.selectors, [{
-    vendor: "0bda",
-    product: "1e10",
-    serial: "00000001",
+    vendor: ["0bda"],
+    product: ["1e10"],
+    serial: ["00000001"],
   }]);
   fc.assert(
     fc.property(fc.subarray(edits), (chosen) => {

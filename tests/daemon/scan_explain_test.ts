@@ -65,7 +65,14 @@ test("text from a device stays text in scan's config", async () => {
   }
   const text = await scan(host);
   assert.doesNotMatch(text.replaceAll("\n", ""), /[\p{Cc}\u2028]/u);
-  assert.deepEqual(load(text).resources.map(({ source }) => source.selectors[0].serial), texts);
+  await using rig = await startRig(load(text), host);
+  assert.deepEqual(rig.kubelet.resources().map((name) => rig.view(name).allocatable), [
+    1,
+    1,
+    1,
+    1,
+    1,
+  ]);
 });
 
 test("scan names a PCI function from the host's list", async () => {

@@ -24,11 +24,9 @@ for (const name of ["base", "replugged", "noiommu"]) {
   test(`each USB device in the ${name} tree has its own nodes, and no hub is offered`, async () => {
     await using rig = await startRig({ all: ALL }, fixture(name));
     const found = {};
-    for (const { id, numa } of rig.view("all").devices) {
+    for (const { id } of rig.view("all").devices) {
       const paths = Object.values(rig.inside(await rig.admit("all", [id])));
-      found[id] = [...paths.map((path) => path.replace(/^\/dev\/(bus\/usb\/)?/, "")), ...numa].join(
-        " ",
-      );
+      found[id] = paths.map((path) => path.replace(/^\/dev\/(bus\/usb\/)?/, "")).join(" ");
     }
     assert.deepEqual(found, {
       [port(1)]: name === "replugged" ? "001/011 ttyUSB1" : "001/002 ttyUSB0",
@@ -39,9 +37,11 @@ for (const name of ["base", "replugged", "noiommu"]) {
       [port(3.4)]: "001/008 ttyUSB5",
       [port(3.5)]: "001/009 hidraw0 input/event1",
       "0000:00:04.0-usbv3-5": "002/002 sda sg0",
-      "0000:83:00.0-usbv2-1": "003/002 snd/controlC0 snd/pcmC0D0p 1",
+      "0000:83:00.0-usbv2-1": "003/002 snd/controlC0 snd/pcmC0D0p",
     });
     assert.match(rig.misses("all"), /USB 1-3 \(0409:55aa\): it is a hub/);
+    await rig.configure({ all: "usb: { serial: AUDIO001 }, identity: port" });
+    assert.deepEqual(rig.view("all").devices.find(({ health }) => health === "Healthy").numa, [1]);
   });
 }
 

@@ -14,32 +14,28 @@ for (const name of ["base", "replugged"]) {
   test(`each group in the ${name} tree has the kernel's verdict and its NUMA node`, async () => {
     await using rig = await startRig({ all: ALL }, fixture(name));
     const [{ devices }] = (await rig.explain()).resources;
-    assert.deepEqual(devices.map((d) => [d.ids[0], d.container.nodes[0].path, d.numa, d.reason]), [
-      ["0000:00:05.0", "/dev/vfio/4", undefined, undefined],
-      [
-        "0000:00:06.0",
-        "/dev/vfio/5",
-        undefined,
-        "0000:00:06.1 in the same group is bound to e1000",
-      ],
-      ["0000:00:07.0", "/dev/vfio/6", undefined, undefined],
-      ["0000:00:08.0", "/dev/vfio/7", undefined, undefined],
-      ["0000:41:00.0", "/dev/vfio/23", 0, undefined],
-      ["0000:44:01.0", "/dev/vfio/25", 0, undefined],
-      ["0000:81:00.1", "/dev/vfio/26", 1, undefined],
-      ["0000:81:00.2", "/dev/vfio/27", 1, undefined],
-      ["0000:82:00.0", "/dev/vfio/17", 1, undefined],
-      ["0000:86:01.0", "/dev/vfio/19", 1, "0000:85:00.0 in the same group is bound to shpchp"],
+    assert.deepEqual(devices.map((d) => [d.ids[0], d.container.nodes[0].path, d.reason]), [
+      ["0000:00:05.0", "/dev/vfio/4", undefined],
+      ["0000:00:06.0", "/dev/vfio/5", "0000:00:06.1 in the same group is bound to e1000"],
+      ["0000:00:07.0", "/dev/vfio/6", undefined],
+      ["0000:00:08.0", "/dev/vfio/7", undefined],
+      ["0000:41:00.0", "/dev/vfio/23", undefined],
+      ["0000:44:01.0", "/dev/vfio/25", undefined],
+      ["0000:81:00.1", "/dev/vfio/26", undefined],
+      ["0000:81:00.2", "/dev/vfio/27", undefined],
+      ["0000:82:00.0", "/dev/vfio/17", undefined],
+      ["0000:86:01.0", "/dev/vfio/19", "0000:85:00.0 in the same group is bound to shpchp"],
     ]);
     assert.deepEqual(rig.view("all").unhealthy, ["0000:00:06.0", "0000:86:01.0"]);
-    assert.deepEqual(
-      rig.view("all").devices.map(({ numa }) => numa.join()),
-      ",,,,0,0,1,1,1,1".split(","),
-    );
+    const numa = () => rig.view("all").devices.map(({ numa }) => numa.join()).join("");
+    assert.equal(numa(), "", "some have no NUMA node, so none may");
+    assert.match((await rig.explain()).resources[0].advice.join(), /since 0000:00:05.0 has none/);
     assert.match(
       rig.misses("all"),
       /42:00.0 \(8086:10d3\): it is bound to e1000e, not to vfio-pci/,
     );
+    await rig.configure({ all: `${ALL}, exclude: { address: "00:0?.*" }` });
+    assert.equal(numa(), "001111");
   });
 }
 

@@ -63,9 +63,12 @@ export class MemoryHost implements FileSystem {
     return entry?.type === "file" ? { type: "file" } : entry as Entry | undefined;
   }
 
-  /** The names in a directory. */
-  list(directory: string): string[] {
-    return [...this.#children.get(normalize(directory)) ?? []];
+  /** The names in a directory, or only its subdirectories. */
+  list(directory: string, only?: "dir"): string[] {
+    const path = normalize(directory), names = [...this.#children.get(path) ?? []];
+    return only
+      ? names.filter((name) => this.#entries.get(join(path, name))?.type === only)
+      : names;
   }
 
   /** The text of a file, or undefined if it is missing. */

@@ -20,7 +20,7 @@ export function isReadingSlowly(): boolean {
 export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem {
   return {
     entry: (path) => unlessMissing(() => entryAt(path)),
-    list: (directory) => unlessMissing(() => fs.readdirSync(directory)) ?? [],
+    list: (directory, only) => unlessMissing(() => namesIn(directory, only)) ?? [],
     read: (path) => unlessMissing(() => fs.readFileSync(regularFile(path), "utf8")),
     async readSlow(path) {
       if (unlessMissing(() => regularFile(path)) === undefined) return undefined;
@@ -60,6 +60,12 @@ function entryAt(path: string): Entry | undefined {
     gid,
     stamp: stats.ino + stats.birthtimeMs,
   };
+}
+
+function namesIn(directory: string, only: "dir" | undefined): string[] {
+  if (only === undefined) return fs.readdirSync(directory);
+  return fs.readdirSync(directory, { withFileTypes: true })
+    .filter((entry) => entry.isDirectory()).map(({ name }) => name);
 }
 
 function regularFile(path: string): string {

@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { escapeGlob } from "../../core/glob.ts";
 import { domainProblem, resourceNameProblem } from "../../core/names.ts";
 import { MAX_IDS } from "../../core/protocol.ts";
 import type { Group, GroupPath, Policy, ResourceSpec } from "../../model/spec.ts";
@@ -144,9 +145,9 @@ function toGroup({ count, paths, usb }: v.InferOutput<typeof groupSchema>): Grou
     })),
     usb: (usb ?? []).map(({ vendor, product, serial }) => (
       {
-        vendor: vendor || "0000",
-        product: product || "0000",
-        serial: serial?.trim() || serial || undefined,
+        vendor: [vendor || "0000"],
+        product: [product || "0000"],
+        serial: serial ? [escapeGlob(serial.trim() || serial)] : undefined,
       }
     )),
   };

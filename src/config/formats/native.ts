@@ -5,22 +5,16 @@ import { resourceNameProblem } from "../../core/names.ts";
 import type { PathSpec, ResourceSpec, Source } from "../../model/spec.ts";
 import type { Config, Surroundings } from "../config.ts";
 import { type Document, isMapping, type Mapping, type Value } from "../document.ts";
+import { shown } from "../problems.ts";
+import { checkKeys, checkValues, type KindName, LINKED, vfioWays } from "./native_checks.ts";
 import {
   domain as domainSchema,
+  EXCLUSIONS,
   fileSchema,
+  parseNodeEntry,
   type Resource,
   resourceSchema,
 } from "./native_schema.ts";
-import { nearest, shown } from "../problems.ts";
-
-const KINDS = ["path", "bundle", "usb", "vfio", "mdev"] as const;
-
-/** Keys that only some kinds take. */
-const ONLY_FOR: Readonly<Record<string, readonly string[]>> = {
-  containerPath: ["path", "usb"],
-  identity: ["usb"],
-  allowNoIommu: ["vfio"],
-};
 
 /** Nodes that cannot come to mean anything else, so that their pods can restart while nodeplug is down. */
 const FIXED_NODES = new Set(
@@ -53,54 +47,23 @@ export function readNative(document: Document, root: Value, around: Surroundings
 
     const typed = entries[key];
     const resource = document.check(resourceSchema, typed, [entries, key]);
-    if (isMapping(typed)) checkKeysAgree(document, typed, refuse);
-    if (resource === undefined || !isMapping(typed)) continue;
-    checkValuesAgree(document, typed, resource);
+    if (!isMapping(typed)) continue;
+    const kind = checkKeys(document, typed, [entries, key, "key"]);
+    const exclude = kind && readExclude(document, typed, kind);
+    if (resource === undefined || kind === undefined) continue;
+    checkValues(document, typed, { kind, resource });
     const reason = resource.onNodes && whyNotHere(resource.onNodes, around.env.NODE_NAME);
     if (reason) skipped.push({ name, reason });
-    else resources.push(toSpec(name, resource));
+    else resources.push(toSpec(name, { ...toSource(kind, resource), exclude } as Source, resource));
   }
   return { resources, skipped };
 }
 
-function checkKeysAgree(document: Document, typed: Mapping, refuse: (why: string) => void): void {
-  const [kind, second] = KINDS.filter((kind) => kind in typed);
-  if (kind === undefined) {
-    const misspelt = Object.keys(typed).some((key) => nearest(key, KINDS));
-    if (!misspelt) refuse(`A resource needs one of ${KINDS.join(", ")}`);
-    return;
-  }
-  if (second) {
-    return document.refuse([typed, second, "key"], `A resource has ${kind} or ${second}, not both`);
-  }
-  for (const [key, kinds] of Object.entries(ONLY_FOR)) {
-    if (!(key in typed) || kinds.includes(kind)) continue;
-    document.refuse([typed, key, "key"], `${key} is for ${kinds.join(" and ")}, not for ${kind}`);
-  }
-}
-
-function checkValuesAgree(document: Document, typed: Mapping, resource: Resource): void {
-  const refuse = (key: string, why: string) => document.refuse([typed, key], `${key}: ${why}`);
-  const { containerPath, count = 1, mounts = [] } = resource;
-  if (resource.usb && typeof containerPath === "string") {
-    refuse(
-      "containerPath",
-      `a USB device has several nodes; write { tty: ${quote(containerPath)} }`,
-    );
-  }
-  if (resource.path && typeof containerPath === "object") {
-    refuse("containerPath", "expected one path, since only usb has kinds of node");
-  }
-  if ((resource.vfio || resource.mdev) && count > 1) {
-    refuse("count", "an IOMMU group has one user at a time, so it cannot be shared");
-  }
-  for (const key of ["owner", "mode"] as const) {
-    if (resource[key] === undefined || resource.cdi !== false) continue;
-    refuse(key, 'it is delivered through CDI, so remove "cdi: false"');
-  }
-  if (new Set(mounts.map((mount) => mount.containerPath ?? mount.path)).size < mounts.length) {
-    refuse("mounts", "two of them have one container path");
-  }
+/** `exclude` is written in the terms of the resource's kind. */
+function readExclude(document: Document, typed: Mapping, kind: KindName): unknown {
+  const { exclude } = typed, isEmpty = Array.isArray(exclude) && exclude.length === 0;
+  if (exclude === undefined || isEmpty || kind === "bundle") return undefined;
+  return document.check(EXCLUSIONS[kind], exclude, [typed, "exclude"]);
 }
 
 function whyNotHere(globs: readonly string[], nodeName: string | undefined): string | undefined {
@@ -111,17 +74,19 @@ function whyNotHere(globs: readonly string[], nodeName: string | undefined): str
   return `this node, ${quote(name)}, is not in onNodes (${globs.join(", ")})`;
 }
 
-function toSpec(name: string, resource: Resource): ResourceSpec {
+function toSpec(name: string, source: Source, resource: Resource): ResourceSpec {
   const { mounts = [], env = {}, sharing = "spread", cdi, owner, mode } = resource;
-  const source = toSource(resource);
   const owned = owner !== undefined || mode !== undefined;
-  const delivery = cdi ? "only" : cdi === undefined && (owned || resource.usb) ? "also" : undefined;
+  const isLinked = LINKED.some((kind) => kind === source.kind);
+  const delivery = cdi ? "only" : cdi === undefined && (owned || isLinked) ? "also" : undefined;
+  const shared = toPaths(resource.with ?? [], { permissions: resource.permissions });
   const isFixed = "paths" in source &&
-    source.paths.every(({ pattern }) => FIXED_NODES.has(pattern));
+    [...source.paths, ...shared].every(({ pattern }) => FIXED_NODES.has(pattern));
   return {
     name,
     policy: { ...POLICY, startCheck: delivery !== undefined || !isFixed },
     source,
+    with: shared.length > 0 ? shared : undefined,
     mounts: mounts.map(({ path, containerPath = path, readOnly = false }) => (
       { path, containerPath, readOnly }
     )),
@@ -132,23 +97,39 @@ function toSpec(name: string, resource: Resource): ResourceSpec {
   };
 }
 
-function toSource(resource: Resource): Source {
-  const { count = 1, permissions = "rw", containerPath, usb, vfio, mdev, bundle } = resource;
-  if (usb) {
-    const containerPaths = typeof containerPath === "object" ? containerPath : {};
-    const { identity } = resource;
-    return { kind: "usb", selectors: usb, identity, containerPaths, permissions, count };
+function toSource(kind: KindName, resource: Resource): Source {
+  const { count = 1, permissions = "rw", containerPath, nodes, identity } = resource;
+  const placed = Object.entries(typeof containerPath === "object" ? containerPath : {});
+  const containerPaths = Object.fromEntries(placed.map(([key, at]) => [parseNodeEntry(key), at]));
+  const choice = { nodes, containerPaths, permissions, count };
+  const ways = { nodes: nodes && vfioWays(nodes), permissions };
+  switch (kind) {
+    case "usb":
+    case "hub":
+      return { kind, selectors: resource[kind] ?? [], identity, ...choice };
+    case "pci":
+      return { kind, selectors: resource.pci ?? [], ...choice };
+    case "sysfs":
+      return { kind, selectors: resource.sysfs ?? [], ...choice };
+    case "vfio": {
+      const { vfio: selectors = [], allowNoIommu = false } = resource;
+      return { kind, selectors, identity: "address", allowNoIommu, ...ways };
+    }
+    case "mdev":
+      return { kind, selectors: resource.mdev ?? [], ...ways };
+    default:
+      return { kind, paths: toPaths(resource[kind] ?? [], resource), count, numa: true };
   }
-  if (vfio) {
-    const { allowNoIommu = false } = resource;
-    return { kind: "vfio", selectors: vfio, identity: "address", allowNoIommu, permissions };
-  }
-  if (mdev) return { kind: "mdev", types: mdev.map(({ type }) => type), permissions };
-  const paths = (bundle ?? resource.path ?? []).map(({ path, ...own }): PathSpec => ({
+}
+
+function toPaths(
+  entries: NonNullable<Resource["bundle"]>,
+  { containerPath, permissions = "rw" }: Pick<Resource, "containerPath" | "permissions">,
+): PathSpec[] {
+  return entries.map(({ path, ...own }) => ({
     pattern: path,
     containerPath: typeof containerPath === "string" ? containerPath : undefined,
     ...own,
     permissions: own.permissions ?? permissions,
   }));
-  return { kind: bundle ? "bundle" : "path", paths, count };
 }

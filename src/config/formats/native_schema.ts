@@ -1,28 +1,17 @@
 import * as v from "valibot";
+import { attempt } from "../../core/errors.ts";
 import { parseGlob } from "../../core/glob.ts";
 import { domainProblem } from "../../core/names.ts";
 import { normalize } from "../../core/paths.ts";
 import { MAX_IDS } from "../../core/protocol.ts";
-import { NODE_KINDS, type NodeKind } from "../../model/spec.ts";
 import { isMapping } from "../document.ts";
 import * as field from "../fields.ts";
 import { shown } from "../problems.ts";
+import { parseTextGlob, SELECTORS } from "./native_selectors.ts";
 
 // The shape of nodeplug's own format. config.schema.json is generated from it.
 
-const { either, mapping, oneOrMore, scalar, TEXT_OR_NUMBER } = field;
-
-/** A key that may be left out, with its line of help for editors. */
-function key<T>(schema: field.Field<T>, help: string): v.OptionalSchema<field.Field<T>, undefined> {
-  return v.optional(v.pipe(schema, v.description(help)));
-}
-
-function selector<T extends object>(schema: field.Field<T>): field.Field<T[]> {
-  const message = "an empty selector would match every device";
-  return oneOrMore(v.pipe(schema, v.check((keys) => Object.keys(keys).length > 0, message)));
-}
-
-const shellClasses = (glob: string): string => glob.replaceAll("[!", "[^");
+const { either, key, mapping, oneOrMore, scalar, shellClasses, TEXT_OR_NUMBER } = field;
 
 const pattern = scalar("an absolute path", (text) => {
   if (/\{[^{},]*,|\*\*/.test(text)) {
@@ -58,43 +47,34 @@ function pathOr<T extends { path: string }>(
   return either(isMapping, long, v.pipe(path, v.transform((path) => ({ path }) as T)));
 }
 
-const address = scalar("a PCI address such as 0000:41:00.0", (text) => {
-  const match = /^([\da-f]{4,8}:)?([\da-f]{2}:[\da-f]{2}\.[0-7])$/.exec(text.trim().toLowerCase());
-  return match ? `${match[1] ?? "0000:"}${match[2]}` : undefined;
-});
+const bundleEntry = pathOr(
+  pattern,
+  mapping({ ...pathKeys, optional: key(field.boolean, "The device can do without it") }),
+);
 
-const usb = mapping({
-  vendor: key(field.hexId, "The vendor ID, in hex"),
-  product: key(field.hexId, "The product ID, in hex"),
-  serial: key(field.word, "The serial number"),
-  port: key(
-    scalar(
-      "a port such as 1-3.1 or 0000:00:14.0-usbv2-3.1",
-      (text) => /^(\d+-|\S+-usbv[23]-)?\d+(\.\d+)*$/.exec(text.trim())?.[0],
-      TEXT_OR_NUMBER,
-    ),
-    "Where it is plugged in, as nodeplug scan prints it",
-  ),
-});
+const NODE = "a node's kind, role or name";
 
-const vfio = mapping({
-  vendor: key(field.hexId, "The vendor ID, in hex"),
-  device: key(field.hexId, "The device ID, in hex"),
-  class: key(
-    scalar(
-      "two, four or six hex digits",
-      (text) => /^(?:0x)?((?:[\da-f]{2}){1,3})$/.exec(text.trim().toLowerCase())?.[1],
-      TEXT_OR_NUMBER,
-    ),
-    "How the PCI class begins, such as 0302",
-  ),
-  address: key(address, "The function's PCI address"),
-  physfn: key(address, "Matches the virtual functions of this address"),
-});
+/** An entry of `nodes`, or a key of `containerPath`. A node's name may be written as its path. */
+export function parseNodeEntry(text: string): string | undefined {
+  const entry = parseTextGlob(text)?.replace(/^\/dev\//, "");
+  return entry === "" || entry?.startsWith("/") || /\s/.test(entry ?? "") ? undefined : entry;
+}
 
-const byKind = Object.fromEntries(
-  NODE_KINDS.map((kind) => [kind, key(containerPath, `Where the container sees its ${kind} node`)]),
-) as Record<NodeKind, ReturnType<typeof key<string>>>;
+const byNode = field.record(
+  (entry) => attempt(() => parseNodeEntry(entry)) ? undefined : NODE,
+  containerPath,
+  "a mapping of nodes to paths",
+);
+
+/** What `exclude` holds, for each kind that takes it. */
+export const EXCLUSIONS = { ...SELECTORS, path: oneOrMore(pattern) } as const;
+
+// It is checked once the kind is known. The JSON Schema is made with no input, and shows every shape.
+const exclude = v.lazy((input) =>
+  input === undefined
+    ? v.union((["path", "usb", "pci", "sysfs", "mdev"] as const).map((kind) => EXCLUSIONS[kind]))
+    : v.unknown()
+);
 
 const owner = scalar('numbers such as "1000:1000"', (text) => {
   const [, uid, gid] = /^(\d{1,9})(?::(\d{1,9}))?$/.exec(text.trim()) ?? [];
@@ -106,24 +86,11 @@ const mode = scalar('an octal mode such as "0660"', (text) => {
   return digits === undefined ? undefined : parseInt(digits, 8);
 }, TEXT_OR_NUMBER);
 
-const variableName = v.pipe(
-  v.string(),
-  v.regex(/^[A-Za-z_][\w.-]*$/, ({ input }) => `${shown(input)} is not a variable's name`),
+const env = field.record(
+  (name) => /^[A-Za-z_][\w.-]*$/.test(name) ? undefined : "a variable's name",
+  v.pipe(field.text, v.excludes("\0", "a variable cannot hold a NUL")),
+  "a mapping of names to values",
 );
-
-const variableValue = v.pipe(field.text, v.excludes("\0", "a variable cannot hold a NUL"));
-
-const env = v.lazy((input) => {
-  const message = "expected a mapping of names to values";
-  if (Array.isArray(input)) return v.never(`${message}, not a list`);
-  // The validator would drop these in silence.
-  const lost = ["__proto__", "constructor", "prototype"].find((k) =>
-    isMapping(input) && k in input
-  );
-  return lost
-    ? v.never(`a variable cannot be named ${lost}`)
-    : v.record(variableName, variableValue, message);
-});
 
 const nodeName = scalar("a node's name, or a glob", (text) => {
   const glob = shellClasses(text.trim().toLowerCase());
@@ -133,27 +100,30 @@ const nodeName = scalar("a node's name, or a glob", (text) => {
 /** One entry under `resources`. */
 export const resourceSchema = mapping({
   path: key(oneOrMore(pathOr(pattern, mapping(pathKeys))), "Each match is one device"),
-  bundle: key(
-    oneOrMore(pathOr(
-      pattern,
-      mapping({ ...pathKeys, optional: key(field.boolean, "The bundle can do without it") }),
-    )),
-    "These paths together are one device",
+  bundle: key(oneOrMore(bundleEntry), "These paths together are one device"),
+  usb: key(SELECTORS.usb, "Each matching USB device, with its own nodes, is one device"),
+  hub: key(SELECTORS.hub, "Each matching USB hub, with all that is behind it, is one device"),
+  pci: key(SELECTORS.pci, "Each matching PCI function, with its driver's nodes, is one device"),
+  sysfs: key(SELECTORS.sysfs, "Each matching device, with the nodes at or below it, is one device"),
+  vfio: key(SELECTORS.vfio, "Each IOMMU group with a matching PCI function is one device"),
+  mdev: key(SELECTORS.mdev, "Each matching mediated device is one device"),
+  exclude: key(exclude, "Selectors of the resource's kind, or globs for path, that are left out"),
+  nodes: key(
+    oneOrMore(scalar(NODE, parseNodeEntry)),
+    "Which of a device's nodes to give, each by its kind, its role or a glob of its name",
   ),
-  usb: key(selector(usb), "Each matching USB device, with its own nodes, is one device"),
-  vfio: key(selector(vfio), "Each IOMMU group with a matching PCI function is one device"),
-  mdev: key(
-    oneOrMore(mapping({ type: field.word })),
-    "Each mediated device of a type is one device",
+  with: key(
+    either(Array.isArray, field.list(bundleEntry), v.pipe(bundleEntry, v.transform((e) => [e]))),
+    "Paths that come with each device, and that all of them share",
   ),
   count: key(field.wholeNumber(1, MAX_IDS), "How many containers may share one device"),
   sharing: key(field.choice("spread", "pack"), "Where one container's shares go"),
   permissions: key(field.permissions, "Letters from rwm. The default is rw"),
   containerPath: key(
-    either(isMapping, mapping(byKind), containerPath),
-    "Where the container sees it: a path, or for usb a path for each kind of node",
+    either(isMapping, byNode, containerPath),
+    "Where the container sees it: a path, or a path for each node as nodes names them",
   ),
-  identity: key(field.choice("serial", "port"), "What a USB device is known by"),
+  identity: key(field.choice("serial", "port"), "What a USB device or hub is known by"),
   allowNoIommu: key(field.boolean, "Offer VFIO groups that no IOMMU confines"),
   mounts: key(
     field.list(pathOr(
@@ -169,7 +139,7 @@ export const resourceSchema = mapping({
   env: key(env, "Variables that come with each device"),
   cdi: key(
     field.boolean,
-    "true delivers through CDI alone, and false never does. Unset, usb, owner and mode use both ways",
+    "true delivers through CDI alone, and false never does. Unset, usb, hub, pci, sysfs, owner and mode use both ways",
   ),
   owner: key(owner, "The nodes' uid:gid in the container. The runtime must have CDI on"),
   mode: key(mode, "The nodes' mode in the container. The runtime must have CDI on"),

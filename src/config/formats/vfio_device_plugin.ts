@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import { resourceNameProblem } from "../../core/names.ts";
-import type { PciSelector, ResourceSpec } from "../../model/spec.ts";
+import type { PciKey, ResourceSpec, Selector } from "../../model/spec.ts";
 import { type Config, OTHER_PLUGIN } from "../config.ts";
 import { type Document, isMapping, type Value } from "../document.ts";
 import { either, hexId, list, looseMapping, scalar } from "../fields.ts";
@@ -20,7 +20,7 @@ const KEYS = {
 
 /** Reads vfio-device-plugin's file, a list of resources whose device IDs are group numbers. */
 export function readVfio(document: Document, entries: readonly Value[]): Config {
-  const selectors = new Map<string, PciSelector[]>();
+  const selectors = new Map<string, Selector<PciKey>[]>();
   const taken = new Set<string>();
   if (entries.length === 0) document.refuse([entries], "At least one resource is needed");
   for (const [i, typed] of entries.entries()) {
@@ -43,7 +43,7 @@ export function readVfio(document: Document, entries: readonly Value[]): Config 
     for (const device of devices) {
       const id = `${vendor}:${device}`;
       if (taken.has(id)) document.warn([typed, "deviceId"], `${id} is in an earlier entry`);
-      else own.push({ vendor, device });
+      else own.push({ vendor: [vendor], device: [device] });
       taken.add(id);
     }
   }

@@ -1,0 +1,124 @@
+import { quote } from "../../core/errors.ts";
+import { textMatcher } from "../../core/glob.ts";
+import type { VfioChoice } from "../../model/spec.ts";
+import type { Document, Mapping, Place } from "../document.ts";
+import { nearest, shown } from "../problems.ts";
+import { parseNodeEntry, type Resource } from "./native_schema.ts";
+
+// What is wrong with a resource in nodeplug's own format only in the light of its other keys.
+
+const KINDS = ["path", "bundle", "usb", "hub", "pci", "sysfs", "vfio", "mdev"] as const;
+export type KindName = typeof KINDS[number];
+
+/** The kinds whose nodes have roles, and are delivered through links. */
+export const LINKED: readonly KindName[] = ["usb", "hub", "pci", "sysfs"];
+
+/** Keys that only some kinds take. */
+const ONLY_FOR: Readonly<Record<string, readonly KindName[]>> = {
+  containerPath: ["path", ...LINKED],
+  nodes: [...LINKED, "vfio", "mdev"],
+  exclude: KINDS.filter((kind) => kind !== "bundle"),
+  identity: ["usb", "hub"],
+  allowNoIommu: ["vfio"],
+};
+
+/** The kinds of node that a slip of the finger is told from. Any other word may be a node's name. */
+const COMMON_NODES = ["bus", "hub", "tty", "video", "hidraw", "sound", "input", "block", "media"];
+
+/** What stands for each way to reach a VFIO device in `nodes`, with names for a glob to match. */
+const VFIO_WAYS = {
+  group: { words: ["group", "vfio"], samples: ["vfio/1", "1"] },
+  iommufd: { words: ["iommufd", "iommu", "vfio-dev"], samples: ["vfio0", "vfio/devices/vfio0"] },
+} as const;
+
+/** The resource's kind, unless it has none or several. Refuses keys that do not suit it. */
+export function checkKeys(document: Document, typed: Mapping, place: Place): KindName | undefined {
+  const [kind, second] = KINDS.filter((kind) => kind in typed);
+  if (kind === undefined) {
+    const misspelt = Object.keys(typed).some((key) => nearest(key, KINDS) && key !== "with");
+    if (!misspelt) document.refuse(place, `A resource needs one of ${KINDS.join(", ")}`);
+    return undefined;
+  }
+  if (second) {
+    document.refuse([typed, second, "key"], `A resource has ${kind} or ${second}, not both`);
+    return undefined;
+  }
+  for (const [key, kinds] of Object.entries(ONLY_FOR)) {
+    if (!(key in typed) || kinds.includes(kind)) continue;
+    const list = kinds.join(", ").replace(/, (?=\w+$)/, " and ");
+    document.refuse([typed, key, "key"], `${key} is for ${list}, not for ${kind}`);
+  }
+  return kind;
+}
+
+/** Refuses values that contradict each other or the kind. */
+export function checkValues(
+  document: Document,
+  typed: Mapping,
+  { kind, resource }: { kind: KindName; resource: Resource },
+): void {
+  const refuse = (key: string, why: string) => document.refuse([typed, key], `${key}: ${why}`);
+  const { containerPath, count = 1, mounts = [], nodes = [], identity } = resource;
+  if (LINKED.includes(kind) && typeof containerPath === "string") {
+    const example = `{ ${kind === "usb" ? "tty" : quote(nodes[0] ?? "*")}: ${
+      quote(containerPath)
+    } }`;
+    refuse("containerPath", `a ${kind} device can have several nodes; write ${example}`);
+  }
+  if (kind === "path" && typeof containerPath === "object") {
+    refuse("containerPath", "expected one path, since a path has no kinds of node");
+  }
+  if ((kind === "vfio" || kind === "mdev") && count > 1) {
+    refuse("count", "an IOMMU group has one user at a time, so it cannot be shared");
+  }
+  if (kind === "hub" && identity === "serial") refuse("identity", "a hub is named by its port");
+  for (const key of ["owner", "mode"] as const) {
+    if (resource[key] === undefined || resource.cdi !== false) continue;
+    refuse(key, 'it is delivered through CDI, so remove "cdi: false"');
+  }
+  if (new Set(mounts.map((mount) => mount.containerPath ?? mount.path)).size < mounts.length) {
+    refuse("mounts", "two of them have one container path");
+  }
+
+  for (const [i, entry] of nodes.entries()) {
+    const why = whyNoNode(kind, entry);
+    const place: Place = Array.isArray(typed.nodes) ? [typed.nodes, i] : [typed, "nodes"];
+    if (why) document.refuse(place, `nodes: ${why}`);
+  }
+  const placed = LINKED.includes(kind) && typeof containerPath === "object" ? containerPath : {};
+  for (const entry of Object.keys(placed)) {
+    const why = whyNoNode(kind, parseNodeEntry(entry) ?? entry);
+    if (why) document.refuse([typed.containerPath, entry, "key"], `containerPath: ${why}`);
+  }
+}
+
+/** The ways to reach a VFIO device that the entries of `nodes` ask for. */
+export function vfioWays(entries: readonly string[]): NonNullable<VfioChoice["nodes"]> {
+  return (["group", "iommufd"] as const).filter((way) => {
+    const { words, samples } = VFIO_WAYS[way];
+    return entries.some((entry) =>
+      words.some((word) => word === entry) ||
+      samples.some((sample) => sample !== entry && textMatcher(entry)(sample))
+    );
+  });
+}
+
+/** Why no node of a device of this kind could ever be the one that `entry` names. */
+function whyNoNode(kind: KindName, entry: string): string | undefined {
+  if (kind === "vfio" || kind === "mdev") {
+    return vfioWays([entry]).length > 0
+      ? undefined
+      : `expected group or iommufd, not ${shown(entry)}`;
+  }
+  if (!LINKED.includes(kind)) return undefined;
+  const isPort = /^p[\d.]+-/.test(entry), isInterface = /^if\d+-/.test(entry);
+  if (kind === "hub" && (isInterface || entry.startsWith("dev-"))) {
+    return `a role behind a hub begins with its port, as in ${shown(`p1-${entry}`)}`;
+  }
+  if ((isPort && kind !== "hub") || (isInterface && kind !== "usb")) {
+    return `${shown(entry)} is a role for ${isPort ? "hub" : "usb"}, not for ${kind}`;
+  }
+  const isWord = (kind === "usb" || kind === "hub") && /^[a-z]+$/i.test(entry);
+  const meant = isWord && !COMMON_NODES.includes(entry) && nearest(entry, COMMON_NODES);
+  return meant ? `${shown(entry)} is no kind of node; did you mean ${quote(meant)}?` : undefined;
+}

@@ -1,0 +1,76 @@
+import { quote } from "../core/errors.ts";
+import type { HostNode } from "../core/host_node.ts";
+import { basename, dirname, normalize } from "../core/paths.ts";
+import { PCI_ADDRESS } from "./names.ts";
+import type { Sysfs } from "./sysfs.ts";
+
+/** Directories that hold many files and never a node that a container could want. */
+const BARREN =
+  /^(power|ep_..|queues?|mq|statistics|trace|capabilities|bsg|msi_irqs|net|infiniband|hwmon|gt|engine|metrics|ip_discovery)$/;
+
+/** A node that a driver made for a device. */
+export interface DeviceNode {
+  readonly path: string;
+  /** "bus", "tty", "video", "hidraw", "sound", "input", "block", or another subsystem's name. */
+  readonly kind: string;
+  /** Which of the device's nodes it is, whatever number the kernel gave it this time. */
+  readonly role: string;
+  /** Its own directory in sysfs. */
+  readonly directory: string;
+  /** Undefined while sysfs names it but /dev lacks it. */
+  readonly node: HostNode | undefined;
+}
+
+/**
+ * The nodes at or below some directories of sysfs. A PCI function below them is a device of its own.
+ * Stored links are named after the roles, so a change to those strands running pods.
+ *
+ * @param prefix How each role begins.
+ * @throws If sysfs shows a node but does not say where it is.
+ */
+export function nodesBelow(
+  sys: Sysfs,
+  directories: readonly string[],
+  prefix: string,
+): DeviceNode[] {
+  const roles = new Map<string, string>(), counts = new Map<string, number>();
+  return directories.flatMap((directory) => owners(sys, directory)).map((directory) => {
+    const devname = /^DEVNAME=(.+)$/m.exec(sys.read(`${directory}/uevent`) ?? "")?.[1];
+    if (devname === undefined) throw new Error(`${basename(directory)} does not name its node`);
+    const path = `/dev/${devname}`;
+    if (normalize(path) !== path) throw new Error(`its node is named ${quote(devname)}`);
+    const subsystem = sys.linkName(directory, "subsystem") ?? basename(dirname(directory));
+    const disk = subsystem === "block" ? roles.get(dirname(directory)) : undefined;
+    const stem = stemOf(subsystem, basename(path));
+    const ordinal = counts.get(stem) ?? 0;
+    if (disk === undefined) counts.set(stem, ordinal + 1);
+    const role = disk ? `${disk}p${/\d*$/.exec(path)?.[0]}` : `${prefix}-${stem}${ordinal}`;
+    if (subsystem === "block") roles.set(directory, role);
+    return { path, role, kind: kindOf(subsystem, path), directory, node: sys.node(path) };
+  });
+}
+
+/** Whether a directory of this name may have a node below it that is its parent's. */
+export function mayHoldNodes(name: string): boolean {
+  return !BARREN.test(name) && !PCI_ADDRESS.test(name);
+}
+
+/** Two subsystems have nodes that speak different protocols, such as event3 and mouse1. */
+function kindOf(subsystem: string, path: string): string {
+  if (path.startsWith("/dev/bus/usb/")) return "bus";
+  if (subsystem !== "video4linux" && subsystem !== "input") return subsystem;
+  return basename(path).replace(/\d+$/, "").replace(/^event$/, "input");
+}
+
+/** A node's name without what the kernel numbers in order of arrival. */
+function stemOf(subsystem: string, name: string): string {
+  if (subsystem === "block" || subsystem === "tty" || subsystem === "usb") return subsystem;
+  // In "pcmC1D0p" only the card's number changes. In "midi1" and "dsp1" the number is the card's.
+  return name.replace(subsystem === "sound" && /C\d/.test(name) ? /C\d+|\W/g : /[\d\W]/g, "");
+}
+
+/** The directories at or under `directory` that stand for a node. */
+function owners(sys: Sysfs, directory: string): string[] {
+  const below = sys.subdirectories(directory, mayHoldNodes).flatMap((at) => owners(sys, at));
+  return sys.exists(`${directory}/dev`) ? [directory, ...below] : below;
+}

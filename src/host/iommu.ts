@@ -1,0 +1,106 @@
+import type { HostNode } from "../core/host_node.ts";
+import { byName, type MultiMap } from "../core/values.ts";
+import { DemandCache, type HostContext } from "./cache.ts";
+import { PCI_ADDRESS } from "./names.ts";
+import type { PciFunction } from "./pci.ts";
+import type { Sysfs } from "./sysfs.ts";
+
+/** The node that every user of a VFIO group also needs. */
+export const VFIO_CONTAINER = "/dev/vfio/vfio";
+/** The node that every user of a VFIO device's own node also needs. */
+export const IOMMUFD = "/dev/iommu";
+/** Where the kernel puts each VFIO device's own node. */
+export const VFIO_DEVICES = "/dev/vfio/devices/";
+
+/** Up to this many groups, it costs next to nothing to poll the drivers in all of them. */
+const FEW_GROUPS = 16;
+
+/** An IOMMU group and its nodes, which are never opened: a group in use would refuse. */
+export interface IommuGroup {
+  readonly name: string;
+  /** Its PCI functions, in order of address. */
+  readonly members: readonly PciFunction[];
+  /** A member that could not be read, if there is one. */
+  readonly unread: string | undefined;
+  readonly node: HostNode | undefined;
+  readonly container: HostNode | undefined;
+  readonly iommufd: HostNode | undefined;
+  /** Whether the kernel made the group up, with no IOMMU to stop the device reading all memory. */
+  readonly noIommu: boolean;
+}
+
+/** What VFIO has made of a PCI function or a mediated device. */
+export interface VfioDevice {
+  /** Its name in VFIO, such as "vfio3". Before Linux 6.1 it has none. */
+  readonly vfioName: string | undefined;
+  /** Its own node, for iommufd. */
+  readonly cdev: HostNode | undefined;
+}
+
+/** Reads what VFIO has made of the device at `directory`. */
+export function vfioDeviceAt(sys: Sysfs, directory: string): VfioDevice {
+  const parent = `${directory}/vfio-dev`, [vfioName] = sys.exists(parent) ? sys.list(parent) : [];
+  return { vfioName, cdev: vfioName ? sys.node(VFIO_DEVICES + vfioName) : undefined };
+}
+
+/** The group whose node is at `path`, if that is a group's node. */
+export function groupAt(path: string): string | undefined {
+  return /^\/dev\/vfio\/(?:noiommu-)?(\d+)$/.exec(path)?.[1];
+}
+
+/** The names of the devices in a group, as sysfs has them now. */
+export function devicesIn({ sys }: Pick<HostContext, "sys">, group: string): string[] {
+  return sys.list(`/sys/kernel/iommu_groups/${group}/devices`).sort();
+}
+
+/** Whether sysfs shows that a group is another bus's, since none of its devices has this form. */
+export function isForeign(context: HostContext, group: string, form: RegExp): boolean {
+  const names = devicesIn(context, group);
+  return names.length > 0 && !names.some((name) => form.test(name));
+}
+
+/** The IOMMU groups that someone has asked about. */
+export class Groups extends DemandCache<IommuGroup> {
+  /** The groups that have a node and a PCI function. */
+  readonly #bound = new Set<string>();
+  /** The groups that have a node and several functions. */
+  readonly #crowded = new Set<string>();
+  readonly #members: MultiMap<string, PciFunction>;
+
+  constructor(context: HostContext, members: MultiMap<string, PciFunction>) {
+    super(context);
+    this.#members = members;
+  }
+
+  /**
+   * The groups whose drivers to poll. A node stays while any member is bound, so a crowded group
+   * changes with no event. A lone member does so only in a tree that no kernel made.
+   */
+  get polled(): ReadonlySet<string> {
+    return this.#bound.size > FEW_GROUPS ? this.#crowded : this.#bound;
+  }
+
+  protected override readValue(name: string): IommuGroup {
+    const { sys } = this.context;
+    const members = this.#members.get(name).toSorted(byName);
+    const unread = devicesIn(this.context, name)
+      .find((device) => PCI_ADDRESS.test(device) && !members.some(({ name }) => name === device));
+    const unsafe = sys.node(`/dev/vfio/noiommu-${name}`);
+    return {
+      name,
+      members,
+      unread,
+      node: unsafe ?? sys.node(`/dev/vfio/${name}`),
+      container: sys.node(VFIO_CONTAINER),
+      iommufd: sys.node(IOMMUFD),
+      noIommu: unsafe !== undefined,
+    };
+  }
+
+  protected override stored(before?: IommuGroup, after?: IommuGroup): void {
+    for (const groups of [this.#bound, this.#crowded]) groups.delete(before?.name ?? "");
+    if (!after || !(after.node ?? after.members.some(({ cdev }) => cdev))) return;
+    if (after.members.length > 0) this.#bound.add(after.name);
+    if (after.members.length > 1) this.#crowded.add(after.name);
+  }
+}

@@ -1,0 +1,94 @@
+import { quote } from "../core/errors.ts";
+import type { Host } from "../host/host.ts";
+import { usbDeviceAbove } from "../host/names.ts";
+import { isVfio } from "../host/pci.ts";
+import { placeOf, withoutRanks } from "../host/place.ts";
+import type { Member } from "../host/subsystems.ts";
+import type { Keys } from "../model/hardware.ts";
+import { GONE, type Granted, type Missing } from "./kind.ts";
+import { hasGrantedNode, numbersOf } from "./node_choice.ts";
+import { functionNumber } from "./pci_rules.ts";
+import type { Candidates } from "./select.ts";
+import { identifyUsb, usbSuspects } from "./usb_identity.ts";
+
+/** A granted device that is there, and whether a second one has ever shown its serial. */
+export interface FoundMember {
+  readonly member: Member;
+  readonly cloned: true | undefined;
+}
+
+/** Tells which member of a subsystem a grant stands for, by the rules in docs/identity.md. */
+export function identifyMember(
+  host: Host,
+  granted: Granted,
+  candidates: Candidates<Member>,
+): FoundMember | Missing {
+  const [keys = {}] = granted.keys;
+  return (keys.port === undefined ? byOwnKeys : byUsbDevice)(host, granted, {
+    keys,
+    members: (test) => candidates.devices((m) => m.subsystem === keys.family && test(m)),
+  });
+}
+
+interface Search {
+  readonly keys: Keys;
+  readonly members: (test: (member: Member) => boolean) => Member[];
+}
+
+function byOwnKeys(host: Host, granted: Granted, { keys, members }: Search): FoundMember | Missing {
+  const { wwid, serial, model, place = "", address } = keys, shape = withoutRanks(place);
+  const hasId = (m: Member): boolean => wwid ? m.wwid === wwid : !!serial && m.serial === serial;
+  const nodesOf = ({ directory }: Member) => host.devices.get(directory).nodes;
+  const related = members((m) => hasId(m) || m.place === shape || shape.endsWith(`/${m.place}`));
+  const alike = related.filter(hasId), cloned = keys.cloned ?? (alike.length > 1 || undefined);
+  const inPlace = related.find(({ directory }) => {
+    const usb = usbDeviceAbove(directory), port = usb ? `${host.usb.get(usb)?.port}/` : "";
+    return port + placeOf(directory, host.sys) === place;
+  });
+  const isSame = (m: Member): boolean =>
+    m.model === model && (wwid ?? serial ? hasId(m) : !(m.wwid ?? m.serial));
+  // A node outlives its disk if the drive has a tray, or the LUN is mapped anew.
+  const isOther = (m: Member): boolean => !!(wwid ? m.wwid : serial && m.serial) && !hasId(m);
+  const member = related.find((m) => !isOther(m) && hasGrantedNode(nodesOf(m), granted)) ??
+    (cloned ? undefined : alike.find(isSame)) ?? (inPlace && isSame(inPlace) ? inPlace : undefined);
+  if (member) return { member, cloned };
+
+  const holder = address === undefined ? undefined : host.pci.get(address);
+  const other = inPlace && [inPlace.model, inPlace.wwid ?? inPlace.serial].filter((key) => key);
+  return {
+    problem: other
+      ? `another device (${
+        quote(other.join(" "))
+      }) is in its place. Put the granted one back, or ` +
+        "delete the pod"
+      : GONE,
+    keys: [{ ...keys, cloned }],
+    suspects: [
+      ...[...alike, ...inPlace ? [inPlace] : []].flatMap((m) => numbersOf(nodesOf(m))),
+      // Its function may have gone to VFIO, and taken the device along.
+      ...holder && isVfio(holder) ? [functionNumber(holder.name)] : [],
+    ],
+  };
+}
+
+/** A device that says nothing of itself is known by the USB device that it is a part of. */
+function byUsbDevice(
+  host: Host,
+  granted: Granted,
+  { keys, members }: Search,
+): FoundMember | Missing {
+  const { place = "", family } = keys, own = { ...keys, family: undefined };
+  const rule = { matches: () => false, byPort: () => false };
+  const verdict = identifyUsb(host, { ...granted, keys: [own] }, rule), { device } = verdict;
+  const member = device &&
+    members((m) => m.place === withoutRanks(place) && usbDeviceAbove(m.directory) === device.name)
+      .find(({ directory }) => placeOf(directory, host.sys) === place);
+  if (member) return { member, cloned: verdict.keys.cloned };
+  return {
+    problem: verdict.device
+      ? "its USB device is there, but no driver has made it"
+      : verdict.problem,
+    keys: [{ ...verdict.keys, place, family }],
+    suspects: usbSuspects(host, { ...verdict.keys, family: undefined }),
+  };
+}

@@ -1,0 +1,63 @@
+import type { Host } from "../host/host.ts";
+import type { UsbDevice } from "../host/usb.ts";
+import type { Selection, UsbKey } from "../model/spec.ts";
+import { meets, type Rules, select, type Selected } from "./select.ts";
+
+/** How selectors apply to USB devices. */
+export const USB_RULES: Rules<UsbDevice, UsbKey> = {
+  bus: "USB",
+  none: "no USB device matches",
+  naming: ["port", "serial"],
+  valuesOf(device, key) {
+    if (key === "vendor" || key === "product") return device[key];
+    if (key === "port") return device.aliases;
+    if (key === "interface") return device.interfaces.map(({ code }) => code);
+    const { strings } = device;
+    if (strings === undefined || strings.unknown !== undefined) return undefined;
+    if (key === "serial") return strings.serial ?? [];
+    const { label, product = "" } = strings;
+    return label === undefined ? undefined : [label, product].flatMap((n) => n.toLowerCase() || []);
+  },
+  isNear: ({ hub }, passed) => !hub && passed.length > 0,
+  subject: ({ name, vendor, product }) => `USB ${name} (${vendor}:${product})`,
+};
+
+/** The USB devices that are selected, or may be once their strings can be read. */
+export function selectUsb(
+  { usb }: Host,
+  selection: Selection<UsbKey>,
+  rules = USB_RULES,
+): Selected<UsbDevice> {
+  return select(usb, rules, selection, (test) => usb.withStrings(test));
+}
+
+/** What a resource's selectors make of one device. */
+export interface UsbMatch {
+  /** Whether its name, as free hardware, is its serial. */
+  readonly bySerial: boolean;
+  /** Whether the resource takes it for being in its port, whichever physical device that is. */
+  readonly byPort: boolean;
+  /** Why it cannot be told whether the resource selects it, or which device it is. */
+  readonly doubt: string | undefined;
+}
+
+/** Applies a resource's `identity` and selectors to a device. */
+export function matchOf(
+  { selectors, exclude, identity }: Selection<UsbKey> & { identity?: string | undefined },
+  device: UsbDevice,
+): UsbMatch {
+  const met = selectors.filter((selector) => meets(USB_RULES, [selector], device) !== false);
+  // A selector with both a serial and a port tells clones apart, and only the port can name them.
+  const bySerial = identity ? identity === "serial" : met.some((s) => s.serial && !s.port);
+  const byPort = met.length > 0 && !bySerial && (identity === "port" || met.some((s) => s.port));
+  const isUnsure = [selectors, exclude].some((some) =>
+    meets(USB_RULES, some, device) === undefined
+  );
+  const { unknown } = device.strings ?? {};
+  const doubt = unknown
+    ? isUnsure || !byPort ? `its serial cannot be read: ${unknown}` : undefined
+    : isUnsure
+    ? "its name cannot be read"
+    : undefined;
+  return { bySerial, byPort, doubt };
+}
