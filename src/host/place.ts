@@ -26,11 +26,12 @@ const COUNTED = [
 export function placeOf(directory: string, sys?: Sysfs): string {
   const names = segments(directory).slice(2), usb = usbDeviceAbove(directory);
   const core = SERIAL_CORE.exec(directory), line = Number(core?.[3] ?? 0);
+  const isCore = (name: string): boolean => name === core?.[1] || name === core?.[2];
   // A virtual device has no parent to be known by, so its name is all that there is.
   if (names[0] === "virtual" && !usb) return names.slice(1).join("/");
-  const anchor = names.findLastIndex((name) => usb ? name === usb : isFixed(name));
+  const anchor = names.findLastIndex((name) => usb ? name === usb : isFixed(name) && !isCore(name));
   return names.flatMap((name, i) => {
-    if (i < anchor || (i === anchor && usb) || core?.slice(1, 3).includes(name)) return [];
+    if (i < anchor || (i === anchor && usb) || isCore(name)) return [];
     if (usb && name.startsWith(`${usb}:`)) return `if${/\d*$/.exec(name)?.[0]}`;
     const stem = i === anchor ? name : uncounted(name);
     if (stem === name || sys === undefined) return stem;

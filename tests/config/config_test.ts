@@ -89,6 +89,7 @@ test("no text crashes the loader", () => {
   const samples = [
     CLEAN,
     "devices:\n  - name: xx\n    groups:\n      - count: 2\n        paths: [{ path: /dev/a, type: Mount, readOnly: true, permissions: r }]\n      - usb: [{ vendor: 1, product: 2 }]\n",
+    "domain: a.b\nresources:\n  d:\n    sysfs: { name: [a], attributes: { b: c } }\n    exclude: [{ driver: d }]\n    nodes: [e]\n    with: [/f]\n    containerPath: { e: /g }\n",
     "- resourceName: a/b\n  vendorId: 10de\n  deviceId: [1]\n",
   ];
   const scraps = [

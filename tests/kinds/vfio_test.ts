@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { MemoryHost } from "../../testing.ts";
-import { fixture, plugPci } from "../support/fixtures.ts";
-import { load, startRig } from "../support/rig.ts";
+import { fixture, morph, nodeTree, plugPci } from "../support/fixtures.ts";
+import { END_MS, load, startRig } from "../support/rig.ts";
 
 const base = fixture("base");
 const ALL = "vfio: [{ vendor: 1234 }, { vendor: 8086 }, { vendor: 1b36, class: 01 }]";
@@ -173,4 +173,67 @@ test("vfio-device-plugin's file keeps its names and group-number IDs", async () 
   assert.equal((await rig.admit("x.io/nic", ["17"])).nodes[0].path, "/dev/vfio/17");
   assert.equal(rig.view("x.io/late").capacity, 0);
   assert.match(file.warnings[0], /c.yaml:3:.*in an earlier entry/);
+});
+
+/** Gives a function the directory that VFIO makes, and unless `minor` is left out its own node. */
+function addVfioDevice(host, address, n, minor) {
+  const directory = `/sys/devices/pci0000:00/${address}/vfio-dev/vfio${n}`;
+  host.plug(directory, { type: "dir" });
+  if (minor === undefined) return;
+  morph(host, {}, nodeTree(directory, `/dev/vfio/devices/vfio${n}`, 511, minor));
+}
+
+test("a vGPU function that stays on its maker's driver is a VFIO device", async () => {
+  const host = new MemoryHost(), vf = "0000:41:00.4";
+  plugPci(host, vf, { group: 1, driver: "nvidia" });
+  await using rig = await startRig({ gpu: GPU, host: "pci: { driver: nvidia }" }, host);
+  assert.match(rig.misses("gpu"), /it is bound to nvidia, not to vfio-pci/);
+  addVfioDevice(host, vf, 0);
+  host.plug("/dev/vfio/1");
+  await rig.settle();
+  assert.deepEqual(Object.keys(rig.inside(await rig.admit("gpu", [vf]))), [
+    "/dev/vfio/1",
+    "/dev/vfio/vfio",
+  ]);
+  assert.match(rig.misses("host"), /it is a VFIO device, on nvidia/);
+});
+
+test("iommufd nodes are given when they are asked for, or when there is no group node", async () => {
+  const host = new MemoryHost(),
+    IOMMUFD = ["/dev/vfio/devices/vfio0", "/dev/vfio/devices/vfio1", "/dev/iommu"];
+  const GROUP = ["/dev/vfio/1", "/dev/vfio/vfio"];
+  plugPci(host, "0000:41:00.0", { group: 1 });
+  plugPci(host, "0000:41:00.1", { group: 1, ...AUDIO });
+  await using rig = await startRig({ gpu: `${GPU}, nodes: [iommufd]` }, host);
+  assert.match(rig.misses("gpu"), /needs CONFIG_VFIO_DEVICE_CDEV/);
+  for (const n of [0, 1]) addVfioDevice(host, `0000:41:00.${n}`, n, n);
+  await rig.settle();
+  assert.match(rig.misses("gpu"), /\/dev\/iommu does not exist/);
+  host.plug("/dev/iommu");
+  const given = async (keys) => {
+    await rig.configure({ gpu: GPU + keys, other: "path: /dev/vfio/1" });
+    assert.equal(rig.view("other").capacity, 0);
+    return (await rig.explain()).resources[0].devices[0].container.nodes.map(({ path }) => path);
+  };
+  assert.deepEqual(await given(""), GROUP);
+  assert.deepEqual(await given(', nodes: ["vfio*"]'), IOMMUFD);
+  assert.deepEqual(await given(", nodes: [iommufd, group]"), [...GROUP, ...IOMMUFD]);
+
+  await given("");
+  const pod = await rig.admit("gpu");
+  await rig.configure({ gpu: `${GPU}, nodes: [iommufd]` });
+  assert.deepEqual(Object.keys(await rig.restart(pod)), GROUP, "an edit takes nothing away");
+  pod.release();
+  await rig.settle(END_MS);
+  for (const path of GROUP) host.unplug(path);
+  assert.deepEqual(await given(""), IOMMUFD);
+});
+
+test("excluding one function leaves out its whole group", async () => {
+  const host = new MemoryHost();
+  plugPci(host, "0000:41:00.0", { group: 1 });
+  plugPci(host, "0000:41:00.1", { group: 1, ...AUDIO });
+  await using rig = await startRig({ gpu: `${GPU}, exclude: { class: 04 }` }, host);
+  assert.match(rig.misses("gpu"), /exclude leaves out 0000:41:00.1, in the same group/);
+  assert.equal(rig.view("gpu").capacity, 0);
 });

@@ -15,7 +15,9 @@ export function load(text, inputs = {}) {
 /** A config in the domain "t.io" from a resource's YAML for each name. */
 export function config(resources) {
   const lines = Object.entries(resources).map(([name, keys]) => `  ${name}: { ${keys} }`);
-  return load(["domain: t.io", "resources:", ...lines].join("\n"));
+  return load(
+    ["domain: t.io", lines.length > 0 ? "resources:" : "resources: {}", ...lines].join("\n"),
+  );
 }
 
 export function recordingLogger() {

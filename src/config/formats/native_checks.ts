@@ -1,5 +1,5 @@
 import { quote } from "../../core/errors.ts";
-import { textMatcher } from "../../core/glob.ts";
+import { isGlob, textMatcher } from "../../core/glob.ts";
 import type { VfioChoice } from "../../model/spec.ts";
 import type { Document, Mapping, Place } from "../document.ts";
 import { nearest, shown } from "../problems.ts";
@@ -25,9 +25,9 @@ const ONLY_FOR: Readonly<Record<string, readonly KindName[]>> = {
 /** The kinds of node that a slip of the finger is told from. Any other word may be a node's name. */
 const COMMON_NODES = ["bus", "hub", "tty", "video", "hidraw", "sound", "input", "block", "media"];
 
-/** What stands for each way to reach a VFIO device in `nodes`, with names for a glob to match. */
+/** What stands for each way to reach a VFIO device in `nodes`, with a name and a path for a glob to match. */
 const VFIO_WAYS = {
-  group: { words: ["group", "vfio"], samples: ["vfio/1", "1"] },
+  group: { words: ["group", "vfio"], samples: ["1", "vfio/1"] },
   iommufd: { words: ["iommufd", "iommu", "vfio-dev"], samples: ["vfio0", "vfio/devices/vfio0"] },
 } as const;
 
@@ -98,7 +98,7 @@ export function vfioWays(entries: readonly string[]): NonNullable<VfioChoice["no
     const { words, samples } = VFIO_WAYS[way];
     return entries.some((entry) =>
       words.some((word) => word === entry) ||
-      samples.some((sample) => sample !== entry && textMatcher(entry)(sample))
+      (isGlob(entry) && textMatcher(entry)(samples[entry.includes("/") ? 1 : 0]))
     );
   });
 }
