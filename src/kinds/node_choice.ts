@@ -12,7 +12,7 @@ import type { Found, Granted, Scan } from "./kind.ts";
 // chooses among them.
 
 /** The kinds of node that libraries open by the name that sysfs gives now. */
-const REOPENED = new Set(["bus", "hub", "drm", "accel", "infiniband_verbs", "infiniband_mad"]);
+const REOPENED = new Set("bus hub drm accel apex infiniband_verbs infiniband_mad".split(" "));
 /** The kinds of node that give access to those below them in sysfs. */
 const COVERING = new Set(["bus", "block", "nvme"]);
 /** A glob that begins as a role does. Any other is for kernel names alone, or "p*" would match both. */
