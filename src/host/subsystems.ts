@@ -26,7 +26,7 @@ export interface Member extends Identity {
 export class Subsystem extends Bus<Member> {
   readonly #name: string;
   readonly #attributes: readonly string[];
-  #round: string[] = [];
+  readonly #round: string[] = [];
 
   constructor(context: HostContext, index: string, attributes: readonly string[]) {
     super(context, index, /^/);
@@ -45,7 +45,9 @@ export class Subsystem extends Bus<Member> {
   /** Also reads some members again, since no event tells of a driver or an attribute. */
   override poll(): void {
     super.poll();
-    if (this.#round.length === 0) this.#round = [...this.values.keys()];
+    if (this.#round.length < MEMBERS_PER_POLL) {
+      for (const name of this.values.keys()) this.#round.push(name);
+    }
     for (const name of this.#round.splice(0, MEMBERS_PER_POLL)) this.touch(name);
   }
 

@@ -1,9 +1,7 @@
-import fc from "fast-check";
 import assert from "node:assert/strict";
-import process from "node:process";
 import { test } from "node:test";
 import { busNode } from "../support/fixtures.ts";
-import { END_MS, interceptList, NO_PODS, SETTLE_MS, startRig, STATE } from "../support/rig.ts";
+import { Play, playHistories } from "../support/play.ts";
 import { SERIALS, World } from "../support/world.ts";
 
 const FTDI = "usb: { vendor: 0403 }", GPU = "vfio: { vendor: 10de }";
@@ -21,7 +19,6 @@ const CONFIGS = [
   { a: "bundle: [/dev/by-id/a]", shared: `${FTDI}, cdi: false`, cards: `${GPU}, owner: 1000` },
   { shared: `${FTDI}, count: 2, owner: 1000`, link: "path: /dev/by-id/*" },
 ];
-const OTHER_INSTALLATION = { "other.io/tty": "path: /dev/ttyUSB*" };
 const NAMES = Object.keys(SERIALS);
 
 /** How a pod's device is known, from its ID alone. */
@@ -35,19 +32,14 @@ function ruleOf(resource, id) {
     : "card";
 }
 
-class Play {
-  pods = [];
-  standbys = [];
-  kubeletUp = true;
+class SticksAndCards extends Play {
+  world = new World();
+  configs = CONFIGS;
+  otherInstallation = { "other.io/tty": "path: /dev/ttyUSB*" };
   /** Whether a clone has ever been plugged in, after which a serial no longer tells its two apart. */
   cloned = false;
 
-  constructor(rig, world, { cdi }, tally) {
-    Object.assign(this, { rig, world, runtime: { cdi }, tally, list: interceptList(rig) });
-    this.config = CONFIGS[0];
-  }
-
-  steps = {
+  events = {
     plug: (n, extra) => this.plug(NAMES[n % 5], extra),
     unplug: (n) => this.world.unplug(NAMES[n % 5]),
     move: (n, extra) => [this.world.unplug(NAMES[n % 5]), this.plug(NAMES[n % 5], extra)],
@@ -59,38 +51,6 @@ class Play {
       }
     },
     detach: (n) => this.world.detach(NAMES[n % 5]),
-    edit: (n) => this.rig.configure(this.config = CONFIGS[n]),
-    restartDaemon: (n, extra) =>
-      this.rig.restartDaemon(
-        () => extra % 2 && this.steps.swap(extra, extra >> 1),
-        this.config = extra % 3 ? this.config : CONFIGS[n],
-      ),
-    standby: async (n) => this.standbys.push([await this.rig.another(CONFIGS[n]), CONFIGS[n]]),
-    takeOver: async () => {
-      if (this.standbys.length === 0) return;
-      await this.rig.daemon.close();
-      [this.rig.daemon, this.config] = this.standbys.shift();
-    },
-    secondInstallation: async () => this.other ??= await this.rig.another(OTHER_INSTALLATION),
-    stopKubelet: () => (this.kubeletUp = false, this.rig.kubelet.stop()),
-    restartKubelet: () => (this.kubeletUp = true, this.rig.kubelet.restart()),
-    emptyLists: async () => {
-      await this.steps.restartKubelet();
-      this.list.answer = NO_PODS;
-    },
-    loseSocket: () => this.rig.options.transport.remove(this.rig.options.podResourcesSocket),
-    reboot: async (n, extra) => {
-      await this.closeOthers();
-      await this.steps.stopKubelet();
-      await this.rig.restartDaemon(async () => {
-        this.world.boot(n);
-        if (extra % 2) await this.steps.restartKubelet();
-      }, this.config);
-      if (!this.kubeletUp) await this.steps.restartKubelet();
-    },
-    admit: (n, extra) => this.admit(n, extra),
-    release: (_, extra) => this.pods.splice(extra % (this.pods.length || 1), 1)[0]?.release(),
-    wait: (n) => this.rig.settle([100, SETTLE_MS, SETTLE_MS, END_MS, END_MS, 60_000][n]),
   };
 
   plug(name, from) {
@@ -98,40 +58,10 @@ class Play {
     this.world.plug(name, from % 6);
   }
 
-  async closeOthers() {
-    await Promise.all(
-      [this.other, ...this.standbys.splice(0).map(([d]) => d)].map((d) => d?.close()),
-    );
-    this.other = undefined;
-  }
-
-  async admit(n, extra) {
-    const { rig } = this;
-    await rig.settle();
-    const taken = (resource, id) => this.pods.some((pod) => pod.ids[resource]?.includes(id));
-    const free = rig.kubelet.resources().flatMap((resource) =>
-      rig.view(resource).healthy.filter((id) => !taken(resource, id)).map((id) => [resource, id])
-    );
-    if (free.length === 0) return;
-    const [resource, id] = free[(n + extra) % free.length],
-      wasBlind = this.list.answer !== undefined;
-    const shared = rig.view(resource).devices.some((device) =>
-      device.id === `${id.replace(/#\d$/, "")}#1`
-    );
-    // A kubelet that admits a pod has heard from the API server.
-    this.list.answer = undefined;
-    this.blind ||= wasBlind;
-    const pod = await rig.admit(resource, [id]).catch((error) =>
-      assert.ok(this.blind, error.message)
-    );
-    if (!pod) return;
-    this.tally.admitted++;
-    assert.equal(pod.waiting, undefined);
-    const [granted] = this.thingsIn(rig.inside(pod));
-    this.pods.push(
-      Object.assign(pod, { resource, id, granted, shared, rule: ruleOf(resource, id) }),
-    );
-    this.started(pod);
+  admitted(pod) {
+    [pod.granted] = this.thingsIn(this.rig.inside(pod));
+    pod.rule = ruleOf(pod.resource, pod.id);
+    this.everByPort ||= pod.rule === "port";
   }
 
   thingsIn(inside) {
@@ -192,102 +122,7 @@ class Play {
     const inPlace = granted.serial !== undefined || now.slot === granted.slot;
     return inPlace && (rule === "stick" || (id === `/dev/ttyUSB${now.tty}` && !this.everByPort));
   }
-
-  /** Restarts some of the containers, and with `all` holds them to promise 3 as well. */
-  async restartContainers(pick, all) {
-    const { rig } = this;
-    await rig.settle();
-    this.everByPort ||= this.pods.some(({ rule }) => rule === "port");
-    for (const [i, pod] of this.pods.entries()) {
-      // The kubelet skips the start check until a plugin has registered.
-      if (!all && (!rig.view(pod.resource).connected || (pick >> i) % 2)) continue;
-      assert.ok(rig.view(pod.resource).connected, `${pod.resource} is not served`);
-      pod.running = false;
-      const refusal = await rig.restart(pod).then(() => undefined, (error) => error.message);
-      this.tally[refusal ? "refused" : "started"]++;
-      if (refusal === undefined) this.started(pod);
-      else if (all || !this.blind) {
-        assert.ok(!this.mustStart(pod), `${pod.resource} ${pod.id}: ${refusal}`);
-      }
-    }
-  }
-
-  /** Lets the kubelet come back, checks promise 3, and then that the pods leave nothing held. */
-  async finish() {
-    const { rig } = this;
-    await this.closeOthers();
-    this.list.answer = undefined;
-    await this.steps.restartKubelet();
-    await rig.settle(35_000);
-    await this.restartContainers(0, true);
-    for (const pod of this.pods) pod.release();
-    await rig.settle(35_000 + END_MS);
-    const healthy = () => Object.keys(this.config).map((name) => rig.view(name).healthy);
-    const after = healthy();
-    assert.deepEqual(
-      rig.kubelet.resources().filter((name) => rig.view(name).connected),
-      Object.keys(this.config).map((name) => `t.io/${name}`).sort(),
-    );
-    await rig.restartDaemon(() => rig.host.unplug(STATE), this.config);
-    assert.deepEqual(after, healthy());
-  }
 }
 
-test("no history gives a pod other hardware, books any twice, strands a pod or leaks a device", async () => {
-  const tally = { admitted: 0, started: 0, refused: 0 };
-  const kinds = [
-    ...[
-      "plug",
-      "unplug",
-      "move",
-      "move",
-      "swap",
-      "swap",
-      "detach",
-      "edit",
-      "edit",
-      "restartDaemon",
-    ],
-    ...["standby", "takeOver", "secondInstallation", "stopKubelet", "restartKubelet", "emptyLists"],
-    ...[
-      "loseSocket",
-      "reboot",
-      "admit",
-      "admit",
-      "admit",
-      "admit",
-      "admit",
-      "release",
-      "wait",
-      "wait",
-    ],
-  ];
-  const steps = fc.array(fc.tuple(fc.constantFrom(...kinds), fc.nat(5), fc.nat(63)), {
-    maxLength: 30,
-    size: "max",
-  });
-  const setting = fc.record({ first: fc.nat(5), cdi: fc.boolean(), checkpoint: fc.boolean() });
-  await fc.assert(
-    fc.asyncProperty(setting, steps, async (setting, steps) => {
-      const world = new World();
-      await using rig = await startRig(CONFIGS[setting.first], world.host, {
-        checkpoint: setting.checkpoint,
-      });
-      const play = Object.assign(new Play(rig, world, setting, tally), {
-        config: CONFIGS[setting.first],
-      });
-      for (const n of [0, 1]) await play.admit(n, setting.first);
-      for (const [kind, n, extra] of steps) {
-        await play.steps[kind](n, extra);
-        play.blind ||= play.list.answer !== undefined;
-        await play.restartContainers(extra, false);
-      }
-      await play.finish();
-    }),
-    { seed: Number(process.env.SEED ?? 9), numRuns: Number(process.env.RUNS ?? 40) },
-  );
-  assert.ok(
-    Object.values(tally).every((count) => count > 50),
-    `${JSON.stringify(tally)} proves little`,
-  );
-});
+test("no history gives a pod other hardware, books any twice, strands a pod or leaks a device", () =>
+  playHistories(SticksAndCards, ["plug", "unplug", "move", "move", "swap", "swap", "detach"]));

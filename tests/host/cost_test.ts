@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { MemoryHost } from "../../testing.ts";
 import { morph, nodeTree, plugPci, plugUsb, usbDirectory } from "../support/fixtures.ts";
+import { Machine, pciDirectory } from "../support/machine.ts";
 import { hostWith, SETTLE_MS, startRig } from "../support/rig.ts";
 import { deferred } from "../support/serving.ts";
 
@@ -30,6 +31,8 @@ async function callsDuring({ host, settle }, work) {
   return calls;
 }
 
+const machineOf = (host) => host.machine ??= new Machine(host);
+
 const MACHINES = {
   "sticks in one resource": [stick, () => ({ r0: "usb: { vendor: 0403 }" })],
   "a resource for each stick": [
@@ -44,6 +47,31 @@ const MACHINES = {
   "VFs": [
     (host, i) => plugPci(host, address(i), { group: i + 10 }),
     () => ({ r0: "vfio: { vendor: 10de }" }),
+  ],
+  "GPUs with /dev/kfd": [
+    (host, i) => (i || host.plug("/dev/kfd"), machineOf(host).gpu(address(i), i)),
+    () => ({ r0: "pci: { driver: amdgpu }, with: [/dev/kfd]" }),
+  ],
+  "a resource for each disk": [
+    (host, i) =>
+      machineOf(host).device(`${pciDirectory(address(i))}/nvme/nvme${i}/nvme${i}n1`, "block", {
+        node: `nvme${i}n1`,
+        files: { wwid: `W${i}` },
+      }),
+    (size) =>
+      Object.fromEntries(
+        times(
+          size + 1,
+          (i) => [`r${i}`, `sysfs: { subsystem: block, attributes: { wwid: W${i} } }`],
+        ),
+      ),
+  ],
+  "benches": [
+    (host, i) => {
+      machineOf(host).usb(i + 1, { hub: true, vendor: "05e3", number: 2 * i + 2 });
+      machineOf(host).usb(`${i + 1}.1`, { number: 2 * i + 3, ttys: [i] });
+    },
+    () => ({ r0: "hub: { vendor: 05e3 }" }),
   ],
   "paths through CDI": [
     (host, i) => host.plug(`/dev/d/${i}`),
