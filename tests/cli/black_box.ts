@@ -220,6 +220,20 @@ export function blackBox(runtime) {
     fs.writeFileSync(config, (await run(nodeplug("scan"))).stdout);
     const { resources } = JSON.parse((await run(nodeplug("explain", "--json", ...flags))).stdout);
     assert.equal(resources.some(({ name }) => name.endsWith("/fuse")), fs.existsSync("/dev/fuse"));
+    const { entries } = JSON.parse((await run(nodeplug("scan", "--json"))).stdout);
+    assert.deepEqual(
+      entries.filter(({ status }) => status === "offered").map((e) => `nodeplug.local/${e.name}`),
+      resources.map(({ name }) => name),
+    );
+    assert.deepEqual(Object.keys(entries[0]), [
+      "status",
+      "name",
+      "about",
+      "reason",
+      "hardware",
+      "shared",
+      "config",
+    ]);
     const { version } = JSON.parse(fs.readFileSync(`${ROOT}/package.json`, "utf8"));
     assert.equal((await run(nodeplug("--version"))).stdout, version);
   });
