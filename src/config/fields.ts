@@ -177,5 +177,5 @@ export function parsePattern(text: string): string | undefined {
 
 /** A glob with the shell's `[!a]` spelt as Go spells it. */
 export function shellClasses(glob: string): string {
-  return glob.replaceAll("[!", "[^");
+  return glob.replace(/\\.|\[!/gs, (found) => found === "[!" ? "[^" : found);
 }

@@ -98,7 +98,13 @@ test("selectors take globs, lists, interfaces and names, less what is excluded",
   const machine = new Machine(), adb = ["06/01/01", "FF/42/01"];
   machine.usb(1, { number: 2, vendor: "18d1", serial: "PH1", name: "Pixel 7", interfaces: adb });
   machine.usb(2, { number: 3, vendor: "04e8", serial: "PH7", interfaces: ["ff/42/03"] });
-  machine.usb(3, { number: 4, vendor: "04e8", serial: "A[1*", interfaces: ["06/01/01"] });
+  machine.usb(3, {
+    number: 4,
+    vendor: "04e8",
+    serial: "A[1*",
+    name: "{a,b} [!x]",
+    interfaces: ["06/01/01"],
+  });
   await using rig = await startRig({}, machine.host);
   const cases = {
     'usb: { interface: "ff/42/*" }': [1, 2],
@@ -107,6 +113,7 @@ test("selectors take globs, lists, interfaces and names, less what is excluded",
     'usb: { interface: "ff/42" }, exclude: [{ serial: PH7 }]': [1],
     'usb: { vendor: ["18D?", 04e8], port: "1-[!2]" }': [1, 3],
     'usb: { name: "*PIXEL*" }': [1],
+    "usb: { name: '{a,b} \\[!x]' }": [3],
     'usb: { serial: ["PH*", "A[1*"] }, identity: port': [1, 2, 3],
   };
   for (const [resource, ports] of Object.entries(cases)) {

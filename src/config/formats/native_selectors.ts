@@ -37,7 +37,9 @@ function fitting(text: string, ...forms: string[]): string | undefined {
 
 /** A device's own text. One that is no glob, such as "A[1", stands for itself. */
 function parseText(text: string): string | undefined {
-  return attempt(() => parseTextGlob(text)) ?? (escapeGlob(text.trim()) || undefined);
+  const glob = field.shellClasses(text.trim());
+  const isSound = glob.length <= MAX_GLOB && attempt(() => textMatcher(glob));
+  return (isSound ? glob : escapeGlob(text.trim())) || undefined;
 }
 
 function parseName(text: string, most = MAX_GLOB): string | undefined {

@@ -63,5 +63,5 @@ export function placing(
 
 /** The glob for a device's own text. Undefined for the rare text that a config would misread. */
 export function globFor(text: string | undefined): string | undefined {
-  return text && text.length <= 128 && !/\[!|\{/.test(text) ? escapeGlob(text) : undefined;
+  return text && text.length <= 128 ? escapeGlob(text) : undefined;
 }
