@@ -49,7 +49,8 @@ function breaches(file: string): string[] {
     ([, name = ""]) => {
       const allowed = name.startsWith(".")
         ? [place, ...rule.may].some((prefix) => join(dirname(file), name).startsWith(prefix))
-        : rule.runtime || /^(@bufbuild\/protobuf|@noble\/hashes|valibot|js-yaml)\b/.test(name);
+        : rule.runtime ||
+          /^(@bufbuild\/protobuf|@noble\/hashes|valibot|js-yaml|re2js)\b/.test(name);
       return allowed ? [] : `it imports ${name}`;
     },
   );

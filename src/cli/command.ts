@@ -1,6 +1,7 @@
 import { parseArgs } from "node:util";
 import { nearest } from "../config/problems.ts";
 import { InputError, quote } from "../core/errors.ts";
+import { GLOG_OPTIONS, isGlogFlag } from "./glog.ts";
 
 /** One flag. With no `value`, it is a switch. */
 export interface Flag {
@@ -53,11 +54,13 @@ export function parseFlags(
       [name, { value, repeats = false }],
     ) => [name, { type: value ? "string" as const : "boolean" as const, multiple: repeats }]),
   );
+  // A command that reads other plugins' configs is also started with their arguments.
+  const takesGlog = Object.hasOwn(flags, "config");
   const { values, tokens } = parseArgs({
     args: args.slice(0, end).map((arg) =>
       arg === "-h" ? "--help" : arg.replace(/^-(?=[a-z])/, "--")
     ),
-    options,
+    options: { ...takesGlog && GLOG_OPTIONS, ...options },
     strict: false,
     tokens: true,
   });
@@ -67,6 +70,10 @@ export function parseFlags(
       throw new UsageError(`Unexpected argument ${quote(token.value)}${hint}`);
     }
     if (token.kind !== "option") continue;
+    if (takesGlog && isGlogFlag(token.name, token.value)) {
+      delete values[token.name];
+      continue;
+    }
     const flag = Object.hasOwn(known, token.name) ? known[token.name] : undefined;
     if (flag === undefined) {
       const meant = nearest(token.name, Object.keys(known));

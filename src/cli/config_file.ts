@@ -10,11 +10,15 @@ const NAMES = ["config.yaml", "config.yml", "config.json", "config"];
 export const GENERIC_FILES: readonly string[] = ["/etc/generic-device-plugin/", ""]
   .flatMap((directory) => NAMES.map((name) => directory + name));
 
-/** Where a config is looked for when none is named. The last is vfio-device-plugin's. */
+/** Where a config is looked for when none is named. */
 export const DEFAULT_FILES: readonly string[] = [
   "/etc/nodeplug/config.yaml",
   ...GENERIC_FILES,
+  // vfio-device-plugin's.
   "/root/config/config.yml",
+  // smarter-device-manager's, and where that is in its image, whose working directory is /root.
+  "config/conf.yaml",
+  "/root/config/conf.yaml",
 ];
 
 /** Whether `path` leads to a regular file. */

@@ -16,7 +16,7 @@ export const explain: Command<typeof FLAGS> = {
   flags: FLAGS,
   async run({ flags }) {
     keepHeapSmall(); // Under kubectl exec it shares the daemon's memory limit.
-    const { config } = readSetup(flags);
+    const { config } = await readSetup(flags);
     const settled = withSettings(flags, config), options = daemonOptions(settled, silentLogger);
     // What serve would refuse is refused here too.
     createLogger(settled["log-level"]);

@@ -21,7 +21,7 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
     keepHeapSmall();
     let reloader: Reloader | undefined;
     process.on("SIGHUP", () => reloader?.reload());
-    const { config, file, load } = readSetup(given);
+    const { config, file, load } = await readSetup(given);
     const flags = withSettings(given, config);
     const logger = createLogger(flags["log-level"]);
     const options = daemonOptions(flags, logger);
@@ -47,18 +47,19 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
       if (next.settings && JSON.stringify(next.settings) !== JSON.stringify(config.settings)) {
         logger.warn("Changes to listen, log-level and plugin-directory need a restart");
       }
-      return daemon.configure(next.resources);
+      return daemon.configure(next.resources, next.rules);
     };
     logger.info("Starting", {
       version: VERSION,
       config: file?.name,
       resources: config.resources.map(({ name }) => name).join(" "),
+      patterns: config.rules?.list.length,
       listen: probes?.address,
     });
     await apply(config);
     if (file && isFile(file.name)) {
       const { name: path, text } = file;
-      reloader = new Reloader({ ...options, path, text, apply: (text) => apply(load(text)) });
+      reloader = new Reloader({ ...options, path, text, apply: (text) => load(text).then(apply) });
     }
     void daemon.started(signal).then(() => tellSystemd(logger), () => {});
 

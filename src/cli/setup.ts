@@ -4,7 +4,7 @@ import process from "node:process";
 import { createNodeFileSystem } from "../adapters/node/file_system.ts";
 import { createNodeTransport } from "../adapters/node/transport.ts";
 import type { Config } from "../config/config.ts";
-import { loadConfig } from "../config/load.ts";
+import { loadAnyConfig } from "../config/load.ts";
 import { systemClock } from "../core/clock.ts";
 import { InputError, quote } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
@@ -48,23 +48,23 @@ export interface Setup {
   readonly config: Config;
   readonly file: { readonly name: string; readonly text: string } | undefined;
   /** Reads new text of the file against the same flags. */
-  readonly load: (text: string) => Config;
+  readonly load: (text: string) => Promise<Config>;
 }
 
 /** Finds and reads the config. */
-export function readSetup(flags: DaemonFlags): Setup {
+export async function readSetup(flags: DaemonFlags): Promise<Setup> {
   const { device: devices, devs, domain } = flags;
   const candidates = devs !== undefined ? [] : devices ? GENERIC_FILES : DEFAULT_FILES;
   const name = flags.config || candidates.find(isFile);
   if (name === undefined && devs === undefined && devices === undefined) {
     throw new InputError('There is no config. Start with "nodeplug scan > config.yaml"');
   }
-  const load = (text: string): Config => {
+  const load = (text: string): Promise<Config> => {
     const file = name === undefined ? undefined : { name, text };
-    return loadConfig({ file, devices, devs, domain, env: process.env });
+    return loadAnyConfig({ file, devices, devs, domain, env: process.env });
   };
   const file = name === undefined ? undefined : { name, text: readConfigText(name) };
-  const config = load(file?.text ?? "");
+  const config = await load(file?.text ?? "");
   if (devs !== undefined) refuseOtherFiles(config, hostOf(flags));
   return { config, file, load };
 }

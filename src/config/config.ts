@@ -1,3 +1,4 @@
+import type { Rules } from "../model/rules.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 
 /** Options that generic-device-plugin also takes from its file and its environment. */
@@ -8,6 +9,8 @@ export type Settings = {
 /** A config of any format, translated. */
 export interface Config {
   readonly resources: readonly ResourceSpec[];
+  /** What makes resources of the paths under /dev, in a format that names none itself. */
+  readonly rules?: Rules;
   /** Resources that are not for this node. */
   readonly skipped?: readonly { readonly name: string; readonly reason: string }[];
   /** What is odd but harmless, each with its position. */

@@ -5,6 +5,7 @@ import type { Config, Surroundings } from "./config.ts";
 import { Document, isMapping, type Value } from "./document.ts";
 import { readGeneric } from "./formats/generic_device_plugin.ts";
 import { readHostdev } from "./formats/hostdev.ts";
+import type { readSmarter } from "./formats/smarter_device_manager.ts";
 import { MAX_RESOURCES } from "./limits.ts";
 import { readNative } from "./formats/native.ts";
 import { ConfigError, format, shown } from "./problems.ts";
@@ -19,12 +20,31 @@ export interface Inputs extends Surroundings {
   readonly devs?: string | undefined;
 }
 
+/** The readers that are loaded only for a file in their format. */
+interface LateReaders {
+  readonly readSmarter?: typeof readSmarter;
+}
+
 /**
  * Tells the format by its shape, and translates it.
  *
  * @throws {InputError} With every problem that was found.
  */
-export function loadConfig(inputs: Inputs): Config {
+export async function loadAnyConfig(inputs: Inputs): Promise<Config> {
+  // Its engine for regular expressions takes time and memory that no other format should pay.
+  return load(inputs, {}) ??
+    loadConfig(inputs, await import("./formats/smarter_device_manager.ts"));
+}
+
+/** Like {@linkcode loadAnyConfig}, for a format whose reader is at hand. */
+export function loadConfig(inputs: Inputs, readers: LateReaders = {}): Config {
+  const config = load(inputs, readers);
+  if (config) return config;
+  throw new TypeError("The reader of this format is not loaded: use loadAnyConfig");
+}
+
+/** Undefined if the format's reader is not among `readers`. */
+function load(inputs: Inputs, readers: LateReaders): Config | undefined {
   const { domain, devs, devices = [] } = inputs;
   const problem = domain === undefined ? undefined : domainProblem(domain);
   if (problem) throw new InputError(`--domain: Cannot use ${shown(domain ?? "")}: ${problem}`);
@@ -37,7 +57,8 @@ export function loadConfig(inputs: Inputs): Config {
 
   const file = inputs.file && new Document(inputs.file.name, inputs.file.text);
   const flags = devices.map((text, i) => new Document(`--device #${i + 1}`, text));
-  const config = translate(file, flags, inputs);
+  const config = translate(file, flags, { ...inputs, ...readers });
+  if (config === undefined) return undefined;
   if (config.resources.length > MAX_RESOURCES) {
     throw new InputError(`There are more resources than the limit of ${MAX_RESOURCES}`);
   }
@@ -53,7 +74,11 @@ export function loadConfig(inputs: Inputs): Config {
   return { ...config, warnings: documents.flatMap(({ warnings }) => format(warnings)) };
 }
 
-function translate(file: Document | undefined, flags: Document[], around: Surroundings): Config {
+function translate(
+  file: Document | undefined,
+  flags: Document[],
+  around: Surroundings & LateReaders,
+): Config | undefined {
   const root = file?.read() ?? null;
   if (file === undefined || flags.length > 0 || isGeneric(root)) {
     if (isMapping(root) && "resources" in root) {
@@ -66,7 +91,13 @@ function translate(file: Document | undefined, flags: Document[], around: Surrou
     file.refuse([root], "The config is empty; nodeplug scan prints one for this host");
     return { resources: [] };
   }
-  return Array.isArray(root) ? readVfio(file, root) : readNative(file, root, around);
+  if (!Array.isArray(root)) return readNative(file, root, around);
+  return root.some(isSmarter) ? around.readSmarter?.(file, root, around) : readVfio(file, root);
+}
+
+function isSmarter(entry: Value): boolean {
+  return isMapping(entry) &&
+    Object.keys(entry).some((key) => /^(devicematch|nummaxdevices)$/i.test(key));
 }
 
 function isGeneric(root: Value): boolean {

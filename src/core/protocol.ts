@@ -16,6 +16,9 @@ export const MAX_MESSAGE_BYTES = 4 * 1024 * 1024;
 /** The most device IDs that the daemon lists: about what one list holds at 40 characters each. */
 export const MAX_IDS = 76_000;
 
+/** The most resources that the daemon serves. */
+export const MAX_RESOURCES = 500;
+
 /** The most pieces of hardware that the daemon's resources may match between them. */
 export const MAX_HARDWARE = 10_000;
 

@@ -6,10 +6,12 @@ import { DevicePlugin, type Environment } from "../frontends/device_plugin.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import { holderSource } from "../kube/pod_resources.ts";
 import type { HeldDevice } from "../model/grant.ts";
+import type { Rules, Unserved } from "../model/rules.ts";
 import type { Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { checkPluginDirectory, findOtherInstance, socketPrefix } from "../plugin/ownership.ts";
 import { ResourceLog } from "./resource_log.ts";
+import { logUnserved } from "./unserved_log.ts";
 
 /** Options for a {@linkcode Daemon}. */
 export interface DaemonOptions extends Environment {
@@ -30,6 +32,7 @@ export class Daemon {
   readonly #changes = new Changes();
   readonly #leaving = new Set<Promise<void>>();
   #snapshot: Snapshot = new Map();
+  #unserved: readonly Unserved[] = [];
   #configured = false;
 
   /** @throws If no socket could ever be made in the plugin directory. */
@@ -71,12 +74,12 @@ export class Daemon {
   }
 
   /**
-   * Serves `specs` from now on. A resource that stays keeps its stream.
+   * Serves `specs`, and what `rules` make, from now on. A resource that stays keeps its stream.
    *
    * @throws {InputError} If an edit would pass the limits on devices. Nothing has changed then.
    */
-  async configure(specs: readonly ResourceSpec[]): Promise<void> {
-    await this.#inventory.configure(specs);
+  async configure(specs: readonly ResourceSpec[], rules?: Rules): Promise<void> {
+    await this.#inventory.configure(specs, rules);
     this.#configured = true;
     await Promise.all(this.#leaving);
     const { transport, pluginDirectory: directory, logger } = this.#options;
@@ -111,6 +114,8 @@ export class Daemon {
       ? []
       : [...this.#served].filter(([name]) => !snapshot.has(name));
     this.#snapshot = snapshot;
+    logUnserved(logger, this.#unserved, inventory.unserved);
+    this.#unserved = inventory.unserved;
     for (const resource of changed.filter(({ spec }) => !this.#served.has(spec.name))) {
       const onStatus = (): void => this.#changes.notify();
       const plugin = new DevicePlugin(resource, { environment, inventory, onStatus });

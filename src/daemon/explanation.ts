@@ -79,7 +79,7 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
     }
   };
   const inventory = new Inventory({ ...options, holderSource: { ...source, list } });
-  await inventory.configure(config.resources);
+  await inventory.configure(config.resources, config.rules);
   inventory.close();
 
   const resources = [...inventory.snapshot.values()].filter(({ leftover }) => !leftover)
@@ -101,7 +101,7 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
     )
   );
   const others = holders.filter((holder) => !placed.has(holder) && !stranded.includes(holder));
-  const { skipped = [], warnings = [] } = config;
+  const { warnings = [] } = config, skipped = [...config.skipped ?? [], ...inventory.unserved];
   return { resources, skipped, warnings, stranded, away, others, holdersUnknown };
 }
 

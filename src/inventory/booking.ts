@@ -1,5 +1,5 @@
 import type { Holder, LedgerEntry } from "../model/grant.ts";
-import { shareId, shareIds, shareOf } from "./ids.ts";
+import { shareId, shareIds, shareOf, usualId } from "./ids.ts";
 
 /** Stands among a booking's sightings for all its shares, until the kubelet has said which are held. */
 export const ANY_SHARE = "";
@@ -48,6 +48,10 @@ export class Booking {
     const { spec, count } = this.entry, share = shareOf(id);
     if (this.sightings.has(id)) return true;
     if (spec.policy.ids === "name") return share < count && shareId(spec, this.entry, share) === id;
+    if (spec.policy.ids === "number") {
+      const usual = usualId(spec, id);
+      return /^(0|[1-9]\d*)$/.test(usual) && Number(usual) < count;
+    }
     if (this.#hashes?.size !== count) this.#hashes = new Set(shareIds(spec, this.entry));
     return this.#hashes.has(id);
   }

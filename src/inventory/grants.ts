@@ -8,6 +8,7 @@ import type { CdiMode, ResourceSpec } from "../model/spec.ts";
 import { adopt, entryFor } from "./adoption.ts";
 import type { Booking } from "./booking.ts";
 import { ALLOCATING_MS, holderKey, type Shown } from "./holders.ts";
+import { usualId } from "./ids.ts";
 import type { LedgerFiles, Version1 } from "./ledger_files.ts";
 import { exclude, ownNodes } from "./overlaps.ts";
 import type { Resource, Shared } from "./resource.ts";
@@ -147,7 +148,7 @@ export class Grants {
         resource,
         id,
         spec: known?.leftover ? undefined : known?.spec,
-        offered: known?.offers.get(id)?.hardware,
+        offered: known?.offers.get(usualId(known.spec, id))?.hardware,
         version1: this.#version1.get(resource) ?? files.readVersion1(resource),
         candidates,
         namesake: (name) =>

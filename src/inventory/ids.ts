@@ -10,6 +10,7 @@ type Named = Pick<Hardware, "name" | "count" | "continues">;
 /** The device ID of one share of the hardware, as the resource's format spells it. */
 export function shareId({ policy }: ResourceSpec, hardware: Named, share = 0): string {
   const { name, share: first } = hardware.continues ?? { name: hardware.name, share: 0 };
+  if (policy.ids === "number") return String(first + share);
   return (policy.ids === "sha1" ? genericId : deviceId)(name, first + share);
 }
 
@@ -46,6 +47,14 @@ export class NumberedIds implements IdList {
 /** The ID that generic-device-plugin gives a share of some host paths, run together. */
 export function genericId(paths: string, share: number): string {
   return bytesToHex(sha1(utf8ToBytes(`${share}${paths}`)));
+}
+
+/**
+ * A held ID as the resource spells it. Releases of smarter-device-manager gave each share the character
+ * that has its number, and pods that they admitted still hold those.
+ */
+export function usualId({ policy }: ResourceSpec, id: string): string {
+  return policy.ids === "number" && /^\D$/u.test(id) ? String(id.codePointAt(0)) : id;
 }
 
 /** An ID in nodeplug's own spelling, less the suffix that says which share it is. */

@@ -5,6 +5,7 @@ import { Host, type HostOptions } from "../host/host.ts";
 import { scanFor } from "../kinds/kinds.ts";
 import type { HeldDevice, HolderSource } from "../model/grant.ts";
 import type { Hardware } from "../model/hardware.ts";
+import type { Rules, Unserved } from "../model/rules.ts";
 import type { Offer, Snapshot } from "../model/snapshot.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
 import { looksOurs } from "./adoption.ts";
@@ -16,6 +17,7 @@ import { LedgerFiles } from "./ledger_files.ts";
 import { Overlaps } from "./overlaps.ts";
 import { Passes, PATIENCE_MS } from "./passes.ts";
 import type { Resource, Shared } from "./resource.ts";
+import { RuleResources } from "./rule_resources.ts";
 import { howManyFit, LIMITS, use } from "./scanner.ts";
 import { checkStart, refuseStart } from "./start_check.ts";
 
@@ -45,6 +47,9 @@ export class Inventory {
   readonly #shared: Shared;
   readonly #passes: Passes;
   readonly #grants: Grants;
+  readonly #made: RuleResources;
+  /** The resources that the config names itself. */
+  #named: readonly ResourceSpec[] = [];
   /** IDs that the kubelet shows and the ledger lacks, for the next pass to adopt. */
   #unrecorded: readonly Shown[] | undefined;
   #granted = 0;
@@ -54,6 +59,7 @@ export class Inventory {
     this.#options = options;
     const { fs, clock, logger, pluginDirectory, holderSource: source, listener } = options;
     const passes = this.#passes = new Passes(() => this.#shared, {
+      resources: () => this.#made.refresh() ? [...this.#named, ...this.#made.specs] : undefined,
       adopt: () => {
         this.#grants.adoptAll(this.#unrecorded);
         this.#unrecorded = undefined;
@@ -80,6 +86,7 @@ export class Inventory {
       onAnswer,
       nudge: () => listener?.nudge(),
     });
+    this.#made = new RuleResources({ host, clock, onStale });
     const usage = { hardware: 0, ids: 0, lingering: 0 };
     this.#shared = { host, overlaps, ledger, bindings, holders, usage, clock };
     this.#grants = new Grants({ ...this.#shared, files, resources, boot });
@@ -89,12 +96,17 @@ export class Inventory {
     return this.#passes.snapshot;
   }
 
+  /** What the config's rules ask for and get no resource for. It is one array until that changes. */
+  get unserved(): readonly Unserved[] {
+    return this.#made.unserved;
+  }
+
   /**
-   * Takes a new list of resources, and resolves once the snapshot has them.
+   * Takes a new list of resources and the rules that make more, and resolves once the snapshot has them.
    *
    * @throws {InputError} If an edit would pass the limits on devices. Nothing has changed then.
    */
-  async configure(specs: readonly ResourceSpec[]): Promise<void> {
+  async configure(specs: readonly ResourceSpec[], rules?: Rules): Promise<void> {
     const { holders, ledger, host: { usb: { reads } } } = this.#shared;
     if (this.#configured) {
       this.#refuseExcess(specs);
@@ -109,7 +121,10 @@ export class Inventory {
     if (informed && this.#options.listener) holders.doubt();
     else await holders.ask();
     this.#configured = true;
-    this.#passes.configure(specs);
+    if (this.#passes.closed.signal.aborted) return;
+    this.#named = specs;
+    this.#made.configure(rules);
+    this.#passes.configure([...specs, ...this.#made.specs]);
     await this.#passes.run();
   }
 
@@ -198,7 +213,7 @@ export class Inventory {
 
   close(): void {
     const { host, ledger, holders } = this.#shared;
-    for (const part of [this.#passes, holders, ledger, host]) part.close();
+    for (const part of [this.#passes, this.#made, holders, ledger, host]) part.close();
   }
 
   #refuseExcess(specs: readonly ResourceSpec[]): void {

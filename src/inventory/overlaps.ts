@@ -74,7 +74,8 @@ export class Overlaps {
   }
 
   update(resource: Contender, removed: readonly Hardware[], added: readonly Hardware[]): void {
-    if (!this.#resolved.has(resource)) {
+    // One with no hardware is left out, or a resource that has ended would be kept for good.
+    if (added.length > 0 && !this.#resolved.has(resource)) {
       this.#resolved.set(resource, { spec: resource.spec, order: resource.order, scan: NO_SCAN });
     }
     for (const hardware of removed) {

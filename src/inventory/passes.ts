@@ -11,6 +11,8 @@ export const PATIENCE_MS = { plug: 25, config: 500 } as const;
 
 /** What a pass tells its owner. */
 export interface PassHooks {
+  /** Runs first. Gives a new list of resources if the host has changed which there are. */
+  resources(): readonly ResourceSpec[] | undefined;
   /** Runs once the offers are true. Whatever it puts in the ledger is part of the same pass. */
   adopt(): void;
   /** Is given the snapshot, and the grants that have changed. One that has ended says so. */
@@ -50,28 +52,7 @@ export class Passes {
 
   /** Takes a new list of resources. Those whose spec is unchanged are not scanned again. */
   configure(specs: readonly ResourceSpec[]): void {
-    const { ledger } = this.#shared(), names = new Set(specs.map(({ name }) => name));
-    const edit = (resource: Resource): void => {
-      this.#stale.add(resource);
-      for (const booking of ledger.live(resource.spec.name)) ledger.changed.add(booking);
-    };
-    for (const resource of this.resources.values()) {
-      if (resource.state === "cut") this.#stale.add(resource);
-      if (names.has(resource.spec.name) || resource.leftover) continue;
-      resource.close();
-      resource.order = Infinity;
-      edit(resource);
-    }
-    for (const [order, spec] of specs.entries()) {
-      const resource = this.#resource(spec), { source, policy } = resource.spec;
-      if (resource.leftover || !equal(resource.spec, spec)) {
-        if (!equal([source, policy.ids], [spec.source, spec.policy.ids])) resource.offers.reset();
-        resource.spec = spec;
-        edit(resource);
-      }
-      resource.order = order;
-    }
-    this.#overlapsMoved = true;
+    this.#replace(specs);
     this.#patienceMs = PATIENCE_MS.config;
   }
 
@@ -112,6 +93,31 @@ export class Passes {
     for (const resource of this.resources.values()) resource.close();
   }
 
+  #replace(specs: readonly ResourceSpec[]): void {
+    const { ledger } = this.#shared(), names = new Set(specs.map(({ name }) => name));
+    const edit = (resource: Resource): void => {
+      this.#stale.add(resource);
+      for (const booking of ledger.live(resource.spec.name)) ledger.changed.add(booking);
+    };
+    for (const resource of this.resources.values()) {
+      if (resource.state === "cut") this.#stale.add(resource);
+      if (names.has(resource.spec.name) || resource.leftover) continue;
+      resource.close();
+      resource.order = Infinity;
+      edit(resource);
+    }
+    for (const [order, spec] of specs.entries()) {
+      const resource = this.#resource(spec), { source, policy } = resource.spec;
+      if (resource.leftover || !equal(resource.spec, spec)) {
+        if (!equal([source, policy.ids], [spec.source, spec.policy.ids])) resource.offers.reset();
+        resource.spec = spec;
+        edit(resource);
+      }
+      resource.order = order;
+    }
+    this.#overlapsMoved = true;
+  }
+
   #resource(spec: ResourceSpec): Resource {
     const known = this.resources.get(spec.name);
     if (known) return known;
@@ -125,6 +131,8 @@ export class Passes {
 
   /** Reads what has turned stale. */
   #read(): void {
+    const specs = this.#hooks.resources();
+    if (specs) this.#replace(specs);
     const { host, bindings, usage } = this.#shared(), { ids, hardware } = usage;
     host.refresh();
     for (const resource of this.#stale) {
@@ -169,7 +177,10 @@ export class Passes {
     const own = spec.policy.guarded && !ended
       ? this.#resource(spec)
       : this.resources.get(spec.name);
-    if (own && (own.displaced.has(binding) || own.waiting || !own.isInPlace(binding))) {
+    const mayRespell = spec.policy.ids === "number";
+    if (
+      own && (own.displaced.has(binding) || own.waiting || !own.isInPlace(binding) || mayRespell)
+    ) {
       this.#dirty.add(own);
     }
     for (const { resource, hardware } of numbers.flatMap((number) => overlaps.matchesOf(number))) {

@@ -6,7 +6,7 @@ import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { Binding, Bindings } from "./bindings.ts";
 import type { Holders } from "./holders.ts";
-import { shareOf } from "./ids.ts";
+import { shareOf, usualId } from "./ids.ts";
 import type { Ledger } from "./ledger.ts";
 import { Offers, unavailable, type Usage } from "./offers.ts";
 import { type Overlaps, reach } from "./overlaps.ts";
@@ -94,7 +94,7 @@ export class Resource extends Scanner {
           ? this.#whyHeld(hardware, taken ? undefined : binding, !binding)
           : undefined) ??
         (taken && this.#wait(taken, "its ID is held for other hardware: "));
-      if (reason === undefined) present.push(offers.of(spec, hardware));
+      if (reason === undefined) present.push(asHeld(offers.of(spec, hardware), binding));
       else {
         misses.push({ subject: name, reason });
         const isHeld = binding && !taken && binding.booking.entry.spec.policy.guarded;
@@ -148,4 +148,14 @@ export class Resource extends Scanner {
     this.waiting = true;
     return preface + booking.describe() + this.#shared.holders.advice;
   }
+}
+
+/** The offer with each ID spelt as a pod holds it, or the kubelet would count that share as free. */
+function asHeld(offer: Offer, binding: Binding | undefined): Offer {
+  if (binding?.spec.policy.ids !== "number") return offer;
+  const held = new Map(
+    [...binding.booking.sightings.keys()].map((id) => [usualId(binding.spec, id), id] as const)
+      .filter(([usual, id]) => usual !== id),
+  );
+  return held.size > 0 ? { ...offer, ids: [...offer.ids].map((id) => held.get(id) ?? id) } : offer;
 }

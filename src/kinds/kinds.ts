@@ -2,6 +2,7 @@ import type { Host } from "../host/host.ts";
 import type { ResourceSpec, Source } from "../model/spec.ts";
 import { findAccompanied, scanAccompanied } from "./accompanied.ts";
 import { bundle } from "./bundle.ts";
+import { entry } from "./entry.ts";
 import { groups } from "./groups.ts";
 import { hub } from "./hub.ts";
 import type { Finding, Granted, Kind, Scan } from "./kind.ts";
@@ -22,6 +23,7 @@ const KINDS: { [S in Source as S["kind"]]: Kind<S> } = {
   vfio,
   mdev,
   groups,
+  entry,
 };
 
 /** All that a resource selects now, with what comes with each device. */

@@ -22,8 +22,8 @@ export interface ResourceSpec {
 export interface Policy {
   /** The format's name, for people. */
   readonly format: string;
-  /** Whether an ID is the hardware's name, or generic-device-plugin's hash of it. */
-  readonly ids: "name" | "sha1";
+  /** Whether an ID is the hardware's name, generic-device-plugin's hash of it, or a share's number. */
+  readonly ids: "name" | "sha1" | "number";
   /** Whether the resource yields to earlier ones and to pods, and keeps held IDs on their hardware. */
   readonly guarded: boolean;
   /** Whether each container start is checked against the ledger. */
@@ -52,7 +52,15 @@ export type Source =
   | SysfsSource
   | VfioSource
   | MdevSource
-  | GroupsSource;
+  | GroupsSource
+  | EntrySource;
+
+/** Whatever is at one path that a rule has matched. A count of 0 offers nothing. */
+export interface EntrySource {
+  readonly kind: "entry";
+  readonly path: string;
+  readonly count: number;
+}
 
 /** A glob, and how what it matches is delivered. */
 export interface PathSpec {

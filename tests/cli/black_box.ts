@@ -154,6 +154,30 @@ export function blackBox(runtime) {
   });
 
   scenario(
+    "takes smarter-device-manager's flags and default file, with hot-plug and reload",
+    async ({ dir, kubelet }) => {
+      const write = (count) =>
+        fs.writeFileSync(
+          `${dir}/config/conf.yaml`,
+          `- { devicematch: tty, nummaxdevices: ${count} }`,
+        );
+      for (const name of ["config", "dev"]) fs.mkdirSync(`${dir}/${name}`);
+      write(1);
+      await kubelet.start();
+      const places = ["--host-root", dir, "--plugin-directory", kubelet.pluginDirectory];
+      await using daemon = start(nodeplug("-logtostderr=true", "-v=0", ...places), { cwd: dir });
+      await daemon.logged(/nothing under \/dev matches/);
+      fs.mkdirSync(`${dir}/dev/usb`);
+      fs.writeFileSync(`${dir}/dev/usb/tty0`, "");
+      await kubelet.waitFor("smarter-devices/usb_tty0", { healthy: ["0"] });
+      write(2);
+      await kubelet.waitFor("smarter-devices/usb_tty0", { healthy: ["0", "1"] });
+      fs.rmSync(`${dir}/dev/usb`, { recursive: true });
+      await kubelet.waitFor("smarter-devices/usb_tty0", { unhealthy: ["0", "1"] });
+    },
+  );
+
+  scenario(
     "explain names the holder, as text and as JSON",
     async ({ kubelet, flags, write, serve }) => {
       write("z: { path: [/dev/zero, /dev/no-such-node] }");

@@ -212,7 +212,6 @@ for (
     ["%YAML 2.0\n---\nresources: {}", /YAML version/],
     ["```yaml\nresources: {}\n```", /1:1: .*cannot start with `/],
     ["domain: t.io\nresources:\u00a0\n  x: {}", /^c.yaml:2:11: No-break spaces/],
-    ["- { devicematch: ^snd$ }", /smarter-device-manager/],
     ["- { resourceName: A/b, vendorId: 1 }", /1:19: resourceName/],
   ]
 ) {

@@ -72,7 +72,7 @@ export async function startRig(
       return await work;
     },
     async configure(next) {
-      await rig.during(rig.daemon.configure(parse(next).resources));
+      await rig.during(rig.daemon.configure(parse(next).resources, next.rules));
       current = parse(next);
       await rig.settle();
     },
@@ -86,7 +86,7 @@ export async function startRig(
     async another(resources) {
       const daemon = new Daemon(options);
       others.push(daemon);
-      await rig.during(daemon.configure(parse(resources).resources));
+      await rig.during(daemon.configure(parse(resources).resources, resources.rules));
       await rig.settle();
       return daemon;
     },

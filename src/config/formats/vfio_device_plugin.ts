@@ -24,10 +24,6 @@ export function readVfio(document: Document, entries: readonly Value[]): Config 
   const taken = new Set<string>();
   if (entries.length === 0) document.refuse([entries], "At least one resource is needed");
   for (const [i, typed] of entries.entries()) {
-    if (isMapping(typed) && "devicematch" in typed) {
-      document.refuse([typed], "This is smarter-device-manager's format, which is not supported");
-      break;
-    }
     for (const key of isMapping(typed) ? Object.keys(typed) : []) {
       if (Object.hasOwn(KEYS, key)) continue;
       document.warn([typed, key, "key"], `${unknownKey(key, Object.keys(KEYS))} (it is ignored)`);

@@ -1,0 +1,74 @@
+import * as v from "valibot";
+import { messageOf } from "../../core/errors.ts";
+import { MAX_IDS } from "../../core/protocol.ts";
+import type { Rule } from "../../model/rules.ts";
+import type { Policy } from "../../model/spec.ts";
+import { type Config, OTHER_PLUGIN, type Surroundings } from "../config.ts";
+import { type Document, isMapping, type Value } from "../document.ts";
+import { looseMapping, scalar, text } from "../fields.ts";
+import { shown, unknownKey } from "../problems.ts";
+import { literalPrefix, Regexes } from "../regexes.ts";
+
+const policy: Policy = { ...OTHER_PLUGIN, format: "smarter-device-manager", ids: "number" };
+
+const KEYS = {
+  devicematch: v.nullish(text),
+  nummaxdevices: v.nullish(scalar(`a whole number from 0 to ${MAX_IDS}`, parseCount)),
+};
+
+const NVIDIA = '"nvidia-gpu" is not supported: it stands for a variable that only NVIDIA\'s ' +
+  "container runtime reads. Remove this entry, and serve such GPUs with NVIDIA's device plugin";
+
+/** Reads smarter-device-manager's file, a list of patterns whose every match is a resource. */
+export function readSmarter(
+  document: Document,
+  entries: readonly Value[],
+  { domain = "smarter-devices" }: Surroundings,
+): Config {
+  // The only problems so far are keys that are given twice, of which its parser takes the last.
+  for (const problem of document.problems.splice(0)) {
+    document.warnings.push({ ...problem, message: `${problem.message} (the last one counts)` });
+  }
+  const regexes = new Regexes(), list: Rule[] = [];
+  for (const [i, typed] of entries.entries()) {
+    for (const key of isMapping(typed) ? Object.keys(typed) : []) {
+      if (Object.hasOwn(KEYS, key)) continue;
+      document.warn([typed, key, "key"], `${unknownKey(key, Object.keys(KEYS))} (it is ignored)`);
+    }
+    const entry = typed === null ? {} : document.check(looseMapping(KEYS), typed, [entries, i]);
+    if (entry === undefined) continue;
+    const pattern = entry.devicematch ?? "", count = entry.nummaxdevices ?? 0;
+    if (pattern === "") document.warn([entries, i], "With no devicematch, it matches all of /dev");
+    if (count === 0) {
+      document.warn([entries, i], "With no nummaxdevices, its matches have no devices");
+    }
+    const problem = pattern === "nvidia-gpu" ? NVIDIA : add(regexes, pattern);
+    if (problem) document.refuse([typed, "devicematch"], `devicematch: ${problem}`);
+    else list.push({ pattern, prefix: literalPrefix(pattern), count });
+  }
+  return {
+    resources: [],
+    rules: {
+      policy,
+      list,
+      matching: (path) => regexes.matching(path),
+      nameOf: (path) => `${domain}/${path.replace(/[^\w-]/gu, "_")}`,
+    },
+  };
+}
+
+function add(regexes: Regexes, pattern: string): string | undefined {
+  try {
+    return void regexes.add(pattern);
+  } catch (error) {
+    return `cannot use ${shown(pattern)}: ${messageOf(error)}`;
+  }
+}
+
+/** Reads a number as its parser does: a leading 0 is octal, and a fraction is dropped. */
+function parseCount(typed: string): number | undefined {
+  const [, sign, digits] = /^([-+]?)([\d.][-+.\da-z]*)$/i.exec(typed.replaceAll("_", "")) ??
+    [];
+  const value = Math.trunc(Number(digits?.replace(/^0(?=[0-7]+$)/, "0o")));
+  return value <= MAX_IDS && (sign !== "-" || value === 0) ? value : undefined;
+}
