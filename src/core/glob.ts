@@ -27,7 +27,7 @@ export function isGlob(text: string): boolean {
 
 /** The glob that matches only `text`. */
 export function escapeGlob(text: string): string {
-  return text.replace(/[*?[\\]/g, "\\$&");
+  return isGlob(text) ? text.replace(/[*?[\\{]/g, "\\$&") : text;
 }
 
 /**

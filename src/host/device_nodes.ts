@@ -2,6 +2,7 @@ import { quote } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { basename, dirname, normalize } from "../core/paths.ts";
 import { PCI_ADDRESS } from "./names.ts";
+import { uncounted } from "./place.ts";
 import type { Sysfs } from "./sysfs.ts";
 
 /** Directories that hold many files and never a node that a container could want. */
@@ -21,31 +22,41 @@ export interface DeviceNode {
   readonly node: HostNode | undefined;
 }
 
+/** A directory that stands for a node, and what tells its branch from the device's other branches. */
+interface Owner {
+  readonly directory: string;
+  readonly branch: string;
+}
+
 /**
  * The nodes at or below some directories of sysfs. A PCI function below them is a device of its own.
  * Stored links are named after the roles, so a change to those strands running pods.
  *
- * @param prefix How each role begins.
+ * @param options.prefix How each role begins.
+ * @param options.byBranch Whether each branch, such as a SATA port, counts its nodes by itself.
  * @throws If sysfs shows a node but does not say where it is.
  */
 export function nodesBelow(
   sys: Sysfs,
   directories: readonly string[],
-  prefix: string,
+  { prefix, byBranch = false }: { prefix: string; byBranch?: boolean },
 ): DeviceNode[] {
-  const roles = new Map<string, string>(), counts = new Map<string, number>();
-  return directories.flatMap((directory) => owners(sys, directory)).map((directory) => {
+  const disks = new Map<string, string>(), counts = new Map<string, number>();
+  const all = directories.flatMap((directory) => owners(sys, directory, "", ""));
+  return all.map(({ directory, branch }) => {
     const devname = /^DEVNAME=(.+)$/m.exec(sys.read(`${directory}/uevent`) ?? "")?.[1];
     if (devname === undefined) throw new Error(`${basename(directory)} does not name its node`);
-    const path = `/dev/${devname}`;
+    const path = `/dev/${devname}`, name = basename(path);
     if (normalize(path) !== path) throw new Error(`its node is named ${quote(devname)}`);
     const subsystem = sys.linkName(directory, "subsystem") ?? basename(dirname(directory));
-    const disk = subsystem === "block" ? roles.get(dirname(directory)) : undefined;
-    const stem = stemOf(subsystem, basename(path));
+    const disk = subsystem === "block" ? disks.get(dirname(directory)) : undefined;
+    const stem = `${prefix}-${byBranch ? branch : ""}${stemOf(subsystem, name)}`;
     const ordinal = counts.get(stem) ?? 0;
     if (disk === undefined) counts.set(stem, ordinal + 1);
-    const role = disk ? `${disk}p${/\d*$/.exec(path)?.[0]}` : `${prefix}-${stem}${ordinal}`;
-    if (subsystem === "block") roles.set(directory, role);
+    // Beside its partitions, an eMMC has disks such as mmcblk0boot1 below it.
+    const part = name.slice(basename(dirname(directory)).length).replace(/^(?=\d)/, "p");
+    const role = disk ? disk + part : stem + ordinal;
+    if (subsystem === "block") disks.set(directory, role);
     return { path, role, kind: kindOf(subsystem, path), directory, node: sys.node(path) };
   });
 }
@@ -69,8 +80,18 @@ function stemOf(subsystem: string, name: string): string {
   return name.replace(subsystem === "sound" && /C\d/.test(name) ? /C\d+|\W/g : /[\d\W]/g, "");
 }
 
-/** The directories at or under `directory` that stand for a node. */
-function owners(sys: Sysfs, directory: string): string[] {
-  const below = sys.subdirectories(directory, mayHoldNodes).flatMap((at) => owners(sys, at));
-  return sys.exists(`${directory}/dev`) ? [directory, ...below] : below;
+/** @param own What `directory` adds to the branch of all that is below it. */
+function owners(sys: Sysfs, directory: string, branch: string, own: string): Owner[] {
+  const ranks = new Map<string, number>(), isOwner = sys.isFile(`${directory}/dev`);
+  const below = sys.subdirectories(directory, mayHoldNodes).flatMap((child) => {
+    const stem = uncounted(basename(child)), rank = ranks.get(stem) ?? 0;
+    ranks.set(stem, rank + 1);
+    // A first or only branch adds nothing, so that a simple device has short roles.
+    const isTelling = rank > 0 || /[1-9]/.test(stem.replace(/i[23]c|v(ideo)?4l/, ""));
+    const step = `${stem}${rank || ""}`.replace(/\W+/g, ".").replace(/^\.|\.$/g, "");
+    return owners(sys, child, branch + own, isTelling ? `${step}-` : "");
+  });
+  // One NVMe namespace can be deleted while the next stays.
+  const isNamespace = /^nvmen([2-9]|1\d)/.test(own);
+  return isOwner ? [{ directory, branch: isNamespace ? branch + own : branch }, ...below] : below;
 }

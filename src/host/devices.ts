@@ -1,18 +1,23 @@
 import { attempt, messageOf } from "../core/errors.ts";
+import { basename } from "../core/paths.ts";
 import { DemandCache } from "./cache.ts";
 import { type DeviceNode, nodesBelow } from "./device_nodes.ts";
+import type { Sysfs } from "./sysfs.ts";
 
 /** The nodes of one driver follow each other within milliseconds, and so does sysfs at an unplug. */
 const SETTLE_MS = 100;
 /** When to look once more at a node that sysfs did not know. */
 const LATE_MS = 2000;
 const MAX_MODELS = 1000;
+const NVME_SUBSYSTEMS = "/sys/devices/virtual/nvme-subsystem/";
 
 /** Any device of the kernel, with the nodes at and below it. */
 export interface KernelDevice {
   /** Its directory in sysfs. */
   readonly name: string;
   readonly nodes: readonly DeviceNode[];
+  /** The disks that its NVMe controllers reach, and that multipath keeps elsewhere in sysfs. */
+  readonly namespaces: readonly DeviceNode[];
   /** Whether its driver has stopped making nodes. A pod that came earlier would lack some for good. */
   readonly settled: boolean;
   /** Why its nodes are not known. */
@@ -43,10 +48,21 @@ export class Devices extends DemandCache<KernelDevice> {
 
   protected override readValue(name: string): KernelDevice {
     try {
-      const nodes = nodesBelow(this.context.sys, [name], "dev");
-      return { name, nodes, settled: this.#hasSettled(name, nodes), problem: undefined };
+      const { sys } = this.context;
+      const nodes = nodesBelow(sys, [name], { prefix: "dev", byBranch: true });
+      const namespaces = nodes.flatMap((node) =>
+        node.kind === "nvme" ? namespacesOf(sys, node) : []
+      );
+      return {
+        name,
+        nodes,
+        namespaces,
+        settled: this.#hasSettled(name, nodes),
+        problem: undefined,
+      };
     } catch (error) {
-      return { name, nodes: [], settled: false, problem: `it cannot be read: ${messageOf(error)}` };
+      const problem = `it cannot be read: ${messageOf(error)}`;
+      return { name, nodes: [], namespaces: [], settled: false, problem };
     }
   }
 
@@ -102,10 +118,20 @@ export class Devices extends DemandCache<KernelDevice> {
     for (const directory of new Set([before, now, this.#directories.get(path)])) {
       if (directory === undefined) continue;
       for (const at of above(directory)) if (this.values.has(at)) this.touch(at);
+      if (directory.startsWith(NVME_SUBSYSTEMS)) {
+        this.reread(({ nodes }) => nodes.some(({ kind }) => kind === "nvme"));
+      }
       for (const listener of this.#listeners) attempt(() => listener(directory));
     }
     return node ? now !== undefined : !before || !attempt(() => sys.exists(before));
   }
+}
+
+/** A controller's path to a namespace is named after the subsystem, which takes its first's number. */
+function namespacesOf(sys: Sysfs, { directory }: DeviceNode): DeviceNode[] {
+  const [path] = sys.subdirectories(directory, (name) => /^nvme\d+c\d+n/.test(name));
+  const number = /\d+/.exec(basename(path ?? directory))?.[0];
+  return nodesBelow(sys, [`${NVME_SUBSYSTEMS}nvme-subsys${number}`], { prefix: "dev" });
 }
 
 /** A directory of sysfs, and those of the devices above it. */

@@ -94,8 +94,8 @@ export class Host {
   /** Whether the host surely has nothing at `path`. Often only its /dev and /sys can be seen. */
   lacks(path: string): boolean {
     if (this.#unseen?.test(path)) return false;
-    const top = `/${segments(path)[0] ?? ""}`;
-    return attempt(() => !!this.tree.resolve(top) && !this.tree.resolve(path)) ?? false;
+    const has = (path: string): boolean => this.tree.resolve(path) !== undefined;
+    return attempt(() => !has(path) && (has(`/${segments(path)[0]}`) || has("/etc"))) ?? false;
   }
 
   /** Whether {@linkcode refresh} has work. */

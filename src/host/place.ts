@@ -1,4 +1,4 @@
-import { basename, segments } from "../core/paths.ts";
+import { basename, dirname, segments } from "../core/paths.ts";
 import { PCI_ADDRESS, usbDeviceAbove, UUID } from "./names.ts";
 import type { Sysfs } from "./sysfs.ts";
 
@@ -12,39 +12,87 @@ const SERIAL_CORE = /\/([^/]+:\d+)\/(\1\.(\d+))\/tty\//;
 
 /** What the kernel counts up as devices arrive, each with what is left of the name without it. */
 const COUNTED = [
-  [/^(sd|vd|xvd)[a-z]+(\d*)$/, "$1$2"],
+  [/^(sd|vd|xvd|dasd)[a-z]+(\d*)$/, "$1$2"],
   [/^(\w{4}:\w{4}:\w{4})\.\w+$/, "$1"], // A HID device.
   [/^((?:i[23]c|v4l|mlx\d|[A-Za-z_:.-])*)(?:\d+$|\d{1,3}(?=[:._-]|[npcD]\d))/, "$1"],
 ] as const;
 
+/** One name in a place. */
+interface Step {
+  readonly stem: string;
+  /** The directory that it stands for, if that had a number which the stem lacks. */
+  readonly counted?: string;
+}
+
 /**
  * Where a device is, without the numbers that can differ after a replug or a reboot. It starts at the
  * nearest PCI function or addressed device, or just below the nearest USB device.
- *
- * @param sys If given, siblings that differ only by number are told apart: "host", "host+1".
  */
-export function placeOf(directory: string, sys?: Sysfs): string {
-  const names = segments(directory).slice(2), usb = usbDeviceAbove(directory);
-  const core = SERIAL_CORE.exec(directory), line = Number(core?.[3] ?? 0);
-  const isCore = (name: string): boolean => name === core?.[1] || name === core?.[2];
-  // A virtual device has no parent to be known by, so its name is all that there is.
-  if (names[0] === "virtual" && !usb) return names.slice(1).join("/");
-  const anchor = names.findLastIndex((name) => usb ? name === usb : isFixed(name) && !isCore(name));
-  return names.flatMap((name, i) => {
-    if (i < anchor || (i === anchor && usb) || isCore(name)) return [];
-    if (usb && name.startsWith(`${usb}:`)) return `if${/\d*$/.exec(name)?.[0]}`;
-    const stem = i === anchor ? name : uncounted(name);
-    if (stem === name || sys === undefined) return stem;
-    const parent = `/sys/devices/${names.slice(0, i).join("/")}`;
-    const rank = core && i === names.length - 1
-      ? line
-      : sys.subdirectories(parent, (other) => uncounted(other) === stem)
-        .findIndex((other) => basename(other) === name);
-    return rank > 0 ? `${stem}+${rank}` : stem;
-  }).join("/");
+export function placeOf(directory: string): string {
+  return stepsOf(directory).map(({ stem }) => stem).join("/");
 }
 
-/** A place as {@linkcode placeOf} gives it when it does not tell siblings apart. */
+/** Tells apart the siblings that differ only by number. It lists each parent once, so keep it briefly. */
+export class Ranks {
+  readonly #sys: Sysfs;
+  readonly #parents = new Map<string, Map<string, string[]>>();
+
+  constructor(sys: Sysfs) {
+    this.#sys = sys;
+  }
+
+  /**
+   * The place with each rank after the first, as in "host+1", and how many siblings there are at each
+   * step. A rank names the same device only for as long as those counts stay.
+   */
+  of(directory: string): { place: string; siblings: string } {
+    const line = SERIAL_CORE.exec(directory)?.[3], counts: number[] = [];
+    const names = stepsOf(directory).map(({ stem, counted }) => {
+      if (counted === undefined) return stem;
+      const siblings = this.#childrenOf(dirname(counted)).get(stem) ?? [];
+      const rank = line && counted === directory ? Number(line) : siblings.indexOf(counted);
+      counts.push(siblings.length);
+      return rank > 0 ? `${stem}+${rank}` : stem;
+    });
+    return { place: names.join("/"), siblings: counts.join() };
+  }
+
+  #childrenOf(parent: string): Map<string, string[]> {
+    const known = this.#parents.get(parent), byStem = known ?? new Map<string, string[]>();
+    for (const child of known ? [] : this.#sys.subdirectories(parent, () => true)) {
+      const stem = uncounted(basename(child));
+      if (!byStem.get(stem)?.push(child)) byStem.set(stem, [child]);
+    }
+    this.#parents.set(parent, byStem);
+    return byStem;
+  }
+}
+
+/** The UART that a directory of the serial core stands for, or else the directory. */
+export function pastSerialCore(directory: string): string {
+  return SERIAL_CORE.test(`${directory}/tty/`) ? dirname(dirname(directory)) : directory;
+}
+
+function stepsOf(directory: string): Step[] {
+  const names = segments(directory).slice(2), usb = usbDeviceAbove(directory);
+  // A virtual device has no parent to be known by, so its name is all that there is.
+  if (names[0] === "virtual" && !usb) return names.slice(1).map((stem) => ({ stem }));
+  const core: readonly string[] = SERIAL_CORE.exec(directory)?.slice(1, 3) ?? [];
+  const anchor = names.findLastIndex((name) =>
+    usb ? name === usb : isFixed(name) && !core.includes(name)
+  );
+  // On a hypervisor's or firmware's own bus, as in "vbd-51728", the number is an address.
+  const lastKept = anchor >= 0 || names[0] === "platform" ? anchor : 1;
+  return names.flatMap((name, i): Step | [] => {
+    if (i < anchor || (i === anchor && usb) || core.includes(name)) return [];
+    if (usb && name.startsWith(`${usb}:`)) return { stem: `if${/\d*$/.exec(name)?.[0]}` };
+    const stem = i <= lastKept ? name : uncounted(name);
+    if (stem === name) return { stem };
+    return { stem, counted: `/sys/devices/${names.slice(0, i + 1).join("/")}` };
+  });
+}
+
+/** A ranked place as {@linkcode placeOf} gives it. */
 export function withoutRanks(place: string): string {
   return place.replace(/\+\d+(?=\/|$)/g, "");
 }
@@ -53,7 +101,8 @@ function isFixed(name: string): boolean {
   return PCI_ADDRESS.test(name) || ADDRESSED.test(name) || UUID.test(name);
 }
 
-function uncounted(name: string): string {
+/** A name in sysfs without the number that the kernel counts up. */
+export function uncounted(name: string): string {
   const [form, rest] = COUNTED.find(([form]) => form.test(name)) ?? [];
   return form ? name.replace(form, rest ?? "") : name;
 }

@@ -4,7 +4,7 @@ import { Bus } from "./bus.ts";
 import { DemandCache, type HostContext } from "./cache.ts";
 import { above, type Devices } from "./devices.ts";
 import { attributeOf, type Identity, identityOf, partitionOf, withHardware } from "./identity.ts";
-import { placeOf } from "./place.ts";
+import { pastSerialCore, placeOf } from "./place.ts";
 
 /** How many members of one subsystem a slow poll reads again. On a larger host they take turns. */
 const MEMBERS_PER_POLL = 8;
@@ -57,6 +57,7 @@ export class Subsystem extends Bus<Member> {
     if (places.length === 1 && basename(dirname(directory)) === subsystem) {
       places.push(dirname(dirname(directory)));
     }
+    if (places[1]) places[1] = pastSerialCore(places[1]);
     const { wwid, serial, model } = identityOf(sys, directory);
     const partition = subsystem === "block" ? partitionOf(sys, directory) : undefined;
     const own = (id: string | undefined): string | undefined =>

@@ -28,6 +28,10 @@ export class Sysfs {
     return this.#fs.entry(this.#root + path) !== undefined;
   }
 
+  isFile(path: string): boolean {
+    return this.#fs.entry(this.#root + path)?.type === "file";
+  }
+
   isDirectory(path: string): boolean {
     return this.#fs.entry(this.#root + path)?.type === "dir";
   }

@@ -35,9 +35,9 @@ export function functionsOf(sys: Sysfs, name: string, directory: string): UsbFun
   const beside = children.filter((child) => !/^\d+-[\d.:]+$/.test(basename(child)));
   const nodes = [
     ...interfaces.flatMap(({ directory }) =>
-      nodesBelow(sys, [directory], `if${/\d*$/.exec(directory)?.[0]}`)
+      nodesBelow(sys, [directory], { prefix: `if${/\d*$/.exec(directory)?.[0]}` })
     ),
-    ...nodesBelow(sys, beside, "dev"),
+    ...nodesBelow(sys, beside, { prefix: "dev" }),
   ];
   return { interfaces, driven: nodes.length > 0 && interfaces.every((face) => face.driver), nodes };
 }

@@ -4,6 +4,7 @@ import { deviceId } from "../core/ids.ts";
 import { PCI_ADDRESS, UUID } from "../host/names.ts";
 import { BUNDLE } from "../kinds/bundle.ts";
 import { BY_SERIAL } from "../kinds/usb.ts";
+import { HUB } from "../kinds/usb_identity.ts";
 import type { GrantedPath, GrantedResponse, LedgerEntry } from "../model/grant.ts";
 import type { Hardware, Keys } from "../model/hardware.ts";
 import type { Policy, ResourceSpec, Source } from "../model/spec.ts";
@@ -120,14 +121,14 @@ function fromGeneric({ resource, id, candidates }: Clues): Adopted | undefined {
 function fromOwnForm(clues: Clues): Outline | undefined {
   const { resource, id, spec, version1 } = clues;
   const name = id.includes("~") ? unhash(id, clues.candidates()) : nameIn(id);
-  const form: Form | undefined = name === BUNDLE && spec
-    ? { source: spec.source, keys: {} }
-    : formOf(name ?? "");
-  if (name === undefined || form === undefined) return undefined;
+  if (name === undefined) return undefined;
   // A resource in the same domain that has this very hardware is taken for the old one, renamed.
   // Other plugins use addresses as IDs too, so for those it takes a record of version 1.
-  const namesake = spec || (form.keys.address && !version1) ? undefined : clues.namesake(name);
+  const isAddress = PCI_ADDRESS.test(name) || UUID.test(name);
+  const namesake = spec || (isAddress && !version1) ? undefined : clues.namesake(name);
   const renamed = namesake?.name.startsWith(resource.replace(/[^/]*$/, "")) ? namesake : undefined;
+  const form = formIn(name === BUNDLE ? spec : spec ?? renamed, name) ?? formOf(name);
+  if (form === undefined) return undefined;
   const ours = spec?.policy.guarded ?? (version1 ?? renamed) !== undefined;
   const model = ours ? spec ?? renamed : undefined;
   const least = !ours ? FOREIGN_COUNT : model && "count" in model.source ? model.source.count : 1;
@@ -151,6 +152,19 @@ function unhash(id: string, candidates: readonly Hardware[]): string | undefined
     { name, paths },
   ) => [name, ...paths.flatMap((p) => [p.path, p.target])]);
   return [...new Set(names)].find((name) => deviceId(name, shareOf(id)) === id);
+}
+
+/** The key that a name is to a resource whose kind the name alone would not tell. */
+function formIn(spec: ResourceSpec | undefined, name: string): Form | undefined {
+  const { source } = spec ?? {}, guess = formOf(name);
+  if (source === undefined) return undefined;
+  if (name === BUNDLE) return { source, keys: {} };
+  if (source.kind === "pci" && PCI_ADDRESS.test(name)) return { source, keys: { address: name } };
+  if (source.kind === "hub" && guess?.keys.port) {
+    return { source, keys: { port: name, family: HUB } };
+  }
+  const isOtherKind = guess?.keys.path ?? guess?.keys.serial;
+  return source.kind === "sysfs" && !isOtherKind ? { source, keys: {} } : undefined;
 }
 
 /** The source that would have given hardware this name, and the key that the name is. */

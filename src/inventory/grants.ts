@@ -81,9 +81,10 @@ export class Grants {
       const known = ledger.get(spec, hardware.name);
       return known?.entry.ended || hardware.count === 1 ? undefined : known;
     });
-    const responses = devices.map(({ hardware }, i) =>
-      responseFor(hardware, cdi, joined[i]?.entry.responses ?? [])
-    );
+    const mounts = spec.mounts?.length ? spec.mounts.map(({ path }) => path) : undefined;
+    const responses = devices.map(({ hardware }, i) => (
+      { ...responseFor(hardware, cdi, joined[i]?.entry.responses ?? []), mounts }
+    ));
     const set = responses.map(({ tag }) => tag);
     for (const [i, { hardware, ids }] of devices.entries()) {
       const next = inSet(responses[i] as GrantedResponse, set);

@@ -71,7 +71,7 @@ export class Resource extends Scanner {
     const own = ledger.live(spec.name).flatMap((booking) => bindings.get(booking) ?? []);
     this.displaced = new Set(own.filter((binding) => !this.isInPlace(binding)));
     this.waiting = false;
-    const unshared = scan.shared?.map((hardware) => {
+    const unshared = scan.lack ?? scan.shared?.map((hardware) => {
       const reason = overlaps.whyLost(hardware) ?? this.#whyHeld(hardware, undefined, false);
       return reason && `it comes with ${hardware.name}, and ${reason}`;
     }).find((reason) => reason);

@@ -36,7 +36,10 @@ export async function checkStart(
   const { bindings, host, clock } = shared;
   const refusal = (): RpcError | undefined => {
     for (const { booking, id } of held) {
-      const reason = whyNot(booking, bindings.get(booking), id);
+      // A runtime would make a directory for a mount's source that is missing.
+      const source = responseOf(booking.entry, id).mounts?.find((path) => host.lacks(path));
+      const reason = whyNot(booking, bindings.get(booking), id) ??
+        (source && `comes with ${source}, which is missing. The container starts once it is back`);
       if (reason) return refuseStart(id, reason);
     }
   };

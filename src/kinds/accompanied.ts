@@ -31,7 +31,7 @@ export function scanAccompanied(host: Host, spec: ResourceSpec, scan: Scan): Sca
     const reason = `${unmountable[0]?.subject ?? lacking[0]?.pattern} is missing`;
     const held = hardware.map(({ name }) => ({ subject: name, reason, minor: true }));
     const misses = [...causes, ...held, ...scan.misses];
-    return { hardware: [], reserved: [...hardware, ...reserved], shared, misses };
+    return { hardware: [], reserved: [...hardware, ...reserved], shared, misses, lack: reason };
   }
   const join = joiner(spec), all = hardware.map((one) => join(one, company));
   const misses = all.flatMap(({ hardware: { name: subject }, collision: reason }) =>
@@ -53,20 +53,21 @@ export function findAccompanied(
   finding: Finding,
 ): Finding {
   const before = granted.paths.filter(({ shared }) => shared);
-  if (!finding.hardware || !(spec.with ?? (spec.mounts?.length || before.length))) return finding;
-  const company = companyOf(host, spec), { lacking, unmountable } = company;
+  if (!finding.hardware || !(spec.with ?? before.length)) return finding;
+  const company = companyOf(host, spec), { lacking } = company;
   const { hardware, collision } = joiner(spec)(finding.hardware, company);
   const dropped = new Map(droppedFrom(spec.with ?? [], before).map((path) => [path.path, path]));
   const retained = retainedPaths(host, [...dropped.values()]).map(asShared);
   // A pod does not wait for a path that was added after its grant.
-  const needed = unmountable[0]?.subject ??
-    lacking.find(({ pattern }) => before.some(({ path }) => matchesGlob(pattern, path)))?.pattern;
+  const needed = lacking.find(({ pattern }) =>
+    before.some(({ path }) => matchesGlob(pattern, path))
+  )?.pattern;
   const problem = hardware.problem ??
     (needed && `${needed} is missing. The container starts once it is back`);
   return {
     ...finding,
     hardware: { ...hardware, paths: [...hardware.paths, ...retained], problem },
-    selected: finding.selected && !collision && lacking.length + unmountable.length === 0,
+    selected: finding.selected && !collision && lacking.length === 0,
   };
 }
 

@@ -1,12 +1,12 @@
-import { byNumber, equal } from "../core/values.ts";
-import type { DeviceNode } from "../host/device_nodes.ts";
+import { equal } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { nodesOf, type UsbDevice } from "../host/usb.ts";
 import type { Keys } from "../model/hardware.ts";
 import type { HubSource } from "../model/spec.ts";
-import { type Kind, memo } from "./kind.ts";
-import { type Choice, ChoiceScan, choose, forHolder, hasGrantedNode } from "./node_choice.ts";
-import { EXCLUDED, meets } from "./select.ts";
+import { hubDescriber } from "./hub_nodes.ts";
+import type { Kind } from "./kind.ts";
+import { ChoiceScan, forHolder, givesAny, hasGrantedNode, numbersOf } from "./node_choice.ts";
+import { isSelected, meets, OVERLAPS_EXCLUDED } from "./select.ts";
 import { identifyUsb, usbKeys, usbSuspects } from "./usb_identity.ts";
 import { matchOf, selectUsb, USB_RULES } from "./usb_rules.ts";
 
@@ -20,7 +20,9 @@ const RULES: typeof USB_RULES = {
 export const hub: Kind<HubSource> = {
   scan(host, source) {
     const { devices, misses } = selectUsb(host, source, RULES);
-    const scan = new ChoiceScan(), seen = new Set<UsbDevice>();
+    const scan = new ChoiceScan(), seen = new Set<UsbDevice>(), given = new Set<string>();
+    const excluded = excludedNodes(host, source);
+    const describe = hubDescriber(host, source, devices.filter(isHub));
     for (const device of devices) {
       if (seen.has(device)) continue;
       const subject = (): string => RULES.subject(device);
@@ -32,14 +34,18 @@ export const hub: Kind<HubSource> = {
         scan.miss({ subject: subject(), reason, minor: devices.some(isHub) });
         continue;
       }
-      const { choice, halves, doubt } = describe(host, source, device), { name } = choice.hardware;
+      const { choice, halves, doubt } = describe(device), { name } = choice.hardware;
       for (const half of halves) seen.add(half);
-      if (isExcluded(source, halves)) scan.miss({ subject: subject(), reason: EXCLUDED, name });
-      else {
-        const empty = !source.nodes && choice.settled &&
-          choice.nodes.every((n) => n.kind === "hub");
-        const problem = choice.problem ?? doubt ?? (empty ? "nothing is behind it" : undefined);
+      const own = choice.hardware.paths.map(({ path }) => path);
+      if (givesAny(choice, excluded)) {
+        scan.miss({ subject: subject(), reason: OVERLAPS_EXCLUDED, name });
+      } // Most hubs with many ports are two chips, one behind the other.
+      else if (own.length === 0 || !own.every((path) => given.has(path))) {
+        const isEmpty = choice.settled && choice.nodes.every(({ kind }) => kind === "hub");
+        const problem = choice.problem ?? doubt ??
+          (isEmpty && !source.nodes ? "nothing is behind it" : undefined);
         scan.add({ ...choice, problem }, subject);
+        for (const path of choice.unfit ? [] : own) given.add(path);
       }
     }
     return scan.finish(misses);
@@ -56,7 +62,7 @@ export const hub: Kind<HubSource> = {
       const suspects = keys.flatMap((keys) => usbSuspects(host, keys));
       return { problem: verdict.problem, keys, suspects };
     }
-    const { choice, halves, behind } = describe(host, source, device);
+    const { choice, behind } = hubDescriber(host, source, [device])(device);
     // What is in the hub's ports now may be another pod's, unless it is what was there before.
     const held = behind.filter(({ prefix }) =>
       granted.paths.some(({ role }) => role?.startsWith(prefix))
@@ -69,8 +75,8 @@ export const hub: Kind<HubSource> = {
       ...forHolder(choice, granted),
       keys: [verdict.keys, ...held.map(({ keys }) => keys), ...away],
       sure: verdict.sure && held.every(isKnown),
-      selected: meets(RULES, source.selectors, device) !== false && !isExcluded(source, halves) &&
-        !choice.unfit,
+      selected: isSelected(RULES, source, device) && !choice.unfit &&
+        !givesAny(choice, excludedNodes(host, source)),
     };
   },
 };
@@ -79,62 +85,12 @@ function isHub({ hub, name }: UsbDevice): boolean {
   return hub && !name.startsWith("usb");
 }
 
-function isExcluded({ exclude }: HubSource, halves: readonly UsbDevice[]): boolean {
-  return halves.some((half) => meets(RULES, exclude, half));
-}
-
-interface Description {
-  readonly choice: Choice;
-  /** A USB 3 hub is two devices, one on each generation's bus. */
-  readonly halves: readonly UsbDevice[];
-  /** The devices behind it, each with how its roles begin. */
-  readonly behind: readonly { readonly device: UsbDevice; readonly prefix: string }[];
-  readonly doubt: string | undefined;
-}
-
-function describe({ usb }: Host, source: HubSource, hub: UsbDevice): Description {
-  const halves = usb.withStrings((other) =>
-    other.hub && other.sockets.includes(hub.sockets[0] ?? "")
-  )
-    .sort((a, b) => +isSuperSpeed(a) - +isSuperSpeed(b));
-  const prefixes = halves.map(({ name }) => `${name}.`);
-  const isBehind = ({ name }: UsbDevice): boolean => prefixes.some((at) => name.startsWith(at));
-  const devices = usb.withStrings(isBehind);
-  return memo(source, (hub: UsbDevice, ..._: UsbDevice[]): Description => {
-    const behind = devices.map((device) => {
-      const { length } = prefixes.find((at) => device.name.startsWith(at)) ?? "";
-      return { device, prefix: `p${device.name.slice(length)}-` };
-    }).sort((a, b) => byNumber(a.prefix, b.prefix));
-    const all = [...halves.map((device) => ({ device, prefix: "" })), ...behind];
-    const { byPort, doubt } = matchOf(source, hub), { vendor, product, strings } = hub;
-    const port = hub.aliases.find((alias) => alias.includes("-usbv2-")) ?? hub.port;
-    const subject = {
-      nodes: all.flatMap(({ device, prefix }) => benchNodes(device, prefix)),
-      // With no list of nodes, only time tells that the hub has found all its devices.
-      settled: all.every(({ device }) =>
-        device.settled || device.problem !== undefined || (device.hub && source.nodes !== undefined)
-      ),
-      problem: hub.problem,
-    };
-    const choice = choose(subject, source, {
-      name: port,
-      numa: hub.numa,
-      label: `${strings?.label ?? ""} (${vendor}:${product})`.trim(),
-      keys: { ...usbKeys(hub), byPort: byPort || undefined },
-      attributes: { port },
-    });
-    return { choice, halves, behind, doubt };
-  })(hub, ...halves, ...devices);
-}
-
-/** A hub's own node switches its ports, and gives no access to what is in them. */
-function benchNodes(device: UsbDevice, prefix: string): DeviceNode[] {
-  const own = { kind: "hub", role: `${prefix}hub${isSuperSpeed(device) ? 3 : ""}` };
-  return nodesOf(device).map((node) => (
-    { ...node, role: prefix + node.role, ...device.hub && node.kind === "bus" && own }
-  ));
-}
-
-function isSuperSpeed({ port }: UsbDevice): boolean {
-  return port.includes("-usbv3-");
+/** The numbers of the nodes of each hub that is excluded, and of all that is behind it. */
+function excludedNodes(host: Host, source: HubSource): Set<number> {
+  const { exclude } = source;
+  if (exclude === undefined) return new Set();
+  const hubs = host.usb.withStrings((hub) => isHub(hub) && meets(RULES, exclude, hub) !== false)
+    .filter((hub) => meets(RULES, exclude, hub));
+  const describe = hubDescriber(host, source, hubs);
+  return new Set(hubs.flatMap((hub) => numbersOf(describe(hub).choice.nodes)));
 }

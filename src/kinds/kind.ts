@@ -19,6 +19,8 @@ export interface Scan {
   readonly reserved?: readonly Hardware[];
   /** The paths that come with all its hardware, each as shared hardware of its own. */
   readonly shared?: readonly Hardware[];
+  /** Why none of its hardware can go to a new pod, if something that comes with it is missing. */
+  readonly lack?: string;
 }
 
 /** The scan of a resource that has not been scanned. */

@@ -3,6 +3,8 @@ import { textMatcher } from "../core/glob.ts";
 import { nodeNumber } from "../core/host_node.ts";
 import { basename } from "../core/paths.ts";
 import type { DeviceNode } from "../host/device_nodes.ts";
+import type { KernelDevice } from "../host/devices.ts";
+import { uncounted } from "../host/place.ts";
 import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
 import type { NodeChoice } from "../model/spec.ts";
 import { collisionIn, nodePath } from "./device_path.ts";
@@ -67,9 +69,19 @@ export function choose(
   return { nodes, settled, problem, hardware: { ...hardware, count, paths }, unfit, absent };
 }
 
-/** The choice, as not settled while one of its nodes has yet to appear or has already gone. */
-export function whenComplete(choice: Choice): Choice {
-  return choice.absent ? { ...choice, settled: false } : choice;
+/** Like {@linkcode choose}, for a device that is not settled while /dev lacks a chosen node. */
+export function chooseBelow(
+  device: KernelDevice,
+  choice: NodeChoice,
+  hardware: Omit<Hardware, "paths" | "count">,
+): Choice {
+  const chosen = choose(device, choice, hardware), { paths, covers = [] } = chosen.hardware;
+  const reached = paths.some(({ kind }) => kind === "nvme") ? numbersOf(device.namespaces) : [];
+  return {
+    ...chosen,
+    settled: chosen.settled && !chosen.absent,
+    hardware: { ...chosen.hardware, covers: [...covers, ...reached] },
+  };
 }
 
 /** A scan that is being put together. Why a match is not offered comes before all other misses. */
@@ -107,7 +119,7 @@ export function forHolder(
     paths.some((path) => path.role === role);
   const retained = nodes.flatMap((node) => {
     const before = !has(hardware.paths, node.role) &&
-      granted.find(({ role }) => role === node.role);
+      granted.find(({ role, path }) => role === node.role && sortOf(path) === sortOf(node.path));
     if (!before) return [];
     const { containerPath, path, indexed = false, permissions = "rw", required = false } = before;
     const isPlaced = containerPath !== path;
@@ -146,6 +158,19 @@ export function hasGrantedNode(nodes: readonly DeviceNode[], granted: Granted): 
   return nodes.some(({ node }) =>
     granted.nodes.some(({ path, entry }) => path === node?.path && entry.stamp === node.entry.stamp)
   );
+}
+
+/** Whether a device would give a container one of these nodes. */
+export function givesAny({ hardware }: Choice, numbers: ReadonlySet<number>): boolean {
+  return numbers.size > 0 &&
+    hardware.paths.some(({ nodes, covers = [] }) =>
+      [...nodes.map(({ entry }) => nodeNumber(entry)), ...covers].some((n) => numbers.has(n))
+    );
+}
+
+/** What a node's name has in common with its names after any replug. */
+function sortOf(path: string): string {
+  return uncounted(basename(path)).replace(/\d/g, "");
 }
 
 /** How closely an entry of `nodes` or `containerPath` names a node. The closest decides its path. */

@@ -4,7 +4,7 @@ import type { Host } from "../host/host.ts";
 import { isVfio, type PciFunction } from "../host/pci.ts";
 import type { PciSource } from "../model/spec.ts";
 import { GONE, type Kind, memo } from "./kind.ts";
-import { type Choice, ChoiceScan, choose, forHolder, whenComplete } from "./node_choice.ts";
+import { type Choice, ChoiceScan, chooseBelow, forHolder } from "./node_choice.ts";
 import { functionAt, functionNumber, functionSuspects, modelOf, PCI_RULES } from "./pci_rules.ts";
 import { isSelected, select } from "./select.ts";
 
@@ -62,7 +62,7 @@ function describer(host: Host, source: PciSource): (member: PciFunction) => Choi
       (device.nodes.length > 0 || needsNoNode
         ? undefined
         : `its driver, ${driver}, has made no node`);
-    return whenComplete(choose({ ...device, problem }, source, {
+    return chooseBelow({ ...device, problem }, source, {
       name: address,
       covers: source.nodes ? undefined : [functionNumber(address)],
       numa,
@@ -70,7 +70,7 @@ function describer(host: Host, source: PciSource): (member: PciFunction) => Choi
       keys: { address, model },
       attributes: { address },
       variables: { PCIDEVICE: address },
-    }));
+    });
   });
   return (member) => build(member, host.devices.get(member.directory));
 }

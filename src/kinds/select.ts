@@ -87,6 +87,9 @@ export function isSelected<D, Key extends string>(
 /** The reason for a device that `exclude` leaves out. */
 export const EXCLUDED = "exclude leaves it out";
 
+/** The reason for a device that is above or below one that is excluded. */
+export const OVERLAPS_EXCLUDED = "it gives access to a device that exclude leaves out";
+
 /** What {@linkcode select} found. */
 export interface Selected<D> {
   readonly devices: readonly D[];

@@ -6,7 +6,7 @@ import { GONE, type Granted } from "./kind.ts";
 import { hasGrantedNode, numbersOf } from "./node_choice.ts";
 
 /** The family of a hub's keys. */
-const HUB = "hub";
+export const HUB = "hub";
 
 /** What a resource's config says about a device. */
 export interface UsbRule {

@@ -34,6 +34,8 @@ export interface GrantedResponse {
   readonly sets: readonly (readonly string[])[];
   /** Empty if another plugin or release gave the response, and the hardware has not been seen. */
   readonly paths: readonly GrantedPath[];
+  /** The host paths that it mounts. */
+  readonly mounts?: readonly string[] | undefined;
   /** Set if there was no record of it, so that it is what the config would have given. */
   readonly guessed?: true | undefined;
   /** Set if there was a record of it that could not be read. */

@@ -70,6 +70,8 @@ export interface Keys {
   readonly address?: string | undefined;
   /** Where it is in sysfs, or below its USB device, without the numbers that can change. */
   readonly place?: string | undefined;
+  /** How many siblings there are at each numbered step of its place. */
+  readonly siblings?: string | undefined;
   /** Where to look for it: "hub", a subsystem, or its node's type and major number, as "char/226". */
   readonly family?: string | undefined;
   /** Whether the config takes whatever matches in the port for this device. */

@@ -51,6 +51,10 @@ test("what can never match, or does not suit its kind, is the one error and has 
     "usb: { vendor: 1 }, containerPath: { ^vidoe: /dev/v }": /did you mean "video"/,
     "usb: { vendor: 1 }, nodes: [^p1-bus]": /a role for hub, not for usb/,
     "hub: { vendor: 1 }, nodes: [^if0-tty0]": /begins with its port/,
+    "hub: { vendor: 1 }, nodes: [^p1-tty]": /is no role/,
+    "usb: { vendor: 1 }, nodes: [^if0-tty]": /is no role/,
+    "usb: { vendor: 1 }, nodes: [bus], containerPath: { ^tty: /dev/a }": /nodes leaves out tty/,
+    'usb: { name: ^"{a,b}*" }': /no braces/,
     "vfio: { vendor: 1 }, nodes: [^tty]": /expected group or iommufd/,
     "sysfs: { name: a }, containerPath: ^/dev/a": /several nodes; write \{ "\*": "\/dev\/a" \}/,
   };

@@ -113,7 +113,7 @@ test("selectors take globs, lists, interfaces and names, less what is excluded",
     'usb: { interface: "ff/42" }, exclude: [{ serial: PH7 }]': [1],
     'usb: { vendor: ["18D?", 04e8], port: "1-[!2]" }': [1, 3],
     'usb: { name: "*PIXEL*" }': [1],
-    "usb: { name: '{a,b} \\[!x]' }": [3],
+    "usb: { name: '\\{a,b} \\[!x]' }": [3],
     'usb: { serial: ["PH*", "A[1*"] }, identity: port': [1, 2, 3],
   };
   for (const [resource, ports] of Object.entries(cases)) {
@@ -226,7 +226,7 @@ test("a mount whose source is seen to be missing holds the devices back", async 
   await rig.settle();
   const pod = await rig.admit("a");
   host.unplug("/usr/share");
-  await assert.rejects(rig.restart(pod), /\/usr\/share\/alsa is missing/);
+  await assert.rejects(rig.restart(pod), /\/usr\/share\/alsa, which is missing/);
   rig.options.unseen = /^\/usr\//;
   await rig.restartDaemon();
   assert.equal(rig.view("a").allocatable, 1);
@@ -264,4 +264,28 @@ test("explain tells an unplugged device from an edit, and advises the kind that 
   machine.usb(1, { number: 3, ttys: [0, 1], serial: "D" });
   await rig.configure({ stick: "usb: { vendor: 1234 }" });
   assert.deepEqual((await rig.explain()).stranded.map(({ id }) => id), [port(1)]);
+});
+
+test("a missing mount that an edit adds does not strand a pod", async () => {
+  const m = new Machine();
+  m.gpu("0000:01:00.0", 0);
+  await using rig = await startRig({ g: "pci: { driver: amdgpu }, count: 2" }, m.host);
+  const pod = await rig.admit("g"), before = rig.inside(pod);
+  m.host.plug("/dev/shm/x", { type: "dir" });
+  await rig.configure({ g: "pci: { driver: amdgpu }, count: 2, mounts: [/dev/shm/x]" });
+  m.host.unplug("/dev/shm/x");
+  await rig.settle(60_000);
+  assert.deepEqual(await rig.restart(pod), before);
+});
+
+test("a missing mount that an edit drops still stops the pod that was granted it", async () => {
+  const m = new Machine();
+  m.gpu("0000:01:00.0", 0);
+  m.host.plug("/dev/shm/x", { type: "dir" });
+  await using rig = await startRig({ g: "pci: { driver: amdgpu }, mounts: [/dev/shm/x]" }, m.host);
+  const pod = await rig.admit("g");
+  await rig.configure({ g: "pci: { driver: amdgpu }" });
+  m.host.unplug("/dev/shm/x");
+  await rig.settle(60_000);
+  await assert.rejects(rig.restart(pod), /which is missing/);
 });

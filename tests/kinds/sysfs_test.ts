@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { placeOf } from "../../src/host/place.ts";
+import { placeOf, Ranks } from "../../src/host/place.ts";
 import { Sysfs } from "../../src/host/sysfs.ts";
 import { MemoryHost } from "../../testing.ts";
 import { port } from "../support/fixtures.ts";
@@ -38,6 +38,7 @@ test("a place leaves out the numbers that come in order of arrival, and no other
     [`${uart}/fe201000.serial:0/fe201000.serial:0.0/tty/ttyAMA0`]: "fe201000.serial/tty/ttyAMA",
     "platform/soc/fe204000.spi/spi_master/spi3/spi3.1": "fe204000.spi/spi_master/spi/spi.1",
     "platform/INT3446:00/gpiochip512": "platform/INT3446:00/gpiochip",
+    "vbd-51728/block/xvdb": "vbd-51728/block/xvd",
     "virtual/block/loop3": "block/loop3",
   };
   for (const [directory, place] of Object.entries(places)) {
@@ -49,7 +50,7 @@ test("a place leaves out the numbers that come in order of arrival, and no other
     "",
   );
   assert.deepEqual(
-    ttys.map((tty) => placeOf(`/sys/devices/${tty}`, sys)),
+    ttys.map((tty) => new Ranks(sys).of(`/sys/devices/${tty}`).place),
     ["a/tty/ttyS", "a/tty/ttyS+1", "b/tty/ttyS", "b/tty/ttyS+1"],
   );
 });

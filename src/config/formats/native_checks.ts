@@ -87,7 +87,11 @@ export function checkValues(
   }
   const placed = LINKED.includes(kind) && typeof containerPath === "object" ? containerPath : {};
   for (const entry of Object.keys(placed)) {
-    const why = whyNoNode(kind, parseNodeEntry(entry) ?? entry);
+    const isLeftOut = nodes.length > 0 && !nodes.includes(entry) &&
+      [entry, ...nodes].every((word) => COMMON_NODES.includes(word));
+    const why = isLeftOut
+      ? `nodes leaves out ${entry}`
+      : whyNoNode(kind, parseNodeEntry(entry) ?? entry);
     if (why) document.refuse([typed.containerPath, entry, "key"], `containerPath: ${why}`);
   }
 }
@@ -117,6 +121,12 @@ function whyNoNode(kind: KindName, entry: string): string | undefined {
   }
   if ((isPort && kind !== "hub") || (isInterface && kind !== "usb")) {
     return `${shown(entry)} is a role for ${isPort ? "hub" : "usb"}, not for ${kind}`;
+  }
+  const isRole = (isPort || isInterface || entry.startsWith("dev-")) && !isGlob(entry);
+  if (isRole && !/^(p[\d.]+-(bus|hub3?)|(p[\d.]+-)?(if\d+|dev)-.*\d)$/.test(entry)) {
+    return `${shown(entry)} is no role; explain shows them, such as "${
+      isPort ? "p1-" : ""
+    }if0-tty0"`;
   }
   const isWord = (kind === "usb" || kind === "hub") && /^[a-z]+$/i.test(entry);
   const meant = isWord && !COMMON_NODES.includes(entry) && nearest(entry, COMMON_NODES);

@@ -21,12 +21,16 @@ function placesOf(form: string): string[] {
 /** A glob for one name or value. Throws if it is malformed. */
 export function parseTextGlob(text: string): string | undefined {
   const glob = field.shellClasses(text.trim());
-  if (/\{[^{}]*,/.test(glob)) {
-    throw new Error("a glob has *, ? and [a-z], but no braces; use a list");
-  }
+  refuseBraces(glob);
   if (glob === "" || glob.length > MAX_GLOB) return undefined;
   textMatcher(glob);
   return glob;
+}
+
+function refuseBraces(glob: string): void {
+  if (/(?<!\\)\{[^{}]*,/.test(glob)) {
+    throw new Error("a glob has *, ? and [a-z], but no braces; use a list, or write \\{");
+  }
 }
 
 /** A glob in lower case that can match one of the forms. */
@@ -38,6 +42,7 @@ function fitting(text: string, ...forms: string[]): string | undefined {
 /** A device's own text. One that is no glob, such as "A[1", stands for itself. */
 function parseText(text: string): string | undefined {
   const glob = field.shellClasses(text.trim());
+  if (isGlob(glob)) refuseBraces(glob);
   const isSound = glob.length <= MAX_GLOB && attempt(() => textMatcher(glob));
   return (isSound ? glob : escapeGlob(text.trim())) || undefined;
 }
