@@ -2,11 +2,18 @@ import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";
 import { dirname, relative } from "node:path";
 
-/** A file, a link or a character device. Paths and targets are absolute, as the host sees them. */
+/** A file, a link or a device node. Paths and targets are absolute, as the host sees them. */
 export type Entry =
   | { readonly path: string; readonly content: string }
   | { readonly path: string; readonly target: string }
-  | { readonly path: string; readonly major: number; readonly minor: number };
+  | NodeEntry;
+
+interface NodeEntry {
+  readonly path: string;
+  readonly type: "char" | "block";
+  readonly major: number;
+  readonly minor: number;
+}
 
 /** A made-up /sys and /dev. Its device nodes are real, which needs root, and are never opened. */
 export class Host {
@@ -26,9 +33,10 @@ export class Host {
    */
   prepare(entries: readonly Entry[]): () => void {
     const nodes = entries.filter((entry) => "major" in entry);
-    const spare = ({ major, minor }: typeof nodes[number]) => `${this.#spares}/${major}:${minor}`;
+    const spare = ({ type, major, minor }: NodeEntry) => `${this.#spares}/${type}${major}:${minor}`;
     execFileSync("xargs", ["-r", "-n4", "-P2", "mknod"], {
-      input: nodes.map((node) => `${spare(node)} c ${node.major} ${node.minor}\n`).join(""),
+      input: nodes.map((node) => `${spare(node)} ${node.type[0]} ${node.major} ${node.minor}\n`)
+        .join(""),
     });
     return () => {
       for (const entry of inOrder(entries)) {

@@ -15,13 +15,25 @@ export interface Resource {
 export interface Machine {
   /** Controllers, hubs and whatever else no resource offers. */
   readonly fixed: readonly Entry[];
-  /** The last is the one to hot-plug. It must be one ID of the last resource. */
+  /** The last is the one to hot-plug. It must be one ID of each of the last `takers` resources. */
   readonly devices: readonly (readonly Entry[])[];
   readonly resources: readonly Resource[];
+  /** How many resources take nodes of the last device, if more than one. */
+  readonly takers?: number;
 }
 
 export function times<T>(length: number, make: (index: number) => T): T[] {
   return Array.from({ length }, (_, index) => make(index));
+}
+
+/** One resource that offers `count` devices, or a resource for each of them. */
+export function offering(
+  count: number,
+  config: Resource["config"] | ((index: number) => Resource["config"]),
+): Resource[] {
+  return typeof config === "function"
+    ? times(count, (i) => ({ name: `r${i}`, config: config(i), ids: 1 }))
+    : [{ name: "r0", config, ids: count }];
 }
 
 /** Resources that are each a glob, either of /dev itself or of a directory of their own. */

@@ -1,5 +1,7 @@
+import { disks } from "./disks.ts";
+import { gpus } from "./gpus.ts";
 import { type Machine, paths } from "./machine.ts";
-import { sticks } from "./usb.ts";
+import { benches, splitSticks, sticks } from "./usb.ts";
 import { mediatedDevices, virtualFunctions } from "./vfio.ts";
 
 /** A kind of machine, which is measured at its usual size and at ten times that. */
@@ -21,6 +23,21 @@ export const SCENARIOS: Readonly<Record<string, Scenario>> = {
     of: "sticks in a resource each",
     usual: 12,
     machine: (size) => sticks(size, { bySerial: true }),
+    idlesLikePeer: true,
+  },
+  "usb-split": {
+    of: "sticks that two resources split by nodes",
+    usual: 12,
+    machine: splitSticks,
+    idlesLikePeer: true,
+  },
+  hub: { of: "benches of four sticks", usual: 6, machine: benches, idlesLikePeer: true },
+  pci: { of: "GPUs with /dev/kfd", usual: 8, machine: gpus, idlesLikePeer: true },
+  sysfs: { of: "disks in one resource", usual: 24, machine: disks, idlesLikePeer: true },
+  "sysfs-wwids": {
+    of: "disks in a resource each",
+    usual: 12,
+    machine: (size) => disks(size, { byWwid: true }),
     idlesLikePeer: true,
   },
   vfio: { of: "VFs in one resource", usual: 64, machine: virtualFunctions },

@@ -132,15 +132,15 @@ export class Subject {
   prepareReplug(): Record<"unplug" | "plug", () => Promise<void>> {
     const entries = this.#machine.devices.at(-1) ?? [], plug = this.host.prepare(entries);
     return {
-      unplug: () => (this.host.unplug(entries), this.listed(1)),
+      unplug: () => (this.host.unplug(entries), this.listed(this.#machine.takers ?? 1)),
       plug: () => (plug(), this.listed()),
     };
   }
 
-  /** Waits until every resource has listed its devices, the last one all but `missing`. */
+  /** Waits until every resource has listed its devices, the last `missing` resources all but one. */
   listed(missing = 0): Promise<void> {
     const right = (resource: Resource, r: number, { length }: readonly Resource[]): boolean =>
-      this.#healthy.get(fullName(resource)) === resource.ids - (r === length - 1 ? missing : 0);
+      this.#healthy.get(fullName(resource)) === resource.ids - (r >= length - missing ? 1 : 0);
     const done = (): boolean => (this.pid(), this.#resources.every(right));
     return bounded("list its devices", (signal) => this.#changes.until(done, signal));
   }

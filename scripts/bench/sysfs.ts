@@ -25,9 +25,33 @@ export function files(directory: string, values: Values): Entry[] {
     .map(([name, value]) => ({ path: `${directory}/${name}`, content: `${value}\n` }));
 }
 
+/** Attributes that are there to be listed, and that nobody reads. `names` has spaces between them. */
+export function filler(directory: string, names: string): Entry[] {
+  return files(directory, Object.fromEntries(names.trim().split(/\s+/).map((name) => [name, 0])));
+}
+
+/** The directory that power management adds to every device. */
+export function power(directory: string): Entry[] {
+  return filler(
+    `${directory}/power`,
+    `async autosuspend_delay_ms control runtime_active_kids runtime_active_time runtime_enabled
+    runtime_status runtime_suspended_time runtime_usage`,
+  );
+}
+
+/** A device with all the files that a real one has. `others` names those that nobody reads. */
+export function fullDevice(directory: string, options: Device, others?: string): Entry[] {
+  return [
+    ...device(directory, options),
+    ...others ? filler(directory, others) : [],
+    ...power(directory),
+  ];
+}
+
 /** A device's directory, the links to it from its subsystem and driver, and its node. */
 export function device(directory: string, options: Device): Entry[] {
   const { subsystem, driver, node } = options, name = basename(directory);
+  const type: "block" | "char" = subsystem === "class/block" ? "block" : "char";
   const home = `/sys/${subsystem}`, drivenBy = driver && `${home}/drivers/${driver}`;
   const uevent = Object.entries({
     ...node && { MAJOR: node[1], MINOR: node[2], DEVNAME: node[0] },
@@ -38,14 +62,14 @@ export function device(directory: string, options: Device): Entry[] {
   const linksToIt = [
     subsystem.startsWith("bus/") ? `${home}/devices/${name}` : `${home}/${name}`,
     ...drivenBy ? [`${drivenBy}/${name}`] : [],
-    ...node ? [`/sys/dev/char/${node[1]}:${node[2]}`] : [],
+    ...node ? [`/sys/dev/${type}/${node[1]}:${node[2]}`] : [],
   ];
   return [
     { path: `${directory}/uevent`, content: uevent },
     ...files(directory, { ...options.files, ...node && { dev: `${node[1]}:${node[2]}` } }),
     ...Object.entries(links).map(([link, target]) => ({ path: `${directory}/${link}`, target })),
     ...linksToIt.map((path) => ({ path, target: directory })),
-    ...node ? [{ path: `/dev/${node[0]}`, major: node[1], minor: node[2] }] : [],
+    ...node ? [{ path: `/dev/${node[0]}`, type, major: node[1], minor: node[2] }] : [],
   ];
 }
 
@@ -91,12 +115,13 @@ export function pciFunction(
   ];
 }
 
-/** The directory of the card in a slot, of which there are 32. */
+/** The directory of the card in a slot, of which there are 255. */
 export function cardAt(slot: number): string {
-  return `/sys/devices/pci0000:00/0000:00:${hex(slot, 2)}.0/0000:${hex(slot + 1, 2)}:00.0`;
+  const port = `0000:00:${hex(slot % 32, 2)}.${slot >> 5}`;
+  return `/sys/devices/pci0000:00/${port}/0000:${hex(slot + 1, 2)}:00.0`;
 }
 
-/** A card and the root port above it. They take the IOMMU groups below 64. */
+/** A card and the root port above it. The first 32 take the IOMMU groups below 64. */
 export function card(slot: number, id: string, driver: string): Entry[] {
   const port = { id: "8086:347a:060400", driver: "pcieport", group: slot * 2 };
   return [

@@ -1,7 +1,7 @@
 // Serial adapters behind hubs, as a test rack has them.
 import type { Entry } from "./host.ts";
-import { type Machine, times } from "./machine.ts";
-import { card, cardAt, device } from "./sysfs.ts";
+import { type Machine, offering, times } from "./machine.ts";
+import { card, cardAt, device, hex } from "./sysfs.ts";
 
 const HUB_PORTS = 7;
 /** With their sticks and the root hub that is 65 devices, of the 127 that a bus can number. */
@@ -10,6 +10,11 @@ const BUS_HUBS = 8;
 const ROOT_HUB = { vendor: "1d6b", product: "0002", class: "09", driver: "hub" };
 const HUB = { vendor: "05e3", product: "0610", class: "09", driver: "hub" };
 const FTDI = { vendor: "0403", product: "6001", class: "ff", driver: "ftdi_sio" };
+/** A stick with a Z-Wave and a Zigbee radio, each on an interface of its own. */
+const COMBO = { vendor: "10c4", product: "8a2a", class: "ff", driver: "cp210x", interfaces: 2 };
+const BENCH_STICKS = 4;
+
+type Model = typeof HUB & { readonly interfaces?: number };
 
 /** Where a device is. A root hub's `ports` are "0". */
 interface Place {
@@ -34,11 +39,11 @@ function hubPlace(index: number): Place {
   return below(rootPlace(Math.floor(index / BUS_HUBS)), port + 1, 2 + port * (HUB_PORTS + 1));
 }
 
-function interfaceOf({ directory, bus, ports }: Place): string {
-  return `${directory}/${bus}-${ports}:1.0`;
+function interfaceOf({ directory, bus, ports }: Place, face: number): string {
+  return `${directory}/${bus}-${ports}:1.${face}`;
 }
 
-function usbDevice(place: Place, model: typeof HUB, serial?: string): Entry[] {
+function usbDevice(place: Place, model: Model, serial?: string): Entry[] {
   const { bus, number } = place, hub = model.driver === "hub";
   const [BUSNUM = "", DEVNUM = ""] = [bus, number].map((n) => String(n).padStart(3, "0"));
   return [
@@ -63,18 +68,19 @@ function usbDevice(place: Place, model: typeof HUB, serial?: string): Entry[] {
       },
       uevent: { DEVTYPE: "usb_device", BUSNUM, DEVNUM },
     }),
-    ...device(interfaceOf(place), {
-      subsystem: "bus/usb",
-      driver: model.driver,
-      files: {
-        authorized: 1,
-        bInterfaceClass: model.class,
-        bInterfaceNumber: "00",
-        bInterfaceProtocol: hub ? "00" : "ff",
-        bInterfaceSubClass: hub ? "00" : "ff",
-      },
-      uevent: { DEVTYPE: "usb_interface" },
-    }),
+    ...times(model.interfaces ?? 1, (face) =>
+      device(interfaceOf(place, face), {
+        subsystem: "bus/usb",
+        driver: model.driver,
+        files: {
+          authorized: 1,
+          bInterfaceClass: model.class,
+          bInterfaceNumber: hex(face, 2),
+          bInterfaceProtocol: hub ? "00" : "ff",
+          bInterfaceSubClass: hub ? "00" : "ff",
+        },
+        uevent: { DEVTYPE: "usb_interface" },
+      })).flat(),
   ];
 }
 
@@ -95,34 +101,61 @@ export function serial(index: number): string {
   return `FT${String(index).padStart(6, "0")}`;
 }
 
-/** An adapter in one of the ports of {@linkcode hubs}. Its bus node comes before its tty. */
+/** An adapter in one of the ports of {@linkcode hubs}. Its bus node comes before its ttys. */
 export function stick(
   index: number,
-  identity: { serial: string; product?: string } = { serial: serial(index) },
+  identity: { serial: string } & Partial<Model> = { serial: serial(index) },
 ): Entry[] {
   const hub = hubPlace(Math.floor(index / HUB_PORTS)), port = index % HUB_PORTS + 1;
-  const place = below(hub, port, hub.number + port);
-  const tty = `ttyUSB${index}`, line = `${interfaceOf(place)}/${tty}`;
-  return [
-    ...usbDevice(place, { ...FTDI, ...identity }, identity.serial),
-    ...device(line, { subsystem: "bus/usb-serial", driver: "ftdi_sio", files: { port_number: 0 } }),
-    ...device(`${line}/tty/${tty}`, {
-      subsystem: "class/tty",
-      node: [tty, 188, index],
-      links: { device: line },
-    }),
-  ];
+  const place = below(hub, port, hub.number + port), model = { ...FTDI, ...identity };
+  const { driver, interfaces = 1 } = model;
+  const ttyOf = (face: number): Entry[] => {
+    const minor = index * interfaces + face;
+    const tty = `ttyUSB${minor}`, line = `${interfaceOf(place, face)}/${tty}`;
+    return [
+      ...device(line, { subsystem: "bus/usb-serial", driver, files: { port_number: 0 } }),
+      ...device(`${line}/tty/${tty}`, {
+        subsystem: "class/tty",
+        node: [tty, 188, minor],
+        links: { device: line },
+      }),
+    ];
+  };
+  return [...usbDevice(place, model, identity.serial), ...times(interfaces, ttyOf).flat()];
 }
 
 /** Sticks in one resource, or in a resource each. */
 export function sticks(count: number, { bySerial = false } = {}): Machine {
   const usb = { vendor: FTDI.vendor, product: FTDI.product };
-  const own = (i: number) => (
-    { name: `r${i}`, config: { usb: { ...usb, serial: serial(i) } }, ids: 1 }
-  );
+  const own = (i: number) => ({ usb: { ...usb, serial: serial(i) } });
   return {
     fixed: hubs(count),
     devices: times(count, stick),
-    resources: bySerial ? times(count, own) : [{ name: "r0", config: { usb }, ids: count }],
+    resources: offering(count, bySerial ? own : { usb }),
+  };
+}
+
+/** Sticks with two ttys, each of which goes to a different resource. */
+export function splitSticks(count: number): Machine {
+  const { vendor, product, interfaces } = COMBO;
+  return {
+    fixed: hubs(count),
+    devices: times(count, (i) => stick(i, { ...COMBO, serial: serial(i) })),
+    resources: times(interfaces, (face) => ({
+      name: `r${face}`,
+      config: { usb: { vendor, product }, nodes: [`if${face}-tty0`] },
+      ids: count,
+    })),
+    takers: interfaces,
+  };
+}
+
+/** Hubs that are each one device. A hot-plug is of a stick that the last one cannot do without. */
+export function benches(count: number): Machine {
+  const nodes = times(BENCH_STICKS, (i) => `p${i + 1}-if0-tty0`);
+  return {
+    fixed: hubs(count * HUB_PORTS),
+    devices: times(count, (hub) => times(BENCH_STICKS, (i) => stick(hub * HUB_PORTS + i))).flat(),
+    resources: offering(count, { hub: { vendor: HUB.vendor }, nodes }),
   };
 }

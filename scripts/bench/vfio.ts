@@ -1,7 +1,7 @@
 // Virtual functions and mediated devices, each in an IOMMU group of its own.
 import { basename } from "node:path";
 import type { Entry } from "./host.ts";
-import { type Machine, times } from "./machine.ts";
+import { type Machine, offering, times } from "./machine.ts";
 import { card, cardAt, device, files, hex, iommuGroup, pciFunction, virtual } from "./sysfs.ts";
 
 const NETWORK_CARDS = 8;
@@ -47,7 +47,7 @@ export function virtualFunctions(count: number, { pools = false } = {}): Machine
     devices: times(count, vf),
     resources: pools
       ? times(NETWORK_CARDS, pool)
-      : [{ name: "r0", config: { vfio: { vendor: "8086", device: "1889" } }, ids: count }],
+      : offering(count, { vfio: { vendor: "8086", device: "1889" } }),
   };
 }
 
@@ -74,6 +74,6 @@ export function mediatedDevices(count: number): Machine {
   return {
     fixed: [...CONTAINER, ...times(Math.ceil(count / SHARES_OF_A_GPU), gpu).flat()],
     devices: times(count, share),
-    resources: [{ name: "r0", config: { mdev: { type } }, ids: count }],
+    resources: offering(count, { mdev: { type } }),
   };
 }
