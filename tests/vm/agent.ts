@@ -6,7 +6,7 @@ async function main() {
   const kubelet = await startKubelet({ pluginDirectory: "/tmp/plugins" }), pods = {};
   const orders = {
     waitFor: (name, expected) => kubelet.waitFor(`t.io/${name}`, expected, { timeoutMs: 120_000 }),
-    admit: async (name) => pods[name] = await kubelet.admit({ [`t.io/${name}`]: 1 }),
+    admit: async (name, ids = 1) => pods[name] = await kubelet.admit({ [`t.io/${name}`]: ids }),
     restart: (name) => pods[name].restartContainer(),
   };
   while (true) {

@@ -7,10 +7,11 @@ for tool in qemu-system-x86_64 apt-get perl gcc make xz; do
 done
 
 export VM=${VM:-/tmp/nodeplug-vm}
-[[ -e $VM/initrd/modules/mtty.ko ]] || tests/vm/vm.sh "$VM" prepare
+modules=$VM/initrd/modules
+[[ -e $modules/mtty.ko && -e $modules/virtio_gpu.ko ]] || tests/vm/vm.sh "$VM" prepare
 npm run --silent compile
 node_modules/.bin/esbuild tests/vm/agent.ts --bundle --platform=node --log-level=warning \
   --external:@grpc/proto-loader --outfile="$VM/share/agent.cjs"
-tests/vm/vm.sh "$VM" start
+GPUS=1 tests/vm/vm.sh "$VM" start
 trap 'tests/vm/vm.sh "$VM" stop' EXIT
 node --import tsx --test --test-reporter=spec tests/vm/vm_test.ts
