@@ -1,6 +1,7 @@
 import { quote } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { basename, dirname, normalize } from "../core/paths.ts";
+import { attributeOf } from "./identity.ts";
 import { PCI_ADDRESS } from "./names.ts";
 import { uncounted } from "./place.ts";
 import type { Sysfs } from "./sysfs.ts";
@@ -8,6 +9,9 @@ import type { Sysfs } from "./sysfs.ts";
 /** Directories that hold many files and never a node that a container could want. */
 const BARREN =
   /^(power|ep_..|queues?|mq|statistics|trace|capabilities|bsg|msi_irqs|net|infiniband|hwmon|gt|engine|metrics|ip_discovery)$/;
+
+/** On SAS, Fibre Channel and iSCSI, a disk is given a new port and target each time that it comes. */
+const FABRIC = /\/host\d+\/(port-|rport-|session)\d/;
 
 /** A node that a driver made for a device. */
 export interface DeviceNode {
@@ -86,12 +90,23 @@ function owners(sys: Sysfs, directory: string, branch: string, own: string): Own
   const below = sys.subdirectories(directory, mayHoldNodes).flatMap((child) => {
     const stem = uncounted(basename(child)), rank = ranks.get(stem) ?? 0;
     ranks.set(stem, rank + 1);
-    // A first or only branch adds nothing, so that a simple device has short roles.
-    const isTelling = rank > 0 || /[1-9]/.test(stem.replace(/i[23]c|v(ideo)?4l/, ""));
-    const step = `${stem}${rank || ""}`.replace(/\W+/g, ".").replace(/^\.|\.$/g, "");
-    return owners(sys, child, branch + own, isTelling ? `${step}-` : "");
+    const step = stepOf(sys, child, { stem, rank }).replace(/\W+/g, ".").replace(/^\.|\.$/g, "");
+    return owners(sys, child, branch + own, step && `${step}-`);
   });
   // One NVMe namespace can be deleted while the next stays.
   const isNamespace = /^nvmen([2-9]|1\d)/.test(own);
   return isOwner ? [{ directory, branch: isNamespace ? branch + own : branch }, ...below] : below;
+}
+
+/** What tells a directory from its siblings. A first or only one has nothing, so most roles are short. */
+function stepOf(
+  sys: Sysfs,
+  directory: string,
+  { stem, rank }: { stem: string; rank: number },
+): string {
+  if (FABRIC.test(directory)) {
+    const isUnit = /^(:\d+){3}$/.test(stem);
+    return isUnit ? attributeOf(sys, [directory], "wwid")?.slice(-32) ?? "" : "";
+  }
+  return rank > 0 || /[1-9]/.test(stem.replace(/i[23]c|v(ideo)?4l/, "")) ? stem + (rank || "") : "";
 }

@@ -85,12 +85,16 @@ function isHub({ hub, name }: UsbDevice): boolean {
   return hub && !name.startsWith("usb");
 }
 
-/** The numbers of the nodes of each hub that is excluded, and of all that is behind it. */
+/** The numbers of the nodes of each device that is excluded, and of all that is behind such a hub. */
 function excludedNodes(host: Host, source: HubSource): Set<number> {
   const { exclude } = source;
   if (exclude === undefined) return new Set();
-  const hubs = host.usb.withStrings((hub) => isHub(hub) && meets(RULES, exclude, hub) !== false)
-    .filter((hub) => meets(RULES, exclude, hub));
-  const describe = hubDescriber(host, source, hubs);
-  return new Set(hubs.flatMap((hub) => numbersOf(describe(hub).choice.nodes)));
+  const devices = host.usb.withStrings((device) => meets(RULES, exclude, device) !== false)
+    .filter((device) => meets(RULES, exclude, device));
+  const describe = hubDescriber(host, source, devices.filter(isHub));
+  return new Set(
+    devices.flatMap((device) =>
+      numbersOf(isHub(device) ? describe(device).choice.nodes : nodesOf(device))
+    ),
+  );
 }

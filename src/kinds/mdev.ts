@@ -6,7 +6,7 @@ import type { Hardware, Miss } from "../model/hardware.ts";
 import type { MdevKey, MdevSource } from "../model/spec.ts";
 import { GONE, type Kind, memo } from "./kind.ts";
 import { isSelected, type Rules, select } from "./select.ts";
-import { keepsWays, vfioNodes } from "./vfio_nodes.ts";
+import { asGranted, vfioNodes } from "./vfio_nodes.ts";
 
 const RULES: Rules<MediatedDevice, MdevKey> = {
   bus: "mdev",
@@ -40,9 +40,10 @@ export const mdev: Kind<MdevSource> = {
   find(host, source, { name, paths: granted }) {
     const device = host.mdev.get(name);
     if (device === undefined) return { problem: GONE, suspects: [] };
-    const hardware = describer(host, source)(device);
+    const choice = asGranted(source, describer(host, source)(device), granted);
+    const hardware = describer(host, choice)(device);
     const selected = isSelected(RULES, source, device) &&
-      (hardware.problem ? !source.nodes : keepsWays(hardware, granted));
+      (hardware.problem ? !source.nodes : choice === source);
     return { hardware, keys: [{ address: name }], sure: true, selected };
   },
 };

@@ -161,11 +161,16 @@ export function hasGrantedNode(nodes: readonly DeviceNode[], granted: Granted): 
 }
 
 /** Whether a device would give a container one of these nodes. */
-export function givesAny({ hardware }: Choice, numbers: ReadonlySet<number>): boolean {
-  return numbers.size > 0 &&
-    hardware.paths.some(({ nodes, covers = [] }) =>
-      [...nodes.map(({ entry }) => nodeNumber(entry)), ...covers].some((n) => numbers.has(n))
-    );
+export function givesAny(
+  { hardware: { paths, covers = [] } }: Choice,
+  numbers: Set<number>,
+): boolean {
+  return numbers.size > 0 && [
+    ...covers,
+    ...paths.flatMap((
+      { nodes, covers = [] },
+    ) => [...nodes.map((n) => nodeNumber(n.entry)), ...covers]),
+  ].some((number) => numbers.has(number));
 }
 
 /** What a node's name has in common with its names after any replug. */

@@ -106,7 +106,13 @@ function excludedNodes(host: Host, source: SysfsSource): Set<number> {
   const searched = [...selectors, ...exclude.filter(({ subsystem }) => subsystem)];
   const members = candidatesOf(host, { ...source, selectors: searched })
     .devices((member) => meets(RULES, exclude, member) === true);
-  return new Set(members.flatMap(({ directory }) => numbersOf(host.devices.get(directory).nodes)));
+  return new Set(members.flatMap(({ directory }) => {
+    // A SCSI disk can be reached through its sg node too, which lies beside it.
+    const { nodes, namespaces } = host.devices.get(
+      directory.replace(/(?<=:\d+)\/block\/[^/]+$/, ""),
+    );
+    return numbersOf([...nodes, ...namespaces]);
+  }));
 }
 
 function subsystemsOf(selectors: SysfsSource["selectors"]): string[] {

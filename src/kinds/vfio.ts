@@ -13,7 +13,7 @@ import {
   PCI_RULES,
 } from "./pci_rules.ts";
 import { meets, select } from "./select.ts";
-import { keepsWays, vfioNodes } from "./vfio_nodes.ts";
+import { asGranted, vfioNodes } from "./vfio_nodes.ts";
 
 /** Drivers that do no DMA of their own, so that the kernel lets the group be used. */
 const HARMLESS_DRIVERS = ["pci-stub", "pcieport"];
@@ -49,13 +49,14 @@ export const vfio: Kind<VfioSource> = {
       const node = group?.node ? [nodeNumber(group.node.entry)] : [];
       return { problem: problem ?? GONE, suspects: [...functionSuspects(host, member), ...node] };
     }
-    const { found, matches, barred, unready, unsafe } = describer(source)(group);
+    const choice = asGranted(source, describer(source)(group).found, granted);
+    const { found, matches, barred, unready, unsafe } = describer(choice)(group);
     return {
       hardware: unsafe ?? unready ? { ...found, problem: unsafe ?? unready } : found,
       keys: [{ address: member.name, model: modelOf(member) }],
       sure: true,
       selected: matches && !barred && found.name.includes(":") === name.includes(":") &&
-        (unready ? !source.nodes : keepsWays(found, granted)),
+        (unready ? !source.nodes : choice === source),
     };
   },
 };

@@ -42,9 +42,16 @@ export function vfioNodes(
   };
 }
 
-/** Whether the hardware can still be reached each way that it was granted, as an edit may prevent. */
-export function keepsWays({ paths }: Hardware, granted: readonly GrantedPath[]): boolean {
-  return [VFIO_CONTAINER, IOMMUFD].every((common) =>
-    !granted.some(({ path }) => path === common) || paths.some(({ path }) => path === common)
-  );
+/** The choice, with the ways that a pod was granted if an edit or a new kernel would give others. */
+export function asGranted<C extends VfioChoice>(
+  choice: C,
+  { paths }: Hardware,
+  granted: readonly GrantedPath[],
+): C {
+  const waysIn = (some: readonly { path: string }[]) =>
+    (["group", "iommufd"] as const).filter((way) =>
+      some.some(({ path }) => path === (way === "group" ? VFIO_CONTAINER : IOMMUFD))
+    );
+  const nodes = waysIn(granted), now = waysIn(paths);
+  return nodes.every((way) => now.includes(way)) ? choice : { ...choice, nodes };
 }

@@ -179,3 +179,14 @@ test("names are whole words, and no unplug moves one to other hardware", async (
     { numRuns: 40 },
   );
 });
+
+test("phones leave out a modem with adb by its IDs, and a time source is the host's", async () => {
+  const host = hostOf(
+    { id: "18d1:4ee7", interfaces: ["ff/42/01"], serial: "PX71AB" },
+    { id: "2c7c:0125", interfaces: ["ff/42/01"] },
+    { id: "1546:01a8", ttys: [0], nodes: { pps: ["pps0"] } },
+  );
+  const { text, offered } = await checkedScan(host);
+  assert.deepEqual(Object.keys(offered), ["android-phone"]);
+  assert.match(text, /exclude: \[\{ vendor: "2c7c", product: "0125" \}\]/);
+});

@@ -209,3 +209,74 @@ test("a device that is known only by its rank is refused once its siblings have 
   assert.deepEqual(await rig.restart(pod), { "/dev/video0": "/dev/video0" });
   assert.equal(rig.view("v").allocatable, 2);
 });
+
+for (
+  const keys of [
+    "sysfs: { subsystem: nvme }, exclude: [{ subsystem: block, name: nvme0n1 }]",
+    "sysfs: { subsystem: block }, exclude: [{ subsystem: nvme, name: nvme0 }]",
+  ]
+) {
+  test(`under multipath, ${keys} offers nothing`, async () => {
+    const m = new Machine(), at = `${pciDirectory("0000:09:00.0")}/nvme/nvme0`;
+    const files = { wwid: "eui.A" };
+    m.pci("0000:09:00.0", { id: "144d:a808", code: "010802", driver: "nvme" });
+    m.device(at, "nvme", { node: "nvme0", files: { serial: "S1" } });
+    m.device(`${at}/nvme0c0n1`, "block", { files });
+    m.device("/sys/devices/virtual/nvme-subsystem/nvme-subsys0/nvme0n1", "block", {
+      node: "nvme0n1",
+      files,
+    });
+    await using rig = await startRig({ d: keys }, m.host);
+    assert.deepEqual(offered(rig, "d"), []);
+  });
+}
+
+for (const nodes of ["", ", nodes: [block]"]) {
+  test(`a SAS disk that is reseated comes back to its pod${nodes}`, async () => {
+    const m = new Machine(), hba = pciDirectory("0000:03:00.0");
+    m.pci("0000:03:00.0", { id: "1000:0072", code: "010700", driver: "mpt3sas" });
+    const disk = (n, name, wwid) => {
+      const port = `${hba}/host0/port-0:${n}`,
+        at = `${port}/end_device-0:${n}/target0:0:${n}/0:0:${n}:0`;
+      return all([
+        () => m.host.unplug(port),
+        m.device(at, "scsi", { driver: "sd", files: { wwid } }),
+        m.device(`${at}/block/${name}`, "block", { node: name, hardware: at }),
+      ]);
+    };
+    disk(0, "sda", "naa.A");
+    const out = disk(1, "sdb", "naa.B");
+    await using rig = await startRig({ h: `pci: { driver: mpt3sas }${nodes}` }, m.host);
+    const pod = await rig.admit("h"), before = rig.inside(pod);
+    out();
+    await rig.settle(3000);
+    disk(2, "sdb", "naa.B");
+    await rig.settle(60_000);
+    assert.deepEqual(await rig.restart(pod), before);
+  });
+}
+
+test("a hub's exclude of a device behind it keeps that device out", async () => {
+  const m = new Machine();
+  m.usb("1", { hub: true, vendor: "05e3", number: 10 });
+  m.usb("1.1", { number: 12, ttys: [0], serial: "CONSOLE1" });
+  m.usb("1.2", { number: 13, ttys: [1] });
+  await using rig = await startRig(
+    { b: "hub: { vendor: 05e3 }, exclude: [{ serial: CONSOLE1 }]" },
+    m.host,
+  );
+  await rig.settle(3000);
+  assert.match(rig.misses("b"), /it gives access to a device that exclude leaves out/);
+  assert.deepEqual(offered(rig, "b"), []);
+});
+
+test("an excluded disk is not offered through its sg node", async () => {
+  const m = new Machine(), at = `${pciDirectory("0000:00:1f.2")}/ata1/host0/target0:0:0/0:0:0:0`;
+  m.device(at, "scsi", { driver: "sd" });
+  m.device(`${at}/block/sda`, "block", { node: "sda", hardware: at });
+  m.nodes(at, { scsi_generic: ["sg0"] });
+  await using rig = await startRig({
+    b: 'sysfs: { subsystem: scsi }, nodes: ["sg*"], exclude: [{ subsystem: block, name: sda }]',
+  }, m.host);
+  assert.deepEqual(offered(rig, "b"), []);
+});

@@ -237,3 +237,16 @@ test("excluding one function leaves out its whole group", async () => {
   assert.match(rig.misses("gpu"), /exclude leaves out 0000:41:00.1, in the same group/);
   assert.equal(rig.view("gpu").capacity, 0);
 });
+
+test("a pod on iommufd restarts once the kernel has group nodes too", async () => {
+  const host = new MemoryHost(), GROUP = ["/dev/vfio/1", "/dev/vfio/vfio"];
+  plugPci(host, "0000:41:00.0", { group: 1 });
+  addVfioDevice(host, "0000:41:00.0", 0, 0);
+  host.plug("/dev/iommu");
+  for (const path of GROUP) host.unplug(path);
+  await using rig = await startRig({ g: "vfio: { vendor: 10de }" }, host);
+  const pod = await rig.admit("g"), before = rig.inside(pod);
+  await rig.restartDaemon(() => GROUP.forEach((path) => host.plug(path)));
+  await rig.settle(5000);
+  assert.deepEqual(await rig.restart(pod), before);
+});

@@ -63,9 +63,14 @@ export function usbSelection(
   const strangers = rivals.named(name ? labels : undefined).filter((device) =>
     !members.has(device) && meets(USB_RULES, parsed, device) !== false
   );
-  const exclude = strangers.map((device) => {
-    const serial = rivals.trustedSerial(device);
-    return serial ? { serial } : { port: device.port };
+  const models = new Set(pool.map(idOf));
+  const exclude = [...groupBy(strangers, idOf)].flatMap(([id, devices]): Selector[] => {
+    const [{ vendor, product }] = devices as [UsbDevice];
+    if (!models.has(id)) return [{ vendor, product }];
+    return devices.map((device) => {
+      const serial = rivals.trustedSerial(device);
+      return serial ? { serial } : { port: device.port };
+    });
   });
   // Otherwise a pod would take any device with the same serial for its own.
   const byPort = pool.some(({ strings }) => strings?.serial && isFactorySerial(strings.serial)) &&
