@@ -38,8 +38,16 @@ export type DirectoryListener = (name: string | undefined) => void;
 
 /** The port through which plugins and kubelets reach each other. Every path is absolute. */
 export interface Transport {
-  /** Serves on a new socket. Rejects if the path is taken, too long or has no directory. */
-  serve(path: string, routes: Routes): Promise<Listener>;
+  /**
+   * Serves on a new socket. Rejects if the path is taken, too long or has no directory.
+   *
+   * @param options.anyAuthority Whether to take calls whatever their `:authority`, as a kubelet does.
+   */
+  serve(
+    path: string,
+    routes: Routes,
+    options?: { readonly anyAuthority?: boolean },
+  ): Promise<Listener>;
   /** Opens a channel. It connects at its first call, and refuses messages above 4 MiB. */
   connect(path: string): Channel;
   /** Connects without calling. Resolves to undefined only if it is certain that nobody serves. */

@@ -18,5 +18,7 @@ export function servePodResources(
     return { name, namespace: "default", containers: [{ name: "main", devices }] };
   };
   const list = () => ({ podResources: [...pods()].map(describe) });
-  return transport.serve(path, unaryRoute(PodResourcesLister.method.list, list));
+  return transport.serve(path, unaryRoute(PodResourcesLister.method.list, list), {
+    anyAuthority: true,
+  });
 }

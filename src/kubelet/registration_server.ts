@@ -66,7 +66,7 @@ export class RegistrationServer {
         throw error;
       }
     });
-    server.#listener = await transport.serve(path, routes);
+    server.#listener = await transport.serve(path, routes, { anyAuthority: true });
     return server;
   }
 
