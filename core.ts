@@ -5,7 +5,7 @@
  * @module
  */
 export type { Clock } from "./src/core/clock.ts";
-export type { Device, DeviceNode, Grant, Mount } from "./src/core/device.ts";
+export type { Device, DeviceNode, Grant, GrantValue, Mount } from "./src/core/device.ts";
 export { Code, RpcError } from "./src/core/errors.ts";
 export { deviceId } from "./src/core/ids.ts";
 export type { LogFields, Logger } from "./src/core/logger.ts";

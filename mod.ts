@@ -15,6 +15,7 @@ export type {
   DeviceNode,
   DeviceSource,
   Grant,
+  GrantValue,
   LogFields,
   Logger,
   Mount,

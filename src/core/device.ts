@@ -18,16 +18,25 @@ export interface Mount {
   readonly readOnly?: boolean;
 }
 
+/**
+ * A variable's or an annotation's value. Those of one container's devices are joined by commas:
+ *
+ * - Text is joined once, however many devices have it.
+ * - A list is joined whole, with any repeats, so that two variables stay aligned.
+ * - `{ replace }` drops what came before it, as for a hook that has the last word.
+ */
+export type GrantValue = string | readonly string[] | { readonly replace: string };
+
 /** What a container is given. */
 export interface Grant {
   /** Device nodes. A string is a host path, delivered at the same path with `rw`. */
   readonly nodes?: readonly (string | DeviceNode)[];
   /** Host files and directories. */
   readonly mounts?: readonly Mount[];
-  /** Environment variables. Differing values from one container's devices are joined by commas. */
-  readonly env?: Readonly<Record<string, string>>;
-  /** Annotations for the container runtime, joined like `env`. */
-  readonly annotations?: Readonly<Record<string, string>>;
+  /** Environment variables. */
+  readonly env?: Readonly<Record<string, GrantValue>>;
+  /** Annotations for the container runtime. */
+  readonly annotations?: Readonly<Record<string, GrantValue>>;
   /** CDI device names, as `vendor/class=device`. */
   readonly cdi?: readonly string[];
 }
@@ -41,7 +50,7 @@ export interface Device extends Grant {
   readonly id: string;
   /** Defaults to true. An unhealthy device counts as capacity, but no new pod gets it. */
   readonly healthy?: boolean;
-  /** The NUMA nodes that it is close to, for the kubelet's topology manager. */
+  /** The NUMA nodes that it is close to, for the kubelet's topology manager. Sysfs's -1 means none. */
   readonly numa?: readonly number[];
 }
 

@@ -1,9 +1,39 @@
-import type { DeviceNode, FullGrant, Grant, Mount } from "./device.ts";
+import type { DeviceNode, FullGrant, Grant, GrantValue, Mount } from "./device.ts";
 import { quote } from "./errors.ts";
+
+const ABSOLUTE = /^\/[^\0]*$/;
+const CDI_NAME =
+  /^[A-Za-z]([\w.-]*[A-Za-z\d])?\/[A-Za-z]([\w.-]*[A-Za-z\d])?=[A-Za-z\d]([\w.:-]*[A-Za-z\d])?$/;
 
 /** Whether `text` is one to three distinct letters from `rwm`. */
 export function isPermissions(text: string): boolean {
   return /^[rwm]{1,3}$/.test(text) && new Set(text).size === text.length;
+}
+
+/** Says why no container runtime could deliver a grant, or returns undefined if one could. */
+export function grantProblem(grant: Grant): string | undefined {
+  const { nodes = [], mounts = [], env = {}, cdi = [] } = grant;
+  const longhand = nodes.map((node): DeviceNode =>
+    typeof node === "string" ? { path: node } : node
+  );
+  for (const [what, places] of [["node", longhand], ["mount", mounts]] as const) {
+    for (const { path, containerPath = path } of places) {
+      if (!ABSOLUTE.test(path)) return `the ${what} ${quote(String(path))} is not an absolute path`;
+      if (ABSOLUTE.test(containerPath)) continue;
+      return `the ${what}'s container path ${quote(String(containerPath))} is not absolute`;
+    }
+  }
+  for (const { path, permissions = "rw" } of longhand) {
+    if (isPermissions(permissions)) continue;
+    return `the permissions ${quote(permissions)} of ${quote(path)} are not letters from "rwm"`;
+  }
+  for (const [name, value] of Object.entries(env)) {
+    if (!/^[^=\0]+$/.test(name)) return `${quote(name)} cannot be a variable's name`;
+    if (partsOf(value).some((part) => part.includes("\0"))) return `the variable ${name} has a NUL`;
+  }
+  const malformed = cdi.find((name) => !CDI_NAME.test(name));
+  if (malformed === undefined) return undefined;
+  return `the CDI name ${quote(String(malformed))} does not have the form "vendor/class=device"`;
 }
 
 /**
@@ -54,13 +84,23 @@ function occupant<T extends { path: string }>(
   );
 }
 
-/** Joins each key's distinct values with commas, in the order given. */
+/** Joins each key's values with commas, in the order given. */
 export function joinValues(records: readonly Grant["env"][]): Record<string, string> {
-  const values = new Map<string, Set<string>>();
+  const values = new Map<string, string[]>();
   for (const record of records) {
     for (const [key, value] of Object.entries(record ?? {})) {
-      values.set(key, (values.get(key) ?? new Set<string>()).add(value));
+      const before = values.get(key) ?? [], parts = partsOf(value);
+      const isKnown = typeof value !== "object" && before.includes(String(value));
+      values.set(key, isReplacement(value) ? parts : isKnown ? before : before.concat(parts));
     }
   }
-  return Object.fromEntries([...values].map(([key, set]) => [key, [...set].join(",")]));
+  return Object.fromEntries([...values].map(([key, parts]) => [key, parts.join(",")]));
+}
+
+function isReplacement(value: GrantValue): value is { readonly replace: string } {
+  return typeof value === "object" && value !== null && "replace" in value;
+}
+
+function partsOf(value: GrantValue): string[] {
+  return [isReplacement(value) ? value.replace : value ?? ""].flat().map(String);
 }
