@@ -11,7 +11,7 @@ import { Kubelet, type KubeletOptions } from "./src/kubelet/kubelet.ts";
 export { ManualClock } from "./src/adapters/memory/clock.ts";
 export { type HostEntry, MemoryHost } from "./src/adapters/memory/host.ts";
 export type { FullGrant } from "./src/core/device.ts";
-export type { Entry, FileSystem, NodeEntry } from "./src/core/file_system.ts";
+export type { Entry, FileReader, FileSystem, NodeEntry } from "./src/core/file_system.ts";
 export type { Expectation } from "./src/kubelet/kubelet.ts";
 export type { ListedDevice, PluginClient, PluginOptions } from "./src/kubelet/plugin_client.ts";
 export type { Pod } from "./src/kubelet/pod.ts";

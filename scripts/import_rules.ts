@@ -29,6 +29,7 @@ const RULES: Record<string, { may: string[]; runtime?: true }> = {
   "src/delivery/": { may: MODEL },
   "src/config/": { may: MODEL },
   "src/kube/": { may: [...MODEL, "gen/"] },
+  "src/discovery/": { may: [...KINDS, "src/inventory/", "src/delivery/", "src/config/"] },
   "src/frontends/": { may: MIDDLE },
   "src/adapters/memory/": { may: CORE },
   "src/adapters/node/": { may: CORE, runtime: true },
@@ -36,6 +37,7 @@ const RULES: Record<string, { may: string[]; runtime?: true }> = {
   "src/cli/": { may: [...DAEMON, "src/adapters/"], runtime: true },
   "core.ts": { may: [...CORE, "src/plugin/"] },
   "mod.ts": { may: [...CORE, "src/plugin/", "src/adapters/node/", "core.ts"] },
+  "discovery.ts": { may: [...CORE, "src/discovery/", "src/adapters/node/file_system.ts"] },
   "testing.ts": { may: [...PORTABLE, "src/adapters/"] },
 };
 
@@ -60,7 +62,7 @@ function breaches(file: string): string[] {
 
 const sources = readdirSync("src", { recursive: true, encoding: "utf8" })
   .filter((name) => name.endsWith(".ts")).map((name) => join("src", name));
-const files = [...sources, "core.ts", "mod.ts", "testing.ts"];
+const files = [...sources, "core.ts", "discovery.ts", "mod.ts", "testing.ts"];
 const lines = files.flatMap((file) => breaches(file).map((breach) => `${file}: ${breach}`));
 console.log(lines.join("\n") || `${files.length} files keep to the import rules`);
 process.exitCode = lines.length > 0 ? 1 : 0;

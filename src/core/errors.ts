@@ -13,10 +13,12 @@ export const Code = {
 
 /** A failed call. Throw one from a hook to choose the gRPC status that the kubelet sees. */
 export class RpcError extends Error {
+  /** Always "RpcError". */
   override readonly name = "RpcError";
   /** A gRPC status code. */
   readonly code: number;
 
+  /** Makes an error whose `message` reaches the caller. */
   constructor(code: number, message: string, options?: ErrorOptions) {
     super(message, options);
     this.code = code;

@@ -2,12 +2,17 @@ import type { DirectoryListener } from "./transport.ts";
 
 /** A character or block device. */
 export interface NodeEntry {
+  /** Which of the two it is. */
   readonly type: "char" | "block";
+  /** The number of its driver. */
   readonly major: number;
+  /** Its number within that driver. */
   readonly minor: number;
   /** Permission bits only. */
   readonly mode: number;
+  /** Its owner. */
   readonly uid: number;
+  /** Its group. */
   readonly gid: number;
   /** Differs once the node has been made anew, as after a replug that reuses its numbers. */
   readonly stamp: number;
@@ -25,11 +30,11 @@ export function isNode(entry: Entry | undefined): entry is NodeEntry {
 }
 
 /**
- * The port through which nodeplug sees /dev and /sys and keeps its own files. Every path is
- * absolute. Calls are synchronous, since the kernel answers them from memory in less time than a
+ * The port through which nodeplug sees /dev and /sys. Every path is absolute.
+ * Calls are synchronous, since the kernel answers them from memory in less time than a
  * hand-over to a thread takes.
  */
-export interface FileSystem {
+export interface FileReader {
   /** What is at `path`, not following a last link. Undefined if nothing is. */
   entry(path: string): Entry | undefined;
   /** The names in a directory, in no order, or only its subdirectories. None if it is missing. */
@@ -42,14 +47,18 @@ export interface FileSystem {
    * threads, so keep at most one in flight for each device.
    */
   readSlow(path: string): Promise<string | undefined>;
+  /** Reports entries coming and going, also after the directory returns. Returns how to stop. */
+  watch(directory: string, listener: DirectoryListener): () => void;
+  /** Restores each watch whose directory was made anew while events were being lost. */
+  repairWatches?(): void;
+}
+
+/** A {@linkcode FileReader} through which nodeplug can also keep its own files. */
+export interface FileSystem extends FileReader {
   /** Replaces a file in one step that survives a crash. Makes missing parents. */
   write(path: string, text: string): void;
   /** Replaces a symbolic link in one step. Makes missing parents. */
   link(path: string, target: string): void;
   /** Deletes a file, a link or a whole directory, if it exists. */
   remove(path: string): void;
-  /** Reports entries coming and going, also after the directory returns. Returns how to stop. */
-  watch(directory: string, listener: DirectoryListener): () => void;
-  /** Restores each watch whose directory was made anew while events were being lost. */
-  repairWatches?(): void;
 }

@@ -33,6 +33,7 @@ export class Devices extends DemandCache<KernelDevice> {
   /** The roles that each model has had once settled. One that has them all need not be waited for. */
   readonly #models = new Map<string, readonly string[]>();
   readonly #listeners: ((directory: string) => void)[] = [];
+  readonly #nodeListeners: (() => void)[] = [];
   #started = false;
 
   override get(directory: string): KernelDevice {
@@ -44,6 +45,12 @@ export class Devices extends DemandCache<KernelDevice> {
   onChange(listener: (directory: string) => void): void {
     this.#start();
     this.#listeners.push(listener);
+  }
+
+  /** Reports that some node has come or gone, at once and again when sysfs has had time to follow. */
+  onNode(listener: () => void): void {
+    this.#start();
+    this.#nodeListeners.push(listener);
   }
 
   protected override readValue(name: string): KernelDevice {
@@ -123,6 +130,7 @@ export class Devices extends DemandCache<KernelDevice> {
       }
       for (const listener of this.#listeners) attempt(() => listener(directory));
     }
+    for (const listener of this.#nodeListeners) listener();
     return node ? now !== undefined : !before || !attempt(() => sys.exists(before));
   }
 }

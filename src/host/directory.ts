@@ -1,4 +1,4 @@
-import type { Entry, FileSystem } from "../core/file_system.ts";
+import type { Entry, FileReader } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
 import type { DirectoryListener } from "../core/transport.ts";
 import { difference, equal } from "../core/values.ts";
@@ -15,7 +15,7 @@ export interface Resolved {
 
 /** What the directories of one tree share. */
 export interface TreeOptions {
-  readonly fs: FileSystem;
+  readonly fs: FileReader;
   /** Where the host is mounted, with no slash at the end, so the real root is "". */
   readonly root: string;
   readonly scope: Scope;
@@ -27,7 +27,7 @@ export class Directory extends Source<string> {
   /** Each is told the name of every entry that comes or goes. */
   readonly listeners = new Set<(name: string) => void>();
   readonly close: () => void;
-  readonly #fs: FileSystem;
+  readonly #fs: FileReader;
   readonly #root: string;
   readonly #path: string;
   readonly #entries = new Map<string, Resolved | undefined>();

@@ -1,6 +1,6 @@
 import type { Clock } from "../core/clock.ts";
 import { attempt } from "../core/errors.ts";
-import type { FileSystem } from "../core/file_system.ts";
+import type { FileReader } from "../core/file_system.ts";
 import { segments } from "../core/paths.ts";
 import type { HostContext } from "./cache.ts";
 import { Devices } from "./devices.ts";
@@ -22,7 +22,7 @@ const SHARED_POLL_MS = 1000;
 
 /** Options for a {@linkcode Host}. */
 export interface HostOptions {
-  readonly fs: FileSystem;
+  readonly fs: FileReader;
   /** Where the host's /dev and /sys are mounted. */
   readonly hostRoot: string;
   readonly clock: Clock;
@@ -80,13 +80,14 @@ export class Host {
 
   /** Runs `work`, and notes all that it reads as what `reader` rests on. */
   track<T>(reader: Reader, work: () => T): T {
+    const outer = this.#scope.reader;
     reader.release();
     reader.stale = false;
     this.#scope.reader = reader;
     try {
       return work();
     } finally {
-      this.#scope.reader = undefined;
+      this.#scope.reader = outer;
       this.#pollQuickly();
     }
   }

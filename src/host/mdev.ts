@@ -14,6 +14,7 @@ import { UUID } from "./names.ts";
 export interface MediatedDevice extends VfioDevice {
   /** Its UUID. */
   readonly name: string;
+  readonly directory: string;
   /** Such as "nvidia-35". */
   readonly type: string;
   /** What its driver calls the type, such as "GRID T4-1Q". */
@@ -34,6 +35,7 @@ export class MdevBus extends WatchedBus<MediatedDevice> {
     if (type === undefined) throw new Error("mdev_type is missing");
     return {
       name,
+      directory,
       type: type.slice(type.lastIndexOf("/") + 1),
       typeName: sys.read(`${type}/name`),
       group: sys.linkName(directory, "iommu_group"),

@@ -1,15 +1,15 @@
 import { attempt, quote } from "../core/errors.ts";
-import { type FileSystem, isNode, type NodeEntry } from "../core/file_system.ts";
+import { type FileReader, isNode, type NodeEntry } from "../core/file_system.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { basename, dirname, normalize } from "../core/paths.ts";
 import { byNumber } from "../core/values.ts";
 
 /** Reads /sys as it is now. It gives no events, so callers decide what to keep. */
 export class Sysfs {
-  readonly #fs: FileSystem;
+  readonly #fs: FileReader;
   readonly #root: string;
 
-  constructor(fs: FileSystem, root: string) {
+  constructor(fs: FileReader, root: string) {
     this.#fs = fs;
     this.#root = root;
   }

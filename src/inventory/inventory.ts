@@ -1,4 +1,5 @@
 import { attempt, InputError } from "../core/errors.ts";
+import type { FileSystem } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
 import { equal } from "../core/values.ts";
 import { Host, type HostOptions } from "../host/host.ts";
@@ -26,6 +27,7 @@ const MANY_GRANTS = 256;
 
 /** Options for an {@linkcode Inventory}. */
 export interface InventoryOptions extends HostOptions {
+  readonly fs: FileSystem;
   readonly pluginDirectory: string;
   readonly logger: Logger;
   readonly holderSource: HolderSource;

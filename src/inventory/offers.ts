@@ -7,9 +7,9 @@ import type { ResourceSpec } from "../model/spec.ts";
 import { NumberedIds, shareIds, withoutShare } from "./ids.ts";
 
 /** How long hardware that has vanished stays listed, so that its pods' status shows the loss. */
-const LINGER_MS = 60 * 60_000;
+export const LINGER_MS = 60 * 60_000;
 /** How many vanished devices a resource lists, since each one adds to the cost of every update. */
-const MAX_LINGERING = 1000;
+export const MAX_LINGERING = 1000;
 const NO_NUMA: readonly number[] = [];
 
 /** What all resources use of the daemon's limits. */

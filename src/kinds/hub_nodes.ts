@@ -6,7 +6,7 @@ import type { HubSource } from "../model/spec.ts";
 import { memo } from "./kind.ts";
 import { type Choice, choose } from "./node_choice.ts";
 import { usbKeys } from "./usb_identity.ts";
-import { matchOf } from "./usb_rules.ts";
+import { matchOf, usbTraits } from "./usb_rules.ts";
 
 /** A hub with all that is behind it, as one resource would give it. */
 export interface Description {
@@ -72,6 +72,7 @@ function describe(
     label: `${strings?.label ?? ""} (${vendor}:${product})`.trim(),
     keys: { ...usbKeys(hub), byPort: byPort || undefined },
     attributes: { port },
+    traits: { ...usbTraits(hub), port },
   });
   return { choice, halves, behind, doubt };
 }

@@ -63,6 +63,7 @@ function describer({ pci }: Host, source: MdevSource): (device: MediatedDevice) 
       problem: lack,
       label: typeName ? `${typeName} (${type})` : type,
       attributes: { address: name },
+      traits: { type, uuid: name, sysfs: device.directory },
       variables: { MDEV_PCI_RESOURCE: name },
     };
   });

@@ -5,7 +5,14 @@ import { isVfio, type PciFunction } from "../host/pci.ts";
 import type { PciSource } from "../model/spec.ts";
 import { GONE, type Kind, memo } from "./kind.ts";
 import { type Choice, ChoiceScan, chooseBelow, forHolder } from "./node_choice.ts";
-import { functionAt, functionNumber, functionSuspects, modelOf, PCI_RULES } from "./pci_rules.ts";
+import {
+  functionAt,
+  functionNumber,
+  functionSuspects,
+  modelOf,
+  PCI_RULES,
+  pciTraits,
+} from "./pci_rules.ts";
 import { isSelected, select } from "./select.ts";
 
 /** A pod can take a function's interface into its own namespace, where the host does not see it. */
@@ -69,6 +76,7 @@ function describer(host: Host, source: PciSource): (member: PciFunction) => Choi
       label: `${model} on ${driver}`,
       keys: { address, model },
       attributes: { address },
+      traits: pciTraits(member),
       variables: { PCIDEVICE: address },
     });
   });

@@ -2,6 +2,7 @@ import { isGlob } from "../core/glob.ts";
 import type { Host } from "../host/host.ts";
 import { PCI_ADDRESS } from "../host/names.ts";
 import { isVfio, type PciFunction } from "../host/pci.ts";
+import type { Traits } from "../model/hardware.ts";
 import type { PciKey, Selection } from "../model/spec.ts";
 import { GONE } from "./kind.ts";
 import { numbersOf } from "./node_choice.ts";
@@ -51,4 +52,10 @@ export function functionSuspects({ devices }: Host, member: PciFunction | undefi
 /** A function's vendor and device IDs. */
 export function modelOf({ vendor, device }: PciFunction): string {
   return `${vendor}:${device}`;
+}
+
+/** A function's values for the selector keys that have one. */
+export function pciTraits(member: PciFunction): Traits {
+  const { name: address, vendor, device, driver, physfn: [physfn], directory: sysfs } = member;
+  return { address, vendor, device, class: member.class, driver, physfn, sysfs };
 }

@@ -161,6 +161,14 @@ function describer(
           ? { ...usbKeys(usb), place, family }
           : { wwid, serial, model, place: where, siblings, address, family },
         attributes: { name: member.name, wwid, serial },
+        traits: {
+          subsystem: family,
+          name: member.name,
+          driver: member.driver,
+          wwid,
+          serial,
+          sysfs: directory,
+        },
       });
     },
   );

@@ -6,7 +6,7 @@ import { type Kind, memo } from "./kind.ts";
 import { type Choice, ChoiceScan, choose, forHolder } from "./node_choice.ts";
 import { isSelected, meets } from "./select.ts";
 import { identifyUsb, usbKeys, usbSuspects } from "./usb_identity.ts";
-import { matchOf, selectUsb, USB_RULES } from "./usb_rules.ts";
+import { matchOf, selectUsb, USB_RULES, usbTraits } from "./usb_rules.ts";
 
 /** How the name of a device that goes by its serial begins. */
 export const BY_SERIAL = "serial-";
@@ -74,6 +74,7 @@ function describer(source: UsbSource): (device: UsbDevice) => Description {
       label: `${label} (${vendor}:${product})`.trim(),
       keys: { ...usbKeys(device), byPort: byPort || undefined },
       attributes: { port, serial },
+      traits: usbTraits(device),
       variables: { USB_RESOURCE: device.address },
     });
     return { choice, doubt };

@@ -1,5 +1,6 @@
 import type { Host } from "../host/host.ts";
 import type { UsbDevice } from "../host/usb.ts";
+import type { Traits } from "../model/hardware.ts";
 import type { Selection, UsbKey } from "../model/spec.ts";
 import { meets, type Rules, select, type Selected } from "./select.ts";
 
@@ -29,6 +30,11 @@ export function selectUsb(
   rules = USB_RULES,
 ): Selected<UsbDevice> {
   return select(usb, rules, selection, (test) => usb.withStrings(test));
+}
+
+/** A device's values for the selector keys that have one. */
+export function usbTraits({ vendor, product, port, strings, directory }: UsbDevice): Traits {
+  return { vendor, product, port, serial: strings?.serial, name: strings?.label, sysfs: directory };
 }
 
 /** What a resource's selectors make of one device. */

@@ -11,6 +11,7 @@ import {
   modelOf,
   namesInterface,
   PCI_RULES,
+  pciTraits,
 } from "./pci_rules.ts";
 import { meets, select } from "./select.ts";
 import { asGranted, vfioNodes } from "./vfio_nodes.ts";
@@ -109,6 +110,7 @@ function describer(source: VfioSource): (group: IommuGroup) => Description {
         label: `${model} in IOMMU group ${group.name}`,
         keys: { address, model },
         attributes: { address, addresses: bound.map(({ name }) => name) },
+        traits: pciTraits(first),
         variables: { PCI_RESOURCE: address, PCIDEVICE: address },
       },
       unsafe,

@@ -52,9 +52,13 @@ export interface Hardware {
   readonly keys?: Keys;
   /** What the resource's own variable tells a container about it. */
   readonly attributes?: Readonly<Record<string, string | readonly string[] | undefined>>;
+  readonly traits?: Traits;
   /** Values for the variables that other software reads, by prefix, such as `PCI_RESOURCE`. */
   readonly variables?: Readonly<Record<string, string>>;
 }
+
+/** A device's values for its kind's selector keys, and as `sysfs` its directory there. */
+export type Traits = Readonly<Record<string, string | undefined>>;
 
 /** The ways to know one physical device again after a replug or a reboot. */
 export interface Keys {

@@ -1,6 +1,6 @@
 import * as fs from "node:fs";
 import { dirname } from "node:path";
-import { quote } from "../../core/errors.ts";
+import { attempt, quote } from "../../core/errors.ts";
 import type { Entry, FileSystem } from "../../core/file_system.ts";
 import { type Logger, silentLogger } from "../../core/logger.ts";
 import { ignoreMissing, unlessMissing } from "./missing.ts";
@@ -8,6 +8,8 @@ import { followEntries, repairWatches } from "./watch.ts";
 
 /** Where a file can fail with EAGAIN instead of holding a thread, as under a lease, it should. */
 const WITHOUT_WAITING = fs.constants.O_RDONLY | fs.constants.O_NONBLOCK;
+
+const SYSFS_MAGIC = 0x62656572;
 
 let slowReads = 0;
 
@@ -37,7 +39,8 @@ export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem 
     },
     link: (path, target) => replace(path, (temporary) => fs.symlinkSync(target, temporary)),
     remove,
-    watch: (directory, listener) => followEntries(directory, listener, logger),
+    watch: (directory, listener) =>
+      isSysfs(directory) ? () => {} : followEntries(directory, listener, logger),
     repairWatches,
   };
 }
@@ -60,6 +63,11 @@ function entryAt(path: string): Entry | undefined {
     gid,
     stamp: stats.ino + stats.birthtimeMs,
   };
+}
+
+/** Sysfs gives no events, and a watch there would only use up the user's limit. */
+function isSysfs(directory: string): boolean {
+  return directory.includes("/sys") && attempt(() => fs.statfsSync(directory).type) === SYSFS_MAGIC;
 }
 
 function namesIn(directory: string, only: "dir" | undefined): string[] {

@@ -1,0 +1,36 @@
+import type { Device } from "../core/device.ts";
+import { LINGER_MS, MAX_LINGERING } from "../inventory/offers.ts";
+
+/** Keeps the devices that a scan no longer gives in its list, so that their pods' status shows the loss. */
+export class LostDevices<D extends Device> {
+  #present: readonly D[] = [];
+  /** Oldest first. */
+  readonly #lost = new Map<string, { readonly device: D; readonly since: number }>();
+
+  /** When the next lost device is due to leave the list. Infinity if there is none. */
+  get nextExpiry(): number {
+    const [oldest] = this.#lost.values();
+    return (oldest?.since ?? Infinity) + LINGER_MS;
+  }
+
+  /** The devices that are there and those that have lately gone, in order of ID. */
+  update(present: readonly D[], now: number): D[] {
+    const ids = new Set(present.map(({ id }) => id)), lost = this.#lost;
+    const gone = this.#present.filter(({ id }) => !ids.has(id));
+    this.#present = present;
+    // All that go together stay, however many they are, unless others have come in their place.
+    const room = Math.max(MAX_LINGERING, gone.length - present.length);
+    for (const device of gone) {
+      lost.set(device.id, {
+        device: { ...device, healthy: false, reason: "it is gone" },
+        since: now,
+      });
+    }
+    for (const [id, { since }] of lost) {
+      if (ids.has(id) || now - since >= LINGER_MS) lost.delete(id);
+    }
+    for (const id of gone.length > 0 ? lost.keys() : []) if (lost.size > room) lost.delete(id);
+    return [...present, ...Array.from(lost.values(), ({ device }) => device)]
+      .sort((a, b) => a.id < b.id ? -1 : +(a.id > b.id));
+  }
+}

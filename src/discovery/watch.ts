@@ -1,0 +1,156 @@
+import { Changes } from "../core/changes.ts";
+import { type Clock, systemClock } from "../core/clock.ts";
+import type { Device } from "../core/device.ts";
+import { attempt, messageOf } from "../core/errors.ts";
+import type { FileReader } from "../core/file_system.ts";
+import { equal } from "../core/values.ts";
+import { onAbort } from "../core/waiting.ts";
+import { Host } from "../host/host.ts";
+import { Timers } from "../host/timers.ts";
+import { PATIENCE_MS } from "../inventory/passes.ts";
+import type { Miss } from "../model/hardware.ts";
+import { LostDevices } from "./lost.ts";
+import { specOf } from "./resource.ts";
+import type { DiscoveredDevice, HostView, ResourceConfig, WatchOptions } from "./types.ts";
+import { Scans } from "./view.ts";
+
+const POLL_MS = 1000;
+
+type Options = WatchOptions & { readonly fs: FileReader };
+
+/** An author's function from the host to its devices. */
+type Scan<D> = (host: HostView) => readonly D[];
+
+/** The lists of one resource's devices. It throws at once if the resource can never work. */
+export function watchDevices(
+  resource: ResourceConfig,
+  options: Options,
+): ReadableStream<DiscoveredDevice[]> {
+  specOf(resource);
+  const copy = structuredClone(resource);
+  return watchHost((host) => host.devices(copy), options);
+}
+
+/** The lists that `scan` gives. Nothing is read or watched until the stream is. */
+export function watchHost<D extends Device>(scan: Scan<D>, options: Options): ReadableStream<D[]> {
+  const { root = "/", pollMs = POLL_MS, signal } = options;
+  if (!root.startsWith("/")) throw new TypeError("Cannot watch the host: root is not absolute");
+  if (!(pollMs > 0)) throw new RangeError("Cannot watch the host: pollMs must be above 0");
+  const stop = new AbortController();
+  let lists: Lists<D> | undefined, detach = (): void => {};
+  const close = (reason: unknown): void => {
+    stop.abort(reason);
+    detach();
+    lists?.close();
+  };
+  return new ReadableStream<D[]>({
+    start(controller) {
+      detach = onAbort(signal, () => {
+        close(signal?.reason);
+        controller.error(signal?.reason);
+      });
+    },
+    async pull(controller) {
+      try {
+        lists ??= new Lists(scan, { ...options, root, pollMs });
+        const list = await lists.next(stop.signal);
+        if (!stop.signal.aborted) controller.enqueue(list);
+      } catch (error) {
+        close(error);
+        throw error;
+      }
+    },
+    cancel: close,
+  }, { highWaterMark: 0 });
+}
+
+/** Scans when it is asked for a list, and only if something that the last scan read has changed. */
+class Lists<D extends Device> {
+  readonly #scan: Scan<D>;
+  readonly #options: Options & { readonly pollMs: number };
+  readonly #clock: Clock;
+  readonly #changes = new Changes();
+  readonly #timers: Timers;
+  readonly #host: Host;
+  readonly #scans: Scans;
+  readonly #lost = new LostDevices<D>();
+  #last: D[] | undefined;
+  #told = new Set<string>();
+  /** Why the last scan threw, if it did. */
+  #failure: Miss | undefined;
+
+  constructor(
+    scan: Scan<D>,
+    options: Options & { readonly root: string; readonly pollMs: number },
+  ) {
+    const { fs, root: hostRoot, clock = systemClock } = options,
+      notify = () => this.#changes.notify();
+    this.#scan = scan;
+    this.#options = options;
+    this.#clock = clock;
+    this.#timers = new Timers(clock);
+    this.#host = new Host({ fs, hostRoot, clock }, notify);
+    this.#scans = new Scans(this.#host, notify);
+  }
+
+  /** The next list that differs from the last. It rejects only if the very first scan throws. */
+  async next(signal: AbortSignal): Promise<D[]> {
+    const scans = this.#scans, { reads } = this.#host.usb;
+    while (true) {
+      if (this.#last) {
+        this.#setTimers();
+        await this.#changes.until(() => scans.pending, signal);
+      }
+      let present = scans.isStale() ? this.#run() : undefined;
+      // A list that lacks a device only because it is being asked its serial would be untrue.
+      while (reads.busy) {
+        await reads.finished(this.#last ? PATIENCE_MS.plug : PATIENCE_MS.config, signal);
+        if (scans.isStale()) present = this.#run();
+      }
+      if (present === undefined) continue;
+      this.#report();
+      const list = this.#lost.update(present, this.#clock.now());
+      if (!equal(list, this.#last)) return [...this.#last = list];
+    }
+  }
+
+  close(): void {
+    this.#timers.close();
+    this.#host.close();
+  }
+
+  #run(): readonly D[] {
+    try {
+      const devices = this.#scans.run(this.#scan);
+      if (!Array.isArray(devices)) {
+        throw new TypeError("A scan must return an array of devices, and cannot be async");
+      }
+      this.#failure = undefined;
+      return devices;
+    } catch (error) {
+      if (this.#last === undefined) throw error;
+      this.#failure = { subject: "the scan", reason: `it failed: ${messageOf(error)}` };
+      return [];
+    }
+  }
+
+  #setTimers(): void {
+    const scans = this.#scans, timers = this.#timers, { pollMs } = this.#options;
+    if (!timers.has("poll") && (this.#failure || scans.needsPolling)) {
+      timers.set("poll", pollMs, () => this.#failure ? scans.wake() : scans.suspect());
+    }
+    const ms = this.#lost.nextExpiry - this.#clock.now();
+    if (ms < Infinity) timers.set("lost", Math.max(1, ms), () => scans.wake());
+  }
+
+  #report(): void {
+    const told = new Set<string>();
+    for (const { subject, reason, minor } of this.#failure ? [this.#failure] : this.#scans.misses) {
+      const text = `${subject}: ${reason}`;
+      if (minor || told.has(text)) continue;
+      told.add(text);
+      if (!this.#told.has(text)) attempt(() => this.#options.onMiss?.({ subject, reason }));
+    }
+    this.#told = told;
+  }
+}
