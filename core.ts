@@ -2,6 +2,24 @@
  * The library with no adapter, for another runtime or transport. It uses web-standard APIs only,
  * and its `serve` must be given a {@linkcode Transport}.
  *
+ * @example
+ * ```ts
+ * import assert from "node:assert/strict";
+ * import { deviceId, serve } from "nodeplug/core";
+ * import { startKubelet } from "nodeplug/testing";
+ *
+ * const kubelet = await startKubelet(), stop = new AbortController();
+ * const devices = new ReadableStream({ start: (lists) => lists.enqueue([{ id: deviceId("A 1") }]) });
+ * const served = serve(
+ *   { resource: "example.com/licence", devices },
+ *   { transport: kubelet.transport, signal: stop.signal },
+ * );
+ * assert.deepEqual((await kubelet.waitFor("example.com/licence")).healthy, ["A%201"]);
+ *
+ * stop.abort();
+ * await Promise.all([served, kubelet.stop()]);
+ * ```
+ *
  * @module
  */
 export type { Clock } from "./src/core/clock.ts";

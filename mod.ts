@@ -1,6 +1,23 @@
 /**
  * Write a Kubernetes device plugin by describing its devices. The library speaks to the kubelet.
  *
+ * @example
+ * ```ts
+ * import assert from "node:assert/strict";
+ * import { serve } from "nodeplug";
+ * import { startKubelet } from "nodeplug/testing";
+ *
+ * const kubelet = await startKubelet(), stop = new AbortController();
+ * const served = serve(
+ *   { resource: "example.com/fuse", devices: [{ id: "fuse", nodes: ["/dev/fuse"] }] },
+ *   { transport: kubelet.transport, signal: stop.signal },
+ * );
+ * assert.deepEqual((await kubelet.waitFor("example.com/fuse")).healthy, ["fuse"]);
+ *
+ * stop.abort();
+ * await Promise.all([served, kubelet.stop()]);
+ * ```
+ *
  * @module
  */
 import { createNodeTransport } from "./src/adapters/node/transport.ts";

@@ -1,5 +1,5 @@
-// A plugin for a family of cards: one resource for each model that is present, health by polling,
-// and all three hooks.
+// A plugin for a family of cards that only their maker's library can see: one resource for each model,
+// health by polling, and all three hooks.
 import { setTimeout } from "node:timers/promises";
 import { type Device, deviceId, type Plugin, serve, type ServeOptions } from "nodeplug";
 
@@ -21,54 +21,53 @@ export interface Options extends ServeOptions {
   readonly pollMs: number;
 }
 
+type CardDevice = Device & { readonly card: Card };
+
 const TOO_HOT = 95;
 
-function pluginFor(model: string, driver: Driver, pollMs: number): Plugin<Device & { card: Card }> {
+/** A model's name may be any text, but a resource's is words of letters and digits. */
+function resourceOf({ model }: Card): string {
+  const words = model.toLowerCase().slice(0, 63).match(/[a-z0-9]+/g) ?? ["card"];
+  return `example.com/${words.join("-")}`;
+}
+
+function pluginFor(resource: string, driver: Driver, pollMs: number): Plugin<CardDevice> {
+  const seen = new Map<string, CardDevice>();
   return {
-    resource: `example.com/${model}`,
-    // The kubelet is sent a list only when it differs, so yielding at each poll costs nothing.
+    resource,
+    // If a poll throws, the cards are unhealthy until this has been started again and one succeeds.
     async *devices(signal) {
       while (true) {
-        const cards = (await driver.cards()).filter((card) => card.model === model);
-        yield cards.map((card) => (
-          { id: deviceId(card.serial), healthy: card.celsius < TOO_HOT, nodes: [card.node], card }
-        ));
+        const cards = (await driver.cards()).filter((card) => resourceOf(card) === resource);
+        // A card that has gone stays listed, so that its pod's status shows the loss.
+        for (const [id, device] of seen) seen.set(id, { ...device, healthy: false });
+        for (const card of cards) {
+          const id = deviceId(card.serial);
+          seen.set(id, { id, healthy: card.celsius < TOO_HOT, nodes: [card.node], card });
+        }
+        // The kubelet is sent a list only when it differs.
+        yield [...seen.values()];
         await setTimeout(pollMs, undefined, { signal });
       }
     },
     prefer: ({ available }) => available.toSorted((a, b) => a.card.celsius - b.card.celsius),
-    allocate: (devices) => ({ env: { CARDS: devices.map(({ card }) => card.serial).join(",") } }),
+    allocate: (devices) => ({ env: { CARDS: devices.map(({ card }) => card.serial) } }),
     async preStart(devices, signal) {
       for (const { card } of devices) await driver.reset(card.serial, signal);
     },
   };
 }
 
-/** Serves each model for as long as the host has a card of it. */
+/** Serves each model from when the host first has a card of it, until the signal aborts. */
 export async function serveCards(driver: Driver, options: Options): Promise<void> {
-  const { signal, pollMs } = options;
-  const served = new Map<string, { stop: AbortController; done: Promise<void> }>();
-  const keepOnly = async (models: ReadonlySet<string>): Promise<void> => {
-    for (const [model, { stop, done }] of served) {
-      if (models.has(model)) continue;
-      served.delete(model);
-      stop.abort();
-      await done;
+  const { signal, pollMs, logger } = options, served = new Map<string, Promise<void>>();
+  const report = (error: unknown): undefined => void logger?.error(String(error));
+  while (!signal.aborted) {
+    for (const resource of (await driver.cards().catch(report))?.map(resourceOf) ?? []) {
+      if (served.has(resource)) continue;
+      served.set(resource, serve(pluginFor(resource, driver, pollMs), options).catch(report));
     }
-  };
-  try {
-    while (!signal.aborted) {
-      const models = new Set((await driver.cards()).map(({ model }) => model));
-      await keepOnly(models);
-      for (const model of models) {
-        if (served.has(model)) continue;
-        const stop = new AbortController();
-        const done = serve(pluginFor(model, driver, pollMs), { ...options, signal: stop.signal });
-        served.set(model, { stop, done });
-      }
-      await setTimeout(pollMs, undefined, { signal }).catch(() => {});
-    }
-  } finally {
-    await keepOnly(new Set());
+    await setTimeout(pollMs, undefined, { signal }).catch(() => {});
   }
+  await Promise.all(served.values());
 }

@@ -3,12 +3,12 @@ import { test } from "node:test";
 import { startKubelet } from "nodeplug/testing";
 import { serveCards } from "./accelerators.ts";
 
-test("cards are chosen, reset and watched, and models come and go", async () => {
+test("cards are chosen, reset and watched, through a failed poll and a new model", async () => {
   const card = (serial, model, celsius) => ({ serial, model, celsius, node: `/dev/acc-${serial}` });
   let cards = [card("a", "x1", 70), card("b", "x1", 40)];
   const resets = [];
   const driver = {
-    cards: () => Promise.resolve(cards),
+    cards: () => cards ? Promise.resolve(cards) : Promise.reject(new Error("The driver is busy")),
     reset: (serial) => Promise.resolve(resets.push(serial)),
   };
 
@@ -24,9 +24,12 @@ test("cards are chosen, reset and watched, and models come and go", async () => 
     cards = [card("a", "x1", 99), card("b", "x1", 40)];
     await kubelet.waitFor("example.com/x1", { unhealthy: ["a"] });
 
-    cards = [card("c", "x2", 40)];
-    await kubelet.waitFor("example.com/x2", { healthy: ["c"] });
-    await kubelet.waitFor("example.com/x1", { connected: false });
+    cards = undefined;
+    await kubelet.waitFor("example.com/x1", { unhealthy: ["a", "b"] });
+
+    cards = [card("b", "x1", 40), card("c", "X1 Pro", 40)];
+    await kubelet.waitFor("example.com/x1-pro", { healthy: ["c"] });
+    await kubelet.waitFor("example.com/x1", { healthy: ["b"], unhealthy: ["a"], registrations: 1 });
   } finally {
     stop.abort();
     await done;

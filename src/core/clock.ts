@@ -6,11 +6,19 @@ export interface Clock {
   after(ms: number, callback: () => void): () => void;
 }
 
+const LONGEST_MS = 2 ** 31 - 1;
+
 /** Real time. */
 export const systemClock: Clock = {
   now: () => performance.now(),
   after(ms, callback) {
-    const timer = setTimeout(callback, ms);
+    // A longer timeout would fire at once.
+    const wait = (left: number): ReturnType<typeof setTimeout> =>
+      setTimeout(
+        left > LONGEST_MS ? () => timer = wait(left - LONGEST_MS) : callback,
+        Math.min(left, LONGEST_MS),
+      );
+    let timer = wait(ms);
     return () => clearTimeout(timer);
   },
 };

@@ -32,10 +32,11 @@ export function byteLength(text: string): number {
   return /^\p{ASCII}*$/u.test(text) ? text.length : new TextEncoder().encode(text).length;
 }
 
-const isNumaNode = (node: number): boolean => Number.isInteger(node) && node >= 0;
+const isNumaNode = (node: number): boolean => Number.isInteger(node) && node >= -1;
 
 /** Says why a list must not reach the kubelet, or returns undefined if it may. */
 export function deviceListProblem(devices: readonly Device[]): string | undefined {
+  if (!Array.isArray(devices)) return "it is not an array";
   const seen = new Set<string>();
   let bytes = 0;
   for (const { id, numa } of devices) {
@@ -44,7 +45,7 @@ export function deviceListProblem(devices: readonly Device[]): string | undefine
     if (length > MAX_ID_LENGTH) return `the ID ${quote(id)} is longer than ${MAX_ID_LENGTH} bytes`;
     if (seen.has(id)) return `the ID ${quote(id)} is listed twice`;
     if (numa && !numa.every(isNumaNode)) {
-      return `the NUMA nodes of ${quote(id)} must be whole numbers from 0`;
+      return `the NUMA nodes of ${quote(id)} must be whole numbers from 0, or -1 for none`;
     }
     seen.add(id);
     bytes += listedSize(length, numa?.length ?? 0);

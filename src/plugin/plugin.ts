@@ -29,7 +29,7 @@ export interface Plugin<D extends Device = Device> {
   /**
    * The devices. The source is read once, however often the kubelet reconnects. If it ends, its
    * last list stands. If it throws, its devices turn unhealthy and a function is called again
-   * after a pause.
+   * after a pause. Any other source that throws before its first list makes `serve` reject.
    */
   readonly devices:
     | DeviceSource<D>
@@ -43,7 +43,8 @@ export interface Plugin<D extends Device = Device> {
   prefer?(question: Preference<D>, signal: AbortSignal): readonly D[] | Promise<readonly D[]>;
   /**
    * Runs before every start and restart of a container, also if a device is unhealthy by then.
-   * Throwing makes the container wait, and the kubelet tries again.
+   * Throwing makes the container wait, and the kubelet tries again. A run never overlaps an earlier
+   * one for the same device, even one that has passed its deadline.
    */
   preStart?(devices: readonly D[], signal: AbortSignal): void | Promise<void>;
 }
@@ -51,13 +52,13 @@ export interface Plugin<D extends Device = Device> {
 /** Where a resource stands with the kubelet. */
 export interface Status {
   /**
-   * - `blocked`: no socket can be made in the plugin directory.
+   * - `blocked`: no socket can be made in the plugin directory, or the source has yet to work.
    * - `standby`: another instance serves the resource, and this one takes over when it goes.
    * - `waiting`: this instance owns the resource, but the kubelet is not listening to it.
    * - `registered`: the kubelet has the list.
    */
   readonly state: "blocked" | "standby" | "waiting" | "registered";
-  /** Why, if something is amiss. */
+  /** Why, if something is amiss. In any state, it also tells of a source that is failing. */
   readonly reason?: string;
 }
 
@@ -71,7 +72,7 @@ export interface ServeOptions {
   readonly transport?: Transport;
   /** Defaults to silence. */
   readonly logger?: Logger;
-  /** Each hook's deadline. Defaults to 10 s: a hung Allocate stalls every new pod on the node. */
+  /** Each hook's deadline, or Infinity. Defaults to 10 s: a hung Allocate stalls every new pod. */
   readonly hookTimeoutMs?: number;
   /** Is told each step, for probes. `waiting` always comes before the kubelet is called. */
   readonly onStatus?: (status: Status) => void;

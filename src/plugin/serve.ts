@@ -1,16 +1,18 @@
 import { systemClock } from "../core/clock.ts";
 import type { Device } from "../core/device.ts";
-import { quote } from "../core/errors.ts";
+import { messageOf, quote } from "../core/errors.ts";
 import { silentLogger } from "../core/logger.ts";
 import { resourceNameProblem } from "../core/names.ts";
 import { DEFAULT_PLUGIN_DIRECTORY } from "../core/protocol.ts";
 import type { Transport } from "../core/transport.ts";
 import { onAbort } from "../core/waiting.ts";
+import { guardedHooks } from "./hooks.ts";
 import { checkPluginDirectory } from "./ownership.ts";
-import type { Context, Plugin, ServeOptions } from "./plugin.ts";
+import type { Context, Plugin, ServeOptions, Status } from "./plugin.ts";
 import { Registration } from "./registration.ts";
 import { type Catalog, createService, type Hooks } from "./service.ts";
-import { followSource, SourcedDevices } from "./source.ts";
+import { followSource } from "./source.ts";
+import { SourcedDevices } from "./sourced_devices.ts";
 
 /**
  * Offers one resource to the kubelet over the given transport until `options.signal` aborts. It
@@ -23,8 +25,26 @@ export function serve<D extends Device>(
   options: ServeOptions & { readonly transport: Transport },
 ): Promise<void> {
   const devices = new SourcedDevices<D>(options.clock ?? systemClock);
-  const feed = (context: Context) => followSource(plugin, devices, context);
-  return serveCatalog(plugin, devices, { ...options, feed }).finally(() => devices.list.close());
+  // The registration and the source each know a part of the status.
+  let status: Status = { state: "blocked" }, trouble: string | undefined;
+  const feed = (context: Context) =>
+    followSource(plugin, devices, {
+      ...context,
+      onTrouble(reason) {
+        // Once a first list has come, the registration has the next word.
+        const isNews = reason !== trouble &&
+          (reason || status.state !== "blocked" || status.reason);
+        trouble = reason;
+        if (isNews) context.onStatus(status);
+      },
+    });
+  const onStatus = (next: Status): void => {
+    status = next;
+    const reason = [status.reason, trouble].filter((part) => part).join("; ");
+    options.onStatus?.(reason ? { ...status, reason } : status);
+  };
+  return serveCatalog(guardedHooks(plugin), devices, { ...options, onStatus, feed })
+    .finally(() => devices.list.close());
 }
 
 /** Like {@linkcode serve}, for a caller that keeps the catalog itself, or has `feed` keep it. */
@@ -38,16 +58,33 @@ export async function serveCatalog<D extends Device>(
 ): Promise<void> {
   const problem = resourceNameProblem(plugin.resource);
   if (problem) throw new TypeError(`Cannot serve ${quote(plugin.resource)}: ${problem}`);
+  const { logger = silentLogger, hookTimeoutMs = 10_000 } = options;
+  if (!(hookTimeoutMs > 0)) {
+    throw new RangeError(`Cannot serve ${quote(plugin.resource)}: hookTimeoutMs must be above 0`);
+  }
+  // A fault in a probe or a metric is no reason to fail a pod.
+  const harmless = <A extends unknown[]>(name: string, callback?: (...args: A) => unknown) => {
+    const report = (error: unknown): void =>
+      logger.error(`${name} threw`, { resource: plugin.resource, reason: messageOf(error) });
+    return (...args: A): void => {
+      try {
+        const result = callback?.(...args);
+        if (result instanceof Promise) result.catch(report);
+      } catch (error) {
+        report(error);
+      }
+    };
+  };
   const stop = new AbortController();
   const context: Context = {
     resource: plugin.resource,
     signal: stop.signal,
     transport: options.transport,
     pluginDirectory: options.pluginDirectory ?? DEFAULT_PLUGIN_DIRECTORY,
-    logger: options.logger ?? silentLogger,
-    hookTimeoutMs: options.hookTimeoutMs ?? 10_000,
-    onStatus: options.onStatus ?? (() => {}),
-    onCall: options.onCall ?? (() => {}),
+    logger,
+    hookTimeoutMs,
+    onStatus: harmless("onStatus", options.onStatus),
+    onCall: harmless("onCall", options.onCall),
     clock: options.clock ?? systemClock,
   };
   checkPluginDirectory(context.pluginDirectory);

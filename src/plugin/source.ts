@@ -1,119 +1,95 @@
-import type { Clock } from "../core/clock.ts";
 import type { Device } from "../core/device.ts";
 import { messageOf, quote } from "../core/errors.ts";
 import { deviceListProblem } from "../core/names.ts";
-import { abortable, backoff, delay } from "../core/waiting.ts";
-import { DeviceList } from "./device_list.ts";
+import { abortable, backoff, delay, withDeadline } from "../core/waiting.ts";
 import type { Context, DeviceSource, Plugin } from "./plugin.ts";
-import type { Catalog } from "./service.ts";
+import type { SourcedDevices } from "./sourced_devices.ts";
 
 const LONGEST_PAUSE_MS = 30_000;
+/** How long a source has to clean up. One that ignores its signal might never get to it. */
+const CLEAN_UP_MS = 2000;
 
 class FirstListError extends RangeError {}
 
-/** The devices that a plugin's source last gave. */
-export class SourcedDevices<D extends Device> implements Catalog<D> {
-  readonly list: DeviceList;
-  #devices = new Map<string, D>();
-  #failed = false;
-
-  constructor(clock: Clock) {
-    this.list = new DeviceList(clock, (id) => this.#devices.has(id));
-  }
-
-  get listed(): boolean {
-    return this.list.encoded.value !== undefined;
-  }
-
-  get(id: string): D | undefined {
-    return this.#devices.get(id);
-  }
-
-  isHealthy(device: D): boolean {
-    return !this.#failed && device.healthy !== false;
-  }
-
-  replace(devices: readonly D[]): void {
-    // Each message makes the kubelet rewrite its checkpoint, so a new order must be no change.
-    const sorted = devices.toSorted((a, b) => a.id < b.id ? -1 : 1);
-    this.#devices = new Map(sorted.map((device) => [device.id, device]));
-    this.#failed = false;
-    this.#publish();
-  }
-
-  /** Turns every device unhealthy until the next list. */
-  fail(): void {
-    this.#failed = true;
-    if (this.listed) this.#publish();
-  }
-
-  #publish(): void {
-    this.list.replace(Array.from(this.#devices, ([id, device]) => (
-      { ids: [id], healthy: this.isHealthy(device), numa: device.numa ?? [] }
-    )));
-  }
+/** What {@linkcode followSource} needs. */
+export interface SourceContext extends Context {
+  /** Is told what is wrong with the source, and undefined once nothing is. */
+  readonly onTrouble: (reason: string | undefined) => void;
 }
 
 /** Feeds `list` from the plugin's source, which is started again whenever it throws. */
 export async function followSource<D extends Device>(
   plugin: Plugin<D>,
   list: SourcedDevices<D>,
-  { resource, signal, logger, clock }: Context,
+  { resource, signal, logger, clock, onTrouble }: SourceContext,
 ): Promise<void> {
+  const cannot = `Cannot list the devices of ${quote(resource)}`;
+  let refused: string | undefined;
   const accept = (devices: readonly D[]): void => {
-    const problem = deviceListProblem(devices);
-    if (problem === undefined) return list.replace(devices);
+    const isFirst = !list.listed, invalid = deviceListProblem(devices);
+    const problem = invalid ?? list.check(devices);
     // With nothing served yet, the author is better off hearing of it at once.
-    if (!list.listed) {
-      throw new FirstListError(`Cannot list the devices of ${quote(resource)}: ${problem}`);
+    if (problem && isFirst) throw new FirstListError(`${cannot}: ${problem}`);
+    if (invalid) list.fail();
+    else list.replace(devices);
+    if (problem && problem !== refused) {
+      logger.error(invalid ? "Refused a device list" : "Refused a device", {
+        resource,
+        reason: problem,
+      });
     }
-    logger.error("Refused a device list", { resource, reason: problem });
-    list.fail();
+    onTrouble((refused = problem) && `a device list was refused: ${problem}`);
   };
 
   for (let failures = 0;; failures++) {
     const started = clock.now();
     try {
       const source = typeof plugin.devices === "function" ? plugin.devices(signal) : plugin.devices;
-      await drain(await abortable(source, signal), accept, signal);
-      if (!list.listed) list.replace([]);
+      await drain(source, accept, signal);
+      if (!list.listed) accept([]);
       return;
-    } catch (error) {
-      if (signal.aborted || error instanceof FirstListError) throw error;
-      logger.error("The device source failed", { resource, reason: messageOf(error) });
+    } catch (cause) {
+      if (signal.aborted || cause instanceof FirstListError) throw cause;
+      const reason = messageOf(cause), isFinal = typeof plugin.devices !== "function";
+      if (isFinal && !list.listed) throw new Error(`${cannot}: ${reason}`, { cause });
+      logger.error("The device source failed", { resource, reason });
       list.fail();
+      onTrouble(`the device source failed: ${reason}`);
+      if (isFinal) return;
     }
-    if (typeof plugin.devices !== "function") return list.listed ? undefined : accept([]);
     if (clock.now() - started > LONGEST_PAUSE_MS) failures = 0;
     await delay(backoff(failures, 100, LONGEST_PAUSE_MS), signal, clock);
   }
 }
 
 async function drain<D extends Device>(
-  source: DeviceSource<D>,
+  source: DeviceSource<D> | Promise<DeviceSource<D>>,
   accept: (devices: readonly D[]) => void,
   signal: AbortSignal,
 ): Promise<void> {
-  if (Array.isArray(source)) return accept(source);
-  const lists = iterate(source as Exclude<DeviceSource<D>, readonly D[]>);
+  const opened = Promise.resolve(source).then(iterate);
   try {
+    const lists = await abortable(opened, signal);
     while (true) {
       const { done, value } = await abortable(lists.next(), signal);
       if (done) return;
       accept(value);
     }
   } finally {
-    // Not awaited: a generator that ignores its signal would never get to it.
-    Promise.resolve(lists.return?.()).catch(() => {});
+    const deadline = { what: "The source", ms: CLEAN_UP_MS };
+    await withDeadline(async () => (await opened).return?.(), deadline).catch(() => {});
   }
 }
 
-function iterate<T>(source: AsyncIterable<T> | ReadableStream<T>): AsyncIterator<T, unknown> {
-  if (!("getReader" in source)) return source[Symbol.asyncIterator]();
+function iterate<D extends Device>(
+  source: DeviceSource<D>,
+): AsyncIterator<readonly D[], unknown> | Iterator<readonly D[], unknown> {
+  if (Array.isArray(source)) return [source].values();
+  if (!("getReader" in source)) return (source as AsyncIterable<D[]>)[Symbol.asyncIterator]();
   // A stream's own iterator cannot cancel it while a read is pending.
   const reader = source.getReader();
   return {
-    next: () => reader.read() as Promise<IteratorResult<T>>,
+    next: () => reader.read() as Promise<IteratorResult<readonly D[]>>,
     return: async () => ({ done: true, value: await reader.cancel() }),
   };
 }

@@ -18,7 +18,7 @@ test("deviceListProblem refuses bad IDs and a list above 4 MiB", () => {
   assert.match(deviceListProblem([{ id: "" }]), /no ID/);
   assert.match(deviceListProblem([{ id: "é".repeat(32) }]), /longer than 63/);
   assert.match(deviceListProblem([{ id: "a" }, { id: "a" }]), /twice/);
-  assert.match(deviceListProblem([{ id: "a", numa: [-1] }]), /NUMA/);
+  assert.match(deviceListProblem([{ id: "a", numa: [-2] }]), /NUMA/);
   const many = (n) => Array.from({ length: n }, (_, i) => ({ id: String(i).padStart(63, "0") }));
   assert.equal(deviceListProblem(many(53_773)), undefined);
   assert.match(deviceListProblem(many(53_774)), /4 MiB/);

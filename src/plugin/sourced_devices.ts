@@ -1,0 +1,73 @@
+import type { Clock } from "../core/clock.ts";
+import type { Device } from "../core/device.ts";
+import { messageOf, quote } from "../core/errors.ts";
+import { grantProblem, mergeGrants } from "../core/grant.ts";
+import { DeviceList } from "./device_list.ts";
+import type { Catalog } from "./service.ts";
+
+/** The devices that a plugin's source last gave. */
+export class SourcedDevices<D extends Device> implements Catalog<D> {
+  readonly list: DeviceList;
+  #devices = new Map<string, D>();
+  /** Those of the last checked list that no runtime could deliver. */
+  #undeliverable = new Set<D>();
+  #failed = false;
+
+  constructor(clock: Clock) {
+    this.list = new DeviceList(clock, (id) => this.#devices.has(id));
+  }
+
+  get listed(): boolean {
+    return this.list.encoded.value !== undefined;
+  }
+
+  get(id: string): D | undefined {
+    return this.#devices.get(id);
+  }
+
+  isHealthy(device: D): boolean {
+    return !this.#failed && device.healthy !== false && !this.#undeliverable.has(device);
+  }
+
+  /** Notes the devices whose Allocate could only fail a pod, and says what is wrong with the first. */
+  check(devices: readonly D[]): string | undefined {
+    let first: string | undefined;
+    this.#undeliverable = new Set(devices.filter((device) => {
+      const problem = whyUndeliverable(device);
+      if (problem) first ??= `in the device ${quote(device.id)}, ${problem}`;
+      return problem;
+    }));
+    return first;
+  }
+
+  replace(devices: readonly D[]): void {
+    // Each message makes the kubelet rewrite its checkpoint, so a new order must be no change.
+    const sorted = devices.toSorted((a, b) => a.id < b.id ? -1 : 1);
+    this.#devices = new Map(sorted.map((device) => [device.id, device]));
+    this.#failed = false;
+    this.#publish();
+  }
+
+  /** Turns every device unhealthy until the next list. */
+  fail(): void {
+    this.#failed = true;
+    if (this.listed) this.#publish();
+  }
+
+  #publish(): void {
+    this.list.replace(Array.from(this.#devices, ([id, device]) => (
+      { ids: [id], healthy: this.isHealthy(device), numa: device.numa?.filter((n) => n >= 0) ?? [] }
+    )));
+  }
+}
+
+function whyUndeliverable(device: Device): string | undefined {
+  try {
+    const { nodes = [], mounts = [] } = device, problem = grantProblem(device);
+    // Merging throws if two of its own paths meet in the container.
+    if (!problem && Math.max(nodes.length, mounts.length) > 1) mergeGrants([device]);
+    return problem;
+  } catch (error) {
+    return messageOf(error).replace(/^Both/, "both");
+  }
+}

@@ -1,0 +1,138 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { systemClock } from "../../src/core/clock.ts";
+import { ManualClock, startKubelet } from "../../testing.ts";
+import { deferred, devices, R, serving } from "../support/serving.ts";
+
+test("a stream or a generator that fails before its first list makes serve reject", async () => {
+  await using kubelet = await startKubelet();
+  const failing = async function* () {
+    yield await Promise.reject(new Error("No bus"));
+  };
+  const stream = new ReadableStream({ pull: (lists) => lists.error(new Error("No bus")) });
+  for (const source of [failing(), stream]) {
+    await assert.rejects(serving(kubelet, { devices: source }).done, /Cannot list .*: No bus/);
+  }
+  assert.equal(kubelet.view(R).registrations, 0);
+});
+
+test("the status tells of a source that fails, before its first list and after it", async () => {
+  const clock = new ManualClock();
+  await using kubelet = await startKubelet();
+  let works = false, fault = deferred();
+  await using plugin = serving(kubelet, {
+    async *devices(signal) {
+      if (!works) throw new Error("No bus");
+      yield devices("a");
+      signal.addEventListener("abort", fault.resolve);
+      throw await fault.promise;
+    },
+  }, { clock });
+  await clock.advance(5000);
+  assert.deepEqual(plugin.statuses, [{
+    state: "blocked",
+    reason: "the device source failed: No bus",
+  }]);
+  works = true;
+  await clock.advance(30_000);
+  assert.deepEqual(plugin.statuses.at(-1), { state: "registered" });
+  fault.resolve(new Error("Reset"));
+  fault = deferred();
+  await plugin.until(({ reason }) => reason === "the device source failed: Reset");
+  assert.equal(plugin.state, "registered");
+  await clock.advance(30_000);
+  assert.deepEqual(plugin.statuses.at(-1), { state: "registered" });
+});
+
+test("a NUMA node of -1 means none", async () => {
+  await using kubelet = await startKubelet();
+  await using _ = serving(kubelet, { devices: [{ id: "a", numa: [-1] }] });
+  assert.deepEqual((await kubelet.waitFor(R)).devices, [{ id: "a", health: "Healthy", numa: [] }]);
+});
+
+test("a device that cannot be delivered is refused when it is listed, and spares the others", async () => {
+  await using kubelet = await startKubelet();
+  const meeting = ["/dev/x", { path: "/dev/y", containerPath: "/dev/x" }];
+  for (const grant of [{ nodes: ["x"] }, { nodes: meeting }, { cdi: ["x"] }, { nodes: "/dev/x" }]) {
+    const list = [...devices("a"), { id: "bad", ...grant }];
+    await assert.rejects(serving(kubelet, { devices: list }).done, /in the device "bad", /);
+    await using plugin = serving(kubelet);
+    plugin.feed(devices("a"));
+    await kubelet.waitFor(R, { capacity: 1 });
+    plugin.feed(list);
+    await kubelet.waitFor(R, { healthy: ["a"], unhealthy: ["bad"] });
+    await plugin.until(({ reason }) => /in the device "bad"/.test(reason));
+  }
+  await using _ = serving(kubelet, { devices: devices("a"), allocate: () => ({ cdi: ["x"] }) });
+  await kubelet.waitFor(R, { capacity: 1 });
+  await assert.rejects(kubelet.admit({ [R]: 1 }), /the allocate hook returned, the CDI name "x"/);
+});
+
+test("serve resolves only after its source has cleaned up", async () => {
+  await using kubelet = await startKubelet();
+  const reached = deferred(), gate = deferred(), order = [];
+  const plugin = serving(kubelet, {
+    async *devices(signal) {
+      try {
+        yield devices("a");
+        await new Promise((resolve) => signal.addEventListener("abort", resolve));
+        yield [];
+      } finally {
+        reached.resolve();
+        await gate.promise;
+        order.push("cleaned");
+      }
+    },
+  });
+  await kubelet.waitFor(R);
+  const closed = plugin.close().then(() => order.push("resolved"));
+  await Promise.all([reached.promise, kubelet.waitFor(R, { connected: false })]);
+  await new ManualClock().advance(0);
+  gate.resolve();
+  await closed;
+  assert.deepEqual(order, ["cleaned", "resolved"]);
+});
+
+test("a deadline of Infinity never comes, and one that is no time is refused", async () => {
+  await using kubelet = await startKubelet();
+  const later = (ms) => new Promise((resolve) => systemClock.after(ms, resolve));
+  // Of two timers, the shorter fires first however busy the machine is.
+  await using _ = serving(kubelet, { devices: devices("a"), allocate: () => later(5) }, {
+    hookTimeoutMs: Infinity,
+  });
+  await kubelet.waitFor(R);
+  assert.deepEqual((await kubelet.admit({ [R]: 1 })).ids, { [R]: ["a"] });
+  await assert.rejects(serving(kubelet, {}, { hookTimeoutMs: NaN }).done, /above 0/);
+});
+
+test("an onCall that throws is logged, and fails no pod", async () => {
+  await using kubelet = await startKubelet();
+  await using plugin = serving(kubelet, { devices: devices("a") }, {
+    onCall() {
+      throw new Error("No metrics");
+    },
+  });
+  await kubelet.waitFor(R);
+  assert.equal((await kubelet.admit({ [R]: 1 })).waiting, undefined);
+  assert.equal(plugin.logs.find(({ msg }) => msg === "onCall threw").reason, "No metrics");
+});
+
+test("a preStart that passed its deadline does not overlap its retry, nor hold up another device", async () => {
+  const clock = new ManualClock(), stuck = deferred(), runs = [];
+  await using kubelet = await startKubelet();
+  await using _ = serving(kubelet, {
+    devices: devices("a", "b"),
+    preStart: ([{ id }]) => runs.push(id) === 1 ? stuck.promise : undefined,
+  }, { clock });
+  await kubelet.waitFor(R);
+  const admitted = kubelet.admit({ [R]: ["a"] });
+  await clock.advance(10_000);
+  const pod = await admitted;
+  assert.match(pod.waiting, /did not answer in 10000 ms/);
+  const retried = pod.restartContainer();
+  await kubelet.admit({ [R]: ["b"] });
+  assert.deepEqual(runs, ["a", "b"]);
+  stuck.resolve();
+  await retried;
+  assert.deepEqual(runs, ["a", "b", "a"]);
+});
