@@ -1,9 +1,10 @@
 import { attempt, quote } from "../core/errors.ts";
 import { isNode, type NodeEntry } from "../core/file_system.ts";
 import { normalize } from "../core/paths.ts";
+import { Directory } from "../host/directory.ts";
 import { expand } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
-import { Reader } from "../host/readers.ts";
+import { Reader, type Source } from "../host/readers.ts";
 import type { Miss } from "../model/hardware.ts";
 import { specOf, WatchedResource } from "./resource.ts";
 import type { HostView, ResourceConfig } from "./types.ts";
@@ -32,7 +33,8 @@ export class Scans {
 
   /** Whether the last scan read anything that can change with no event. */
   get needsPolling(): boolean {
-    return this.#reader.sources.size > 0 || [...this.#resources.values()].some((r) => r.failed);
+    return this.#texts.size + this.#silent().length > 0 ||
+      [...this.#resources.values()].some(({ failed }) => failed);
   }
 
   get misses(): Miss[] {
@@ -55,7 +57,7 @@ export class Scans {
     this.#host.refresh();
     if (this.#suspect) {
       this.#suspect = false;
-      this.#reader.invalidate();
+      for (const source of this.#silent()) source.recheck(this.#reader);
       this.#host.refresh();
       const differs = [...this.#texts].some(([path, text]) => this.#text(path) !== text);
       if (differs || [...this.#resources.values()].some(({ failed }) => failed)) this.wake();
@@ -120,6 +122,13 @@ export class Scans {
       new WatchedResource(specOf(resource), this.#host, () => this.wake());
     this.#resources.set(key, watched);
     return watched;
+  }
+
+  /** The parts of the host that the last scan read, and that can change with no event. */
+  #silent(): Pick<Source<never>, "recheck">[] {
+    return [...this.#reader.sources].filter((source) =>
+      !(source instanceof Directory && source.hasEvents)
+    );
   }
 
   #text(path: string): string | undefined {

@@ -43,6 +43,11 @@ export class Directory extends Source<string> {
     this.close = watched ? fs.watch(root + path, listener) : () => {};
   }
 
+  /** Whether the kernel surely reports its changes, which it does not in sysfs. */
+  get hasEvents(): boolean {
+    return /^\/(dev(\/|$)|$)/.test(this.#path);
+  }
+
   /** What `name` is. A link is not followed. The result is one object until the entry changes. */
   child(name: string): Resolved | undefined {
     this.note(name);
