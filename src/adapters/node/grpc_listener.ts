@@ -9,7 +9,14 @@ import type { Listener, Routes } from "../../core/transport.ts";
 import { answerCalls } from "./grpc_server.ts";
 
 /** Serves `routes` on a new unix socket. */
-export async function listen(path: string, routes: Routes): Promise<Listener> {
+export async function listen(
+  path: string,
+  routes: Routes,
+  { anyAuthority = false } = {},
+): Promise<Listener> {
+  // Only a kubelet's socket needs it, so the daemon never loads it.
+  const rewriting = anyAuthority ? await import("./grpc_any_authority.ts") : undefined;
+
   // Node would cut a long path in silence, and calls a missing directory "permission denied".
   if (Buffer.byteLength(path) > MAX_SOCKET_PATH) {
     throw new RangeError(`The socket path ${quote(path)} is longer than ${MAX_SOCKET_PATH} bytes`);
@@ -20,7 +27,7 @@ export async function listen(path: string, routes: Routes): Promise<Listener> {
   const connections = new Set<Socket>();
   const server = createServer((socket) => {
     connections.add(socket.once("close", () => connections.delete(socket)));
-    answerCalls(socket, routes);
+    answerCalls(socket, routes, rewriting?.withAuthority);
   });
   await once(server.listen(path), "listening");
   server.on("error", () => {}); // A failed accept costs only that connection.

@@ -6,6 +6,7 @@ import {
 } from "@grpc/grpc-js";
 import type { Buffer } from "node:buffer";
 import type { Socket } from "node:net";
+import type { Duplex } from "node:stream";
 import { Code, RpcError } from "../../core/errors.ts";
 import type { Routes } from "../../core/transport.ts";
 import { abortable } from "../../core/waiting.ts";
@@ -23,8 +24,16 @@ let peers = 0;
 let server: Server | undefined;
 let injector: ConnectionInjector | undefined;
 
-/** Answers the calls on one connection from `routes`, until the connection closes. */
-export function answerCalls(socket: Socket, routes: Routes): void {
+/**
+ * Answers the calls on one connection from `routes`, until the connection closes.
+ *
+ * @param withAuthority Wraps the socket so that every call has the given `:authority`.
+ */
+export function answerCalls(
+  socket: Socket,
+  routes: Routes,
+  withAuthority?: (socket: Socket, authority: string) => Duplex,
+): void {
   server ??= new Server({ "grpc.enable_channelz": 0 });
   injector ??= server.createConnectionInjector(ServerCredentials.createInsecure());
   // On the wire, a unary answer is a stream of one. A method that is known already is skipped.
@@ -35,7 +44,13 @@ export function answerCalls(socket: Socket, routes: Routes): void {
   Object.defineProperty(socket, "remoteAddress", { value: peer });
   routesByPeer.set(peer, routes);
   socket.on("close", () => routesByPeer.delete(peer));
-  injector.injectConnection(socket);
+  injector.injectConnection(withAuthority?.(socket, peer) ?? socket);
+}
+
+/** Node hides the address of a wrapped socket, so there the rewritten authority names the peer. */
+function peerOf(call: Call): string {
+  const address = call.getPeer();
+  return address === "unknown" ? call.getHost() : address;
 }
 
 async function answer(call: Call): Promise<void> {
@@ -43,7 +58,7 @@ async function answer(call: Call): Promise<void> {
   const abort = (): void => controller.abort(CANCELLED);
   call.on("cancelled", abort);
   try {
-    const handler = routesByPeer.get(call.getPeer())?.[call.getPath()];
+    const handler = routesByPeer.get(peerOf(call))?.[call.getPath()];
     if (handler === undefined) {
       throw new RpcError(Code.Unimplemented, `No method ${call.getPath()}`);
     }
