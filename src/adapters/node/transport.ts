@@ -5,8 +5,7 @@ import { codeOf } from "../../core/errors.ts";
 import { type Logger, silentLogger } from "../../core/logger.ts";
 import { join, normalize } from "../../core/paths.ts";
 import type { Attachment, Transport } from "../../core/transport.ts";
-import { openChannel } from "./grpc_channel.ts";
-import { listen } from "./grpc_listener.ts";
+import { listen, openChannel } from "./grpc_on_demand.ts";
 import { unlessMissing } from "./missing.ts";
 import { followEntries } from "./watch.ts";
 
