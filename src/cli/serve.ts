@@ -1,5 +1,7 @@
 import { statSync } from "node:fs";
 import process from "node:process";
+// The daemon starts sooner if grpc-js is loaded before it changes V8's flags.
+import "../adapters/node/grpc.ts";
 import type { Config } from "../config/config.ts";
 import type { Logger } from "../core/logger.ts";
 import { onAbort } from "../core/waiting.ts";
