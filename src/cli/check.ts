@@ -3,34 +3,46 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import process from "node:process";
 import { createNodeTransport } from "../adapters/node/transport.ts";
+import { nearest } from "../config/problems.ts";
 import { systemClock } from "../core/clock.ts";
-import { InputError } from "../core/errors.ts";
+import { InputError, quote } from "../core/errors.ts";
 import { DEFAULT_PLUGIN_DIRECTORY, KUBELET_SOCKET } from "../core/protocol.ts";
-import { type Result, runChecks } from "../kubelet/conformance/run.ts";
-import { type Command, UsageError } from "./command.ts";
+import type { Check } from "../kubelet/conformance/check.ts";
+import { OUTPUT_KEPT } from "../kubelet/conformance/plugin_process.ts";
+import { CHECKS, type Result, runChecks } from "../kubelet/conformance/run.ts";
+import { type Command, UsageError, type Values } from "./command.ts";
+import { lookUpUnder } from "./granted_paths.ts";
 import { launch } from "./launch.ts";
 import { paint, print, printJson } from "./output.ts";
+import { hostRoot } from "./setup.ts";
 
-/** How much of the plugin's output is kept, to be shown after a failure. */
-const OUTPUT_KEPT = 2000;
-const COLOURS = { pass: "green", fail: "red", skip: "dim" } as const;
+const COLOURS = { pass: "green", warn: "yellow", fail: "red", skip: "dim" } as const;
+/** Lines of the plugin's output that are shown under a result. */
+const LINES_SHOWN = { pass: 0, warn: 3, fail: 10, skip: 0 } as const;
 
 const FLAGS = {
+  only: { value: "CHECKS", help: "Runs only these, separated by commas", repeats: true },
+  skip: { value: "CHECKS", help: "Leaves these out", repeats: true },
+  strict: { help: "Exits 1 for a warning too" },
   "plugin-directory": {
     value: "DIR",
     help: "For a plugin with a fixed one (default a new folder)",
   },
+  "host-root": { value: "DIR", help: "Where to look for the paths that it grants (default /)" },
   json: { help: "Prints JSON, and the progress on standard error" },
 } as const;
 
 export const check: Command<typeof FLAGS> = {
   usage: "check [FLAGS] -- COMMAND...",
   about: "Plays the kubelet against any device plugin, and reports what it gets wrong.\n" +
-    "{dir} in COMMAND stands for the plugin directory. It takes at most a minute.",
+    "It exits 1 for what would break or strand pods, and warns of the rest.\n" +
+    "{dir} in COMMAND stands for the plugin directory.",
   flags: FLAGS,
   takesCommand: true,
   async run({ flags, rest, signal }) {
+    const chosen = choose(flags);
     if (rest.length === 0) throw new UsageError("Give the plugin's command after --");
+    const root = hostRoot(flags);
     const transport = createNodeTransport();
     const fixed = flags["plugin-directory"];
     const unaimed = fixed === undefined && !rest.some((word) => word.includes("{dir}"));
@@ -50,8 +62,13 @@ export const check: Command<typeof FLAGS> = {
         pluginDirectory,
         clock: systemClock,
         signal,
-        launch: () => launch(words, (text) => output = (output + text).slice(-OUTPUT_KEPT)),
-      });
+        lookUp: lookUpUnder(root, pluginDirectory),
+        launch: (onOutput) =>
+          launch(words, (text) => {
+            output = (output + text).slice(-OUTPUT_KEPT);
+            onOutput(text);
+          }),
+      }, chosen);
       for await (const result of results) {
         checks.push(result);
         for (const line of render(result)) say(line);
@@ -61,19 +78,37 @@ export const check: Command<typeof FLAGS> = {
     }
 
     const count = (wanted: string): number => checks.filter((c) => c.verdict === wanted).length;
-    const ok = count("fail") === 0;
-    if (flags.json) printJson({ ok, checks, output });
-    else if (!ok && output.trim()) {
-      print("", "The plugin's last output:");
-      print(...output.trim().split("\n").slice(-5).map((line) => `  ${paint(line, "dim")}`));
-    }
-    if (!ok && unaimed) {
+    const culprit = checks.find(({ verdict }) => verdict === "fail") ??
+      checks.find(({ verdict }) => flags.strict && verdict === "warn");
+    const ok = culprit === undefined;
+    if (flags.json) printJson({ ok, checks, output: culprit?.output ?? output });
+    if (unaimed && count("fail") > 0) {
       say("\nTell the plugin where the kubelet is with {dir}, or use --plugin-directory.");
     }
-    say(`\n${count("pass")} passed, ${count("fail")} failed, ${count("skip")} skipped`);
+    const warnings = `${count("warn")} ${count("warn") === 1 ? "warning" : "warnings"}`;
+    say(
+      `\n${count("pass")} passed, ${count("fail")} failed, ${count("skip")} skipped, ${warnings}`,
+    );
     return ok ? 0 : 1;
   },
 };
+
+/** The checks that `--only` and `--skip` leave, in their usual order. */
+function choose({ only, skip = [] }: Values<typeof FLAGS>): Check[] {
+  const known = CHECKS.map(({ name }) => name);
+  const namesIn = (flag: string, lists: readonly string[]): string[] => {
+    const names = lists.flatMap((list) => list.split(",")).map((name) => name.trim());
+    const unknown = names.find((name) => name !== "" && !known.includes(name));
+    if (unknown === undefined) return names;
+    const meant = nearest(unknown, known);
+    const hint = meant ? `did you mean ${meant}?` : `the checks are ${known.join(", ")}`;
+    throw new UsageError(`--${flag}: Unknown check ${quote(unknown)}; ${hint}`);
+  };
+  const wanted = only ? namesIn("only", only) : known, unwanted = namesIn("skip", skip);
+  const chosen = CHECKS.filter(({ name }) => wanted.includes(name) && !unwanted.includes(name));
+  if (chosen.length === 0) throw new UsageError("--only and --skip leave no check to run");
+  return chosen;
+}
 
 /** Its path is as long as the real one, so that a socket name that would not fit there fails here. */
 function makeFolder(): string {
@@ -81,8 +116,12 @@ function makeFolder(): string {
   return mkdtempSync(join(tmpdir(), "np-").padEnd(DEFAULT_PLUGIN_DIRECTORY.length - random, "-"));
 }
 
-function render({ verdict, name, ms, detail, impact }: Result): string[] {
+function render({ verdict, name, ms, detail, impact, output }: Result): string[] {
   const word = paint(verdict.toUpperCase(), COLOURS[verdict]);
   const line = `${word}  ${name.padEnd(17)}${`${ms} ms`.padStart(9)}  ${paint(detail)}`.trimEnd();
-  return verdict === "fail" ? [line, `      ${impact}`] : [line];
+  if (LINES_SHOWN[verdict] === 0) return [line];
+  const tail = output.split(/\r?\n/).filter((text) => text.trim()).slice(-LINES_SHOWN[verdict])
+    .map((text) => `  ${paint(text.replaceAll("\t", "  "), "dim")}`);
+  const notes = tail.length > 0 ? [impact, "The plugin's last output:", ...tail] : [impact];
+  return [line, ...notes.map((note) => `      ${note}`)];
 }

@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import process from "node:process";
-import type { Run } from "../kubelet/conformance/harness.ts";
+import type { Run } from "../kubelet/conformance/plugin_process.ts";
 
 /** Starts a command in a process group of its own, so that all it starts can be ended with it. */
 export function launch(words: readonly string[], onOutput: (text: string) => void): Run {

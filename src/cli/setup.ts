@@ -80,7 +80,8 @@ function refuseOtherFiles({ resources }: Config, { tree }: Host): void {
   }
 }
 
-function hostRoot(flags: Values<typeof HOST_FLAGS>): string {
+/** The directory that stands for the host's root. */
+export function hostRoot(flags: Values<typeof HOST_FLAGS>): string {
   const root = resolve(flags["host-root"] ?? process.env.NODEPLUG_HOST_ROOT ?? "/");
   if (statSync(root, { throwIfNoEntry: false })?.isDirectory()) return root;
   throw new InputError(`--host-root: ${quote(root)} is not a directory`);

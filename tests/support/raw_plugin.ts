@@ -27,9 +27,9 @@ export async function rawPlugin({ transport, pluginDirectory }, {
   if (ids) send(ids);
   const listener = await transport.serve(`${pluginDirectory}/${socket}`, {
     ...unaryRoute(method.getDevicePluginOptions, () => options),
-    ...unaryRoute(method.allocate, ({ containerRequests: [{ devicesIds }] }) => {
+    ...unaryRoute(method.allocate, async ({ containerRequests: [{ devicesIds }] }) => {
       calls.allocate++;
-      return { containerResponses: [answer(devicesIds)] };
+      return { containerResponses: [await answer(devicesIds)] };
     }),
     ...unaryRoute(method.getPreferredAllocation, async () => (
       { containerResponses: [{ deviceIds: await prefer() }] }

@@ -1,28 +1,17 @@
 import { Changes } from "../../core/changes.ts";
 import type { Clock } from "../../core/clock.ts";
+import type { Entry } from "../../core/file_system.ts";
 import { join } from "../../core/paths.ts";
 import { KUBELET_SOCKET } from "../../core/protocol.ts";
 import type { Transport } from "../../core/transport.ts";
 import { withDeadline } from "../../core/waiting.ts";
 import { Kubelet } from "../kubelet.ts";
 import type { KubeletEvent } from "../registration_server.ts";
+import { PROMPT_MS } from "./limits.ts";
+import { type Launch, PluginProcess } from "./plugin_process.ts";
 
-/** Enough for a plugin that retries every 5 s and takes a moment to start. */
-export const PATIENCE_MS = 8000;
-/** For one call, or for a list that is due at once. */
-export const CALL_MS = 3000;
 /** Events kept from a plugin that floods the kubelet. */
-const MAX_EVENTS = 1000;
-
-/** A running copy of the plugin under test. */
-export interface Run {
-  /** Resolves to how it ended, such as "exit code 1", or to undefined if it ended well. */
-  readonly ended: Promise<string | undefined>;
-  /** Asks it to stop, as with SIGTERM. */
-  terminate(): void;
-  /** Ends it and all that it started, as with SIGKILL. */
-  kill(): Promise<void>;
-}
+const MAX_EVENTS = 4000;
 
 /** What a conformance run needs. */
 export interface TrialOptions {
@@ -30,35 +19,41 @@ export interface TrialOptions {
   readonly pluginDirectory: string;
   readonly clock: Clock;
   readonly signal: AbortSignal;
-  readonly launch: () => Run;
+  readonly launch: Launch;
+  /** What a granted path leads to on the host, after links. It throws if that cannot be seen. */
+  readonly lookUp: (path: string) => Entry["type"] | undefined;
 }
 
 /** A kubelet and the plugin under test, with all that has passed between them. */
 export class Harness {
   readonly kubelet: Kubelet;
+  readonly plugin: PluginProcess;
   readonly clock: Clock;
+  readonly lookUp: TrialOptions["lookUp"];
   /** Since the kubelet or the plugin was last started. */
   events: KubeletEvent[] = [];
   /** The resources that the plugin registered at first. */
   resources: string[] = [];
-  /** How the plugin ended, if it has. */
-  exit: { readonly fault: string | undefined } | undefined;
-  /** Figures and IDs that one check leaves for a later one. */
-  readonly notes: { startMs?: number; recoveryMs?: number | undefined; ids?: string[] } = {};
+  /** What was seen of the first launch, and whether a restart of the kubelet is known to lose it. */
+  readonly notes: { startMs?: number; listMs?: number; ids?: string[]; stranded?: true } = {};
   readonly #options: TrialOptions;
   readonly #changes = new Changes();
-  readonly #foreign: ReadonlySet<string>;
-  #run: Run | undefined;
+  /** The stamps of the sockets that were there before, by name. */
+  readonly #foreign: ReadonlyMap<string, string | undefined>;
 
   constructor(options: TrialOptions) {
     const { transport, pluginDirectory, clock } = this.#options = options;
     this.clock = clock;
-    this.#foreign = new Set([KUBELET_SOCKET, ...transport.sockets(pluginDirectory)]);
+    this.lookUp = options.lookUp;
+    this.#foreign = new Map(
+      transport.sockets(pluginDirectory).map((name) => [name, this.#stamp(name)]),
+    );
     const onEvent = (event: KubeletEvent): void => {
       if (this.events.push(event) > MAX_EVENTS) this.events.splice(MAX_EVENTS / 2, 1);
       this.#changes.notify();
     };
     this.kubelet = new Kubelet({ transport, pluginDirectory, clock, onEvent });
+    this.plugin = new PluginProcess(options.launch, () => this.#changes.notify());
   }
 
   /** The events of one type. */
@@ -66,61 +61,62 @@ export class Harness {
     return this.events.filter((e): e is Extract<KubeletEvent, { type: Type }> => e.type === type);
   }
 
-  /** The sockets that have appeared in the plugin directory since the harness began. */
-  sockets(): string[] {
-    const { transport, pluginDirectory } = this.#options;
-    return transport.sockets(pluginDirectory).filter((name) => !this.#foreign.has(name));
+  /** The resources that have no plugin connected, or none that has sent a list. */
+  absent(): string[] {
+    return this.resources.filter((resource) => !this.kubelet.view(resource).connected);
   }
 
-  /** Starts the kubelet, which deletes the plugin's sockets but nobody else's. */
-  async startKubelet(): Promise<void> {
-    this.#removeSockets();
+  /** Whether the plugin runs, and has sent a list of every resource on a stream that is open. */
+  connected(): boolean {
+    return this.plugin.running && this.resources.every((r) => this.kubelet.view(r).connected);
+  }
+
+  /** Each device that is listed now, as its resource and its ID. */
+  ids(): string[] {
+    return this.resources.flatMap((name) =>
+      this.kubelet.view(name).devices.map(({ id }) => `${name} ${id}`)
+    );
+  }
+
+  /** The sockets that have been made in the plugin directory since the harness began. */
+  sockets(): string[] {
+    const { transport, pluginDirectory } = this.#options;
+    return transport.sockets(pluginDirectory)
+      .filter((name) => name !== KUBELET_SOCKET && this.#foreign.get(name) !== this.#stamp(name));
+  }
+
+  /** Deletes the plugin's sockets, but nobody else's. */
+  removeSockets(): void {
+    const { transport, pluginDirectory } = this.#options;
+    for (const name of this.sockets()) transport.remove(join(pluginDirectory, name));
+  }
+
+  /** Starts the kubelet, which listens `gapMs` after it has deleted the plugin's sockets. */
+  async startKubelet(gapMs = 0): Promise<void> {
+    this.removeSockets();
+    if (gapMs > 0) await this.watch(gapMs);
     this.events = [];
     await this.kubelet.start({ keepSockets: true });
   }
 
   /** Starts the plugin, after killing any copy that runs. */
   async startPlugin(): Promise<void> {
-    await this.killPlugin();
+    await this.plugin.kill();
+    await this.hangUp();
     this.events = [];
-    this.exit = undefined;
-    const run = this.#run = this.#options.launch();
-    void run.ended.then((fault) => {
-      if (this.#run === run) this.exit = { fault };
-      this.#changes.notify();
-    });
+    this.plugin.start();
   }
 
-  terminatePlugin(): void {
-    this.#run?.terminate();
+  /** Waits for the kubelet to notice that the plugin has gone. */
+  async hangUp(): Promise<void> {
+    await this.until(() => this.absent().length === this.resources.length, PROMPT_MS);
   }
 
-  async killPlugin(): Promise<void> {
-    await this.#run?.kill();
-    await this.until(() => !this.resources.some((r) => this.kubelet.view(r).connected), CALL_MS);
-  }
-
-  /** Whether every resource has a plugin connected that has sent a list. */
-  connected(): boolean {
-    return this.resources.every((resource) => this.kubelet.view(resource).connected);
-  }
-
-  /** Waits for the plugin to be connected, and returns what stands in the way if it is not. */
-  async reconnection(): Promise<string | undefined> {
-    await this.until(() => this.connected() || this.exit !== undefined, PATIENCE_MS);
-    if (this.connected()) return undefined;
-    if (this.exit) return `it exited (${this.exit.fault ?? "exit code 0"})`;
-    return `it did not register again within ${PATIENCE_MS / 1000} s`;
-  }
-
-  /** Starts both afresh if an earlier check left them apart. Returns whether they are connected. */
-  async mend(): Promise<boolean> {
-    if (this.connected() && !this.exit) return true;
-    await this.killPlugin();
-    await this.kubelet.stop();
-    await this.startKubelet();
-    await this.startPlugin();
-    return await this.reconnection() === undefined;
+  /** Ends the plugin as a pod's deletion would, then the kubelet, and clears the directory. */
+  async stopBoth(): Promise<void> {
+    if (this.plugin.running) this.plugin.terminate();
+    await this.until(() => !this.plugin.running, PROMPT_MS);
+    await this.close();
   }
 
   /** Waits for `condition`, but no longer than `ms`. Returns whether it holds. */
@@ -136,18 +132,17 @@ export class Harness {
   }
 
   /** Runs `work` with a deadline. */
-  within<T>(ms: number, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
-    return withDeadline(work, { ...this.#options, what: "The plugin", ms });
+  within<T>(ms: number, work: (signal: AbortSignal) => Promise<T>, what = "It"): Promise<T> {
+    return withDeadline(work, { ...this.#options, what, ms });
   }
 
   async close(): Promise<void> {
-    await this.#run?.kill();
+    await this.plugin.kill();
     await this.kubelet.stop();
-    this.#removeSockets();
+    this.removeSockets();
   }
 
-  #removeSockets(): void {
-    const { transport, pluginDirectory } = this.#options;
-    for (const name of this.sockets()) transport.remove(join(pluginDirectory, name));
+  #stamp(name: string): string | undefined {
+    return this.#options.transport.stamp(join(this.#options.pluginDirectory, name));
   }
 }

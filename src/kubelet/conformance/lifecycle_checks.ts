@@ -1,111 +1,160 @@
 import { quote } from "../../core/errors.ts";
-import { type Check, fail, pass, skip } from "./check.ts";
-import { CALL_MS, type Harness } from "./harness.ts";
+import { type Check, fail, type Outcome, pass, skip, warn } from "./check.ts";
+import type { Harness } from "./harness.ts";
+import { PROMPT_MS, seconds } from "./limits.ts";
+import { recover, type Recovery } from "./starting.ts";
 
-/** A kubelet that starts has readmitted every pod by about this time. */
-const READMISSION_MS = 1000;
+/**
+ * A kubelet that starts has readmitted every pod after about a second. A plugin that dials between
+ * the kubelet's bind and its listen waits out gRPC's back-off of 1 s, so the limit is clear of that.
+ */
+const READMISSION_MS = 1500;
+/**
+ * The kubelet stays down for this long, and listens this long after it has deleted the sockets. A
+ * plugin that dials at either cue then always finds nobody, instead of winning a race at times.
+ */
+const DOWN_MS = 150, GAP_MS = 50;
+/** Enough for a plugin that looks every 5 s. Most never register again, so all of it is spent. */
+const DROPPED_MS = 8000;
 
-const LOST = skip("the plugin could not be brought back after the check before");
+async function restartKubelet(harness: Harness): Promise<Recovery & { ms: number }> {
+  await harness.kubelet.stop();
+  await harness.watch(DOWN_MS);
+  await harness.startKubelet(GAP_MS);
+  const started = harness.clock.now();
+  return { ...await recover(harness), ms: Math.round(harness.clock.now() - started) };
+}
 
-function idsOf({ resources, kubelet }: Harness): string[] {
-  return resources.flatMap((name) => kubelet.view(name).devices.map(({ id }) => `${name} ${id}`));
+const recovered = ({ exited }: Recovery): Outcome =>
+  pass(exited ? `${exited.ending}, and was started again` : "");
+
+/**
+ * The first restart falls anywhere in a plugin's poll. Each later one comes just after the plugin
+ * has looked, which is its worst case. So two of three agree, even if the machine stalls in one.
+ */
+async function recoveryTime(harness: Harness): Promise<Outcome> {
+  if (harness.notes.stranded) return skip("it did not recover");
+  const quick: number[] = [], slow: number[] = [];
+  for (let nth = 1; quick.length < 2 && slow.length < 2; nth++) {
+    const { fault, exited, ms } = await restartKubelet(harness);
+    if (fault) return fail(`after restart ${nth} of the kubelet, ${fault}`);
+    if (exited) {
+      const detail = `${exited.ending}, and a kubelet readmits pods before it restarts containers`;
+      return { ...warn(detail), output: exited.output };
+    }
+    (ms <= READMISSION_MS ? quick : slow).push(ms);
+  }
+  if (quick.length === 2) return pass(`${Math.max(...quick)} ms`);
+  const ms = Math.max(...slow);
+  return warn(`it took ${ms} ms, and the kubelet readmits pods within about a second`);
+}
+
+async function cleanExit(harness: Harness): Promise<Outcome> {
+  const { kubelet, plugin, resources } = harness;
+  const stocked = resources.filter((name) => kubelet.view(name).allocatable > 0);
+  const served = resources.map((name) => kubelet.plugin(name).path);
+  harness.events = [];
+  plugin.terminate();
+  if (!await harness.until(() => !plugin.running, PROMPT_MS)) {
+    return warn(`it was still running ${seconds(PROMPT_MS)} after SIGTERM`);
+  }
+  if (plugin.exit?.fault) return warn(`it ended with ${plugin.exit.fault}`);
+  await harness.hangUp(); // A last list may still be on its way.
+  const farewell = harness.seen("listed").find(({ resource, devices }) =>
+    stocked.includes(resource) && devices.every(({ health }) => health !== "Healthy")
+  );
+  if (farewell) return warn(`${farewell.resource} sent a list with no healthy device as it left`);
+  const left = served.find((path) => kubelet.transport.stamp(path) !== undefined);
+  return left ? warn(`it left its socket ${quote(left)}`) : pass();
+}
+
+async function lateKubelet(harness: Harness): Promise<Outcome> {
+  await harness.stopBoth();
+  await harness.startPlugin();
+  await harness.until(() => !harness.plugin.running, 1000 + (harness.notes.startMs ?? 0));
+  await harness.startKubelet(GAP_MS);
+  const started = harness.clock.now();
+  const { fault, exited } = await recover(harness);
+  const refusal = harness.seen("refused")[0];
+  const hint = refusal?.reason.includes("failed to dial")
+    ? "; a kubelet deletes every socket as it starts"
+    : "";
+  if (fault) return fail(fault + hint);
+  if (exited) {
+    return { ...warn(`${exited.ending} instead of waiting for it`), output: exited.output };
+  }
+  if (refusal === undefined) return pass();
+  const took = seconds(harness.clock.now() - started);
+  return warn(`it took ${took}, as the kubelet first refused it: ${refusal.reason}${hint}`);
 }
 
 /** Checks of what a plugin does when the kubelet, the stream or the plugin itself goes away. */
 export const LIFECYCLE_CHECKS: readonly Check[] = [{
   name: "kubelet-restart",
   impact: "After any restart of the kubelet, the node has no devices until someone steps in.",
-  needs: "lists",
+  needs: "launch",
   async run(harness) {
-    if (!await harness.mend()) return LOST;
-    harness.notes.ids = idsOf(harness);
-    await harness.kubelet.stop();
-    await harness.startKubelet();
-    const started = harness.clock.now();
-    const fault = await harness.reconnection();
-    harness.notes.recoveryMs = fault ? undefined : Math.round(harness.clock.now() - started);
-    return fault ? fail(fault) : pass();
+    const recovery = await restartKubelet(harness);
+    if (recovery.fault === undefined) return recovered(recovery);
+    harness.notes.stranded = true;
+    return fail(recovery.fault);
   },
 }, {
   name: "recovery-time",
   impact: "A pod whose container is down while the kubelet restarts is failed for good.",
-  needs: "lists",
-  run({ notes: { recoveryMs } }) {
-    if (recoveryMs === undefined) return skip("it did not recover");
-    if (recoveryMs <= READMISSION_MS) return pass(`${recoveryMs} ms`);
-    return fail(`it took ${recoveryMs} ms, and the kubelet readmits pods within about a second`);
-  },
+  needs: "launch",
+  run: recoveryTime,
 }, {
   name: "dropped-stream",
   impact:
     "The kubelet never reopens a stream, so the devices stay Unhealthy while the pod looks fine.",
-  needs: "lists",
+  needs: "launch",
   async run(harness) {
-    if (!await harness.mend()) return LOST;
     for (const resource of harness.resources) {
       if (harness.kubelet.view(resource).connected) await harness.kubelet.dropStream(resource);
     }
-    const fault = await harness.reconnection();
-    return fault ? fail(fault) : pass();
+    harness.events = [];
+    const recovery = await recover(harness, DROPPED_MS);
+    return recovery.fault ? warn(recovery.fault) : recovered(recovery);
   },
 }, {
   name: "clean-exit",
   impact: "Updates are slow or litter the node, and a last empty list wipes out the successor's.",
-  needs: "lists",
-  async run(harness) {
-    if (!await harness.mend()) return LOST;
-    const stocked = harness.resources.filter((name) => harness.kubelet.view(name).allocatable > 0);
-    const served = harness.resources.map((name) => harness.kubelet.plugin(name).path);
-    harness.events = [];
-    harness.terminatePlugin();
-    if (!await harness.until(() => harness.exit !== undefined, CALL_MS)) {
-      return fail(`it was still running ${CALL_MS / 1000} s after SIGTERM`);
-    }
-    if (harness.exit?.fault) return fail(`it ended with ${harness.exit.fault}`);
-    const farewell = harness.seen("listed").find(({ resource, devices }) =>
-      stocked.includes(resource) && devices.every(({ health }) => health !== "Healthy")
-    );
-    if (farewell) return fail(`${farewell.resource} sent a list with no healthy device as it left`);
-    const left = served.find((path) => harness.kubelet.transport.stamp(path) !== undefined);
-    return left ? fail(`it left its socket ${quote(left)}`) : pass();
-  },
+  needs: "launch",
+  run: cleanExit,
 }, {
   name: "late-kubelet",
-  impact:
-    "After a reboot the plugin is late or crash-looping, and the pods that need it are failed.",
+  impact: "A plugin that starts while the kubelet is down is late, or never offers its devices.",
   needs: "lists",
-  async run(harness) {
-    await harness.killPlugin();
-    await harness.kubelet.stop();
-    await harness.startPlugin();
-    await harness.until(() => harness.exit !== undefined, 1000 + (harness.notes.startMs ?? 0));
-    await harness.startKubelet();
-    const fault = await harness.reconnection();
-    return fault ? fail(fault.replace(" again", "")) : pass();
-  },
+  run: lateKubelet,
 }, {
   name: "stable-ids",
   impact: "Devices that are in use look free after a restart, and are handed out twice.",
-  needs: "lists",
+  needs: "launch",
   async run(harness) {
-    if (!await harness.mend() || harness.notes.ids === undefined) return LOST;
-    const now = new Set(idsOf(harness));
-    const lost = harness.notes.ids.find((id) => !now.has(id));
-    return lost ? fail(`${quote(lost)} is not listed after a restart`) : pass();
+    const { ids = [] } = harness.notes;
+    if (ids.length === 0) return skip("it lists no device");
+    const lost = (): string | undefined => {
+      const now = new Set(harness.ids());
+      return ids.find((id) => !now.has(id));
+    };
+    if (await harness.until(() => lost() === undefined, PROMPT_MS)) return pass();
+    return fail(`${quote(lost() ?? "")} is not listed after a restart`);
   },
 }, {
   name: "crash-recovery",
   impact: "A plugin that was killed stays down, or leaves one more dead socket each time.",
-  needs: "lists",
+  needs: "launch",
   async run(harness) {
-    if (!await harness.mend()) return LOST;
     // A socket that is named by the second would otherwise get the same name.
     await harness.watch(1000);
     const before = harness.sockets().length;
     await harness.startPlugin();
-    const fault = await harness.reconnection();
-    if (fault) return fail(`after SIGKILL and a new start, ${fault}`);
-    const extra = harness.sockets().length - before;
-    return extra > 0 ? fail(`it left ${extra} dead ${extra === 1 ? "socket" : "sockets"}`) : pass();
+    const recovery = await recover(harness);
+    if (recovery.fault) return fail(`after SIGKILL and a new start, ${recovery.fault}`);
+    const extra = () => harness.sockets().length - before;
+    if (extra() > 0) await harness.watch(1000); // It may tidy up after it has registered.
+    if (extra() <= 0) return recovered(recovery);
+    return warn(`it left ${extra()} dead ${extra() === 1 ? "socket" : "sockets"}`);
   },
 }];

@@ -1,71 +1,49 @@
 import { quote } from "../../core/errors.ts";
 import { deviceListProblem } from "../../core/names.ts";
-import { type Check, fail, pass, skip } from "./check.ts";
-import { CALL_MS, type Harness, PATIENCE_MS } from "./harness.ts";
+import { type Check, fail, pass, skip, warn } from "./check.ts";
+import type { Harness } from "./harness.ts";
+import { PROMPT_MS, seconds } from "./limits.ts";
+import { nameRefusal, registrationFault } from "./starting.ts";
 
-/** A plugin with several resources registers them within this of each other. */
-const QUIET_MS = 500;
-/** How long to watch a stream on which nothing should happen. */
-const IDLE_MS = 2500;
+/** How long to watch a stream on which nothing should happen. Many plugins resend every 10 s. */
+const IDLE_MS = 10_500;
 
-const isNameRefusal = ({ reason }: { reason: string }): boolean => reason.includes("ResourceName");
-
-const listsOf = (harness: Harness, resource: string) =>
-  harness.seen("listed").filter((event) => event.resource === resource).map(({ devices }) =>
-    devices
-  );
+/** The lists of a resource since it last registered. */
+function listsOf({ events }: Harness, resource: string) {
+  const own = events.filter((event) => event.resource === resource);
+  return own.slice(own.findLastIndex(({ type }) => type === "registered") + 1)
+    .flatMap((event) => event.type === "listed" ? [event.devices] : []);
+}
 
 /** Checks of a plugin's first contact with a kubelet that is already running. */
 export const LISTING_CHECKS: readonly Check[] = [{
   name: "registration",
   impact: "The node never offers the resource, and pods that ask for it stay Pending.",
-  async run(harness) {
-    const started = harness.clock.now();
-    await harness.startKubelet();
-    await harness.startPlugin();
-    const names = () => new Set(harness.seen("registered").map(({ resource }) => resource));
-    const hopeless = () =>
-      harness.exit !== undefined || harness.seen("refused").some(isNameRefusal);
-    await harness.until(() => names().size > 0 || hopeless(), PATIENCE_MS * 1.5);
-    harness.notes.startMs = harness.clock.now() - started;
-    for (let known = 0; known < names().size;) {
-      known = names().size;
-      await harness.until(() => names().size > known, QUIET_MS);
-    }
-    harness.resources = [...names()].sort();
-
-    const refusal = harness.seen("refused").findLast(({ resource }) => !names().has(resource));
-    if (refusal) return fail(`the kubelet refused it: ${refusal.reason}`);
-    if (harness.resources.length > 0) return pass(harness.resources.join(", "));
-    if (harness.exit) return fail(`it exited first (${harness.exit.fault ?? "exit code 0"})`);
-    return fail(`nothing registered in ${harness.kubelet.pluginDirectory}`);
+  run(harness) {
+    const fault = registrationFault(harness);
+    return fault ? fail(fault) : pass(harness.resources.join(", "));
   },
 }, {
   name: "resource-names",
   impact: "The kubelet refuses the registration, however often it is tried.",
+  needs: "name",
   run(harness) {
-    const refusal = harness.seen("refused").find(isNameRefusal);
-    if (refusal) return fail(refusal.reason);
-    return harness.resources.length > 0 ? pass() : skip("nothing registered");
+    const refusal = nameRefusal(harness);
+    return refusal ? fail(refusal) : pass();
   },
 }, {
   name: "first-list",
   impact: "A kubelet that has just started fails, for good, the pods whose devices are not listed.",
-  needs: "registration",
-  async run(harness) {
-    const silent = () =>
-      harness.resources.find((resource) => listsOf(harness, resource).length === 0);
-    await harness.until(() => !silent() || harness.seen("disconnected").length > 0, CALL_MS);
-    const [end] = harness.seen("disconnected");
-    if (end) return fail(`the stream of ${end.resource} ended: ${end.reason}`);
-    if (silent()) return fail(`${silent()} sent no list within ${CALL_MS / 1000} s`);
-    await harness.watch(QUIET_MS);
+  needs: "lists",
+  run(harness) {
+    const { listMs = 0 } = harness.notes;
+    if (listMs > PROMPT_MS) return warn(`its lists took ${seconds(listMs)}`);
     let total = 0;
     for (const resource of harness.resources) {
       const first = listsOf(harness, resource)[0]?.length ?? 0;
       const now = harness.kubelet.view(resource).devices.length;
       if (first < now) {
-        return fail(`${resource} listed ${first} devices, and ${now} a moment later`);
+        return warn(`${resource} listed ${first} devices, and ${now} a moment later`);
       }
       total += now;
     }
@@ -76,13 +54,22 @@ export const LISTING_CHECKS: readonly Check[] = [{
   impact: "The kubelet miscounts the devices, or stores IDs that the API does not allow.",
   needs: "lists",
   run(harness) {
-    for (const { resource, devices } of harness.seen("listed")) {
+    const lists = harness.seen("listed");
+    let flaw: string | undefined;
+    for (const { resource, devices } of lists) {
+      for (const { health } of devices) {
+        if (health === "Healthy" || health === "Unhealthy") continue;
+        const detail = `${resource}: the health ${quote(health)} counts as Unhealthy`;
+        // A device that was meant to be healthy is one that no pod can get.
+        if (/^(healthy)?$/i.test(health.trim())) return fail(detail);
+        flaw ??= detail;
+      }
+      // The kubelet checks none of this, and counts a repeated ID once.
       const problem = deviceListProblem(devices);
-      if (problem) return fail(`${resource}: ${problem}`);
-      const odd = devices.find(({ health }) => health !== "Healthy" && health !== "Unhealthy");
-      if (odd) return fail(`${resource}: the health ${quote(odd.health)} counts as Unhealthy`);
+      if (problem) flaw ??= `${resource}: ${problem}`;
     }
-    return pass();
+    if (flaw) return warn(flaw);
+    return lists.some(({ devices }) => devices.length > 0) ? pass() : skip("it lists no device");
   },
 }, {
   name: "repeated-lists",
@@ -95,7 +82,10 @@ export const LISTING_CHECKS: readonly Check[] = [{
           .map((devices) => devices.map((device) => JSON.stringify(device)).sort().join())
           .some((list, i, lists) => list === lists[i - 1])
       );
-    if (!await harness.until(() => repeater() !== undefined, IDLE_MS)) return pass();
-    return fail(`${repeater()} sent the same list twice in a row`);
+    await harness.until(() => repeater() !== undefined || !harness.plugin.running, IDLE_MS);
+    if (harness.plugin.ending) {
+      return fail(`${harness.plugin.ending} while nothing was asked of it`);
+    }
+    return repeater() ? warn(`${repeater()} sent the same list twice in a row`) : pass();
   },
 }];

@@ -2,62 +2,79 @@ import { InputError, messageOf, quote } from "../../core/errors.ts";
 import { join } from "../../core/paths.ts";
 import { KUBELET_SOCKET } from "../../core/protocol.ts";
 import { isServed } from "../../core/transport.ts";
-import { onAbort } from "../../core/waiting.ts";
 import { CALL_CHECKS } from "./call_checks.ts";
 import { type Check, fail, type Outcome, skip } from "./check.ts";
+import { Harness, type TrialOptions } from "./harness.ts";
 import { LIFECYCLE_CHECKS } from "./lifecycle_checks.ts";
 import { LISTING_CHECKS } from "./listing_checks.ts";
-import { Harness, type TrialOptions } from "./harness.ts";
+import { firstLaunch, firstLists, nameRefusal, registrationFault, relaunch } from "./starting.ts";
 
-/** The whole run's limit, which leaves time to clean up within a minute. */
-const TOTAL_MS = 55_000;
+/** Lets the last lines that the plugin wrote come through its pipes. */
+const FLUSH_MS = 100;
+const UNTRIED = "No pod gets a device from a plugin that does not register and list.";
 
-/** Every check, in the order in which they run. Later ones build on earlier ones. */
+/** Every check, in the order in which they run. */
 export const CHECKS: readonly Check[] = [...LISTING_CHECKS, ...CALL_CHECKS, ...LIFECYCLE_CHECKS];
 
 /** One check's result. */
 export interface Result extends Outcome, Pick<Check, "name" | "impact"> {
   readonly ms: number;
+  /** For a failure or a warning, the end of what the launch that it judged wrote. */
+  readonly output: string;
 }
 
 /**
- * Plays the kubelet against a plugin, and yields each check's result as it is reached.
+ * Plays the kubelet against a plugin, and yields the result of each of `checks` as it is reached.
+ * If the plugin does not get far enough for a check, that check fails and the rest are skipped.
  *
  * @throws {InputError} Before touching anything, if a kubelet answers in the directory.
  */
-export async function* runChecks(options: TrialOptions): AsyncGenerator<Result> {
-  const { transport, pluginDirectory, clock } = options;
+export async function* runChecks(
+  options: TrialOptions,
+  checks: readonly Check[] = CHECKS,
+): AsyncGenerator<Result> {
+  const { transport, pluginDirectory, clock, signal } = options;
   if (await isServed(transport, join(pluginDirectory, KUBELET_SOCKET))) {
     throw new InputError(`Cannot check in ${quote(pluginDirectory)}: a kubelet answers there`);
   }
   transport.makeDirectory(pluginDirectory);
-  const stop = new AbortController();
-  const detach = onAbort(options.signal, () => stop.abort(options.signal.reason));
-  const cancel = clock.after(TOTAL_MS, () => stop.abort(new Error("the minute ran out")));
-  const harness = new Harness({ ...options, signal: stop.signal });
-  let listed = false;
+  const harness = new Harness(options);
+  let lists: Promise<string | undefined> | undefined;
+  /** Why no more checks can be tried, once a failure has said so. */
+  let stuck: string | undefined;
 
-  const attempt = async ({ needs, run }: Check): Promise<Outcome> => {
-    listed ||= harness.resources.length > 0 && harness.connected();
-    if (stop.signal.aborted) return skip(messageOf(stop.signal.reason));
-    if (needs && harness.resources.length === 0) return skip("nothing registered");
-    if (needs === "lists" && !listed) return skip("there is no list");
-    try {
-      return await run(harness);
-    } catch (error) {
-      return fail(messageOf(error));
-    }
+  const obstacle = async ({ needs }: Check): Promise<string | undefined> => {
+    // A name that was refused can be judged, though nothing registered.
+    if (needs === undefined || (needs === "name" && nameRefusal(harness))) return undefined;
+    if (harness.resources.length === 0) return registrationFault(harness);
+    if (needs === "name") return undefined;
+    const fault = await (lists ??= firstLists(harness));
+    return fault ?? (needs === "launch" ? await relaunch(harness) : undefined);
+  };
+  const attempt = async (check: Check): Promise<Outcome & { impact?: string }> => {
+    const fault = stuck && check.needs !== "name" ? stuck : await obstacle(check);
+    if (fault === undefined) return await check.run(harness);
+    if (stuck) return skip(stuck);
+    stuck = harness.resources.length === 0 ? "nothing registered" : "there is no list";
+    return { ...fail(fault), impact: UNTRIED };
   };
   try {
-    for (const check of CHECKS) {
-      const started = clock.now(), { name, impact } = check;
-      const outcome = await attempt(check);
-      options.signal.throwIfAborted();
-      yield { name, ...outcome, ms: Math.round(clock.now() - started), impact };
+    let started = clock.now();
+    await firstLaunch(harness);
+    for (const check of checks) {
+      const outcome: Outcome & { impact?: string } = await attempt(check)
+        .catch((error) => fail(messageOf(error)));
+      signal.throwIfAborted();
+      const { verdict, detail, impact = check.impact } = outcome;
+      const ms = Math.round(clock.now() - started);
+      const flawed = verdict === "fail" || verdict === "warn";
+      if (verdict === "fail" && harness.resources.length === 0) stuck = "nothing registered";
+      if (flawed) await harness.watch(FLUSH_MS);
+      const output = flawed ? outcome.output ?? harness.plugin.output : "";
+      yield { name: check.name, verdict, detail, ms, impact, output };
+      started = clock.now();
     }
   } finally {
-    cancel();
-    detach();
     await harness.close();
   }
 }
