@@ -93,7 +93,7 @@ const CASES = [
   ["container-paths", { containerPath: "/dev/x" }, /both at "\/dev\/x"/],
   ["kubelet-restart", { registrations: 1 }, /did not register within 30 s/],
   ["recovery-time", { registrations: 2 }, /after restart 2 of the kubelet/],
-  ["recovery-time?", { everyMs: 5000 }, /took 4800 ms/],
+  ["recovery-time?", { everyMs: 5000 }, /took 4650 ms/],
   ["recovery-time?", { exits: true }, /exited \(exit code 1\)/],
   ["dropped-stream?", { deaf: true }, /did not register within 8 s/],
   ["clean-exit?", { stubborn: true }, /still running/],
@@ -130,6 +130,7 @@ const SOUND = {
   "takes 20 s to start": { startMs: 20_000, only: "registration first-list stable-ids" },
   "looks for the kubelet every 20 s": { everyMs: 20_000, only: "kubelet-restart late-kubelet" },
   "exits in order to be restarted": { exits: true, only: "kubelet-restart dropped-stream" },
+  "gets the answer to Register after its first list": { everyMs: 10, answerMs: 100 },
   "crashes at a call that it did not ask for": { crashesAt: "prefer" },
   "grants a directory of nodes": granting(node("/dev/dri/")),
   "grants a file, a variable and a CDI name": granting(

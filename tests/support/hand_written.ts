@@ -62,6 +62,8 @@ function launch(flaws, { place, clock, say, nth }) {
       registrations++;
       if (!early) await serve();
       await plugin.register(flaws.request).catch(() => early && (seen = undefined));
+      await sleep(flaws.answerMs);
+      if (flaws.answerMs && kubelet() !== seen) await sleep(10_000);
     }
     later(pauseMs, tick);
   }

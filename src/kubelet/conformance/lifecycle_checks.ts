@@ -13,7 +13,9 @@ const READMISSION_MS = 1500;
  * The kubelet stays down for this long, and listens this long after it has deleted the sockets. A
  * plugin that dials at either cue then always finds nobody, instead of winning a race at times.
  */
-const DOWN_MS = 150, GAP_MS = 50;
+const DOWN_MS = 100, GAP_MS = 50;
+/** A first list can come before the plugin has the answer to Register, which a restart would cut. */
+const ANSWER_MS = 200;
 /** Enough for a plugin that looks every 5 s. Most never register again, so all of it is spent. */
 const DROPPED_MS = 8000;
 
@@ -43,6 +45,7 @@ async function recoveryTime(harness: Harness): Promise<Outcome> {
       return { ...warn(detail), output: exited.output };
     }
     (ms <= READMISSION_MS ? quick : slow).push(ms);
+    await harness.watch(ANSWER_MS);
   }
   if (quick.length === 2) return pass(`${Math.max(...quick)} ms`);
   const ms = Math.max(...slow);
