@@ -1,7 +1,9 @@
 import { PodResourcesLister } from "../../gen/podresources/v1/api_pb.ts";
 import type { Clock } from "../core/clock.ts";
+import { quote } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import { dirname, join } from "../core/paths.ts";
+import { DEFAULT_PLUGIN_DIRECTORY } from "../core/protocol.ts";
 import { Client } from "../core/rpc.ts";
 import type { Transport } from "../core/transport.ts";
 import { withDeadline } from "../core/waiting.ts";
@@ -30,20 +32,40 @@ export function holderSource(places: KubeletPlaces): HolderSource {
   return {
     socket,
     run: () => transport.stamp(socket),
-    list: () => listHolders(transport, socket, clock),
+    list: () => listHolders({ transport, socket, clock }),
     checkpoint: () => readCheckpoint(fs, pluginDirectory),
     watchCheckpoint: (listener) =>
       fs.watch(pluginDirectory, (name) => name === CHECKPOINT && listener()),
   };
 }
 
+/** Options for `listHolders`. */
+export interface HolderOptions {
+  /** Defaults to /var/lib/kubelet/pod-resources/kubelet.sock. */
+  readonly socket?: string;
+  /** Gives up, with its reason. */
+  readonly signal?: AbortSignal;
+  /** Defaults to unix sockets. */
+  readonly transport?: Transport;
+  /** Times the 2 s that the kubelet has to answer. */
+  readonly clock?: Clock;
+}
+
 /** Asks the kubelet which container holds which device. Rejects if it does not answer. */
-async function listHolders(transport: Transport, path: string, clock: Clock): Promise<Holder[]> {
-  const client = new Client(transport.connect(path));
+export async function listHolders(
+  options: HolderOptions & { readonly transport: Transport },
+): Promise<Holder[]> {
+  const { transport, signal, clock } = options;
+  const socket = options.socket ?? podResourcesSocketFor(DEFAULT_PLUGIN_DIRECTORY);
+  if (!socket.startsWith("/")) {
+    throw new TypeError(`Cannot connect to ${quote(socket)}: the path is not absolute`);
+  }
+  signal?.throwIfAborted();
+  const client = new Client(transport.connect(socket));
   try {
     const { podResources } = await withDeadline(
       (signal) => client.call(PodResourcesLister.method.list, {}, signal),
-      { what: "The kubelet", ms: LIST_MS, clock },
+      { what: "The kubelet", ms: LIST_MS, signal, clock },
     );
     return podResources.flatMap(({ name: pod, namespace, containers }) =>
       containers.flatMap(({ name: container, devices }) =>

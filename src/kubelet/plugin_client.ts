@@ -5,6 +5,7 @@ import { messageOf } from "../core/errors.ts";
 import { Client } from "../core/rpc.ts";
 import { isServed, type Transport } from "../core/transport.ts";
 import { delay, withDeadline } from "../core/waiting.ts";
+import { interruptible } from "./interruptible.ts";
 
 const DIAL_MS = 10_000;
 const REDIAL_MS = 100;
@@ -72,8 +73,20 @@ export class PluginClient {
     return this.#options;
   }
 
-  /** Calls ListAndWatch, and yields each list. */
-  async *listAndWatch(signal: AbortSignal = this.#closed.signal): AsyncGenerator<ListedDevice[]> {
+  /** Aborts when this side hangs up. That the plugin has gone shows only in the calls. */
+  get disconnected(): AbortSignal {
+    return this.#closed.signal;
+  }
+
+  /**
+   * Calls ListAndWatch at the first read, and yields each list. Leaving ends the call, even while a
+   * read is pending, and keeps the connection.
+   */
+  listAndWatch(signal?: AbortSignal): AsyncGenerator<ListedDevice[]> {
+    return interruptible((signal) => this.#lists(signal), [signal, this.#closed.signal]);
+  }
+
+  async *#lists(signal: AbortSignal): AsyncGenerator<ListedDevice[]> {
     for await (const { devices } of this.#client.stream(method.listAndWatch, {}, signal)) {
       yield devices.map(({ id, health, topology }) => ({
         id,
@@ -127,9 +140,14 @@ export class PluginClient {
     await this.#client.call(method.preStartContainer, { devicesIds: [...ids] }, signal);
   }
 
-  /** Hangs up, which ends the stream. */
-  disconnect(): void {
-    this.#closed.abort(new Error("the kubelet hung up"));
+  /** Hangs up. The stream and any open call reject with `reason`. */
+  disconnect(reason: unknown = new Error("the kubelet hung up")): void {
+    this.#closed.abort(reason);
     this.#client.close();
+  }
+
+  /** Hangs up, at the end of a `using` block. */
+  [Symbol.dispose](): void {
+    this.disconnect();
   }
 }

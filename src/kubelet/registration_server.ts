@@ -1,12 +1,8 @@
-import { type RegisterRequest, Registration } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
 import type { Clock } from "../core/clock.ts";
-import { messageOf, quote } from "../core/errors.ts";
-import { resourceNameProblem } from "../core/names.ts";
-import { join, normalize } from "../core/paths.ts";
-import { API_VERSION, KUBELET_SOCKET } from "../core/protocol.ts";
-import { unaryRoute } from "../core/rpc.ts";
-import { isServed, type Listener, type Transport } from "../core/transport.ts";
-import { type ListedDevice, PluginClient, type PluginOptions } from "./plugin_client.ts";
+import { messageOf } from "../core/errors.ts";
+import type { Transport } from "../core/transport.ts";
+import { type AcceptedPlugins, PluginAcceptor } from "./accept.ts";
+import type { ListedDevice, PluginClient, PluginOptions } from "./plugin_client.ts";
 
 /** Something that happened between the kubelet and a plugin. */
 export type KubeletEvent =
@@ -32,82 +28,49 @@ export interface RegistrationServerOptions {
   readonly onEvent: (event: KubeletEvent) => void;
 }
 
-/** One run of a kubelet's Registration service, with a client for each plugin that it accepted. */
+/** Accepts plugins for one run of a kubelet, follows their lists, and reports it all as events. */
 export class RegistrationServer {
-  readonly #options: RegistrationServerOptions;
-  readonly #clients = new Set<PluginClient>();
+  readonly #plugins: AcceptedPlugins;
+  readonly #onEvent: (event: KubeletEvent) => void;
   readonly #newest = new Map<string, PluginClient>();
-  #listener: Listener | undefined;
+  #stopped = false;
 
-  private constructor(options: RegistrationServerOptions) {
-    this.#options = options;
+  private constructor({ onEvent, ...options }: RegistrationServerOptions) {
+    this.#onEvent = onEvent;
+    this.#plugins = new PluginAcceptor({
+      ...options,
+      onRefused: (resource, reason) => onEvent({ type: "refused", resource, reason }),
+    });
   }
 
   /** Makes the directory, clears its sockets and listens. It never displaces a live kubelet. */
   static async start(options: RegistrationServerOptions): Promise<RegistrationServer> {
-    const { transport, directory, keepSockets } = options;
-    const cannot = `Cannot start a kubelet in ${quote(directory)}`;
-    if (!directory.startsWith("/")) throw new TypeError(`${cannot}: the path is not absolute`);
-    const path = join(directory, KUBELET_SOCKET);
-    if (await isServed(transport, path)) throw new Error(`${cannot}: a kubelet answers there`);
-    transport.makeDirectory(directory);
-    for (const name of keepSockets ? [KUBELET_SOCKET] : transport.sockets(directory)) {
-      transport.remove(join(directory, name));
-    }
-
     const server = new RegistrationServer(options);
-    const routes = unaryRoute(Registration.method.register, async (request, signal) => {
-      try {
-        await server.#register(request, signal);
-        return {};
-      } catch (error) {
-        const reason = messageOf(error);
-        options.onEvent({ type: "refused", resource: request.resourceName, reason });
-        throw error;
-      }
-    });
-    server.#listener = await transport.serve(path, routes, { anyAuthority: true });
+    await server.#plugins.ready;
+    void server.#accept();
     return server;
   }
 
   /** Hangs up on every plugin, with no event, and stops listening. */
-  async stop(): Promise<void> {
+  stop(): Promise<void> {
+    this.#stopped = true;
     this.#newest.clear();
-    const closed = this.#listener?.close();
-    this.#listener = undefined;
-    for (const client of this.#clients) client.disconnect();
-    await closed;
+    return this.#plugins.close();
   }
 
-  async #register(
-    { version, resourceName, endpoint, options }: RegisterRequest,
-    signal: AbortSignal,
-  ): Promise<void> {
-    const { transport, directory, clock, onEvent } = this.#options;
-    if (version !== API_VERSION) {
-      throw new Error(`requested API version ${quote(version)} is not supported by kubelet`);
+  async #accept(): Promise<void> {
+    for await (const { resource, plugin, claimed } of this.#plugins) {
+      if (this.#stopped) return;
+      this.#newest.set(resource, plugin);
+      void this.#follow(resource, plugin, claimed);
     }
-    if (resourceNameProblem(resourceName)) {
-      throw new Error(`the ResourceName ${quote(resourceName)} is invalid`);
-    }
-    const path = normalize(join(directory, endpoint));
-    const plugin = await PluginClient.connect(transport, path, { signal, clock });
-    if (this.#listener === undefined) return plugin.disconnect();
-    this.#clients.add(plugin);
-    this.#newest.set(resourceName, plugin);
-    // The kubelet ignores these, and goes by the answer to its own call.
-    const claimed = {
-      preStart: options?.preStartRequired ?? false,
-      prefer: options?.getPreferredAllocationAvailable ?? false,
-    };
-    onEvent({ type: "registered", resource: resourceName, plugin, claimed });
-    void this.#run(resourceName, plugin);
   }
 
-  async #run(resource: string, plugin: PluginClient): Promise<void> {
-    const { onEvent } = this.#options;
+  async #follow(resource: string, plugin: PluginClient, claimed: PluginOptions): Promise<void> {
+    const onEvent = this.#onEvent;
     let reason = "the plugin ended the stream";
     try {
+      onEvent({ type: "registered", resource, plugin, claimed });
       for await (const devices of plugin.listAndWatch()) {
         onEvent({ type: "listed", resource, devices });
       }
@@ -115,7 +78,6 @@ export class RegistrationServer {
       reason = messageOf(error);
     }
     plugin.disconnect();
-    this.#clients.delete(plugin);
     // Like kubelets before 1.37, hang up on the newest plugin of this name, whichever stream ended.
     const newest = this.#newest.get(resource);
     if (newest === undefined) return;

@@ -68,10 +68,15 @@ export interface HeldDevice {
 
 /** A device ID that the kubelet has given to a container. */
 export interface Holder {
+  /** The resource's full name. */
   readonly resource: string;
+  /** The device's ID. */
   readonly id: string;
+  /** The pod's namespace. */
   readonly namespace: string;
+  /** The pod's name. */
   readonly pod: string;
+  /** The container's name. */
   readonly container: string;
 }
 

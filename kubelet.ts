@@ -1,0 +1,81 @@
+/**
+ * The kubelet's side of the device plugin API, to inspect a plugin, stand in for a kubelet, or ask a
+ * real one who holds which device. `nodeplug/testing` has a whole kubelet that is built on it.
+ *
+ * @example
+ * ```ts
+ * import assert from "node:assert/strict";
+ * import { serve } from "nodeplug";
+ * import { acceptPlugins } from "nodeplug/kubelet";
+ * import { createMemoryTransport } from "nodeplug/testing";
+ *
+ * const transport = createMemoryTransport(), stop = new AbortController();
+ * const plugins = acceptPlugins({ directory: "/plugins", transport });
+ * const served = serve(
+ *   { resource: "example.com/dongle", devices: [{ id: "a", nodes: ["/dev/ttyUSB0"] }] },
+ *   { pluginDirectory: "/plugins", transport, signal: stop.signal },
+ * );
+ *
+ * for await (const { resource, plugin } of plugins) {
+ *   assert.equal(resource, "example.com/dongle");
+ *   for await (const devices of plugin.listAndWatch()) {
+ *     assert.deepEqual(devices, [{ id: "a", health: "Healthy", numa: [] }]);
+ *     assert.equal((await plugin.allocate(["a"])).nodes[0]?.path, "/dev/ttyUSB0");
+ *     break;
+ *   }
+ *   break;
+ * }
+ * stop.abort();
+ * await served;
+ * ```
+ *
+ * @module
+ */
+import { createNodeTransport } from "./src/adapters/node/transport.ts";
+import { type HolderOptions, listHolders as listHoldersOver } from "./src/kube/pod_resources.ts";
+import { type AcceptedPlugins, type AcceptOptions, PluginAcceptor } from "./src/kubelet/accept.ts";
+import { type ConnectOptions, connectPlugin as connectOver } from "./src/kubelet/connect.ts";
+import type { PluginClient } from "./src/kubelet/plugin_client.ts";
+import type { Holder } from "./src/model/grant.ts";
+
+export type { Clock } from "./src/core/clock.ts";
+export type { DeviceNode, FullGrant, Mount } from "./src/core/device.ts";
+export type {
+  Attachment,
+  Channel,
+  DirectoryListener,
+  Handler,
+  Listener,
+  Routes,
+  Transport,
+} from "./src/core/transport.ts";
+export type { RegisteredPlugin } from "./src/kubelet/accept.ts";
+export type { ListedDevice, PluginOptions } from "./src/kubelet/plugin_client.ts";
+export type { AcceptedPlugins, AcceptOptions, ConnectOptions, Holder, HolderOptions, PluginClient };
+
+/**
+ * Connects to the plugin that serves on `socket`, and asks for its options. Disconnect when done.
+ *
+ * @throws In the kubelet's words, if nothing serves there within 10 s or the call fails.
+ */
+export function connectPlugin(socket: string, options: ConnectOptions = {}): Promise<PluginClient> {
+  return connectOver(socket, { ...options, transport: options.transport ?? createNodeTransport() });
+}
+
+/**
+ * Serves kubelet.sock in a directory, and yields each plugin that registers there. It listens at
+ * once, and keeps plugins until they are read. It never displaces a live kubelet.
+ */
+export function acceptPlugins(options: AcceptOptions): AcceptedPlugins {
+  return new PluginAcceptor({ ...options, transport: options.transport ?? createNodeTransport() });
+}
+
+/**
+ * Asks a kubelet which container holds which device. It leaves out plain init containers, and one
+ * that has just started lists nobody, so an ID that is missing once may still be held.
+ *
+ * @throws If the kubelet is not there, or does not answer in 2 s.
+ */
+export function listHolders(options: HolderOptions = {}): Promise<Holder[]> {
+  return listHoldersOver({ ...options, transport: options.transport ?? createNodeTransport() });
+}
