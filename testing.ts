@@ -44,9 +44,11 @@ export type {
   Routes,
   Transport,
 } from "./src/core/transport.ts";
-export type { Expectation } from "./src/kubelet/kubelet.ts";
+export type { Expectation } from "./src/kubelet/expectation.ts";
+export type { RebootOptions } from "./src/kubelet/kubelet.ts";
 export type { ListedDevice, PluginClient, PluginOptions } from "./src/kubelet/plugin_client.ts";
-export type { Pod } from "./src/kubelet/pod.ts";
+export type { Container, Pod } from "./src/kubelet/pod.ts";
+export type { AdmitOptions, InitContainer, Limits } from "./src/kubelet/pod_spec.ts";
 export type { KubeletEvent } from "./src/kubelet/registration_server.ts";
 export type { ResourceView } from "./src/kubelet/resources.ts";
 export { createMemoryTransport, Kubelet, type KubeletOptions };

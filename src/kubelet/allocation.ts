@@ -1,5 +1,6 @@
 import type { FullGrant } from "../core/device.ts";
 import { messageOf } from "../core/errors.ts";
+import type { ContainerSpec } from "./pod_spec.ts";
 import type { Resources } from "./resources.ts";
 
 /** What the kubelet's checkpoint holds for one container and one resource. */
@@ -9,48 +10,110 @@ export interface Allocation {
   readonly answer: FullGrant;
 }
 
+/** A container, with what it was allocated. */
+export interface AllocatedContainer extends ContainerSpec {
+  readonly allocations: readonly Allocation[];
+}
+
 /** One container's request for one resource. */
-export interface Request {
+interface Request {
   readonly resource: string;
   /** How many devices, or exactly which. */
   readonly wanted: number | readonly string[];
-  /** The IDs that other containers hold. */
+  /** The IDs that any container holds. */
   readonly taken: ReadonlySet<string>;
+  /** Those of them that only this pod's plain init containers hold, which end before it starts. */
+  readonly reusable: readonly string[];
 }
 
-/** Picks devices and calls Allocate. Its errors carry the real kubelet's words. */
-export async function allocate(
+/** Allocates for each of a pod's containers in turn. Its errors carry the real kubelet's words. */
+export async function allocatePod(
   resources: Resources,
-  { resource, wanted, taken }: Request,
-): Promise<Allocation> {
-  const endpoint = resources.get(resource);
-  if (endpoint === undefined) throw new Error(`cannot allocate unregistered device ${resource}`);
-  const { plugin } = endpoint;
-  const { healthy } = resources.view(resource);
-  if (healthy.length === 0 || plugin === undefined) {
-    throw new Error(`no healthy devices present; cannot allocate unhealthy devices ${resource}`);
+  specs: readonly ContainerSpec[],
+  others: () => readonly AllocatedContainer[],
+): Promise<AllocatedContainer[]> {
+  const done: AllocatedContainer[] = [];
+  for (const spec of specs) {
+    const allocations: Allocation[] = [];
+    for (const [resource, wanted] of Object.entries(spec.limits)) {
+      if (sizeOf(wanted) === 0) {
+        assertUsable(resources, resource, []);
+        continue;
+      }
+      const taken = idsOf([...others(), ...done], resource);
+      const kept = idsOf(done.filter(({ role }) => role !== "init"), resource);
+      const reusable = [...idsOf(done, resource)].filter((id) => !kept.has(id));
+      allocations.push(await allocate(resources, { resource, wanted, taken, reusable }));
+    }
+    done.push({ ...spec, allocations });
   }
-  const size = typeof wanted === "number" ? wanted : wanted.length;
-  const available = healthy.filter((id) =>
-    !taken.has(id) && (typeof wanted === "number" || wanted.includes(id))
+  return done;
+}
+
+/** Throws unless a pod can have its old devices again. The plugin is not called. */
+export function readmitPod(resources: Resources, containers: readonly AllocatedContainer[]): void {
+  for (const { limits, allocations } of containers) {
+    for (const resource of Object.keys(limits)) {
+      const allocation = allocations.find((allocation) => allocation.resource === resource);
+      assertUsable(resources, resource, allocation?.ids ?? []);
+    }
+  }
+}
+
+/** The kubelet's checks on a resource, for a container that has `held` already or wants none. */
+function assertUsable(resources: Resources, resource: string, held: readonly string[]): void {
+  if (held.length === 0 && resources.get(resource) === undefined) return;
+  const healthy = new Set(healthyIds(resources, resource));
+  if (held.every((id) => healthy.has(id))) return;
+  throw new Error(
+    "previously allocated devices are no longer healthy; " +
+      `cannot allocate unhealthy devices ${resource}`,
   );
-  if (available.length < size) {
+}
+
+function healthyIds(resources: Resources, resource: string): readonly string[] {
+  if (!resources.get(resource)) throw new Error(`cannot allocate unregistered device ${resource}`);
+  const { healthy } = resources.view(resource);
+  if (healthy.length > 0) return healthy;
+  throw new Error(`no healthy devices present; cannot allocate unhealthy devices ${resource}`);
+}
+
+/** Picks devices and calls Allocate. */
+async function allocate(
+  resources: Resources,
+  { resource, wanted, taken, reusable }: Request,
+): Promise<Allocation> {
+  const healthy = healthyIds(resources, resource), size = sizeOf(wanted);
+  const plugin = resources.get(resource)?.plugin;
+  if (plugin === undefined) throw new Error(`unknown Device Plugin ${resource}`);
+  const fits = (id: string): boolean => typeof wanted === "number" || wanted.includes(id);
+  const required = reusable.filter(fits).slice(0, size), needed = size - required.length;
+  const free = healthy.filter((id) => !taken.has(id) && fits(id));
+  if (free.length < needed) {
     throw new Error(
-      `requested number of devices unavailable for ${resource}. Requested: ${size}, ` +
-        `Available: ${available.length}`,
+      `requested number of devices unavailable for ${resource}. Requested: ${needed}, ` +
+        `Available: ${free.length}`,
     );
   }
 
-  const preferred = !plugin.options.prefer ? [] : await plugin.prefer({ available, size })
-    .catch((error) => {
+  const preferred = needed === 0 || !plugin.options.prefer
+    ? []
+    : await plugin.prefer({ available: [...required, ...free], required, size }).catch((error) => {
       throw new Error(`device plugin GetPreferredAllocation rpc failed: ${messageOf(error)}`);
     });
-  const free = new Set(available);
-  const ids = [...new Set([...preferred.filter((id) => free.has(id)), ...available])].slice(
-    0,
-    size,
-  );
+  const isFree = new Set(free);
+  const ranked = new Set([...required, ...preferred.filter((id) => isFree.has(id)), ...free]);
+  const ids = [...ranked].slice(0, size);
   return { resource, ids, answer: await plugin.allocate(ids) };
+}
+
+function sizeOf(wanted: number | readonly string[]): number {
+  return typeof wanted === "number" ? wanted : wanted.length;
+}
+
+function idsOf(containers: readonly AllocatedContainer[], resource: string): Set<string> {
+  const allocations = containers.flatMap(({ allocations }) => allocations);
+  return new Set(allocations.flatMap((held) => held.resource === resource ? held.ids : []));
 }
 
 /** Merges answers as the kubelet does: the first entry for a name or container path wins. */

@@ -1,17 +1,16 @@
 import { Changes } from "../core/changes.ts";
 import { type Clock, systemClock } from "../core/clock.ts";
-import { messageOf, quote } from "../core/errors.ts";
+import { quote } from "../core/errors.ts";
 import type { Listener, Transport } from "../core/transport.ts";
 import { withDeadline } from "../core/waiting.ts";
-import { allocate, type Allocation } from "./allocation.ts";
+import { type Expectation, meets, shortfall } from "./expectation.ts";
 import type { PluginClient } from "./plugin_client.ts";
-import { createPod, type Pod } from "./pod.ts";
+import type { Pod } from "./pod.ts";
 import { servePodResources } from "./pod_resources.ts";
+import { type AdmitOptions, containerSpecs, type Limits } from "./pod_spec.ts";
+import { Pods } from "./pods.ts";
 import { type KubeletEvent, RegistrationServer } from "./registration_server.ts";
 import { Resources, type ResourceView } from "./resources.ts";
-
-/** How long a kubelet that has just started lists no pods, as it has not heard from the API server. */
-const SYNC_MS = 1000;
 
 /** Options for a {@linkcode Kubelet}. */
 export interface KubeletOptions {
@@ -27,8 +26,14 @@ export interface KubeletOptions {
   readonly onEvent?: (event: KubeletEvent) => void;
 }
 
-/** What to wait for: fields of the view with their values, or a test of it. */
-export type Expectation = Partial<ResourceView> | ((view: ResourceView) => boolean);
+/** Options for {@linkcode Kubelet.reboot}. */
+export interface RebootOptions {
+  /**
+   * Runs when the kubelet listens again, and holds back its old pods until it settles. Wait here for
+   * a plugin that is to be in time. Without it, none is.
+   */
+  readonly beforePods?: () => unknown;
+}
 
 /** The device manager of a kubelet, with the habits that catch real plugins out. */
 export class Kubelet {
@@ -39,13 +44,11 @@ export class Kubelet {
   readonly #options: KubeletOptions;
   readonly #clock: Clock;
   readonly #resources: Resources;
-  readonly #pods = new Set<Pod>();
+  readonly #pods: Pods;
   readonly #changes = new Changes();
   #server: RegistrationServer | undefined;
   #podResources: Listener | undefined;
-  #admissions: Promise<unknown> = Promise.resolve();
   #admitted = 0;
-  #podsKnownAt = 0;
   #lastTrouble = "";
 
   /** Makes a kubelet that is not running yet. */
@@ -55,6 +58,7 @@ export class Kubelet {
     this.#options = options;
     this.#clock = options.clock ?? systemClock;
     this.#resources = new Resources(this.#clock);
+    this.#pods = new Pods(this.#resources, this.#clock);
   }
 
   /** Starts listening. It deletes the plugins' sockets first, unless told to keep them. */
@@ -72,8 +76,8 @@ export class Kubelet {
       { transport, directory, clock, keepSockets, onEvent },
     );
     if (podResourcesSocket !== undefined) {
-      this.#podsKnownAt = clock.now() + SYNC_MS;
-      const pods = (): Iterable<Pod> => clock.now() < this.#podsKnownAt ? [] : this.#pods;
+      this.#pods.forget();
+      const pods = () => this.#pods.known();
       this.#podResources = await servePodResources(transport, podResourcesSocket, pods);
     }
   }
@@ -90,6 +94,23 @@ export class Kubelet {
   async restart(options: { keepSockets?: boolean } = {}): Promise<void> {
     await this.stop();
     await this.start(options);
+  }
+
+  /**
+   * Restarts with every container ended, and admits each pod again with no Allocate. A pod whose
+   * IDs are all healthy by then starts with its old answers. Any other gets a `failure`.
+   */
+  async reboot({ beforePods }: RebootOptions = {}): Promise<void> {
+    await this.stop();
+    this.#pods.halt();
+    try {
+      // In memory a plugin is back within a few ticks, so the pods go first to be sure of winning.
+      if (beforePods === undefined) await this.#pods.readmit();
+      await this.start();
+      await beforePods?.();
+    } finally {
+      await this.#pods.readmit();
+    }
   }
 
   /** Stops, at the end of an `await using` block. */
@@ -117,19 +138,14 @@ export class Kubelet {
     { timeoutMs = 10_000 }: { timeoutMs?: number } = {},
   ): Promise<ResourceView> {
     let view = this.view(resource);
-    const met = (): boolean => {
-      view = this.view(resource);
-      if (typeof expected === "function") return view.connected && expected(view);
-      return Object.entries({ connected: true, ...expected }).every(([key, value]) =>
-        JSON.stringify(view[key as keyof ResourceView]) === JSON.stringify(value)
-      );
-    };
+    const met = (): boolean => meets(view = this.view(resource), expected);
     const deadline = { what: "The plugin", ms: timeoutMs };
     await withDeadline((signal) => this.#changes.until(met, signal), deadline).catch((cause) => {
       const { connected, allocatable, capacity } = view;
       throw new Error(
         `Gave up waiting for ${quote(resource)}: it is ${connected ? "" : "not "}connected, with ` +
-          `${allocatable} of ${capacity} devices healthy.${this.#lastTrouble}`,
+          `${allocatable} of ${capacity} devices healthy. ${shortfall(view, expected)}` +
+          this.#lastTrouble,
         { cause },
       );
     });
@@ -137,34 +153,15 @@ export class Kubelet {
   }
 
   /**
-   * Admits a pod whose one container asks for `limits`, and tries to start it. A limit is a number
-   * of devices or, unlike in a cluster, a list of IDs. Pods are admitted one at a time.
+   * Admits a pod whose main container asks for `limits`, and tries to start it. Pods are admitted
+   * one at a time.
    *
    * @throws With the kubelet's message, where a real pod would fail for good.
+   * @throws {RangeError} If a limit is negative or a fraction.
    */
-  async admit(
-    limits: Readonly<Record<string, number | readonly string[]>>,
-    { name = `pod-${++this.#admitted}` }: { name?: string } = {},
-  ): Promise<Pod> {
-    const admission = this.#admissions.then(async () => {
-      this.#podsKnownAt = -Infinity; // A new pod comes in the same news as the old ones.
-      const allocations: Allocation[] = [];
-      for (const [resource, wanted] of Object.entries(limits)) {
-        const taken = new Set([...this.#pods].flatMap(({ ids }) => ids[resource] ?? []));
-        allocations.push(await allocate(this.#resources, { resource, wanted, taken }));
-      }
-      const release = (): void => void this.#pods.delete(pod);
-      const resources = this.#resources, clock = this.#clock;
-      const pod = createPod(allocations, { name, resources, clock, release });
-      this.#pods.add(pod);
-      return pod;
-    });
-    this.#admissions = admission.catch(() => {});
-    const pod = await admission.catch((cause) => {
-      throw new Error(`Allocate failed due to ${messageOf(cause)}`, { cause });
-    });
-    await pod.restartContainer().catch(() => {}); // The pod stands, and says why it is waiting.
-    return pod;
+  async admit(limits: Limits, options: AdmitOptions = {}): Promise<Pod> {
+    const specs = containerSpecs(limits, options.initContainers ?? []);
+    return await this.#pods.admit(options.name ?? `pod-${++this.#admitted}`, specs);
   }
 
   /** Ends a plugin's stream and deletes nothing. Like the real kubelet, it never dials again. */

@@ -1,21 +1,36 @@
 import type { Clock } from "../core/clock.ts";
 import type { FullGrant } from "../core/device.ts";
-import { messageOf } from "../core/errors.ts";
+import { messageOf, quote } from "../core/errors.ts";
 import { withDeadline } from "../core/waiting.ts";
-import { type Allocation, firstWins } from "./allocation.ts";
+import { type AllocatedContainer, type Allocation, firstWins } from "./allocation.ts";
 import type { Resources } from "./resources.ts";
 
 const PRE_START_MS = 30_000;
 
-/** An admitted pod with one container, and what that container is given at every start. */
-export interface Pod extends FullGrant {
-  /** Its name, in the namespace "default". */
+/** A container's devices, and what it is given at every start. */
+export interface Container extends FullGrant {
+  /** Its name. */
   readonly name: string;
   /** The device IDs that it holds, by resource. */
   readonly ids: Readonly<Record<string, readonly string[]>>;
-  /** Why its container did not start last time, or undefined if it is running. */
+}
+
+/** An admitted pod. Its IDs and its grant are those of its main container. */
+export interface Pod extends Container {
+  /** Its name, in the namespace "default". */
+  readonly name: string;
+  /** Its init containers and sidecars, in order. */
+  readonly initContainers: readonly Container[];
+  /** What the main container's `allocatedResourcesStatus` shows now, by resource and ID. */
+  readonly health: Readonly<Record<string, Readonly<Record<string, "Healthy" | "Unhealthy">>>>;
+  /** Why a container did not start last time, or undefined if none was refused. */
   readonly waiting: string | undefined;
-  /** Starts the container again with the same answer and no Allocate. Rejects if it is refused. */
+  /** The kubelet's message if a reboot failed the pod. Its IDs are then free. */
+  readonly failure: string | undefined;
+  /**
+   * Starts the main container again with the same answer and no Allocate, after any init container
+   * that has yet to start. Rejects if one is refused, or if the pod was released or has failed.
+   */
   restartContainer(): Promise<void>;
   /** Deletes the pod. Its IDs are free again, and the plugin is not told. */
   release(): void;
@@ -26,29 +41,86 @@ export interface PodOptions {
   readonly name: string;
   readonly resources: Resources;
   readonly clock: Clock;
-  readonly release: () => void;
+  /** Is called when the pod gives up its devices. */
+  readonly onEnd: () => void;
 }
 
-/** Makes the pod that holds `allocations`. Its container has not been started. */
-export function createPod(allocations: readonly Allocation[], options: PodOptions): Pod {
-  let waiting: string | undefined;
+/** The kubelet's record of a pod, with the handle that a test gets. */
+export class AdmittedPod {
+  readonly containers: readonly AllocatedContainer[];
+  readonly handle: Pod;
+  readonly #options: PodOptions;
+  readonly #started = new Set<AllocatedContainer>();
+  #waiting: string | undefined;
+  #failure: string | undefined;
+  #released = false;
+
+  /** Takes the containers in order, with the main one last. None has been started. */
+  constructor(containers: readonly AllocatedContainer[], options: PodOptions) {
+    this.containers = containers;
+    this.#options = options;
+    const initContainers = containers.map(describe), main = initContainers.pop() as Container;
+    const state = () => ({ waiting: this.#waiting, failure: this.#failure });
+    this.handle = {
+      ...main,
+      name: options.name,
+      initContainers,
+      get health() {
+        return Object.fromEntries(
+          Object.entries(main.ids).map((
+            [resource, ids],
+          ) => [resource, options.resources.health(resource, ids)]),
+        );
+      },
+      get waiting() {
+        return state().waiting;
+      },
+      get failure() {
+        return state().failure;
+      },
+      restartContainer: () => this.start(),
+      release: () => {
+        this.#released = true;
+        options.onEnd();
+      },
+    };
+  }
+
+  /** Starts the init containers that have not started since the node booted, then the main one. */
+  async start(): Promise<void> {
+    const cannot = `Cannot restart a container of ${quote(this.#options.name)}`;
+    if (this.#released) throw new Error(`${cannot}: the pod was released`);
+    if (this.#failure) throw new Error(`${cannot}: ${this.#failure}`);
+    try {
+      for (const container of this.containers) {
+        if (container.role !== "main" && this.#started.has(container)) continue;
+        for (const allocation of container.allocations) await preStart(allocation, this.#options);
+        this.#started.add(container);
+      }
+      this.#waiting = undefined;
+    } catch (error) {
+      this.#waiting = messageOf(error);
+      throw error;
+    }
+  }
+
+  /** Ends every container, as a reboot does. */
+  halt(): void {
+    this.#started.clear();
+    this.#waiting = undefined;
+  }
+
+  fail(message: string): void {
+    this.#failure = message;
+    this.#options.onEnd();
+  }
+}
+
+function describe({ name, allocations }: AllocatedContainer): Container {
   return {
     ...firstWins(allocations.map(({ answer }) => answer)),
-    name: options.name,
+    name,
     ids: Object.fromEntries(allocations.map(({ resource, ids }) => [resource, ids])),
-    get waiting() {
-      return waiting;
-    },
-    async restartContainer() {
-      try {
-        for (const allocation of allocations) await preStart(allocation, options);
-        waiting = undefined;
-      } catch (error) {
-        waiting = messageOf(error);
-        throw error;
-      }
-    },
-    release: options.release,
   };
 }
 

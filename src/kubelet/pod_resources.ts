@@ -2,22 +2,26 @@ import { PodResourcesLister } from "../../gen/podresources/v1/api_pb.ts";
 import { dirname } from "../core/paths.ts";
 import { unaryRoute } from "../core/rpc.ts";
 import type { Listener, Transport } from "../core/transport.ts";
-import type { Pod } from "./pod.ts";
+import type { AdmittedPod } from "./pod.ts";
 
-/** Serves the pod-resources list for the embedded kubelet. */
+/** Serves the pod-resources list for the embedded kubelet. It leaves out plain init containers. */
 export function servePodResources(
   transport: Transport,
   path: string,
-  pods: () => Iterable<Pod>,
+  pods: () => readonly AdmittedPod[],
 ): Promise<Listener> {
   transport.makeDirectory(dirname(path));
-  const describe = ({ name, ids }: Pod) => {
-    const devices = Object.entries(ids).map(([resourceName, held]) => (
-      { resourceName, deviceIds: [...held] }
-    ));
-    return { name, namespace: "default", containers: [{ name: "main", devices }] };
-  };
-  const list = () => ({ podResources: [...pods()].map(describe) });
+  const describe = ({ handle, containers }: AdmittedPod) => ({
+    name: handle.name,
+    namespace: "default",
+    containers: containers.filter(({ role }) => role !== "init").map(({ name, allocations }) => ({
+      name,
+      devices: allocations.map(({ resource, ids }) => (
+        { resourceName: resource, deviceIds: [...ids] }
+      )),
+    })),
+  });
+  const list = () => ({ podResources: pods().map(describe) });
   return transport.serve(path, unaryRoute(PodResourcesLister.method.list, list), {
     anyAuthority: true,
   });

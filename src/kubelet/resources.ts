@@ -37,6 +37,8 @@ export class Resources {
   readonly #clock: Clock;
   readonly #endpoints = new Map<string, Endpoint>();
   readonly #registrations = new Map<string, number>();
+  /** The last list of each resource as it was sent, which outlives the plugin. */
+  readonly #reported = new Map<string, readonly ListedDevice[]>();
 
   constructor(clock: Clock) {
     this.#clock = clock;
@@ -63,6 +65,7 @@ export class Resources {
     } else if (endpoint && event.type === "listed") {
       endpoint.devices = event.devices;
       endpoint.listed = true;
+      this.#reported.set(resource, event.devices);
     } else if (endpoint && event.type === "disconnected") {
       endpoint.devices = endpoint.devices.map((device) => ({ ...device, health: "Unhealthy" }));
       endpoint.stoppedAt = this.#clock.now();
@@ -75,9 +78,20 @@ export class Resources {
    * @param stoppedAt When their grace begins, which is when the kubelet next starts.
    */
   reset(stoppedAt: number): void {
+    this.#reported.clear();
     for (const resource of this.names()) {
       this.#endpoints.set(resource, { plugin: undefined, devices: [], listed: false, stoppedAt });
     }
+  }
+
+  /** What a pod's status says of its IDs. One that the plugin did not list counts as healthy. */
+  health(resource: string, ids: readonly string[]): Record<string, "Healthy" | "Unhealthy"> {
+    const reported = new Map(this.#reported.get(resource)?.map(({ id, health }) => [id, health]));
+    return Object.fromEntries(
+      ids.map((
+        id,
+      ) => [id, (reported.get(id) ?? "Healthy") === "Healthy" ? "Healthy" : "Unhealthy"]),
+    );
   }
 
   view(resource: string): ResourceView {

@@ -2,6 +2,7 @@
 # One-node Kubernetes cluster in private namespaces. Needs root, cgroup v1, iproute2, openssl, curl.
 #   cluster.sh up | down | exec CMD...
 #   cluster.sh stop-kubelet | start-kubelet      (from inside exec)
+#   cluster.sh halt-node | resume-apiserver      (from inside exec; a reboot has start-kubelet between them)
 #   cluster.sh restart-containerd true|false     (from inside exec; whether CDI is on)
 # STATE       state directory (keep it short: unix socket paths live under it)
 # TOOLS_DIR   where tools.sh installed Kubernetes, etcd, containerd, runc and busybox
@@ -100,7 +101,7 @@ resolvConf: ""
 volumePluginDir: $S/volume-plugins
 nodeStatusUpdateFrequency: 1s
 syncFrequency: 1s
-featureGates: {KubeletCrashLoopBackOffMax: true}
+featureGates: {KubeletCrashLoopBackOffMax: true, ResourceHealthStatus: true}
 crashLoopBackOff: {maxContainerRestartPeriod: 1s}
 E
 }
@@ -112,6 +113,7 @@ start_kubelet() {
   await 60 listening /var/lib/kubelet/device-plugins/kubelet.sock  # the old kubelet's socket file lingers
   await 60 listening /var/lib/kubelet/pod-resources/
 }
+no_tasks() { local t; t=$(ctr -n k8s.io tasks list -q) && [[ -z $t ]]; }
 listening() { [[ $(ss -Hxl) == *"$1"* ]]; }
 
 private_dev() { # so that tests can plug and unplug nodes without touching the host's
@@ -158,6 +160,7 @@ boot() { # inside the namespaces
   spawn apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address 127.0.0.1 \
     --advertise-address 192.0.2.1 --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/24 \
     --tls-cert-file "$S/tls.crt" --tls-private-key-file "$S/tls.key" --token-auth-file "$S/tokens.csv" \
+    --feature-gates ResourceHealthStatus=true \
     --authorization-mode RBAC --allow-privileged --kubelet-preferred-address-types Hostname \
     --service-account-issuer https://kubernetes.default.svc \
     --service-account-key-file "$S/tls.crt" --service-account-signing-key-file "$S/tls.key"
@@ -177,7 +180,7 @@ boot() { # inside the namespaces
 untainted() { local t; t=$(kubectl get node $NODE -o 'jsonpath={.spec.taints}') && [[ -z $t ]]; }
 
 case ${1:-} in
-  st*-kubelet | restart-*) [[ $(hostname) == "$NODE" ]] || die "run it through exec" ;;&
+  st*-kubelet | restart-* | halt-node | resume-apiserver) [[ $(hostname) == "$NODE" ]] || die "run it through exec" ;;&
   up)
     [[ ! -e $S ]] || die "$S exists; run down first"
     [[ $(stat -fc %T /sys/fs/cgroup) == tmpfs ]] || die "only cgroup v1 (hybrid) is supported"
@@ -201,6 +204,12 @@ case ${1:-} in
       KUBECONFIG="$S/kubeconfig" KUBECACHEDIR="$S/kubecache" "$@" ;;
   stop-kubelet) pid=$(<"$S/kubelet.pid"); kill "$pid"; await 30 test ! -e "/proc/$pid" ;;
   start-kubelet) start_kubelet ;;
+  halt-node) # Leaves what a boot finds. The API server is paused, so the next kubelet hears of no pod.
+    "$SELF" stop-kubelet
+    for task in $(ctr -n k8s.io tasks list -q); do ctr -n k8s.io tasks kill -s KILL "$task" || :; done
+    await 30 no_tasks
+    kill -STOP "$(<"$S/apiserver.pid")" ;;
+  resume-apiserver) kill -CONT "$(<"$S/apiserver.pid")" ;;
   restart-containerd)
     pid=$(<"$S/containerd.pid"); kill "$pid"; await 30 test ! -e "/proc/$pid"
     sed -i "s/enable_cdi = [a-z]*/enable_cdi = $2/" "$S/containerd.toml"
@@ -214,5 +223,5 @@ case ${1:-} in
       [[ ! -d $d ]] || await 10 find "$d" -depth -type d -delete
     done <"$S/cgroups"
     rm -rf --one-file-system "$S" ;;
-  *) die "usage: up | down | exec CMD... | stop-kubelet | start-kubelet | restart-containerd CDI" ;;
+  *) die "usage: up | down | exec CMD... | stop-kubelet | start-kubelet | halt-node | resume-apiserver | restart-containerd CDI" ;;
 esac

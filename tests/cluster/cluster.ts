@@ -25,6 +25,17 @@ export const get = async (...what) => JSON.parse(await sh("kubectl", "get", "-o"
 
 export const kubelet = (action) => sh("tests/cluster/cluster.sh", `${action}-kubelet`);
 
+/** Ends the kubelet and every container. The next kubelet hears of its pods after `beforePods`. */
+export async function reboot(beforePods = () => {}) {
+  await sh("tests/cluster/cluster.sh", "halt-node");
+  try {
+    await kubelet("start");
+    await beforePods();
+  } finally {
+    await sh("tests/cluster/cluster.sh", "resume-apiserver");
+  }
+}
+
 /** Restarts the container runtime with CDI on or off. Containers keep running. */
 export const setCdi = (on) => sh("tests/cluster/cluster.sh", "restart-containerd", String(on));
 

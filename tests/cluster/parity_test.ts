@@ -1,70 +1,16 @@
 // One set of scenarios, played against the embedded kubelet and the real one.
 import assert from "node:assert/strict";
-import { existsSync, statSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { test } from "node:test";
-import { createNodeTransport } from "../../mod.ts";
-import { startKubelet } from "../../testing.ts";
 import { rawPlugin } from "../support/raw_plugin.ts";
-import { deferred, temporaryFolder } from "../support/serving.ts";
-import { counts, createPod, kubelet as realKubelet, PLUGIN_DIRECTORY, soon } from "./cluster.ts";
-
-async function embedded() {
-  const folder = temporaryFolder();
-  const kubelet = await startKubelet({ pluginDirectory: folder.path });
-  return {
-    place: kubelet,
-    counts: (resource, allocatable, capacity = allocatable) =>
-      soon(() =>
-        assert.deepEqual([kubelet.view(resource).allocatable, kubelet.view(resource).capacity], [
-          allocatable,
-          capacity,
-        ])
-      ),
-    restart: () => kubelet.restart(),
-    async admit(limits) {
-      const pod = await kubelet.admit(limits);
-      if (pod.waiting) throw new Error(`waiting: ${pod.waiting}`);
-      return {
-        ...{ restart: () => pod.restartContainer(), release: () => pod.release() },
-        env: (name) => pod.env[name],
-        minor: (path) =>
-          statSync(pod.nodes.find((node) => node.containerPath === path).path).rdev & 0xff,
-      };
-    },
-    close: () => kubelet.stop().then(folder[Symbol.dispose]),
-  };
-}
-
-function real() {
-  const pods = [];
-  return {
-    place: { transport: createNodeTransport(), pluginDirectory: PLUGIN_DIRECTORY },
-    counts,
-    restart: () => realKubelet("stop").then(() => realKubelet("start")),
-    async admit(limits) {
-      // Naming the node goes round the scheduler, so that the kubelet does the refusing.
-      const pod = await createPod(limits, { nodeName: "test-node" });
-      pods.push(pod);
-      const { phase, message, state } = await soon(async () => {
-        const status = await pod.status();
-        assert.ok(
-          status.phase === "Failed" || status.state.running || status.state.waiting.message,
-        );
-        return status;
-      });
-      if (phase === "Failed") throw new Error(message);
-      if (state.waiting) throw new Error(`waiting: ${state.waiting.message}`);
-      return {
-        ...{ restart: () => pod.kill().then(() => pod.running(1)), release: pod.delete },
-        env: (name) => pod.exec(`echo $${name}`),
-        minor: async (path) => parseInt((await pod.number(path)).split(":")[1], 16),
-      };
-    },
-    close: () => Promise.all(pods.map((pod) => pod.delete())),
-  };
-}
+import { deferred } from "../support/serving.ts";
+import { soon } from "./cluster.ts";
+import { embedded, real } from "./kubelets.ts";
 
 const telling = (ids) => ({ envs: { IDS: ids.toSorted().join() } });
+
+const failed = (cause, resource) =>
+  new RegExp(`Allocate failed due to ${cause}; cannot allocate unhealthy devices ${resource}`);
 
 const SCENARIOS = {
   async "registrations are refused in the same words"({ place }, resource) {
@@ -198,6 +144,125 @@ const SCENARIOS = {
     await after.register();
     await world.counts(resource, 2);
     await assert.rejects(world.admit({ [resource]: 2 }), /Requested: 2, Available: 1/);
+  },
+
+  async "a limit of 0 calls nothing, and -1 and fractions are refused"(world, resource) {
+    await using plugin = await rawPlugin(world.place, {
+      resource,
+      options: { preStartRequired: true },
+    });
+    await plugin.register();
+    await world.counts(resource, 2);
+    await world.admit({ [resource]: 0, "parity.io/unknown": 0 });
+    assert.deepEqual([plugin.calls.allocate, plugin.calls.preStart], [0, 0]);
+    await assert.rejects(world.admit({ [resource]: -1 }), /must be greater than or equal to 0/);
+    await assert.rejects(world.admit({ [resource]: 0.5 }), /must be an integer/);
+    plugin.send(["a", "b"], "Unhealthy");
+    await world.counts(resource, 0, 2);
+    await assert.rejects(world.admit({ [resource]: 0 }), /no healthy devices present/);
+  },
+
+  async "later containers reuse an init container's IDs, but not a sidecar's"(world, resource) {
+    const calls = [], text = (ids) => ids.toSorted().join("");
+    await using plugin = await rawPlugin(world.place, {
+      ...{ resource, ids: ["a", "b", "c", "d", "e"] },
+      options: { getPreferredAllocationAvailable: true, preStartRequired: true },
+      answer: (ids) => (calls.push(`allocate ${text(ids)}`), telling(ids)),
+      prefer({ availableDeviceIds: available, mustIncludeDeviceIds: must, allocationSize: size }) {
+        calls.push(`prefer ${size} of ${text(available)} with [${text(must)}]`);
+        return available.filter((id) => !must.includes(id)).sort().slice(must.length - size);
+      },
+    });
+    await plugin.register();
+    await world.counts(resource, 5);
+    const asking = (n, sidecar = false) => ({ limits: { [resource]: n }, sidecar });
+    const pod = await world.admit({ [resource]: 3 }, [asking(1), asking(1, true), asking(2)]);
+    assert.deepEqual(calls, [
+      ...["prefer 1 of abcde with []", "allocate e", "allocate e"],
+      ...["prefer 2 of abcd with []", "allocate cd", "prefer 3 of abcd with [cd]", "allocate bcd"],
+    ]);
+    assert.deepEqual([await pod.env("IDS"), plugin.calls.preStart], ["b,c,d", 4]);
+    assert.deepEqual(await world.holders(resource), ["init-2 e", "main b", "main c", "main d"]);
+    await pod.restart();
+    assert.equal(plugin.calls.preStart, 5);
+    await assert.rejects(world.admit({ [resource]: 3 }, [asking(1)]), /Requested: 2, Available: 0/);
+  },
+
+  async "an init container's IDs stay held, though they are not listed"(world, resource) {
+    await using plugin = await rawPlugin(world.place, { resource });
+    await plugin.register();
+    await world.counts(resource, 2);
+    await world.admit({}, [{ limits: { [resource]: 2 } }]);
+    assert.deepEqual(await world.holders(resource), []);
+    await assert.rejects(world.admit({ [resource]: 1 }), /Requested: 1, Available: 0/);
+  },
+
+  async "a pod's status has the health that was last listed, or else Healthy"(world, resource) {
+    await using plugin = await rawPlugin(world.place, { resource });
+    await plugin.register();
+    await world.counts(resource, 2);
+    const pod = await world.admit({ [resource]: 2 });
+    const shows = (a, b) =>
+      soon(async () => assert.deepEqual(await pod.health(), { [resource]: { a, b } }));
+    await shows("Healthy", "Healthy");
+    plugin.send(["a", "b"], "healthy");
+    await shows("Unhealthy", "Unhealthy");
+    plugin.send(["b"], "Unhealthy");
+    await shows("Healthy", "Unhealthy");
+    plugin.send([{ id: "a", health: "Unhealthy" }, "b"]);
+    await shows("Unhealthy", "Healthy");
+    await plugin.close();
+    await world.counts(resource, 0, 2);
+    await pod.restart(); // The status is then sure to be newer than the plugin's end.
+    await shows("Unhealthy", "Healthy");
+    await world.restart();
+    await shows("Healthy", "Healthy");
+  },
+
+  async "a reboot fails a pod whose plugin is late, and frees its ID"(world, resource) {
+    await using before = await rawPlugin(world.place, { resource });
+    await before.register();
+    await world.counts(resource, 2);
+    const pod = await world.admit({ [resource]: 1 }), plain = await world.admit({});
+    await world.reboot();
+    assert.match(await pod.rebooted(), failed("no healthy devices present", resource));
+    assert.equal(await plain.rebooted(), undefined);
+    await using after = await rawPlugin(world.place, { resource, socket: "after.sock" });
+    await after.register();
+    await world.counts(resource, 2);
+    await world.admit({ [resource]: 2 });
+  },
+
+  async "a reboot replays the answers for healthy IDs, and fails other pods"(world, resource) {
+    await using before = await rawPlugin(world.place, { resource, ids: [], answer: telling });
+    await before.register();
+    const ids = [], pods = [], limits = { [resource]: 1 };
+    const specs = { a: [limits, [{ limits }]], b: [limits], c: [limits], d: [{}, [{ limits }]] };
+    for (const [id, spec] of Object.entries(specs)) {
+      ids.push(id);
+      before.send(ids);
+      await world.counts(resource, ids.length);
+      pods.push(await world.admit(...spec));
+    }
+    await using stack = { [Symbol.asyncDispose]: () => stack.after?.close() };
+    await world.reboot(async () => {
+      stack.after = await rawPlugin(world.place, {
+        ...{ resource, socket: "after.sock", options: { preStartRequired: true } },
+        ids: ["a", { id: "b", health: "Unhealthy" }, "new"],
+      });
+      await stack.after.register();
+      await world.listed(resource, "new");
+      assert.deepEqual(await world.holders(resource), []);
+    });
+    const [kept, ...lost] = pods;
+    for (const pod of lost) {
+      const cause = "previously allocated devices are no longer healthy";
+      assert.match(await pod.rebooted(), failed(cause, resource));
+    }
+    assert.equal(await kept.rebooted(), undefined);
+    const { allocate, preStart } = stack.after.calls;
+    assert.deepEqual([await kept.env("IDS"), allocate, preStart], ["a", 0, 2]);
+    assert.deepEqual(await world.holders(resource), ["main a"]);
   },
 };
 

@@ -23,7 +23,9 @@ export async function rawPlugin({ transport, pluginDirectory }, {
   const { method } = DevicePlugin;
   const calls = { streams: 0, allocate: 0, preStart: 0 }, lists = new Latest();
   const send = (ids, health = "Healthy") =>
-    lists.set(encode(ListAndWatchResponseSchema, { devices: ids.map((id) => ({ id, health })) }));
+    lists.set(
+      encode(ListAndWatchResponseSchema, { devices: ids.map((id) => id.id ? id : { id, health }) }),
+    );
   if (ids) send(ids);
   const listener = await transport.serve(`${pluginDirectory}/${socket}`, {
     ...unaryRoute(method.getDevicePluginOptions, () => options),
@@ -31,8 +33,8 @@ export async function rawPlugin({ transport, pluginDirectory }, {
       calls.allocate++;
       return { containerResponses: [await answer(devicesIds)] };
     }),
-    ...unaryRoute(method.getPreferredAllocation, async () => (
-      { containerResponses: [{ deviceIds: await prefer() }] }
+    ...unaryRoute(method.getPreferredAllocation, async ({ containerRequests: [question] }) => (
+      { containerResponses: [{ deviceIds: await prefer(question) }] }
     )),
     ...unaryRoute(method.preStartContainer, async () => (calls.preStart++, await preStart(), {})),
     [methodPath(method.listAndWatch)]: {

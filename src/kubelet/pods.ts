@@ -1,0 +1,80 @@
+import type { Clock } from "../core/clock.ts";
+import { messageOf } from "../core/errors.ts";
+import { allocatePod, readmitPod } from "./allocation.ts";
+import { AdmittedPod, type Pod } from "./pod.ts";
+import type { ContainerSpec } from "./pod_spec.ts";
+import type { Resources } from "./resources.ts";
+
+/** How long a kubelet that has just started lists no pods, as it has not heard from the API server. */
+const SYNC_MS = 1000;
+
+/** The pods that hold devices. They are admitted one at a time, and again after a reboot. */
+export class Pods {
+  readonly #resources: Resources;
+  readonly #clock: Clock;
+  readonly #pods = new Set<AdmittedPod>();
+  /** Those that a reboot has ended, and that the kubelet has not heard of again. */
+  #halted: AdmittedPod[] = [];
+  #restarts: Promise<unknown> = Promise.resolve();
+  #admissions: Promise<unknown> = Promise.resolve();
+  #knownAt = 0;
+
+  constructor(resources: Resources, clock: Clock) {
+    this.#resources = resources;
+    this.#clock = clock;
+  }
+
+  /** The pods that the pod-resources list shows now. */
+  known(): AdmittedPod[] {
+    return this.#halted.length > 0 || this.#clock.now() < this.#knownAt ? [] : [...this.#pods];
+  }
+
+  /** Hides the pods for a moment, as a kubelet that has just started has not heard of them. */
+  forget(): void {
+    this.#knownAt = this.#clock.now() + SYNC_MS;
+  }
+
+  async admit(name: string, specs: readonly ContainerSpec[]): Promise<Pod> {
+    const resources = this.#resources, clock = this.#clock;
+    const admission = this.#admissions.then(async () => {
+      void this.readmit(); // A new pod comes in the same news as the old ones.
+      const others = () => [...this.#pods].flatMap(({ containers }) => containers);
+      const containers = await allocatePod(resources, specs, others);
+      const onEnd = (): void => void this.#pods.delete(pod);
+      const pod = new AdmittedPod(containers, { name, resources, clock, onEnd });
+      this.#pods.add(pod);
+      return pod;
+    });
+    this.#admissions = admission.catch(() => {});
+    const pod = await admission.catch((cause) => {
+      throw new Error(refusal(cause), { cause });
+    });
+    await pod.start().catch(() => {}); // The pod stands, and says why it is waiting.
+    return pod.handle;
+  }
+
+  /** Ends every container, and leaves each pod to be admitted again. */
+  halt(): void {
+    this.#halted = [...this.#pods];
+    for (const pod of this.#halted) pod.halt();
+  }
+
+  /** Hears of the pods, and at once fails or keeps each halted one. Resolves when they have started. */
+  async readmit(): Promise<void> {
+    this.#knownAt = -Infinity;
+    const starts = this.#halted.splice(0).filter((pod) => this.#pods.has(pod)).map((pod) => {
+      try {
+        readmitPod(this.#resources, pod.containers);
+      } catch (error) {
+        return pod.fail(refusal(error));
+      }
+      return pod.start().catch(() => {});
+    });
+    if (starts.length > 0) this.#restarts = Promise.all(starts);
+    await this.#restarts;
+  }
+}
+
+function refusal(cause: unknown): string {
+  return `Allocate failed due to ${messageOf(cause)}`;
+}
