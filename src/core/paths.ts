@@ -1,5 +1,8 @@
 // Host paths are Linux paths on every runtime, and node:path is not available here.
 
+/** The kernel's own limit on links in one path. */
+export const MAX_LINKS = 40;
+
 /** Puts `name` under `directory`, changing neither. */
 export function join(directory: string, name: string): string {
   return directory.endsWith("/") ? directory + name : `${directory}/${name}`;

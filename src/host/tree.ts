@@ -1,9 +1,7 @@
 import type { Entry } from "../core/file_system.ts";
-import { dirname, segments } from "../core/paths.ts";
+import { dirname, MAX_LINKS, segments } from "../core/paths.ts";
 import { Directory, type Resolved, type TreeOptions } from "./directory.ts";
 
-/** The kernel's own limit on links in one path. */
-const MAX_LINKS = 40;
 const DIRECTORY: Entry = { type: "dir" };
 
 /** The host's files as seen under a root, with links resolved inside it. It caches and watches. */

@@ -48,6 +48,23 @@ for (const [adapter, create] of Object.entries(ADAPTERS)) {
     assert.deepEqual(fs.list(root), []);
   });
 
+  contract("follows links, and takes .. from where they lead", async (fs, root) => {
+    fs.write(`${root}/devices/pci/numa_node`, "1");
+    fs.write(`${root}/devices/pci/accel0/dev`, "261:0");
+    fs.link(`${root}/class/accel0`, "../devices/pci/accel0");
+    fs.link(`${root}/class/accel0/device`, `${root}/devices/pci`);
+    fs.link(`${root}/loop`, "loop");
+    assert.deepEqual(fs.list(`${root}/class/accel0`).sort(), ["dev", "device"]);
+    assert.equal(fs.entry(`${root}/class/accel0`).type, "symlink");
+    assert.equal(fs.entry(`${root}/devices/pci/accel0/device`).type, "symlink");
+    assert.equal(fs.read(`${root}/class/accel0/device/numa_node`), "1");
+    assert.equal(await fs.readSlow(`${root}/class/accel0/../numa_node`), "1");
+    assert.deepEqual([fs.read(`${root}/loop`), fs.list(`${root}/loop`)], [undefined, []]);
+    fs.remove(`${root}/class/accel0/dev`);
+    fs.remove(`${root}/class/accel0`);
+    assert.deepEqual(fs.list(`${root}/devices/pci/accel0`), ["device"]);
+  });
+
   contract("says nothing of a path that leads nowhere", async (fs, root) => {
     fs.write(`${root}/file`, "");
     for (const path of [`${root}/no`, `${root}/file/below`, `${root}/${"x".repeat(300)}`]) {

@@ -1,6 +1,6 @@
 import { quote } from "../../core/errors.ts";
 import type { Entry, FileSystem, NodeEntry } from "../../core/file_system.ts";
-import { basename, dirname, join, normalize } from "../../core/paths.ts";
+import { basename, dirname, join, MAX_LINKS, segments } from "../../core/paths.ts";
 import type { DirectoryListener } from "../../core/transport.ts";
 import { Watchers } from "./watchers.ts";
 
@@ -11,10 +11,7 @@ export type HostEntry =
   | { readonly type: "symlink"; readonly target: string }
   | Pick<NodeEntry, "type" | "major" | "minor"> & Partial<NodeEntry>;
 
-/**
- * A host's files in memory, with devices to plug and unplug. It follows no link by itself, as
- * nodeplug resolves each one inside the host root before it asks.
- */
+/** A host's files in memory, with devices to plug and unplug. It follows links as Linux does. */
 export class MemoryHost implements FileSystem {
   readonly #entries = new Map<string, HostEntry>([["/", { type: "dir" }]]);
   readonly #children = new Map<string, Set<string>>();
@@ -33,7 +30,9 @@ export class MemoryHost implements FileSystem {
 
   /** Adds or replaces an entry, with its parents. The default is a new character device. */
   plug(path: string, entry?: HostEntry): void {
-    path = normalize(path);
+    const place = this.#locate(path, { making: true });
+    if (place === undefined) throw new Error(`Cannot plug ${quote(path)}: its links form a circle`);
+    path = place;
     const parent = dirname(path);
     if (!this.#entries.has(parent)) this.plug(parent, { type: "dir" });
     const stamp = this.#plugged++;
@@ -49,23 +48,25 @@ export class MemoryHost implements FileSystem {
 
   /** Removes an entry and all that is under it. */
   unplug(path: string): void {
-    path = normalize(path);
-    for (const name of this.list(path)) this.unplug(join(path, name));
-    if (!this.#entries.delete(path)) return;
-    this.#children.delete(path);
-    this.#children.get(dirname(path))?.delete(basename(path));
-    this.#watchers.changed(path);
+    const place = this.#locate(path);
+    if (place === undefined || !this.#entries.has(place)) return;
+    for (const name of [...this.#children.get(place) ?? []]) this.unplug(join(place, name));
+    this.#entries.delete(place);
+    this.#children.delete(place);
+    this.#children.get(dirname(place))?.delete(basename(place));
+    this.#watchers.changed(place);
   }
 
-  /** What is at `path`, or undefined. */
+  /** What is at `path`, not following a last link. Undefined if nothing is. */
   entry(path: string): Entry | undefined {
-    const entry = this.#entries.get(normalize(path));
+    const entry = this.#entries.get(this.#locate(path) ?? "");
     return entry?.type === "file" ? { type: "file" } : entry as Entry | undefined;
   }
 
   /** The names in a directory, or only its subdirectories. */
   list(directory: string, only?: "dir"): string[] {
-    const path = normalize(directory), names = [...this.#children.get(path) ?? []];
+    const path = this.#locate(directory, { last: true }) ?? "";
+    const names = [...this.#children.get(path) ?? []];
     return only
       ? names.filter((name) => this.#entries.get(join(path, name))?.type === only)
       : names;
@@ -73,7 +74,7 @@ export class MemoryHost implements FileSystem {
 
   /** The text of a file, or undefined if it is missing. */
   read(path: string): string | undefined {
-    const entry = this.#entries.get(normalize(path));
+    const entry = this.#entries.get(this.#locate(path, { last: true }) ?? "");
     if (entry === undefined || entry.type === "file") return entry?.content;
     throw new Error(`${quote(path)} is not a regular file`);
   }
@@ -100,6 +101,31 @@ export class MemoryHost implements FileSystem {
 
   /** Reports entries coming and going in a directory. Returns a function that stops it. */
   watch(directory: string, listener: DirectoryListener): () => void {
-    return this.#watchers.add(directory, listener);
+    const path = this.#locate(directory, { last: true, making: true });
+    return this.#watchers.add(path ?? directory, listener);
+  }
+
+  /**
+   * Where `path` leads, which may be a free name in a directory.
+   *
+   * @param options.last Follows a link in the last place too.
+   * @param options.making Goes on through directories that are missing.
+   */
+  #locate(path: string, { last = false, making = false } = {}): string | undefined {
+    const known = this.#entries.get(path);
+    if (known && !(last && known.type === "symlink")) return path;
+    const todo = segments(path).reverse();
+    let at = "/";
+    for (let name, links = 0; (name = todo.pop()) !== undefined;) {
+      if (!making && this.#entries.get(at)?.type !== "dir") return undefined;
+      const next = name === ".." ? dirname(at) : join(at, name), entry = this.#entries.get(next);
+      if (entry?.type !== "symlink" || (todo.length === 0 && !last)) at = next;
+      else if (++links > MAX_LINKS) return undefined;
+      else {
+        if (entry.target.startsWith("/")) at = "/";
+        todo.push(...segments(entry.target).reverse());
+      }
+    }
+    return at;
   }
 }

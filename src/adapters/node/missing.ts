@@ -1,6 +1,6 @@
 import { codeOf } from "../../core/errors.ts";
 
-const MISSING: readonly unknown[] = ["ENOENT", "ENOTDIR", "ENAMETOOLONG"];
+const MISSING: readonly unknown[] = ["ENOENT", "ENOTDIR", "ENAMETOOLONG", "ELOOP"];
 
 /** Returns undefined if `error` says that a path leads nowhere, and throws it otherwise. */
 export function ignoreMissing(error: unknown): undefined {
