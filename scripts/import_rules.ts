@@ -35,6 +35,7 @@ const RULES: Record<string, { may: string[]; runtime?: true }> = {
   "src/adapters/node/": { may: CORE, runtime: true },
   "src/daemon/": { may: DAEMON },
   "src/cli/": { may: [...DAEMON, "src/adapters/"], runtime: true },
+  "src/compile/": { may: CORE, runtime: true },
   "core.ts": { may: [...CORE, "src/plugin/"] },
   "mod.ts": { may: [...CORE, "src/plugin/", "src/adapters/node/", "core.ts"] },
   "discovery.ts": { may: [...CORE, "src/discovery/", "src/adapters/node/file_system.ts"] },

@@ -20,7 +20,7 @@ const tests = ["tests", "examples"]
 const portable = tests.filter((path) => !NODE_ONLY.test(path));
 const tsx = ["--import", "tsx"];
 
-const compiled = run(process.execPath, ...tsx, "scripts/compile.ts");
+const compiled = run("npm", "run", "--silent", "compile");
 if (compiled === NO_SINGLE_EXECUTABLE) env.NODEPLUG_NO_EXECUTABLE = "this Node cannot make it";
 else if (compiled !== 0) process.exit(compiled);
 
