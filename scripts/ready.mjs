@@ -4,5 +4,7 @@ import { existsSync } from "node:fs";
 
 if (!existsSync("node_modules/.bin/tsx")) {
   const args = ["ci", "--include=dev", "--no-audit", "--no-fund", "--loglevel=error"];
+  // npm hands the flags of `npm pack --dry-run` or `npm install --global` down to this command.
+  args.push("--dry-run=false", "--global=false");
   execFileSync("npm", args, { stdio: ["ignore", 2, 2] });
 }
