@@ -1,15 +1,20 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { startKubelet } from "nodeplug/testing";
-import { serveCards } from "./accelerators.ts";
+import { type Card, type Driver, serveCards } from "./accelerators.ts";
 
 test("cards are chosen, reset and watched, through a failed poll and a new model", async () => {
-  const card = (serial, model, celsius) => ({ serial, model, celsius, node: `/dev/acc-${serial}` });
-  let cards = [card("a", "x1", 70), card("b", "x1", 40)];
-  const resets = [];
-  const driver = {
+  const card = (serial: string, model: string, celsius: number): Card => ({
+    serial,
+    model,
+    celsius,
+    node: `/dev/acc-${serial}`,
+  });
+  let cards: Card[] | undefined = [card("a", "x1", 70), card("b", "x1", 40)];
+  const resets: string[] = [];
+  const driver: Driver = {
     cards: () => cards ? Promise.resolve(cards) : Promise.reject(new Error("The driver is busy")),
-    reset: (serial) => Promise.resolve(resets.push(serial)),
+    reset: (serial) => Promise.resolve(void resets.push(serial)),
   };
 
   await using kubelet = await startKubelet();

@@ -16,7 +16,7 @@ test("the minimal plugin gives a pod /dev/zero", async () => {
   try {
     await kubelet.waitFor("example.com/zero", { allocatable: 2 });
     const pod = await kubelet.admit({ "example.com/zero": 1 });
-    assert.equal(pod.nodes[0].containerPath, "/dev/zero");
+    assert.equal(pod.nodes[0]?.containerPath, "/dev/zero");
   } finally {
     plugin.kill();
     await once(plugin, "close");

@@ -5,11 +5,11 @@ import { MemoryHost, startKubelet } from "nodeplug/testing";
 import { cardPlugin } from "./vendor.ts";
 
 const CARD = "example.com/card";
-const directory = (n) => `/sys/devices/pci0000:00/0000:0${n}:00.0`;
-const sensor = (n) => `${directory(n)}/hwmon/hwmon${n}/temp1_input`;
+const directory = (n: number) => `/sys/devices/pci0000:00/0000:0${n}:00.0`;
+const sensor = (n: number) => `${directory(n)}/hwmon/hwmon${n}/temp1_input`;
 
 /** Makes what the kernel would for the card in slot `n`. */
-function plugCard(host, n, numa) {
+function plugCard(host: MemoryHost, n: number, numa: number) {
   const card = directory(n), accel = `${card}/accel/accel${n}`;
   const files = { vendor: "0x1b36", device: "0x00ac", class: "0x120000", numa_node: numa };
   for (const [name, text] of Object.entries(files)) host.write(`${card}/${name}`, `${text}\n`);
