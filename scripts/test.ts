@@ -4,9 +4,9 @@ import { readdirSync } from "node:fs";
 import process from "node:process";
 
 /** The tiers that have commands of their own. */
-const ELSEWHERE = /^tests\/(cluster|vm)\//;
-/** Tests that start processes or need Node's own APIs. */
-const NODE_ONLY = /^tests\/(cli|docs)\/|_node_test\.ts$/;
+const ELSEWHERE = /^tests\/(cluster|package|vm)\//;
+/** On Deno it starts a second Deno, which would download packages. tests/package runs it so. */
+const DOWNLOADS = "examples/minimal_test.ts";
 const NO_SINGLE_EXECUTABLE = 3;
 
 const env = { ...process.env };
@@ -17,17 +17,25 @@ const tests = ["tests", "examples"]
     readdirSync(folder, { recursive: true, encoding: "utf8" }).map((name) => `${folder}/${name}`)
   )
   .filter((path) => path.endsWith("_test.ts") && !ELSEWHERE.test(path));
-const portable = tests.filter((path) => !NODE_ONLY.test(path));
+// Deno leaves out those that deno.json excludes, which start processes or need Node's own APIs.
+const offline = tests.filter((path) => path !== DOWNLOADS);
 const tsx = ["--import", "tsx"];
 
 const compiled = run("npm", "run", "--silent", "compile");
 if (compiled === NO_SINGLE_EXECUTABLE) env.NODEPLUG_NO_EXECUTABLE = "this Node cannot make it";
 else if (compiled !== 0) process.exit(compiled);
 
-const deno = ["test", "-A", "--no-check", "--parallel", "--reporter=dot"];
+const deno = [
+  "test",
+  "-A",
+  "--no-check",
+  "--parallel",
+  "--reporter=dot",
+  "--node-modules-dir=manual",
+];
 const node = ["--test", "--test-reporter=spec", "--test-concurrency=2", "--test-timeout=240000"];
 const failures = [
-  run("node_modules/.bin/deno", ...deno, ...portable) && "Deno",
+  run("node_modules/.bin/deno", ...deno, ...offline) && "Deno",
   run(process.execPath, ...tsx, ...node, ...tests) && "Node",
 ].filter(Boolean);
 if (env.NODEPLUG_NO_EXECUTABLE) {
