@@ -5,9 +5,9 @@ export PATH=$PWD/node_modules/.bin:$PATH
 deno fmt --check
 deno lint
 tsc
-# Deno uses the packages that npm installed. tests/package tries it on a clone that has none.
-deno check --quiet --node-modules-dir=manual ./*.ts src/cli/main.ts examples/
-deno doc --quiet --node-modules-dir=manual --lint ./*.ts
+# These flags keep Deno off the network. tests/package runs it on a clone with no node_modules.
+deno check --quiet --node-modules-dir=manual --doc ./*.ts src/cli/main.ts examples/
+deno doc --quiet --no-npm --lint ./*.ts
 tsx scripts/import_rules.ts
 
 generated() { find gen config.schema.json -type f | sort | xargs sha256sum; }

@@ -67,7 +67,7 @@ export function usbSelection(
   const exclude = [...groupBy(strangers, idOf)].flatMap(([id, devices]): Selector[] => {
     const [{ vendor, product }] = devices as [UsbDevice];
     if (!models.has(id)) return [{ vendor, product }];
-    return devices.map((device) => {
+    return devices.map((device): Selector => {
       const serial = rivals.trustedSerial(device);
       return serial ? { serial } : { port: device.port };
     });
