@@ -1,13 +1,13 @@
 import assert from "node:assert/strict";
-import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { test } from "node:test";
 import { parse } from "yaml";
 import { parseFlags } from "../../src/cli/command.ts";
 import { CHECKS } from "../../src/kubelet/conformance/run.ts";
 import { codeBlocks, PAGES } from "../support/markdown.ts";
-import { run, RUNTIMES } from "../support/process.ts";
 import { load } from "../support/rig.ts";
+import { assertRuns } from "./programs.ts";
 
 const read = (path) => readFileSync(path, "utf8");
 const COMMANDS = ["serve", "scan", "explain", "check", "demo"];
@@ -28,13 +28,18 @@ test("every config in the docs loads with no warning", () => {
 });
 
 test("every program in the docs is a tested example, or runs on Node and Deno", async () => {
-  const programs = codeBlocks("ts").filter(({ code }) => code !== read("examples/minimal.ts"));
-  assert.deepEqual(programs.map(({ page }) => page), ["docs/testing.md"]);
-  mkdirSync("build", { recursive: true });
-  writeFileSync("build/doc_example.ts", programs[0].code);
-  for (const runtime of [RUNTIMES.tsx, RUNTIMES.deno]) {
-    const { code, stderr } = await run([...runtime.slice(0, -1), "build/doc_example.ts"]);
-    assert.equal(code, 0, stderr);
+  assert.deepEqual(["typescript", "js", "javascript"].flatMap(codeBlocks), [], "Mark these as ts");
+  const examples = readdirSync("examples").map((name) => read(`examples/${name}`));
+  const programs = codeBlocks("ts").filter(({ code }) => !examples.includes(code));
+  assert.ok(programs.length > 0);
+  for (const { page, code } of programs) {
+    // A copy of an example that has drifted might still run, or serve for ever.
+    assert.match(
+      code,
+      /\bassert\b/,
+      `${page} has a program that is no example and asserts nothing`,
+    );
+    await assertRuns(code, `A program in ${page}`);
   }
 });
 
