@@ -5,9 +5,9 @@ export PATH=$PWD/node_modules/.bin:$PATH
 deno fmt --check
 deno lint
 tsc
-# These flags keep Deno off the network. tests/package runs it on a clone with no node_modules.
-deno check --quiet --node-modules-dir=manual --doc ./*.ts src/cli/main.ts examples/
-deno doc --quiet --no-npm --lint ./*.ts
+# Here Deno uses the packages that npm installed. tests/package tries it on a clone with none.
+deno check --quiet --doc ./*.ts src/cli/main.ts examples/
+deno doc --quiet --lint ./*.ts
 tsx scripts/import_rules.ts
 
 generated() { find gen config.schema.json -type f | sort | xargs sha256sum; }

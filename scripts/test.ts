@@ -5,8 +5,6 @@ import process from "node:process";
 
 /** The tiers that have commands of their own. */
 const ELSEWHERE = /^tests\/(cluster|package|vm)\//;
-/** On Deno it starts a second Deno, which would download packages. tests/package runs it so. */
-const DOWNLOADS = "examples/minimal_test.ts";
 const NO_SINGLE_EXECUTABLE = 3;
 
 const env = { ...process.env };
@@ -17,25 +15,17 @@ const tests = ["tests", "examples"]
     readdirSync(folder, { recursive: true, encoding: "utf8" }).map((name) => `${folder}/${name}`)
   )
   .filter((path) => path.endsWith("_test.ts") && !ELSEWHERE.test(path));
-// Deno leaves out those that deno.json excludes, which start processes or need Node's own APIs.
-const offline = tests.filter((path) => path !== DOWNLOADS);
 const tsx = ["--import", "tsx"];
 
 const compiled = run("npm", "run", "--silent", "compile");
 if (compiled === NO_SINGLE_EXECUTABLE) env.NODEPLUG_NO_EXECUTABLE = "this Node cannot make it";
 else if (compiled !== 0) process.exit(compiled);
 
-const deno = [
-  "test",
-  "-A",
-  "--no-check",
-  "--parallel",
-  "--reporter=dot",
-  "--node-modules-dir=manual",
-];
+// Deno finds its tests by deno.json, which leaves out those that need Node or start nodeplug.
+const deno = ["test", "-A", "--no-check", "--parallel", "--reporter=dot"];
 const node = ["--test", "--test-reporter=spec", "--test-concurrency=2", "--test-timeout=240000"];
 const failures = [
-  run("node_modules/.bin/deno", ...deno, ...offline) && "Deno",
+  run("node_modules/.bin/deno", ...deno) && "Deno",
   run(process.execPath, ...tsx, ...node, ...tests) && "Node",
 ].filter(Boolean);
 if (env.NODEPLUG_NO_EXECUTABLE) {

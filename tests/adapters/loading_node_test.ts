@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { codeBlocks } from "../support/markdown.ts";
-import { LOCKED, ROOT, run, RUNTIMES } from "../support/process.ts";
+import { ROOT, run, RUNTIMES } from "../support/process.ts";
 import { temporaryFolder } from "../support/serving.ts";
 
 const NODE = RUNTIMES.tsx.slice(0, -1), [DENO] = RUNTIMES.deno;
@@ -15,7 +15,7 @@ const REPORT = `
     console.log(["grpc-js", "hpack.js"].filter((name) => files.includes("/" + name + "/")).join());
   });`;
 
-const deno = (command) => [DENO, command, LOCKED, "--no-prompt", "--no-check", "-c", "deno.json"];
+const deno = (command) => [DENO, command, "--no-prompt", "--no-check", "--config", "deno.json"];
 
 /** Runs `code` with the checkout's settings, which resolve the name "nodeplug". */
 async function runCode(command, code) {

@@ -9,7 +9,7 @@ import { assertRuns } from "./programs.ts";
 /** What Deno reads from a module. Unlike an import, it sees types and comments. */
 async function describe(file) {
   const [deno] = RUNTIMES.deno;
-  const { code, stdout, stderr } = await run([deno, "doc", "--json", "--no-npm", file]);
+  const { code, stdout, stderr } = await run([deno, "doc", "--json", file]);
   assert.equal(code, 0, stderr);
   return Object.values(JSON.parse(stdout).nodes)[0];
 }

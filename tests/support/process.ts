@@ -9,9 +9,6 @@ import { patience } from "./serving.ts";
 
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url)).replace(/\/$/, "");
 
-/** Makes Deno use the packages that npm installed, which are locked and need no network. */
-export const LOCKED = "--node-modules-dir=manual";
-
 /** The three ways to run nodeplug. */
 export const RUNTIMES = {
   tsx: [
@@ -20,7 +17,7 @@ export const RUNTIMES = {
     `${ROOT}/node_modules/tsx/dist/loader.mjs`,
     `${ROOT}/src/cli/main.ts`,
   ],
-  deno: [`${ROOT}/node_modules/deno/deno`, "run", "-A", LOCKED, `${ROOT}/src/cli/main.ts`],
+  deno: [`${ROOT}/node_modules/deno/deno`, "run", "-A", `${ROOT}/src/cli/main.ts`],
   executable: [`${ROOT}/build/nodeplug`],
 };
 
