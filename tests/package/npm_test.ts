@@ -1,0 +1,79 @@
+import assert from "node:assert/strict";
+import { copyFileSync, existsSync } from "node:fs";
+import { test } from "node:test";
+import { canCarryProgram } from "../../src/compile/executable.ts";
+import { ENTRIES, readJson } from "../support/entries.ts";
+import { ROOT, RUNTIMES } from "../support/process.ts";
+import { temporaryFolder } from "../support/serving.ts";
+import { cardHost } from "./card_host.ts";
+import { createWorkspace, documented, succeed } from "./workspace.ts";
+
+const [DENO] = RUNTIMES.deno;
+const EXAMPLES = ["accelerators.ts", "vendor.ts", "vendor_main.ts"];
+const SOURCES = ["tests/package/use.mjs", ...EXAMPLES.map((name) => `examples/${name}`)];
+const MANIFEST = ["package.json", '{"type":"module"}'];
+
+const workspace = await createWorkspace();
+const project = workspace.project("from-tarball", MANIFEST, SOURCES);
+const shell = (script) => succeed(project, "bash", "-ec", script);
+
+async function assertUsable(folder) {
+  await succeed(folder, "node", "use.mjs");
+  await succeed(folder, DENO, "run", "-A", "use.mjs");
+  const imports = ENTRIES.map(({ name }) => `import "${name}";`).join("");
+  await succeed(folder, "node", "--input-type=module", "--eval", imports);
+  const types = ["--types", "node", "--typeRoots", `${ROOT}/node_modules/@types`];
+  const flags = ["--noEmit", "--strict", "--module", "nodenext", "--allowImportingTsExtensions"];
+  await succeed(folder, `${ROOT}/node_modules/.bin/tsc`, ...flags, ...types, ...EXAMPLES);
+}
+
+test("a fresh clone is packed and installed as the docs say", async () => {
+  const command = documented("docs/library.md", "sh", "npm pack");
+  assert.equal(documented("README.md", "sh", "npm pack"), command);
+  await shell(command);
+  await assertUsable(project);
+  assert.ok(!existsSync(`${project}/node_modules/esbuild`), "Only compiling needs esbuild");
+});
+
+test("the vendor's plugin passes the installed check", { concurrency: true }, async (t) => {
+  // The recipe names no versions, and keeps those that the project has.
+  const { devDependencies } = readJson("package.json");
+  const tools = ["tsx", "esbuild", "postject"].map((name) => `${name}@${devDependencies[name]}`);
+  await succeed(project, "npm", "install", "--save-dev", "--save-exact", "--no-audit", ...tools);
+
+  using host = cardHost();
+  async function assertPasses(...plugin) {
+    const check = [
+      "check",
+      "--json",
+      "--strict",
+      "--skip=repeated-lists",
+      "--host-root",
+      host.root,
+    ];
+    const words = ["node_modules/.bin/nodeplug", ...check, "--", ...plugin, "{dir}", host.root];
+    const { checks } = JSON.parse(await succeed(project, ...words));
+    assert.equal(checks.find(({ name }) => name === "allocate").verdict, "pass");
+  }
+
+  const skip = !canCarryProgram() && "this Node cannot make it";
+  // Compiling comes first, since it takes a core and some checks are timed.
+  if (!skip) await shell(documented("docs/executable.md", "sh", "nodeplug-compile"));
+  await Promise.all([
+    t.test("under tsx", () => assertPasses("node", "--import", "tsx", "vendor_main.ts")),
+    t.test("under Deno", () => assertPasses(DENO, "run", "-A", "vendor_main.ts")),
+    t.test("as a single executable", { skip }, async () => {
+      // Here it has no node_modules to fall back on.
+      using folder = temporaryFolder();
+      copyFileSync(`${project}/build/vendor`, `${folder.path}/vendor`);
+      await assertPasses(`${folder.path}/vendor`);
+    }),
+  ]);
+});
+
+test("it is installed from a git URL", async () => {
+  const folder = workspace.project("from-git", MANIFEST, SOURCES);
+  const url = `git+file://${workspace.clone}`;
+  await succeed(folder, "npm", "install", "--no-audit", "--allow-git=all", url);
+  await assertUsable(folder);
+});
