@@ -189,7 +189,7 @@ const SCENARIOS = {
   },
 
   async "an init container's IDs stay held, though they are not listed"(world, resource) {
-    await using plugin = await rawPlugin(world.place, { resource });
+    await using plugin = await rawPlugin(world.place, { resource, answer: telling });
     await plugin.register();
     await world.counts(resource, 2);
     await world.admit({}, [{ limits: { [resource]: 2 } }]);
@@ -198,7 +198,7 @@ const SCENARIOS = {
   },
 
   async "a pod's status has the health that was last listed, or else Healthy"(world, resource) {
-    await using plugin = await rawPlugin(world.place, { resource });
+    await using plugin = await rawPlugin(world.place, { resource, answer: telling });
     await plugin.register();
     await world.counts(resource, 2);
     const pod = await world.admit({ [resource]: 2 });
@@ -220,14 +220,18 @@ const SCENARIOS = {
   },
 
   async "a reboot fails a pod whose plugin is late, and frees its ID"(world, resource) {
-    await using before = await rawPlugin(world.place, { resource });
+    await using before = await rawPlugin(world.place, { resource, answer: telling });
     await before.register();
     await world.counts(resource, 2);
     const pod = await world.admit({ [resource]: 1 }), plain = await world.admit({});
     await world.reboot();
     assert.match(await pod.rebooted(), failed("no healthy devices present", resource));
     assert.equal(await plain.rebooted(), undefined);
-    await using after = await rawPlugin(world.place, { resource, socket: "after.sock" });
+    await using after = await rawPlugin(world.place, {
+      resource,
+      socket: "after.sock",
+      answer: telling,
+    });
     await after.register();
     await world.counts(resource, 2);
     await world.admit({ [resource]: 2 });
