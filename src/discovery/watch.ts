@@ -54,7 +54,8 @@ export function watchHost<D extends Device>(scan: Scan<D>, options: Options): Re
       try {
         lists ??= new Lists(scan, { ...options, root, pollMs });
         const list = await lists.next(stop.signal);
-        if (!stop.signal.aborted) controller.enqueue(list);
+        stop.signal.throwIfAborted(); // A scan that was running may have made watches since.
+        controller.enqueue(list);
       } catch (error) {
         close(error);
         throw error;
@@ -101,11 +102,11 @@ class Lists<D extends Device> {
         this.#setTimers();
         await this.#changes.until(() => scans.pending, signal);
       }
-      let present = scans.isStale() ? this.#run() : undefined;
+      let present = this.#runIfStale(signal);
       // A list that lacks a device only because it is being asked its serial would be untrue.
       while (reads.busy) {
         await reads.finished(this.#last ? PATIENCE_MS.plug : PATIENCE_MS.config, signal);
-        if (scans.isStale()) present = this.#run();
+        present = this.#runIfStale(signal) ?? present;
       }
       if (present === undefined) continue;
       this.#report();
@@ -119,7 +120,9 @@ class Lists<D extends Device> {
     this.#host.close();
   }
 
-  #run(): readonly D[] {
+  #runIfStale(signal: AbortSignal): readonly D[] | undefined {
+    signal.throwIfAborted(); // Reading a closed host would watch it again.
+    if (!this.#scans.isStale()) return undefined;
     try {
       const devices = this.#scans.run(this.#scan);
       if (!Array.isArray(devices)) {

@@ -115,6 +115,26 @@ test("an abort errors the stream and lets go of every watch, also before the fir
   assert.equal(fs.watches, 0);
 });
 
+test("no watch is left by a cancel that comes just after an event, or an abort during a scan", async () => {
+  const clock = new ManualClock();
+  for (let ticks = 0; ticks < 10; ticks++) {
+    const fs = hostWith("/dev/a0");
+    const reader = watchDevices({ path: "/dev/a*" }, { fs, clock }).getReader();
+    await reader.read();
+    const pending = reader.read();
+    await clock.advance(0);
+    fs.plug("/dev/a1");
+    for (let i = 0; i < ticks; i++) await Promise.resolve();
+    await Promise.all([reader.cancel(), pending, clock.advance(0)]);
+    assert.deepEqual([ticks, fs.watches, clock.pending], [ticks, 0, 0]);
+  }
+  const fs = hostWith("/dev/a0"), stop = new AbortController();
+  const scan = (host) => (stop.abort(), host.devices({ path: "/dev/a*" }));
+  await assert.rejects(watchHost(scan, { fs, clock, signal: stop.signal }).getReader().read());
+  await clock.advance(0);
+  assert.deepEqual([fs.watches, clock.pending], [0, 0]);
+});
+
 test("a scan runs again only when what it read changes, though sysfs gives no event", async () => {
   const machine = new Machine(), { host: fs } = machine, { watch: real } = fs;
   fs.watch = (directory, listener) =>
