@@ -1,6 +1,6 @@
 /** Whether two pieces of plain data are the same. A key that is undefined counts as absent. */
 export function equal(a: unknown, b: unknown): boolean {
-  if (a === b) return true;
+  if (a === b || Object.is(a, b)) return true;
   if (typeof a !== "object" || typeof b !== "object" || a === null || b === null) return false;
   if (Array.isArray(a)) {
     return Array.isArray(b) && a.length === b.length && a.every((item, i) => equal(item, b[i]));
@@ -9,6 +9,16 @@ export function equal(a: unknown, b: unknown): boolean {
   for (const key in left) if (!equal(left[key], right[key])) return false;
   for (const key in right) if (!(key in left) && right[key] !== undefined) return false;
   return true;
+}
+
+/** A deep copy of plain data. Anything else in it, such as a driver's handle, stays itself. */
+export function copyOf<T>(value: T): T {
+  if (typeof value !== "object" || value === null) return value;
+  if (Array.isArray(value)) return value.map(copyOf) as T;
+  if (Object.getPrototypeOf(value) !== Object.prototype) return value;
+  const copy = { ...value };
+  for (const key in copy) copy[key] = copyOf(copy[key]);
+  return copy;
 }
 
 /** How many items two lists share at their start, and how many more at their end. */

@@ -3,7 +3,7 @@ import { type Clock, systemClock } from "../core/clock.ts";
 import type { Device } from "../core/device.ts";
 import { attempt, messageOf } from "../core/errors.ts";
 import type { FileReader } from "../core/file_system.ts";
-import { equal } from "../core/values.ts";
+import { copyOf, equal } from "../core/values.ts";
 import { onAbort } from "../core/waiting.ts";
 import { Host } from "../host/host.ts";
 import { Timers } from "../host/timers.ts";
@@ -111,7 +111,7 @@ class Lists<D extends Device> {
       if (present === undefined) continue;
       this.#report();
       const list = this.#lost.update(present, this.#clock.now());
-      if (!equal(list, this.#last)) return [...this.#last = list];
+      if (!equal(list, this.#last)) return copyOf(this.#last = list);
     }
   }
 
@@ -129,7 +129,7 @@ class Lists<D extends Device> {
         throw new TypeError("A scan must return an array of devices, and cannot be async");
       }
       this.#failure = undefined;
-      return devices;
+      return copyOf(devices); // A scan may keep its objects, and change them in its next run.
     } catch (error) {
       if (this.#last === undefined) throw error;
       this.#failure = { subject: "the scan", reason: `it failed: ${messageOf(error)}` };

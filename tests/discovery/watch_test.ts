@@ -178,6 +178,27 @@ test("a scan runs again only when what it read changes, though sysfs gives no ev
   assert.deepEqual((await watch.after()).map(brief), ["!01:00.0 !02:00.0"]);
 });
 
+test("lists are compared by value, though a scan or a reader changes its objects", async () => {
+  const fs = hostWith("/dev/a", "/dev/b"), handle = new Map(), found = [];
+  const cards = ["/dev/a", "/dev/b"].map((id) => ({ id, env: {}, celsius: NaN, handle }));
+  const scan = (host) => {
+    host.read("/sys/other");
+    found.splice(0, Infinity, ...cards.filter(({ id }) => host.node(id)));
+    for (const card of found) card.env.STATE = host.read("/sys/state") ?? "ok";
+    return found;
+  };
+  await using watch = reading((options) => watchHost(scan, options), fs);
+  const [[first]] = await watch.after();
+  assert.equal(first.handle, handle);
+  first.id = "renamed";
+  fs.write("/sys/other", "1");
+  assert.deepEqual(await watch.after(1000), []);
+  fs.write("/sys/state", "hot");
+  assert.deepEqual((await watch.after(1000)).map(([{ env }]) => env), [{ STATE: "hot" }]);
+  fs.unplug("/dev/b");
+  assert.deepEqual((await watch.after()).map(brief), ["/dev/a !/dev/b"]);
+});
+
 test("a first scan that throws fails the stream, and a later one only its devices", async () => {
   const fs = hostWith("/dev/a"), misses = [];
   for (
