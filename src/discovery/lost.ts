@@ -13,24 +13,24 @@ export class LostDevices<D extends Device> {
     return (oldest?.since ?? Infinity) + LINGER_MS;
   }
 
-  /** The devices that are there and those that have lately gone, in order of ID. */
-  update(present: readonly D[], now: number): D[] {
+  /**
+   * The devices that are there and those that have lately gone, in order of ID.
+   *
+   * @param failure Why the scan gave none, if it threw. Nothing is then known to have gone.
+   */
+  update(present: readonly D[], now: number, failure?: string): D[] {
     const ids = new Set(present.map(({ id }) => id)), lost = this.#lost;
     const gone = this.#present.filter(({ id }) => !ids.has(id));
     this.#present = present;
     // All that go together stay, however many they are, unless others have come in their place.
     const room = Math.max(MAX_LINGERING, gone.length - present.length);
-    for (const device of gone) {
-      lost.set(device.id, {
-        device: { ...device, healthy: false, reason: "it is gone" },
-        since: now,
-      });
-    }
+    for (const device of gone) lost.set(device.id, { device, since: now });
     for (const [id, { since }] of lost) {
       if (ids.has(id) || now - since >= LINGER_MS) lost.delete(id);
     }
     for (const id of gone.length > 0 ? lost.keys() : []) if (lost.size > room) lost.delete(id);
-    return [...present, ...Array.from(lost.values(), ({ device }) => device)]
+    const state = { healthy: false, reason: failure ?? "it is gone" };
+    return [...present, ...Array.from(lost.values(), ({ device }) => ({ ...device, ...state }))]
       .sort((a, b) => a.id < b.id ? -1 : +(a.id > b.id));
   }
 }

@@ -13,6 +13,9 @@ import type { DiscoveredDevice, ResourceConfig } from "./types.ts";
 /** Keys that need the daemon's files or its other resources. */
 const DAEMON_ONLY = ["cdi", "owner", "mode", "onNodes", "sharing"];
 
+/** The config needs a name for the resource. No message shows it. */
+const NAME = "nodeplug.local/watched";
+
 /**
  * Reads one resource as the daemon's config does.
  *
@@ -24,7 +27,7 @@ export function specOf(resource: ResourceConfig): ResourceSpec {
     if (key) throw new Error(`${key} is only for the daemon`);
     // A number has lost how it was written: 0x0403 would be read as the ID 1027.
     const text = JSON.stringify(
-      { resources: { "nodeplug.local/watched": resource } },
+      { resources: { [NAME]: resource } },
       (key, value) => {
         if (typeof value !== "number" || key === "count") return value;
         throw new Error(
@@ -34,7 +37,7 @@ export function specOf(resource: ResourceConfig): ResourceSpec {
     );
     return loadConfig({ file: { name: "", text }, env: {} }).resources[0] as ResourceSpec;
   } catch (cause) {
-    const problems = messageOf(cause).replace(/^:\d+:\d+: (nodeplug.local\/watched: )?/gm, "");
+    const problems = messageOf(cause).replace(/^:\d+:\d+: /gm, "").replaceAll(`${NAME}: `, "");
     throw new TypeError(`Cannot watch the resource: ${problems.replaceAll("\n", ". ")}`, { cause });
   }
 }
@@ -56,17 +59,20 @@ export class WatchedResource {
     return this.#scanner.state === "failed";
   }
 
+  /** @throws If the host cannot be read, since an empty list would say that there are none. */
   devices(): readonly DiscoveredDevice[] {
     const scanner = this.#scanner, overlaps = this.#overlaps;
     if (!scanner.reader.stale && !this.failed) return this.#devices;
     scanner.rescan();
     overlaps.resolve();
     const { spec, scan } = scanner, lost: Miss[] = [];
+    if (this.failed) throw new Error(scan.misses[0]?.reason.replace("the scan failed: ", ""));
     const hardware = scan.hardware.filter((one) => {
       const reason = overlaps.whyLost(one);
       return !reason || !lost.push({ subject: one.name, reason });
     });
-    this.misses = [...scan.misses, ...lost];
+    this.misses = [...scan.misses, ...lost]
+      .map((miss) => miss.subject === NAME ? { ...miss, subject: "the resource" } : miss);
     const topology = hardware.every(({ numa }) => numa !== undefined);
     const describe = memo(
       scanner,

@@ -69,7 +69,7 @@ export interface DiscoveredDevice extends Device {
 
 /** The host, as a scan reads it. Paths are the host's own, and links are followed inside the root. */
 export interface HostView {
-  /** The devices of one resource that are there now. */
+  /** The devices of one resource that are there now. It throws if their place cannot be read. */
   devices(resource: ResourceConfig): readonly DiscoveredDevice[];
   /** The paths that a glob with `*`, `?` and `[a-z]` matches, sorted. */
   glob(pattern: string): string[];

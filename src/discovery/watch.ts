@@ -78,7 +78,7 @@ class Lists<D extends Device> {
   #last: D[] | undefined;
   #told = new Set<string>();
   /** Why the last scan threw, if it did. */
-  #failure: Miss | undefined;
+  #failure: string | undefined;
 
   constructor(
     scan: Scan<D>,
@@ -110,7 +110,8 @@ class Lists<D extends Device> {
       }
       if (present === undefined) continue;
       this.#report();
-      const list = this.#lost.update(present, this.#clock.now());
+      const failure = this.#failure && `the scan failed: ${this.#failure}`;
+      const list = this.#lost.update(present, this.#clock.now(), failure);
       if (!equal(list, this.#last)) return copyOf(this.#last = list);
     }
   }
@@ -126,13 +127,14 @@ class Lists<D extends Device> {
     try {
       const devices = this.#scans.run(this.#scan);
       if (!Array.isArray(devices)) {
+        Promise.resolve(devices).catch(() => {}); // An async scan fails at its first late read.
         throw new TypeError("A scan must return an array of devices, and cannot be async");
       }
       this.#failure = undefined;
       return copyOf(devices); // A scan may keep its objects, and change them in its next run.
     } catch (error) {
       if (this.#last === undefined) throw error;
-      this.#failure = { subject: "the scan", reason: `it failed: ${messageOf(error)}` };
+      this.#failure = messageOf(error) || String(error);
       return [];
     }
   }
@@ -148,7 +150,10 @@ class Lists<D extends Device> {
 
   #report(): void {
     const told = new Set<string>();
-    for (const { subject, reason, minor } of this.#failure ? [this.#failure] : this.#scans.misses) {
+    const misses: readonly Miss[] = this.#failure
+      ? [{ subject: "the scan", reason: `it failed: ${this.#failure}` }]
+      : this.#scans.misses;
+    for (const { subject, reason, minor } of misses) {
       const text = `${subject}: ${reason}`;
       if (minor || told.has(text)) continue;
       told.add(text);

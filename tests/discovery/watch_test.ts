@@ -204,7 +204,7 @@ test("a first scan that throws fails the stream, and a later one only its device
   for (
     const [scan, message] of [
       [(host) => host.read("x"), /not absolute/],
-      [(host) => Promise.resolve(host.glob("/dev/*")), /cannot be async/],
+      [(host) => Promise.resolve().then(() => host.glob("/dev/*")), /cannot be async/],
     ]
   ) await assert.rejects(watchHost(scan, { fs }).getReader().read(), message);
   assert.equal(fs.watches, 0);
@@ -229,6 +229,27 @@ test("a first scan that throws fails the stream, and a later one only its device
     { subject: "/dev/b", reason: "it does not exist" },
     { subject: "the scan", reason: "it failed: Busy" },
   ]);
+});
+
+test("a host that cannot be read is a failed scan, and not one with no devices", async () => {
+  const fs = hostWith("/dev/a0"), { entry } = fs, misses = [];
+  const deny = () =>
+    fs.entry = (path) => path.startsWith("/dev/a") ? assert.fail("Denied") : entry.call(fs, path);
+  const start = (options) => watchDevices({ path: "/dev/a*" }, options);
+  const reasons = (lists) => lists.map((list) => list.map(({ reason }) => reason));
+  deny();
+  await assert.rejects(start({ fs }).getReader().read(), /Denied/);
+
+  fs.entry = entry;
+  await using watch = reading(start, fs, { onMiss: (miss) => misses.push(miss) });
+  await watch.after();
+  deny();
+  fs.plug("/dev/a1");
+  assert.deepEqual(reasons(await watch.after(5000)), [["the scan failed: Denied"]]);
+  assert.deepEqual(misses, [{ subject: "the scan", reason: "it failed: Denied" }]);
+  fs.entry = entry;
+  fs.unplug("/dev/a0");
+  assert.deepEqual(reasons(await watch.after(1000)), [["it is gone", undefined]]);
 });
 
 test("a resource that can never work is refused at once", () => {
