@@ -101,7 +101,7 @@ export interface WatchOptions {
   readonly root?: string;
   /** Errors the stream with its reason, and lets go of every watch. So does cancelling the stream. */
   readonly signal?: AbortSignal;
-  /** How often to read again the files that a scan read, since sysfs gives no events. Defaults to 1 s. */
+  /** How often to read again what a scan read in sysfs, apart from selectors. Defaults to 1 s. */
   readonly pollMs?: number;
   /** Is told each miss once, for as long as it lasts. */
   readonly onMiss?: (miss: DiscoveryMiss) => void;
