@@ -39,13 +39,16 @@ export function deviceListProblem(devices: readonly Device[]): string | undefine
   if (!Array.isArray(devices)) return "it is not an array";
   const seen = new Set<string>();
   let bytes = 0;
-  for (const { id, numa } of devices) {
+  for (const device of devices) {
+    const { id, numa } = device ?? {};
     if (typeof id !== "string" || id === "") return "a device has no ID";
     const length = byteLength(id);
     if (length > MAX_ID_LENGTH) return `the ID ${quote(id)} is longer than ${MAX_ID_LENGTH} bytes`;
     if (seen.has(id)) return `the ID ${quote(id)} is listed twice`;
-    if (numa && !numa.every(isNumaNode)) {
-      return `the NUMA nodes of ${quote(id)} must be whole numbers from 0, or -1 for none`;
+    if (!Array.isArray(numa ?? []) || numa?.every(isNumaNode) === false) {
+      return `the NUMA nodes of ${
+        quote(id)
+      } must be a list of whole numbers from 0, or -1 for none`;
     }
     seen.add(id);
     bytes += listedSize(length, numa?.length ?? 0);

@@ -50,6 +50,20 @@ test("a NUMA node of -1 means none", async () => {
   assert.deepEqual((await kubelet.waitFor(R)).devices, [{ id: "a", health: "Healthy", numa: [] }]);
 });
 
+test("a later list of the wrong shape is refused, and the next one is taken", async () => {
+  await using kubelet = await startKubelet();
+  let lists;
+  const stream = new ReadableStream({ start: (controller) => lists = controller });
+  await using plugin = serving(kubelet, { devices: stream });
+  for (const bad of [undefined, { id: "a", numa: 0 }, { id: "a", numa: 1 }]) {
+    lists.enqueue(devices("a"));
+    await kubelet.waitFor(R, { healthy: ["a"] });
+    lists.enqueue([bad]);
+    await kubelet.waitFor(R, { unhealthy: ["a"] });
+    await plugin.until(({ reason }) => /refused: (a device has no ID|the NUMA nodes)/.test(reason));
+  }
+});
+
 test("a device that cannot be delivered is refused when it is listed, and spares the others", async () => {
   await using kubelet = await startKubelet();
   const meeting = ["/dev/x", { path: "/dev/y", containerPath: "/dev/x" }];
