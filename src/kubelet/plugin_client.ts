@@ -1,7 +1,13 @@
+import type {
+  DescMessage,
+  DescMethodUnary,
+  MessageInitShape,
+  MessageShape,
+} from "@bufbuild/protobuf";
 import { DevicePlugin } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
 import type { Clock } from "../core/clock.ts";
 import type { FullGrant } from "../core/device.ts";
-import { messageOf } from "../core/errors.ts";
+import { Code, messageOf, RpcError } from "../core/errors.ts";
 import { Client } from "../core/rpc.ts";
 import { isServed, type Transport } from "../core/transport.ts";
 import { delay, withDeadline } from "../core/waiting.ts";
@@ -99,10 +105,10 @@ export class PluginClient {
   /** Calls Allocate for one container. The answer is not merged, so it may repeat a path. */
   async allocate(
     ids: readonly string[],
-    signal: AbortSignal = this.#closed.signal,
+    signal?: AbortSignal,
   ): Promise<FullGrant> {
     const request = { containerRequests: [{ devicesIds: [...ids] }] };
-    const [answer] = (await this.#client.call(method.allocate, request, signal)).containerResponses;
+    const [answer] = (await this.#call(method.allocate, request, signal)).containerResponses;
     if (answer === undefined) throw new Error("no containers return in allocation response");
     return {
       nodes: answer.devices.map(({ hostPath: path, containerPath, permissions }) => (
@@ -120,14 +126,14 @@ export class PluginClient {
   /** Calls GetPreferredAllocation for one container. */
   async prefer(
     question: { available: readonly string[]; required?: readonly string[]; size: number },
-    signal: AbortSignal = this.#closed.signal,
+    signal?: AbortSignal,
   ): Promise<string[]> {
     const containerRequests = [{
       availableDeviceIds: [...question.available],
       mustIncludeDeviceIds: [...question.required ?? []],
       allocationSize: question.size,
     }];
-    const answer = await this.#client.call(
+    const answer = await this.#call(
       method.getPreferredAllocation,
       { containerRequests },
       signal,
@@ -136,11 +142,24 @@ export class PluginClient {
   }
 
   /** Calls PreStartContainer. */
-  async preStart(ids: readonly string[], signal: AbortSignal = this.#closed.signal): Promise<void> {
-    await this.#client.call(method.preStartContainer, { devicesIds: [...ids] }, signal);
+  async preStart(ids: readonly string[], signal?: AbortSignal): Promise<void> {
+    await this.#call(method.preStartContainer, { devicesIds: [...ids] }, signal);
   }
 
-  /** Hangs up. The stream and any open call reject with `reason`. */
+  async #call<I extends DescMessage, O extends DescMessage>(
+    rpc: DescMethodUnary<I, O>,
+    request: MessageInitShape<I>,
+    signal: AbortSignal = new AbortController().signal,
+  ): Promise<MessageShape<O>> {
+    this.disconnected.throwIfAborted();
+    return await this.#client.call(rpc, request, signal).catch((error) => {
+      // Closing the channel cancels its calls, in words of its own.
+      if (RpcError.from(error).code === Code.Canceled) this.disconnected.throwIfAborted();
+      throw error;
+    });
+  }
+
+  /** Hangs up. The stream, any open call and every later one reject with `reason`. */
   disconnect(reason: unknown = new Error("the kubelet hung up")): void {
     this.#closed.abort(reason);
     this.#client.close();

@@ -61,6 +61,17 @@ for (const adapter of ["memory", "node"]) {
     await raw.ended;
   });
 
+  each("after a hang-up every call rejects with its reason, whatever its signal", async (place) => {
+    await using raw = await rawPlugin(place, { answer: () => new Promise(() => {}) });
+    const plugin = await connectPlugin(`${place.directory}/raw.sock`, place.options);
+    const signals = [undefined, new AbortController().signal];
+    const open = signals.map((signal) => plugin.allocate(["a"], signal));
+    plugin.disconnect(REASON);
+    const later = signals.map((signal) => plugin.preStart(["a"], signal));
+    await Promise.all([...open, ...later].map((call) => assert.rejects(call, REASON)));
+    assert.equal(raw.calls.preStart, 0);
+  });
+
   each("acceptPlugins keeps plugins that register before and between reads", async (place) => {
     const refused = [], seen = [], { directory, options } = place;
     const onRefused = (resource) => refused.push(resource);
