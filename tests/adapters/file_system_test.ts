@@ -94,6 +94,17 @@ for (const [adapter, create] of Object.entries(ADAPTERS)) {
   });
 }
 
+test("a MemoryHost has nothing under what is not a directory", () => {
+  const fs = new MemoryHost();
+  fs.write("/card/state", "old");
+  fs.write("/other/state", "new");
+  fs.link("/card", "other");
+  assert.equal(fs.read("/card/state"), "new");
+  fs.plug("/other");
+  assert.deepEqual([fs.entry("/other/state"), fs.list("/other")], [undefined, []]);
+  assert.throws(() => fs.write("/other/state", ""), /"\/other" is not a directory/);
+});
+
 test("the node file system is not held up by an attribute that would block", async () => {
   using folder = temporaryFolder();
   execFileSync("mkfifo", [`${folder.path}/serial`]);

@@ -35,6 +35,10 @@ export class MemoryHost implements FileSystem {
     path = place;
     const parent = dirname(path);
     if (!this.#entries.has(parent)) this.plug(parent, { type: "dir" });
+    if (this.#entries.get(parent)?.type !== "dir") {
+      throw new Error(`Cannot plug ${quote(path)}: ${quote(parent)} is not a directory`);
+    }
+    if (entry?.type !== "dir" && this.#children.has(path)) this.unplug(path);
     const stamp = this.#plugged++;
     entry ??= { type: "char", major: 240, minor: stamp };
     const defaults = { mode: 0o660, uid: 0, gid: 0, stamp };
