@@ -56,6 +56,8 @@ const CASES = [
   ["device-ids? allocate?", { health: "Broken" }, /"Broken" counts as Unhealthy/],
   ["repeated-lists?", { resendMs: 10_000 }, /the same list twice/],
   ["repeated-lists", { firstLifeMs: 5000 }, /exited .* nothing was asked/],
+  ["repeated-lists?", { streamMs: 5000 }, /stream of t.io\/thing ended .* it registered again/],
+  ["repeated-lists dropped-stream?", { streamMs: 5000, deaf: true }, /did not register again/],
   ["options?", { request: { options: { preStartRequired: true } } }, /only that counts/],
   ["options?", { raw: { prefer: () => ["a"] } }, /does not ask/],
   ["options?", prefers(() => ["z"]), /"z", which was not on offer/],
@@ -74,6 +76,7 @@ const CASES = [
   ["allocate", granting(mount("/opt/lib")), /mount source "\/opt\/lib" does not exist/],
   ["allocate", granting({ cdiDevices: [{ name: "gpu0" }] }), /CDI name "gpu0"/],
   ["allocate", granting({ envs: { "A=B": "c" } }), /"A=B" cannot be a variable's name/],
+  ["allocate", { afterAllocateMs: 300 }, /exited \(exit code 2\) just after Allocate/],
   ["allocate allocate-several", { extra: refuse }, /Allocate failed: No/],
   [
     "allocate allocate-unknown? allocate-several container-paths",

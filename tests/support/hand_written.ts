@@ -28,6 +28,7 @@ function launch(flaws, { place, clock, say, nth }) {
   async function answer(asked) {
     await crashAt(asked[0]);
     await sleep(flaws.allocateMs);
+    if (flaws.afterAllocateMs) later(flaws.afterAllocateMs, () => stop(true, "exit code 2"));
     if (asked.length > flaws.most) throw new Error("Too many");
     const { devices = [], ...rest } = flaws.extra?.(asked) ?? {};
     return { devices: [...asked.slice(0, flaws.grants).map(grant), ...devices], ...rest };
@@ -49,6 +50,7 @@ function launch(flaws, { place, clock, say, nth }) {
     if (lateMs) later(lateMs, list);
     else if (ids) list();
     if (flaws.resendMs) later(flaws.resendMs, list);
+    if (flaws.streamMs && registrations === 1) later(flaws.streamMs, plugin.close);
   }
 
   async function tick(pauseMs = flaws.everyMs ?? 400) {

@@ -4,6 +4,7 @@ import { Calls, isUnanswered } from "./calls.ts";
 import { type Check, fail, type Outcome, pass, skip, warn } from "./check.ts";
 import { collision, judgeGrant } from "./grants.ts";
 import type { Harness } from "./harness.ts";
+import { watchForLapse } from "./lapse.ts";
 import { PROMPT_MS, QUIET_MS } from "./limits.ts";
 import { relaunch } from "./starting.ts";
 
@@ -96,7 +97,9 @@ async function allocateEach(harness: Harness): Promise<Outcome> {
     return warning;
   });
   if (outcome.verdict === "skip") return warn("Allocate was not tried, as no device is healthy");
-  if (outcome.verdict !== "pass") return outcome;
+  if (outcome.verdict === "fail") return outcome;
+  const lapse = await watchForLapse(harness, { ms: QUIET_MS, when: "just after Allocate" });
+  if (lapse || outcome.verdict === "warn") return lapse ?? outcome;
   const empty = harness.resources.filter((resource) => healthyOf(resource) === 0).join(", ");
   const untried = empty && `; Allocate was not tried for ${empty}, with no healthy device`;
   return pass(`${tried} of ${total()} tried${untried}`);

@@ -7,6 +7,8 @@ export interface Outcome {
   readonly detail: string;
   /** What the plugin wrote, where that is more to the point than its latest output. */
   readonly output?: string;
+  /** What it does to a cluster, where that is not what the check's `impact` says. */
+  readonly impact?: string;
 }
 
 /** One thing that a device plugin must get right. It relies on no other check having run. */

@@ -2,6 +2,7 @@ import { quote } from "../../core/errors.ts";
 import { deviceListProblem } from "../../core/names.ts";
 import { type Check, fail, pass, skip, warn } from "./check.ts";
 import type { Harness } from "./harness.ts";
+import { watchForLapse } from "./lapse.ts";
 import { PROMPT_MS, seconds } from "./limits.ts";
 import { nameRefusal, registrationFault } from "./starting.ts";
 
@@ -82,10 +83,12 @@ export const LISTING_CHECKS: readonly Check[] = [{
           .map((devices) => devices.map((device) => JSON.stringify(device)).sort().join())
           .some((list, i, lists) => list === lists[i - 1])
       );
-    await harness.until(() => repeater() !== undefined || !harness.plugin.running, IDLE_MS);
-    if (harness.plugin.ending) {
-      return fail(`${harness.plugin.ending} while nothing was asked of it`);
-    }
+    const lapse = await watchForLapse(harness, {
+      ms: IDLE_MS,
+      when: "while nothing was asked of it",
+      until: () => repeater() !== undefined,
+    });
+    if (lapse) return lapse;
     return repeater() ? warn(`${repeater()} sent the same list twice in a row`) : pass();
   },
 }];

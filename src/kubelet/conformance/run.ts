@@ -17,7 +17,8 @@ const UNTRIED = "No pod gets a device from a plugin that does not register and l
 export const CHECKS: readonly Check[] = [...LISTING_CHECKS, ...CALL_CHECKS, ...LIFECYCLE_CHECKS];
 
 /** One check's result. */
-export interface Result extends Outcome, Pick<Check, "name" | "impact"> {
+export interface Result extends Outcome, Pick<Check, "name"> {
+  readonly impact: string;
   readonly ms: number;
   /** For a failure or a warning, the end of what the launch that it judged wrote. */
   readonly output: string;
@@ -51,7 +52,7 @@ export async function* runChecks(
     const fault = await (lists ??= firstLists(harness));
     return fault ?? (needs === "launch" ? await relaunch(harness) : undefined);
   };
-  const attempt = async (check: Check): Promise<Outcome & { impact?: string }> => {
+  const attempt = async (check: Check): Promise<Outcome> => {
     const fault = stuck && check.needs !== "name" ? stuck : await obstacle(check);
     if (fault === undefined) return await check.run(harness);
     if (stuck) return skip(stuck);
@@ -62,7 +63,7 @@ export async function* runChecks(
     let started = clock.now();
     await firstLaunch(harness);
     for (const check of checks) {
-      const outcome: Outcome & { impact?: string } = await attempt(check)
+      const outcome = await attempt(check)
         .catch((error) => fail(messageOf(error)));
       signal.throwIfAborted();
       const { verdict, detail, impact = check.impact } = outcome;
