@@ -45,8 +45,15 @@ function launch(flaws, { place, clock, say, nth }) {
       ...flaws.raw,
     });
     dropped = false;
-    const list = () => send(ids, flaws.health), lateMs = flaws.listMs ?? flaws.growMs;
-    if (flaws.growMs) send([]);
+    // How it lists once it has registered again, and once it has been launched again.
+    const now = {
+      ids,
+      ...flaws,
+      ...registrations > 1 && flaws.again,
+      ...nth > 1 && flaws.relaunched,
+    };
+    const list = () => send(now.ids, now.health), lateMs = now.listMs ?? now.growMs;
+    if (now.growMs) send([]);
     if (lateMs) later(lateMs, list);
     else if (ids) list();
     if (flaws.resendMs) later(flaws.resendMs, list);

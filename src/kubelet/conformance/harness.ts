@@ -71,11 +71,12 @@ export class Harness {
     return this.plugin.running && this.resources.every((r) => this.kubelet.view(r).connected);
   }
 
-  /** Each device that is listed now, as its resource and its ID. */
-  ids(): string[] {
-    return this.resources.flatMap((name) =>
-      this.kubelet.view(name).devices.map(({ id }) => `${name} ${id}`)
-    );
+  /** Each device that is listed now, or only each healthy one, as its resource and its ID. */
+  ids(only?: "healthy"): string[] {
+    return this.resources.flatMap((name) => {
+      const { healthy, unhealthy } = this.kubelet.view(name);
+      return [...healthy, ...only ? [] : unhealthy].map((id) => `${name} ${id}`);
+    });
   }
 
   /** The sockets that have been made in the plugin directory since the harness began. */

@@ -1,7 +1,7 @@
 import { quote } from "../../core/errors.ts";
 import { type Check, fail, type Outcome, pass, skip, warn } from "./check.ts";
 import type { Harness } from "./harness.ts";
-import { PROMPT_MS, seconds } from "./limits.ts";
+import { PATIENCE_MS, PROMPT_MS, seconds } from "./limits.ts";
 import { recover, type Recovery } from "./starting.ts";
 
 /**
@@ -29,6 +29,33 @@ async function restartKubelet(harness: Harness): Promise<Recovery & { ms: number
 
 const recovered = ({ exited }: Recovery): Outcome =>
   pass(exited ? `${exited.ending}, and was started again` : "");
+
+/** A kubelet that has restarted fails the pods whose IDs are not Healthy, so a list is not enough. */
+async function kubeletRestart(harness: Harness): Promise<Outcome> {
+  const before = harness.ids("healthy");
+  const recovery = await restartKubelet(harness);
+  const lost = recovery.fault ? undefined : await firstMissing(harness, before, "healthy");
+  const fault = lost
+    ? `${quote(lost)} was Healthy before the restart, and is not after it`
+    : recovery.fault;
+  if (fault === undefined) return recovered(recovery);
+  harness.notes.stranded = true;
+  return fail(fault);
+}
+
+/** Waits for all of `ids` to be listed again, and gives the first that is not. */
+async function firstMissing(
+  harness: Harness,
+  ids: readonly string[],
+  only?: "healthy",
+): Promise<string | undefined> {
+  const missing = (): string | undefined => {
+    const now = new Set(harness.ids(only));
+    return ids.find((id) => !now.has(id));
+  };
+  await harness.until(() => missing() === undefined, PATIENCE_MS);
+  return missing();
+}
 
 /**
  * The first restart falls anywhere in a plugin's poll. Each later one comes just after the plugin
@@ -96,12 +123,7 @@ export const LIFECYCLE_CHECKS: readonly Check[] = [{
   name: "kubelet-restart",
   impact: "After any restart of the kubelet, the node has no devices until someone steps in.",
   needs: "launch",
-  async run(harness) {
-    const recovery = await restartKubelet(harness);
-    if (recovery.fault === undefined) return recovered(recovery);
-    harness.notes.stranded = true;
-    return fail(recovery.fault);
-  },
+  run: kubeletRestart,
 }, {
   name: "recovery-time",
   impact: "A pod whose container is down while the kubelet restarts is failed for good.",
@@ -137,12 +159,8 @@ export const LIFECYCLE_CHECKS: readonly Check[] = [{
   async run(harness) {
     const { ids = [] } = harness.notes;
     if (ids.length === 0) return skip("it lists no device");
-    const lost = (): string | undefined => {
-      const now = new Set(harness.ids());
-      return ids.find((id) => !now.has(id));
-    };
-    if (await harness.until(() => lost() === undefined, PROMPT_MS)) return pass();
-    return fail(`${quote(lost() ?? "")} is not listed after a restart`);
+    const lost = await firstMissing(harness, ids);
+    return lost ? fail(`${quote(lost)} is not listed after a restart`) : pass();
   },
 }, {
   name: "crash-recovery",
