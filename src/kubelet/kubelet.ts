@@ -78,7 +78,12 @@ export class Kubelet {
     if (podResourcesSocket !== undefined) {
       this.#pods.forget();
       const pods = () => this.#pods.known();
-      this.#podResources = await servePodResources(transport, podResourcesSocket, pods);
+      this.#podResources = await servePodResources(transport, podResourcesSocket, pods).catch(
+        async (error) => {
+          await this.stop(); // The caller of startKubelet gets nothing to stop.
+          throw error;
+        },
+      );
     }
   }
 

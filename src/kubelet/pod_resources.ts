@@ -1,15 +1,20 @@
 import { PodResourcesLister } from "../../gen/podresources/v1/api_pb.ts";
+import { quote } from "../core/errors.ts";
 import { dirname } from "../core/paths.ts";
 import { unaryRoute } from "../core/rpc.ts";
-import type { Listener, Transport } from "../core/transport.ts";
+import { isServed, type Listener, type Transport } from "../core/transport.ts";
 import type { AdmittedPod } from "./pod.ts";
 
 /** Serves the pod-resources list for the embedded kubelet. It leaves out plain init containers. */
-export function servePodResources(
+export async function servePodResources(
   transport: Transport,
   path: string,
   pods: () => readonly AdmittedPod[],
 ): Promise<Listener> {
+  if (await isServed(transport, path)) {
+    throw new Error(`Cannot serve pod resources at ${quote(path)}: a kubelet answers there`);
+  }
+  transport.remove(path); // A run that was killed leaves its socket.
   transport.makeDirectory(dirname(path));
   const describe = ({ handle, containers }: AdmittedPod) => ({
     name: handle.name,

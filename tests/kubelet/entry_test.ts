@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { getEventListeners } from "node:events";
+import { renameSync } from "node:fs";
 import { test } from "node:test";
 import { acceptPlugins, connectPlugin, listHolders } from "../../kubelet.ts";
 import { createNodeTransport } from "../../mod.ts";
@@ -149,6 +150,20 @@ for (const adapter of ["memory", "node"]) {
     ]);
   });
 }
+
+test("a kubelet replaces a dead pod-resources socket, and stops again at a live one", async () => {
+  using folder = temporaryFolder();
+  const transport = createNodeTransport(), podResourcesSocket = `${folder.path}/list.sock`;
+  const killed = await transport.serve(`${folder.path}/old.sock`, {});
+  renameSync(`${folder.path}/old.sock`, podResourcesSocket);
+  await killed.close();
+  const start = (name) =>
+    startKubelet({ pluginDirectory: `${folder.path}/${name}`, podResourcesSocket });
+  await using _ = await start("one");
+  await assert.rejects(start("other"), /a kubelet answers there/);
+  assert.deepEqual(transport.sockets(`${folder.path}/other`), []);
+  assert.deepEqual(await listHolders({ socket: podResourcesSocket }), []);
+});
 
 test("listHolders asks at the usual place, until its signal or its deadline", async () => {
   const transport = createMemoryTransport(), clock = new ManualClock();
