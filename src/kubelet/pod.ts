@@ -5,7 +5,8 @@ import { withDeadline } from "../core/waiting.ts";
 import { type AllocatedContainer, type Allocation, firstWins } from "./allocation.ts";
 import type { Resources } from "./resources.ts";
 
-const PRE_START_MS = 30_000;
+/** The kubelet's own limit on PreStartContainer. */
+export const PRE_START_MS = 30_000;
 
 /** A container's devices, and what it is given at every start. */
 export interface Container extends FullGrant {

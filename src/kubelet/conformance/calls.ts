@@ -1,8 +1,9 @@
 import type { FullGrant } from "../../core/device.ts";
 import { Code, messageOf, RpcError } from "../../core/errors.ts";
 import type { PluginClient } from "../plugin_client.ts";
+import { PRE_START_MS } from "../pod.ts";
 import type { Harness } from "./harness.ts";
-import { HUNG_MS, PRE_START_MS } from "./limits.ts";
+import { HUNG_MS } from "./limits.ts";
 
 const made = new WeakMap<PluginClient, Calls>();
 

@@ -1,7 +1,5 @@
 /** Before a plugin counts as never registering or listing. It outlasts a failed dial and a retry. */
 export const PATIENCE_MS = 30_000;
-/** The kubelet's own limit on PreStartContainer. */
-export const PRE_START_MS = 30_000;
 /** Before Allocate or GetPreferredAllocation counts as hung. The kubelet would wait for ever. */
 export const HUNG_MS = 60_000;
 /** For what is due at once. Missing it is never more than a warning. */
