@@ -142,7 +142,8 @@ for (
     "refuses a path that is taken, too long or has no directory",
     async ({ transport, directory, path, start }) => {
       await start(echo);
-      await assert.rejects(transport.serve(path, {}), /in use|EADDRINUSE/);
+      await assert.rejects(transport.serve(path, {}), /in use/);
+      assert.deepEqual(transport.sockets(directory), ["s.sock"]);
       await assert.rejects(
         transport.serve(`${directory}/${"x".repeat(100)}`, {}),
         /longer than 107/,

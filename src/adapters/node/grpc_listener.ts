@@ -22,6 +22,8 @@ export async function listen(
     throw new RangeError(`The socket path ${quote(path)} is longer than ${MAX_SOCKET_PATH} bytes`);
   }
   if (!existsSync(dirname(path))) throw new Error(`${quote(dirname(path))} does not exist`);
+  // When its bind fails, Deno deletes the socket that was in the way.
+  if (existsSync(path)) throw new Error(`${quote(path)} is already in use`);
 
   // Owning the connections lets close() cut them all, which grpc-js alone does not promise.
   const connections = new Set<Socket>();
