@@ -68,11 +68,13 @@ export async function listHolders(
       { what: "The kubelet", ms: LIST_MS, signal, clock },
     );
     return podResources.flatMap(({ name: pod, namespace, containers }) =>
-      containers.flatMap(({ name: container, devices }) =>
-        devices.flatMap(({ resourceName: resource, deviceIds }) =>
+      containers.flatMap(({ name: container, devices }) => {
+        const all = devices.flatMap(({ resourceName: resource, deviceIds }) =>
           deviceIds.map((id) => ({ resource, id, namespace, pod, container }))
-        )
-      )
+        );
+        // The kubelet lists a device once for each of its NUMA nodes.
+        return [...new Map(all.map((one) => [`${one.resource} ${one.id}`, one])).values()];
+      })
     );
   } finally {
     client.close();

@@ -2,8 +2,10 @@ import assert from "node:assert/strict";
 import { getEventListeners } from "node:events";
 import { renameSync } from "node:fs";
 import { test } from "node:test";
+import { PodResourcesLister } from "../../gen/podresources/v1/api_pb.ts";
 import { acceptPlugins, connectPlugin, listHolders } from "../../kubelet.ts";
 import { createNodeTransport } from "../../mod.ts";
+import { unaryRoute } from "../../src/core/rpc.ts";
 import { createMemoryTransport, ManualClock, startKubelet } from "../../testing.ts";
 import { rawPlugin } from "../support/raw_plugin.ts";
 import { deferred, R, temporaryFolder } from "../support/serving.ts";
@@ -177,4 +179,12 @@ test("listHolders asks at the usual place, until its signal or its deadline", as
   stop.abort(REASON);
   await Promise.all([late, aborted, clock.advance(2000)]);
   await assert.rejects(listHolders({ transport, socket: "kubelet.sock" }), TypeError);
+});
+
+test("listHolders gives a device once, though a kubelet lists it for each NUMA node", async () => {
+  const transport = createMemoryTransport(), socket = "/list.sock";
+  const devices = [["a"], ["a"], ["b"]].map((deviceIds) => ({ resourceName: R, deviceIds }));
+  const list = () => ({ podResources: [{ containers: [{ devices }] }] });
+  await transport.serve(socket, unaryRoute(PodResourcesLister.method.list, list));
+  assert.deepEqual((await listHolders({ transport, socket })).map(({ id }) => id), ["a", "b"]);
 });
