@@ -43,6 +43,8 @@ export async function bundle(entry: string, outfile: string): Promise<void> {
     plugins: [requireBuiltins],
     // The source stays in memory for as long as the program runs.
     minify: true,
+    // Node prints the whole line of an uncaught error.
+    lineLimit: 500,
     logLevel: "warning",
   });
 }
