@@ -2,7 +2,7 @@ import { attempt } from "../core/errors.ts";
 import { equal } from "../core/values.ts";
 import { type Interest, type Scope, Source } from "./readers.ts";
 import type { Sysfs } from "./sysfs.ts";
-import type { Timers } from "./timers.ts";
+import type { Timers } from "../core/timers.ts";
 
 /** What the caches of one host share. */
 export interface HostContext {

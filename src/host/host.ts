@@ -10,7 +10,7 @@ import { PciBus } from "./pci.ts";
 import type { Reader, Scope } from "./readers.ts";
 import { Subsystems } from "./subsystems.ts";
 import { Sysfs } from "./sysfs.ts";
-import { Timers } from "./timers.ts";
+import { Timers } from "../core/timers.ts";
 import { HostTree } from "./tree.ts";
 import { UsbBus } from "./usb.ts";
 

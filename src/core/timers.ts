@@ -1,4 +1,4 @@
-import type { Clock } from "../core/clock.ts";
+import type { Clock } from "./clock.ts";
 
 /** Timers by name. Setting one replaces the one that had its name. */
 export class Timers {
