@@ -22,7 +22,11 @@ export const canCarryProgram = (): boolean => readFileSync(process.execPath).inc
  * Writes a copy of this Node, with the CommonJS file `script` inside it, to `output`. If `rehearsal`
  * has any arguments the script is first run with them, and the code that it used is cached.
  */
-export function makeExecutable(script: string, output: string, rehearsal: readonly string[]): void {
+export function makeExecutable(
+  script: string,
+  output: string,
+  { rehearsal, assets }: { rehearsal: readonly string[]; assets: Readonly<Record<string, string>> },
+): void {
   // It is beside the output, since a rename cannot cross file systems.
   const folder = mkdtempSync(`${resolve(output)}.`);
   const file = (name: string): string => join(folder, name);
@@ -34,7 +38,7 @@ export function makeExecutable(script: string, output: string, rehearsal: readon
     // The paths are relative, because Node writes the main script's into the executable.
     const config = {
       main: "bootstrap.cjs",
-      assets: { program: "program", cache: "cache" },
+      assets: { ...assets, program: "program", cache: "cache" },
       output: "blob",
       disableExperimentalSEAWarning: true,
     };

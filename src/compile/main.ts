@@ -44,7 +44,7 @@ async function main(args: readonly string[]): Promise<number> {
     return fail(1, `Cannot compile until you run: npm install --save-dev ${missing.join(" ")}`);
   }
 
-  await bundle(entry, script);
+  const assets = await bundle(entry, script);
   if (!canCarryProgram()) {
     return fail(
       3,
@@ -52,7 +52,7 @@ async function main(args: readonly string[]): Promise<number> {
         `build from nodejs.org, or run ${script} with this one.`,
     );
   }
-  makeExecutable(script, output, rehearsal);
+  makeExecutable(script, output, { rehearsal, assets });
   console.log(`Made ${output}`);
   return 0;
 }
