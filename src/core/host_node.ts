@@ -13,3 +13,13 @@ export function nodeNumber(
   const number = major * 2 ** 20 + minor;
   return type === "char" ? number : -1 - number;
 }
+
+/** Reads a `dev_t`, which has 12 bits of major number with the 20 of minor on either side of them. */
+export function unpackDevice(device: number): Pick<NodeEntry, "major" | "minor"> {
+  return { major: device >>> 8 & 0xfff, minor: device & 0xff | device >>> 12 & 0xfff00 };
+}
+
+/** The reverse of {@linkcode unpackDevice}. */
+export function packDevice({ major, minor }: Pick<NodeEntry, "major" | "minor">): number {
+  return ((minor & 0xfff00) << 12 | major << 8 | minor & 0xff) >>> 0;
+}

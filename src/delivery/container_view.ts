@@ -1,5 +1,6 @@
 import { quote } from "../core/errors.ts";
 import { joinValues } from "../core/grant.ts";
+import type { HostNode } from "../core/host_node.ts";
 import { deviceId } from "../core/ids.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
@@ -9,6 +10,13 @@ export interface Placement {
   readonly hardware: Hardware;
   readonly path: DevicePath;
   readonly containerPath: string;
+}
+
+/** A node of the host, and where a container has it. */
+export interface ContainerNode {
+  readonly containerPath: string;
+  readonly node: HostNode;
+  readonly permissions: string;
 }
 
 /**
@@ -43,6 +51,19 @@ export function place(hardware: readonly Hardware[]): Placement[] {
   );
 }
 
+/** The nodes of a placed path, each at its own path in the container. A directory has several. */
+export function nodesAt({ path, containerPath }: Placement): ContainerNode[] {
+  const { nodes, target, permissions } = path;
+  return nodes.map((node) => (
+    { containerPath: containerPath + node.path.slice(target.length), node, permissions }
+  ));
+}
+
+/** The name of the variable that tells a container about its devices of a resource. */
+export function ownVariable(resource: string): string {
+  return `NODEPLUG_${resource.toUpperCase().replace(/\W/g, "_")}`;
+}
+
 /** The variables that nodeplug sets for a container, except those that the config sets itself. */
 export function variablesFor(
   { name: resource, policy, env = {} }: ResourceSpec,
@@ -59,7 +80,7 @@ export function variablesFor(
     const list = [...devices].map(([{ name, attributes }, paths]) => (
       { id: deviceId(name), paths, ...attributes }
     ));
-    values.push([`NODEPLUG_${suffix.replace(/\W/g, "_")}`, JSON.stringify(list)]);
+    values.push([ownVariable(resource), JSON.stringify(list)]);
   }
   return Object.fromEntries(values.filter(([name]) => !Object.hasOwn(env, name)));
 }

@@ -5,9 +5,10 @@ import { join } from "../core/paths.ts";
 import { equal, MultiMap } from "../core/values.ts";
 import type { HeldDevice } from "../model/grant.ts";
 import type { CdiMode } from "../model/spec.ts";
-import { cdiSpec, type Member } from "./cdi.ts";
+import { cdiSpec } from "./cdi.ts";
 import { Layout, type Places } from "./layout.ts";
 import { linksOf, setLink } from "./links.ts";
+import type { Member } from "./restart.ts";
 
 type TagSet = readonly string[];
 

@@ -13,8 +13,21 @@ export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continue
   readonly boot: string;
   /** Newest first. There are several only if the hardware changed between two of its shares. */
   readonly responses: readonly GrantedResponse[];
+  /** The numbers that its nodes last had. They are kept only where there is a start check. */
+  readonly numbers?: NodeNumbers | undefined;
+  /** The IDs whose containers last started when its nodes had other numbers. */
+  readonly stale?: readonly StaleIds[] | undefined;
   /** Set once no pod seems to hold it. The entry is kept in case one turns out to. */
   readonly ended?: true | undefined;
+}
+
+/** `nodeNumber` of each of a device's nodes, by its role or else its path. */
+export type NodeNumbers = Readonly<Record<string, number>>;
+
+/** Some IDs, and the numbers that their containers have. */
+export interface StaleIds {
+  readonly ids: readonly string[];
+  readonly numbers: NodeNumbers;
 }
 
 /** Identifies one node by its inode too, because the kernel reuses numbers after an unplug. */
@@ -64,6 +77,14 @@ export function isNamedBy(granted: GrantedPath, { role, path }: DevicePath): boo
 export interface HeldDevice {
   readonly entry: LedgerEntry;
   readonly hardware: Hardware | undefined;
+}
+
+/** One ID of a grant that has not ended, as a running container may have it. */
+export interface HeldShare {
+  readonly entry: LedgerEntry;
+  readonly response: GrantedResponse;
+  /** As much of the hardware as is there, even while it is settling or lacks a node that it needs. */
+  readonly present: Hardware | undefined;
 }
 
 /** A device ID that the kubelet has given to a container. */

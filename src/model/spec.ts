@@ -16,6 +16,8 @@ export interface ResourceSpec {
   readonly sharing?: "spread" | "pack" | undefined;
   readonly cdi?: CdiMode | undefined;
   readonly ownership?: Ownership | undefined;
+  /** Whether a replug is carried into running containers. */
+  readonly follow?: true | undefined;
 }
 
 /** What a config format decides for its resources, so that nothing later has to know the format. */

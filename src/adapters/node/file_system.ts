@@ -2,6 +2,7 @@ import * as fs from "node:fs";
 import { dirname } from "node:path";
 import { attempt, quote } from "../../core/errors.ts";
 import type { Entry, FileSystem } from "../../core/file_system.ts";
+import { unpackDevice } from "../../core/host_node.ts";
 import { type Logger, silentLogger } from "../../core/logger.ts";
 import { ignoreMissing, unlessMissing } from "./missing.ts";
 import { followEntries, repairWatches } from "./watch.ts";
@@ -52,12 +53,10 @@ function entryAt(path: string): Entry | undefined {
   if (stats.isDirectory()) return { type: "dir" };
   if (stats.isFile()) return { type: "file" };
   if (!stats.isCharacterDevice() && !stats.isBlockDevice()) return { type: "other" };
-  // Linux has 12 bits of major number, with the 20 bits of minor on either side of them.
   const { rdev, mode, uid, gid } = stats;
   return {
     type: stats.isBlockDevice() ? "block" : "char",
-    major: (rdev >>> 8) & 0xfff,
-    minor: (rdev & 0xff) | ((rdev >>> 12) & 0xfff00),
+    ...unpackDevice(rdev),
     mode: mode & 0o777,
     uid,
     gid,

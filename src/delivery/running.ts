@@ -1,0 +1,78 @@
+import { attempt } from "../core/errors.ts";
+import { byName } from "../core/values.ts";
+import { type HeldShare, isNamedBy } from "../model/grant.ts";
+import type { DevicePath, Hardware } from "../model/hardware.ts";
+import { type ContainerNode, nodesAt, place, type Placement } from "./container_view.ts";
+import { atRestart, type Member } from "./restart.ts";
+
+/** What a running container should have of one resource. The paths in `with` are not its to lose. */
+export interface RunningView {
+  /** The container paths that its Allocate response named for its own devices. */
+  readonly granted: readonly string[];
+  /** Those that the response named for the paths in `with`. */
+  readonly shared: readonly string[];
+  /** Where two are at one path, the later stands. */
+  readonly nodes: readonly ContainerNode[];
+}
+
+/**
+ * The nodes that a restart with CDI would give one container, and those that its devices have gained.
+ *
+ * @param startedWith Whether the container had a node at a path when it started.
+ */
+export function runningView(
+  shares: readonly HeldShare[],
+  startedWith: (path: string) => boolean,
+): RunningView {
+  const distinct = new Map(shares.map((share) => [share.entry.name, share]));
+  const members = [...distinct.values()].map((
+    { entry: { spec, name, count }, response, present },
+  ) => (
+    { spec, response, hardware: present ?? { name, count, paths: [] } }
+  )).sort((a, b) => byName(a.hardware, b.hardware));
+  const responded = members.map(asResponded), granted = place(responded);
+  // Gained nodes come last, so that no `{index}` of the others changes.
+  const grown = attempt(() => place([...responded, ...members.map(gained)])) ?? granted;
+  const restarted = attempt(() => place(atRestart(members.map(keepingPlaces)))) ?? [];
+  const own = (placements: readonly Placement[]) => placements.filter(({ path }) => !path.shared);
+  const nodes = members[0]?.response.cdi === "only"
+    // An edit may have moved a node, and the container keeps it where it had it too.
+    ? [
+      ...own(granted).filter(({ path, containerPath }) =>
+        !path.moves && startedWith(containerPath)
+      ),
+      ...own(restarted),
+    ]
+    : [...own(grown), ...own(restarted).filter(({ path }) => path.moves)];
+  return {
+    granted: own(granted).map(({ containerPath }) => containerPath),
+    shared: granted.filter(({ path }) => path.shared).map(({ containerPath }) => containerPath),
+    nodes: nodes.flatMap(nodesAt),
+  };
+}
+
+/** The hardware at the response's container paths. A node that is gone keeps its place. */
+function asResponded({ hardware, response }: Member): Hardware {
+  const paths = response.paths.map((granted): DevicePath => {
+    const { path, containerPath, indexed = false, shared = false } = granted;
+    const now = hardware.paths.find((other) => isNamedBy(granted, other));
+    const permissions = granted.permissions ?? now?.permissions ?? "";
+    return { target: path, nodes: [], ...now, path, containerPath, indexed, shared, permissions };
+  });
+  return { ...hardware, paths };
+}
+
+/** A device that lacks a node is laid out as it was granted, or the next node would take its `{index}`. */
+function keepingPlaces(member: Member): Member {
+  const { hardware: { paths }, response } = member;
+  const isWhole = response.paths.every((granted) => paths.some((now) => isNamedBy(granted, now)));
+  return isWhole ? member : { ...member, response: { ...response, cdi: "also" } };
+}
+
+/** The hardware's paths that the response did not name, and that the config gives. */
+function gained({ hardware, response }: Member): Hardware {
+  const paths = hardware.paths.filter((path) =>
+    !path.retained && !response.paths.some((granted) => isNamedBy(granted, path))
+  );
+  return { ...hardware, paths };
+}
