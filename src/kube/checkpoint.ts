@@ -6,7 +6,14 @@ import type { Holder } from "../model/grant.ts";
 /** The kubelet's record of its allocations, in the plugin directory. */
 export const CHECKPOINT = "kubelet_internal_checkpoint";
 
+/** One device ID in the checkpoint. Unlike the pod-resources list, it has init containers too. */
+export interface Allocation extends Pick<Holder, "resource" | "id" | "container"> {
+  readonly podUid: string;
+}
+
 interface PodDeviceEntry {
+  readonly PodUID: string;
+  readonly ContainerName: string;
   readonly ResourceName: string;
   /** By NUMA node. */
   readonly DeviceIDs: Readonly<Record<string, readonly string[]>>;
@@ -16,7 +23,7 @@ interface PodDeviceEntry {
 export function readCheckpoint(
   fs: FileSystem,
   pluginDirectory: string,
-): Pick<Holder, "resource" | "id">[] | undefined {
+): Allocation[] | undefined {
   return attempt(() => {
     const text = fs.read(join(pluginDirectory, CHECKPOINT)) ?? "";
     // The list of every registered ID comes second, and can be megabytes.
@@ -25,8 +32,10 @@ export function readCheckpoint(
       JSON.parse(end < 0 ? text : `${text.slice(0, end)}}}`).Data.PodDeviceEntries;
     return entries === null
       ? []
-      : entries.flatMap(({ ResourceName: resource, DeviceIDs }) =>
-        Object.values(DeviceIDs).flat().map((id) => ({ resource: resource.trim(), id: id.trim() }))
+      : entries.flatMap(({ PodUID: podUid, ContainerName: container, ResourceName, DeviceIDs }) =>
+        Object.values(DeviceIDs).flat().map((id) => (
+          { podUid, container, resource: ResourceName.trim(), id: id.trim() }
+        ))
       );
   });
 }
