@@ -15,7 +15,7 @@ const MIDDLE = [
   "src/config/",
   "src/kube/",
 ];
-const DAEMON = [...MIDDLE, "src/frontends/", "src/daemon/"];
+const DAEMON = [...MIDDLE, "src/follow/", "src/frontends/", "src/daemon/"];
 
 /** What each place may import besides itself, and whether it may use a runtime's own APIs. */
 const RULES: Record<string, { may: string[]; runtime?: true }> = {
@@ -30,6 +30,8 @@ const RULES: Record<string, { may: string[]; runtime?: true }> = {
   "src/config/": { may: MODEL },
   "src/kube/": { may: [...MODEL, "gen/"] },
   "src/discovery/": { may: [...KINDS, "src/inventory/", "src/delivery/", "src/config/"] },
+  "src/follow/linux/": { may: [...CORE, "src/follow/"], runtime: true },
+  "src/follow/": { may: [...MODEL, "src/delivery/", "src/kube/"] },
   "src/frontends/": { may: MIDDLE },
   "src/adapters/memory/": { may: CORE },
   "src/adapters/node/": { may: CORE, runtime: true },
@@ -47,14 +49,15 @@ function breaches(file: string): string[] {
   const [place, rule] = Object.entries(RULES).find(([place]) => file.startsWith(place)) ?? [];
   if (place === undefined || rule === undefined) return ["it is in no layer"];
   const code = readFileSync(file, "utf8").replace(/\/\*[^]*?\*\/\n|^\s*\/\/.*/gm, "");
+  const mayImport = (path: string): boolean =>
+    [place, ...rule.may].some((prefix) => path.startsWith(prefix)) &&
+    (rule.runtime === true || !path.startsWith("src/follow/linux/"));
   const found = [
     ...code.matchAll(/(?:^(?:import|export|\})[^"'`\n]*\bfrom |\bimport ?\(?)"([^"]+)"/gm),
   ].flatMap(
     ([, name = ""]) => {
-      const allowed = name.startsWith(".")
-        ? [place, ...rule.may].some((prefix) => join(dirname(file), name).startsWith(prefix))
-        : rule.runtime ||
-          /^(@bufbuild\/protobuf|@noble\/hashes|valibot|js-yaml|re2js)\b/.test(name);
+      const allowed = name.startsWith(".") ? mayImport(join(dirname(file), name)) : rule.runtime ||
+        /^(@bufbuild\/protobuf|@noble\/hashes|valibot|js-yaml|re2js)\b/.test(name);
       return allowed ? [] : `it imports ${name}`;
     },
   );

@@ -1,0 +1,54 @@
+import koffi from "koffi";
+import process from "node:process";
+import { getSystemErrorName } from "node:util";
+import { packDevice } from "../../core/host_node.ts";
+import type { Node } from "../kernel.ts";
+
+// The two system calls that neither Node nor Deno has. Both go through libc's syscall().
+
+/** By architecture. Their pointers and `long` are 64 bits, and they are little-endian. */
+const NUMBERS: Readonly<Record<string, { bpf: number; mknodat: number }>> = {
+  x64: { bpf: 321, mknodat: 259 },
+  arm64: { bpf: 280, mknodat: 33 },
+};
+const FILE_TYPES = { char: 0o020000, block: 0o060000 } as const;
+/** Some kernels write past the end of a shorter `bpf_attr`. */
+const ATTR_BYTES = 128;
+
+const numbers = NUMBERS[process.arch];
+if (!numbers) throw new Error(`nodeplug does not know the system calls of ${process.arch}`);
+const { bpf: BPF, mknodat: MKNODAT } = numbers, libc = koffi.load(null);
+const callBpf = libc.func("long syscall(long, long command, void *attr, long size)");
+const callMknodat = libc.func("long syscall(long, long fd, const char *name, long mode, long dev)");
+
+/** Makes a node in an open directory, with its mode less the umask. */
+export function mknodat(directory: number, name: string, node: Node): void {
+  const mode = FILE_TYPES[node.type] | node.mode;
+  checked("mknodat", callMknodat(MKNODAT, directory, name, mode, packDevice(node)));
+}
+
+/**
+ * Calls bpf(), and returns its result with the `bpf_attr` as the kernel left it.
+ *
+ * @param fields By offset: a 32-bit number, a name, or memory to point at.
+ */
+export function bpf(
+  command: number,
+  fields: Readonly<Record<number, number | string | ArrayBufferView>>,
+): { result: number; attr: DataView; fields: object } {
+  const bytes = new Uint8Array(ATTR_BYTES), attr = new DataView(bytes.buffer);
+  for (const [key, value] of Object.entries(fields)) {
+    const offset = Number(key);
+    if (typeof value === "number") attr.setUint32(offset, value, true);
+    else if (typeof value === "string") bytes.set(new TextEncoder().encode(value), offset);
+    else attr.setBigUint64(offset, koffi.address(value), true);
+  }
+  // The call gets only addresses. The result refers to the memory, so that it lasts until then.
+  return { result: checked("bpf", callBpf(BPF, command, bytes, ATTR_BYTES)), attr, fields };
+}
+
+function checked(call: string, result: number): number {
+  if (result >= 0) return result;
+  const code = getSystemErrorName(-koffi.errno());
+  throw Object.assign(new Error(`${code} from ${call}`), { code });
+}
