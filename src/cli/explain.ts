@@ -1,6 +1,8 @@
 import type { Holder } from "../model/grant.ts";
 import { silentLogger } from "../core/logger.ts";
 import * as daemon from "../daemon/explanation.ts";
+import { STALE } from "../daemon/stale_holders.ts";
+import type { Obstacles } from "../follow/dry_run.ts";
 import { parseAddress } from "./probes.ts";
 import type { Command } from "./command.ts";
 import { keepHeapSmall } from "./heap.ts";
@@ -30,7 +32,8 @@ export const explain: Command<typeof FLAGS> = {
 
 /** The text in pieces, so that a large host's is never all in memory at once. */
 function* render(explanation: daemon.Explanation): Generator<string[]> {
-  const { resources, skipped, warnings, stranded, away, others, holdersUnknown } = explanation;
+  const { resources, skipped, warnings, stranded, away, stale, others, holdersUnknown } =
+    explanation;
   // Another plugin's format keeps no ID listed for a device that is away.
   const isUntracked = ({ resource }: Holder): boolean =>
     resources.some(({ name, format }) => name === resource && format !== "nodeplug");
@@ -53,6 +56,9 @@ function* render(explanation: daemon.Explanation): Generator<string[]> {
         "yellow",
       )
     ),
+    ...stale.map((holder) =>
+      paint(`${who(holder)} holds ${holder.id} of ${holder.resource}, and ${STALE}`, "red")
+    ),
     ...others.map((holder) =>
       paint(
         `${who(holder)} holds ${holder.id} of ${holder.resource}, which is not in this config`,
@@ -64,7 +70,7 @@ function* render(explanation: daemon.Explanation): Generator<string[]> {
 }
 
 function renderResource(resource: daemon.ExplainedResource): string[] {
-  const { name, allocatable, capacity, devices, misses, advice, cdi } = resource;
+  const { name, allocatable, capacity, devices, misses, advice, cdi, follow } = resource;
   const width = devices.reduce((most, device) => Math.max(most, title(device).length), 0);
   const count = `${allocatable} of ${capacity} allocatable`;
   return [
@@ -72,6 +78,7 @@ function renderResource(resource: daemon.ExplainedResource): string[] {
     row("In a pod", `resources: { limits: { ${name}: 1 } }`),
     ...devices.flatMap((device) => renderDevice(device, width, cdi)),
     ...misses.map(({ subject, reason }) => row("Miss", paint(`${subject}: ${reason}`, "yellow"))),
+    ...follow ? renderFollow(follow) : [],
     ...advice.map((text) => row("Note", paint(text))),
     "",
   ];
@@ -101,6 +108,16 @@ function renderDevice(device: daemon.ExplainedDevice, width: number, cdi: boolea
     ...Object.entries(env).map(([name, value]) => detail("env", `${name}=${value}`)),
     ...holders.map((holder) => detail("held", `by ${who(holder)}`)),
   ];
+}
+
+function renderFollow({ problem, leftAlone }: Obstacles): string[] {
+  const lines = problem
+    ? [paint(`A replug reaches a container only at its next start: ${problem}`, "yellow")]
+    : [
+      "A replug reaches running containers",
+      ...leftAlone.map((one) => paint(`${who(one)} is left alone: ${one.reason}`, "yellow")),
+    ];
+  return [...new Set(lines)].map((line) => row("Follow", line));
 }
 
 function title({ ids }: daemon.ExplainedDevice): string {

@@ -17,6 +17,8 @@ import { Host } from "../host/host.ts";
 import { podResourcesSocketFor } from "../kube/pod_resources.ts";
 import type { Flags, Values } from "./command.ts";
 
+const DEFAULT_RUNTIME_SOCKET = "/run/containerd/containerd.sock";
+
 export const HOST_FLAGS = {
   "host-root": { value: "DIR", help: "Where the host's /dev and /sys are mounted (default /)" },
 } as const satisfies Flags;
@@ -37,6 +39,7 @@ export const DAEMON_FLAGS = {
   },
   ...HOST_FLAGS,
   "cdi-directory": { value: "DIR", help: `Where CDI specs go (default ${DEFAULT_CDI_DIRECTORY})` },
+  "runtime-socket": { value: "PATH", help: `For follow (default ${DEFAULT_RUNTIME_SOCKET})` },
   listen: { value: "ADDRESS", help: "Serves /healthz, /readyz and /metrics, such as :8080" },
   "log-level": { value: "LEVEL", help: "debug, info, warn, error or none (default info)" },
 } as const satisfies Flags;
@@ -102,6 +105,8 @@ export function hostOf(flags: Values<typeof HOST_FLAGS>): Host {
 /** The real ports, at the places that the flags name. */
 export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions {
   const pluginDirectory = resolve(flags["plugin-directory"] || DEFAULT_PLUGIN_DIRECTORY);
+  const runtimeSocket = flags["runtime-socket"] || process.env.NODEPLUG_RUNTIME_SOCKET ||
+    DEFAULT_RUNTIME_SOCKET;
   return {
     fs: createNodeFileSystem(logger),
     transport: createNodeTransport(logger),
@@ -114,6 +119,9 @@ export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions
     hostRoot: hostRoot(flags),
     unseen: unseenUnder(hostRoot(flags)),
     cdiDirectory: resolve(flags["cdi-directory"] ?? DEFAULT_CDI_DIRECTORY),
+    // The kubelet and crictl write it as a URL.
+    runtimeSocket: resolve(runtimeSocket.replace(/^unix:\/\//, "")),
+    openKernel: async () => (await import("../follow/linux/open.ts")).openKernel(hostRoot(flags)),
   };
 }
 

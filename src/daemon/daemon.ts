@@ -2,6 +2,8 @@ import { Changes } from "../core/changes.ts";
 import { messageOf } from "../core/errors.ts";
 import { safeName } from "../core/ids.ts";
 import { prune } from "../delivery/prune.ts";
+import type { Follower } from "../follow/follower.ts";
+import type { Kernel } from "../follow/kernel.ts";
 import { DevicePlugin, type Environment } from "../frontends/device_plugin.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import { holderSource } from "../kube/pod_resources.ts";
@@ -11,11 +13,15 @@ import type { Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { checkPluginDirectory, findOtherInstance, socketPrefix } from "../plugin/ownership.ts";
 import { ResourceLog } from "./resource_log.ts";
+import { StaleHolders } from "./stale_holders.ts";
 import { logUnserved } from "./unserved_log.ts";
 
 /** Options for a {@linkcode Daemon}. */
 export interface DaemonOptions extends Environment {
   readonly podResourcesSocket: string;
+  readonly runtimeSocket: string;
+  /** It is called only if a resource has `follow`. */
+  readonly openKernel: () => Promise<Kernel>;
 }
 
 /** One resource that is being served. */
@@ -26,6 +32,9 @@ export interface Served {
 
 /** Serves a list of resources that can be replaced while it runs. */
 export class Daemon {
+  readonly stale: StaleHolders;
+  /** Undefined unless a resource has `follow`. */
+  follower: Follower | undefined;
   readonly #options: DaemonOptions;
   readonly #inventory: Inventory;
   readonly #served = new Map<string, Served>();
@@ -34,15 +43,21 @@ export class Daemon {
   #snapshot: Snapshot = new Map();
   #unserved: readonly Unserved[] = [];
   #configured = false;
+  /** Set while a resource has `follow`. It resolves once there is a follower. */
+  #following: Promise<void> | undefined;
 
   /** @throws If no socket could ever be made in the plugin directory. */
   constructor(options: DaemonOptions) {
     checkPluginDirectory(options.pluginDirectory);
     this.#options = options;
+    const source = holderSource(options);
+    const ids = () => this.#inventory.stale().filter(({ resource }) => this.#owns(resource));
+    this.stale = new StaleHolders({ ...options, ids, list: source.list });
     this.#inventory = new Inventory({
       ...options,
-      holderSource: holderSource(options),
+      holderSource: source,
       listener: {
+        judged: (entries) => this.follower?.judged(entries),
         changed: (snapshot, grants) => this.#apply(snapshot, grants),
         nudge: () => this.#nudge(),
       },
@@ -81,7 +96,7 @@ export class Daemon {
   async configure(specs: readonly ResourceSpec[], rules?: Rules): Promise<void> {
     await this.#inventory.configure(specs, rules);
     this.#configured = true;
-    await Promise.all(this.#leaving);
+    await Promise.all([...this.#leaving, this.#following]);
     const { transport, pluginDirectory: directory, logger } = this.#options;
     let ours: Set<string> | undefined, asOf: Snapshot | undefined;
     const isOurs = (key: string): boolean => {
@@ -99,6 +114,8 @@ export class Daemon {
 
   async close(): Promise<void> {
     this.#inventory.close();
+    this.stale.close();
+    this.#setFollowing(false);
     await Promise.all([
       ...this.#leaving,
       ...[...this.#served.values()].map((s) => s.plugin.close()),
@@ -117,9 +134,19 @@ export class Daemon {
     logUnserved(logger, this.#unserved, inventory.unserved);
     this.#unserved = inventory.unserved;
     for (const resource of changed.filter(({ spec }) => !this.#served.has(spec.name))) {
-      const onStatus = (): void => this.#changes.notify();
-      const plugin = new DevicePlugin(resource, { environment, inventory, onStatus });
-      this.#served.set(resource.spec.name, { plugin, log: new ResourceLog(logger) });
+      const { name } = resource.spec;
+      const follower = () => this.#snapshot.get(name)?.spec.follow && this.follower;
+      const plugin = new DevicePlugin(resource, {
+        environment,
+        inventory,
+        onStart: (ids) => follower()?.starting(name, ids),
+        onStatus: () => {
+          follower()?.look();
+          this.stale.lookSoon();
+          this.#changes.notify();
+        },
+      });
+      this.#served.set(name, { plugin, log: new ResourceLog(logger) });
     }
     for (const held of grants.filter(({ entry }) => entry.spec.policy.guarded)) {
       this.#served.get(held.entry.spec.name)?.plugin.deliver(held);
@@ -135,6 +162,27 @@ export class Daemon {
       const closed: Promise<void> = plugin.close().finally(() => this.#leaving.delete(closed));
       this.#leaving.add(closed);
     }
+    this.stale.update(grants);
+    if (changed.length + removed.length === 0) return;
+    this.#setFollowing([...snapshot.values()].some(({ spec }) => spec.follow));
+  }
+
+  /** The code for following is loaded only for a config that has it. */
+  #setFollowing(follows: boolean): void {
+    if (!follows) {
+      this.follower?.close();
+      this.follower = this.#following = undefined;
+      return;
+    }
+    this.#following ??= import("../follow/follower.ts").then(({ Follower }) => {
+      if (this.#following === undefined) return;
+      const owns = (resource: string): boolean => this.#owns(resource);
+      this.follower ??= new Follower({ ...this.#options, shares: this.#inventory, owns });
+    });
+  }
+
+  #owns(resource: string): boolean {
+    return this.#served.get(resource)?.plugin.isOwner === true;
   }
 
   #nudge(): void {

@@ -6,6 +6,7 @@ import { safeName } from "../core/ids.ts";
 import { place } from "../delivery/container_view.ts";
 import { Layout } from "../delivery/layout.ts";
 import { directGrant } from "../delivery/response.ts";
+import type { Obstacles } from "../follow/dry_run.ts";
 import { Sysfs } from "../host/sysfs.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import { UNOFFERED } from "../inventory/resource.ts";
@@ -15,6 +16,7 @@ import type { Miss } from "../model/hardware.ts";
 import type { ResourceSnapshot } from "../model/snapshot.ts";
 import { adviceFor } from "./advice.ts";
 import type { DaemonOptions } from "./daemon.ts";
+import { holdersOf } from "./stale_holders.ts";
 
 /** One node in a container. Its kind and role are what `nodes` and `containerPath` can call it. */
 export type ExplainedNode = FullGrant["nodes"][number] & {
@@ -41,6 +43,8 @@ export interface ExplainedResource {
   readonly name: string;
   readonly format: string;
   readonly cdi: boolean;
+  /** Undefined unless it has `follow`. */
+  readonly follow: Obstacles | undefined;
   readonly capacity: number;
   readonly allocatable: number;
   readonly devices: readonly ExplainedDevice[];
@@ -57,6 +61,8 @@ export interface Explanation {
   readonly stranded: readonly Holder[];
   /** IDs that pods hold and that the config would offer, but whose device is not to be had now. */
   readonly away: readonly Holder[];
+  /** IDs whose containers have not restarted since their devices were given other numbers. */
+  readonly stale: readonly Holder[];
   /** What pods hold in other domains: another plugin's devices, or an older config's. */
   readonly others: readonly Holder[];
   /** Why it is not known who holds what, if it is not. */
@@ -82,8 +88,12 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
   await inventory.configure(config.resources, config.rules);
   inventory.close();
 
+  const followed = config.resources.filter(({ follow }) => follow).map(({ name }) => name);
+  const obstacles = followed.length > 0
+    ? await (await import("../follow/dry_run.ts")).findObstacles(followed, options)
+    : undefined;
   const resources = [...inventory.snapshot.values()].filter(({ leftover }) => !leftover)
-    .map((resource) => explainResource(resource, holders, options));
+    .map((resource) => explainResource(resource, { holders, obstacles }, options));
   const placed = new Set(resources.flatMap(({ devices }) => devices.flatMap((d) => d.holders)));
   const domainOf = (name: string): string => name.slice(0, name.indexOf("/"));
   const shortName = (name: string): string => name.slice(name.indexOf("/"));
@@ -102,12 +112,13 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
   );
   const others = holders.filter((holder) => !placed.has(holder) && !stranded.includes(holder));
   const { warnings = [] } = config, skipped = [...config.skipped ?? [], ...inventory.unserved];
-  return { resources, skipped, warnings, stranded, away, others, holdersUnknown };
+  const stale = holdersOf(inventory.stale(), holders);
+  return { resources, skipped, warnings, stranded, away, stale, others, holdersUnknown };
 }
 
 function explainResource(
   { spec, offers, misses }: ResourceSnapshot,
-  holders: readonly Holder[],
+  { holders, obstacles }: { holders: readonly Holder[]; obstacles: Obstacles | undefined },
   options: DaemonOptions,
 ): ExplainedResource {
   const layout = new Layout(safeName(spec.name), options);
@@ -138,6 +149,10 @@ function explainResource(
     name: spec.name,
     format: spec.policy.format,
     cdi: spec.cdi === "only",
+    follow: spec.follow && obstacles && {
+      ...obstacles,
+      leftAlone: obstacles.leftAlone.filter(({ resource }) => resource === spec.name),
+    },
     capacity: count(devices),
     allocatable: count(devices.filter(({ reason }) => !reason)),
     devices,

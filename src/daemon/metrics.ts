@@ -76,6 +76,22 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
     each((r) => split("step", r.plugin.counts.failures)),
   );
   family(
+    "nodeplug_stale_containers",
+    "Containers that have not restarted since their device was given other numbers.",
+    each((r) => daemon.stale.count(r.plugin.snapshot.spec.name)),
+  );
+  const { follower } = daemon, following = resources.filter((r) => r.plugin.snapshot.spec.follow);
+  family(
+    "nodeplug_following",
+    "1 while nodeplug has what it needs to follow a replug.",
+    each(() => +(follower !== undefined && follower.problem === undefined), following),
+  );
+  family(
+    "nodeplug_followed_containers",
+    "Running holders, by whether a replug reaches them.",
+    each((r) => split("state", follower?.count(r.plugin.snapshot.spec.name) ?? {}), following),
+  );
+  family(
     "nodeplug_scans_total",
     "Looks at the host.",
     each((r) => split("result", daemon.scans(r.plugin.snapshot.spec.name))),

@@ -6,7 +6,7 @@ import type { FileReader } from "../core/file_system.ts";
 import { copyOf, equal } from "../core/values.ts";
 import { onAbort } from "../core/waiting.ts";
 import { Host } from "../host/host.ts";
-import { Timers } from "../host/timers.ts";
+import { Timers } from "../core/timers.ts";
 import { PATIENCE_MS } from "../inventory/passes.ts";
 import type { Miss } from "../model/hardware.ts";
 import { LostDevices } from "./lost.ts";

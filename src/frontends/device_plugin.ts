@@ -34,6 +34,8 @@ export interface DevicePluginOptions {
   readonly environment: Environment;
   readonly inventory: Inventory;
   readonly onStatus: () => void;
+  /** Is told the IDs of a container that has passed its start check. */
+  readonly onStart: (ids: readonly string[]) => void;
 }
 
 /** Serves one resource of the snapshot to the kubelet, and keeps its files while no other instance does. */
@@ -63,6 +65,11 @@ export class DevicePlugin {
     this.list = new DeviceList(environment.clock, (id) => inventory.offer(name, id) !== undefined);
     this.list.replace(snapshot.offers);
     this.#serving = this.#serve(Promise.resolve(), 0);
+  }
+
+  /** Whether this instance serves the resource, and no other does. */
+  get isOwner(): boolean {
+    return this.#owning !== undefined;
   }
 
   update(snapshot: ResourceSnapshot): void {
@@ -144,7 +151,7 @@ export class DevicePlugin {
     const ids = devices.map(({ id }) => id);
     const names = await this.#options.inventory.checkStart(this.snapshot.spec.name, ids, signal);
     const failure = this.#report(this.#delivery.repair(names));
-    if (failure === undefined) return;
+    if (failure === undefined) return this.#options.onStart(ids);
     const message = `Its files cannot be kept: ${failure}. The container starts once they can`;
     throw new RpcError(Code.FailedPrecondition, message);
   }

@@ -21,6 +21,7 @@ import {
   sharedReach,
 } from "./overlaps.ts";
 import { grantedPaths } from "./responses.ts";
+import { renumbered } from "./stale.ts";
 
 /** Where one grant's hardware is now. */
 export interface Binding {
@@ -37,6 +38,8 @@ export interface Binding {
   hardware: Hardware | undefined;
   /** `hardware`, with the paths that its containers get in place of those that a new one would. */
   delivered: Hardware | undefined;
+  /** What a running container may have: `delivered`, or else the paths that never went away. */
+  present: Hardware | undefined;
   /** Why `hardware` is undefined, if it is. */
   problem: string | undefined;
   /** The numbers of the nodes that its pods have or would get. */
@@ -163,6 +166,7 @@ export class Bindings {
       covers: [],
       hardware: undefined,
       delivered: undefined,
+      present: undefined,
       problem: undefined,
       holds: [],
       suspects: [],
@@ -207,7 +211,7 @@ export class Bindings {
     const { ledger } = this.#options, { booking, finding, holds, hardware, delivered } = binding;
     const { entry } = booking;
     this.blocked.delete(binding);
-    binding.hardware = binding.delivered = undefined;
+    binding.hardware = binding.delivered = binding.present = undefined;
     if (entry.ended) {
       this.#share(binding, []);
       return void this.#bindings.delete(booking);
@@ -223,6 +227,10 @@ export class Bindings {
     binding.problem = entry.spec.policy.guarded ? this.#whyNot(binding, finding, paths) : undefined;
     if (binding.problem) {
       this.blocked.add(binding);
+      const lasting = paths.filter(({ nodes }) =>
+        nodes.every(({ path }) => binding.alive.some((node) => node.path === path))
+      );
+      binding.present = { ...finding.hardware, name: entry.name, paths: lasting };
       return this.#hold(binding, holds, reach({ ...finding.hardware, paths }));
     }
     const named = { ...finding.hardware, name: entry.name };
@@ -230,12 +238,13 @@ export class Bindings {
     const given = { ...named, paths };
     binding.hardware = [hardware, finding.hardware].find((old) => equal(old, offered)) ?? offered;
     binding.delivered = [delivered, binding.hardware].find((old) => equal(old, given)) ?? given;
+    binding.present = binding.delivered;
     this.#hold(binding, [...new Set([...holds, ...reach(given)])], finding.suspects ?? []);
     this.#share(binding, sharedReach(paths));
     ledger.put(this.#followed(binding, finding, paths));
   }
 
-  /** The hardware's paths that a restarted container would get. Only CDI can add to a response. */
+  /** The hardware's paths that a container gets. Only CDI and following can add to a response. */
   #deliverable(binding: Binding, found: Found): readonly DevicePath[] {
     const { responses } = binding.booking.entry, { paths } = found.hardware;
     const granted = responses.flatMap(({ paths }) => paths), own = ownNodes(paths);
@@ -244,7 +253,8 @@ export class Bindings {
     const isMoved = !granted.some(({ role }) => role) &&
       !kept.some(({ nodes }) => own.includes(nodes[0] as HostNode));
     if (kept.length === paths.length) return paths;
-    const mayGrow = responses.some(({ cdi, paths }) => cdi === "only" || paths.length === 0);
+    const mayGrow = binding.spec.follow ||
+      responses.some(({ cdi, paths }) => cdi === "only" || paths.length === 0);
     // A path that is new may be someone else's.
     const doubtful = { ...found, hardware: { ...found.hardware, covers: [] }, sure: false };
     return paths.filter((path) =>
@@ -289,7 +299,10 @@ export class Bindings {
         : { ...response, paths: grantedPaths(hardware) }
     );
     const count = resizes ? hardware.count : entry.count, { boot } = this.#options;
-    return { ...entry, spec, keys, nodes: [...nodes.values()], boot, count, responses };
+    const numbers = spec.policy.startCheck
+      ? renumbered(entry.boot === boot ? entry : {}, paths, () => booking.listedIds())
+      : { numbers: undefined, stale: undefined };
+    return { ...entry, ...numbers, spec, keys, nodes: [...nodes.values()], boot, count, responses };
   }
 
   #holderOf(

@@ -13,6 +13,7 @@ import type { LedgerFiles, Version1 } from "./ledger_files.ts";
 import { exclude, ownNodes } from "./overlaps.ts";
 import type { Resource, Shared } from "./resource.ts";
 import { inSet, responseFor, withResponse } from "./responses.ts";
+import { withoutStale } from "./stale.ts";
 
 /** Before the kubelet's list is trusted, pods that are admitted within this long share one look at it. */
 const BURST_MS = 1000;
@@ -91,7 +92,7 @@ export class Grants {
       const known = joined[i], before = known?.entry.responses;
       const entry: LedgerEntry = known
         ? {
-          ...known.entry,
+          ...withoutStale(known.entry, (id) => ids.includes(id)),
           spec,
           count: Math.max(known.entry.count, hardware.count),
           responses: withResponse(known.entry.responses, {

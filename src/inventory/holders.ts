@@ -3,6 +3,7 @@ import type { Holder, HolderSource } from "../model/grant.ts";
 import type { Booking, Sighting } from "./booking.ts";
 import type { Ledger } from "./ledger.ts";
 import { withoutIds } from "./responses.ts";
+import { withoutStale } from "./stale.ts";
 
 /** A kubelet that has just started lists no pods, so a list is believed only after this long. */
 const TRUST_MS = 20_000;
@@ -177,9 +178,10 @@ export class Holders {
       }
       if (sightings.size === before) continue;
       booking.endedAt = now;
-      const held = new Set(entry.responses.length > 1 ? booking.heldIds() : []);
-      const responses = withoutIds(entry.responses, (id) => !held.has(id));
-      ledger.put({ ...entry, responses, ended: sightings.size === 0 || undefined });
+      const held = new Set(entry.responses.length > 1 || entry.stale ? booking.heldIds() : []);
+      const isOver = (id: string): boolean => !held.has(id);
+      const responses = withoutIds(entry.responses, isOver), ended = sightings.size === 0;
+      ledger.put({ ...withoutStale(entry, isOver), responses, ended: ended || undefined });
       ledger.changed.add(booking);
     }
     if (this.#nudged) nudge();

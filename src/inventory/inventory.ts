@@ -4,7 +4,7 @@ import type { Logger } from "../core/logger.ts";
 import { equal } from "../core/values.ts";
 import { Host, type HostOptions } from "../host/host.ts";
 import { scanFor } from "../kinds/kinds.ts";
-import type { HeldDevice, HolderSource } from "../model/grant.ts";
+import type { HeldDevice, HeldShare, HolderSource, LedgerEntry } from "../model/grant.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
 import type { Offer, Snapshot } from "../model/snapshot.ts";
@@ -18,9 +18,10 @@ import { LedgerFiles } from "./ledger_files.ts";
 import { Overlaps } from "./overlaps.ts";
 import { Passes, PATIENCE_MS } from "./passes.ts";
 import type { Resource, Shared } from "./resource.ts";
+import { responseOf } from "./responses.ts";
 import { RuleResources } from "./rule_resources.ts";
 import { howManyFit, LIMITS, use } from "./scanner.ts";
-import { checkStart, refuseStart } from "./start_check.ts";
+import { checkStart, noteCurrent, refuseStart } from "./start_check.ts";
 
 /** After this many grants the kubelet is asked which have ended, so that they do not pile up. */
 const MANY_GRANTS = 256;
@@ -37,6 +38,8 @@ export interface InventoryOptions extends HostOptions {
 
 /** What follows an inventory. */
 export interface InventoryListener {
+  /** Is given the grants that have changed first, as a running container cannot wait for the disk. */
+  judged(entries: readonly LedgerEntry[]): void;
   /** Is given the snapshot, and the grants that have changed. One that has ended says so. */
   changed(snapshot: Snapshot, grants: readonly HeldDevice[]): void;
   /** Should send the kubelet a list again. */
@@ -66,6 +69,7 @@ export class Inventory {
         this.#grants.adoptAll(this.#unrecorded);
         this.#unrecorded = undefined;
       },
+      judged: (entries) => options.listener?.judged(entries),
       publish: (snapshot, grants) => this.#publish(snapshot, grants),
     });
     const { resources, schedule: onStale } = passes;
@@ -133,6 +137,28 @@ export class Inventory {
   /** The offer that has an ID now. */
   offer(resource: string, id: string): Offer | undefined {
     return this.#passes.resources.get(resource)?.offers.get(id);
+  }
+
+  /** The grant behind an ID, if it is in nodeplug's format and what it stands for is known. */
+  share(resource: string, id: string): HeldShare | undefined {
+    const { ledger, bindings } = this.#shared, booking = ledger.find(resource, id);
+    const binding = booking && bindings.get(booking);
+    if (!binding || booking.entry.ended || !booking.entry.spec.policy.guarded) return undefined;
+    const { entry } = booking, response = responseOf(entry, id);
+    return response.damaged ? undefined : { entry, response, present: binding.present };
+  }
+
+  /** Notes that the running container of an ID has been given its device's present numbers. */
+  noteCurrent(resource: string, id: string): void {
+    const booking = this.#shared.ledger.find(resource, id);
+    if (booking) noteCurrent({ booking, id }, this.#shared);
+  }
+
+  /** The IDs whose containers have not started since their devices' numbers changed. */
+  stale(): Shown[] {
+    return this.#shared.ledger.live().flatMap(({ entry: { spec, stale = [] } }) =>
+      stale.flatMap(({ ids }) => ids.map((id) => ({ resource: spec.name, id })))
+    );
   }
 
   /** How often a resource has been scanned, by the result. */

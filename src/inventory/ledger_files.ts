@@ -8,7 +8,7 @@ import type { ResourceSpec } from "../model/spec.ts";
 
 const VERSION = 2;
 
-const texts = v.array(v.string());
+const texts = v.array(v.string()), numbers = v.record(v.string(), v.number());
 const fileSchema = v.looseObject({
   version: v.literal(VERSION),
   name: v.string(),
@@ -20,6 +20,8 @@ const fileSchema = v.looseObject({
   }),
   keys: v.array(v.looseObject({})),
   nodes: v.array(v.looseObject({ path: v.string() })),
+  numbers: v.optional(numbers),
+  stale: v.optional(v.array(v.looseObject({ ids: texts, numbers }))),
   responses: v.pipe(
     v.array(v.looseObject({
       ids: v.optional(texts),

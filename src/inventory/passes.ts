@@ -1,6 +1,6 @@
 import { Changes } from "../core/changes.ts";
 import { equal } from "../core/values.ts";
-import type { HeldDevice } from "../model/grant.ts";
+import type { HeldDevice, LedgerEntry } from "../model/grant.ts";
 import type { ResourceSnapshot, Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { Binding } from "./bindings.ts";
@@ -15,6 +15,8 @@ export interface PassHooks {
   resources(): readonly ResourceSpec[] | undefined;
   /** Runs once the offers are true. Whatever it puts in the ledger is part of the same pass. */
   adopt(): void;
+  /** Is given the grants that have changed, before the ledger is written. */
+  judged(entries: readonly LedgerEntry[]): void;
   /** Is given the snapshot, and the grants that have changed. One that has ended says so. */
   publish(snapshot: Snapshot, grants: readonly HeldDevice[]): void;
 }
@@ -191,6 +193,7 @@ export class Passes {
   }
 
   #publish(): void {
+    if (this.#judged.size > 0) this.#hooks.judged([...this.#judged].map((b) => b.booking.entry));
     this.#shared().ledger.save();
     if (this.#offersMoved) this.#takeSnapshot();
     const grants = [...this.#judged].map(({ booking: { entry }, delivered }) => (

@@ -9,6 +9,7 @@ import { reach } from "./overlaps.ts";
 import type { Passes } from "./passes.ts";
 import type { Shared } from "./resource.ts";
 import { inSet, responseOf } from "./responses.ts";
+import { withoutStale } from "./stale.ts";
 
 /** How long a start waits for a device that has just been plugged in to settle. */
 const SETTLE_MS = 3000;
@@ -67,7 +68,13 @@ export async function checkStart(
   const error = refusal();
   if (error) throw error;
   noteSet(held, shared);
+  for (const one of held) noteCurrent(one, shared);
   await passes.run();
+}
+
+/** Notes that an ID's container has the numbers that its device has now. */
+export function noteCurrent({ booking, id }: Held, { ledger }: Shared): void {
+  ledger.put(withoutStale(booking.entry, (other) => other === id));
 }
 
 /** Why the response that `id` was given no longer leads to its hardware. */

@@ -39,7 +39,7 @@ export const STATE = `${PLUGINS}/nodeplug`;
 export async function startRig(
   initial,
   tree = {},
-  { cdi = true, list = true, checkpoint = false } = {},
+  { cdi = true, list = true, checkpoint = false, more = {} } = {},
 ) {
   const host = tree instanceof MemoryHost ? tree : new MemoryHost(tree);
   if (cdi) host.plug("/run/cdi", { type: "dir" });
@@ -56,6 +56,7 @@ export async function startRig(
   const options = {
     ...{ fs: host, transport, clock, logger, pluginDirectory, podResourcesSocket },
     ...{ hostRoot: "/", cdiDirectory: "/run/cdi" },
+    ...more,
   };
   const others = [];
   let current;
@@ -92,8 +93,9 @@ export async function startRig(
     },
     explain: () => explain(current, options),
     view: (name) => kubelet.view(full(name)),
-    async admit(name, wanted = 1) {
-      const pod = await rig.during(kubelet.admit({ [full(name)]: wanted })), { release } = pod;
+    async admit(names, wanted = 1) {
+      const limits = Object.fromEntries([names].flat().map((name) => [full(name), wanted]));
+      const pod = await rig.during(kubelet.admit(limits)), { release } = pod;
       pods.add(pod);
       writeCheckpoint();
       return Object.assign(pod, { release: () => (pods.delete(pod), release()) });
@@ -172,6 +174,7 @@ function checkpointOf(pods) {
   const PodDeviceEntries = [...pods].flatMap(({ name, ids }) =>
     Object.entries(ids).map(([ResourceName, ids]) => ({
       PodUID: name,
+      ContainerName: "main",
       ResourceName,
       DeviceIDs: { "-1": ids },
     }))

@@ -94,6 +94,7 @@ function toSpec(name: string, source: Source, resource: Resource): ResourceSpec 
     sharing,
     cdi: delivery,
     ownership: owned ? { ...owner, ...mode !== undefined && { mode } } : undefined,
+    follow: resource.follow || undefined,
   };
 }
 

@@ -20,6 +20,7 @@ const ONLY_FOR: Readonly<Record<string, readonly KindName[]>> = {
   exclude: KINDS.filter((kind) => kind !== "bundle"),
   identity: ["usb", "hub"],
   allowNoIommu: ["vfio"],
+  follow: ["path", "bundle", ...LINKED],
 };
 
 /** The kinds of node that a slip of the finger is told from. Any other word may be a node's name. */
@@ -79,6 +80,11 @@ export function checkValues(
   if (new Set(mounts.map((mount) => mount.containerPath ?? mount.path)).size < mounts.length) {
     refuse("mounts", "two of them have one container path");
   }
+  const outside = resource.follow && placesOf(resource).find((path) => !/^(\/dev\/|\{)/.test(path));
+  if (outside) {
+    const why = `nodes are made only in a container's /dev, and ${shown(outside)} is outside it`;
+    refuse("follow", `${why}; give a containerPath below /dev`);
+  }
 
   for (const [i, entry] of nodes.entries()) {
     const why = whyNoNode(kind, entry);
@@ -94,6 +100,12 @@ export function checkValues(
       : whyNoNode(kind, parseNodeEntry(entry) ?? entry);
     if (why) document.refuse([typed.containerPath, entry, "key"], `containerPath: ${why}`);
   }
+}
+
+/** The container paths that the config gives a device's own nodes, as they were written. */
+function placesOf({ path, bundle, containerPath }: Resource): string[] {
+  if (typeof containerPath === "object") return Object.values(containerPath);
+  return (path ?? bundle ?? []).map((entry) => entry.containerPath ?? containerPath ?? entry.path);
 }
 
 /** The ways to reach a VFIO device that the entries of `nodes` ask for. */

@@ -143,6 +143,10 @@ export const resourceSchema = mapping({
   ),
   owner: key(owner, "The nodes' uid:gid in the container. The runtime must have CDI on"),
   mode: key(mode, "The nodes' mode in the container. The runtime must have CDI on"),
+  follow: key(
+    field.boolean,
+    "Carry a replug into running containers. nodeplug must have been given the privileges",
+  ),
   onNodes: key(oneOrMore(nodeName), "Serve it only where NODE_NAME matches"),
 });
 

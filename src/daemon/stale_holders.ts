@@ -1,0 +1,87 @@
+import type { Clock } from "../core/clock.ts";
+import type { Logger } from "../core/logger.ts";
+import { Timers } from "../core/timers.ts";
+import { holderKey, type Shown } from "../inventory/holders.ts";
+import type { HeldDevice, Holder } from "../model/grant.ts";
+
+/** A device's nodes come one by one, and a followed container is put right meanwhile. */
+const FIRST_LOOK_MS = 1000;
+/** A pod's end is told to nobody. */
+const NEXT_LOOK_MS = 30_000;
+const MAX_LINES = 20;
+
+/** What is wrong with a stale container, and the cure. It follows the container in a sentence. */
+export const STALE = "has not restarted since its device was given other numbers, so its nodes " +
+  "lead nowhere or to other hardware. Restart it, or set follow: true";
+
+/** Options for {@linkcode StaleHolders}. */
+export interface StaleHoldersOptions {
+  readonly clock: Clock;
+  readonly logger: Logger;
+  /** The stale IDs of the resources that this instance serves. */
+  readonly ids: () => readonly Shown[];
+  readonly list: () => Promise<readonly Holder[]>;
+}
+
+/** The holders of some IDs. */
+export function holdersOf(ids: readonly Shown[], holders: readonly Holder[]): Holder[] {
+  const keys = new Set(ids.map(holderKey));
+  return holders.filter((holder) => keys.has(holderKey(holder)));
+}
+
+/** Logs and counts the containers whose nodes no longer lead to their devices. */
+export class StaleHolders {
+  readonly #options: StaleHoldersOptions;
+  readonly #timers: Timers;
+  #stale = new Map<string, Shown>();
+
+  constructor(options: StaleHoldersOptions) {
+    this.#options = options;
+    this.#timers = new Timers(options.clock);
+  }
+
+  count(resource: string): number {
+    return [...this.#stale.values()].filter((stale) => stale.resource === resource).length;
+  }
+
+  /** Takes the grants that have changed. */
+  update(grants: readonly HeldDevice[]): void {
+    const isNews = grants.some(({ entry }) => entry.stale || this.count(entry.spec.name) > 0);
+    if (isNews) this.lookSoon();
+  }
+
+  lookSoon(): void {
+    if (!this.#timers.has("soon")) this.#timers.set("soon", FIRST_LOOK_MS, () => this.#look(true));
+  }
+
+  close(): void {
+    this.#timers.close();
+  }
+
+  /** @param isFirst Whether a list with no stale holder is in doubt, as a new kubelet lists nobody. */
+  async #look(isFirst: boolean): Promise<void> {
+    const { ids, list, logger } = this.#options;
+    const listed = ids().length > 0 ? await list().catch(() => undefined) : [];
+    // With no answer from the kubelet, each ID stands for a container.
+    const now = ids(), before = this.#stale;
+    const stale: Shown[] = listed
+      ? holdersOf(now, listed).map((holder) => ({ ...holder, holder }))
+      : [...before.values()].filter((old) => now.some((id) => holderKey(id) === holderKey(old)));
+    const named = new Set(stale.map(holderKey));
+    if (!listed) stale.push(...now.filter((id) => !named.has(holderKey(id))));
+    this.#stale = new Map(stale.map((one) => [containerKey(one), one]));
+    const news = [...this.#stale].filter(([key]) => !before.has(key)).slice(0, MAX_LINES);
+    for (const [, { resource, id, holder }] of news) {
+      const who = holder &&
+        { pod: `${holder.namespace}/${holder.pod}`, container: holder.container };
+      logger.warn("A container is stale", { resource, id, ...who, reason: `it ${STALE}` });
+    }
+    if ((isFirst ? now : stale).length > 0) {
+      this.#timers.set("later", NEXT_LOOK_MS, () => this.#look(false));
+    }
+  }
+}
+
+function containerKey({ resource, id, holder }: Shown): string {
+  return [resource, ...holder ? [holder.namespace, holder.pod, holder.container] : [id]].join(" ");
+}

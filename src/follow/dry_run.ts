@@ -1,0 +1,36 @@
+import { messageOf } from "../core/errors.ts";
+import type { Holder } from "../model/grant.ts";
+import type { FollowerOptions } from "./follower.ts";
+import { HoldingContainers } from "./holding_containers.ts";
+
+/** What stands in the way of following. */
+export interface Obstacles {
+  /** Why no container can be followed, if none can. */
+  readonly problem: string | undefined;
+  /** The running holders that would be left alone. */
+  readonly leftAlone: readonly (Holder & { readonly reason: string })[];
+}
+
+/** Looks once at what following some resources would meet, and changes nothing. */
+export async function findObstacles(
+  resources: readonly string[],
+  options: Omit<FollowerOptions, "shares" | "owns">,
+): Promise<Obstacles> {
+  const finder = new HoldingContainers(options);
+  try {
+    await options.openKernel();
+    const found = await finder.find(({ resource }) => resources.includes(resource));
+    const leftAlone = found.flatMap(({ namespace, pod, container, started, allocations }) =>
+      "reason" in started
+        ? allocations.map(({ resource, id }) => (
+          { resource, id, namespace, pod, container, reason: started.reason }
+        ))
+        : []
+    );
+    return { problem: undefined, leftAlone };
+  } catch (error) {
+    return { problem: messageOf(error), leftAlone: [] };
+  } finally {
+    finder.close();
+  }
+}

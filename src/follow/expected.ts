@@ -1,0 +1,48 @@
+import { attempt } from "../core/errors.ts";
+import { type FileReader, isNode } from "../core/file_system.ts";
+import { dirname } from "../core/paths.ts";
+import type { ContainerNode } from "../delivery/container_view.ts";
+import { type HeldShare, isNamedBy } from "../model/grant.ts";
+
+// libusb forgets a device whose node it cannot find, but tries again one that it may not open. So
+// while a USB device is away, its container has nodes for the next addresses, and no rule for them.
+
+const BUS_NODE = /^\/dev\/bus\/usb\/\d{3}\/\d{3}$/;
+const USB_MAJOR = 189;
+const ADDRESSES = 127;
+/** Each node is about 1 KiB of the daemon's memory, so not all addresses get one. */
+const AHEAD = 16;
+
+/** The bus nodes that a share's missing USB devices are likely to come back as. */
+export function expectedNodes(
+  { entry, response, present }: HeldShare,
+  { fs, hostRoot }: { fs: FileReader; hostRoot: string },
+): ContainerNode[] {
+  const missing = response.paths.filter((granted) =>
+    BUS_NODE.test(granted.containerPath) && !present?.paths.some((now) => isNamedBy(granted, now))
+  );
+  if (missing.length === 0) return [];
+  const seen = entry.nodes.filter(({ path }) => BUS_NODE.test(path));
+  const buses = new Set((seen.length > 0 ? seen : missing).map(({ path }) => dirname(path)));
+  const root = hostRoot.replace(/\/+$/, "");
+  return [...buses].flatMap((bus) => {
+    const now = (attempt(() => fs.list(root + bus)) ?? []).flatMap((name) => {
+      const found = attempt(() => fs.entry(`${root}${bus}/${name}`));
+      return isNode(found) ? { path: `${bus}/${name}`, stamp: found.stamp } : [];
+    });
+    // The kernel gives out a bus's addresses in turn, and skips those in use.
+    const known = [...now, ...seen.filter(({ path }) => dirname(path) === bus)];
+    const last = Number(known.sort((a, b) => b.stamp - a.stamp)[0]?.path.slice(-3) ?? 0);
+    return Array.from({ length: ADDRESSES }, (_, i) => busNode(bus, (last + i) % ADDRESSES + 1))
+      .filter(({ containerPath }) => !known.some(({ path }) => path === containerPath))
+      .slice(0, AHEAD);
+  });
+}
+
+function busNode(bus: string, address: number): ContainerNode {
+  const path = `${bus}/${String(address).padStart(3, "0")}`;
+  const minor = (Number(bus.slice(-3)) - 1) * (ADDRESSES + 1) + address - 1;
+  const owner = { mode: 0o600, uid: 0, gid: 0 };
+  const entry = { type: "char", major: USB_MAJOR, minor, stamp: 0, ...owner } as const;
+  return { containerPath: path, node: { path, entry }, permissions: "" };
+}

@@ -1,0 +1,88 @@
+import { messageOf } from "../core/errors.ts";
+import { equal } from "../core/values.ts";
+import type { ContainerNode } from "../delivery/container_view.ts";
+import type { HeldShare } from "../model/grant.ts";
+import type { HoldingContainer } from "./holding_containers.ts";
+import type { Kernel, Node } from "./kernel.ts";
+import { isStale, type Plan, planFor } from "./plan.ts";
+import type { Started } from "./started.ts";
+
+/** The steps of bringing a container up to date, in order. The cgroup is what keeps it from a device. */
+type Step = "plan" | "cgroup" | "nodes" | "systemd";
+
+/** One container that is kept up to date. Each step compares what is with what should be. */
+export class Followed {
+  readonly container: HoldingContainer;
+  /** Whether systemd has yet to hear of its rules. */
+  isUntold = true;
+  readonly #started: Started;
+  readonly #kernel: Kernel;
+  readonly #problems = new Map<Step, string>();
+  #plan: Plan | undefined;
+  /** The nodes that it was last given. */
+  #placed: readonly Node[] | undefined;
+
+  constructor(container: HoldingContainer, started: Started, kernel: Kernel) {
+    this.container = container;
+    this.#started = started;
+    this.#kernel = kernel;
+  }
+
+  /** Whether it has the rules and nodes of its last plan. */
+  get isCurrent(): boolean {
+    return [...this.#problems.keys()].every((step) => step === "systemd");
+  }
+
+  /** Why a step failed last time. Every step fails for a container that has ended. */
+  get problem(): string | undefined {
+    return this.#problems.values().next().value;
+  }
+
+  /** Has the next update look at its nodes and tell systemd, even if its plan is the same. */
+  doubt(): void {
+    this.#placed = undefined;
+    this.isUntold ||= this.#problems.has("systemd");
+  }
+
+  /** Gives it what its shares have now. */
+  update(shares: readonly HeldShare[], expected: (share: HeldShare) => ContainerNode[]): void {
+    const before = this.#plan;
+    this.#try("plan", () => this.#plan = planFor(this.#started, shares, { before, expected }));
+    const plan = this.#plan;
+    if (plan === undefined || !this.checkRules() || equal(this.#placed, plan.nodes)) return;
+    this.#placed = undefined;
+    this.#try("nodes", () => {
+      this.#kernel.setNodes(this.#started, plan.nodes, (path) => isStale(path, plan));
+      this.#placed = plan.nodes;
+    });
+  }
+
+  /** Puts its rules back, as a runtime may undo them at a resize. Returns whether they are in place. */
+  checkRules(): boolean {
+    const plan = this.#plan;
+    return plan !== undefined && this.#try("cgroup", () => {
+      if (this.#kernel.setRules(this.#started, plan.rules)) this.isUntold = true;
+    });
+  }
+
+  async tellSystemd(): Promise<void> {
+    const { unit } = this.#started, plan = this.#plan;
+    this.isUntold = false;
+    if (unit === undefined || plan === undefined || this.#problems.has("cgroup")) return;
+    await this.#kernel.tellSystemd(unit, plan.rules).then(
+      () => this.#problems.delete("systemd"),
+      (error) => this.#problems.set("systemd", messageOf(error)),
+    );
+  }
+
+  #try(step: Step, work: () => unknown): boolean {
+    try {
+      work();
+      this.#problems.delete(step);
+      return true;
+    } catch (error) {
+      this.#problems.set(step, messageOf(error));
+      return false;
+    }
+  }
+}

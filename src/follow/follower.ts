@@ -1,0 +1,221 @@
+import { messageOf } from "../core/errors.ts";
+import type { Logger } from "../core/logger.ts";
+import { Timers } from "../core/timers.ts";
+import type { Allocation } from "../kube/checkpoint.ts";
+import type { HeldShare, LedgerEntry } from "../model/grant.ts";
+import { expectedNodes } from "./expected.ts";
+import { Followed } from "./followed.ts";
+import {
+  type HoldingContainer,
+  HoldingContainers,
+  type HoldingContainersOptions,
+} from "./holding_containers.ts";
+import type { Kernel } from "./kernel.ts";
+
+/** How often the cgroups are checked. crun brings back the first rules at a resize, with no event. */
+const CHECK_MS = 2000;
+/** How often the runtime is asked in any case. A kubelet that has just started skips the start check. */
+const LOOK_MS = 30_000;
+/** After a start check the container is looked for this often, and for this long. */
+const STARTING = { everyMs: 100, forMs: 10_000 } as const;
+/** A problem is logged only once it has lasted this long, since a container that ends has them all. */
+const LASTING_MS = 1000;
+
+/** What a {@linkcode Follower} reads of the inventory, and tells it. */
+export interface Shares {
+  share(resource: string, id: string): HeldShare | undefined;
+  noteCurrent(resource: string, id: string): void;
+}
+
+/** Options for a {@linkcode Follower}. */
+export interface FollowerOptions extends HoldingContainersOptions {
+  readonly hostRoot: string;
+  readonly logger: Logger;
+  readonly shares: Shares;
+  /** Rejects with what is lacking, if nodeplug was not given the privileges. */
+  readonly openKernel: () => Promise<Kernel>;
+  /** Whether this instance serves a resource, and so looks after its containers. */
+  readonly owns: (resource: string) => boolean;
+}
+
+/** What is known of one container between looks. */
+interface Tracked {
+  readonly followed: Followed | undefined;
+  /** Its problem at the last look, and when that began. */
+  problem?: { readonly reason: string; readonly since: number } | undefined;
+  told?: string | undefined;
+}
+
+/**
+ * Carries each change of a held device into the containers that run with it. It stores nothing: every
+ * pass compares what a container has with what it should have, so a new daemon heals what it missed.
+ */
+export class Follower {
+  /** Why no container can be followed, if none can. */
+  problem: string | undefined;
+  readonly #options: FollowerOptions;
+  readonly #finder: HoldingContainers;
+  readonly #timers: Timers;
+  #tracked = new Map<HoldingContainer, Tracked>();
+  /** Until when to look for the container of each ID that has passed its start check. */
+  readonly #starting = new Map<string, number>();
+  #kernel: Promise<Kernel> | undefined;
+  /** When every container was last updated. */
+  #updatedAt = -Infinity;
+  #looking = false;
+  #lookAgain = false;
+  #telling = false;
+  #closed = false;
+
+  constructor(options: FollowerOptions) {
+    this.#options = options;
+    this.#finder = new HoldingContainers(options);
+    this.#timers = new Timers(options.clock);
+    this.look();
+  }
+
+  /** How many running holders of a resource are followed, and how many cannot be. */
+  count(resource: string): { followed: number; failed: number } {
+    const own = [...this.#tracked]
+      .filter(([{ allocations }]) => allocations.some((held) => held.resource === resource));
+    const failed = own.filter(([, { told }]) => told !== undefined).length;
+    return { followed: own.length - failed, failed };
+  }
+
+  /** Takes the grants that have changed. The containers that are known are updated before it returns. */
+  judged(entries: readonly LedgerEntry[]): void {
+    const changed = new Set(entries), { shares } = this.#options;
+    const resources = new Set(entries.map(({ spec }) => spec.name));
+    const isChanged = ({ resource, id }: Allocation): boolean => {
+      const share = resources.has(resource) ? shares.share(resource, id) : undefined;
+      return share !== undefined && changed.has(share.entry);
+    };
+    for (const [{ allocations }, { followed }] of this.#tracked) {
+      if (followed && allocations.some(isChanged)) this.#update(followed);
+    }
+    if (entries.some(({ spec }) => spec.follow)) this.#lookIn(STARTING.everyMs);
+  }
+
+  /** Notes that a container with these IDs is about to start. */
+  starting(resource: string, ids: readonly string[]): void {
+    const until = this.#options.clock.now() + STARTING.forMs;
+    for (const id of ids) this.#starting.set(`${resource} ${id}`, until);
+    this.#lookIn(STARTING.everyMs);
+  }
+
+  /** Asks which containers there are, and updates those that are new. */
+  look(): void {
+    this.#lookIn(0);
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.#timers.close();
+    this.#finder.close();
+  }
+
+  #lookIn(ms: number): void {
+    const name = `look in ${ms}`;
+    if (!this.#timers.has(name)) this.#timers.set(name, ms, () => void this.#look());
+  }
+
+  async #look(): Promise<void> {
+    if (this.#looking) return void (this.#lookAgain = true);
+    this.#looking = true;
+    const { openKernel, logger, clock } = this.#options;
+    let problem: string | undefined;
+    try {
+      const kernel = await (this.#kernel ??= openKernel());
+      const found = await this.#finder.find((allocation) => this.#isFollowed(allocation));
+      if (!this.#closed) this.#track(found, kernel);
+    } catch (error) {
+      problem = messageOf(error);
+    }
+    if (this.#closed) return;
+    if (problem && problem !== this.problem) {
+      logger.warn("Cannot follow replugs", { reason: problem });
+    }
+    if (!problem && this.problem) logger.info("Following replugs again");
+    this.problem = problem;
+    for (const [key, until] of this.#starting) if (until <= clock.now()) this.#starting.delete(key);
+    if (this.#lookAgain || this.#starting.size > 0) this.#lookIn(STARTING.everyMs);
+    this.#looking = this.#lookAgain = false;
+    this.#timers.set("look", problem ? CHECK_MS : LOOK_MS, () => void this.#look());
+  }
+
+  #track(found: readonly HoldingContainer[], kernel: Kernel): void {
+    const before = this.#tracked, now = this.#options.clock.now();
+    const isDue = now - this.#updatedAt >= LOOK_MS;
+    if (isDue) this.#updatedAt = now;
+    this.#tracked = new Map(found.map((container) => {
+      const known = before.get(container), { started, allocations } = container;
+      if (known) return [container, known];
+      for (const { resource, id } of allocations) this.#starting.delete(`${resource} ${id}`);
+      const followed = "reason" in started ? undefined : new Followed(container, started, kernel);
+      return [container, { followed }];
+    }));
+    for (const [container, tracked] of this.#tracked) {
+      const { followed } = tracked;
+      if (followed && (isDue || !before.has(container) || followed.problem)) {
+        followed.doubt();
+        this.#update(followed);
+      }
+      this.#report(container, tracked);
+    }
+    if (!this.#timers.has("check")) this.#checkLater();
+  }
+
+  #update(followed: Followed): void {
+    const { shares, owns } = this.#options, { allocations } = followed.container;
+    // The instance that serves the resource has the newer view of it.
+    if (!allocations.some((allocation) => this.#isFollowed(allocation))) return;
+    const held = allocations.flatMap(({ resource, id }) => shares.share(resource, id) ?? []);
+    followed.update(held, (share) => expectedNodes(share, this.#options));
+    for (const { resource, id } of followed.isCurrent ? allocations : []) {
+      if (owns(resource) && this.#isFollowed({ resource, id })) shares.noteCurrent(resource, id);
+    }
+    void this.#tellSystemd();
+  }
+
+  #checkLater(): void {
+    if (this.#tracked.size === 0) return;
+    this.#timers.set("check", CHECK_MS, () => {
+      for (const [{ allocations }, { followed, told }] of this.#tracked) {
+        if (!allocations.some((allocation) => this.#isFollowed(allocation))) continue;
+        if (followed?.checkRules() === false && told === undefined) this.look();
+      }
+      void this.#tellSystemd();
+      this.#checkLater();
+    });
+  }
+
+  /** Tells systemd of one container at a time, after the containers themselves have been served. */
+  async #tellSystemd(): Promise<void> {
+    if (this.#telling) return;
+    this.#telling = true;
+    await undefined;
+    const next = () => [...this.#tracked.values()].find(({ followed }) => followed?.isUntold);
+    for (let one; !this.#closed && (one = next());) {
+      await one.followed?.tellSystemd();
+      if (one.followed?.problem && one.told === undefined) this.#lookIn(LASTING_MS);
+    }
+    this.#telling = false;
+  }
+
+  #report(container: HoldingContainer, tracked: Tracked): void {
+    const { logger, clock } = this.#options, { started, namespace, pod } = container;
+    const reason = "reason" in started ? started.reason : tracked.followed?.problem;
+    if (reason === undefined) return void (tracked.problem = tracked.told = undefined);
+    if (tracked.problem?.reason !== reason) tracked.problem = { reason, since: clock.now() };
+    if (tracked.told === reason) return;
+    if (clock.now() - tracked.problem.since < LASTING_MS) return this.#lookIn(LASTING_MS);
+    tracked.told = reason;
+    const fields = { pod: `${namespace}/${pod}`, container: container.container, reason };
+    logger.warn("Cannot follow replugs into a container", fields);
+  }
+
+  #isFollowed({ resource, id }: Pick<Allocation, "resource" | "id">): boolean {
+    const { shares, owns } = this.#options;
+    return owns(resource) && shares.share(resource, id)?.entry.spec.follow === true;
+  }
+}

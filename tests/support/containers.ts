@@ -1,0 +1,144 @@
+// A container runtime and a kernel in memory, for a rig whose resources have follow.
+import assert from "node:assert/strict";
+import { RuntimeService } from "../../gen/runtime/v1/api_pb.ts";
+import { unaryRoute } from "../../src/core/rpc.ts";
+import { accessOf, DEFAULT_RULES, devicesOf, lettersOf } from "../../src/follow/rules.ts";
+import { startRig } from "./rig.ts";
+
+const RUNTIME_SOCKET = "/run/containerd/containerd.sock";
+export const SECRET = "hunter2";
+
+/** What containerd says of a container with these nodes. */
+export function infoOf(id, nodes = [], env = {}) {
+  const numbers = ({ type, major, minor }) => ({ type: type[0], major, minor });
+  return {
+    pid: 100,
+    runtimeType: "io.containerd.runc.v2",
+    runtimeSpec: {
+      process: { env: [`TOKEN=${SECRET}`, ...Object.entries(env).map((pair) => pair.join("="))] },
+      mounts: [{ destination: "/dev", type: "tmpfs" }],
+      linux: {
+        cgroupsPath: `kubepods-pod1.slice:cri-containerd:${id}`,
+        namespaces: [{ type: "mount" }],
+        resources: {
+          devices: [
+            { allow: false, access: "rwm" },
+            ...nodes.map((node) => ({ allow: true, ...numbers(node), access: node.permissions })),
+          ],
+        },
+        devices: nodes.map(({ path, mode, uid, gid, ...node }) => (
+          { path, ...numbers(node), fileMode: mode, uid, gid }
+        )),
+      },
+    },
+  };
+}
+
+/** A rig in which `run` and `rerun` start containers that the daemon can find and change. */
+export async function startFollowing(resources, host, { lacking, ...options } = {}) {
+  const running = new Map(), calls = { open: 0, list: 0, status: 0, rules: 0, nodes: 0 };
+  const kernel = {
+    setRules({ id }, rules) {
+      calls.rules++;
+      const container = running.get(id), before = container?.rules;
+      assert.ok(container, "ENOENT");
+      container.rules = rules;
+      return JSON.stringify(before) !== JSON.stringify(rules);
+    },
+    tellSystemd(unit, rules) {
+      running.get(/-(\w+)\.scope$/.exec(unit)[1]).told = rules;
+      return Promise.resolve();
+    },
+    setNodes({ id }, wanted, isStale) {
+      calls.nodes++;
+      const { nodes } = running.get(id);
+      for (const path of nodes.keys()) if (isStale(path)) nodes.delete(path);
+      for (const node of wanted) nodes.set(node.path, node);
+    },
+  };
+  const openKernel = () => (calls.open++, lacking ? Promise.reject(new Error(lacking)) : kernel);
+  const more = { runtimeSocket: RUNTIME_SOCKET, openKernel };
+  const rig = await startRig({}, host, { checkpoint: true, more, ...options });
+  const { transport } = rig.options, { method } = RuntimeService;
+  const serveRuntime = () =>
+    transport.serve(RUNTIME_SOCKET, {
+      ...unaryRoute(
+        method.listContainers,
+        () => (calls.list++, { containers: [...running.values()] }),
+      ),
+      ...unaryRoute(method.containerStatus, ({ containerId }) => (
+        calls.status++, { info: { info: JSON.stringify(running.get(containerId).info) } }
+      )),
+    });
+  transport.makeDirectory("/run/containerd");
+  const runtime = { listener: await serveRuntime() };
+  await rig.configure(resources);
+  let made = 0;
+
+  /** Starts a container from what the pod's response and CDI spec say now. */
+  function create(pod, { cdi = options.cdi ?? true, others = [], edit = () => {} } = {}) {
+    const id = `c${++made}c`;
+    const permissionsAt = (path) =>
+      pod.nodes.find(({ containerPath }) => containerPath === path)?.permissions ?? "rw";
+    const below = (path, from) =>
+      host.entry(from).type === "dir"
+        ? host.list(from).flatMap((name) => below(`${path}/${name}`, `${from}/${name}`))
+        : { ...host.entry(from), path, permissions: permissionsAt(path) };
+    const nodes = [
+      ...Object.entries(rig.inside(pod, { cdi })).flatMap(([path, from]) => below(path, from)),
+      ...others,
+    ];
+    const info = infoOf(id, nodes, cdi ? rig.env(pod) : pod.env);
+    const labels = Object.fromEntries(
+      [["pod.uid", pod.name], ["pod.name", pod.name], ["pod.namespace", "default"]]
+        .concat([["container.name", "main"]]).map((
+          [key, value],
+        ) => [`io.kubernetes.${key}`, value]),
+    );
+    const rules = [
+      ...DEFAULT_RULES,
+      ...nodes.map((n) => ({ ...n, access: accessOf(n.permissions) })),
+    ];
+    const container = {
+      ...{ id, pod, labels, info, rules, firstRules: rules },
+      nodes: new Map(nodes.map((node) => [node.path, node])),
+      /** The devices that it may open beyond the defaults, through any node that it makes. */
+      allowed: () =>
+        container.rules.filter((rule) =>
+          !DEFAULT_RULES.some((d) => devicesOf(d) === devicesOf(rule))
+        )
+          .map((rule) => `${devicesOf(rule)} ${lettersOf(rule.access)}`).sort(),
+      /** Each node that it can open, with the numbers that it leads to. */
+      opens: () =>
+        Object.fromEntries(
+          [...container.nodes.values()]
+            .filter((node) => container.rules.some((rule) => devicesOf(rule) === devicesOf(node)))
+            .map((node) => [node.path, devicesOf(node).slice(2)]),
+        ),
+      end: () => running.delete(id),
+    };
+    edit(container);
+    running.set(id, container);
+    return container;
+  }
+
+  const dispose = rig[Symbol.asyncDispose];
+  return Object.assign(rig, {
+    ...{ calls, create, kernel },
+    stopRuntime: () => runtime.listener.close(),
+    startRuntime: async () => runtime.listener = await serveRuntime(),
+    async run(name, wanted, options) {
+      const container = create(await rig.admit(name, wanted), options);
+      await rig.settle(200);
+      return container;
+    },
+    async rerun({ pod, end }, options) {
+      end();
+      await rig.restart(pod);
+      const container = create(pod, options);
+      await rig.settle(200);
+      return container;
+    },
+    [Symbol.asyncDispose]: () => runtime.listener.close().then(dispose),
+  });
+}
