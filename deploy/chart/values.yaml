@@ -13,6 +13,10 @@ config: |
   resources:
     fuse: { path: /dev/fuse, count: 100 }
 
+# Lets resources with follow: true carry a replug into running containers. It gives nodeplug five
+# capabilities and the container runtime's socket, which is root on the node in effect.
+follow: false
+
 logLevel: info
 # For probes and metrics.
 port: 8080
@@ -24,6 +28,8 @@ hostPaths:
   podResources: /var/lib/kubelet/pod-resources
   # With "", nothing is delivered through CDI, which cdi: true, owner and mode need.
   cdi: /var/run/cdi
+  # Only for follow. For k3s and RKE2 it is /run/k3s/containerd/containerd.sock.
+  runtimeSocket: /run/containerd/containerd.sock
 
 resources:
   requests: { cpu: 10m, memory: 32Mi }

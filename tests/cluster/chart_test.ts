@@ -4,12 +4,10 @@ import process from "node:process";
 import { test } from "node:test";
 import { codeBlocks } from "../support/markdown.ts";
 import { temporaryFolder } from "../support/serving.ts";
-import { counts, createPod, get, sh, soon } from "./cluster.ts";
+import { install, NAMESPACE, theDaemon } from "./chart.ts";
+import { counts, createPod, sh, soon } from "./cluster.ts";
 
-const NAMESPACE = ["--namespace", "kube-system"];
 const FUSE = "nodeplug.local/fuse";
-const daemons = async () =>
-  (await get("pods", ...NAMESPACE, "-l", "app.kubernetes.io/name=nodeplug")).items;
 
 test("the plain manifest is current and valid, and the values have a schema", async () => {
   assert.equal(
@@ -46,108 +44,49 @@ test("the API server accepts every pod in the docs", async () => {
 });
 
 test("the image serves from the chart under 64Mi, through a rolling update and an edit", async () => {
-  using folder = temporaryFolder();
-  await sh("bash", "tests/cluster/image.sh", "test=.", `release=${process.env.RELEASE}`);
-  const helm = (...flags) =>
-    sh(
-      "helm",
-      "upgrade",
-      "--install",
-      "nodeplug",
-      "deploy/chart",
-      ...NAMESPACE,
-      "--set",
-      "image.tag=test",
-      ...flags,
-    );
-  await helm();
-  try {
-    await counts(FUSE, 100);
-    await using pod = await createPod({ [FUSE]: 1 });
-    const { containerID } = await pod.running();
-    await pod.exec(": <> /dev/fuse");
-    const [old] = await daemons();
-    assert.equal(old.spec.containers[0].resources.limits.memory, "64Mi");
-    const explained = await sh(
-      "kubectl",
-      "exec",
-      ...NAMESPACE,
-      old.metadata.name,
-      "--",
-      "nodeplug",
-      "explain",
-    );
-    assert.match(explained, new RegExp(`by pod default/${pod.name} `));
+  await using _ = await install({});
+  await counts(FUSE, 100);
+  await using pod = await createPod({ [FUSE]: 1 });
+  const { containerID } = await pod.running();
+  await pod.exec(": <> /dev/fuse");
+  const old = await theDaemon();
+  assert.equal(old.spec.containers[0].resources.limits.memory, "64Mi");
+  assert.match(await old.run("explain"), new RegExp(`by pod default/${pod.name} `));
 
-    await sh("kubectl", "rollout", "restart", ...NAMESPACE, "daemonset/nodeplug");
-    const [next] = await soon(async () => {
-      const pods = await daemons();
-      assert.ok(pods.length === 1 && pods[0].metadata.name !== old.metadata.name);
-      return pods;
-    });
-    const logs = () => sh("kubectl", "logs", ...NAMESPACE, next.metadata.name);
-    await soon(async () => assert.match(await logs(), /Standing by[^]*Registered/));
+  await sh("kubectl", "rollout", "restart", ...NAMESPACE, "daemonset/nodeplug");
+  const next = await theDaemon(old);
+  await soon(async () => assert.match(await next.logs(), /Standing by[^]*Registered/));
 
-    const config = "domain: nodeplug.local\nresources:\n  fuse: { path: /dev/fuse, count: 50 }\n" +
-      "  full: { path: /dev/full, cdi: true }\n";
-    writeFileSync(`${folder.path}/config.yaml`, config);
-    await helm("--set-file", `config=${folder.path}/config.yaml`);
-    await counts(FUSE, 50);
-    await using late = await createPod({ [FUSE]: 1, "nodeplug.local/full": 1 });
-    await late.running();
-    assert.match(await late.exec("echo $NODEPLUG_NODEPLUG_LOCAL_FULL"), /\/dev\/full/);
+  const config = "domain: nodeplug.local\nresources:\n  fuse: { path: /dev/fuse, count: 50 }\n" +
+    "  full: { path: /dev/full, cdi: true }\n";
+  await install({ config });
+  await counts(FUSE, 50);
+  await using late = await createPod({ [FUSE]: 1, "nodeplug.local/full": 1 });
+  await late.running();
+  assert.match(await late.exec("echo $NODEPLUG_NODEPLUG_LOCAL_FULL"), /\/dev\/full/);
 
-    assert.equal((await pod.running()).containerID, containerID);
-    const now = (await daemons()).map((
-      { metadata, status },
-    ) => [metadata.name, status.containerStatuses[0].restartCount]);
-    assert.deepEqual(now, [[next.metadata.name, 0]]);
-  } finally {
-    await sh("helm", "uninstall", "nodeplug", ...NAMESPACE, "--wait");
-  }
+  assert.equal((await pod.running()).containerID, containerID);
+  const { name, status } = await theDaemon();
+  assert.deepEqual([name, status.containerStatuses[0].restartCount], [next.name, 0]);
 });
 
 test("pods from the last release's chart restart after a rolling update to this one", async () => {
-  using folder = temporaryFolder();
-  const config = `${folder.path}/config.yaml`;
-  writeFileSync(
-    config,
-    "domain: t.io\nresources:\n  plain: { path: /dev/full }\n" +
-      "  owned: { path: /dev/fuse, cdi: true, owner: 1000 }\n",
+  const config = "domain: t.io\nresources:\n  plain: { path: /dev/full }\n" +
+    "  owned: { path: /dev/fuse, cdi: true, owner: 1000 }\n";
+  const chart = `${process.env.RELEASE}/deploy/chart`;
+  await using _ = await install({ config }, { chart, tag: "release" });
+  await counts("t.io/owned", 1);
+  await using pod = await createPod({ "t.io/plain": 1, "t.io/owned": 1 });
+  const { containerID } = await pod.running(), old = await theDaemon();
+  await install({ config });
+  const next = await theDaemon(old);
+  assert.equal(next.spec.containers[0].image, "localhost/nodeplug:test");
+  await soon(async () =>
+    assert.match(await next.logs(), /Standing by[^]*Registered[^]*Registered/)
   );
-  const install = (chart, tag) =>
-    sh(
-      "helm",
-      "upgrade",
-      "--install",
-      "nodeplug",
-      chart,
-      ...NAMESPACE,
-      "--set",
-      `image.tag=${tag}`,
-      "--set-file",
-      `config=${config}`,
-    );
-  await install(`${process.env.RELEASE}/deploy/chart`, "release");
-  try {
-    await counts("t.io/owned", 1);
-    await using pod = await createPod({ "t.io/plain": 1, "t.io/owned": 1 });
-    const { containerID } = await pod.running();
-    await install("deploy/chart", "test");
-    await soon(async () => {
-      const [only, ...more] = await daemons();
-      assert.deepEqual([only.spec.containers[0].image, more], ["localhost/nodeplug:test", []]);
-      assert.match(
-        await sh("kubectl", "logs", ...NAMESPACE, only.metadata.name),
-        /Standing by[^]*Registered[^]*Registered/,
-      );
-    });
-    assert.equal((await pod.running()).containerID, containerID);
-    await pod.restart();
-    assert.equal(await pod.exec(": <> /dev/fuse; stat -c %u /dev/fuse"), "1000");
-    await using second = await createPod({ "t.io/plain": 1 });
-    await second.pending();
-  } finally {
-    await sh("helm", "uninstall", "nodeplug", ...NAMESPACE, "--wait");
-  }
+  assert.equal((await pod.running()).containerID, containerID);
+  await pod.restart();
+  assert.equal(await pod.exec(": <> /dev/fuse; stat -c %u /dev/fuse"), "1000");
+  await using second = await createPod({ "t.io/plain": 1 });
+  await second.pending();
 });

@@ -34,17 +34,6 @@ make_cgroups() { # children of the caller's own cgroups, so the caller's limits 
   done </proc/self/cgroup
 }
 
-make_image() { # NAME CMD_JSON: a docker-archive holding static busybox
-  local d=$S/img/$1 a; mkdir -p "$d"/root/{bin,tmp,etc}
-  cp "$(command -v busybox)" "$d/root/bin/"
-  for a in $(busybox --list); do [[ $a == busybox ]] || ln -s busybox "$d/root/bin/$a"; done
-  tar -C "$d/root" -cf "$d/layer.tar" .
-  printf '{"architecture":"%s","os":"linux","config":{"Env":["PATH=/bin"],"Cmd":%s},"rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' \
-    "$(dpkg --print-architecture)" "$2" "$(sha256sum <"$d/layer.tar" | cut -d' ' -f1)" >"$d/config.json"
-  printf '[{"Config":"config.json","RepoTags":["localhost/%s:local"],"Layers":["layer.tar"]}]' "$1" >"$d/manifest.json"
-  tar -C "$d" -cf "$S/img/$1.tar" manifest.json config.json layer.tar
-}
-
 make_config() {
   local token; token=$(openssl rand -hex 16)
   openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=$NODE \
@@ -186,8 +175,7 @@ case ${1:-} in
     [[ $(stat -fc %T /sys/fs/cgroup) == tmpfs ]] || die "only cgroup v1 (hybrid) is supported"
     mkdir -m 700 "$S"; mkdir "$S"/{log,cni,dev,sysctl,var-lib,var-log}; touch "$S/.test-cluster"
     make_config
-    make_image busybox '["sh"]'
-    make_image pause '["sh","-c","trap exit TERM INT; while :; do sleep 3600 & wait; done"]'
+    bash "$(dirname "$SELF")/base_images.sh" "$S/img"
     make_cgroups
     setsid "$SELF" _unshare >"$S/log/init.log" 2>&1 </dev/null &
     await 10 test -e "$S/ns-ready"

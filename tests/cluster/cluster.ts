@@ -52,13 +52,13 @@ export function counts(resource, allocatable, capacity = allocatable) {
 let pods = 0;
 
 /** Makes a sleeping pod, which is deleted at the end of the block. */
-export async function createPod(limits, spec = {}) {
+export async function createPod(limits, spec = {}, { metadata, main } = {}) {
   const name = `pod-${process.pid}-${++pods}`;
   const container = { name: "main", image: "localhost/busybox:local", command: ["sleep", "3600"] };
   const manifest = {
-    ...{ apiVersion: "v1", kind: "Pod", metadata: { name } },
+    ...{ apiVersion: "v1", kind: "Pod", metadata: { ...metadata, name } },
     spec: {
-      containers: [{ ...container, resources: { limits } }],
+      containers: [{ ...container, resources: { limits }, ...main }],
       terminationGracePeriodSeconds: 1,
       ...spec,
     },

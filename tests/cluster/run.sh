@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the tests against a real kubelet, in a cluster that is made for them and taken down after.
-# Arguments go to node --test in place of the files.
+# Arguments go to node --test in place of the files. After --run they are a program for Node.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 cannot() { echo "NOT TESTED: the cluster tests need $1" >&2; exit 1; }
@@ -24,5 +24,9 @@ fi
 export STATE=/tmp/nodeplug-cluster-$$
 trap 'tests/cluster/cluster.sh down' EXIT
 tests/cluster/cluster.sh up
+if [[ ${1:-} == --run ]]; then
+  tests/cluster/cluster.sh exec node --import tsx "${@:2}"
+  exit
+fi
 (($# > 0)) || set -- tests/cluster/*_test.ts
 tests/cluster/cluster.sh exec node --import tsx --test --test-concurrency=1 --test-reporter=spec "$@"

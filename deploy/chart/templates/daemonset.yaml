@@ -1,3 +1,5 @@
+{{- /* An upgrade with --reuse-values lacks the defaults of newer values. */ -}}
+{{- $runtimeSocket := .Values.hostPaths.runtimeSocket | default "/run/containerd/containerd.sock" -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -40,6 +42,9 @@ spec:
           env:
             # A variable and not a flag, so that scan and explain find the host under kubectl exec.
             - { name: NODEPLUG_HOST_ROOT, value: /host }
+            {{- if .Values.follow }}
+            - { name: NODEPLUG_RUNTIME_SOCKET, value: {{ printf "/host/runtime/%s" (base $runtimeSocket) | quote }} }
+            {{- end }}
             - name: NODE_NAME
               valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
           ports:
@@ -56,10 +61,14 @@ spec:
             runAsUser: 0
             privileged: false
             allowPrivilegeEscalation: false
+            {{- if .Values.follow }}
+            capabilities: { drop: [ALL], add: [CHOWN, MKNOD, NET_ADMIN, SYS_ADMIN, SYS_PTRACE] }
+            {{- else }}
             capabilities: { drop: [ALL] }
+            {{- end }}
             readOnlyRootFilesystem: true
             seccompProfile: { type: RuntimeDefault }
-            seLinuxOptions: { type: container_device_plugin_t }
+            seLinuxOptions: { type: {{ ternary "spc_t" "container_device_plugin_t" (default false .Values.follow) }} }
           volumeMounts:
             - { name: config, mountPath: /etc/nodeplug, readOnly: true }
             - { name: dev, mountPath: /host/dev, readOnly: true }
@@ -70,6 +79,16 @@ spec:
             {{- if .Values.hostPaths.cdi }}
             - { name: cdi, mountPath: /var/run/cdi }
             {{- end }}
+            {{- if .Values.follow }}
+            - { name: proc, mountPath: /host/proc, readOnly: true }
+            # Only cgroup v1 writes here.
+            - { name: cgroup, mountPath: /host/sys/fs/cgroup }
+            - { name: systemd, mountPath: /host/run/systemd, readOnly: true }
+            # Containers' root file systems are mounted below it, and must not be kept alive from here.
+            - { name: runtime, mountPath: /host/runtime, readOnly: true, mountPropagation: HostToContainer }
+            # The executable unpacks its native code here for a moment.
+            - { name: tmp, mountPath: /tmp }
+            {{- end }}
       volumes:
         - { name: config, configMap: { name: {{ .Release.Name }} } }
         - { name: dev, hostPath: { path: /dev, type: Directory } }
@@ -78,4 +97,11 @@ spec:
         - { name: pod-resources, hostPath: { path: {{ quote .Values.hostPaths.podResources }}, type: DirectoryOrCreate } }
         {{- with .Values.hostPaths.cdi }}
         - { name: cdi, hostPath: { path: {{ quote . }}, type: DirectoryOrCreate } }
+        {{- end }}
+        {{- if .Values.follow }}
+        - { name: proc, hostPath: { path: /proc, type: Directory } }
+        - { name: cgroup, hostPath: { path: /sys/fs/cgroup, type: Directory } }
+        - { name: systemd, hostPath: { path: /run/systemd, type: DirectoryOrCreate } }
+        - { name: runtime, hostPath: { path: {{ dir $runtimeSocket | quote }}, type: DirectoryOrCreate } }
+        - { name: tmp, emptyDir: { medium: Memory, sizeLimit: 4Mi } }
         {{- end }}

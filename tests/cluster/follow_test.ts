@@ -1,0 +1,174 @@
+// A replug reaches a running container, with no more than the privileges that the chart gives.
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { after, before, test } from "node:test";
+import { daemons, install, theDaemon } from "./chart.ts";
+import { counts, createPod, get, soon } from "./cluster.ts";
+
+// Two devices that any kernel has, and that a container may not open unless it is granted them.
+const FUSE = "10 229", KMSG = "1 11";
+const DENIED = /Operation not permitted/, MISSING = /No such file|nonexistent/;
+const STICK = { "t.io/stick": 1 };
+const config = `domain: t.io
+resources:
+  stick: { path: /dev/test-stick, containerPath: /dev/deep/stick, follow: true }
+`;
+
+const unplug = () => rmSync("/dev/test-stick", { force: true });
+function plug(numbers) {
+  unplug();
+  execFileSync("mknod", ["-m", "666", "/dev/test-stick", "c", ...numbers.split(" ")]);
+}
+
+const ownNode = (pod, numbers) =>
+  pod.exec(`rm -f /dev/own; mknod /dev/own c ${numbers}; : >/dev/own`);
+const hex = (numbers) => numbers.split(" ").map((n) => Number(n).toString(16)).join(":");
+const opens = (pod, numbers) =>
+  soon(async () => {
+    assert.equal(await pod.number("/dev/deep/stick"), hex(numbers));
+    await pod.exec(": >/dev/deep/stick");
+  });
+
+let release, pod, containerID;
+before(async () => {
+  plug(FUSE);
+  release = await install({ config });
+  await counts("t.io/stick", 1);
+  pod = await createPod(STICK);
+  ({ containerID } = await pod.running());
+});
+after(async () => {
+  await pod?.delete();
+  await release?.[Symbol.asyncDispose]();
+  unplug();
+});
+
+test("without the chart's value, the reason is given and a stale container is named", async () => {
+  const daemon = await theDaemon(), reason = /lacks CAP_CHOWN.*set follow: true in the chart/;
+  plug(KMSG);
+  await soon(async () => assert.match(await daemon.logs(), new RegExp(`is stale.*${pod.name}`)));
+  assert.match(await daemon.logs(), reason);
+  assert.match(await daemon.metrics(), /nodeplug_stale_containers{resource="t.io\/stick"} 1/);
+  const explained = await daemon.run("explain");
+  assert.match(explained, reason);
+  assert.match(explained, new RegExp(`${pod.name} .* has not restarted since`));
+  await opens(pod, FUSE);
+
+  await install({ config, follow: true });
+  const next = await theDaemon(daemon);
+  await opens(pod, KMSG);
+  assert.doesNotMatch(await next.run("explain"), /lacks|not restarted/);
+});
+
+test("a container loses its node and its old numbers, and opens the new node", async () => {
+  unplug();
+  await soon(() => assert.rejects(pod.number("/dev/deep/stick"), MISSING));
+  for (const numbers of [FUSE, KMSG]) await assert.rejects(ownNode(pod, numbers), DENIED);
+  plug(FUSE);
+  await opens(pod, FUSE);
+  await assert.rejects(ownNode(pod, KMSG), DENIED);
+  await pod.exec(": >/dev/null; head -c1 /dev/urandom >/dev/zero; : <>/dev/ptmx");
+  assert.equal((await pod.running()).containerID, containerID);
+  assert.doesNotMatch(await (await theDaemon()).logs(), /Cannot follow|is stale/);
+});
+
+test("a replug while the daemon is down is made good", async () => {
+  await install({ config, follow: true, nodeSelector: { none: "none" } });
+  await soon(async () => assert.deepEqual(await daemons(), []));
+  plug(KMSG);
+  await opens(pod, FUSE);
+  await install({ config, follow: true });
+  await opens(pod, KMSG);
+  await assert.rejects(ownNode(pod, FUSE), DENIED);
+  assert.equal((await pod.running()).containerID, containerID);
+});
+
+test("links that a container plants in its /dev lead nodeplug nowhere", async () => {
+  const daemon = await theDaemon(), state = "/var/lib/kubelet/device-plugins/bait";
+  mkdirSync(state);
+  writeFileSync(`${state}/stick`, "kept");
+  await pod.exec("mkdir -p /tmp/out /dev/shm/out /dev/in");
+  const isUntouched = async () => {
+    assert.equal(await pod.exec("find /tmp/out /dev/shm/out /dev/in -type c"), "");
+    assert.deepEqual([readdirSync(state), readFileSync(`${state}/stick`, "utf8")], [
+      ["stick"],
+      "kept",
+    ]);
+  };
+  let [now, next] = [KMSG, FUSE];
+  const replug = async () => {
+    plug(next);
+    [now, next] = [next, now];
+    await soon(() => ownNode(pod, now));
+    await assert.rejects(ownNode(pod, next), DENIED);
+  };
+  try {
+    for (const target of [state, "/tmp/out", "../tmp/out", "shm/out", "in"]) {
+      await pod.exec(`rm -rf /dev/deep; ln -s ${target} /dev/deep`);
+      await replug();
+      await isUntouched();
+    }
+    await soon(async () =>
+      assert.match(await daemon.logs(), /a link, a file or a mount is in its/)
+    );
+    const names = ["stick", ".nodeplug"].map((name) => `ln -s ${state}/stick /dev/deep/${name}`);
+    await pod.exec(`rm /dev/deep; mkdir /dev/deep; ${names.join("; ")}`);
+    await replug();
+    await opens(pod, now);
+    await isUntouched();
+  } finally {
+    rmSync(state, { recursive: true });
+  }
+});
+
+test("a pod that copies a holder's annotations, labels and variables gains nothing", async () => {
+  const { metadata: { uid } } = await get("pod", pod.name), name = "NODEPLUG_T_IO_STICK";
+  const copied = {
+    ...{ "io.kubernetes.pod.uid": uid, "io.kubernetes.pod.name": pod.name },
+    ...{ "io.kubernetes.container.name": "main", "io.kubernetes.cri.sandbox-uid": uid },
+  };
+  await using copy = await createPod({}, {}, {
+    metadata: { labels: copied, annotations: copied },
+    main: { env: [{ name, value: await pod.exec(`echo "$${name}"`) }] },
+  });
+  await copy.running();
+  for (const numbers of [FUSE, KMSG]) {
+    plug(numbers);
+    await opens(pod, numbers);
+    await assert.rejects(ownNode(copy, numbers), DENIED);
+    await assert.rejects(copy.number("/dev/deep/stick"), MISSING);
+  }
+});
+
+test("an init container that is not root follows, and a changed root is not written to", async () => {
+  await pod.delete();
+  const asking = { image: "localhost/busybox:local", resources: { limits: STICK } };
+  const waits =
+    "until [ $(stat -c %T /dev/deep/stick) = e5 ] && true >/dev/deep/stick; do sleep 0.1; done";
+  const jails =
+    "mkdir -p /jail/bin; cp /bin/busybox /jail/bin; exec chroot /jail busybox sleep 3600";
+  pod = await createPod(STICK, {
+    initContainers: [
+      {
+        ...asking,
+        name: "flash",
+        command: ["sh", "-c", waits],
+        securityContext: { runAsUser: 1000 },
+      },
+    ],
+    volumes: [{ name: "other", emptyDir: { medium: "Memory" } }],
+  }, {
+    main: {
+      command: ["sh", "-c", jails],
+      volumeMounts: [{ name: "other", mountPath: "/jail/dev" }],
+    },
+  });
+  await soon(async () => assert.ok((await pod.status()).initContainerStatuses[0].state.running));
+  plug(FUSE);
+  await pod.running();
+  plug(KMSG);
+  await soon(() => ownNode(pod, KMSG));
+  await soon(async () => assert.match(await (await theDaemon()).logs(), /has changed its root/));
+  assert.equal(await pod.exec("ls -A /jail/dev"), "");
+});
