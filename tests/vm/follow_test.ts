@@ -1,0 +1,173 @@
+// Two held sticks swap numbers under a real kubelet, with one container on runc and one on crun.
+import assert from "node:assert/strict";
+import { readFileSync, writeFileSync } from "node:fs";
+import process from "node:process";
+import { before, test } from "node:test";
+import { eventually, ROOT } from "../support/process.ts";
+import { sent, VM, vm } from "./guest.ts";
+
+const [version, driver] = process.env.CGROUPS.split("-");
+const PODS = {
+  a: { runtime: "runc", stick: "serA", serial: "FTA00001", port: "1" },
+  b: { runtime: "crun", stick: "serB", serial: "FTB00002", port: "2" },
+};
+const CONFIG = `domain: t.io
+resources:
+  a: { usb: { serial: FTA00001 }, containerPath: { tty: /dev/stick }, follow: true }
+  b: { usb: { serial: FTB00002 }, containerPath: { tty: /dev/stick }, follow: true }
+`;
+
+const node = (words) => vm("exec", `sh /host${ROOT}/tests/vm/node.sh ${words}`);
+const soon = (work) => eventually(work, { tries: 300, everyMs: 1000 });
+const log = () => readFileSync(`${VM}/share/nodeplug.log`, "utf8");
+
+/** An unprivileged pod that runs what it is sent through a FIFO. The host's libraries are for libusb. */
+function manifest(name) {
+  const mounts = {
+    "/orders": `/tmp/${name}`,
+    "/share": "/share",
+    "/lib": "/usr/lib",
+    "/lib64": "/usr/lib64",
+  };
+  const places = Object.entries(mounts).map(([mountPath, path], i) => ({
+    name: `v${i}`,
+    mountPath,
+    path,
+  }));
+  const serves =
+    "while :; do sh /orders/in >/orders/answer 2>&1; cat /orders/answer >/orders/out; done";
+  return JSON.stringify({
+    ...{ apiVersion: "v1", kind: "Pod", metadata: { name } },
+    spec: {
+      ...{ hostNetwork: true, restartPolicy: "Never" },
+      volumes: places.map(({ name, path }) => ({ name, hostPath: { path } })),
+      containers: [{
+        ...{ name: "main", image: "localhost/busybox:local", command: ["sh", "-c", serves] },
+        resources: { limits: { [`t.io/${name}`]: 1 } },
+        volumeMounts: places.map(({ name, mountPath }) => ({ name, mountPath })),
+      }],
+    },
+  });
+}
+
+/** Runs a script in a pod's container, and gives all that it printed. */
+function inside(name, script) {
+  writeFileSync(`${VM}/share/script`, `${script}\n`);
+  return node(`run sh -c 'cat /share/script >/tmp/${name}/in; cat /tmp/${name}/out'`);
+}
+
+/** The tty that a stick has on the host now, as a minor number. */
+async function minorOf({ port }) {
+  const [name] = /ttyUSB\d+/.exec(
+    await vm("exec", `ls /sys/bus/usb/devices/1-${port}:1.0/ttyUSB*/tty`),
+  );
+  return name.slice("ttyUSB".length);
+}
+
+const ownNode = (name, minor) =>
+  inside(name, `rm -f /dev/own; mknod /dev/own c 188 ${minor}; true >/dev/own && echo opened`);
+
+/** Unplugs both sticks, and plugs them in so that each gets the other's minor. */
+async function swap({ whileAway = () => {} } = {}) {
+  const pods = Object.values(PODS), minors = [];
+  for (const pod of pods) minors.push(await minorOf(pod));
+  for (const { stick } of pods) await vm("unplug", stick);
+  await vm("exec", "while [ -e /dev/ttyUSB0 -o -e /dev/ttyUSB1 ]; do sleep 0.1; done");
+  await whileAway();
+  for (const pod of minors[0] === "0" ? pods.toReversed() : pods) {
+    await vm("plug", pod.stick, pod.port);
+    await soon(() => minorOf(pod));
+  }
+  assert.deepEqual([await minorOf(PODS.b), await minorOf(PODS.a)], minors);
+}
+
+let round = 0;
+
+/** Each container reaches its own stick, as a tty and through libusb, and is refused the other. */
+async function assertOwnSticks() {
+  for (const [name, pod] of Object.entries(PODS)) {
+    const text = `${name}${++round};`, before = sent(pod.stick), minor = await minorOf(pod);
+    const opening =
+      `[ $(stat -c %T /dev/stick) = ${minor} ] && printf '${text}' >/dev/stick && echo sent`;
+    await soon(async () => assert.equal(await inside(name, opening), "sent"));
+    await soon(() => assert.equal(sent(pod.stick), before + text));
+    assert.match(await ownNode(name, 1 - minor), /Operation not permitted/);
+    assert.equal(await inside(name, "/share/serial_of"), pod.serial);
+  }
+  assert.doesNotMatch(log(), /Cannot follow/);
+}
+
+/** Runs `work` while the daemon can put nothing right. */
+async function whileStopped(work) {
+  await node("run systemctl stop nodeplug");
+  await work();
+  await node("run systemctl start nodeplug");
+}
+
+before(async () => {
+  writeFileSync(`${VM}/share/config.yaml`, CONFIG);
+  await node(`boot ${version}`);
+  await node("run cp /share/config.yaml /etc/nodeplug/");
+  await node("run systemctl start nodeplug");
+  for (const [i, [name, { runtime }]] of Object.entries(PODS).entries()) {
+    await node(`kubelet ${driver} ${runtime}`);
+    await soon(() => assert.equal(log().match(/Registered/g)?.length, 2 * (i + 1)));
+    writeFileSync(`${VM}/share/pod.json`, manifest(name));
+    await node(
+      `run sh -c 'mkdir /tmp/${name}; cd /tmp/${name}; mkfifo in out; cp /share/pod.json .; mv pod.json /etc/pods/${name}.json'`,
+    );
+    assert.equal(await inside(name, "echo running"), "running");
+  }
+  writeFileSync(`${VM}/share/nodeplug.log`, "");
+});
+
+test(`on cgroup v${version} with ${driver}, containers lose their sticks and get them back`, async () => {
+  await assertOwnSticks();
+  await swap({
+    async whileAway() {
+      for (const name of Object.keys(PODS)) {
+        await soon(async () => assert.match(await inside(name, "ls /dev/stick"), /No such file/));
+        for (const minor of [0, 1]) assert.match(await ownNode(name, minor), /not permitted/);
+      }
+    },
+  });
+  await assertOwnSticks();
+});
+
+test("the new rules outlast a daemon-reload, with no daemon to put them back", async () => {
+  await whileStopped(async () => {
+    await node("run systemctl daemon-reload");
+    await assertOwnSticks();
+  });
+  await swap();
+  await node("run systemctl daemon-reload");
+  await assertOwnSticks();
+});
+
+test("a swap while the daemon is down is made good", async () => {
+  await whileStopped(() => swap());
+  await assertOwnSticks();
+});
+
+test("the new rules are back after a resize", async () => {
+  const listed = await node("run ctr -n k8s.io containers list");
+  const ids = listed.split("\n").filter((line) => line.includes("busybox")).map((l) =>
+    l.split(" ")[0]
+  );
+  assert.equal(ids.length, 2);
+  writeFileSync(
+    `${VM}/share/cri.proto`,
+    `syntax = "proto3"; package runtime.v1;
+    service RuntimeService { rpc UpdateContainerResources(Request) returns (Empty); }
+    message Request { string id = 1; Linux linux = 2; }
+    message Linux { int64 shares = 3; }
+    message Empty {}`,
+  );
+  for (const id of ids) {
+    await node(
+      `run grpcurl -plaintext -import-path /share -proto cri.proto -d '{"id":"${id}","linux":{"shares":512}}' ` +
+        "unix:///run/containerd/containerd.sock runtime.v1.RuntimeService/UpdateContainerResources",
+    );
+  }
+  await assertOwnSticks();
+});

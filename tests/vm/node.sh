@@ -1,0 +1,113 @@
+#!/bin/sh
+# Makes the guest a Kubernetes node: systemd, containerd, a kubelet with no API server, and nodeplug
+# from its own unit. It runs in the guest, where /host is the host's root.
+#   node.sh boot 1|2               start systemd on that version of cgroups
+#   node.sh run COMMAND...         run a command on the node
+#   node.sh kubelet DRIVER RUNTIME (re)start containerd and the kubelet with cgroupfs or systemd, so
+#                                  that the next containers run under runc or crun
+# /share/node.env sets ROOT, the checkout, and TOOLS, where tests/cluster/tools.sh put its programs.
+set -eu
+. /share/node.env
+self=/host$ROOT/tests/vm/node.sh units=/etc/systemd/system
+
+unit() { # NAME LINE...
+  name=$1; shift
+  mkdir -p "$(dirname "$units/$name")"
+  printf '%s\n' '[Unit]' DefaultDependencies=no "$@" >"$units/$name"
+}
+
+service() { # NAME COMMAND
+  unit "$1.service" '[Service]' "ExecStart=$2" Delegate=yes KillMode=process "Environment=PATH=$PATH" \
+    "StandardOutput=append:/share/$1.log" StandardError=inherit
+}
+
+case $1 in
+  boot)
+    ip link set lo up; ip addr add 192.0.2.1/32 dev lo
+    /usr/bin/unshare -pfm --propagation private sh "$self" _root "$2" >/share/systemd.log 2>&1 &
+    until sh "$self" run test -e /run/systemd/private 2>/dev/null; do sleep 1; done ;;
+  run)
+    shift
+    exec /usr/bin/nsenter -t "$(cat /tmp/node.pid)" -m -p -r -w /usr/bin/env \
+      "PATH=$TOOLS/conda/bin:$TOOLS/debian/usr/bin:/usr/sbin:/usr/bin" "$@" ;;
+  kubelet) exec sh "$self" run /bin/sh "$self" _kubelet "$2" "$3" ;;
+
+  _root) # runc cannot pivot away from an initramfs, so the node gets a root of its own.
+    read -r pid _ </proc/self/stat; echo "$pid" >/tmp/node.pid
+    mkdir /node; mount -t tmpfs -o mode=755 tmpfs /node; cd /node
+    mkdir -p usr host share proc sys dev run tmp etc var/lib/kubelet var/log "./$(dirname "$TOOLS")"
+    mount --bind /host/usr usr; mount --bind /host host; mount --bind /share share
+    for name in bin sbin lib lib64; do ln -s usr/$name $name; done
+    ln -s ../run var/run; ln -s /host/etc/alternatives etc/
+    ln -s "/host$TOOLS" "./$TOOLS" # runc names its libraries by their path on the host.
+    mount -t proc proc proc; mount -t sysfs sysfs sys; mount -t devtmpfs dev dev
+    if [ "$2" = 2 ]; then mount -t cgroup2 cgroup2 sys/fs/cgroup; else
+      mount -t tmpfs tmpfs sys/fs/cgroup; mkdir sys/fs/cgroup/systemd
+      mount -t cgroup -o none,name=systemd cgroup sys/fs/cgroup/systemd
+    fi
+    mount -t tmpfs tmpfs usr/local; mkdir usr/local/bin
+    mount --move . /
+    exec chroot . /bin/sh "$self" _init ;;
+  _init)
+    export PATH=$TOOLS/conda/bin:$TOOLS/debian/usr/bin:/usr/sbin:/usr/bin
+    mount --make-rshared /
+    printf '%s\n' root:x:0:0::/:/bin/sh messagebus:x:1:1::/:/bin/false >/etc/passwd
+    printf '%s\n' root:x:0: messagebus:x:1: >/etc/group
+    echo '127.0.0.1 localhost' >/etc/hosts; : >/etc/resolv.conf
+    tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
+    for name in sysinit basic shutdown; do unit $name.target; done
+    unit node.target Wants=dbus.socket Wants=dbus.service
+    unit dbus.socket '[Socket]' ListenStream=/run/dbus/system_bus_socket
+    unit dbus.service '[Service]' Type=notify \
+      'ExecStart=/usr/bin/dbus-daemon --system --address=systemd: --nofork --nopidfile --systemd-activation'
+    service containerd "$TOOLS/debian/usr/bin/containerd --config /etc/containerd.toml"
+    service kubelet "$TOOLS/conda/bin/kubelet --config /etc/kubelet.yaml --hostname-override node --node-ip 192.0.2.1"
+    mkdir -p /etc/nodeplug /etc/pods $units/nodeplug.service.d
+    ln -s "/host$ROOT/build/nodeplug" /usr/local/bin/
+    cp "/host$ROOT/deploy/nodeplug.service" $units/
+    cp "/host$ROOT/deploy/follow.conf" $units/nodeplug.service.d/
+    # The guest has no journal, and is slow.
+    printf '%s\n' '[Service]' StandardOutput=append:/share/nodeplug.log TimeoutStartSec=200 \
+      >$units/nodeplug.service.d/guest.conf
+    # Debian's crun is older than the version of the OCI spec that containerd writes.
+    cat >/usr/local/bin/crun <<'END'
+#!/bin/sh
+case " $* " in *" create "*) sed -i 's/"ociVersion":"[^"]*"/"ociVersion":"1.0.2"/' "$(echo "$*" | sed 's/.*--bundle \([^ ]*\).*/\1/')/config.json" ;; esac
+exec /usr/bin/crun "$@"
+END
+    chmod +x /usr/local/bin/crun
+    exec env container=test SYSTEMD_GENERATOR_PATH=/none SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/none \
+      SYSTEMD_UNIT_PATH=/run/systemd/system.control:/run/systemd/transient:$units:/run/systemd/system \
+      /lib/systemd/systemd --unit=node.target ;;
+  _kubelet)
+    systemctl stop kubelet # One that loses its runtime while it looks at a pod may end the pod.
+    binary=runc; [ "$3" = runc ] || binary=/usr/local/bin/crun
+    cat >/etc/containerd.toml <<END
+version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "localhost/pause:local"
+  disable_apparmor = true
+  enable_cdi = true
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+  options = { BinaryName = "$binary", SystemdCgroup = $([ "$2" = systemd ] && echo true || echo false) }
+END
+    systemctl restart containerd
+    until ctr version >/dev/null 2>&1; do sleep 1; done
+    cat >/etc/kubelet.yaml <<END
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+cgroupDriver: $2
+staticPodPath: /etc/pods
+enableServer: false
+authentication: {webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+failCgroupV1: false
+makeIPTablesUtilChains: false
+evictionHard: {memory.available: "0%", nodefs.available: "0%", nodefs.inodesFree: "0%", imagefs.available: "0%"}
+imageGCHighThresholdPercent: 100
+localStorageCapacityIsolation: false
+END
+    for image in /share/img/*.tar; do ctr -n k8s.io images import "$image" >/dev/null; done
+    systemctl start kubelet ;;
+esac
