@@ -50,9 +50,13 @@ export class Followed {
     this.#try("plan", () => this.#plan = planFor(this.#started, shares, { before, expected }));
     const plan = this.#plan;
     if (plan === undefined || !this.checkRules() || equal(this.#placed, plan.nodes)) return;
+    const placed = new Map(this.#placed?.map((node) => [node.path, node]));
+    const fresh = plan.nodes.filter((node) => !equal(placed.get(node.path), node));
+    const wanted = new Set(plan.nodes.map(({ path }) => path));
     this.#placed = undefined;
     this.#try("nodes", () => {
-      this.#kernel.setNodes(this.#started, plan.nodes, (path) => isStale(path, plan));
+      const isOld = (path: string): boolean => !wanted.has(path) && isStale(path, plan);
+      this.#kernel.setNodes(this.#started, fresh, isOld);
       this.#placed = plan.nodes;
     });
   }

@@ -34,15 +34,16 @@ export function planFor(
   const nodes = new Map<string, Node>(), given: Rule[] = [], lasting = new Set<string>();
   const followed = new Set<Node>(), byResource = new MultiMap<string, HeldShare>();
   for (const share of shares) byResource.add(share.entry.spec.name, share);
+  const firstAt = byPlace(started.nodes);
 
   for (const resource of new Set(shares.map(({ entry }) => entry.spec.name))) {
     const held = byResource.get(resource),
       { follow, ownership } = (held[0] as HeldShare).entry.spec;
-    const view = runningView(held, (path) => started.nodes.some((node) => isAt(node, path)));
+    const view = runningView(held, (path) => firstAt.get(path).length > 0);
     // With CDI a path can differ at each start, and the variable says which it was.
     const paths = [...view.granted, ...started.named.get(ownVariable(resource)) ?? []]
       .filter((path) => !view.shared.includes(path));
-    const own = started.nodes.filter((node) => paths.some((path) => isAt(node, path)));
+    const own = [...new Set(paths.flatMap((path) => firstAt.get(path)))];
     for (const node of own) ours.add(node);
     if (!follow) {
       for (const { node } of view.nodes) lasting.add(devicesOf(node.entry));
@@ -53,10 +54,15 @@ export function planFor(
       given.push({ type, major, minor, access: accessOf(permissions) });
     }
     const ahead = held.flatMap(options.expected).filter(({ containerPath }) =>
-      !nodes.has(containerPath) && !started.nodes.some(({ path }) => path === containerPath)
+      !nodes.has(containerPath) && firstAt.get(containerPath).length === 0
     );
+    const alike = ({ node: { entry } }: ContainerNode): Node | undefined =>
+      own.find(({ type, major }) => type === entry.type && major === entry.major);
     for (const one of [...ahead, ...view.nodes]) {
-      nodes.set(one.containerPath, nodeFor(one, own, ownership));
+      nodes.set(
+        one.containerPath,
+        nodeFor(one, firstAt.get(one.containerPath)[0] ?? alike(one), ownership),
+      );
     }
     for (const path of [...view.granted, ...own.map(({ path }) => path)]) shapes.add(shapeOf(path));
   }
@@ -91,17 +97,22 @@ export function isStale(path: string, { shapes, kept }: Plan): boolean {
 /** A new node belongs to root until udev has seen it, so the container's first one is the better model. */
 function nodeFor(
   { containerPath: path, node: { entry } }: ContainerNode,
-  started: readonly Node[],
+  first: Node | undefined,
   ownership: Ownership | undefined,
 ): Node {
-  const { type, major, minor } = entry;
-  const alike = started.filter((node) => node.type === type && node.major === major);
-  const { uid, gid, mode } = started.find((node) => node.path === path) ?? alike[0] ?? entry;
+  const { type, major, minor } = entry, { uid, gid, mode } = first ?? entry;
   return { path, type, major, minor, uid, gid, mode, ...ownership };
 }
 
-function isAt({ path }: Node, place: string): boolean {
-  return path === place || path.startsWith(`${place}/`);
+/** The nodes at or below each path. A granted path may be a directory. */
+function byPlace(nodes: readonly Node[]): MultiMap<string, Node> {
+  const places = new MultiMap<string, Node>();
+  for (const node of nodes) {
+    for (let at = node.path; at.length > "/dev".length; at = at.slice(0, at.lastIndexOf("/"))) {
+      places.add(at, node);
+    }
+  }
+  return places;
 }
 
 function shapeOf(path: string): string {

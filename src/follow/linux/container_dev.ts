@@ -23,7 +23,7 @@ export function setNodes(
   isStale: (path: string) => boolean,
 ): void {
   using dev = openDev(target, hostRoot);
-  const failures: string[] = [], wanted = new Set(nodes.map(({ path }) => path));
+  const failures: string[] = [];
   const change = (path: string, work: () => void): void => {
     try {
       work();
@@ -46,7 +46,7 @@ export function setNodes(
         using child = enterIfOwn(directory, name);
         if (child) sweep(child, here);
       } else if (entry.isCharacterDevice() || entry.isBlockDevice()) {
-        if (!wanted.has(here) && isStale(here)) {
+        if (isStale(here)) {
           change(here, () => fs.unlinkSync(directory.at(name)));
         }
       }
