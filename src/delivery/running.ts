@@ -18,7 +18,7 @@ export interface RunningView {
 /**
  * The nodes that a restart with CDI would give one container, and those that its devices have gained.
  *
- * @param startedWith Whether the container had a node at a path when it started.
+ * @param startedWith Whether the container had a node of this resource at a path when it started.
  */
 export function runningView(
   shares: readonly HeldShare[],

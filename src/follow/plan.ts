@@ -37,11 +37,16 @@ export function planFor(
   const firstAt = byPlace(started.nodes);
 
   for (const resource of new Set(shares.map(({ entry }) => entry.spec.name))) {
-    const held = byResource.get(resource),
-      { follow, ownership } = (held[0] as HeldShare).entry.spec;
-    const view = runningView(held, (path) => firstAt.get(path).length > 0);
-    // With CDI a path can differ at each start, and the variable says which it was.
-    const paths = [...view.granted, ...started.named.get(ownVariable(resource)) ?? []]
+    const held = byResource.get(resource), { entry: { spec }, response } = held[0] as HeldShare;
+    const { follow, ownership, env = {} } = spec, variable = ownVariable(resource);
+    // With CDI a path can differ at each start, and the variable says which it was. With CDI alone,
+    // a granted path that it does not name may be another device's by now.
+    const named = started.named.get(variable) ?? [];
+    const namesAll = response.cdi === "only" && named.length > 0 && !Object.hasOwn(env, variable);
+    const startedWith = (path: string): boolean =>
+      firstAt.get(path).length > 0 && (!namesAll || named.includes(path));
+    const view = runningView(held, startedWith);
+    const paths = [...view.granted.filter(startedWith), ...named]
       .filter((path) => !view.shared.includes(path));
     const own = [...new Set(paths.flatMap((path) => firstAt.get(path)))];
     for (const node of own) ours.add(node);

@@ -1,0 +1,37 @@
+// What a followed container keeps through edits, and beside its other devices.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { MemoryHost } from "../../testing.ts";
+import { startFollowing } from "../support/containers.ts";
+import { plugUsb } from "../support/fixtures.ts";
+import { SETTLE_MS } from "../support/rig.ts";
+
+const char = (major, minor) => ({ type: "char", major, minor });
+const stick = (host, serial, number, ...ttys) =>
+  plugUsb(host, serial === "A" ? "1" : "2", { serial, number, ttys });
+const tty = (serial, keys) => `usb: { serial: ${serial} }, nodes: [tty], ${keys}`;
+
+test("with CDI, a path that a device has left is not taken from its next owner", async () => {
+  const host = new MemoryHost(), unplug = [stick(host, "A", 2, 0), stick(host, "B", 3, 1)];
+  const keys = "cdi: true, follow: true";
+  await using rig = await startFollowing({ a: tty("A", keys), b: tty("B", keys) }, host);
+  const first = await rig.run(["a", "b"]);
+  for (const one of unplug) one();
+  stick(host, "A", 4, 1);
+  stick(host, "B", 5, 0);
+  await rig.settle(SETTLE_MS);
+  const expected = { "/dev/ttyUSB0": "188:0", "/dev/ttyUSB1": "188:1" };
+  assert.deepEqual((await rig.rerun(first)).opens(), expected);
+});
+
+test("with CDI, another plugin's node at a path that a device has left is kept", async () => {
+  const host = new MemoryHost(), unplug = stick(host, "A", 2, 0);
+  await using rig = await startFollowing({ a: tty("A", "cdi: true, follow: true") }, host);
+  const first = await rig.run("a");
+  unplug();
+  stick(host, "A", 3, 1);
+  await rig.settle(SETTLE_MS);
+  const others = [{ ...char(188, 7), path: "/dev/ttyUSB0", permissions: "rw" }];
+  const expected = { "/dev/ttyUSB0": "188:7", "/dev/ttyUSB1": "188:1" };
+  assert.deepEqual((await rig.rerun(first, { others })).opens(), expected);
+});
