@@ -56,7 +56,9 @@ function asResponded({ hardware, response }: Member): Hardware {
   const paths = response.paths.map((granted): DevicePath => {
     const { path, containerPath, indexed = false, shared = false } = granted;
     const now = hardware.paths.find((other) => isNamedBy(granted, other));
-    const permissions = granted.permissions ?? now?.permissions ?? "";
+    // With CDI alone, each start takes the permissions from the config.
+    const responded = response.cdi === "only" ? undefined : granted.permissions;
+    const permissions = responded ?? now?.permissions ?? "";
     return { target: path, nodes: [], ...now, path, containerPath, indexed, shared, permissions };
   });
   return { ...hardware, paths };

@@ -35,3 +35,12 @@ test("with CDI, another plugin's node at a path that a device has left is kept",
   const expected = { "/dev/ttyUSB0": "188:7", "/dev/ttyUSB1": "188:1" };
   assert.deepEqual((await rig.rerun(first, { others })).opens(), expected);
 });
+
+test("with CDI, a permission that an edit took away is not given back", async () => {
+  const host = new MemoryHost(), keys = "cdi: true, follow: true";
+  stick(host, "A", 2, 0);
+  await using rig = await startFollowing({ a: tty("A", keys) }, host);
+  const first = await rig.run("a");
+  await rig.configure({ a: tty("A", `${keys}, permissions: r`) });
+  assert.deepEqual((await rig.rerun(first)).allowed(), ["c 188:0 r"]);
+});
