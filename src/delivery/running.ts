@@ -5,14 +5,21 @@ import type { DevicePath, Hardware } from "../model/hardware.ts";
 import { type ContainerNode, nodesAt, place, type Placement } from "./container_view.ts";
 import { atRestart, type Member } from "./restart.ts";
 
+/** Why a node is at its path. Where two are at one path, the higher claim stands. */
+export const Claim = { Gained: 1, Granted: 2, Current: 3 } as const;
+
+/** A node of a running container. */
+export interface ClaimedNode extends ContainerNode {
+  readonly claim: number;
+}
+
 /** What a running container should have of one resource. The paths in `with` are not its to lose. */
 export interface RunningView {
   /** The container paths that its Allocate response named for its own devices. */
   readonly granted: readonly string[];
   /** Those that the response named for the paths in `with`. */
   readonly shared: readonly string[];
-  /** Where two are at one path, the later stands. */
-  readonly nodes: readonly ContainerNode[];
+  readonly nodes: readonly ClaimedNode[];
 }
 
 /**
@@ -35,19 +42,27 @@ export function runningView(
   const grown = attempt(() => place([...responded, ...members.map(gained)])) ?? granted;
   const restarted = attempt(() => place(atRestart(members.map(keepingPlaces)))) ?? [];
   const own = (placements: readonly Placement[]) => placements.filter(({ path }) => !path.shared);
+  const claimed = (claim: number, placements: readonly Placement[]): ClaimedNode[] =>
+    own(placements).flatMap(nodesAt).map((node) => ({ ...node, claim }));
+  const moving = (placements: readonly Placement[]) => placements.filter(({ path }) => path.moves);
   const nodes = members[0]?.response.cdi === "only"
     // An edit may have moved a node, and the container keeps it where it had it too.
     ? [
-      ...own(granted).filter(({ path, containerPath }) =>
-        !path.moves && startedWith(containerPath)
+      ...claimed(
+        Claim.Granted,
+        granted.filter(({ path, containerPath }) => !path.moves && startedWith(containerPath)),
       ),
-      ...own(restarted),
+      ...claimed(Claim.Current, restarted),
     ]
-    : [...own(grown), ...own(restarted).filter(({ path }) => path.moves)];
+    : [
+      ...claimed(Claim.Gained, grown.slice(granted.length)),
+      ...claimed(Claim.Granted, granted),
+      ...claimed(Claim.Current, moving([...grown.slice(granted.length), ...restarted])),
+    ];
   return {
     granted: own(granted).map(({ containerPath }) => containerPath),
     shared: granted.filter(({ path }) => path.shared).map(({ containerPath }) => containerPath),
-    nodes: nodes.flatMap(nodesAt),
+    nodes,
   };
 }
 

@@ -31,7 +31,9 @@ export function planFor(
   options: { before: Plan | undefined; expected: (share: HeldShare) => readonly ContainerNode[] },
 ): Plan {
   const ours = new Set(options.before?.ours), shapes = new Set(options.before?.shapes);
-  const nodes = new Map<string, Node>(), given: Rule[] = [], lasting = new Set<string>();
+  const claims: { claim: number; node: Node }[] = [],
+    given: Rule[] = [],
+    lasting = new Set<string>();
   const followed = new Set<Node>(), byResource = new MultiMap<string, HeldShare>();
   for (const share of shares) byResource.add(share.entry.spec.name, share);
   const firstAt = byPlace(started.nodes);
@@ -58,20 +60,20 @@ export function planFor(
     for (const { node: { entry: { type, major, minor } }, permissions } of view.nodes) {
       given.push({ type, major, minor, access: accessOf(permissions) });
     }
-    const ahead = held.flatMap(options.expected).filter(({ containerPath }) =>
-      !nodes.has(containerPath) && firstAt.get(containerPath).length === 0
-    );
+    const ahead = held.flatMap(options.expected)
+      .filter(({ containerPath }) => firstAt.get(containerPath).length === 0)
+      .map((node) => ({ ...node, claim: 0 }));
     const alike = ({ node: { entry } }: ContainerNode): Node | undefined =>
       own.find(({ type, major }) => type === entry.type && major === entry.major);
     for (const one of [...ahead, ...view.nodes]) {
-      nodes.set(
-        one.containerPath,
-        nodeFor(one, firstAt.get(one.containerPath)[0] ?? alike(one), ownership),
-      );
+      const first = firstAt.get(one.containerPath)[0] ?? alike(one);
+      claims.push({ claim: one.claim, node: nodeFor(one, first, ownership) });
     }
     for (const path of [...view.granted, ...own.map(({ path }) => path)]) shapes.add(shapeOf(path));
   }
 
+  claims.sort((a, b) => a.claim - b.claim);
+  const nodes = new Map(claims.map(({ node }) => [node.path, node]));
   const others = started.nodes.filter((node) => !ours.has(node));
   for (const node of others) {
     lasting.add(devicesOf(node));

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { MemoryHost } from "../../testing.ts";
 import { startFollowing } from "../support/containers.ts";
-import { plugUsb } from "../support/fixtures.ts";
+import { busNode, plugUsb } from "../support/fixtures.ts";
 import { SETTLE_MS } from "../support/rig.ts";
 
 const char = (major, minor) => ({ type: "char", major, minor });
@@ -43,4 +43,38 @@ test("with CDI, a permission that an edit took away is not given back", async ()
   const first = await rig.run("a");
   await rig.configure({ a: tty("A", `${keys}, permissions: r`) });
   assert.deepEqual((await rig.rerun(first)).allowed(), ["c 188:0 r"]);
+});
+
+test("a bus node is where libusb looks, though another resource was granted that path", async () => {
+  const host = new MemoryHost(), unplug = [stick(host, "A", 2), stick(host, "B", 3)];
+  const bus = (serial) => `usb: { serial: ${serial} }, follow: true`;
+  await using rig = await startFollowing({ a: bus("A"), b: bus("B") }, host);
+  const both = await rig.run(["a", "b"]);
+  for (const one of unplug) one();
+  stick(host, "A", 3);
+  stick(host, "B", 2);
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual(both.opens(), { [busNode(2)]: "189:1", [busNode(3)]: "189:2" });
+});
+
+test("with CDI, two resources that swap their paths each have the host's", async () => {
+  const host = new MemoryHost(), unplug = [stick(host, "A", 2, 0), stick(host, "B", 3, 1)];
+  const keys = "cdi: true, follow: true";
+  await using rig = await startFollowing({ a: tty("A", keys), b: tty("B", keys) }, host);
+  const both = await rig.run(["a", "b"]);
+  for (const one of unplug) one();
+  stick(host, "A", 4, 1);
+  stick(host, "B", 5, 0);
+  await rig.settle();
+  assert.deepEqual(both.opens(), { "/dev/ttyUSB0": "188:0", "/dev/ttyUSB1": "188:1" });
+});
+
+test("a gained node does not take the path at which another was granted", async () => {
+  const host = new MemoryHost(), unplug = stick(host, "A", 2, 0);
+  await using rig = await startFollowing({ a: "usb: { serial: A }, follow: true" }, host);
+  const a = await rig.run("a");
+  unplug();
+  stick(host, "A", 3, 1, 0, 2);
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual([a.opens()["/dev/ttyUSB0"], a.opens()["/dev/ttyUSB2"]], ["188:1", "188:2"]);
 });
