@@ -1,8 +1,10 @@
+import { matchesGlob } from "../core/glob.ts";
+import { basename } from "../core/paths.ts";
 import { MultiMap } from "../core/values.ts";
 import { type ContainerNode, ownVariable } from "../delivery/container_view.ts";
 import { runningView } from "../delivery/running.ts";
 import type { HeldShare } from "../model/grant.ts";
-import type { Ownership } from "../model/spec.ts";
+import type { Ownership, ResourceSpec } from "../model/spec.ts";
 import type { Node } from "./kernel.ts";
 import { accessOf, DEFAULT_RULES, devicesOf, joinRules, type Rule } from "./rules.ts";
 import type { Started } from "./started.ts";
@@ -15,6 +17,8 @@ export interface Plan {
   readonly ours: ReadonlySet<Node>;
   /** The paths of the nodes that it started with and that are not followed. */
   readonly kept: ReadonlySet<string>;
+  /** The paths that it started with for a `with` that is newer than its grant. */
+  readonly shared: ReadonlySet<string>;
   /** The shapes of the paths at which it has had followed nodes. */
   readonly shapes: ReadonlySet<string>;
 }
@@ -36,7 +40,7 @@ export function planFor(
     lasting = new Set<string>();
   const followed = new Set<Node>(), byResource = new MultiMap<string, HeldShare>();
   for (const share of shares) byResource.add(share.entry.spec.name, share);
-  const firstAt = byPlace(started.nodes);
+  const firstAt = byPlace(started.nodes), shared = new Set(options.before?.shared);
 
   for (const resource of new Set(shares.map(({ entry }) => entry.spec.name))) {
     const held = byResource.get(resource), { entry: { spec }, response } = held[0] as HeldShare;
@@ -48,8 +52,11 @@ export function planFor(
     const startedWith = (path: string): boolean =>
       firstAt.get(path).length > 0 && (!namesAll || named.includes(path));
     const view = runningView(held, startedWith);
+    // The variable also names what an edit has added to `with` since the response.
+    const added = named.filter((path) => !view.granted.includes(path) && comesWith(spec, path));
+    for (const path of added) shared.add(path);
     const paths = [...view.granted.filter(startedWith), ...named]
-      .filter((path) => !view.shared.includes(path));
+      .filter((path) => !view.shared.includes(path) && !shared.has(path));
     const own = [...new Set(paths.flatMap((path) => firstAt.get(path)))];
     for (const node of own) ours.add(node);
     if (!follow) {
@@ -88,6 +95,7 @@ export function planFor(
     rules,
     nodes: [...nodes.values()],
     ours,
+    shared,
     kept: new Set(kept.map((n) => n.path)),
     shapes,
   };
@@ -99,6 +107,18 @@ export function planFor(
  */
 export function isStale(path: string, { shapes, kept }: Plan): boolean {
   return shapes.has(shapeOf(path)) && !kept.has(path);
+}
+
+/** Whether a resource's `with` could put a node at a container path. The host may lack it by now. */
+function comesWith(spec: ResourceSpec, path: string): boolean {
+  return (spec.with ?? []).some(({ pattern, containerPath }) => {
+    const parts = { "{target}": pattern, "{index}": "*" } as Readonly<Record<string, string>>;
+    const glob = containerPath?.replace(
+      /\{(name|target|index)\}|(?<=\/)$/g,
+      (found) => parts[found] ?? basename(pattern),
+    );
+    return matchesGlob(glob ?? pattern, path);
+  });
 }
 
 /** A new node belongs to root until udev has seen it, so the container's first one is the better model. */

@@ -78,3 +78,22 @@ test("a gained node does not take the path at which another was granted", async 
   await rig.settle(SETTLE_MS);
   assert.deepEqual([a.opens()["/dev/ttyUSB0"], a.opens()["/dev/ttyUSB2"]], ["188:1", "188:2"]);
 });
+
+for (const added of ["/dev/kfd", "{ path: /dev/kfd, containerPath: /dev/gpu/ }"]) {
+  test(`with CDI, a container keeps what an edit added to with: ${added}`, async () => {
+    const host = new MemoryHost({ "/dev/kfd": char(235, 0) }), keys = "cdi: true, follow: true";
+    const unplug = stick(host, "A", 2, 0);
+    await using rig = await startFollowing({ a: tty("A", keys) }, host);
+    const first = await rig.run("a");
+    await rig.configure({ a: tty("A", `${keys}, with: [${added}]`) });
+    const a = await rig.rerun(first);
+    assert.deepEqual(Object.values(a.opens()).sort(), ["188:0", "235:0"]);
+    await rig.restartDaemon(unplug);
+    await rig.settle(200);
+    assert.deepEqual(Object.values(a.opens()), ["235:0"]);
+    await rig.configure({ a: tty("A", keys) });
+    stick(host, "A", 3, 0);
+    await rig.settle(SETTLE_MS);
+    assert.deepEqual(Object.values(a.opens()).sort(), ["188:0", "235:0"]);
+  });
+}
