@@ -192,7 +192,11 @@ export class Bindings {
       // A grant follows the config only as far as the config still offers its hardware.
       const follows = current !== undefined && current.source.kind === stored.source.kind &&
         current.policy.format === stored.policy.format;
-      for (const spec of follows ? new Set([current, stored]) : [stored]) {
+      // An edit of `follow` is for the running containers, even if their hardware is away.
+      const last = follows && current.follow !== stored.follow
+        ? { ...stored, follow: current.follow }
+        : stored;
+      for (const spec of follows ? new Set([current, last]) : [stored]) {
         const finding = binding.finding = findFor(host, spec, granted);
         binding.spec = spec;
         if (finding.hardware && finding.selected) break;
@@ -209,12 +213,16 @@ export class Bindings {
 
   #judge(binding: Binding): void {
     const { ledger } = this.#options, { booking, finding, holds, hardware, delivered } = binding;
-    const { entry } = booking;
+    let { entry } = booking;
     this.blocked.delete(binding);
     binding.hardware = binding.delivered = binding.present = undefined;
     if (entry.ended) {
       this.#share(binding, []);
       return void this.#bindings.delete(booking);
+    }
+    const { follow } = binding.spec;
+    if (follow !== entry.spec.follow) {
+      entry = ledger.put({ ...entry, spec: { ...entry.spec, follow } }).entry;
     }
     if (finding.hardware === undefined) {
       binding.problem = finding.problem;

@@ -97,3 +97,17 @@ for (const added of ["/dev/kfd", "{ path: /dev/kfd, containerPath: /dev/gpu/ }"]
     assert.deepEqual(Object.values(a.opens()).sort(), ["188:0", "235:0"]);
   });
 }
+
+test("turning follow on while the device is away takes its old numbers at once", async () => {
+  const host = new MemoryHost(), unplug = stick(host, "A", 2, 0);
+  await using rig = await startFollowing({ a: tty("A", "") }, host);
+  const a = await rig.run("a");
+  unplug();
+  stick(host, "B", 3, 0);
+  await rig.settle(SETTLE_MS);
+  await rig.configure({ a: tty("A", "follow: true") });
+  await rig.settle(200);
+  assert.deepEqual(a.allowed(), []);
+  await rig.configure({ a: tty("A", "") });
+  assert.equal(rig.daemon.follower, undefined);
+});
