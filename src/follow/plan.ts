@@ -2,7 +2,7 @@ import { matchesGlob } from "../core/glob.ts";
 import { basename } from "../core/paths.ts";
 import { MultiMap } from "../core/values.ts";
 import { type ContainerNode, ownVariable } from "../delivery/container_view.ts";
-import { runningView } from "../delivery/running.ts";
+import { Claim, runningView } from "../delivery/running.ts";
 import type { HeldShare } from "../model/grant.ts";
 import type { Ownership, ResourceSpec } from "../model/spec.ts";
 import type { Node } from "./kernel.ts";
@@ -13,9 +13,11 @@ import type { Started } from "./started.ts";
 export interface Plan {
   readonly rules: readonly Rule[];
   readonly nodes: readonly Node[];
+  /** The devices that following has given it, by their paths. */
+  readonly followed: ReadonlyMap<string, string>;
   /** The nodes that it started with and that came from nodeplug. A grant's end does not change that. */
   readonly ours: ReadonlySet<Node>;
-  /** The paths of the nodes that it started with and that are not followed. */
+  /** The paths of the nodes that it started with and that are not in `ours`. */
   readonly kept: ReadonlySet<string>;
   /** The paths that it started with for a `with` that is newer than its grant. */
   readonly shared: ReadonlySet<string>;
@@ -38,9 +40,12 @@ export function planFor(
   const claims: { claim: number; node: Node }[] = [],
     given: Rule[] = [],
     lasting = new Set<string>();
-  const followed = new Set<Node>(), byResource = new MultiMap<string, HeldShare>();
+  const byResource = new MultiMap<string, HeldShare>();
   for (const share of shares) byResource.add(share.entry.spec.name, share);
   const firstAt = byPlace(started.nodes), shared = new Set(options.before?.shared);
+  const isPlaced = ({ containerPath, node }: ContainerNode): boolean =>
+    options.before?.followed.get(containerPath) === devicesOf(node.entry);
+  const followed = new Map<string, string>();
 
   for (const resource of new Set(shares.map(({ entry }) => entry.spec.name))) {
     const held = byResource.get(resource), { entry: { spec }, response } = held[0] as HeldShare;
@@ -59,24 +64,32 @@ export function planFor(
       .filter((path) => !view.shared.includes(path) && !shared.has(path));
     const own = [...new Set(paths.flatMap((path) => firstAt.get(path)))];
     for (const node of own) ours.add(node);
+    for (const path of [...view.granted, ...own.map(({ path }) => path)]) shapes.add(shapeOf(path));
     if (!follow) {
-      for (const { node } of view.nodes) lasting.add(devicesOf(node.entry));
-      continue;
+      const present = new Set(view.nodes.map(({ node }) => devicesOf(node.entry)));
+      for (const devices of present) lasting.add(devices);
+      for (const node of own) {
+        const isLasting = present.has(devicesOf(node)) && node.path.startsWith("/dev/");
+        if (isLasting) claims.push({ claim: Claim.Granted, node });
+      }
     }
-    for (const node of own) followed.add(node);
-    for (const { node: { entry: { type, major, minor } }, permissions } of view.nodes) {
+    // After an edit turns follow off, a container keeps what it was given for as long as that lasts.
+    const wanted = follow ? view.nodes : view.nodes.filter(isPlaced);
+    for (const { node: { entry: { type, major, minor } }, permissions } of wanted) {
       given.push({ type, major, minor, access: accessOf(permissions) });
     }
-    const ahead = held.flatMap(options.expected)
+    for (const { containerPath, node } of wanted) {
+      followed.set(containerPath, devicesOf(node.entry));
+    }
+    const ahead = (follow ? held.flatMap(options.expected) : [])
       .filter(({ containerPath }) => firstAt.get(containerPath).length === 0)
       .map((node) => ({ ...node, claim: 0 }));
     const alike = ({ node: { entry } }: ContainerNode): Node | undefined =>
       own.find(({ type, major }) => type === entry.type && major === entry.major);
-    for (const one of [...ahead, ...view.nodes]) {
+    for (const one of [...ahead, ...wanted]) {
       const first = firstAt.get(one.containerPath)[0] ?? alike(one);
       claims.push({ claim: one.claim, node: nodeFor(one, first, ownership) });
     }
-    for (const path of [...view.granted, ...own.map(({ path }) => path)]) shapes.add(shapeOf(path));
   }
 
   claims.sort((a, b) => a.claim - b.claim);
@@ -90,13 +103,13 @@ export function planFor(
   const dropped = new Set([...ours].map(devicesOf).filter((devices) => !lasting.has(devices)));
   const remaining = started.rules.filter((rule) => !dropped.has(devicesOf(rule)));
   const rules = joinRules([...DEFAULT_RULES, ...remaining, ...given]);
-  const kept = started.nodes.filter((node) => !dropped.has(devicesOf(node)) && !followed.has(node));
   return {
     rules,
     nodes: [...nodes.values()],
+    followed,
     ours,
     shared,
-    kept: new Set(kept.map((n) => n.path)),
+    kept: new Set(others.map(({ path }) => path)),
     shapes,
   };
 }

@@ -111,3 +111,46 @@ test("turning follow on while the device is away takes its old numbers at once",
   await rig.configure({ a: tty("A", "") });
   assert.equal(rig.daemon.follower, undefined);
 });
+
+test("a device that does not follow is usable again once it has its first numbers", async () => {
+  const host = new MemoryHost();
+  stick(host, "A", 2, 0);
+  const unplug = stick(host, "B", 3, 1);
+  await using rig = await startFollowing({ a: tty("A", "follow: true"), b: tty("B", "") }, host);
+  const both = await rig.run(["a", "b"]), first = both.opens();
+  unplug();
+  await rig.settle(60_000);
+  stick(host, "B", 4, 1);
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual(both.opens(), first);
+});
+
+test("turning follow off for one of a container's resources leaves it that device", async () => {
+  const host = new MemoryHost();
+  stick(host, "A", 2, 0);
+  const unplug = stick(host, "B", 3, 1), a = tty("A", "follow: true");
+  await using rig = await startFollowing({ a, b: tty("B", "follow: true") }, host);
+  const both = await rig.run(["a", "b"]);
+  unplug();
+  const again = stick(host, "B", 4, 2);
+  await rig.settle(SETTLE_MS);
+  await rig.configure({ a, b: tty("B", "") });
+  await rig.settle(60_000);
+  assert.deepEqual(both.opens(), { "/dev/ttyUSB0": "188:0", "/dev/ttyUSB1": "188:2" });
+  again();
+  await rig.settle();
+  assert.deepEqual(both.allowed(), ["c 188:0 rw"]);
+});
+
+test("the node of a device that does not follow never leads to a followed one", async () => {
+  const host = new MemoryHost(), unplug = [stick(host, "A", 2, 0), stick(host, "B", 3, 1)];
+  await using rig = await startFollowing({
+    a: tty("A", "containerPath: { tty: /dev/a }, follow: true"),
+    b: tty("B", "containerPath: { tty: /dev/b }"),
+  }, host);
+  const both = await rig.run(["a", "b"]);
+  for (const one of unplug) one();
+  stick(host, "A", 4, 1);
+  await rig.settle();
+  assert.deepEqual(both.opens(), { "/dev/a": "188:1" });
+});
