@@ -53,6 +53,15 @@ export interface Binding {
 /** How the paths in `with` use their nodes. */
 const SHARING = { count: Infinity };
 
+/** Whether a followed directory has a new node. That may be any device, so every other grant comes first. */
+function hasGrown({ spec, finding, alive }: Binding): boolean {
+  if (!spec.follow) return false;
+  const known = new Set(alive.map(({ path }) => path));
+  return (finding.hardware?.paths ?? []).some(({ target, nodes, shared }) =>
+    !shared && nodes.some(({ path }) => path !== target && !known.has(path))
+  );
+}
+
 /** Options for {@linkcode Bindings}. */
 export interface BindingsOptions {
   readonly host: Host;
@@ -150,8 +159,12 @@ export class Bindings {
       const numbers = [...alive.map(({ entry }) => nodeNumber(entry)), ...covers];
       this.#hold(binding, booking.entry.ended ? [] : numbers, []);
     }
-    const isSure = ({ finding }: Binding): number => +(!!finding.hardware && finding.sure);
-    for (const binding of batch.toSorted((a, b) => isSure(b) - isSure(a))) this.#judge(binding);
+    const ranks = new Map(batch.map((binding) => {
+      const { hardware, sure } = binding.finding as Partial<Found>;
+      return [binding, hasGrown(binding) ? -1 : +(!!hardware && !!sure)];
+    }));
+    const rank = (binding: Binding): number => ranks.get(binding) ?? 0;
+    for (const binding of batch.toSorted((a, b) => rank(b) - rank(a))) this.#judge(binding);
     for (const [i, binding] of batch.entries()) {
       onChange(binding, [...before[i] ?? [], ...numbersOf(binding)]);
     }
@@ -235,9 +248,10 @@ export class Bindings {
     binding.problem = entry.spec.policy.guarded ? this.#whyNot(binding, finding, paths) : undefined;
     if (binding.problem) {
       this.blocked.add(binding);
-      const lasting = paths.filter(({ nodes }) =>
-        nodes.every(({ path }) => binding.alive.some((node) => node.path === path))
-      );
+      const alive = new Set(binding.alive.map(({ path }) => path));
+      const lasting = paths
+        .map((one) => ({ ...one, nodes: one.nodes.filter(({ path }) => alive.has(path)) }))
+        .filter(({ nodes }) => nodes.length > 0);
       binding.present = { ...finding.hardware, name: entry.name, paths: lasting };
       return this.#hold(binding, holds, reach({ ...finding.hardware, paths }));
     }
@@ -281,7 +295,7 @@ export class Bindings {
     const covers = fresh.length === owned.length ? found.hardware.covers : [];
     const own = new Set(reach({ paths, covers }));
     const numbers = reach({ paths: fresh, covers }).filter((number) => own.has(number));
-    const other = this.#holderOf(numbers, booking.entry, binding, false) ??
+    const other = this.#holderOf(numbers, booking.entry, binding, hasGrown(binding)) ??
       this.#holderOf(sharedReach(paths), SHARING, binding, false);
     if (other) return `${other.booking.describe()}. The container starts once that pod has gone`;
     const resource = found.sure || numbers.length === 0 ? undefined : configured(booking.resource);

@@ -154,3 +154,19 @@ test("the node of a device that does not follow never leads to a followed one", 
   await rig.settle();
   assert.deepEqual(both.opens(), { "/dev/a": "188:1" });
 });
+
+test("a directory's holder keeps its nodes when another pod's device appears there", async () => {
+  const host = new MemoryHost({ "/dev/bus/usb/001/001": char(189, 0) });
+  const unplug = stick(host, "A", 2);
+  await using rig = await startFollowing({
+    one: "usb: { serial: A }, follow: true",
+    all: "path: /dev/bus/usb, follow: true",
+  }, host);
+  const one = await rig.run("one");
+  unplug();
+  await rig.settle(SETTLE_MS);
+  const all = await rig.run("all");
+  stick(host, "A", 3);
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual([one.allowed(), all.allowed()], [["c 189:2 rw"], ["c 189:0 rw"]]);
+});
