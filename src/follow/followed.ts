@@ -1,10 +1,9 @@
 import { messageOf } from "../core/errors.ts";
 import { equal } from "../core/values.ts";
-import type { ContainerNode } from "../delivery/container_view.ts";
 import type { HeldShare } from "../model/grant.ts";
 import type { HoldingContainer } from "./holding_containers.ts";
 import type { Kernel, Node } from "./kernel.ts";
-import { isStale, type Plan, planFor } from "./plan.ts";
+import { type HostView, isStale, type Plan, planFor } from "./plan.ts";
 import type { Started } from "./started.ts";
 
 /** The steps of bringing a container up to date, in order. The cgroup is what keeps it from a device. */
@@ -33,6 +32,11 @@ export class Followed {
     return [...this.#problems.keys()].every((step) => step === "systemd");
   }
 
+  /** Whether its plan can change with no event. */
+  get copiesHost(): boolean {
+    return this.#plan?.copiesHost === true;
+  }
+
   /** Why a step failed last time. Every step fails for a container that has ended. */
   get problem(): string | undefined {
     return this.#problems.values().next().value;
@@ -45,13 +49,16 @@ export class Followed {
   }
 
   /** Gives it what its shares have now. */
-  update(shares: readonly HeldShare[], expected: (share: HeldShare) => ContainerNode[]): void {
+  update(shares: readonly HeldShare[], host: HostView): void {
     const before = this.#plan;
-    this.#try("plan", () => this.#plan = planFor(this.#started, shares, { before, expected }));
+    this.#try("plan", () => this.#plan = planFor(this.#started, shares, { before, host }));
     const plan = this.#plan;
     if (plan === undefined || !this.checkRules() || equal(this.#placed, plan.nodes)) return;
     const placed = new Map(this.#placed?.map((node) => [node.path, node]));
-    const fresh = plan.nodes.filter((node) => !equal(placed.get(node.path), node));
+    const planned = new Map(before?.nodes.map((node) => [node.path, node]));
+    // udev sets a new node's owner and mode a moment after the kernel has made it.
+    const fresh = plan.nodes.filter((node) => !equal(placed.get(node.path), node))
+      .map((node) => ({ ...node, isRenewed: !equal(planned.get(node.path) ?? node, node) }));
     const wanted = new Set(plan.nodes.map(({ path }) => path));
     this.#placed = undefined;
     this.#try("nodes", () => {

@@ -1,5 +1,7 @@
-import { messageOf } from "../core/errors.ts";
+import { attempt, messageOf } from "../core/errors.ts";
+import { isNode } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
+import { join } from "../core/paths.ts";
 import { Timers } from "../core/timers.ts";
 import type { Allocation } from "../kube/checkpoint.ts";
 import type { HeldShare, LedgerEntry } from "../model/grant.ts";
@@ -11,6 +13,7 @@ import {
   type HoldingContainersOptions,
 } from "./holding_containers.ts";
 import type { Kernel } from "./kernel.ts";
+import type { HostView } from "./plan.ts";
 
 /** How often the cgroups are checked. crun brings back the first rules at a resize, with no event. */
 const CHECK_MS = 2000;
@@ -56,6 +59,13 @@ export class Follower {
   readonly #options: FollowerOptions;
   readonly #finder: HoldingContainers;
   readonly #timers: Timers;
+  readonly #host: HostView = {
+    expected: (share) => expectedNodes(share, this.#options),
+    reread: ({ path, entry }) => {
+      const { fs, hostRoot } = this.#options, now = attempt(() => fs.entry(join(hostRoot, path)));
+      return isNode(now) && now.stamp === entry.stamp ? now : entry;
+    },
+  };
   #tracked = new Map<HoldingContainer, Tracked>();
   /** Until when to look for the container of each ID that has passed its start check. */
   readonly #starting = new Map<string, number>();
@@ -159,7 +169,7 @@ export class Follower {
       if (followed && (isDue || !before.has(container) || followed.problem)) {
         followed.doubt();
         this.#update(followed);
-      }
+      } else if (followed?.copiesHost) this.#update(followed);
       this.#report(container, tracked);
     }
     if (!this.#timers.has("check")) this.#checkLater();
@@ -170,7 +180,7 @@ export class Follower {
     // The instance that serves the resource has the newer view of it.
     if (!allocations.some((allocation) => this.#isFollowed(allocation))) return;
     const held = allocations.flatMap(({ resource, id }) => shares.share(resource, id) ?? []);
-    followed.update(held, (share) => expectedNodes(share, this.#options));
+    followed.update(held, this.#host);
     for (const { resource, id } of followed.isCurrent ? allocations : []) {
       if (owns(resource) && this.#isFollowed({ resource, id })) shares.noteCurrent(resource, id);
     }
@@ -182,6 +192,7 @@ export class Follower {
     this.#timers.set("check", CHECK_MS, () => {
       for (const [{ allocations }, { followed, told }] of this.#tracked) {
         if (!allocations.some((allocation) => this.#isFollowed(allocation))) continue;
+        if (followed?.copiesHost) this.#update(followed);
         if (followed?.checkRules() === false && told === undefined) this.look();
       }
       void this.#tellSystemd();

@@ -5,6 +5,8 @@ import type { Rule } from "./rules.ts";
 export interface Node extends Omit<NodeEntry, "stamp"> {
   /** Its path in the container. */
   readonly path: string;
+  /** Set if it replaces even a node with its numbers. Otherwise such a node keeps its owner and mode. */
+  readonly isRenewed?: boolean;
 }
 
 /** Where a container is in the kernel. All of it comes from the runtime, and none from the pod. */

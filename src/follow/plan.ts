@@ -1,4 +1,6 @@
+import type { NodeEntry } from "../core/file_system.ts";
 import { matchesGlob } from "../core/glob.ts";
+import type { HostNode } from "../core/host_node.ts";
 import { basename } from "../core/paths.ts";
 import { MultiMap } from "../core/values.ts";
 import { type ContainerNode, ownVariable } from "../delivery/container_view.ts";
@@ -13,6 +15,8 @@ import type { Started } from "./started.ts";
 export interface Plan {
   readonly rules: readonly Rule[];
   readonly nodes: readonly Node[];
+  /** Whether some node has the owner and mode of the host's, for want of a first one like it. */
+  readonly copiesHost: boolean;
   /** The devices that following has given it, by their paths. */
   readonly followed: ReadonlyMap<string, string>;
   /** The nodes that it started with and that came from nodeplug. A grant's end does not change that. */
@@ -25,16 +29,22 @@ export interface Plan {
   readonly shapes: ReadonlySet<string>;
 }
 
+/** What a plan needs of the host besides its shares. */
+export interface HostView {
+  /** The nodes to make ahead for a share's missing hardware. They get no rule. */
+  expected(share: HeldShare): readonly ContainerNode[];
+  /** A node as it is now. No event tells that udev has changed its owner or mode. */
+  reread(node: HostNode): NodeEntry;
+}
+
 /**
  * Works out a container's rules and nodes: those that it started with, less those that came from
  * nodeplug, plus those that its devices have now. A resource that does not follow can only lose some.
- *
- * @param options.expected The nodes to make ahead for a share's missing hardware. They get no rule.
  */
 export function planFor(
   started: Started,
   shares: readonly HeldShare[],
-  options: { before: Plan | undefined; expected: (share: HeldShare) => readonly ContainerNode[] },
+  options: { before: Plan | undefined; host: HostView },
 ): Plan {
   const ours = new Set(options.before?.ours), shapes = new Set(options.before?.shapes);
   const claims: { claim: number; node: Node }[] = [],
@@ -46,6 +56,7 @@ export function planFor(
   const isPlaced = ({ containerPath, node }: ContainerNode): boolean =>
     options.before?.followed.get(containerPath) === devicesOf(node.entry);
   const followed = new Map<string, string>();
+  let copiesHost = false;
 
   for (const resource of new Set(shares.map(({ entry }) => entry.spec.name))) {
     const held = byResource.get(resource), { entry: { spec }, response } = held[0] as HeldShare;
@@ -81,14 +92,17 @@ export function planFor(
     for (const { containerPath, node } of wanted) {
       followed.set(containerPath, devicesOf(node.entry));
     }
-    const ahead = (follow ? held.flatMap(options.expected) : [])
+    const ahead = (follow ? held.flatMap(options.host.expected) : [])
       .filter(({ containerPath }) => firstAt.get(containerPath).length === 0)
       .map((node) => ({ ...node, claim: 0 }));
     const alike = ({ node: { entry } }: ContainerNode): Node | undefined =>
       own.find(({ type, major }) => type === entry.type && major === entry.major);
     for (const one of [...ahead, ...wanted]) {
+      // A new node belongs to root until udev has seen it, so a first one is the better model.
       const first = firstAt.get(one.containerPath)[0] ?? alike(one);
-      claims.push({ claim: one.claim, node: nodeFor(one, first, ownership) });
+      copiesHost ||= first === undefined;
+      const model = first ?? options.host.reread(one.node);
+      claims.push({ claim: one.claim, node: nodeFor(one, model, ownership) });
     }
   }
 
@@ -106,6 +120,7 @@ export function planFor(
   return {
     rules,
     nodes: [...nodes.values()],
+    copiesHost,
     followed,
     ours,
     shared,
@@ -134,13 +149,12 @@ function comesWith(spec: ResourceSpec, path: string): boolean {
   });
 }
 
-/** A new node belongs to root until udev has seen it, so the container's first one is the better model. */
 function nodeFor(
   { containerPath: path, node: { entry } }: ContainerNode,
-  first: Node | undefined,
+  { uid, gid, mode }: Node | NodeEntry,
   ownership: Ownership | undefined,
 ): Node {
-  const { type, major, minor } = entry, { uid, gid, mode } = first ?? entry;
+  const { type, major, minor } = entry;
   return { path, type, major, minor, uid, gid, mode, ...ownership };
 }
 

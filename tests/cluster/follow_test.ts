@@ -1,7 +1,15 @@
 // A replug reaches a running container, with no more than the privileges that the chart gives.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import {
+  chmodSync,
+  chownSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { after, before, test } from "node:test";
 import { daemons, install, theDaemon } from "./chart.ts";
 import { counts, createPod, get, soon } from "./cluster.ts";
@@ -13,6 +21,7 @@ const STICK = { "t.io/stick": 1 };
 const config = `domain: t.io
 resources:
   stick: { path: /dev/test-stick, containerPath: /dev/deep/stick, follow: true }
+  kit: { bundle: [/dev/test-base, { path: /dev/test-extra, optional: true }], follow: true }
 `;
 
 const unplug = () => rmSync("/dev/test-stick", { force: true });
@@ -82,6 +91,24 @@ test("a replug while the daemon is down is made good", async () => {
   await opens(pod, KMSG);
   await assert.rejects(ownNode(pod, FUSE), DENIED);
   assert.equal((await pod.running()).containerID, containerID);
+});
+
+test("a gained node gets the owner and mode that udev gives it a moment later", async () => {
+  try {
+    execFileSync("mknod", ["/dev/test-base", "c", "1", "7"]);
+    await counts("t.io/kit", 1);
+    await using holder = await createPod({ "t.io/kit": 1 });
+    await holder.running();
+    const has = (text) =>
+      soon(async () => assert.equal(await holder.exec("stat -c %g:%a /dev/test-extra"), text));
+    execFileSync("mknod", ["-m", "600", "/dev/test-extra", "c", "10", "200"]);
+    await has("0:600");
+    chownSync("/dev/test-extra", 0, 20);
+    chmodSync("/dev/test-extra", 0o660);
+    await has("20:660");
+  } finally {
+    for (const name of ["base", "extra"]) rmSync(`/dev/test-${name}`, { force: true });
+  }
 });
 
 test("links that a container plants in its /dev lead nodeplug nowhere", async () => {

@@ -170,3 +170,18 @@ test("a directory's holder keeps its nodes when another pod's device appears the
   await rig.settle(SETTLE_MS);
   assert.deepEqual([one.allowed(), all.allowed()], [["c 189:2 rw"], ["c 189:0 rw"]]);
 });
+
+test("a gained node gets the owner that udev gives it a moment later", async () => {
+  const host = new MemoryHost(), unplug = stick(host, "A", 2);
+  await using rig = await startFollowing({ a: "usb: { serial: A }, follow: true" }, host);
+  const a = await rig.run("a");
+  unplug();
+  stick(host, "A", 3, 0);
+  await rig.settle();
+  host.plug("/dev/ttyUSB0", { ...char(188, 0), gid: 20 });
+  await rig.settle();
+  assert.equal(a.nodes.get("/dev/ttyUSB0").gid, 20);
+  a.nodes.get("/dev/ttyUSB0").gid = 1000;
+  await rig.settle(60_000);
+  assert.equal(a.nodes.get("/dev/ttyUSB0").gid, 1000, "the container's own chown stands");
+});

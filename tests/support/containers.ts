@@ -53,7 +53,10 @@ export async function startFollowing(resources, host, { lacking, ...options } = 
       calls.nodes++;
       const { nodes } = running.get(id);
       for (const path of nodes.keys()) if (isStale(path)) nodes.delete(path);
-      for (const node of wanted) nodes.set(node.path, node);
+      for (const { isRenewed, ...node } of wanted) {
+        const old = nodes.get(node.path);
+        if (isRenewed || !old || devicesOf(old) !== devicesOf(node)) nodes.set(node.path, node);
+      }
     },
   };
   const openKernel = () => (calls.open++, lacking ? Promise.reject(new Error(lacking)) : kernel);

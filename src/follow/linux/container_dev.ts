@@ -91,7 +91,7 @@ function make(directory: Descriptor, [name = "", ...rest]: readonly string[], no
     return make(child, rest, node);
   }
   const isSameType = node.type === "char" ? stats?.isCharacterDevice() : stats?.isBlockDevice();
-  if (isSameType && stats?.rdev === packDevice(node)) return;
+  if (isSameType && stats?.rdev === packDevice(node) && !node.isRenewed) return;
   const temporary = directory.at(TEMPORARY);
   if (fs.lstatSync(temporary, { throwIfNoEntry: false })) fs.unlinkSync(temporary);
   mknodat(directory.fd, TEMPORARY, node);
