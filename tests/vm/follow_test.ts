@@ -109,15 +109,22 @@ before(async () => {
   await node(`boot ${version}`);
   await node("run cp /share/config.yaml /etc/nodeplug/");
   await node("run systemctl start nodeplug");
-  for (const [i, [name, { runtime }]] of Object.entries(PODS).entries()) {
-    await node(`kubelet ${driver} ${runtime}`);
-    await soon(() => assert.equal(log().match(/Registered/g)?.length, 2 * (i + 1)));
+  await node(`kubelet ${driver}`);
+  await soon(() => assert.equal(log().match(/Registered/g)?.length, 2));
+  for (const [name, { runtime }] of Object.entries(PODS)) {
+    await node(`run sh -c 'echo ${runtime} >/etc/runtime'`);
     writeFileSync(`${VM}/share/pod.json`, manifest(name));
     await node(
       `run sh -c 'mkdir /tmp/${name}; cd /tmp/${name}; mkfifo in out; cp /share/pod.json .; mv pod.json /etc/pods/${name}.json'`,
     );
     assert.equal(await inside(name, "echo running"), "running");
   }
+  // Only crun keeps a container's state in a file called "status".
+  const states = await node("run sh -c 'ls /run/containerd/runc/k8s.io/*/'");
+  assert.deepEqual([/^status$/gm, /^state\.json$/gm].map((file) => states.match(file)?.length), [
+    2,
+    2,
+  ]);
   writeFileSync(`${VM}/share/nodeplug.log`, "");
 });
 

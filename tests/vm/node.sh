@@ -3,8 +3,8 @@
 # from its own unit. It runs in the guest, where /host is the host's root.
 #   node.sh boot 1|2               start systemd on that version of cgroups
 #   node.sh run COMMAND...         run a command on the node
-#   node.sh kubelet DRIVER RUNTIME (re)start containerd and the kubelet with cgroupfs or systemd, so
-#                                  that the next containers run under runc or crun
+#   node.sh kubelet DRIVER         start containerd and the kubelet with cgroupfs or systemd
+# A new container runs under the runtime that /etc/runtime names: runc or crun.
 # /share/node.env sets ROOT, the checkout, and TOOLS, where tests/cluster/tools.sh put its programs.
 set -eu
 . /share/node.env
@@ -30,7 +30,7 @@ case $1 in
     shift
     exec /usr/bin/nsenter -t "$(cat /tmp/node.pid)" -m -p -r -w /usr/bin/env \
       "PATH=$TOOLS/conda/bin:$TOOLS/debian/usr/bin:/usr/sbin:/usr/bin" "$@" ;;
-  kubelet) exec sh "$self" run /bin/sh "$self" _kubelet "$2" "$3" ;;
+  kubelet) exec sh "$self" run /bin/sh "$self" _kubelet "$2" ;;
 
   _root) # runc cannot pivot away from an initramfs, so the node gets a root of its own.
     read -r pid _ </proc/self/stat; echo "$pid" >/tmp/node.pid
@@ -69,19 +69,22 @@ case $1 in
     # The guest has no journal, and is slow.
     printf '%s\n' '[Service]' StandardOutput=append:/share/nodeplug.log TimeoutStartSec=200 \
       >$units/nodeplug.service.d/guest.conf
+    # A static pod has no runtime class, and a containerd that restarts with another may end a sandbox.
     # Debian's crun is older than the version of the OCI spec that containerd writes.
-    cat >/usr/local/bin/crun <<'END'
+    cat >/usr/local/bin/runc <<'END'
 #!/bin/sh
-case " $* " in *" create "*) sed -i 's/"ociVersion":"[^"]*"/"ociVersion":"1.0.2"/' "$(echo "$*" | sed 's/.*--bundle \([^ ]*\).*/\1/')/config.json" ;; esac
-exec /usr/bin/crun "$@"
+bundle=/etc
+for word; do case $word in */log.json) bundle=${word%/log.json} ;; esac; done
+[ -e "$bundle/chosen" ] || cp /etc/runtime "$bundle/chosen"
+read -r runtime <"$bundle/chosen"
+case "$runtime $* " in crun*" create "*) sed -i 's/"ociVersion":"[^"]*"/"ociVersion":"1.0.2"/' "$bundle/config.json" ;; esac
+exec "$runtime" "$@"
 END
-    chmod +x /usr/local/bin/crun
+    chmod +x /usr/local/bin/runc; echo runc >/etc/runtime
     exec env container=test SYSTEMD_GENERATOR_PATH=/none SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/none \
       SYSTEMD_UNIT_PATH=/run/systemd/system.control:/run/systemd/transient:$units:/run/systemd/system \
       /lib/systemd/systemd --unit=node.target ;;
   _kubelet)
-    systemctl stop kubelet # One that loses its runtime while it looks at a pod may end the pod.
-    binary=runc; [ "$3" = runc ] || binary=/usr/local/bin/crun
     cat >/etc/containerd.toml <<END
 version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -90,9 +93,9 @@ version = 2
   enable_cdi = true
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
   runtime_type = "io.containerd.runc.v2"
-  options = { BinaryName = "$binary", SystemdCgroup = $([ "$2" = systemd ] && echo true || echo false) }
+  options = { BinaryName = "/usr/local/bin/runc", SystemdCgroup = $([ "$2" = systemd ] && echo true || echo false) }
 END
-    systemctl restart containerd
+    systemctl start containerd
     until ctr version >/dev/null 2>&1; do sleep 1; done
     cat >/etc/kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
