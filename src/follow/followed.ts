@@ -4,6 +4,7 @@ import type { HeldShare } from "../model/grant.ts";
 import type { HoldingContainer } from "./holding_containers.ts";
 import type { Kernel, Node } from "./kernel.ts";
 import { type HostView, isStale, type Plan, planFor } from "./plan.ts";
+import { DEFAULT_RULES, joinRules } from "./rules.ts";
 import type { Started } from "./started.ts";
 
 /** The steps of bringing a container up to date, in order. The cgroup is what keeps it from a device. */
@@ -13,7 +14,7 @@ type Step = "plan" | "cgroup" | "nodes" | "systemd";
 export class Followed {
   readonly container: HoldingContainer;
   /** Whether systemd has yet to hear of its rules. */
-  isUntold = true;
+  isUntold = false;
   readonly #started: Started;
   readonly #kernel: Kernel;
   readonly #problems = new Map<Step, string>();
@@ -53,7 +54,14 @@ export class Followed {
     const before = this.#plan;
     this.#try("plan", () => this.#plan = planFor(this.#started, shares, { before, host }));
     const plan = this.#plan;
-    if (plan === undefined || !this.checkRules() || equal(this.#placed, plan.nodes)) return;
+    if (plan === undefined) return;
+    // An earlier daemon may have ended before it told systemd. But on cgroup v1 systemd refuses every
+    // device for a moment when it is told, so it is not told the rules that it began with.
+    if (before === undefined) {
+      const first = joinRules([...DEFAULT_RULES, ...this.#started.rules]);
+      this.isUntold = !equal(first, plan.rules);
+    }
+    if (!this.checkRules() || equal(this.#placed, plan.nodes)) return;
     const placed = new Map(this.#placed?.map((node) => [node.path, node]));
     const planned = new Map(before?.nodes.map((node) => [node.path, node]));
     // udev sets a new node's owner and mode a moment after the kernel has made it.

@@ -185,3 +185,18 @@ test("a gained node gets the owner that udev gives it a moment later", async () 
   await rig.settle(60_000);
   assert.equal(a.nodes.get("/dev/ttyUSB0").gid, 1000, "the container's own chown stands");
 });
+
+test("systemd is not told rules that are the container's first", async () => {
+  const host = new MemoryHost(), unplug = stick(host, "A", 2, 0);
+  await using rig = await startFollowing({ a: tty("A", "follow: true") }, host);
+  const a = await rig.run("a");
+  await rig.restartDaemon();
+  await rig.settle(60_000);
+  assert.equal(a.told, undefined);
+  unplug();
+  await rig.settle();
+  a.told = undefined; // As if the daemon had ended between the cgroup and systemd.
+  await rig.restartDaemon();
+  await rig.settle(200);
+  assert.deepEqual([a.allowed(), a.told], [[], a.rules]);
+});

@@ -2,7 +2,14 @@
 import assert from "node:assert/strict";
 import { RuntimeService } from "../../gen/runtime/v1/api_pb.ts";
 import { unaryRoute } from "../../src/core/rpc.ts";
-import { accessOf, DEFAULT_RULES, devicesOf, lettersOf } from "../../src/follow/rules.ts";
+import {
+  accessOf,
+  DEFAULT_RULES,
+  devicesOf,
+  formatRule,
+  joinRules,
+  lettersOf,
+} from "../../src/follow/rules.ts";
 import { startRig } from "./rig.ts";
 
 const RUNTIME_SOCKET = "/run/containerd/containerd.sock";
@@ -43,7 +50,7 @@ export async function startFollowing(resources, host, { lacking, ...options } = 
       const container = running.get(id), before = container?.rules;
       assert.ok(container, "ENOENT");
       container.rules = rules;
-      return JSON.stringify(before) !== JSON.stringify(rules);
+      return String(joinRules(before).map(formatRule)) !== String(rules.map(formatRule));
     },
     tellSystemd(unit, rules) {
       running.get(/-(\w+)\.scope$/.exec(unit)[1]).told = rules;
