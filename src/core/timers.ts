@@ -24,6 +24,11 @@ export class Timers {
     this.#cancels.set(name, cancel);
   }
 
+  clear(name: string): void {
+    this.#cancels.get(name)?.();
+    this.#cancels.delete(name);
+  }
+
   /** Cancels every timer, and ignores those that a read which ends later would set. */
   close(): void {
     this.#closed = true;

@@ -60,7 +60,7 @@ export const hub: Kind<HubSource> = {
     if (!device) {
       const keys = [verdict.keys, ...before];
       const suspects = keys.flatMap((keys) => usbSuspects(host, keys));
-      return { problem: verdict.problem, keys, suspects };
+      return { problem: verdict.problem, unsure: verdict.unsure, keys, suspects };
     }
     const { choice, behind } = hubDescriber(host, source, [device])(device);
     // What is in the hub's ports now may be another pod's, unless it is what was there before.

@@ -63,6 +63,8 @@ export interface Missing {
   readonly problem: string;
   /** The numbers of the nodes of whatever shares a key with it, and so may be it. */
   readonly suspects: readonly number[];
+  /** Set if something could not be read, so that it may well be there. */
+  readonly unsure?: boolean | undefined;
 }
 
 /** The problem of a device that is simply away. */

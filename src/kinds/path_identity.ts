@@ -32,7 +32,7 @@ export function findByPaths(
   const recorded = wanted.map((path) =>
     granted.keys.find((keys) => keys.path === path) ?? { path }
   );
-  let problem = hardware ? undefined : GONE, sure = true;
+  let problem = hardware ? undefined : GONE, sure = true, unsure = false;
   const keys = recorded.map((before): Keys => {
     const at = hardware?.paths.find(({ path }) => path === before.path), [node] = at?.nodes ?? [];
     if (at === undefined || node === undefined) return before;
@@ -42,12 +42,14 @@ export function findByPaths(
     }
     if (unknown && before.serial !== undefined) {
       problem ??= `the serial of what is at ${at.path} cannot be read: ${unknown}`;
+      unsure = true;
     } else if (isKernelNamed(at)) problem ??= replacement(at.path, before, now);
     sure &&= isSame(before, now);
     return { path: before.path, ...now };
   });
   if (hardware && !problem) return { hardware, keys, sure, selected };
-  return { problem: problem ?? GONE, suspects: recorded.flatMap((keys) => suspects(host, keys)) };
+  const suspected = recorded.flatMap((keys) => suspects(host, keys));
+  return { problem: problem ?? GONE, unsure, suspects: suspected };
 }
 
 function same(a: HostNode["entry"], b: HostNode["entry"]): boolean {

@@ -88,7 +88,9 @@ export const sysfs: Kind<SysfsSource> = {
     const { member, cloned } = verdict,
       byPlace = cloned === true && !member.wwid && !!member.serial;
     const choice = describer(host, source, [member])(member, byPlace);
-    if (!choice) return { problem: "its USB device has not answered yet", suspects: [] };
+    if (!choice) {
+      return { problem: "its USB device has not answered yet", suspects: [], unsure: true };
+    }
     return {
       ...forHolder(choice, granted),
       keys: [{ ...choice.hardware.keys, cloned }],

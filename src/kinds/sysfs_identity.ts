@@ -124,6 +124,7 @@ function byUsbDevice(
     problem: verdict.device
       ? "its USB device is there, but no driver has made it"
       : verdict.problem,
+    unsure: !verdict.device && verdict.unsure,
     keys: [{ ...verdict.keys, place, family }],
     suspects: usbSuspects(host, { ...verdict.keys, family: undefined }),
   };

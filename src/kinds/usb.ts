@@ -45,7 +45,8 @@ export const usb: Kind<UsbSource> = {
     });
     const { device, keys } = verdict;
     if (!device) {
-      return { problem: verdict.problem, keys: [keys], suspects: usbSuspects(host, keys) };
+      const { problem, unsure } = verdict;
+      return { problem, unsure, keys: [keys], suspects: usbSuspects(host, keys) };
     }
     const { choice } = describer(source)(device);
     return {
@@ -75,6 +76,7 @@ function describer(source: UsbSource): (device: UsbDevice) => Description {
       keys: { ...usbKeys(device), byPort: byPort || undefined },
       attributes: { port, serial },
       traits: usbTraits(device),
+      witness: device.busPath,
       variables: { USB_RESOURCE: device.address },
     });
     return { choice, doubt };

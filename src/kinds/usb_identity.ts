@@ -21,7 +21,7 @@ export type UsbVerdict =
   & { readonly keys: Keys }
   & (
     | { readonly device: UsbDevice; readonly sure: boolean }
-    | { readonly device?: undefined; readonly problem: string }
+    | { readonly device?: undefined; readonly problem: string; readonly unsure: boolean }
   );
 
 /** The keys of a device as it is now. */
@@ -66,6 +66,7 @@ export function identifyUsb(host: Host, granted: Granted, rule: UsbRule): UsbVer
     return {
       keys: { ...keys, cloned },
       problem: absence({ ...keys, cloned }, { inPort, alike, rule }),
+      unsure: related.some(({ strings }) => strings?.unknown),
     };
   }
   const sure = device === same, byPort = rule.byPort(device) || undefined;

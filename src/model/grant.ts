@@ -13,6 +13,10 @@ export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continue
   readonly boot: string;
   /** Newest first. There are several only if the hardware changed between two of its shares. */
   readonly responses: readonly GrantedResponse[];
+  /** What each request of a prepared ResourceClaim was given. Only an unprepare ends these. */
+  readonly claims?: readonly ClaimResponse[] | undefined;
+  /** Set while claims hold it and no pod seems to hold it through the device plugin. */
+  readonly onlyClaimed?: true | undefined;
   /** The numbers that its nodes last had. They are kept only where there is a start check. */
   readonly numbers?: NodeNumbers | undefined;
   /** The IDs whose containers last started when its nodes had other numbers. */
@@ -53,6 +57,41 @@ export interface GrantedResponse {
   readonly guessed?: true | undefined;
   /** Set if there was a record of it that could not be read. */
   readonly damaged?: true | undefined;
+  readonly claim?: ClaimRequest | undefined;
+}
+
+/** What one request of a ResourceClaim was given of one piece of hardware. */
+export interface ClaimResponse extends GrantedResponse {
+  readonly ids: readonly string[];
+  readonly claim: ClaimRequest;
+}
+
+/** A claim's response, with the entry that has it. */
+export interface ClaimGrant {
+  readonly entry: LedgerEntry;
+  readonly response: ClaimResponse;
+}
+
+/** One request of a ResourceClaim, as it was when it was prepared. */
+export interface ClaimRequest {
+  readonly driver: string;
+  readonly namespace: string;
+  readonly name: string;
+  readonly uid: string;
+  /** Without the name of a subrequest. */
+  readonly request: string;
+  /** The pool that its devices were allocated from. */
+  readonly pool: string;
+  /** The pod's own name for a claim that was made from a template. */
+  readonly podClaimName?: string | undefined;
+  /** How many of the driver's devices the whole claim has, which tells if its record is whole. */
+  readonly size: number;
+}
+
+/** All that pods have been given of an entry's hardware, by either front end. */
+export function responsesOf(entry: LedgerEntry): readonly GrantedResponse[] {
+  const { responses, claims, onlyClaimed } = entry;
+  return claims === undefined ? responses : onlyClaimed ? claims : [...responses, ...claims];
 }
 
 /** One path of a response. With a role, the response named a link in place of `path`. */
@@ -77,6 +116,8 @@ export function isNamedBy(granted: GrantedPath, { role, path }: DevicePath): boo
 export interface HeldDevice {
   readonly entry: LedgerEntry;
   readonly hardware: Hardware | undefined;
+  /** Whether it is surely unplugged or replaced, and not merely unreadable or short of a node. */
+  readonly away: boolean;
 }
 
 /** One ID of a grant that has not ended, as a running container may have it. */
@@ -101,6 +142,14 @@ export interface Holder {
   readonly container: string;
 }
 
+/** A container that names a ResourceClaim. */
+export interface ClaimUser extends Pick<Holder, "namespace" | "pod" | "container"> {
+  /** The claim's name, in the pod's namespace. */
+  readonly claim: string;
+  /** The drivers of the claim's devices. */
+  readonly drivers: readonly string[];
+}
+
 /** What the kubelet says about who holds which ID. */
 export interface HolderSource {
   /** Where `list` asks, for messages. */
@@ -109,6 +158,8 @@ export interface HolderSource {
   run(): string | undefined;
   /** Asks the running kubelet. Rejects if it does not answer in time. */
   list(): Promise<readonly Holder[]>;
+  /** Asks it which containers name which ResourceClaims. */
+  claimUsers(): Promise<readonly ClaimUser[]>;
   /** The IDs in the kubelet's checkpoint, or undefined if it cannot be read. */
   checkpoint(): readonly Pick<Holder, "resource" | "id">[] | undefined;
   /** Reports each write of the checkpoint. Returns how to stop. */

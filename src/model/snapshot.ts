@@ -15,6 +15,10 @@ export interface ResourceSnapshot {
   readonly startCheck: boolean;
   /** Whether the config lacks the resource, so that it is served only for the pods that hold it. */
   readonly leftover: boolean;
+  /** Whether the config, or a pod from before an edit, needs it served as a device plugin. */
+  readonly byPlugin: boolean;
+  /** The DRA drivers that the config, or a claim from before an edit, needs for it. */
+  readonly drivers: readonly string[];
 }
 
 /** The device IDs of one piece of hardware. */

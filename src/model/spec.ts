@@ -18,6 +18,12 @@ export interface ResourceSpec {
   readonly ownership?: Ownership | undefined;
   /** Whether a replug is carried into running containers. */
   readonly follow?: true | undefined;
+  /** The DRA driver that serves it, in place of a device plugin. */
+  readonly dra?: string | undefined;
+  /** Set with `dra` if its nodes cannot come to mean anything else. */
+  readonly fixed?: true | undefined;
+  /** How long a pod's device may be away before the pod is removed. */
+  readonly evictAfterMs?: number | undefined;
 }
 
 /** What a config format decides for its resources, so that nothing later has to know the format. */

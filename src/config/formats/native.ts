@@ -9,6 +9,7 @@ import { shown } from "../problems.ts";
 import { checkKeys, checkValues, type KindName, LINKED, vfioWays } from "./native_checks.ts";
 import {
   domain as domainSchema,
+  driver as driverSchema,
   EXCLUSIONS,
   fileSchema,
   parseNodeEntry,
@@ -22,6 +23,11 @@ const FIXED_NODES = new Set(
     .split(" ").map((name) => `/dev/${name}`),
 );
 
+/** The DRA driver's name, whatever the domain, so that a claim can be pasted from a recipe. */
+const DEFAULT_DRIVER = "nodeplug.local";
+/** The most that an attribute of a ResourceSlice's device can hold. */
+const MAX_DRA_NAME = 64;
+
 const POLICY = { format: "nodeplug", ids: "name", guarded: true, ownVariable: true } as const;
 
 /** Reads nodeplug's own format. What is wrong with it goes to the document's problems. */
@@ -32,6 +38,8 @@ export function readNative(document: Document, root: Value, around: Surroundings
   if (!isMapping(root) || !isMapping(root.resources)) return { resources };
   const written = v.safeParse(domainSchema, root.domain);
   const domain = around.domain ?? (written.success ? written.output : undefined);
+  const named = v.safeParse(driverSchema, root.driver);
+  const driver = named.success ? named.output : DEFAULT_DRIVER;
   const entries = root.resources;
   const names = new Set<string>();
 
@@ -52,9 +60,13 @@ export function readNative(document: Document, root: Value, around: Surroundings
     const exclude = kind && readExclude(document, typed, kind);
     if (resource === undefined || kind === undefined) continue;
     checkValues(document, typed, { kind, resource });
+    if (resource.dra && name.length > MAX_DRA_NAME) {
+      refuse(`With dra, a resource's full name can have at most ${MAX_DRA_NAME} characters`);
+    }
+    const source = { ...toSource(kind, resource), exclude } as Source;
     const reason = resource.onNodes && whyNotHere(resource.onNodes, around.env.NODE_NAME);
     if (reason) skipped.push({ name, reason });
-    else resources.push(toSpec(name, { ...toSource(kind, resource), exclude } as Source, resource));
+    else resources.push(toSpec(resource, { name, source, driver }));
   }
   return { resources, skipped };
 }
@@ -74,8 +86,12 @@ function whyNotHere(globs: readonly string[], nodeName: string | undefined): str
   return `this node, ${quote(name)}, is not in onNodes (${globs.join(", ")})`;
 }
 
-function toSpec(name: string, source: Source, resource: Resource): ResourceSpec {
-  const { mounts = [], env = {}, sharing = "spread", cdi, owner, mode } = resource;
+function toSpec(
+  resource: Resource,
+  { name, source, driver }: { name: string; source: Source; driver: string },
+): ResourceSpec {
+  const { mounts = [], env = {}, sharing = "spread", dra, owner, mode } = resource;
+  const cdi = dra || resource.cdi;
   const owned = owner !== undefined || mode !== undefined;
   const isLinked = LINKED.some((kind) => kind === source.kind);
   const delivery = cdi ? "only" : cdi === undefined && (owned || isLinked) ? "also" : undefined;
@@ -95,6 +111,9 @@ function toSpec(name: string, source: Source, resource: Resource): ResourceSpec 
     cdi: delivery,
     ownership: owned ? { ...owner, ...mode !== undefined && { mode } } : undefined,
     follow: resource.follow || undefined,
+    dra: dra ? driver : undefined,
+    fixed: (dra && isFixed) || undefined,
+    evictAfterMs: resource.evictAfter,
   };
 }
 

@@ -13,6 +13,9 @@ export type KindName = typeof KINDS[number];
 /** The kinds whose nodes have roles, and are delivered through links. */
 export const LINKED: readonly KindName[] = ["usb", "hub", "pci", "sysfs"];
 
+/** More than a node's pods can use. */
+const MAX_DRA_COUNT = 1000;
+
 /** Keys that only some kinds take. */
 const ONLY_FOR: Readonly<Record<string, readonly KindName[]>> = {
   containerPath: ["path", ...LINKED],
@@ -72,9 +75,15 @@ export function checkValues(
   if ((kind === "vfio" || kind === "mdev") && count > 1) {
     refuse("count", "an IOMMU group has one user at a time, so it cannot be shared");
   }
+  if (resource.dra && count > MAX_DRA_COUNT) {
+    refuse(
+      "count",
+      `with dra each share is a device in the API server, so give at most ${MAX_DRA_COUNT}`,
+    );
+  }
   if (kind === "hub" && identity === "serial") refuse("identity", "a hub is named by its port");
-  for (const key of ["owner", "mode"] as const) {
-    if (resource[key] === undefined || resource.cdi !== false) continue;
+  for (const key of ["owner", "mode", "dra"] as const) {
+    if ((resource[key] ?? false) === false || resource.cdi !== false) continue;
     refuse(key, 'it is delivered through CDI, so remove "cdi: false"');
   }
   if (new Set(mounts.map((mount) => mount.containerPath ?? mount.path)).size < mounts.length) {

@@ -92,6 +92,18 @@ const env = field.record(
   "a mapping of names to values",
 );
 
+const UNITS: Readonly<Record<string, number>> = { s: 1000, m: 60_000, h: 3_600_000 };
+
+/** As Kubernetes writes them, in milliseconds. A bare number could be in any unit. */
+const duration = scalar('a time with its unit, such as "60s", "5m" or "1h30m"', (typed) => {
+  const text = typed.trim().toLowerCase();
+  if (!/^(\d{1,6}(\.\d{1,3})? ?[smh] ?){1,3}$/.test(text)) return undefined;
+  const ms = [...text.matchAll(/([\d.]+) ?([smh])/g)]
+    .reduce((sum, [, number, unit = ""]) => sum + Number(number) * (UNITS[unit] ?? 0), 0);
+  if (ms < 1000) throw new Error("it must be at least 1s; leave the key out to remove no pod");
+  return Math.round(ms);
+});
+
 const nodeName = scalar("a node's name, or a glob", (text) => {
   const glob = shellClasses(text.trim().toLowerCase());
   return glob.length <= 253 && parseGlob(glob).length === 1 ? glob : undefined;
@@ -147,6 +159,8 @@ export const resourceSchema = mapping({
     field.boolean,
     "Carry a replug into running containers. nodeplug must have been given the privileges",
   ),
+  dra: key(field.boolean, "Serve it through Dynamic Resource Allocation, not as a device plugin"),
+  evictAfter: key(duration, "Remove a pod whose device has been away for this long, such as 60s"),
   onNodes: key(oneOrMore(nodeName), "Serve it only where NODE_NAME matches"),
 });
 
@@ -157,11 +171,19 @@ export const domain: field.Field<string> = scalar("a domain", (text) => {
   return text.trim();
 });
 
+/** A DRA driver's name. */
+export const driver: field.Field<string> = scalar("a DNS name of up to 63 characters", (typed) => {
+  const text = typed.trim().toLowerCase();
+  const isLabel = (label: string): boolean => /^[a-z\d]([a-z\d-]*[a-z\d])?$/.test(label);
+  return text.length <= 63 && text.split(".").every(isLabel) ? text : undefined;
+});
+
 /** The whole file, given what its resources are checked by. */
 export function fileSchema<T>(resources: field.Field<T>) {
   return mapping({
     $schema: key(field.text, "For editors"),
     domain: key(domain, "Goes before each resource name that has no domain of its own"),
+    driver: key(driver, "The DRA driver's name. A second installation on a node needs its own"),
     resources,
   });
 }
