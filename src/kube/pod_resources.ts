@@ -7,7 +7,7 @@ import { DEFAULT_PLUGIN_DIRECTORY } from "../core/protocol.ts";
 import { Client } from "../core/rpc.ts";
 import type { Transport } from "../core/transport.ts";
 import { withDeadline } from "../core/waiting.ts";
-import type { Holder, HolderSource } from "../model/grant.ts";
+import type { ClaimUser, Holder, HolderSource } from "../model/grant.ts";
 import { CHECKPOINT, readCheckpoint } from "./checkpoint.ts";
 
 const LIST_MS = 2000;
@@ -33,6 +33,7 @@ export function holderSource(places: KubeletPlaces): HolderSource {
     socket,
     run: () => transport.stamp(socket),
     list: () => listHolders({ transport, socket, clock }),
+    claimUsers: () => listClaimUsers({ transport, socket, clock }),
     checkpoint: () => readCheckpoint(fs, pluginDirectory),
     watchCheckpoint: (listener) =>
       fs.watch(pluginDirectory, (name) => name === CHECKPOINT && listener()),
@@ -51,10 +52,30 @@ export interface HolderOptions {
   readonly clock?: Clock;
 }
 
+type Asking = HolderOptions & { readonly transport: Transport };
+
 /** Asks the kubelet which container holds which device. Rejects if it does not answer. */
-export async function listHolders(
-  options: HolderOptions & { readonly transport: Transport },
-): Promise<Holder[]> {
+export async function listHolders(options: Asking): Promise<Holder[]> {
+  return (await listContainers(options)).flatMap(({ who, devices }) => {
+    const all = devices.flatMap(({ resourceName: resource, deviceIds }) =>
+      deviceIds.map((id) => ({ resource, id, ...who }))
+    );
+    // The kubelet lists a device once for each of its NUMA nodes.
+    return [...new Map(all.map((one) => [`${one.resource} ${one.id}`, one])).values()];
+  });
+}
+
+/** Asks the kubelet which container names which ResourceClaim. */
+async function listClaimUsers(options: Asking): Promise<ClaimUser[]> {
+  return (await listContainers(options)).flatMap(({ who, dynamicResources }) => {
+    const users = dynamicResources.map(({ claimName: claim, claimResources }) => (
+      { ...who, claim, drivers: claimResources.map(({ driverName }) => driverName) }
+    ));
+    return [...new Map(users.map((user) => [user.claim, user])).values()];
+  });
+}
+
+async function listContainers(options: Asking) {
   const { transport, signal, clock } = options;
   const socket = options.socket ?? podResourcesSocketFor(DEFAULT_PLUGIN_DIRECTORY);
   if (!socket.startsWith("/")) {
@@ -68,13 +89,9 @@ export async function listHolders(
       { what: "The kubelet", ms: LIST_MS, signal, clock },
     );
     return podResources.flatMap(({ name: pod, namespace, containers }) =>
-      containers.flatMap(({ name: container, devices }) => {
-        const all = devices.flatMap(({ resourceName: resource, deviceIds }) =>
-          deviceIds.map((id) => ({ resource, id, namespace, pod, container }))
-        );
-        // The kubelet lists a device once for each of its NUMA nodes.
-        return [...new Map(all.map((one) => [`${one.resource} ${one.id}`, one])).values()];
-      })
+      containers.map(({ name: container, devices, dynamicResources }) => (
+        { who: { namespace, pod, container }, devices, dynamicResources }
+      ))
     );
   } finally {
     client.close();

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file podresources/v1/api.proto.
  */
 export const file_podresources_v1_api: GenFile = /*@__PURE__*/
-  fileDesc("Chlwb2RyZXNvdXJjZXMvdjEvYXBpLnByb3RvEgJ2MSIZChdMaXN0UG9kUmVzb3VyY2VzUmVxdWVzdCJDChhMaXN0UG9kUmVzb3VyY2VzUmVzcG9uc2USJwoNcG9kX3Jlc291cmNlcxgBIAMoCzIQLnYxLlBvZFJlc291cmNlcyJbCgxQb2RSZXNvdXJjZXMSDAoEbmFtZRgBIAEoCRIRCgluYW1lc3BhY2UYAiABKAkSKgoKY29udGFpbmVycxgDIAMoCzIWLnYxLkNvbnRhaW5lclJlc291cmNlcyJJChJDb250YWluZXJSZXNvdXJjZXMSDAoEbmFtZRgBIAEoCRIlCgdkZXZpY2VzGAIgAygLMhQudjEuQ29udGFpbmVyRGV2aWNlcyI9ChBDb250YWluZXJEZXZpY2VzEhUKDXJlc291cmNlX25hbWUYASABKAkSEgoKZGV2aWNlX2lkcxgCIAMoCTJXChJQb2RSZXNvdXJjZXNMaXN0ZXISQQoETGlzdBIbLnYxLkxpc3RQb2RSZXNvdXJjZXNSZXF1ZXN0GhwudjEuTGlzdFBvZFJlc291cmNlc1Jlc3BvbnNlYgZwcm90bzM");
+  fileDesc("Chlwb2RyZXNvdXJjZXMvdjEvYXBpLnByb3RvEgJ2MSIZChdMaXN0UG9kUmVzb3VyY2VzUmVxdWVzdCJDChhMaXN0UG9kUmVzb3VyY2VzUmVzcG9uc2USJwoNcG9kX3Jlc291cmNlcxgBIAMoCzIQLnYxLlBvZFJlc291cmNlcyJbCgxQb2RSZXNvdXJjZXMSDAoEbmFtZRgBIAEoCRIRCgluYW1lc3BhY2UYAiABKAkSKgoKY29udGFpbmVycxgDIAMoCzIWLnYxLkNvbnRhaW5lclJlc291cmNlcyJ5ChJDb250YWluZXJSZXNvdXJjZXMSDAoEbmFtZRgBIAEoCRIlCgdkZXZpY2VzGAIgAygLMhQudjEuQ29udGFpbmVyRGV2aWNlcxIuChFkeW5hbWljX3Jlc291cmNlcxgFIAMoCzITLnYxLkR5bmFtaWNSZXNvdXJjZSI9ChBDb250YWluZXJEZXZpY2VzEhUKDXJlc291cmNlX25hbWUYASABKAkSEgoKZGV2aWNlX2lkcxgCIAMoCSJRCg9EeW5hbWljUmVzb3VyY2USEgoKY2xhaW1fbmFtZRgCIAEoCRIqCg9jbGFpbV9yZXNvdXJjZXMYBCADKAsyES52MS5DbGFpbVJlc291cmNlIiQKDUNsYWltUmVzb3VyY2USEwoLZHJpdmVyX25hbWUYAiABKAkyVwoSUG9kUmVzb3VyY2VzTGlzdGVyEkEKBExpc3QSGy52MS5MaXN0UG9kUmVzb3VyY2VzUmVxdWVzdBocLnYxLkxpc3RQb2RSZXNvdXJjZXNSZXNwb25zZWIGcHJvdG8z");
 
 /**
  * @generated from message v1.ListPodResourcesRequest
@@ -84,6 +84,11 @@ export type ContainerResources = Message<"v1.ContainerResources"> & {
    * @generated from field: repeated v1.ContainerDevices devices = 2;
    */
   devices: ContainerDevices[];
+
+  /**
+   * @generated from field: repeated v1.DynamicResource dynamic_resources = 5;
+   */
+  dynamicResources: DynamicResource[];
 };
 
 /**
@@ -114,6 +119,47 @@ export type ContainerDevices = Message<"v1.ContainerDevices"> & {
  */
 export const ContainerDevicesSchema: GenMessage<ContainerDevices> = /*@__PURE__*/
   messageDesc(file_podresources_v1_api, 4);
+
+/**
+ * A ResourceClaim that a container names.
+ *
+ * @generated from message v1.DynamicResource
+ */
+export type DynamicResource = Message<"v1.DynamicResource"> & {
+  /**
+   * @generated from field: string claim_name = 2;
+   */
+  claimName: string;
+
+  /**
+   * @generated from field: repeated v1.ClaimResource claim_resources = 4;
+   */
+  claimResources: ClaimResource[];
+};
+
+/**
+ * Describes the message v1.DynamicResource.
+ * Use `create(DynamicResourceSchema)` to create a new message.
+ */
+export const DynamicResourceSchema: GenMessage<DynamicResource> = /*@__PURE__*/
+  messageDesc(file_podresources_v1_api, 5);
+
+/**
+ * @generated from message v1.ClaimResource
+ */
+export type ClaimResource = Message<"v1.ClaimResource"> & {
+  /**
+   * @generated from field: string driver_name = 2;
+   */
+  driverName: string;
+};
+
+/**
+ * Describes the message v1.ClaimResource.
+ * Use `create(ClaimResourceSchema)` to create a new message.
+ */
+export const ClaimResourceSchema: GenMessage<ClaimResource> = /*@__PURE__*/
+  messageDesc(file_podresources_v1_api, 6);
 
 /**
  * @generated from service v1.PodResourcesLister

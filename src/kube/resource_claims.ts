@@ -1,0 +1,46 @@
+import { type ApiClient, ignoreNotFound, type Metadata } from "./api_client.ts";
+
+/** The root of the DRA API. */
+export const RESOURCE_API = "/apis/resource.k8s.io/v1";
+
+/** Which ResourceClaim is meant. With no UID, it is whichever has the name. */
+export interface ClaimName {
+  readonly namespace: string;
+  readonly name: string;
+  readonly uid?: string | undefined;
+}
+
+/** One device that the scheduler has given to a claim. */
+export interface AllocatedDevice {
+  readonly request: string;
+  readonly driver: string;
+  readonly pool: string;
+  readonly device: string;
+  readonly adminAccess?: boolean;
+}
+
+/** The part of a ResourceClaim that nodeplug reads. */
+export interface ResourceClaim {
+  readonly metadata: Metadata;
+  readonly status?: {
+    readonly allocation?: { readonly devices?: { readonly results?: readonly AllocatedDevice[] } };
+    readonly reservedFor?: readonly { resource: string; name: string; uid: string }[];
+  };
+}
+
+/** The claim, or undefined if it is gone or its name is a newer one's. */
+export async function getClaim(
+  api: ApiClient,
+  { namespace, name, uid }: ClaimName,
+  signal: AbortSignal,
+): Promise<ResourceClaim | undefined> {
+  const path = RESOURCE_API + inNamespace(namespace, "resourceclaims", name);
+  const claim = await api.call<ResourceClaim>("get resourceclaims", path, { signal })
+    .catch(ignoreNotFound);
+  return claim && claim.metadata.uid === (uid ?? claim.metadata.uid) ? claim : undefined;
+}
+
+/** The path of a collection or an object, below the root of its API. */
+export function inNamespace(...names: readonly string[]): string {
+  return `/namespaces/${names.map(encodeURIComponent).join("/")}`;
+}
