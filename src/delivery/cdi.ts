@@ -1,4 +1,6 @@
-import { nodesAt, place, variablesFor } from "./container_view.ts";
+import { claimMounts, claimVariable } from "./claim_edits.ts";
+import { nodesAt, ownVariable, place, variablesFor } from "./container_view.ts";
+import type { Layout } from "./layout.ts";
 import { atRestart, type Member } from "./restart.ts";
 
 /**
@@ -7,7 +9,7 @@ import { atRestart, type Member } from "./restart.ts";
  *
  * @throws If two of its nodes would be at one path.
  */
-export function cdiSpec(kind: string, name: string, members: readonly Member[]): string {
+export function cdiSpec(layout: Layout, name: string, members: readonly Member[]): string {
   const hardware = atRestart(members);
   const placements = place(hardware).filter(({ path }) => path.nodes.length > 0);
   const first = members[0] as Member;
@@ -28,13 +30,16 @@ export function cdiSpec(kind: string, name: string, members: readonly Member[]):
       uid: ownership?.uid ?? entry.uid,
       gid: ownership?.gid ?? entry.gid,
     }));
+  const { spec: resource, response: { claim } } = first;
+  const env = { ...variablesFor(resource, hardware, placements), ...claim && resource.env };
+  const own = env[ownVariable(resource.name)];
+  if (claim && own && resource.follow) env[claimVariable(resource.name, claim)] = own;
   const containerEdits = {
     deviceNodes: [...new Map(nodes.map((node) => [node.path, node])).values()],
-    env: Object.entries(variablesFor(first.spec, hardware, placements)).map((pair) =>
-      pair.join("=")
-    ),
+    env: Object.entries(env).map((pair) => pair.join("=")),
+    mounts: claim && claimMounts(claim, members, layout),
   };
   // 0.5.0 is the first version with hostPath.
-  const spec = { cdiVersion: "0.5.0", kind, devices: [{ name, containerEdits }] };
+  const spec = { cdiVersion: "0.5.0", kind: layout.cdiKind, devices: [{ name, containerEdits }] };
   return `${JSON.stringify(spec, null, 1)}\n`;
 }

@@ -3,7 +3,7 @@ import type { FileSystem } from "../core/file_system.ts";
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import { equal, MultiMap } from "../core/values.ts";
-import type { HeldDevice } from "../model/grant.ts";
+import { type HeldDevice, responsesOf } from "../model/grant.ts";
 import type { CdiMode } from "../model/spec.ts";
 import { cdiSpec } from "./cdi.ts";
 import { Layout, type Places } from "./layout.ts";
@@ -42,7 +42,9 @@ export class Delivery {
 
   /** Takes a grant's new state. Returns why its files could not be written, if they could not. */
   update(held: HeldDevice): string | undefined {
-    const { name, ended, responses } = held.entry, before = this.#held.get(name);
+    const { name, ended } = held.entry,
+      responses = responsesOf(held.entry),
+      before = this.#held.get(name);
     if (ended) this.#held.delete(name);
     else this.#held.set(name, held);
     // A guess has a CDI name beside its nodes only where a new grant would.
@@ -74,6 +76,16 @@ export class Delivery {
     return [...this.#held.keys()].map((name) => this.#write(name)).find((error) => error);
   }
 
+  /** Removes the specs of claims. They have no start check, so nothing else stops them going stale. */
+  withdrawClaims(): void {
+    const { layout } = this, held = this.#active ? [...this.#held.values()] : [];
+    for (const { entry } of held.filter(({ entry }) => !entry.spec.fixed)) {
+      for (const set of entry.claims?.flatMap(({ sets }) => sets) ?? []) {
+        attempt(() => this.#options.fs.remove(layout.cdiSpec(layout.cdiDevice(set))));
+      }
+    }
+  }
+
   /** Puts back whatever is amiss with some hardware's files. Returns why it could not. */
   repair(names: readonly string[]): string | undefined {
     return names.map((name) => this.#write(name)).find((error) => error);
@@ -102,7 +114,7 @@ export class Delivery {
       const device = layout.cdiDevice(set), path = layout.cdiSpec(device);
       const members = this.#members(set);
       const write = members && ((): void => {
-        const text = cdiSpec(layout.cdiKind, device, members);
+        const text = cdiSpec(layout, device, members);
         if (text !== fs.read(path)) fs.write(path, text);
       });
       keep(path, write);
@@ -114,7 +126,7 @@ export class Delivery {
   #members(set: TagSet): Member[] | undefined {
     const found = set.map((tag) => {
       const { entry, hardware } = this.#held.get(nameOf(tag)) ?? {};
-      const responses = entry?.responses.filter((response) => response.tag === tag) ?? [];
+      const responses = (entry ? responsesOf(entry) : []).filter((one) => one.tag === tag);
       const named = responses.some(({ sets }) => sets.some((known) => equal(known, set)));
       const response = responses.find(({ cdi }) => cdi);
       return {

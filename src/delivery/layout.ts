@@ -1,6 +1,7 @@
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import { stateDirectory } from "../core/state_files.ts";
+import type { ClaimRequest } from "../model/grant.ts";
 
 /** Where container runtimes look for generated CDI specs. */
 export const DEFAULT_CDI_DIRECTORY = "/var/run/cdi";
@@ -34,15 +35,25 @@ export class Layout {
     return join(this.links, `${safeName(name)}.${role}`);
   }
 
-  /** That link's path as the kubelet is told it, which leaves out the host root. */
-  linkOnHost(name: string, role: string): string {
-    const path = this.link(name, role), root = join(this.#places.hostRoot, "");
+  /** The file that describes the devices of one request of a claim. */
+  claimFile({ uid, request }: Pick<ClaimRequest, "uid" | "request">): string {
+    return join(this.directory, `claims/${safeName(`${uid} ${request}`)}.json`);
+  }
+
+  /** One of these paths as the kubelet and the runtime are told it, which leaves out the host root. */
+  onHost(path: string): string {
+    const root = join(this.#places.hostRoot, "");
     return path.startsWith(root) ? path.slice(root.length - 1) : path;
   }
 
   /** The CDI device that stands for a set of hardware in one container. */
   cdiDevice(tags: readonly string[]): string {
     return safeName(JSON.stringify(tags));
+  }
+
+  /** That device's name as the runtime is given it. */
+  cdiName(tags: readonly string[]): string {
+    return `${this.cdiKind}=${this.cdiDevice(tags)}`;
   }
 
   /** The spec that holds one CDI device. Each has its own, so that a grant costs one small write. */

@@ -1,6 +1,6 @@
 import type { FileSystem } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
-import type { HeldDevice } from "../model/grant.ts";
+import { type HeldDevice, responsesOf } from "../model/grant.ts";
 import type { Layout } from "./layout.ts";
 
 /** A link to an empty directory delivers nothing, and does not fail the container's start. */
@@ -15,7 +15,7 @@ export function linksOf(
   layout: Layout,
 ): Map<string, string | undefined> {
   const links = new Map<string, string | undefined>();
-  for (const { cdi, paths } of entry.responses) {
+  for (const { cdi, paths } of responsesOf(entry)) {
     for (const { role, link = role, required } of cdi === "only" ? [] : paths) {
       if (link === undefined) continue;
       const target = hardware?.paths.find((path) => path.role === role)?.target;

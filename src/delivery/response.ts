@@ -13,7 +13,11 @@ export function directGrant(
   const placements = place(hardware);
   return {
     nodes: placements.map(({ hardware, path: { path, role, permissions }, containerPath }) => (
-      { path: role ? layout.linkOnHost(hardware.name, role) : path, containerPath, permissions }
+      {
+        path: role ? layout.onHost(layout.link(hardware.name, role)) : path,
+        containerPath,
+        permissions,
+      }
     )),
     mounts: [...hardware.flatMap(({ mounts = [] }) => mounts), ...spec.mounts ?? []],
     env: { ...variablesFor(spec, hardware, placements), ...spec.env },
@@ -28,7 +32,7 @@ export function respond(
 ): Grant {
   const direct = directGrant(spec, hardware, layout);
   if (cdi === undefined || hardware.length === 0) return direct;
-  const names = [`${layout.cdiKind}=${layout.cdiDevice(set)}`];
+  const names = [layout.cdiName(set)];
   return cdi === "also"
     ? { ...direct, cdi: names }
     : { cdi: names, mounts: direct.mounts, env: spec.env ?? {} };

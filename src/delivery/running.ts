@@ -5,12 +5,12 @@ import type { DevicePath, Hardware } from "../model/hardware.ts";
 import { type ContainerNode, nodesAt, place, type Placement } from "./container_view.ts";
 import { atRestart, type Member } from "./restart.ts";
 
-/** Why a node is at its path. Where two are at one path, the higher claim stands. */
-export const Claim = { Gained: 1, Granted: 2, Current: 3 } as const;
+/** Why a node is at its path. Where two are at one path, the higher rank stands. */
+export const Rank = { Gained: 1, Granted: 2, Current: 3 } as const;
 
 /** A node of a running container. */
-export interface ClaimedNode extends ContainerNode {
-  readonly claim: number;
+export interface RankedNode extends ContainerNode {
+  readonly rank: number;
 }
 
 /** What a running container should have of one resource. The paths in `with` are not its to lose. */
@@ -19,7 +19,7 @@ export interface RunningView {
   readonly granted: readonly string[];
   /** Those that the response named for the paths in `with`. */
   readonly shared: readonly string[];
-  readonly nodes: readonly ClaimedNode[];
+  readonly nodes: readonly RankedNode[];
 }
 
 /**
@@ -39,25 +39,31 @@ export function runningView(
   )).sort((a, b) => byName(a.hardware, b.hardware));
   const responded = members.map(asResponded), granted = place(responded);
   // Gained nodes come last, so that no `{index}` of the others changes.
-  const grown = attempt(() => place([...responded, ...members.map(gained)])) ?? granted;
+  const fitting = [...responded];
+  let grown = granted;
+  for (const one of members.flatMap(gained)) {
+    const placed = attempt(() => place([...fitting, one]));
+    if (placed) fitting.push(one);
+    grown = placed ?? grown;
+  }
   const restarted = attempt(() => place(atRestart(members.map(keepingPlaces)))) ?? [];
   const own = (placements: readonly Placement[]) => placements.filter(({ path }) => !path.shared);
-  const claimed = (claim: number, placements: readonly Placement[]): ClaimedNode[] =>
-    own(placements).flatMap(nodesAt).map((node) => ({ ...node, claim }));
+  const ranked = (rank: number, placements: readonly Placement[]): RankedNode[] =>
+    own(placements).flatMap(nodesAt).map((node) => ({ ...node, rank }));
   const moving = (placements: readonly Placement[]) => placements.filter(({ path }) => path.moves);
   const nodes = members[0]?.response.cdi === "only"
     // An edit may have moved a node, and the container keeps it where it had it too.
     ? [
-      ...claimed(
-        Claim.Granted,
+      ...ranked(
+        Rank.Granted,
         granted.filter(({ path, containerPath }) => !path.moves && startedWith(containerPath)),
       ),
-      ...claimed(Claim.Current, restarted),
+      ...ranked(Rank.Current, restarted),
     ]
     : [
-      ...claimed(Claim.Gained, grown.slice(granted.length)),
-      ...claimed(Claim.Granted, granted),
-      ...claimed(Claim.Current, moving([...grown.slice(granted.length), ...restarted])),
+      ...ranked(Rank.Gained, grown.slice(granted.length)),
+      ...ranked(Rank.Granted, granted),
+      ...ranked(Rank.Current, moving([...grown.slice(granted.length), ...restarted])),
     ];
   return {
     granted: own(granted).map(({ containerPath }) => containerPath),
@@ -86,10 +92,10 @@ function keepingPlaces(member: Member): Member {
   return isWhole ? member : { ...member, response: { ...response, cdi: "also" } };
 }
 
-/** The hardware's paths that the response did not name, and that the config gives. */
-function gained({ hardware, response }: Member): Hardware {
+/** Each path that the response did not name and the config gives. One may have no room. */
+function gained({ hardware, response }: Member): Hardware[] {
   const paths = hardware.paths.filter((path) =>
     !path.retained && !response.paths.some((granted) => isNamedBy(granted, path))
   );
-  return { ...hardware, paths };
+  return paths.map((path) => ({ ...hardware, paths: [path] }));
 }

@@ -7,7 +7,7 @@ import { Reader } from "../host/readers.ts";
 import { coveredBy, mayCover } from "../kinds/device_path.ts";
 import type { Finding, Found } from "../kinds/kind.ts";
 import { findFor } from "../kinds/kinds.ts";
-import { isNamedBy, type LedgerEntry } from "../model/grant.ts";
+import { isNamedBy, type LedgerEntry, responsesOf } from "../model/grant.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { Booking } from "./booking.ts";
@@ -195,13 +195,18 @@ export class Bindings {
 
   #find(binding: Binding): void {
     const { host, boot, configured } = this.#options, { entry } = binding.booking;
-    const { name, keys, responses, spec: stored } = entry, current = configured(stored.name)?.spec;
+    const { name, keys, spec: stored } = entry, current = configured(stored.name)?.spec;
     try {
       const nodes = binding.alive = (entry.boot === boot ? entry.nodes : []).flatMap((key) => {
         const found = host.tree.resolve(key.path);
         return isNode(found?.entry) && found.entry.stamp === key.stamp ? found as HostNode : [];
       });
-      const granted = { name, keys, nodes, paths: responses.flatMap(({ paths }) => paths) };
+      const granted = {
+        name,
+        keys,
+        nodes,
+        paths: responsesOf(entry).flatMap(({ paths }) => paths),
+      };
       // A grant follows the config only as far as the config still offers its hardware.
       const follows = current !== undefined && current.source.kind === stored.source.kind &&
         current.policy.format === stored.policy.format;
@@ -220,7 +225,11 @@ export class Bindings {
       ).flatMap((node) => coveredBy(host, node));
     } catch (error) {
       const suspects = [...binding.holds, ...binding.suspects];
-      binding.finding = { problem: `it cannot be read: ${messageOf(error)}`, suspects };
+      binding.finding = {
+        problem: `it cannot be read: ${messageOf(error)}`,
+        suspects,
+        unsure: true,
+      };
     }
   }
 
@@ -268,7 +277,7 @@ export class Bindings {
 
   /** The hardware's paths that a container gets. Only CDI and following can add to a response. */
   #deliverable(binding: Binding, found: Found): readonly DevicePath[] {
-    const { responses } = binding.booking.entry, { paths } = found.hardware;
+    const responses = responsesOf(binding.booking.entry), { paths } = found.hardware;
     const granted = responses.flatMap(({ paths }) => paths), own = ownNodes(paths);
     const kept = paths.filter((path) => granted.some((other) => isNamedBy(other, path)));
     // A renumbered VFIO group has none of its granted paths, and is still the pod's.
@@ -322,7 +331,7 @@ export class Bindings {
     );
     const count = resizes ? hardware.count : entry.count, { boot } = this.#options;
     const numbers = spec.policy.startCheck
-      ? renumbered(entry.boot === boot ? entry : {}, paths, () => booking.listedIds())
+      ? renumbered(entry.boot === boot ? entry : {}, paths, () => booking.pluginIds())
       : { numbers: undefined, stale: undefined };
     return { ...entry, ...numbers, spec, keys, nodes: [...nodes.values()], boot, count, responses };
   }

@@ -22,7 +22,7 @@ export class Booking {
   /** Its file's name in the ledger. */
   readonly file: string;
   entry: LedgerEntry;
-  /** The IDs that a pod may hold. It is empty once the grant has ended. */
+  /** The IDs that a pod may hold through the device plugin. It is empty once the grant has ended. */
   readonly sightings = new Map<string, Sighting>();
   /** The entry as it was last read or written. Undefined if it has only ever been in memory. */
   stored: LedgerEntry | undefined;
@@ -56,10 +56,15 @@ export class Booking {
     return this.#hashes.has(id);
   }
 
-  /** The IDs that a pod may hold. */
-  heldIds(): string[] {
+  /** The IDs that a pod may hold through the device plugin. */
+  pluginIds(): string[] {
     const { sightings, entry } = this;
     return sightings.has(ANY_SHARE) ? [...shareIds(entry.spec, entry)] : [...sightings.keys()];
+  }
+
+  /** The IDs that a pod may hold through either front end. */
+  heldIds(): string[] {
+    return this.#withClaimed(this.pluginIds());
   }
 
   /** The held IDs to list. Very many shares that only may be held could overflow the kubelet's list. */
@@ -67,7 +72,19 @@ export class Booking {
     const { sightings, entry } = this;
     if (entry.count <= MAX_PRESUMED || !sightings.has(ANY_SHARE)) return this.heldIds();
     const ids = [...sightings.keys()].map((id) => id || shareId(entry.spec, entry));
-    return [...new Set(ids)];
+    return this.#withClaimed([...new Set(ids)]);
+  }
+
+  /**
+   * The IDs that are held in a way that Kubernetes does not count when it hands the resource out.
+   *
+   * @param driver The DRA driver that hands it out, or undefined for the device plugin.
+   */
+  uncountedIds(driver: string | undefined): string[] {
+    const claimed = this.entry.claims?.flatMap(({ ids, claim }) =>
+      claim.driver === driver ? [] : ids
+    );
+    return [...new Set([...driver ? this.pluginIds() : [], ...claimed ?? []])];
   }
 
   /** Whether a pod may hold a share that hardware with `count` shares does not have. */
@@ -78,9 +95,17 @@ export class Booking {
   /** Names the pod that holds it, for a message. */
   describe(): string {
     const { holder } = [...this.sightings.values()].findLast(({ holder }) => holder) ?? {};
+    const claim = holder ? undefined : this.entry.claims?.at(-1)?.claim;
     const who = holder
       ? `pod ${holder.namespace}/${holder.pod} still holds`
+      : claim
+      ? `the ResourceClaim ${claim.namespace}/${claim.name} still holds`
       : "a pod may still hold";
     return `${who} it as ${this.resource}`;
+  }
+
+  #withClaimed(ids: string[]): string[] {
+    const { claims } = this.entry;
+    return claims ? [...new Set([...ids, ...claims.flatMap(({ ids }) => ids)])] : ids;
   }
 }

@@ -12,7 +12,7 @@ import { usualId } from "./ids.ts";
 import type { LedgerFiles, Version1 } from "./ledger_files.ts";
 import { exclude, ownNodes } from "./overlaps.ts";
 import type { Resource, Shared } from "./resource.ts";
-import { inSet, responseFor, withResponse } from "./responses.ts";
+import { heldBy, inSet, responseFor, withResponse } from "./responses.ts";
 import { withoutStale } from "./stale.ts";
 
 /** Before the kubelet's list is trusted, pods that are admitted within this long share one look at it. */
@@ -92,18 +92,19 @@ export class Grants {
       const known = joined[i], before = known?.entry.responses;
       const entry: LedgerEntry = known
         ? {
-          ...withoutStale(known.entry, (id) => ids.includes(id)),
+          ...heldBy(withoutStale(known.entry, (id) => ids.includes(id)), true),
           spec,
           count: Math.max(known.entry.count, hardware.count),
           responses: withResponse(known.entry.responses, {
             next,
             ids,
-            held: () => known.heldIds(),
+            held: () => known.pluginIds(),
           }),
         }
         : { ...entryFor(spec, hardware), boot, responses: [next] };
       // Other instances learn of a share from a write, and may have ended the last one by now.
-      const rewrite = !known || grantedAt - known.storedAt >= ALLOCATING_MS;
+      const rewrite = !known || known.entry.onlyClaimed ||
+        grantedAt - known.storedAt >= ALLOCATING_MS;
       const booking = ledger.put(entry, { rewrite });
       const isNews = booking.unrecorded.size > 0 || !equal(before, entry.responses);
       for (const id of isNews ? ids : []) booking.unrecorded.add(id);

@@ -2,7 +2,7 @@ import type { Clock } from "../core/clock.ts";
 import type { Holder, HolderSource } from "../model/grant.ts";
 import type { Booking, Sighting } from "./booking.ts";
 import type { Ledger } from "./ledger.ts";
-import { withoutIds } from "./responses.ts";
+import { heldBy, withoutIds } from "./responses.ts";
 import { withoutStale } from "./stale.ts";
 
 /** A kubelet that has just started lists no pods, so a list is believed only after this long. */
@@ -104,7 +104,7 @@ export class Holders {
   /** Notes that a pod holds an ID, which brings its grant back if that had ended. */
   see(booking: Booking, id: string, sighting: Sighting): void {
     const { ledger } = this.#options;
-    if (booking.entry.ended) ledger.put({ ...booking.entry, ended: undefined });
+    if (booking.entry.ended || booking.entry.onlyClaimed) ledger.put(heldBy(booking.entry, true));
     const before = booking.sightings.get(id);
     booking.sightings.set(id, sighting);
     if (!before || before.holder?.pod !== sighting.holder?.pod) ledger.changed.add(booking);
@@ -178,10 +178,10 @@ export class Holders {
       }
       if (sightings.size === before) continue;
       booking.endedAt = now;
-      const held = new Set(entry.responses.length > 1 || entry.stale ? booking.heldIds() : []);
+      const held = new Set(entry.responses.length > 1 || entry.stale ? booking.pluginIds() : []);
       const isOver = (id: string): boolean => !held.has(id);
-      const responses = withoutIds(entry.responses, isOver), ended = sightings.size === 0;
-      ledger.put({ ...withoutStale(entry, isOver), responses, ended: ended || undefined });
+      const responses = withoutIds(entry.responses, isOver);
+      ledger.put(heldBy({ ...withoutStale(entry, isOver), responses }, sightings.size > 0));
       ledger.changed.add(booking);
     }
     if (this.#nudged) nudge();

@@ -1,4 +1,4 @@
-import { attempt, InputError } from "../core/errors.ts";
+import { attempt, Code, InputError, RpcError } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
 import { equal } from "../core/values.ts";
@@ -11,12 +11,13 @@ import type { Offer, Snapshot } from "../model/snapshot.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
 import { looksOurs } from "./adoption.ts";
 import { Bindings } from "./bindings.ts";
+import { Claims } from "./claims.ts";
 import { Grants } from "./grants.ts";
 import { Holders, type Shown } from "./holders.ts";
 import { Ledger } from "./ledger.ts";
 import { LedgerFiles } from "./ledger_files.ts";
 import { Overlaps } from "./overlaps.ts";
-import { Passes, PATIENCE_MS } from "./passes.ts";
+import { heldDevice, Passes, PATIENCE_MS } from "./passes.ts";
 import type { Resource, Shared } from "./resource.ts";
 import { responseOf } from "./responses.ts";
 import { RuleResources } from "./rule_resources.ts";
@@ -48,6 +49,7 @@ export interface InventoryListener {
 
 /** What each resource offers and each pod holds. Front ends read its snapshot, and bring it grants. */
 export class Inventory {
+  readonly claims: Claims;
   readonly #options: InventoryOptions;
   readonly #shared: Shared;
   readonly #passes: Passes;
@@ -96,6 +98,7 @@ export class Inventory {
     const usage = { hardware: 0, ids: 0, lingering: 0 };
     this.#shared = { host, overlaps, ledger, bindings, holders, usage, clock };
     this.#grants = new Grants({ ...this.#shared, files, resources, boot });
+    this.claims = new Claims({ shared: this.#shared, passes, grants: this.#grants, boot });
   }
 
   get snapshot(): Snapshot {
@@ -146,6 +149,30 @@ export class Inventory {
     if (!binding || booking.entry.ended || !booking.entry.spec.policy.guarded) return undefined;
     const { entry } = booking, response = responseOf(entry, id);
     return response.damaged ? undefined : { entry, response, present: binding.present };
+  }
+
+  /** Every grant that has not ended. */
+  held(): HeldDevice[] {
+    const { ledger, bindings } = this.#shared;
+    return ledger.live().flatMap((booking) => bindings.get(booking) ?? []).map(heldDevice);
+  }
+
+  /**
+   * Looks again for the hardware behind an ID, in case an event was lost.
+   *
+   * @returns Whether it is surely away. It is not while a scan fails or the host cannot be seen.
+   */
+  async isAway(resource: string, id: string): Promise<boolean> {
+    const { ledger, bindings, host } = this.#shared, passes = this.#passes;
+    const found = ledger.find(resource, id), booking = found?.entry.ended ? undefined : found;
+    if (booking) bindings.invalidate(booking);
+    host.poll();
+    await passes.run();
+    const isSeen = ["/dev", "/sys/devices"].every((path) => attempt(() => host.tree.resolve(path)));
+    const { state, scan } = passes.resources.get(resource) ?? {};
+    if (!isSeen || state !== "ok" || scan?.misses.some(({ unsure }) => unsure)) return false;
+    const binding = booking && bindings.get(booking);
+    return binding ? heldDevice(binding).away : !this.offer(resource, id)?.hardware;
   }
 
   /** Notes that the running container of an ID has been given its device's present numbers. */
@@ -200,6 +227,9 @@ export class Inventory {
   ): Promise<{ hardware: readonly Hardware[]; set: readonly string[] }> {
     const grants = this.#grants, passes = this.#passes;
     await passes.run();
+    if (passes.resources.get(resource)?.spec.dra) {
+      throw new RpcError(Code.FailedPrecondition, "The resource has dra, so ask for it by a claim");
+    }
     let selection = grants.select(resource, ids);
     if (grants.isInDoubt(selection)) {
       await this.#shared.holders.ask({ ending: false });

@@ -209,18 +209,16 @@ export class Ledger {
     this.#byFile.set(file, booking);
     const siblings = this.#byResource.get(resource) ?? new Map<string, Booking>();
     this.#byResource.set(resource, siblings.set(keyOf(entry.spec, entry.name), booking));
+    if (entry.ended || entry.onlyClaimed) booking.sightings.clear();
     if (!entry.ended) this.#unend(booking);
-    else {
-      booking.sightings.clear();
-      if (!this.ended.has(booking)) {
-        const expire = (old: Booking): void => {
-          this.drop(old);
-          if (!readOnly) attempt(() => files.remove(old.file));
-        };
-        booking.endedAt = clock.now();
-        this.ended.set(booking, clock.after(KEEP_ENDED_MS, () => expire(booking)));
-        if (this.ended.size > MAX_ENDED) expire(this.ended.keys().next().value as Booking);
-      }
+    else if (!this.ended.has(booking)) {
+      const expire = (old: Booking): void => {
+        this.drop(old);
+        if (!readOnly) attempt(() => files.remove(old.file));
+      };
+      booking.endedAt = clock.now();
+      this.ended.set(booking, clock.after(KEEP_ENDED_MS, () => expire(booking)));
+      if (this.ended.size > MAX_ENDED) expire(this.ended.keys().next().value as Booking);
     }
     this.changed.add(booking);
     onChange();

@@ -9,6 +9,12 @@ import type { ResourceSpec } from "../model/spec.ts";
 const VERSION = 2;
 
 const texts = v.array(v.string()), numbers = v.record(v.string(), v.number());
+const response = {
+  ids: v.optional(texts),
+  tag: v.string(),
+  sets: v.array(texts),
+  paths: v.array(v.looseObject({ path: v.string(), containerPath: v.string() })),
+};
 const fileSchema = v.looseObject({
   version: v.literal(VERSION),
   name: v.string(),
@@ -22,15 +28,12 @@ const fileSchema = v.looseObject({
   nodes: v.array(v.looseObject({ path: v.string() })),
   numbers: v.optional(numbers),
   stale: v.optional(v.array(v.looseObject({ ids: texts, numbers }))),
-  responses: v.pipe(
-    v.array(v.looseObject({
-      ids: v.optional(texts),
-      tag: v.string(),
-      sets: v.array(texts),
-      paths: v.array(v.looseObject({ path: v.string(), containerPath: v.string() })),
-    })),
-    v.nonEmpty(),
-  ),
+  responses: v.pipe(v.array(v.looseObject(response)), v.nonEmpty()),
+  claims: v.optional(v.array(v.looseObject({
+    ...response,
+    ids: texts,
+    claim: v.looseObject({ driver: v.string(), uid: v.string(), request: v.string() }),
+  }))),
 });
 
 const version1Schema = v.object({

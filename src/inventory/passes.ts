@@ -196,9 +196,7 @@ export class Passes {
     if (this.#judged.size > 0) this.#hooks.judged([...this.#judged].map((b) => b.booking.entry));
     this.#shared().ledger.save();
     if (this.#offersMoved) this.#takeSnapshot();
-    const grants = [...this.#judged].map(({ booking: { entry }, delivered }) => (
-      { entry, hardware: delivered?.problem ? undefined : delivered }
-    ));
+    const grants = [...this.#judged].map(heldDevice);
     this.#offersMoved = false;
     this.#judged.clear();
     this.#hooks.publish(this.snapshot, grants);
@@ -221,4 +219,10 @@ export class Passes {
     const listsHeld = all.some(({ displaced }) => displaced.size > 0);
     this.need = all.some(({ waiting }) => waiting) ? "urgent" : listsHeld ? "idle" : undefined;
   }
+}
+
+/** A grant as the front ends see it. */
+export function heldDevice({ booking: { entry }, delivered, finding }: Binding): HeldDevice {
+  const away = delivered === undefined && !(finding.hardware === undefined && finding.unsure);
+  return { entry, hardware: delivered?.problem ? undefined : delivered, away };
 }

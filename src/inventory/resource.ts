@@ -53,8 +53,10 @@ export class Resource extends Scanner {
   }
 
   /** Whether a grant is for hardware that the scan offers anyway, just as it was granted. */
-  isInPlace({ booking: { entry }, hardware }: Binding): boolean {
+  isInPlace({ booking, hardware }: Binding): boolean {
+    const { entry } = booking;
     if (entry.ended || !entry.spec.policy.guarded) return true;
+    if (booking.uncountedIds(this.spec.dra).length > 0) return false;
     if (!hardware || entry.spec !== this.spec || entry.count !== hardware.count) return false;
     const [number = NaN] = reach(hardware);
     const { overlaps } = this.#shared;
@@ -105,7 +107,12 @@ export class Resource extends Scanner {
 
     const startCheck = (spec.policy.startCheck && !this.leftover) ||
       [...this.displaced].some(({ booking }) => booking.entry.spec.policy.startCheck);
-    const snapshot = { spec, offers: offers.all, misses, startCheck, leftover: this.leftover };
+    const { leftover } = this, driver = leftover ? undefined : spec.dra;
+    const held = [...this.displaced].map(({ booking }) => booking);
+    const byPlugin = (!leftover && !driver) || held.some(({ sightings }) => sightings.size > 0);
+    const claims = held.flatMap(({ entry }) => entry.claims ?? []);
+    const drivers = [...new Set([driver ?? [], claims.map(({ claim }) => claim.driver)].flat())];
+    const snapshot = { spec, offers: offers.all, misses, startCheck, leftover, byPlugin, drivers };
     if (!equal(this.snapshot, snapshot) || this.snapshot?.spec !== spec) this.snapshot = snapshot;
 
     this.#cancelTimer?.();
@@ -135,7 +142,22 @@ export class Resource extends Scanner {
         ? this.#wait(binding, "count is lowered, and ")
         : undefined);
     const offer = this.offers.of(spec, hardware, problem);
-    return spare.length > 0 ? [offer, unavailable(name, spare, UNOFFERED)] : [offer];
+    return [
+      ...problem ? [offer] : this.#withoutUncounted(offer, binding),
+      ...spare.length > 0 ? [unavailable(name, spare, UNOFFERED)] : [],
+    ];
+  }
+
+  /** Keeps back the IDs that pods hold through the other front end, as Kubernetes would not. */
+  #withoutUncounted(offer: Offer, binding: Binding): Offer[] {
+    const uncounted = new Set(binding.booking.uncountedIds(this.spec.dra));
+    const held = [...offer.ids].filter((id) => uncounted.has(id));
+    if (held.length === 0) return [offer];
+    const way = this.spec.dra ? "before dra was set" : "with dra";
+    const problem = this.#wait(binding, `it was granted ${way}, and `);
+    const ids = [...offer.ids].filter((id) => !uncounted.has(id));
+    const kept = { ...offer, ids: held, healthy: false, problem };
+    return ids.length > 0 ? [{ ...offer, ids }, kept] : [kept];
   }
 
   #whyHeld(hardware: Hardware, own: Binding | undefined, free: boolean): string | undefined {

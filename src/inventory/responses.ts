@@ -40,8 +40,16 @@ export function responseFor(
 }
 
 /** The response that `id` was given. */
-export function responseOf({ responses }: LedgerEntry, id: string): GrantedResponse {
-  return responses.find(({ ids }) => ids?.includes(id)) ?? responses[0] as GrantedResponse;
+export function responseOf({ responses, claims }: LedgerEntry, id: string): GrantedResponse {
+  const isFor = ({ ids }: GrantedResponse): boolean => ids?.includes(id) === true;
+  return claims?.find(isFor) ?? responses.find(isFor) ?? responses[0] as GrantedResponse;
+}
+
+/** The entry, given whether a pod holds it through the device plugin. With no claim either, it ends. */
+export function heldBy(entry: LedgerEntry, plugin: boolean): LedgerEntry {
+  const claims = entry.claims?.length ? entry.claims : undefined;
+  const onlyClaimed = (!plugin && claims !== undefined) || undefined;
+  return { ...entry, claims, onlyClaimed, ended: (!plugin && !claims) || undefined };
 }
 
 /** The response, noting that it is delivered in `set` if it goes through CDI. */

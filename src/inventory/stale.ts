@@ -5,6 +5,10 @@ import type { DevicePath } from "../model/hardware.ts";
 
 // A container keeps the device numbers that it started with. It is stale once its device has others.
 
+/** What is wrong with a stale container, and the cure. It follows the container in a sentence. */
+export const STALE = "has not restarted since its device was given other numbers, so its nodes " +
+  "lead nowhere or to other hardware. Restart it; only one that nodeplug follows needs no restart";
+
 /**
  * The entry's numbers and stale IDs once its hardware has `paths`.
  *
@@ -17,14 +21,17 @@ export function renumbered(
 ): Pick<LedgerEntry, "numbers" | "stale"> {
   // A node that is away keeps its last number, which is what a container still has.
   const numbers = { ...before, ...numbersOf(paths) };
-  const differs = (old: NodeNumbers): boolean =>
-    Object.keys(old).some((name) => old[name] !== numbers[name]);
   const known = new Set(stale.flatMap(({ ids }) => ids));
-  const ids = differs(before) ? held().filter((id) => !known.has(id)) : [];
-  const all = [...stale, { ids, numbers: before }].filter(({ ids, numbers }) =>
-    ids.length > 0 && differs(numbers)
+  const ids = differs(before, numbers) ? held().filter((id) => !known.has(id)) : [];
+  const all = [...stale, { ids, numbers: before }].filter((group) =>
+    group.ids.length > 0 && differs(group.numbers, numbers)
   );
   return { numbers: equal(numbers, before) ? before : numbers, stale: orNone(all) };
+}
+
+/** Whether a node that a container has is another now. */
+export function differs(had: NodeNumbers, now: NodeNumbers): boolean {
+  return Object.keys(had).some((name) => had[name] !== now[name]);
 }
 
 /** The entry once the IDs that `picks` picks are not stale. It is the same object if none was. */

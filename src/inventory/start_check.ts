@@ -35,6 +35,8 @@ export async function checkStart(
   { shared, passes, signal }: { shared: Shared; passes: Passes; signal: AbortSignal },
 ): Promise<void> {
   const { bindings, host, clock } = shared;
+  // A claim can be prepared again while its containers run.
+  const starting = held.filter(({ booking, id }) => !responseOf(booking.entry, id).claim);
   const refusal = (): RpcError | undefined => {
     for (const { booking, id } of held) {
       // A runtime would make a directory for a mount's source that is missing.
@@ -47,7 +49,7 @@ export async function checkStart(
   const look = async (): Promise<void> => {
     for (const { booking } of held) bindings.invalidate(booking);
     await passes.run();
-    for (const { booking } of held) releaseOldNodes(booking, shared);
+    for (const { booking } of starting) releaseOldNodes(booking, shared);
     await passes.run();
   };
   const isSettling = ({ booking }: Held): boolean => {
@@ -67,8 +69,8 @@ export async function checkStart(
   }
   const error = refusal();
   if (error) throw error;
-  noteSet(held, shared);
-  for (const one of held) noteCurrent(one, shared);
+  noteSet(starting, shared);
+  for (const one of starting) noteCurrent(one, shared);
   await passes.run();
 }
 
