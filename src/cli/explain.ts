@@ -1,7 +1,7 @@
 import type { Holder } from "../model/grant.ts";
 import { silentLogger } from "../core/logger.ts";
 import * as daemon from "../daemon/explanation.ts";
-import { STALE } from "../daemon/stale_holders.ts";
+import { STALE } from "../inventory/stale.ts";
 import type { Obstacles } from "../follow/dry_run.ts";
 import { parseAddress } from "./probes.ts";
 import type { Command } from "./command.ts";
@@ -32,8 +32,17 @@ export const explain: Command<typeof FLAGS> = {
 
 /** The text in pieces, so that a large host's is never all in memory at once. */
 function* render(explanation: daemon.Explanation): Generator<string[]> {
-  const { resources, skipped, warnings, stranded, away, stale, others, holdersUnknown } =
-    explanation;
+  const {
+    resources,
+    skipped,
+    warnings,
+    stranded,
+    away,
+    stale,
+    others,
+    apiProblems,
+    holdersUnknown,
+  } = explanation;
   // Another plugin's format keeps no ID listed for a device that is away.
   const isUntracked = ({ resource }: Holder): boolean =>
     resources.some(({ name, format }) => name === resource && format !== "nodeplug");
@@ -43,6 +52,7 @@ function* render(explanation: daemon.Explanation): Generator<string[]> {
   for (const resource of resources) yield renderResource(resource);
   yield [
     ...skipped.map(({ name, reason }) => `${paint(name, "bold")} is not served: ${paint(reason)}`),
+    ...apiProblems.map(({ reason }) => paint(`Cannot use the API server: ${reason}`, "red")),
     ...stranded.map((holder) =>
       paint(
         `${who(holder)} holds ${holder.id} of ${holder.resource}, which this config would no ` +
@@ -70,12 +80,18 @@ function* render(explanation: daemon.Explanation): Generator<string[]> {
 }
 
 function renderResource(resource: daemon.ExplainedResource): string[] {
-  const { name, allocatable, capacity, devices, misses, advice, cdi, follow } = resource;
+  const { name, allocatable, capacity, devices, misses, advice, cdi, follow, dra } = resource;
   const width = devices.reduce((most, device) => Math.max(most, title(device).length), 0);
   const count = `${allocatable} of ${capacity} allocatable`;
   return [
     `${paint(name, "bold")}  ${paint(count, allocatable > 0 ? "green" : "red")}`,
-    row("In a pod", `resources: { limits: { ${name}: 1 } }`),
+    ...dra
+      ? [
+        ...rows("Class", dra.deviceClass),
+        ...rows("Claim", dra.template),
+        ...rows("In a pod", dra.inPod),
+      ]
+      : [row("In a pod", `resources: { limits: { ${name}: 1 } }`)],
     ...devices.flatMap((device) => renderDevice(device, width, cdi)),
     ...misses.map(({ subject, reason }) => row("Miss", paint(`${subject}: ${reason}`, "yellow"))),
     ...follow ? renderFollow(follow) : [],
@@ -126,6 +142,10 @@ function title({ ids }: daemon.ExplainedDevice): string {
 
 function row(heading: string, text: string): string {
   return `  ${paint(heading.padEnd(9), "dim")}${text}`;
+}
+
+function rows(heading: string, text: string): string[] {
+  return text.trimEnd().split("\n").map((line, i) => row(i === 0 ? heading : "", line));
 }
 
 function who({ namespace, pod, container }: Holder): string {

@@ -40,6 +40,15 @@ export const DAEMON_FLAGS = {
   ...HOST_FLAGS,
   "cdi-directory": { value: "DIR", help: `Where CDI specs go (default ${DEFAULT_CDI_DIRECTORY})` },
   "runtime-socket": { value: "PATH", help: `For follow (default ${DEFAULT_RUNTIME_SOCKET})` },
+  "registry-directory": {
+    value: "DIR",
+    help: "For dra (default plugins_registry, beside pod-resources)",
+  },
+  kubeconfig: {
+    value: "FILE",
+    help: "How to reach the API server (default: the pod's service account)",
+  },
+  events: { help: "Puts an Event on a pod when its device leaves, returns or is stale" },
   listen: { value: "ADDRESS", help: "Serves /healthz, /readyz and /metrics, such as :8080" },
   "log-level": { value: "LEVEL", help: "debug, info, warn, error or none (default info)" },
 } as const satisfies Flags;
@@ -105,6 +114,9 @@ export function hostOf(flags: Values<typeof HOST_FLAGS>): Host {
 /** The real ports, at the places that the flags name. */
 export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions {
   const pluginDirectory = resolve(flags["plugin-directory"] || DEFAULT_PLUGIN_DIRECTORY);
+  const podResourcesSocket = resolve(
+    flags["pod-resources-socket"] ?? podResourcesSocketFor(pluginDirectory),
+  );
   const runtimeSocket = flags["runtime-socket"] || process.env.NODEPLUG_RUNTIME_SOCKET ||
     DEFAULT_RUNTIME_SOCKET;
   return {
@@ -113,9 +125,17 @@ export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions
     clock: systemClock,
     logger,
     pluginDirectory,
-    podResourcesSocket: resolve(
-      flags["pod-resources-socket"] ?? podResourcesSocketFor(pluginDirectory),
+    podResourcesSocket,
+    // Both follow the kubelet's --root-dir.
+    registryDirectory: resolve(
+      flags["registry-directory"] || resolve(podResourcesSocket, "../../plugins_registry"),
     ),
+    events: flags.events,
+    nodeName: process.env.NODE_NAME,
+    openApiServer: async () => {
+      const { createApiServer } = await import("../adapters/node/api_server.ts");
+      return createApiServer({ kubeconfig: flags.kubeconfig || undefined, env: process.env });
+    },
     hostRoot: hostRoot(flags),
     unseen: unseenUnder(hostRoot(flags)),
     cdiDirectory: resolve(flags["cdi-directory"] ?? DEFAULT_CDI_DIRECTORY),

@@ -1,3 +1,4 @@
+import type { ApiServer } from "../core/api_server.ts";
 import { Changes } from "../core/changes.ts";
 import { messageOf } from "../core/errors.ts";
 import { safeName } from "../core/ids.ts";
@@ -9,9 +10,10 @@ import { Inventory } from "../inventory/inventory.ts";
 import { holderSource } from "../kube/pod_resources.ts";
 import type { HeldDevice } from "../model/grant.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
-import type { Snapshot } from "../model/snapshot.ts";
+import type { ResourceSnapshot, Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { checkPluginDirectory, findOtherInstance, socketPrefix } from "../plugin/ownership.ts";
+import type { ClusterSide } from "./cluster_side.ts";
 import { ResourceLog } from "./resource_log.ts";
 import { StaleHolders } from "./stale_holders.ts";
 import { logUnserved } from "./unserved_log.ts";
@@ -22,6 +24,13 @@ export interface DaemonOptions extends Environment {
   readonly runtimeSocket: string;
   /** It is called only if a resource has `follow`. */
   readonly openKernel: () => Promise<Kernel>;
+  /** The kubelet's plugins_registry, where a DRA driver's socket goes. */
+  readonly registryDirectory: string;
+  /** Whether to put Events on pods. */
+  readonly events?: boolean | undefined;
+  readonly nodeName: string | undefined;
+  /** It is called only for `dra`, `evictAfter` and `events`. */
+  readonly openApiServer: () => Promise<ApiServer>;
 }
 
 /** One resource that is being served. */
@@ -35,6 +44,8 @@ export class Daemon {
   readonly stale: StaleHolders;
   /** Undefined unless a resource has `follow`. */
   follower: Follower | undefined;
+  /** Undefined until something needs the API server. */
+  cluster: ClusterSide | undefined;
   readonly #options: DaemonOptions;
   readonly #inventory: Inventory;
   readonly #served = new Map<string, Served>();
@@ -45,6 +56,8 @@ export class Daemon {
   #configured = false;
   /** Set while a resource has `follow`. It resolves once there is a follower. */
   #following: Promise<void> | undefined;
+  #joining: Promise<void> | undefined;
+  #closed = false;
 
   /** @throws If no socket could ever be made in the plugin directory. */
   constructor(options: DaemonOptions) {
@@ -75,12 +88,17 @@ export class Daemon {
     return this.#inventory.scans(resource);
   }
 
-  /** Why it is not ready: one line for each resource that is neither registered nor on standby. */
+  /** Why it is not ready: what is neither registered nor on standby, and any trouble with the API server. */
   unready(): string[] {
     if (!this.#configured) return ["starting"];
-    return this.resources.map(({ plugin }) => plugin)
-      .filter(({ status }) => status?.state !== "registered" && status?.state !== "standby")
+    const isReady = ({ status, snapshot }: DevicePlugin): boolean =>
+      status?.state === "standby" ||
+      status?.state === (snapshot.byPlugin ? "registered" : "waiting");
+    const resources = this.resources.map(({ plugin }) => plugin).filter((plugin) =>
+      !isReady(plugin)
+    )
       .map(({ snapshot, status }) => `${snapshot.spec.name}: ${status?.state ?? "starting"}`);
+    return [...resources, ...this.cluster?.unready() ?? []];
   }
 
   /** Resolves once every resource has its first list and is looking for the kubelet. */
@@ -96,7 +114,7 @@ export class Daemon {
   async configure(specs: readonly ResourceSpec[], rules?: Rules): Promise<void> {
     await this.#inventory.configure(specs, rules);
     this.#configured = true;
-    await Promise.all([...this.#leaving, this.#following]);
+    await Promise.all([...this.#leaving, this.#following, this.#joining]);
     const { transport, pluginDirectory: directory, logger } = this.#options;
     let ours: Set<string> | undefined, asOf: Snapshot | undefined;
     const isOurs = (key: string): boolean => {
@@ -113,12 +131,14 @@ export class Daemon {
   }
 
   async close(): Promise<void> {
+    this.#closed = true;
     this.#inventory.close();
     this.stale.close();
     this.#setFollowing(false);
     await Promise.all([
       ...this.#leaving,
       ...[...this.#served.values()].map((s) => s.plugin.close()),
+      this.cluster?.close(),
     ]);
   }
 
@@ -135,14 +155,14 @@ export class Daemon {
     this.#unserved = inventory.unserved;
     for (const resource of changed.filter(({ spec }) => !this.#served.has(spec.name))) {
       const { name } = resource.spec;
-      const follower = () => this.#snapshot.get(name)?.spec.follow && this.follower;
       const plugin = new DevicePlugin(resource, {
         environment,
         inventory,
-        onStart: (ids) => follower()?.starting(name, ids),
+        onStart: (ids) => this.#followerOf(name)?.starting(name, ids),
         onStatus: () => {
-          follower()?.look();
+          this.#followerOf(name)?.look();
           this.stale.lookSoon();
+          this.cluster?.refreshSoon();
           this.#changes.notify();
         },
       });
@@ -163,8 +183,29 @@ export class Daemon {
       this.#leaving.add(closed);
     }
     this.stale.update(grants);
+    this.cluster?.update(grants);
+    const needsApi = ({ spec, drivers, leftover }: ResourceSnapshot): boolean =>
+      drivers.length > 0 || (!leftover && spec.evictAfterMs !== undefined);
+    if (environment.events || changed.some(needsApi)) this.#joining ??= this.#join();
     if (changed.length + removed.length === 0) return;
     this.#setFollowing([...snapshot.values()].some(({ spec }) => spec.follow));
+  }
+
+  async #join(): Promise<void> {
+    const [{ ClusterSide }, server] = await Promise.all([
+      import("./cluster_side.ts"),
+      this.#options.openApiServer(),
+    ]);
+    if (this.#closed) return;
+    this.cluster = new ClusterSide({
+      ...{ ...this.#options, server, inventory: this.#inventory },
+      plugin: (resource) => this.#served.get(resource)?.plugin,
+      onStart: (resource, ids) => this.#followerOf(resource)?.starting(resource, ids),
+    });
+  }
+
+  #followerOf(resource: string): Follower | undefined {
+    return this.#snapshot.get(resource)?.spec.follow && this.follower;
   }
 
   /** The code for following is loaded only for a config that has it. */
@@ -177,7 +218,12 @@ export class Daemon {
     this.#following ??= import("../follow/follower.ts").then(({ Follower }) => {
       if (this.#following === undefined) return;
       const owns = (resource: string): boolean => this.#owns(resource);
-      this.follower ??= new Follower({ ...this.#options, shares: this.#inventory, owns });
+      this.follower ??= new Follower({
+        ...this.#options,
+        shares: this.#inventory,
+        owns,
+        claims: () => this.#inventory.claims.list(),
+      });
     });
   }
 

@@ -10,12 +10,14 @@ import type { Obstacles } from "../follow/dry_run.ts";
 import { Sysfs } from "../host/sysfs.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import { UNOFFERED } from "../inventory/resource.ts";
+import type { ApiProblem } from "../kube/api_problems.ts";
 import { holderSource } from "../kube/pod_resources.ts";
 import type { Holder } from "../model/grant.ts";
 import type { Miss } from "../model/hardware.ts";
 import type { ResourceSnapshot } from "../model/snapshot.ts";
 import { adviceFor } from "./advice.ts";
 import type { DaemonOptions } from "./daemon.ts";
+import type { ExplainedDra } from "./explain_cluster.ts";
 import { holdersOf } from "./stale_holders.ts";
 
 /** One node in a container. Its kind and role are what `nodes` and `containerPath` can call it. */
@@ -43,6 +45,8 @@ export interface ExplainedResource {
   readonly name: string;
   readonly format: string;
   readonly cdi: boolean;
+  /** Undefined unless it has `dra`. */
+  readonly dra: ExplainedDra | undefined;
   /** Undefined unless it has `follow`. */
   readonly follow: Obstacles | undefined;
   readonly capacity: number;
@@ -65,6 +69,8 @@ export interface Explanation {
   readonly stale: readonly Holder[];
   /** What pods hold in other domains: another plugin's devices, or an older config's. */
   readonly others: readonly Holder[];
+  /** What would keep `dra`, `evictAfter` or Events from working. */
+  readonly apiProblems: readonly ApiProblem[];
   /** Why it is not known who holds what, if it is not. */
   readonly holdersUnknown: string | undefined;
 }
@@ -88,12 +94,32 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
   await inventory.configure(config.resources, config.rules);
   inventory.close();
 
+  const claims = inventory.claims.list();
+  const users = claims.length > 0 ? await source.claimUsers().catch(() => []) : [];
+  holders = holders.concat(
+    claims.flatMap(({ entry: { spec }, response: { claim, ids } }) =>
+      users.filter((user) => user.namespace === claim.namespace && user.claim === claim.name)
+        .flatMap(({ namespace, pod, container }) =>
+          ids.map((id) => ({ resource: spec.name, id, namespace, pod, container }))
+        )
+    ),
+  );
+  const needsApi = options.events || config.resources.some((spec) => spec.dra ?? spec.evictAfterMs);
+  const cluster = needsApi ? await import("./explain_cluster.ts") : undefined;
+  const apiProblems = await cluster?.findApiProblems(config.resources, options) ?? [];
   const followed = config.resources.filter(({ follow }) => follow).map(({ name }) => name);
   const obstacles = followed.length > 0
-    ? await (await import("../follow/dry_run.ts")).findObstacles(followed, options)
+    ? await (await import("../follow/dry_run.ts")).findObstacles(followed, {
+      ...options,
+      claims: () => claims,
+    })
     : undefined;
   const resources = [...inventory.snapshot.values()].filter(({ leftover }) => !leftover)
-    .map((resource) => explainResource(resource, { holders, obstacles }, options));
+    .map((resource) => {
+      const { name, dra: driver } = resource.spec,
+        dra = driver ? cluster?.explainDra(name, driver) : undefined;
+      return explainResource(resource, { holders, obstacles, dra }, options);
+    });
   const placed = new Set(resources.flatMap(({ devices }) => devices.flatMap((d) => d.holders)));
   const domainOf = (name: string): string => name.slice(0, name.indexOf("/"));
   const shortName = (name: string): string => name.slice(name.indexOf("/"));
@@ -113,12 +139,25 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
   const others = holders.filter((holder) => !placed.has(holder) && !stranded.includes(holder));
   const { warnings = [] } = config, skipped = [...config.skipped ?? [], ...inventory.unserved];
   const stale = holdersOf(inventory.stale(), holders);
-  return { resources, skipped, warnings, stranded, away, stale, others, holdersUnknown };
+  return {
+    resources,
+    skipped,
+    warnings,
+    stranded,
+    away,
+    stale,
+    others,
+    apiProblems,
+    holdersUnknown,
+  };
 }
 
 function explainResource(
   { spec, offers, misses }: ResourceSnapshot,
-  { holders, obstacles }: { holders: readonly Holder[]; obstacles: Obstacles | undefined },
+  { holders, obstacles, dra }: Pick<ExplainedResource, "dra"> & {
+    holders: readonly Holder[];
+    obstacles: Obstacles | undefined;
+  },
   options: DaemonOptions,
 ): ExplainedResource {
   const layout = new Layout(safeName(spec.name), options);
@@ -149,6 +188,7 @@ function explainResource(
     name: spec.name,
     format: spec.policy.format,
     cdi: spec.cdi === "only",
+    dra,
     follow: spec.follow && obstacles && {
       ...obstacles,
       leftAlone: obstacles.leftAlone.filter(({ resource }) => resource === spec.name),

@@ -12,7 +12,7 @@ export interface Observed {
 
 /** The Prometheus text format. Labels hold resource names and fixed words, which need no escapes. */
 export function renderMetrics({ version, daemon, reloads, memory }: Observed): string {
-  const lines: string[] = [], { resources } = daemon;
+  const lines: string[] = [], { resources, cluster } = daemon;
   const family = (name: string, help: string, samples: readonly Sample[]): void => {
     if (samples.length === 0) return;
     const type = name.endsWith("_total") ? "counter" : "gauge";
@@ -57,8 +57,12 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
   );
   family(
     "nodeplug_registered",
-    "1 while the kubelet has the list.",
-    each((r) => +(r.plugin.status?.state === "registered")),
+    "1 while the kubelet has the list, or knows the DRA driver.",
+    each(({ plugin: { status, snapshot, isOwner } }) => {
+      const driver = isOwner ? cluster?.drivers.get(snapshot.drivers[0] ?? "") : undefined;
+      return +((snapshot.spec.dra || !snapshot.byPlugin ? driver?.status : status)?.state ===
+        "registered");
+    }),
   );
   family(
     "nodeplug_registrations_total",
@@ -90,6 +94,29 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
     "nodeplug_followed_containers",
     "Running holders, by whether a replug reaches them.",
     each((r) => split("state", follower?.count(r.plugin.snapshot.spec.name) ?? {}), following),
+  );
+  family(
+    "nodeplug_evictions_total",
+    "Pods removed because their device was away.",
+    each(
+      (r) => cluster?.evictor.counts.get(r.plugin.snapshot.spec.name) ?? 0,
+      resources.filter((r) => r.plugin.snapshot.spec.evictAfterMs),
+    ),
+  );
+  family(
+    "nodeplug_prepare_failures_total",
+    "ResourceClaims that could not be prepared.",
+    [...cluster?.drivers ?? []].map(([driver, { failures }]) => [failures, { driver }]),
+  );
+  family(
+    "nodeplug_api_requests_total",
+    "Requests to the API server.",
+    split("result", cluster?.api.requests ?? {}),
+  );
+  family(
+    "nodeplug_api_problem",
+    "1 for each present problem with the API server.",
+    cluster?.api.problems.list().map(({ cause, right = "" }) => [1, { cause, right }]) ?? [],
   );
   family(
     "nodeplug_scans_total",

@@ -2,6 +2,7 @@ import type { Clock } from "../core/clock.ts";
 import type { Logger } from "../core/logger.ts";
 import { Timers } from "../core/timers.ts";
 import { holderKey, type Shown } from "../inventory/holders.ts";
+import { STALE } from "../inventory/stale.ts";
 import type { HeldDevice, Holder } from "../model/grant.ts";
 
 /** A device's nodes come one by one, and a followed container is put right meanwhile. */
@@ -9,10 +10,6 @@ const FIRST_LOOK_MS = 1000;
 /** A pod's end is told to nobody. */
 const NEXT_LOOK_MS = 30_000;
 const MAX_LINES = 20;
-
-/** What is wrong with a stale container, and the cure. It follows the container in a sentence. */
-export const STALE = "has not restarted since its device was given other numbers, so its nodes " +
-  "lead nowhere or to other hardware. Restart it, or set follow: true";
 
 /** Options for {@linkcode StaleHolders}. */
 export interface StaleHoldersOptions {

@@ -3,11 +3,11 @@ import { isNode } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
 import { join } from "../core/paths.ts";
 import { Timers } from "../core/timers.ts";
-import type { Allocation } from "../kube/checkpoint.ts";
 import type { HeldShare, LedgerEntry } from "../model/grant.ts";
 import { expectedNodes } from "./expected.ts";
 import { Followed } from "./followed.ts";
 import {
+  type HeldId,
   type HoldingContainer,
   HoldingContainers,
   type HoldingContainersOptions,
@@ -32,7 +32,6 @@ export interface Shares {
 
 /** Options for a {@linkcode Follower}. */
 export interface FollowerOptions extends HoldingContainersOptions {
-  readonly hostRoot: string;
   readonly logger: Logger;
   readonly shares: Shares;
   /** Rejects with what is lacking, if nodeplug was not given the privileges. */
@@ -96,14 +95,18 @@ export class Follower {
   judged(entries: readonly LedgerEntry[]): void {
     const changed = new Set(entries), { shares } = this.#options;
     const resources = new Set(entries.map(({ spec }) => spec.name));
-    const isChanged = ({ resource, id }: Allocation): boolean => {
+    const isChanged = ({ resource, id }: HeldId): boolean => {
       const share = resources.has(resource) ? shares.share(resource, id) : undefined;
       return share !== undefined && changed.has(share.entry);
     };
     for (const [{ allocations }, { followed }] of this.#tracked) {
       if (followed && allocations.some(isChanged)) this.#update(followed);
     }
-    if (entries.some(({ spec }) => spec.follow)) this.#lookIn(STARTING.everyMs);
+    const followed = entries.filter(({ spec }) => spec.follow);
+    // A claim's container restarts with no word to its driver, so there may be one that is not known.
+    if (followed.length > 0) {
+      this.#lookIn(followed.some(({ claims }) => claims) ? 0 : STARTING.everyMs);
+    }
   }
 
   /** Notes that a container with these IDs is about to start. */
@@ -225,7 +228,7 @@ export class Follower {
     logger.warn("Cannot follow replugs into a container", fields);
   }
 
-  #isFollowed({ resource, id }: Pick<Allocation, "resource" | "id">): boolean {
+  #isFollowed({ resource, id }: HeldId): boolean {
     const { shares, owns } = this.#options;
     return owns(resource) && shares.share(resource, id)?.entry.spec.follow === true;
   }

@@ -1,13 +1,11 @@
 import type { NodeEntry } from "../core/file_system.ts";
-import { matchesGlob } from "../core/glob.ts";
 import type { HostNode } from "../core/host_node.ts";
-import { basename } from "../core/paths.ts";
-import { MultiMap } from "../core/values.ts";
-import { type ContainerNode, ownVariable } from "../delivery/container_view.ts";
-import { Claim, runningView } from "../delivery/running.ts";
+import type { ContainerNode } from "../delivery/container_view.ts";
+import { Rank } from "../delivery/running.ts";
 import type { HeldShare } from "../model/grant.ts";
-import type { Ownership, ResourceSpec } from "../model/spec.ts";
+import type { Ownership } from "../model/spec.ts";
 import type { Node } from "./kernel.ts";
+import { byPlace, partsOf } from "./parts.ts";
 import { accessOf, DEFAULT_RULES, devicesOf, joinRules, type Rule } from "./rules.ts";
 import type { Started } from "./started.ts";
 
@@ -47,33 +45,20 @@ export function planFor(
   options: { before: Plan | undefined; host: HostView },
 ): Plan {
   const ours = new Set(options.before?.ours), shapes = new Set(options.before?.shapes);
-  const claims: { claim: number; node: Node }[] = [],
-    given: Rule[] = [],
-    lasting = new Set<string>();
-  const byResource = new MultiMap<string, HeldShare>();
-  for (const share of shares) byResource.add(share.entry.spec.name, share);
+  const ranked: { rank: number; node: Node }[] = [];
+  const given: Rule[] = [], lasting = new Set<string>();
   const firstAt = byPlace(started.nodes), shared = new Set(options.before?.shared);
   const isPlaced = ({ containerPath, node }: ContainerNode): boolean =>
     options.before?.followed.get(containerPath) === devicesOf(node.entry);
   const followed = new Map<string, string>();
   let copiesHost = false;
 
-  for (const resource of new Set(shares.map(({ entry }) => entry.spec.name))) {
-    const held = byResource.get(resource), { entry: { spec }, response } = held[0] as HeldShare;
-    const { follow, ownership, env = {} } = spec, variable = ownVariable(resource);
-    // With CDI a path can differ at each start, and the variable says which it was. With CDI alone,
-    // a granted path that it does not name may be another device's by now.
-    const named = started.named.get(variable) ?? [];
-    const namesAll = response.cdi === "only" && named.length > 0 && !Object.hasOwn(env, variable);
-    const startedWith = (path: string): boolean =>
-      firstAt.get(path).length > 0 && (!namesAll || named.includes(path));
-    const view = runningView(held, startedWith);
-    // The variable also names what an edit has added to `with` since the response.
-    const added = named.filter((path) => !view.granted.includes(path) && comesWith(spec, path));
-    for (const path of added) shared.add(path);
-    const paths = [...view.granted.filter(startedWith), ...named]
-      .filter((path) => !view.shared.includes(path) && !shared.has(path));
-    const own = [...new Set(paths.flatMap((path) => firstAt.get(path)))];
+  for (
+    const { spec: { follow, ownership }, held, view, own } of partsOf(started, shares, {
+      firstAt,
+      shared,
+    })
+  ) {
     for (const node of own) ours.add(node);
     for (const path of [...view.granted, ...own.map(({ path }) => path)]) shapes.add(shapeOf(path));
     if (!follow) {
@@ -81,7 +66,7 @@ export function planFor(
       for (const devices of present) lasting.add(devices);
       for (const node of own) {
         const isLasting = present.has(devicesOf(node)) && node.path.startsWith("/dev/");
-        if (isLasting) claims.push({ claim: Claim.Granted, node });
+        if (isLasting) ranked.push({ rank: Rank.Granted, node });
       }
     }
     // After an edit turns follow off, a container keeps what it was given for as long as that lasts.
@@ -94,7 +79,7 @@ export function planFor(
     }
     const ahead = (follow ? held.flatMap(options.host.expected) : [])
       .filter(({ containerPath }) => firstAt.get(containerPath).length === 0)
-      .map((node) => ({ ...node, claim: 0 }));
+      .map((node) => ({ ...node, rank: 0 }));
     const alike = ({ node: { entry } }: ContainerNode): Node | undefined =>
       own.find(({ type, major }) => type === entry.type && major === entry.major);
     for (const one of [...ahead, ...wanted]) {
@@ -102,12 +87,12 @@ export function planFor(
       const first = firstAt.get(one.containerPath)[0] ?? alike(one);
       copiesHost ||= first === undefined;
       const model = first ?? options.host.reread(one.node);
-      claims.push({ claim: one.claim, node: nodeFor(one, model, ownership) });
+      ranked.push({ rank: one.rank, node: nodeFor(one, model, ownership) });
     }
   }
 
-  claims.sort((a, b) => a.claim - b.claim);
-  const nodes = new Map(claims.map(({ node }) => [node.path, node]));
+  ranked.sort((a, b) => a.rank - b.rank);
+  const nodes = new Map(ranked.map(({ node }) => [node.path, node]));
   const others = started.nodes.filter((node) => !ours.has(node));
   for (const node of others) {
     lasting.add(devicesOf(node));
@@ -137,18 +122,6 @@ export function isStale(path: string, { shapes, kept }: Plan): boolean {
   return shapes.has(shapeOf(path)) && !kept.has(path);
 }
 
-/** Whether a resource's `with` could put a node at a container path. The host may lack it by now. */
-function comesWith(spec: ResourceSpec, path: string): boolean {
-  return (spec.with ?? []).some(({ pattern, containerPath }) => {
-    const parts = { "{target}": pattern, "{index}": "*" } as Readonly<Record<string, string>>;
-    const glob = containerPath?.replace(
-      /\{(name|target|index)\}|(?<=\/)$/g,
-      (found) => parts[found] ?? basename(pattern),
-    );
-    return matchesGlob(glob ?? pattern, path);
-  });
-}
-
 function nodeFor(
   { containerPath: path, node: { entry } }: ContainerNode,
   { uid, gid, mode }: Node | NodeEntry,
@@ -156,17 +129,6 @@ function nodeFor(
 ): Node {
   const { type, major, minor } = entry;
   return { path, type, major, minor, uid, gid, mode, ...ownership };
-}
-
-/** The nodes at or below each path. A granted path may be a directory. */
-function byPlace(nodes: readonly Node[]): MultiMap<string, Node> {
-  const places = new MultiMap<string, Node>();
-  for (const node of nodes) {
-    for (let at = node.path; at.length > "/dev".length; at = at.slice(0, at.lastIndexOf("/"))) {
-      places.add(at, node);
-    }
-  }
-  return places;
 }
 
 function shapeOf(path: string): string {

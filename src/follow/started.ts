@@ -50,6 +50,7 @@ const infoSchema = v.object({
   }),
 });
 
+const mountsSchema = v.array(v.object({ source: v.optional(v.string()) }));
 const variableSchema = v.array(v.object({ paths: v.array(v.string()) }));
 
 type Info = v.InferOutput<typeof infoSchema>;
@@ -86,6 +87,12 @@ export function readStarted(container: RunningContainer, text: string): Started 
       }))
     ),
   };
+}
+
+/** The host paths that are mounted in a container, even one that must be left alone. */
+export function mountSources(text: string): string[] {
+  const mounts = attempt(() => v.parse(mountsSchema, JSON.parse(text).runtimeSpec.mounts));
+  return mounts?.flatMap(({ source }) => source ?? []) ?? [];
 }
 
 /** A new list of rules would drop whatever something else has added since the spec was written. */

@@ -3,22 +3,21 @@ import type { Device, Grant } from "../core/device.ts";
 import { Code, RpcError } from "../core/errors.ts";
 import type { Logger } from "../core/logger.ts";
 import type { Transport } from "../core/transport.ts";
+import { equal } from "../core/values.ts";
 import { delay } from "../core/waiting.ts";
 import { place } from "../delivery/container_view.ts";
 import { Delivery, type DeliveryOptions } from "../delivery/delivery.ts";
 import { respond } from "../delivery/response.ts";
 import type { Inventory } from "../inventory/inventory.ts";
 import type { HeldDevice } from "../model/grant.ts";
-import type { ResourceSnapshot } from "../model/snapshot.ts";
+import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
 import { DeviceList } from "../plugin/device_list.ts";
 import type { Preference, Status } from "../plugin/plugin.ts";
 import { serveCatalog } from "../plugin/serve.ts";
 import type { Hooks } from "../plugin/service.ts";
-import { Handover } from "./handover.ts";
+import { holdSocket } from "../plugin/socket_claim.ts";
+import { GIVE_WAY_MS, Handover } from "./handover.ts";
 import { prefer, type Share } from "./prefer.ts";
-
-/** How long a leftover resource stays away, for the instance that has it in its config to take it. */
-const GIVE_WAY_MS = 1000;
 
 /** The ports and places that the daemon runs on. */
 export interface Environment extends DeliveryOptions {
@@ -38,7 +37,10 @@ export interface DevicePluginOptions {
   readonly onStart: (ids: readonly string[]) => void;
 }
 
-/** Serves one resource of the snapshot to the kubelet, and keeps its files while no other instance does. */
+/**
+ * Serves one resource of the snapshot to the kubelet, and keeps its files while no other instance does.
+ * A resource that only DRA needs has its socket all the same, since that says which instance owns it.
+ */
 export class DevicePlugin {
   /** Undefined until it has first looked for the kubelet. */
   status: Status | undefined;
@@ -55,6 +57,7 @@ export class DevicePlugin {
   /** Set while this instance owns the resource. It resolves once its files are in order. */
   #owning: Promise<void> | undefined;
   #stoodBy = false;
+  #yielding = false;
   #stopWatching: (() => void) | undefined;
 
   constructor(snapshot: ResourceSnapshot, options: DevicePluginOptions) {
@@ -63,7 +66,7 @@ export class DevicePlugin {
     this.#options = options;
     this.#delivery = new Delivery(name, environment);
     this.list = new DeviceList(environment.clock, (id) => inventory.offer(name, id) !== undefined);
-    this.list.replace(snapshot.offers);
+    this.list.replace(listed(snapshot));
     this.#serving = this.#serve(Promise.resolve(), 0);
   }
 
@@ -75,13 +78,44 @@ export class DevicePlugin {
   update(snapshot: ResourceSnapshot): void {
     const before = this.snapshot;
     this.snapshot = snapshot;
-    if (snapshot.offers !== before.offers) this.list.replace(snapshot.offers);
+    const isMoved = snapshot.byPlugin !== before.byPlugin;
+    if (snapshot.offers !== before.offers || snapshot.spec !== before.spec || isMoved) {
+      this.list.replace(listed(snapshot));
+    }
     // The kubelet asks which hooks there are only when a plugin registers.
-    if (
-      snapshot.startCheck !== before.startCheck || !snapshot.spec.sharing !== !before.spec.sharing
-    ) {
+    const hooks = ({ startCheck, spec }: ResourceSnapshot): string =>
+      `${startCheck} ${!spec.sharing}`;
+    if (isMoved || hooks(snapshot) !== hooks(before)) {
       this.#restart(0);
-    } else if (snapshot.leftover !== before.leftover) this.#negotiate();
+    } else if (snapshot.leftover !== before.leftover || !equal(snapshot.drivers, before.drivers)) {
+      this.#negotiate();
+    }
+  }
+
+  /** Stands by, or stops doing so. The instance that has a resource's DRA driver must own it too. */
+  setYielding(yielding: boolean): void {
+    if (yielding === this.#yielding) return;
+    this.#yielding = yielding;
+    if (yielding) this.#delivery.withdrawClaims();
+    this.#restart(0);
+    if (yielding) this.#setStatus({ state: "standby" });
+  }
+
+  /** Resolves once its files are in order, if this instance owns it. */
+  ready(): Promise<void> | undefined {
+    return this.#owning;
+  }
+
+  /**
+   * Puts back whatever is amiss with some hardware's files.
+   *
+   * @throws {RpcError} If that cannot be done.
+   */
+  repair(names: readonly string[]): void {
+    const failure = this.#report(this.#delivery.repair(names));
+    if (failure === undefined) return;
+    const message = `Its files cannot be kept: ${failure}. The container starts once they can`;
+    throw new RpcError(Code.FailedPrecondition, message);
   }
 
   /** Brings the files of a grant in line with it. */
@@ -89,8 +123,9 @@ export class DevicePlugin {
     this.#report(this.#delivery.update(held));
   }
 
-  /** Stops serving. Links and CDI specs stay, for the instance that comes next. */
+  /** Stops serving. The files of the device plugin's pods stay, for the instance that comes next. */
   async close(): Promise<void> {
+    this.#delivery.withdrawClaims();
     this.#disown();
     this.#serving.stop.abort();
     await this.#serving.done;
@@ -103,7 +138,7 @@ export class DevicePlugin {
   }
 
   #serve(after: Promise<void>, pauseMs: number): { stop: AbortController; done: Promise<void> } {
-    const { spec, startCheck } = this.snapshot, { environment } = this.#options;
+    const { spec, startCheck, byPlugin } = this.snapshot, { environment } = this.#options;
     const hooks: Hooks<Device> = {
       resource: spec.name,
       allocate: (devices) => this.#allocate(devices.map(({ id }) => id)),
@@ -115,10 +150,12 @@ export class DevicePlugin {
     const stop = new AbortController(), { signal } = stop;
     const done = after.then(async () => {
       if (pauseMs > 0) await delay(pauseMs, signal, environment.clock).catch(() => {});
+      if (this.#yielding || signal.aborted) return;
+      const onStatus = (status: Status): unknown => signal.aborted || this.#setStatus(status);
+      const context = { ...environment, signal, onStatus };
+      if (!byPlugin) return await holdSocket({}, { ...context, resource: spec.name });
       await serveCatalog(hooks, catalog, {
-        ...environment,
-        signal,
-        onStatus: (status) => signal.aborted || this.#setStatus(status),
+        ...context,
         onCall: (call, error) => {
           if (error) this.counts.failures[call]++;
           else if (call === "allocate") this.counts.allocations++;
@@ -150,10 +187,8 @@ export class DevicePlugin {
     await this.#owning;
     const ids = devices.map(({ id }) => id);
     const names = await this.#options.inventory.checkStart(this.snapshot.spec.name, ids, signal);
-    const failure = this.#report(this.#delivery.repair(names));
-    if (failure === undefined) return this.#options.onStart(ids);
-    const message = `Its files cannot be kept: ${failure}. The container starts once they can`;
-    throw new RpcError(Code.FailedPrecondition, message);
+    this.repair(names);
+    this.#options.onStart(ids);
   }
 
   #setStatus(status: Status): void {
@@ -187,8 +222,10 @@ export class DevicePlugin {
 
   /** Asks for the resource while on standby for it, and gives a leftover one up when asked. */
   #negotiate(): void {
-    const { spec, leftover } = this.snapshot;
+    const { spec, leftover, drivers } = this.snapshot;
     this.#stopWatching?.();
+    // A resource that has claims goes with their driver.
+    if (leftover && drivers.length > 0) return;
     if (!leftover && this.#owning && !this.#stoodBy) return;
     const handover = new Handover(spec.name, this.#options.environment);
     const giveWay = (): void => {
@@ -214,4 +251,10 @@ export class DevicePlugin {
     this.#options.environment.logger.error("Cannot keep a grant's links and CDI spec", fields);
     return failure;
   }
+}
+
+/** With `dra`, the list is only for the pods from before it. No new one may take a device from it. */
+function listed({ spec, offers, byPlugin }: ResourceSnapshot): readonly Offer[] {
+  if (!byPlugin) return [];
+  return spec.dra ? offers.map((offer) => ({ ...offer, healthy: false })) : offers;
 }

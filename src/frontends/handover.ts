@@ -5,6 +5,8 @@ import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import { stateDirectory } from "../core/state_files.ts";
 
+/** How long a leftover stays away, for the instance that has it in its config to take it. */
+export const GIVE_WAY_MS = 1000;
 const RETRY_MS = 5000;
 
 /**

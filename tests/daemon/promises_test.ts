@@ -84,7 +84,9 @@ class SticksAndCards extends Play {
       assert.equal(thing, pod.has, about);
     }
 
-    if (pod.cdi.length > 0 && thing.address !== undefined && rule !== "link") {
+    if (
+      pod.cdi.length > 0 && thing.address !== undefined && (rule === "stick" || rule === "port")
+    ) {
       const number = thing.address + 2, env = Object.entries(rig.env(pod));
       assert.equal(env.find(([name]) => name.startsWith("USB_"))[1], `1:${number}`, about);
       assert.equal(rig.inside(pod)[busNode(number)], busNode(number), about);
@@ -124,5 +126,24 @@ class SticksAndCards extends Play {
   }
 }
 
-test("no history gives a pod other hardware, books any twice, strands a pod or leaks a device", () =>
-  playHistories(SticksAndCards, ["plug", "unplug", "move", "move", "swap", "swap", "detach"]));
+/** The same resources move between the device plugin and DRA, and share hardware across the two. */
+class BothFrontEnds extends SticksAndCards {
+  configs = [
+    { a: "usb: { serial: A }", pool: `${FTDI}, dra: true`, gpu: GPU },
+    { a: "usb: { serial: A }, dra: true", pool: FTDI, gpu: `${GPU}, dra: true` },
+    { slot: "usb: { port: 1-2 }, dra: true", pool: "path: /dev/ttyUSB*, dra: true", cards: GPU },
+    { shared: `${FTDI}, count: 3, dra: true`, gpu: `${GPU}, dra: true` },
+    { shared: `${FTDI}, count: 3`, cards: `${GPU}, dra: true` },
+    { link: "path: /dev/by-id/*, dra: true", pool: `${FTDI}, identity: serial`, gpu: GPU },
+  ];
+}
+
+const EVENTS = ["plug", "unplug", "move", "move", "swap", "swap", "detach"];
+
+test("no history gives a pod other hardware, books any twice, strands a pod or leaks a device", async () => {
+  await playHistories(SticksAndCards, EVENTS);
+});
+
+test("nor does one that mixes the device plugin and DRA", async () => {
+  assert.ok((await playHistories(BothFrontEnds, EVENTS)).claimed > 0);
+});

@@ -314,6 +314,42 @@ test("a replug touches only its own holder, and an instance on standby touches n
   assert.deepEqual([rig.calls.nodes - before.nodes, rig.calls.status], [1, 2]);
 });
 
+test("two claims in one container are followed, and a copy in another namespace is not", async () => {
+  const host = new MemoryHost(), unplug = [stick(host, "A", 2, 0), stick(host, "B", 3, 1)];
+  await using rig = await startFollowing(
+    { s: "usb: { vendor: '0403' }, follow: true, dra: true" },
+    host,
+  );
+  const [a, b] = [await rig.claims.admit("s"), await rig.claims.admit("s")];
+  const pod = { ...a, cdi: [...a.cdi, ...b.cdi] };
+  const replug = (...numbers) => {
+    for (const each of unplug.splice(0)) each();
+    unplug.push(stick(host, "A", ...numbers));
+  };
+  replug(4, 2);
+  unplug.push(stick(host, "B", 5, 3));
+  await rig.settle(60_000);
+  // They start after that replug, and with no word to the driver.
+  const both = rig.create(pod), bystander = rig.create({ ...pod, cdi: [] });
+  const copy = rig.create(pod, { edit: (c) => c.labels["io.kubernetes.pod.namespace"] = "other" });
+  replug(6, 3);
+  await rig.settle();
+  assert.deepEqual(both.opens(), { [busNode(6)]: "189:5", "/dev/ttyUSB3": "188:3" });
+  assert.deepEqual(both.allowed(), ["c 188:3 rw", "c 189:5 rw"]);
+  for (const other of [bystander, copy]) assert.equal(other.rules, other.firstRules);
+});
+
+test("a gained node that has no room does not keep the others out", async () => {
+  const host = new MemoryHost(), unplug = stick(host, "A", 2, 0);
+  const keys = "usb: { serial: A }, containerPath: { if0-tty0: /dev/ttyUSB1 }, follow: true";
+  await using rig = await startFollowing({ s: keys }, host);
+  const a = await rig.run("s");
+  unplug();
+  stick(host, "A", 3, 0, 1, 2);
+  await rig.settle();
+  assert.deepEqual([a.opens()["/dev/ttyUSB1"], a.opens()["/dev/ttyUSB2"]], ["188:0", "188:2"]);
+});
+
 test("follow is refused for a kind or a container path that it cannot serve", () => {
   assert.throws(
     () => config({ a: "vfio: { vendor: '8086' }, follow: true" }),

@@ -99,6 +99,10 @@ export async function startFollowing(resources, host, { lacking, ...options } = 
       ...others,
     ];
     const info = infoOf(id, nodes, cdi ? rig.env(pod) : pod.env);
+    const mounts = pod.claim ? pod.cdi.flatMap((name) => rig.cdi(name).mounts) : [];
+    info.runtimeSpec.mounts.push(
+      ...mounts.map((m) => ({ source: m.hostPath, destination: m.containerPath })),
+    );
     const labels = Object.fromEntries(
       [["pod.uid", pod.name], ["pod.name", pod.name], ["pod.namespace", "default"]]
         .concat([["container.name", "main"]]).map((

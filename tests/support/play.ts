@@ -45,6 +45,7 @@ export class Play {
       await this.steps.stopKubelet();
       await this.rig.restartDaemon(async () => {
         this.world.boot(n);
+        for (const pod of this.rig.claims.pods) pod.isPrepared = false;
         if (extra % 2) await this.steps.restartKubelet();
       }, this.config);
       if (!this.kubeletUp) await this.steps.restartKubelet();
@@ -63,13 +64,15 @@ export class Play {
 
   async admit(n, extra) {
     const { rig } = this;
-    await rig.settle();
+    await rig.settle(100);
     const taken = (resource, id) => this.pods.some((pod) => pod.ids[resource]?.includes(id));
     const free = rig.kubelet.resources().flatMap((resource) =>
       rig.view(resource).healthy.filter((id) => !taken(resource, id)).map((id) => [resource, id])
     );
+    const published = rig.claims.free(), choice = (n + extra) % (free.length + published.length);
+    if (choice >= free.length) return await this.claim(published[choice - free.length]);
     if (free.length === 0) return;
-    const [resource, id] = free[(n + extra) % free.length],
+    const [resource, id] = free[choice],
       wasBlind = this.list.answer !== undefined;
     const shared = rig.view(resource).devices.some((device) =>
       device.id === `${id.replace(/#\d$/, "")}#1`
@@ -88,14 +91,39 @@ export class Play {
     this.started(pod);
   }
 
+  /** Starts a pod whose claim has a device that the scheduler takes for free. */
+  async claim(device) {
+    const { rig } = this, { resource, id } = device;
+    if (!this.kubeletUp) return;
+    const shared =
+      rig.api.devices().filter(({ pool, attributes }) =>
+          pool === device.pool && attributes.id.string === id
+        ).length > 1 ||
+      [rig.daemon, ...this.standbys.map(([d]) => d)].some((daemon) =>
+        rig.served(resource, daemon)?.plugin.snapshot.offers.some(({ hardware: h }) =>
+          h?.name === id && h.count > 1
+        )
+      );
+    this.blind ||= this.list.answer !== undefined;
+    this.list.answer = undefined;
+    const pod = rig.claims.allocate([device]);
+    const refusal = await rig.during(pod.prepare()).catch((error) => error.message);
+    if (refusal) return (assert.ok(this.blind, refusal), await pod.release());
+    this.tally.claimed = (this.tally.claimed ?? 0) + 1;
+    this.pods.push(Object.assign(pod, { resource, id, shared }));
+    this.admitted(pod);
+    this.started(pod);
+  }
+
   /** Restarts some of the containers, and with `all` holds them to promise 3 as well. */
   async restartContainers(pick, all) {
     const { rig } = this;
     await rig.settle();
     for (const [i, pod] of this.pods.entries()) {
       // The kubelet skips the start check until a plugin has registered.
-      if (!all && (!rig.view(pod.resource).connected || (pick >> i) % 2)) continue;
-      assert.ok(rig.view(pod.resource).connected, `${pod.resource} is not served`);
+      const isServed = pod.claim ? this.kubeletUp : rig.view(pod.resource).connected;
+      if (!all && (!isServed || (pick >> i) % 2)) continue;
+      assert.ok(isServed, `${pod.resource} is not served`);
       pod.running = false;
       const refusal = await rig.restart(pod).then(() => undefined, (error) => error.message);
       this.tally[refusal ? "refused" : "started"]++;
@@ -114,15 +142,20 @@ export class Play {
     await this.steps.restartKubelet();
     await rig.settle(35_000);
     await this.restartContainers(0, true);
-    for (const pod of this.pods) pod.release();
+    for (const pod of this.pods) await pod.release();
     await rig.settle(35_000 + END_MS);
-    const healthy = () => Object.keys(this.config).map((name) => rig.view(name).healthy);
+    const byPlugin = Object.keys(this.config).filter((name) =>
+      !/dra: true/.test(this.config[name])
+    );
+    const published = () => rig.claims.free().map(({ name }) => name).sort();
+    const healthy = () => [...byPlugin.map((name) => rig.view(name).healthy), published()];
     const after = healthy();
     assert.deepEqual(
       rig.kubelet.resources().filter((name) => rig.view(name).connected),
-      Object.keys(this.config).map((name) => `t.io/${name}`).sort(),
+      byPlugin.map((name) => `t.io/${name}`).sort(),
     );
     await rig.restartDaemon(() => rig.host.unplug(STATE), this.config);
+    await rig.settle(SETTLE_MS);
     assert.deepEqual(after, healthy());
   }
 }
@@ -152,4 +185,5 @@ export async function playHistories(Subclass, events) {
     Object.values(tally).every((count) => count > 50),
     `${JSON.stringify(tally)} proves little`,
   );
+  return tally;
 }

@@ -1,9 +1,13 @@
 import assert from "node:assert/strict";
 import { loadConfig } from "../../src/config/load.ts";
 import { dirname, normalize } from "../../src/core/paths.ts";
+// The daemon loads this when it needs it, which takes real time that a manual clock does not wait for.
+import "../../src/daemon/cluster_side.ts";
 import { Daemon } from "../../src/daemon/daemon.ts";
 import { explain } from "../../src/daemon/explanation.ts";
 import { ManualClock, MemoryHost, startKubelet } from "../../testing.ts";
+import { MemoryApiServer, NODE } from "./api_server.ts";
+import { Claims, REGISTRY } from "./claims.ts";
 
 /** Long enough for any USB device to settle. */
 export const SETTLE_MS = 2000;
@@ -53,7 +57,10 @@ export async function startRig(
     onEvent: ({ type }) => type === "listed" && writeCheckpoint(),
   });
   const { transport, pluginDirectory } = kubelet;
+  const api = new MemoryApiServer();
+  transport.makeDirectory(REGISTRY);
   const options = {
+    ...{ registryDirectory: REGISTRY, openApiServer: () => api.port },
     ...{ fs: host, transport, clock, logger, pluginDirectory, podResourcesSocket },
     ...{ hostRoot: "/", cdiDirectory: "/run/cdi" },
     ...more,
@@ -63,7 +70,16 @@ export async function startRig(
   const parse = (next) => Array.isArray(next.resources) ? next : config(next);
 
   const rig = {
-    ...{ host, clock, kubelet, options, pods, logs: logger.lines, daemon: new Daemon(options) },
+    ...{
+      host,
+      clock,
+      kubelet,
+      api,
+      options,
+      pods,
+      logs: logger.lines,
+      daemon: new Daemon(options),
+    },
     settle: (ms = 0) => clock.advance(ms),
     /** Moves the clock on for as long as `work` waits for it. */
     async during(work) {
@@ -97,6 +113,10 @@ export async function startRig(
       const limits = Object.fromEntries([names].flat().map((name) => [full(name), wanted]));
       const pod = await rig.during(kubelet.admit(limits)), { release } = pod;
       pods.add(pod);
+      api.pods.set(pod.name, {
+        metadata: { name: pod.name, uid: pod.name },
+        spec: { nodeName: NODE },
+      });
       writeCheckpoint();
       return Object.assign(pod, { release: () => (pods.delete(pod), release()) });
     },
@@ -145,9 +165,10 @@ export async function startRig(
       await kubelet.stop();
       assert.equal(host.watches, 0, "a watch was left open");
       assert.equal(clock.pending, 0, "a timer was left set");
-      assert.deepEqual(transport.sockets(pluginDirectory), []);
+      assert.deepEqual([pluginDirectory, REGISTRY].flatMap((at) => transport.sockets(at)), []);
     },
   };
+  rig.claims = new Claims(rig);
   await rig.configure(initial);
   return rig;
 }

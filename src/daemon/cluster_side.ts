@@ -1,0 +1,206 @@
+import type { ApiServer } from "../core/api_server.ts";
+import { deviceId } from "../core/ids.ts";
+import { Timers } from "../core/timers.ts";
+import { equal } from "../core/values.ts";
+import type { DevicePlugin } from "../frontends/device_plugin.ts";
+import { Driver } from "../frontends/dra/driver.ts";
+import type { Unprepared } from "../frontends/dra/preparer.ts";
+import { Events } from "../frontends/pods/events.ts";
+import { Evictor } from "../frontends/pods/evictor.ts";
+import type { Holding } from "../frontends/pods/pod_finder.ts";
+import type { Inventory } from "../inventory/inventory.ts";
+import { ApiClient } from "../kube/api_client.ts";
+import type { Right } from "../kube/api_problems.ts";
+import { reviewRights, rightsFor } from "../kube/api_rights.ts";
+import { holderSource } from "../kube/pod_resources.ts";
+import type { HeldDevice } from "../model/grant.ts";
+import type { Snapshot } from "../model/snapshot.ts";
+import type { DaemonOptions } from "./daemon.ts";
+
+/** A driver outlasts its last resource, as the scheduler may have given out a device just before. */
+const LINGER_MS = 60_000;
+const REVIEW_MS = 10_000;
+
+/** What a {@linkcode ClusterSide} has of the daemon. */
+export interface ClusterSideOptions extends DaemonOptions {
+  readonly server: ApiServer;
+  readonly inventory: Inventory;
+  readonly plugin: (resource: string) => DevicePlugin | undefined;
+  /** Is told the IDs of each claim that has been prepared. */
+  readonly onStart: (resource: string, ids: readonly string[]) => void;
+}
+
+/** All that needs the API server: DRA drivers, evictions and Events. It is loaded only for those. */
+export class ClusterSide {
+  readonly api: ApiClient;
+  readonly drivers = new Map<string, Driver>();
+  readonly evictor: Evictor;
+  readonly #options: ClusterSideOptions;
+  readonly #events: Events | undefined;
+  readonly #closed = new AbortController();
+  readonly #timers: Timers;
+  readonly #closing = new Set<Promise<void>>();
+  /** The grants whose hardware this daemon has seen. */
+  readonly #seen = new Set<string>();
+  readonly #lacking = new Set<Right>();
+  #rights: readonly Right[] = [];
+  #snapshot: Snapshot | undefined;
+
+  constructor(options: ClusterSideOptions) {
+    const { inventory, plugin } = this.#options = options, { signal } = this.#closed;
+    const api = this.api = new ApiClient(options);
+    this.#timers = new Timers(options.clock);
+    const owns = (resource: string): boolean => plugin(resource)?.isOwner === true;
+    const shared = { ...options, api, holders: holderSource(options), signal };
+    const holdingOf = (held: HeldDevice): Holding => this.#holdingOf(held);
+    const events = this.#events = options.events
+      ? new Events({ ...shared, owns, holdingOf })
+      : undefined;
+    this.evictor = new Evictor({
+      ...shared,
+      delayOf: (resource) => {
+        const { spec, leftover } = inventory.snapshot.get(resource) ?? {};
+        return owns(resource) && !leftover ? spec?.evictAfterMs : undefined;
+      },
+      onEvicted: (pod, message) =>
+        void events?.post(pod, { type: "Warning", reason: "DeviceEviction", message }).catch(
+          () => {},
+        ),
+    });
+    this.update(inventory.held());
+  }
+
+  /** Takes the grants that have changed, and the inventory's snapshot. */
+  update(grants: readonly HeldDevice[]): void {
+    for (const held of grants.filter(({ entry }) => entry.spec.policy.guarded)) this.#follow(held);
+    const { snapshot } = this.#options.inventory;
+    if (snapshot === this.#snapshot && !grants.some(({ entry }) => entry.claims)) return;
+    this.#snapshot = snapshot;
+    this.#refresh();
+    const specs = [...snapshot.values()].flatMap(({ spec, leftover }) => leftover ? [] : spec);
+    const rights = rightsFor(specs, this.#options.events === true);
+    if (equal(rights, this.#rights)) return;
+    for (const right of this.#rights) if (!rights.includes(right)) this.api.problems.clear(right);
+    this.#rights = rights;
+    void this.#review();
+  }
+
+  /** Notes that this instance has gained or lost a resource or a driver. */
+  refreshSoon(): void {
+    if (!this.#timers.has("refresh")) this.#timers.set("refresh", 0, () => this.#refresh());
+  }
+
+  /** Brings the drivers in line with the snapshot, and with which resources this instance owns. */
+  #refresh(): void {
+    const { inventory, plugin } = this.#options, resources = [...inventory.snapshot.values()];
+    for (const name of new Set(resources.flatMap(({ drivers }) => drivers))) {
+      if (!this.drivers.has(name)) this.drivers.set(name, this.#start(name));
+    }
+    for (const [name, driver] of this.drivers) {
+      const own = resources.filter(({ drivers }) => drivers.includes(name)),
+        timer = `driver ${name}`;
+      driver.update(own);
+      if (own.length > 0) this.#timers.clear(timer);
+      else if (!this.#timers.has(timer)) this.#timers.set(timer, LINGER_MS, () => this.#stop(name));
+    }
+    for (const { spec, drivers } of resources) {
+      // While a driver's name changes, the one in the config decides.
+      const state = this.drivers.get(drivers[0] ?? "")?.status?.state;
+      plugin(spec.name)?.setYielding(state === "standby");
+    }
+    this.evictor.reschedule();
+  }
+
+  /** Why it is not ready. */
+  unready(): string[] {
+    const waiting = [...this.drivers].filter(([, { isConfigured, status }]) =>
+      isConfigured && status?.state !== "registered" && status?.state !== "standby"
+    );
+    return [
+      ...waiting.map(([name, { status }]) => `driver ${name}: ${status?.state ?? "starting"}`),
+      // A reason may name a pod.
+      ...this.api.problems.list().map(({ cause, right }) =>
+        `API server: ${[cause, right ?? []].flat().join(": ")}`
+      ),
+    ];
+  }
+
+  async close(): Promise<void> {
+    this.#closed.abort();
+    this.#timers.close();
+    for (const name of this.drivers.keys()) this.#stop(name);
+    await Promise.all(this.#closing);
+    this.api.close();
+  }
+
+  #start(driver: string): Driver {
+    const options = this.#options;
+    return new Driver({
+      ...{
+        ...options,
+        driver,
+        api: this.api,
+        environment: options,
+        holders: holderSource(options),
+      },
+      onStatus: () => this.refreshSoon(),
+      onWaiting: (uid, waiting) => this.#noteWaiting(uid, waiting),
+    });
+  }
+
+  #stop(name: string): void {
+    const closed = this.drivers.get(name)?.close().finally(() =>
+      this.#closing.delete(closed as Promise<void>)
+    );
+    if (closed) this.#closing.add(closed);
+    this.drivers.delete(name);
+  }
+
+  #follow(held: HeldDevice): void {
+    const { entry: { spec: { name: resource }, name, ended }, away } = held;
+    const key = `${resource} ${name}`, id = deviceId(name), { inventory } = this.#options;
+    if (ended) this.#seen.delete(key);
+    else if (held.hardware) this.#seen.add(key);
+    this.#events?.update(key, held);
+    this.evictor.set(
+      key,
+      !away || ended ? undefined : {
+        ...{ resource, id, wasSeen: this.#seen.has(key) },
+        isAway: () => inventory.isAway(resource, id),
+        holding: () =>
+          this.#holdingOf({ ...held, entry: inventory.share(resource, id)?.entry ?? held.entry }),
+      },
+    );
+  }
+
+  /** A device can go between the scheduler's choice and the prepare, and then has no grant. */
+  #noteWaiting(uid: string, waiting: Unprepared | undefined): void {
+    const { inventory } = this.#options;
+    this.evictor.set(
+      `claim ${uid}`,
+      waiting && {
+        ...{ resource: waiting.resource, id: waiting.id(), wasSeen: false },
+        isAway: () => inventory.isAway(waiting.resource, waiting.id()),
+        holding: () => ({ resource: waiting.resource, picks: undefined, claims: [waiting.claim] }),
+      },
+    );
+  }
+
+  #holdingOf({ entry: { spec, name, claims = [], onlyClaimed } }: HeldDevice): Holding {
+    const picks = (id: string): boolean =>
+      this.#options.inventory.share(spec.name, id)?.entry.name === name;
+    return {
+      resource: spec.name,
+      picks: onlyClaimed ? undefined : picks,
+      claims: claims.map(({ claim }) => claim),
+    };
+  }
+
+  async #review(): Promise<void> {
+    const rights = this.#rights, { signal } = this.#closed;
+    const hasAll = await reviewRights(this.api, rights, { signal, lacking: this.#lacking });
+    if (!hasAll && rights === this.#rights) {
+      this.#timers.set("review", REVIEW_MS, () => void this.#review());
+    }
+  }
+}

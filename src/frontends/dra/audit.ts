@@ -1,0 +1,66 @@
+import type { Clock } from "../../core/clock.ts";
+import { messageOf } from "../../core/errors.ts";
+import type { Logger } from "../../core/logger.ts";
+import { delay } from "../../core/waiting.ts";
+import type { ApiClient } from "../../kube/api_client.ts";
+import { type ClaimName, getClaim } from "../../kube/resource_claims.ts";
+import type { HolderSource } from "../../model/grant.ts";
+import type { Preparer } from "./preparer.ts";
+
+/** A pod that is deleted by force is gone from the API server before its containers have ended. */
+const DOUBT_MS = 60_000;
+
+/** Options for {@linkcode auditClaims}. */
+export interface AuditOptions {
+  readonly driver: string;
+  readonly api: ApiClient;
+  readonly preparer: Preparer;
+  readonly holders: HolderSource;
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly signal: AbortSignal;
+}
+
+/**
+ * Makes good what the kubelet tells only once. A claim that is in use and not in the ledger is prepared
+ * again, and one that the ledger has and nobody else knows is unprepared.
+ *
+ * @throws If the kubelet or the API server could not say.
+ */
+export async function auditClaims(options: AuditOptions): Promise<void> {
+  const { driver, api, preparer, holders, clock, logger, signal } = options;
+  const keyOf = ({ namespace, name }: ClaimName): string => `${namespace}/${name}`;
+  const byKey = (claims: readonly ClaimName[]) => new Map(claims.map((one) => [keyOf(one), one]));
+  const recorded = () => preparer.recorded().map(({ response }) => response.claim);
+  const inUse = async () =>
+    byKey(
+      (await holders.claimUsers()).filter(({ drivers }) => drivers.includes(driver))
+        .map(({ namespace, claim: name }) => ({ namespace, name })),
+    );
+  const orphans = async (claims: readonly ClaimName[]): Promise<ClaimName[]> => {
+    const used = await inUse(), found = [];
+    for (const claim of new Map(claims.map((one) => [one.uid, one])).values()) {
+      if (used.has(keyOf(claim))) continue;
+      if (!(await getClaim(api, claim, signal))?.status?.allocation) found.push(claim);
+    }
+    return found;
+  };
+
+  for (const [key, claim] of await inUse()) {
+    if (byKey(recorded()).has(key)) continue;
+    await preparer.prepare(claim, signal).then(
+      () => logger.info("Prepared a claim that had no record", { claim: key }),
+      (error) =>
+        signal.aborted ||
+        logger.warn("Cannot prepare a claim", { claim: key, reason: messageOf(error) }),
+    );
+  }
+  const doubted = await orphans(recorded());
+  if (doubted.length === 0) return;
+  await delay(DOUBT_MS, signal, clock);
+  for (const claim of await orphans(doubted)) {
+    if (preparer.recorded(claim.uid).length === 0) continue;
+    await preparer.unprepare(claim.uid ?? "");
+    logger.info("Released a claim that no longer exists", { claim: keyOf(claim) });
+  }
+}

@@ -1,0 +1,226 @@
+import { type Claim, DRAPlugin } from "../../../gen/dra/v1/api_pb.ts";
+import { Registration } from "../../../gen/pluginregistration/v1/api_pb.ts";
+import { messageOf } from "../../core/errors.ts";
+import { unaryRoute } from "../../core/rpc.ts";
+import type { Routes } from "../../core/transport.ts";
+import { backoff, delay } from "../../core/waiting.ts";
+import type { HolderSource } from "../../model/grant.ts";
+import type { ResourceSnapshot } from "../../model/snapshot.ts";
+import type { Status } from "../../plugin/plugin.ts";
+import { holdSocket } from "../../plugin/socket_claim.ts";
+import { GIVE_WAY_MS, Handover } from "../handover.ts";
+import { auditClaims } from "./audit.ts";
+import { deviceName } from "./devices.ts";
+import { type DeviceReport, Health } from "./health.ts";
+import { Preparer, type PreparerOptions } from "./preparer.ts";
+import { Slices } from "./slices.ts";
+
+const VERSIONS = ["v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth", "v1.DRAPlugin"];
+/** A kubelet that has just started lists no pods, so the first audit waits. */
+const AUDIT_MS = { first: 2000, longest: 300_000 } as const;
+
+const MESSAGES = {
+  blocked: "Waiting for the kubelet's plugin registry",
+  standby: "Standing by while another instance serves the driver",
+  waiting: "Waiting for the kubelet to find the driver",
+  registered: "Registered the driver with the kubelet",
+} as const;
+
+/** Options for a {@linkcode Driver}. */
+export interface DriverOptions extends PreparerOptions {
+  /** The kubelet's plugins_registry. */
+  readonly registryDirectory: string;
+  readonly holders: HolderSource;
+  readonly onStatus: () => void;
+  /** Is told the IDs of each claim that has been prepared. */
+  readonly onStart: (resource: string, ids: readonly string[]) => void;
+}
+
+/**
+ * One DRA driver. Its socket in the kubelet's registry also says which instance serves it: a newcomer
+ * stands by, and neither registers nor publishes until that socket has closed.
+ */
+export class Driver {
+  status: Status | undefined;
+  /** How many prepares have failed. */
+  failures = 0;
+  readonly #options: DriverOptions;
+  readonly #preparer: Preparer;
+  readonly #health: Health;
+  readonly #handover: Handover;
+  #resources: readonly ResourceSnapshot[] = [];
+  #serving: { readonly stop: AbortController; readonly done: Promise<void> };
+  /** Set while this instance has the socket. */
+  #active:
+    | { readonly stop: AbortController; readonly slices: Slices; auditing?: boolean }
+    | undefined;
+  #stopNegotiating: (() => void) | undefined;
+
+  constructor(options: DriverOptions) {
+    const { driver, environment } = this.#options = options;
+    this.#preparer = new Preparer(options);
+    this.#health = new Health(() => this.#reports(), environment.clock);
+    this.#handover = new Handover(`driver ${driver}`, environment);
+    this.#serving = this.#serve(Promise.resolve(), 0);
+  }
+
+  /** Whether this instance's config has any of its resources, and not only another's claims. */
+  get isConfigured(): boolean {
+    return this.#resources.some(({ leftover }) => !leftover);
+  }
+
+  /** Takes the resources that need this driver, after any change to them, their owners or their grants. */
+  update(resources: readonly ResourceSnapshot[]): void {
+    const { driver, plugin } = this.#options, wasConfigured = this.isConfigured;
+    this.#resources = resources;
+    this.#active?.slices.update(
+      resources.filter(({ spec, leftover }) => spec.dra === driver && !leftover)
+        .map((snapshot) => ({ snapshot, isOwned: plugin(snapshot.spec.name)?.isOwner === true })),
+    );
+    this.#health.touch();
+    if (wasConfigured !== this.isConfigured) this.#negotiate();
+  }
+
+  /** Its slices stay for the next instance. If none comes, the kubelet deletes them after 30 s. */
+  async close(): Promise<void> {
+    this.#stop();
+    await this.#serving.done;
+  }
+
+  #stop(): void {
+    this.#stopNegotiating?.();
+    this.#active?.stop.abort();
+    this.#active = undefined;
+    this.#serving.stop.abort();
+  }
+
+  #serve(after: Promise<void>, pauseMs: number): { stop: AbortController; done: Promise<void> } {
+    const { driver, environment, registryDirectory } = this.#options;
+    const stop = new AbortController(), { signal } = stop;
+    const done = after.then(async () => {
+      if (pauseMs > 0) await delay(pauseMs, signal, environment.clock).catch(() => {});
+      await holdSocket(this.#routes(), {
+        ...{ ...environment, resource: driver, pluginDirectory: registryDirectory, signal },
+        onStatus: (status) => signal.aborted || this.#setStatus(status),
+      });
+    });
+    return { stop, done };
+  }
+
+  #routes(): Routes {
+    const { driver: name } = this.#options;
+    const each = async <T>(claims: readonly Claim[], work: (claim: Claim) => Promise<T>) => {
+      const answers = claims.map(async (claim) => [
+        claim.uid,
+        await work(claim).catch((error) => ({ error: messageOf(error) })),
+      ]);
+      return { claims: Object.fromEntries(await Promise.all(answers)) };
+    };
+    return {
+      ...this.#health.routes,
+      ...unaryRoute(Registration.method.getInfo, () => (
+        { type: "DRAPlugin", name, supportedVersions: VERSIONS }
+      )),
+      ...unaryRoute(Registration.method.notifyRegistrationStatus, ({ pluginRegistered, error }) => {
+        const refused = { state: "waiting", reason: `registration failed: ${error}` } as const;
+        if (this.#active) this.#setStatus(pluginRegistered ? { state: "registered" } : refused);
+        return {};
+      }),
+      ...unaryRoute(
+        DRAPlugin.method.nodePrepareResources,
+        ({ claims }, signal) => each(claims, (claim) => this.#prepare(claim, signal)),
+      ),
+      ...unaryRoute(
+        DRAPlugin.method.nodeUnprepareResources,
+        ({ claims }) => each(claims, ({ uid }) => this.#preparer.unprepare(uid).then(() => ({}))),
+      ),
+    };
+  }
+
+  async #prepare({ namespace, name, uid }: Claim, signal: AbortSignal) {
+    const { environment: { logger }, onStart } = this.#options;
+    try {
+      const devices = await this.#preparer.prepare({ namespace, name, uid }, signal);
+      for (const { entry, response } of this.#preparer.recorded(uid)) {
+        onStart(entry.spec.name, response.ids);
+      }
+      return { devices };
+    } catch (error) {
+      this.failures++;
+      logger.warn("Cannot prepare a claim", {
+        claim: `${namespace}/${name}`,
+        reason: messageOf(error),
+      });
+      void this.#audit(); // What stands in its way may be a claim that was never unprepared.
+      throw error;
+    }
+  }
+
+  #reports(): DeviceReport[] {
+    const held = this.#options.inventory.held();
+    return held.flatMap(({ entry: { claims = [] }, hardware }) =>
+      claims.filter(({ claim }) => claim.driver === this.#options.driver).flatMap((
+        { claim, ids },
+      ) =>
+        ids.map((id) => ({
+          poolName: claim.pool,
+          deviceName: deviceName(id),
+          isHealthy: !!hardware,
+        }))
+      )
+    );
+  }
+
+  #setStatus(status: Status): void {
+    const { driver, api, environment: { clock, logger }, registryDirectory, onStatus } =
+      this.#options;
+    const { state, reason } = status, before = this.status;
+    this.status = status;
+    if (state === "standby" || state === "blocked") {
+      this.#active?.stop.abort();
+      this.#active = undefined;
+    } else if (this.#active === undefined) {
+      const stop = new AbortController();
+      this.#active = { stop, slices: new Slices({ api, clock, driver, signal: stop.signal }) };
+    }
+    if (state === "registered") void this.#audit();
+    // A reason has the name of a socket, which differs at each try.
+    if (this.isConfigured && (state !== before?.state || !reason !== !before.reason)) {
+      const fields = { driver, directory: registryDirectory, reason };
+      logger[reason ? "warn" : "info"](MESSAGES[state], fields);
+    }
+    this.#negotiate();
+    onStatus();
+  }
+
+  async #audit(): Promise<void> {
+    const active = this.#active, { clock, logger } = this.#options.environment;
+    if (active === undefined || active.auditing) return;
+    active.auditing = true;
+    const { signal } = active.stop, options = { ...this.#options, preparer: this.#preparer };
+    for (let tries = 0; active.auditing && !signal.aborted; tries++) {
+      await delay(backoff(tries, AUDIT_MS.first, AUDIT_MS.longest), signal, clock)
+        .then(() => auditClaims({ ...options, clock, logger, signal }))
+        .then(() => active.auditing = false, () => {});
+    }
+  }
+
+  /** Asks for the driver while on standby for it, and gives it up when it is only another's claims. */
+  #negotiate(): void {
+    const handover = this.#handover;
+    this.#stopNegotiating?.();
+    const giveWay = (): void => {
+      if (!handover.clear()) return;
+      this.#stop();
+      this.#serving = this.#serve(this.#serving.done, GIVE_WAY_MS);
+      this.#setStatus({ state: "standby" });
+    };
+    if (this.#active && this.isConfigured) handover.clear();
+    else if (this.#active) {
+      this.#stopNegotiating = handover.watch(giveWay);
+      giveWay();
+    } else if (this.isConfigured && this.status?.state === "standby") {
+      this.#stopNegotiating = handover.ask(this.#options.environment.clock);
+    }
+  }
+}

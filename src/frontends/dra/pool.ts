@@ -1,0 +1,54 @@
+import { equal } from "../../core/values.ts";
+import type { Hardware } from "../../model/hardware.ts";
+import type { ResourceSnapshot } from "../../model/snapshot.ts";
+import { type Attributes, attributesOf, byDeviceName } from "./devices.ts";
+
+/** The API's limit on the devices in one ResourceSlice. */
+const SLICE_SIZE = 128;
+/** The most that one pool publishes. Each costs the daemon, the API server and the scheduler memory. */
+export const MAX_POOL_SIZE = 10_000;
+
+/** One share of some hardware, as a ResourceSlice lists it. */
+export interface SliceDevice {
+  readonly name: string;
+  readonly attributes: Attributes;
+}
+
+/** Each slice's devices. A slice that has not changed is the same array as before. */
+export type Layout = readonly (readonly SliceDevice[])[];
+
+const described = new WeakMap<Hardware, Attributes>();
+
+/**
+ * Lays out the devices that can be had now. Each stays in its slice, so that a change to one is one
+ * write. One that is absent or unhealthy is left out, as a taint needs a feature gate.
+ */
+export function layOut({ spec, offers }: ResourceSnapshot, before: Layout): Layout {
+  const shares = offers.flatMap(({ hardware, healthy, ids }) => {
+    if (!hardware || !healthy) return [];
+    const attributes = described.get(hardware) ?? attributesOf(spec, hardware);
+    described.set(hardware, attributes);
+    return [...byDeviceName(ids).keys()].map((name, share) => ({ name, attributes, share }));
+  });
+  // The scheduler takes the first that fits, so order is all there is of `sharing`.
+  if (spec.sharing !== "pack") shares.sort((a, b) => a.share - b.share);
+  const ranked = shares.slice(0, MAX_POOL_SIZE);
+  const places = new Map(before.flatMap((devices, i) => devices.map(({ name }) => [name, i])));
+  const room = before.map(() => SLICE_SIZE);
+  for (const { name } of ranked) {
+    if (places.has(name)) (room[places.get(name) as number] as number)--;
+  }
+
+  // An empty pool keeps a slice, so that its first device is one write too.
+  const slices: SliceDevice[][] = Array.from({ length: before.length || 1 }, () => []);
+  let free = 0;
+  for (const { name, attributes } of ranked) {
+    let at = places.get(name);
+    if (at === undefined) {
+      while (room[free] === 0) free++;
+      room[at = free] = (room[free] ?? SLICE_SIZE) - 1;
+    }
+    (slices[at] ??= []).push({ name, attributes });
+  }
+  return slices.map((devices, i) => equal(devices, before[i]) ? before[i] ?? devices : devices);
+}

@@ -1,0 +1,144 @@
+import type { Clock } from "../../core/clock.ts";
+import { deviceId } from "../../core/ids.ts";
+import { Timers } from "../../core/timers.ts";
+import { onAbort } from "../../core/waiting.ts";
+import { inNamespace } from "../../kube/resource_claims.ts";
+import { differs, STALE } from "../../inventory/stale.ts";
+import type { HeldDevice, NodeNumbers } from "../../model/grant.ts";
+import { findPods, type Holding, type HoldingPod, type PodFinderOptions } from "./pod_finder.ts";
+
+/** A change must last this long. A device that only re-enumerates is not worth an Event. */
+const LASTING_MS = 2000;
+/** A device that keeps coming and going is reported this often, after a first few times. */
+const LIMIT = { burst: 4, everyMs: 300_000 } as const;
+const RETRY_MS = 30_000;
+
+/** What an Event says. */
+export interface Notice {
+  readonly type: "Normal" | "Warning";
+  readonly reason: "DeviceAway" | "DeviceBack" | "DeviceStale" | "DeviceEviction";
+  readonly message: string;
+}
+
+/** Options for {@linkcode Events}. */
+export interface EventsOptions extends PodFinderOptions {
+  readonly clock: Clock;
+  readonly owns: (resource: string) => boolean;
+  readonly holdingOf: (held: HeldDevice) => Holding;
+}
+
+/** One grant, and what its pods have been told. */
+interface Story {
+  held: HeldDevice;
+  toldAway: boolean;
+  toldStale: readonly string[];
+  /** The numbers that its claims' containers are taken to have. */
+  numbers: NodeNumbers | undefined;
+  /** When its allowance of Events is whole again. */
+  restedAt: number;
+}
+
+/** Puts an Event on each holder of a device that leaves, returns or is stale. */
+export class Events {
+  readonly #options: EventsOptions;
+  readonly #timers: Timers;
+  readonly #stories = new Map<string, Story>();
+  /** Grants are told of one at a time, however many a hub takes with it. */
+  #queue: Promise<unknown> = Promise.resolve();
+
+  constructor(options: EventsOptions) {
+    this.#options = options;
+    this.#timers = new Timers(options.clock);
+    onAbort(options.signal, () => this.#timers.close());
+  }
+
+  /** Takes a grant's new state. */
+  update(key: string, held: HeldDevice): void {
+    if (held.entry.ended) {
+      this.#stories.delete(key);
+      return this.#timers.clear(key);
+    }
+    const story = this.#stories.get(key) ??
+      { held, toldAway: false, toldStale: [], numbers: undefined, restedAt: -Infinity };
+    this.#stories.set(key, story);
+    if (!story.held.entry.claims) story.numbers = undefined;
+    story.numbers ??= held.entry.numbers;
+    story.held = held;
+    if (this.#noticesOf(story).length === 0) this.#timers.clear(key);
+    else if (!this.#timers.has(key)) {
+      const allowedAt = story.restedAt - (LIMIT.burst - 1) * LIMIT.everyMs;
+      this.#tellIn(key, story, Math.max(LASTING_MS, allowedAt - this.#options.clock.now()));
+    }
+  }
+
+  /** Puts one Event on a pod. */
+  async post({ namespace, name, uid }: HoldingPod, notice: Notice): Promise<void> {
+    const { api, signal } = this.#options, now = new Date().toISOString().replace(/\.\d+/, "");
+    const source = { component: "nodeplug", host: api.identity().node };
+    const body = {
+      ...{ apiVersion: "v1", kind: "Event", metadata: { generateName: "nodeplug-" } },
+      // Without the UID, kubectl describe hides it.
+      involvedObject: { apiVersion: "v1", kind: "Pod", namespace, name, uid },
+      ...{ ...notice, source, firstTimestamp: now, lastTimestamp: now, count: 1 },
+    };
+    const path = `/api/v1${inNamespace(namespace, "events")}`;
+    await api.call("create events", path, { signal, body, brief: true });
+  }
+
+  #tellIn(key: string, story: Story, ms: number): void {
+    this.#timers.set(key, ms, () => {
+      this.#queue = this.#queue.then(() => this.#tell(story)).then(
+        () => this.#stories.get(key) === story && this.update(key, story.held),
+        () => this.#stories.get(key) === story && this.#tellIn(key, story, RETRY_MS),
+      );
+    });
+  }
+
+  async #tell(story: Story): Promise<void> {
+    const { clock, owns } = this.#options, notices = this.#noticesOf(story);
+    if (notices.length > 0) story.restedAt = Math.max(story.restedAt, clock.now()) + LIMIT.everyMs;
+    for (const { notice, to, told } of notices) {
+      const pods = owns(to.resource) ? await findPods(to, this.#options) : [];
+      for (const pod of pods) await this.post(pod, notice);
+      Object.assign(story, told);
+    }
+  }
+
+  /** What its pods have yet to be told, and what they will then have been told. */
+  #noticesOf(story: Story): { notice: Notice; to: Holding; told: Partial<Story> }[] {
+    const { held, toldAway, toldStale } = story, { entry, away, hardware } = held;
+    const device = `${deviceId(entry.name)} of ${entry.spec.name}`,
+      to = this.#options.holdingOf(held);
+    if (away) {
+      const message = `The device ${device} is unplugged, or has been replaced`;
+      const notice = { type: "Warning", reason: "DeviceAway", message } as const;
+      return toldAway ? [] : [{ notice, to, told: { toldAway: true } }];
+    }
+    if (hardware === undefined) return [];
+    const notices = [];
+    if (toldAway) {
+      const notice = {
+        type: "Normal",
+        reason: "DeviceBack",
+        message: `The device ${device} is back`,
+      } as const;
+      notices.push({ notice, to, told: { toldAway: false } });
+    }
+    const stale = entry.stale?.flatMap(({ ids }) => ids) ?? [];
+    const fresh = stale.filter((id) => !toldStale.includes(id));
+    story.toldStale = toldStale.filter((id) => stale.includes(id));
+    // Nothing tells when a claim's container restarts, so it is told once, at the change.
+    const isRenumbered = entry.claims && !entry.spec.follow &&
+      differs(story.numbers ?? {}, entry.numbers ?? {});
+    if (fresh.length > 0 || isRenumbered) {
+      const message = `A container that holds ${device} ${STALE}`;
+      const picks = fresh.length > 0 ? (id: string): boolean => fresh.includes(id) : undefined;
+      notices.push({
+        notice: { type: "Warning", reason: "DeviceStale", message } as const,
+        to: { ...to, picks, claims: isRenumbered ? to.claims : [] },
+        told: { toldStale: stale, numbers: entry.numbers },
+      });
+    }
+    return notices;
+  }
+}

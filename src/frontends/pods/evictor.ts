@@ -1,0 +1,137 @@
+import type { Clock } from "../../core/clock.ts";
+import { messageOf } from "../../core/errors.ts";
+import type { Logger } from "../../core/logger.ts";
+import { Timers } from "../../core/timers.ts";
+import { onAbort } from "../../core/waiting.ts";
+import { ApiError } from "../../kube/api_client.ts";
+import {
+  findPods,
+  type Holding,
+  type HoldingPod,
+  type PodFinderOptions,
+  podPath,
+} from "./pod_finder.ts";
+
+/** A device that this daemon has never seen may only be slow to appear, as after a boot. */
+const UNSEEN_MS = 120_000;
+/** How soon to look again, for a pod that could not be found or removed. */
+const RETRY_MS = 10_000;
+
+/** A held device that is away. */
+export interface Absence {
+  readonly resource: string;
+  /** The device, for people. */
+  readonly id: string;
+  /** Whether this daemon saw it go. */
+  readonly wasSeen: boolean;
+  /** Looks again. */
+  isAway(): Promise<boolean>;
+  holding(): Holding;
+}
+
+/** Options for an {@linkcode Evictor}. */
+export interface EvictorOptions extends PodFinderOptions {
+  readonly clock: Clock;
+  readonly logger: Logger;
+  /** The resource's `evictAfter`, if it has one and this instance serves it. */
+  readonly delayOf: (resource: string) => number | undefined;
+  readonly onEvicted: (pod: HoldingPod, message: string) => void;
+}
+
+interface Pending {
+  readonly absence: Absence;
+  readonly since: number;
+  delayMs?: number | undefined;
+  told?: string;
+}
+
+/** Removes the pods whose device has been away for too long, so that their controllers replace them. */
+export class Evictor {
+  /** How many pods have been removed, by resource. */
+  readonly counts = new Map<string, number>();
+  readonly #options: EvictorOptions;
+  readonly #timers: Timers;
+  readonly #pending = new Map<string, Pending>();
+
+  constructor(options: EvictorOptions) {
+    this.#options = options;
+    this.#timers = new Timers(options.clock);
+    onAbort(options.signal, () => this.#timers.close());
+  }
+
+  /** Notes that what `key` stands for is away, or with undefined that it is not. */
+  set(key: string, absence: Absence | undefined): void {
+    if (absence === undefined) {
+      this.#pending.delete(key);
+      this.#timers.clear(key);
+    } else if (!this.#pending.has(key)) {
+      const pending = { absence, since: this.#options.clock.now() };
+      this.#pending.set(key, pending);
+      this.#schedule(key, pending);
+    }
+  }
+
+  /** Takes a change of the config, or of which resources this instance serves. */
+  reschedule(): void {
+    for (const [key, pending] of this.#pending) this.#schedule(key, pending);
+  }
+
+  #schedule(key: string, pending: Pending): void {
+    const { absence: { resource, wasSeen }, since } = pending, { delayOf, clock } = this.#options;
+    const delayMs = delayOf(resource);
+    if (delayMs === pending.delayMs) return;
+    pending.delayMs = delayMs;
+    if (delayMs === undefined) return this.#timers.clear(key);
+    const at = since + (wasSeen ? delayMs : Math.max(delayMs, UNSEEN_MS));
+    this.#timers.set(key, Math.max(0, at - clock.now()), () => void this.#evict(key, pending));
+  }
+
+  async #evict(key: string, pending: Pending): Promise<void> {
+    const { absence, delayMs } = pending,
+      { resource, id } = absence,
+      { logger, signal } = this.#options;
+    const isDue = (): boolean => this.#pending.get(key) === pending && pending.delayMs === delayMs;
+    try {
+      if (!await absence.isAway()) {
+        if (isDue()) throw new Error("the host cannot be read, so the device may be there");
+        return;
+      }
+      const pods = await findPods(absence.holding(), this.#options);
+      // The device may come back while the API server is slow.
+      for (const pod of pods) if (pod.isSure && isDue()) await this.#remove(pod, pending);
+      if (pods.some(({ isSure }) => !isSure)) {
+        throw new Error("it is a static pod, or the kubelet's checkpoint cannot be read");
+      }
+    } catch (error) {
+      const reason = messageOf(error);
+      if (!signal.aborted && pending.told !== reason) {
+        logger.warn("Cannot remove a pod", { resource, id, reason });
+      }
+      pending.told = reason;
+    }
+    if (isDue()) this.#timers.set(key, RETRY_MS, () => void this.#evict(key, pending));
+  }
+
+  /** A DELETE, unlike an Eviction, shows an admission policy which node the pod is on. */
+  async #remove(
+    pod: HoldingPod,
+    { absence: { resource, id }, delayMs = 0 }: Pending,
+  ): Promise<void> {
+    const { api, signal, logger, onEvicted } = this.#options;
+    const body = { apiVersion: "v1", kind: "DeleteOptions", preconditions: { uid: pod.uid } };
+    try {
+      await api.call("delete pods", podPath(pod), { signal, body });
+    } catch (error) {
+      // The pod has gone, or a newer one has its name.
+      if (error instanceof ApiError && (error.status === 404 || error.status === 409)) return;
+      throw error;
+    }
+    this.counts.set(resource, (this.counts.get(resource) ?? 0) + 1);
+    const reason = `its device has been away for ${delayMs / 1000} s`;
+    logger.warn("Removed a pod", { resource, id, pod: `${pod.namespace}/${pod.name}`, reason });
+    onEvicted(
+      pod,
+      `The pod is removed, as ${id} of ${resource} has been away for ${delayMs / 1000} s`,
+    );
+  }
+}

@@ -1,0 +1,175 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { MemoryHost } from "../../testing.ts";
+import { detach, plugUsb } from "../support/fixtures.ts";
+import { config, SETTLE_MS, startRig } from "../support/rig.ts";
+
+const MODES = { "a device plugin": "", "a claim": ", dra: true" };
+
+/** A pod that holds a stick. */
+async function holding(
+  mode,
+  { keys = ", evictAfter: 60s", events = false, checkpoint = true } = {},
+) {
+  const host = new MemoryHost({ "/dev": { type: "dir" } });
+  let number = 1, unplug;
+  const plug = (serial = "A") =>
+    unplug = plugUsb(host, "1", { serial, number: ++number, ttys: [0] });
+  plug();
+  const resources = { s: `usb: { vendor: '0403' }, containerPath: { tty: /dev/s }${keys}${mode}` };
+  const rig = await startRig(resources, host, { checkpoint, more: { events } });
+  const pod = await (mode ? rig.claims.admit("s") : rig.admit("s"));
+  return Object.assign(rig, {
+    ...{ pod, plug, unplug: () => unplug() },
+    isThere: async (ms) => (await rig.settle(ms), rig.api.pods.has(pod.name)),
+    reasons: () => [...rig.api.events.values()].map(({ reason }) => reason),
+  });
+}
+
+for (const [name, mode] of Object.entries(MODES)) {
+  test(`the pod of ${name} is removed once its device has been away or replaced that long`, async () => {
+    await using rig = await holding(mode);
+    rig.unplug();
+    await rig.settle(59_000);
+    rig.plug();
+    assert.ok(await rig.isThere(600_000), "it came back in time");
+    rig.unplug();
+    await rig.settle(30_000);
+    rig.plug("another");
+    assert.deepEqual([await rig.isThere(29_900), await rig.isThere(200)], [true, false]);
+    assert.equal(rig.daemon.cluster.evictor.counts.get("t.io/s"), 1);
+  });
+
+  test(`the pod of ${name} is never removed by default, or for a detached driver`, async () => {
+    await using byDefault = await holding(mode, { keys: "", events: true });
+    byDefault.unplug();
+    await using detached = await holding(mode);
+    detach(detached.host, "1", 0);
+    assert.deepEqual([await byDefault.isThere(600_000), await detached.isThere(600_000)], [
+      true,
+      true,
+    ]);
+  });
+
+  test(`a newer pod of the same name, or another node's, is not taken for that of ${name}`, async () => {
+    for (const change of [{ metadata: { uid: "newer" } }, { spec: { nodeName: "node-2" } }]) {
+      await using rig = await holding(mode);
+      Object.assign(rig.api.pods.get(rig.pod.name), change);
+      rig.unplug();
+      assert.ok(await rig.isThere(120_000));
+    }
+    await using rig = await holding(mode);
+    rig.api.fault = (right) =>
+      void (right === "delete pods" && (rig.api.pods.get(rig.pod.name).metadata.uid = "x"));
+    rig.unplug();
+    assert.ok(await rig.isThere(120_000));
+  });
+
+  test(`the pod of ${name} gets an Event when its device leaves, returns or is stale`, async () => {
+    await using rig = await holding(mode, { keys: "", events: true });
+    rig.unplug();
+    await rig.settle(3000);
+    rig.plug();
+    await rig.settle(600_000);
+    assert.deepEqual(rig.reasons(), ["DeviceAway", "DeviceBack", "DeviceStale"]);
+    const [{ involvedObject, source }] = rig.api.events.values();
+    assert.deepEqual([involvedObject.uid, source.host], [rig.pod.name, "node-1"]);
+  });
+}
+
+test("a daemon that has just started gives a device that it has not seen two minutes", async () => {
+  await using rig = await holding("", { keys: ", evictAfter: 1s" });
+  await rig.restartDaemon(() => rig.unplug());
+  assert.deepEqual([await rig.isThere(119_000), await rig.isThere(2000)], [true, false]);
+});
+
+test("no pod is removed while the host cannot be read", async () => {
+  const fail = (host, method, pattern) => {
+    const real = host[method].bind(host);
+    host[method] = (path, ...rest) => pattern.test(path) ? assert.fail("EIO") : real(path, ...rest);
+  };
+  const troubles = [
+    ({ host }) => fail(host, "read", /idVendor/),
+    ({ host }) => fail(host, "readSlow", /serial/),
+    ({ host }) => fail(host, "list", /usb\/devices/),
+  ];
+  for (const trouble of troubles) {
+    await using rig = await holding("");
+    rig.unplug();
+    await rig.settle(SETTLE_MS);
+    trouble(rig);
+    rig.plug();
+    assert.ok(await rig.isThere(600_000), String(trouble));
+  }
+  await using rig = await holding("");
+  rig.unplug();
+  rig.host.unplug("/sys");
+  assert.ok(await rig.isThere(600_000));
+  assert.equal(rig.logs.filter(({ reason }) => /the host cannot be read/.test(reason)).length, 1);
+});
+
+test("a pod is removed once the API server is back, unless its device is back first", async () => {
+  for (const isBack of [false, true]) {
+    await using rig = await holding("");
+    rig.api.fault = () => new Promise(() => {});
+    rig.unplug();
+    await rig.settle(200_000);
+    if (isBack) rig.plug();
+    rig.api.fault = undefined;
+    assert.equal(await rig.isThere(30_000), isBack);
+  }
+});
+
+test("a pod whose UID cannot be confirmed is left, with the reason", async () => {
+  await using rig = await holding("", { checkpoint: false });
+  rig.unplug();
+  assert.ok(await rig.isThere(120_000));
+  assert.match(rig.logs.find(({ msg }) => msg === "Cannot remove a pod").reason, /checkpoint/);
+});
+
+test("an edit that drops evictAfter spares the pod", async () => {
+  await using rig = await holding("");
+  rig.unplug();
+  await rig.settle(50_000);
+  await rig.configure({ s: "usb: { vendor: '0403' }" });
+  assert.ok(await rig.isThere(600_000));
+});
+
+test("a pod whose device went before its claim was prepared is removed too", async () => {
+  await using rig = await holding(", dra: true");
+  await rig.pod.release();
+  const pod = rig.claims.allocate(rig.claims.free());
+  rig.unplug();
+  await assert.rejects(rig.during(pod.prepare()), /unhealthy: it is gone/);
+  await rig.settle(100_000);
+  assert.ok(!rig.api.pods.has(pod.name));
+});
+
+test("a device that flaps makes few Events, and the last one is true", async () => {
+  await using rig = await holding("", { keys: ", nodes: [tty]", events: true });
+  for (let i = 0; i < 20; i++) {
+    rig.unplug();
+    await rig.settle(5000);
+    rig.plug();
+    await rig.settle(5000);
+  }
+  assert.equal(rig.reasons().length, 4);
+  rig.unplug();
+  await rig.settle(300_000);
+  assert.deepEqual(rig.reasons().slice(3), ["DeviceBack", "DeviceAway"]);
+});
+
+test("evictAfter takes a time as Kubernetes writes it, and no bare number", () => {
+  const read = (text) =>
+    config({ a: `path: /dev/a, evictAfter: ${text}` }).resources[0].evictAfterMs;
+  assert.deepEqual(["90s", "1.5m", "1h30m", "' 2 M '"].map(read), [
+    90_000,
+    90_000,
+    5_400_000,
+    120_000,
+  ]);
+  for (const text of ["60", "true", "500ms", "-1s", "1d"]) {
+    assert.throws(() => read(text), /with its unit/);
+  }
+  assert.throws(() => read("0s"), /at least 1s/);
+});
