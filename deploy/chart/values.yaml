@@ -17,6 +17,13 @@ config: |
 # capabilities and the container runtime's socket, which is root on the node in effect.
 follow: false
 
+# Puts an Event on a pod when its device leaves, returns or is stale. This, and dra or evictAfter in
+# the config, each give nodeplug a token and only the rights that they need.
+events: false
+# Keeps the DRA driver after the last dra: true has gone from the config, for the pods that still have
+# claims. helm upgrade sees those by itself, but helm template cannot.
+keepDriver: false
+
 logLevel: info
 # For probes and metrics.
 port: 8080
@@ -24,7 +31,7 @@ port: 8080
 hostPaths:
   # It stays here whatever the kubelet's --root-dir is.
   pluginDirectory: /var/lib/kubelet/device-plugins
-  # It follows --root-dir.
+  # It follows --root-dir. For dra, plugins_registry is taken to be beside it.
   podResources: /var/lib/kubelet/pod-resources
   # With "", nothing is delivered through CDI, which cdi: true, owner and mode need.
   cdi: /var/run/cdi

@@ -1,6 +1,8 @@
 // Installs the chart, with an image that is built from this checkout.
 import assert from "node:assert/strict";
-import { writeFileSync } from "node:fs";
+import { once } from "node:events";
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
+import { connect, createServer } from "node:net";
 import process from "node:process";
 import { temporaryFolder } from "../support/serving.ts";
 import { get, sh, soon } from "./cluster.ts";
@@ -20,11 +22,20 @@ export async function needImage(tag = "test") {
   );
 }
 
-/** Installs or upgrades the release with some values. It is uninstalled at the end of the block. */
-export async function install(values, { chart = "deploy/chart", tag = "test" } = {}) {
+/**
+ * Installs or upgrades the release with some values. It is uninstalled at the end of the block.
+ *
+ * @param options.sys A made-up /sys to mount in place of the node's. It is all that differs from the chart.
+ */
+export async function install(values, { chart = "deploy/chart", tag = "test", sys } = {}) {
   using folder = temporaryFolder();
   await needImage(tag);
   writeFileSync(`${folder.path}/values.json`, JSON.stringify({ image: { tag }, ...values }));
+  if (sys) {
+    cpSync(chart, chart = `${folder.path}/chart`, { recursive: true });
+    const template = `${chart}/templates/daemonset.yaml`;
+    writeFileSync(template, readFileSync(template, "utf8").replace("path: /sys,", `path: ${sys},`));
+  }
   const flags = [...NAMESPACE, "--values", `${folder.path}/values.json`];
   await sh("helm", "upgrade", "--install", "nodeplug", chart, ...flags);
   return {
@@ -41,6 +52,20 @@ export const theDaemon = (old) =>
       ...{ name, spec: only.spec, status: only.status },
       logs: () => sh("kubectl", "logs", ...NAMESPACE, name),
       run: (...words) => sh("kubectl", "exec", ...NAMESPACE, name, "--", "nodeplug", ...words),
-      metrics: async () => await (await fetch(`http://${only.status.podIP}:8080/metrics`)).text(),
+      fetch: async (path) => await (await fetch(`http://${only.status.podIP}:8080${path}`)).text(),
     };
   });
+
+/** Gives pods the API server at its Service's address, which is on this cluster's loopback device. */
+export async function serveApiToPods() {
+  const sockets = new Set();
+  const server = createServer((near) => {
+    const far = connect(6443, "127.0.0.1");
+    for (const [from, to] of [[near, far], [far, near]]) {
+      sockets.add(from.setNoDelay().on("error", () => {}).on("close", () => to.destroy()));
+      from.pipe(to);
+    }
+  });
+  await once(server.listen(443, "10.96.0.1"), "listening");
+  return () => (server.close(), sockets.forEach((socket) => socket.destroy()));
+}

@@ -3,6 +3,7 @@
 #   cluster.sh up | down | exec CMD...
 #   cluster.sh stop-kubelet | start-kubelet      (from inside exec)
 #   cluster.sh halt-node | resume-apiserver      (from inside exec; a reboot has start-kubelet between them)
+#   cluster.sh restart-apiserver                 (from inside exec)
 #   cluster.sh restart-containerd true|false     (from inside exec; whether CDI is on)
 # STATE       state directory (keep it short: unix socket paths live under it)
 # TOOLS_DIR   where tools.sh installed Kubernetes, etcd, containerd, runc and busybox
@@ -37,7 +38,7 @@ make_cgroups() { # children of the caller's own cgroups, so the caller's limits 
 make_config() {
   local token; token=$(openssl rand -hex 16)
   openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=$NODE \
-    -addext "subjectAltName=IP:127.0.0.1,DNS:$NODE" -keyout "$S/tls.key" -out "$S/tls.crt" 2>/dev/null
+    -addext "subjectAltName=IP:127.0.0.1,IP:10.96.0.1,DNS:$NODE" -keyout "$S/tls.key" -out "$S/tls.crt" 2>/dev/null
   echo "$token,admin,admin,system:masters" >"$S/tokens.csv"
   cat >"$S/kubeconfig" <<E
 apiVersion: v1
@@ -102,6 +103,16 @@ start_kubelet() {
   await 60 listening /var/lib/kubelet/device-plugins/kubelet.sock  # the old kubelet's socket file lingers
   await 60 listening /var/lib/kubelet/pod-resources/
 }
+start_apiserver() {
+  spawn apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address 127.0.0.1 \
+    --advertise-address 192.0.2.1 --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/24 \
+    --tls-cert-file "$S/tls.crt" --tls-private-key-file "$S/tls.key" --token-auth-file "$S/tokens.csv" \
+    --feature-gates ResourceHealthStatus=true \
+    --client-ca-file "$S/tls.crt" --enable-admission-plugins NodeRestriction \
+    --authorization-mode Node,RBAC --allow-privileged --kubelet-preferred-address-types Hostname \
+    --service-account-issuer https://kubernetes.default.svc \
+    --service-account-key-file "$S/tls.crt" --service-account-signing-key-file "$S/tls.key"
+}
 no_tasks() { local t; t=$(ctr -n k8s.io tasks list -q) && [[ -z $t ]]; }
 listening() { [[ $(ss -Hxl) == *"$1"* ]]; }
 
@@ -116,7 +127,7 @@ private_dev() { # so that tests can plug and unplug nodes without touching the h
 init() { # PID 1 of the new namespaces
   local d ctl kv
   mount --make-rshared /  # new peer groups: unshare has already cut propagation to the host
-  hostname $NODE; ip link set lo up; ip addr add 192.0.2.1/32 dev lo
+  hostname $NODE; ip link set lo up; ip addr add 192.0.2.1/32 dev lo; ip addr add 10.96.0.1/32 dev lo
   mount -t sysfs sysfs /sys
   mount -t tmpfs -o mode=755 tmpfs /sys/fs/cgroup
   while IFS=: read -r _ ctl _; do
@@ -146,13 +157,7 @@ init() { # PID 1 of the new namespaces
 boot() { # inside the namespaces
   spawn containerd containerd --config "$S/containerd.toml"
   spawn etcd etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
-  spawn apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address 127.0.0.1 \
-    --advertise-address 192.0.2.1 --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/24 \
-    --tls-cert-file "$S/tls.crt" --tls-private-key-file "$S/tls.key" --token-auth-file "$S/tokens.csv" \
-    --feature-gates ResourceHealthStatus=true \
-    --authorization-mode RBAC --allow-privileged --kubelet-preferred-address-types Hostname \
-    --service-account-issuer https://kubernetes.default.svc \
-    --service-account-key-file "$S/tls.crt" --service-account-signing-key-file "$S/tls.key"
+  start_apiserver
   await 30 test -S /run/containerd/containerd.sock
   ctr -n k8s.io images import "$S/img/pause.tar" >/dev/null
   ctr -n k8s.io images import "$S/img/busybox.tar" >/dev/null
@@ -196,8 +201,12 @@ case ${1:-} in
     "$SELF" stop-kubelet
     for task in $(ctr -n k8s.io tasks list -q); do ctr -n k8s.io tasks kill -s KILL "$task" || :; done
     await 30 no_tasks
+    rm -f /run/cdi/*
     kill -STOP "$(<"$S/apiserver.pid")" ;;
   resume-apiserver) kill -CONT "$(<"$S/apiserver.pid")" ;;
+  restart-apiserver)
+    pid=$(<"$S/apiserver.pid"); kill -KILL "$pid"; await 30 test ! -e "/proc/$pid"
+    start_apiserver; await 90 kubectl get --raw /readyz ;;
   restart-containerd)
     pid=$(<"$S/containerd.pid"); kill "$pid"; await 30 test ! -e "/proc/$pid"
     sed -i "s/enable_cdi = [a-z]*/enable_cdi = $2/" "$S/containerd.toml"
@@ -211,5 +220,5 @@ case ${1:-} in
       [[ ! -d $d ]] || await 10 find "$d" -depth -type d -delete
     done <"$S/cgroups"
     rm -rf --one-file-system "$S" ;;
-  *) die "usage: up | down | exec CMD... | stop-kubelet | start-kubelet | halt-node | resume-apiserver | restart-containerd CDI" ;;
+  *) die "usage: up | down | exec CMD... | stop-kubelet | start-kubelet | halt-node | resume-apiserver | restart-apiserver | restart-containerd CDI" ;;
 esac

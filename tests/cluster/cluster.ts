@@ -23,6 +23,14 @@ export async function sh(...words) {
 
 export const get = async (...what) => JSON.parse(await sh("kubectl", "get", "-o", "json", ...what));
 
+/** Makes an object from a manifest, or from its YAML. `flags` go to kubectl. */
+export async function create(manifest, ...flags) {
+  const creating = start(["kubectl", "create", "-f", "-", ...flags]);
+  creating.child.stdin.end(typeof manifest === "string" ? manifest : JSON.stringify(manifest));
+  const { code, stderr } = await creating.ended;
+  assert.equal(code, 0, stderr);
+}
+
 export const kubelet = (action) => sh("tests/cluster/cluster.sh", `${action}-kubelet`);
 
 /** Ends the kubelet and every container. The next kubelet hears of its pods after `beforePods`. */
@@ -63,10 +71,7 @@ export async function createPod(limits, spec = {}, { metadata, main } = {}) {
       ...spec,
     },
   };
-  const creating = start(["kubectl", "create", "-f", "-"]);
-  creating.child.stdin.end(JSON.stringify(manifest));
-  const { code, stderr } = await creating.ended;
-  assert.equal(code, 0, stderr);
+  await create(manifest);
 
   const pod = {
     name,
@@ -82,7 +87,8 @@ export async function createPod(limits, spec = {}, { metadata, main } = {}) {
       }),
     waiting: (cause) =>
       soon(async () => assert.match((await pod.status()).state.waiting.message, cause)),
-    exec: (script) => sh("kubectl", "exec", name, "--", "sh", "-c", script),
+    exec: (script, container = "main") =>
+      sh("kubectl", "exec", name, "-c", container, "--", "sh", "-c", script),
     /** The major and minor number of a node in the container, in hex. */
     number: (path) => pod.exec(`stat -c %t:%T ${path}`),
     async kill() {
@@ -97,7 +103,12 @@ export async function createPod(limits, spec = {}, { metadata, main } = {}) {
     },
     /** Resolves once the scheduler has said that it has no device for the pod. */
     pending: () =>
-      soon(async () => assert.match((await pod.status()).conditions[0].message, /Insufficient/)),
+      soon(async () =>
+        assert.match(
+          (await pod.status()).conditions[0].message,
+          /Insufficient|cannot allocate all claims/,
+        )
+      ),
     delete: () => sh("kubectl", "delete", "pod", name, "--ignore-not-found"),
     [Symbol.asyncDispose]: () => pod.delete(),
   };
@@ -105,7 +116,7 @@ export async function createPod(limits, spec = {}, { metadata, main } = {}) {
 }
 
 /** Writes entries in the fixtures' format below `root`. Nodes go in the cluster's own /dev. */
-function diskHost(root) {
+export function diskHost(root) {
   const at = (path) => path.startsWith("/dev/") ? path : root + path;
   const host = {
     unplug: (path) => fs.rmSync(at(path), { recursive: true, force: true }),

@@ -58,7 +58,10 @@ test("without the chart's value, the reason is given and a stale container is na
   plug(KMSG);
   await soon(async () => assert.match(await daemon.logs(), new RegExp(`is stale.*${pod.name}`)));
   assert.match(await daemon.logs(), reason);
-  assert.match(await daemon.metrics(), /nodeplug_stale_containers{resource="t.io\/stick"} 1/);
+  assert.match(
+    await daemon.fetch("/metrics"),
+    /nodeplug_stale_containers{resource="t.io\/stick"} 1/,
+  );
   const explained = await daemon.run("explain");
   assert.match(explained, reason);
   assert.match(explained, new RegExp(`${pod.name} .* has not restarted since`));

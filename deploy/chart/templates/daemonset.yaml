@@ -1,9 +1,14 @@
 {{- /* An upgrade with --reuse-values lacks the defaults of newer values. */ -}}
 {{- $runtimeSocket := .Values.hostPaths.runtimeSocket | default "/run/containerd/containerd.sock" -}}
+{{- $needs := include "nodeplug.needs" . | fromJson -}}
+{{- if and $needs.dra (not .Values.hostPaths.cdi) }}{{ fail "dra is delivered through CDI, so hostPaths.cdi cannot be empty" }}{{ end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   {{- include "nodeplug.metadata" . | nindent 2 }}
+  {{- if $needs.dra }}
+  annotations: { nodeplug.local/driver: {{ quote $needs.driver }} }
+  {{- end }}
 spec:
   selector:
     matchLabels:
@@ -23,7 +28,10 @@ spec:
       annotations: {{ toJson . }}
       {{- end }}
     spec:
-      automountServiceAccountToken: false
+      automountServiceAccountToken: {{ $needs.token }}
+      {{- if $needs.token }}
+      serviceAccountName: {{ .Release.Name }}
+      {{- end }}
       enableServiceLinks: false
       {{- range $key := list "priorityClassName" "tolerations" "nodeSelector" "affinity" "imagePullSecrets" }}
       {{- with get $.Values $key }}
@@ -39,6 +47,9 @@ spec:
             - --log-level={{ .Values.logLevel }}
             - --plugin-directory={{ .Values.hostPaths.pluginDirectory }}
             - --pod-resources-socket=/var/lib/kubelet/pod-resources/kubelet.sock
+            {{- if .Values.events }}
+            - --events
+            {{- end }}
           env:
             # A variable and not a flag, so that scan and explain find the host under kubectl exec.
             - { name: NODEPLUG_HOST_ROOT, value: /host }
@@ -79,6 +90,9 @@ spec:
             {{- if .Values.hostPaths.cdi }}
             - { name: cdi, mountPath: /var/run/cdi }
             {{- end }}
+            {{- if $needs.dra }}
+            - { name: registry, mountPath: /var/lib/kubelet/plugins_registry }
+            {{- end }}
             {{- if .Values.follow }}
             - { name: proc, mountPath: /host/proc, readOnly: true }
             # Only cgroup v1 writes here.
@@ -97,6 +111,9 @@ spec:
         - { name: pod-resources, hostPath: { path: {{ quote .Values.hostPaths.podResources }}, type: DirectoryOrCreate } }
         {{- with .Values.hostPaths.cdi }}
         - { name: cdi, hostPath: { path: {{ quote . }}, type: DirectoryOrCreate } }
+        {{- end }}
+        {{- if $needs.dra }}
+        - { name: registry, hostPath: { path: {{ printf "%s/plugins_registry" (dir (clean .Values.hostPaths.podResources)) | quote }}, type: Directory } }
         {{- end }}
         {{- if .Values.follow }}
         - { name: proc, hostPath: { path: /proc, type: Directory } }

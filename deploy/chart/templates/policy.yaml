@@ -1,0 +1,48 @@
+{{- $needs := include "nodeplug.needs" . | fromJson }}
+{{- if $needs.token }}
+# RBAC cannot tell one node from another. This holds each pod's token to what is on its own node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "nodeplug.clusterMetadata" . | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      {{- if $needs.dra }}
+      - { apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceslices], operations: [CREATE, UPDATE, DELETE] }
+      {{- end }}
+      {{- if $needs.evicts }}
+      - { apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE] }
+      {{- end }}
+      {{- if .Values.events }}
+      - { apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE] }
+      {{- end }}
+  matchConditions:
+    - name: is-nodeplug
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+    - name: subject
+      expression: 'request.operation == "CREATE" ? dyn(object) : dyn(oldObject)'
+    - name: subjectNode
+      expression: 'request.resource.resource == "events" ? variables.subject.?source.?host.orValue("") : variables.subject.spec.?nodeName.orValue("")'
+  validations:
+    - expression: variables.node != "" && variables.subjectNode == variables.node
+      message: nodeplug may change only what is on the node that its token is bound to
+      reason: Forbidden
+    {{- if $needs.dra }}
+    - expression: request.resource.resource != "resourceslices" || variables.subject.spec.driver == {{ quote $needs.driver }}
+      message: nodeplug may change only its own driver's ResourceSlices
+      reason: Forbidden
+    {{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "nodeplug.clusterMetadata" . | nindent 2 }}
+spec:
+  policyName: {{ printf "%s.%s" .Release.Name .Release.Namespace }}
+  validationActions: [Deny]
+{{- end }}
