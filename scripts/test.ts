@@ -25,7 +25,8 @@ else if (compiled !== 0) process.exit(compiled);
 const deno = ["test", "-A", "--no-check", "--parallel", "--reporter=dot"];
 const node = ["--test", "--test-reporter=spec", "--test-concurrency=2", "--test-timeout=240000"];
 const failures = [
-  run("node_modules/.bin/deno", ...deno) && "Deno",
+  // Deno's results do not depend on which Node runs this.
+  !process.argv.includes("--without-deno") && run("node_modules/.bin/deno", ...deno) && "Deno",
   run(process.execPath, ...tsx, ...node, ...tests) && "Node",
 ].filter(Boolean);
 if (env.NODEPLUG_NO_EXECUTABLE) {
