@@ -1,0 +1,163 @@
+// Times a plug to its ResourceSlice, and weighs the driver. It runs inside the test cluster.
+// docs/performance.md has the method.
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import * as fs from "node:fs";
+import { hostname } from "node:os";
+import process from "node:process";
+import { createApiServer } from "../../src/adapters/node/api_server.ts";
+import { Changes } from "../../src/core/changes.ts";
+import { systemClock } from "../../src/core/clock.ts";
+import { silentLogger } from "../../src/core/logger.ts";
+import { ApiClient } from "../../src/kube/api_client.ts";
+import { Host } from "./host.ts";
+import type { Machine } from "./machine.ts";
+import { median, timed } from "./sampler.ts";
+import { type Scenario, SCENARIOS } from "./scenarios.ts";
+import { BARE_ENV, configOf } from "./subject.ts";
+import { usageOf } from "./usage.ts";
+import { bounded, interrupted as signal, sleep } from "./waiting.ts";
+
+const TARGET = { ms: 25, moreMebibytes: 8, mebibytes: 64 } as const;
+const ROUNDS = 15;
+const REST_MS = { betweenPlugs: 300, idle: 10_000 } as const;
+/** How long each kind waits for its nodes, which a device plugin's list waits for too. */
+const SETTLE_MS = { path: 0, pci: 0, vfio: 0, usb: 100 } as const;
+const SLICES = "/apis/resource.k8s.io/v1/resourceslices";
+const PROBES = "127.0.0.1:8099";
+
+if (hostname() !== "test-node") throw new Error("Use npm run bench:dra");
+const kubeconfig = process.env.KUBECONFIG as string;
+const server = createApiServer({ kubeconfig, env: {} });
+const api = new ApiClient({
+  server,
+  clock: systemClock,
+  logger: silentLogger,
+  nodeName: "test-node",
+});
+
+/** The names of the slices that have changed, as a watch tells of them. */
+const written: string[] = [], changes = new Changes(), done = new AbortController();
+const changed = ({ name }: { name: string }): void => (written.push(name), changes.notify());
+void api.follow(`${SLICES}?`, { listed() {}, changed }, done.signal);
+
+/** The time from `work` until a watch has seen a slice change. */
+async function untilWritten(work: () => unknown): Promise<number> {
+  const { length } = written;
+  const ms = await timed(async () => {
+    await Promise.all([
+      work(),
+      bounded("write a slice", (s) => changes.until(() => written.length > length, s)),
+    ]);
+  });
+  await sleep(REST_MS.betweenPlugs);
+  return ms;
+}
+
+/** The same for this process's own update of a copy of a slice. */
+async function bareUpdates(name: string): Promise<number[]> {
+  type Slice = { spec: { devices: object[] } };
+  const { spec, ...slice } = await api.call<Slice>("list resourceslices", `${SLICES}/${name}`, {
+    signal,
+  });
+  const copy = (skipped: number) => ({
+    ...{ ...slice, metadata: { name: "copy" } },
+    spec: { ...spec, driver: "copy.example", devices: spec.devices.slice(skipped) },
+  });
+  await untilWritten(() => api.call("create resourceslices", SLICES, { signal, body: copy(0) }));
+  const waits = [];
+  for (let round = 1; round <= ROUNDS; round++) {
+    const options = { signal, body: copy(round % 2), brief: true };
+    waits.push(
+      await untilWritten(() => api.call("update resourceslices", `${SLICES}/copy`, options)),
+    );
+  }
+  await api.call("delete resourceslices", `${SLICES}/copy`, { signal });
+  return waits;
+}
+
+async function requests(): Promise<number> {
+  const text = await (await fetch(`http://${PROBES}/metrics`)).text();
+  return [...text.matchAll(/^nodeplug_api_requests_total\S* (\d+)/gm)].reduce(
+    (sum, [, n]) => sum + Number(n),
+    0,
+  );
+}
+
+/** Serves a machine in a memory cgroup, and replugs its last device. */
+async function measure({ fixed, devices, resources }: Machine, dra: boolean) {
+  const folder = fs.mkdtempSync("/run/np-"), host = new Host(folder), config = `${folder}/c.yaml`;
+  const cgroup = fs.mkdtempSync("/sys/fs/cgroup/memory/np-"), entries = devices.at(-1) ?? [];
+  fs.writeFileSync(`${cgroup}/memory.limit_in_bytes`, `${TARGET.mebibytes}M`);
+  host.prepare([fixed, ...devices].flat())();
+  fs.writeFileSync(
+    config,
+    configOf(resources.map((one) => ({ ...one, config: { ...one.config, dra } }))),
+  );
+  const flags = [
+    "--config",
+    config,
+    "--host-root",
+    host.root,
+    "--kubeconfig",
+    kubeconfig,
+    "--listen",
+    PROBES,
+  ];
+  const daemon = spawn(
+    "sh",
+    [
+      "-c",
+      `echo $$ >${cgroup}/tasks; exec "$@"`,
+      "sh",
+      "build/nodeplug",
+      ...flags,
+      "--log-level",
+      "error",
+    ],
+    { env: { ...BARE_ENV, NODE_NAME: "test-node" }, stdio: "inherit" },
+  );
+  try {
+    await sleep(5000);
+    const plugs = [], first = await requests();
+    for (let round = 0; round < ROUNDS; round++) {
+      const plug = host.prepare(entries);
+      for (const work of [() => host.unplug(entries), plug]) {
+        if (!dra) await (work(), sleep(REST_MS.betweenPlugs));
+        else if (work === plug) plugs.push(await (work(), untilWritten(() => {})));
+        else await untilWritten(work);
+      }
+    }
+    const busy = await requests(), mebibytes = usageOf(daemon.pid as number).anonymous;
+    const bare = dra ? await bareUpdates(written.at(-1) as string) : [];
+    if (dra) await sleep(REST_MS.idle);
+    const peak = Number(fs.readFileSync(`${cgroup}/memory.max_usage_in_bytes`, "utf8")) / 2 ** 20;
+    const counts = { each: (busy - first) / ROUNDS / 2, idle: await requests() - busy };
+    return { plug: median(plugs), bare: median(bare), mebibytes, peak, ...counts };
+  } finally {
+    daemon.kill();
+    await once(daemon, "exit");
+    fs.rmdirSync(cgroup);
+  }
+}
+
+console.log(
+  "| Kind | Size | Plug, ms | Bare update, ms | Requests a change | At rest | MiB | Without | Peak |",
+);
+for (const [kind, settleMs] of Object.entries(SETTLE_MS)) {
+  const { usual, machine } = SCENARIOS[kind] as Scenario;
+  for (const size of [usual, usual * 10]) {
+    const { plug, bare, each, idle, mebibytes, peak } = await measure(machine(size), true);
+    const without = (await measure(machine(size), false)).mebibytes;
+    const figures = [plug, bare, each, idle, mebibytes, without, peak].map((n) => +n.toFixed(1));
+    console.log(`| ${[kind, size, ...figures].join(" | ")} |`);
+    const isSlow = plug - settleMs - bare > TARGET.ms;
+    if (!isSlow && each === 1 && idle === 0 && mebibytes - without <= TARGET.moreMebibytes) {
+      continue;
+    }
+    console.log("That misses a target");
+    process.exitCode = 1;
+  }
+}
+done.abort();
+api.close();
