@@ -182,6 +182,8 @@ export class Driver {
     } else if (this.#active === undefined) {
       const stop = new AbortController();
       this.#active = { stop, slices: new Slices({ api, clock, driver, signal: stop.signal }) };
+      // Until it has the resources, it takes all of the last instance's slices for leftovers.
+      this.update(this.#resources);
     }
     if (state === "registered") void this.#audit();
     // A reason has the name of a socket, which differs at each try.
