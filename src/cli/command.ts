@@ -23,7 +23,7 @@ export type Values<F extends Flags> = {
 /** What a command is started with. */
 export interface Invocation<F extends Flags> {
   readonly flags: Values<F>;
-  /** The words after `--`. */
+  /** The files that are named, and the words after `--`. */
   readonly rest: readonly string[];
   /** Aborts on SIGTERM or SIGINT. */
   readonly signal: AbortSignal;
@@ -35,6 +35,7 @@ export interface Command<F extends Flags = Flags> {
   readonly about: string;
   readonly flags: F;
   readonly takesCommand?: true;
+  readonly takesFiles?: true;
   /** Resolves to the exit code. */
   run(invocation: Invocation<F>): Promise<number>;
 }
@@ -45,7 +46,7 @@ export class UsageError extends InputError {}
 /** Parses a command's arguments. Like Go programs, it also takes `-config` for `--config`. */
 export function parseFlags(
   args: readonly string[],
-  { flags, takesCommand }: Command,
+  { flags, takesCommand, takesFiles }: Command,
 ): Pick<Invocation<Flags>, "flags" | "rest"> & { help: boolean } {
   const end = args.includes("--") ? args.indexOf("--") : args.length;
   const known: Flags = { ...flags, help: { help: "" } };
@@ -56,7 +57,7 @@ export function parseFlags(
   );
   // A command that reads other plugins' configs is also started with their arguments.
   const takesGlog = Object.hasOwn(flags, "config");
-  const { values, tokens } = parseArgs({
+  const { values, tokens, positionals } = parseArgs({
     args: args.slice(0, end).map((arg) =>
       arg === "-h" ? "--help" : arg.replace(/^-(?=[a-z])/, "--")
     ),
@@ -65,7 +66,7 @@ export function parseFlags(
     tokens: true,
   });
   for (const token of tokens) {
-    if (token.kind === "positional") {
+    if (token.kind === "positional" && !takesFiles) {
       const hint = takesCommand ? "; put -- before the plugin's command" : "";
       throw new UsageError(`Unexpected argument ${quote(token.value)}${hint}`);
     }
@@ -85,8 +86,8 @@ export function parseFlags(
     if (flag.value && absent) throw new UsageError(`--${token.name} needs a ${flag.value}`);
     if (!flag.value && !absent) throw new UsageError(`--${token.name} takes no value`);
   }
-  const rest = args.slice(end + 1);
-  if (rest[0] !== undefined && !takesCommand) {
+  const rest = [...positionals, ...args.slice(end + 1)];
+  if (rest[0] !== undefined && !takesCommand && !takesFiles) {
     throw new UsageError(`Unexpected argument ${quote(rest[0])}`);
   }
   return { flags: values as Values<Flags>, rest, help: values.help === true };

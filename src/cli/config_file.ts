@@ -30,12 +30,12 @@ export function isFile(path: string): boolean {
   }
 }
 
-/** Reads a config, which may be a pipe, and stops reading at the limit on size. */
+/** Reads a config, which may be a pipe or "-" for standard input, and stops at the limit on size. */
 export function readConfigText(path: string): string {
   const buffer = Buffer.allocUnsafe(MAX_CONFIG_BYTES + 1);
   let length = 0, descriptor;
   try {
-    descriptor = openSync(path, "r");
+    descriptor = path === "-" ? 0 : openSync(path, "r");
     for (let read = -1; read !== 0 && length < buffer.length; length += read) {
       read = readSync(descriptor, buffer, length, buffer.length - length, null);
     }
@@ -43,7 +43,7 @@ export function readConfigText(path: string): string {
     const reason = codeOf(error) === "ENOENT" ? "it does not exist" : messageOf(error);
     throw new InputError(`Cannot read the config ${quote(path)}: ${reason}`);
   } finally {
-    if (descriptor !== undefined) closeSync(descriptor);
+    if (descriptor) closeSync(descriptor);
   }
   if (length > MAX_CONFIG_BYTES) throw tooLarge(path);
   try {

@@ -11,6 +11,8 @@ const COMMANDS = new Map<string, () => Promise<Command>>([
   ["serve", async () => (await import("./serve.ts")).serve as Command],
   ["scan", async () => (await import("./scan.ts")).scan as Command],
   ["explain", async () => (await import("./explain.ts")).explain as Command],
+  ["validate", async () => (await import("./validate.ts")).validate as Command],
+  ["clean", async () => (await import("./clean.ts")).clean as Command],
   ["check", async () => (await import("./check.ts")).check as Command],
   ["demo", async () => (await import("./demo.ts")).demo as Command],
 ]);
@@ -18,8 +20,10 @@ const COMMANDS = new Map<string, () => Promise<Command>>([
 const OVERVIEW = `nodeplug gives this host's devices to Kubernetes pods.
 
   nodeplug scan       Prints a config for this host's devices
-  nodeplug explain    Shows what a config would offer, and why not more
+  nodeplug explain    Shows what is offered, and why not more
+  nodeplug validate   Checks configs, with no hardware
   nodeplug [serve]    Runs the daemon
+  nodeplug clean      Removes nodeplug's files from this node
   nodeplug check      Plays the kubelet against any device plugin
   nodeplug demo       Shows the daemon at work, with no cluster
   nodeplug --version

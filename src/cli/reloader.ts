@@ -16,8 +16,9 @@ const CONFIG_MAP_LINK = "..data";
 /** Options for a {@linkcode Reloader}. */
 export interface ReloaderOptions {
   readonly path: string;
-  /** The text that is in force. */
-  readonly text: string;
+  /** The text that was read at the start, and why it is not in force if it is not. */
+  readonly text: string | undefined;
+  readonly problem: string | undefined;
   /** Puts new text in force, or throws and changes nothing. */
   readonly apply: (text: string) => Promise<void>;
   readonly logger: Logger;
@@ -26,9 +27,11 @@ export interface ReloaderOptions {
 
 /** Applies a config file each time it changes. While it is broken, the last good one serves. */
 export class Reloader {
-  readonly counts = { ok: 0, failed: 0, current: true };
+  readonly counts = { ok: 0, failed: 0 };
+  /** Why the file is not in force, while it is not. */
+  problem: string | undefined;
   readonly #options: ReloaderOptions;
-  #seen: string;
+  #seen: string | undefined;
   #stopWatching: (() => void)[] = [];
   #cancelTimer: (() => void) | undefined;
   #work: Promise<void> = Promise.resolve();
@@ -36,7 +39,8 @@ export class Reloader {
 
   constructor(options: ReloaderOptions) {
     this.#options = options;
-    this.#seen = options.text;
+    this.problem = options.problem;
+    this.#seen = options.text ?? options.problem;
     this.#watch();
     this.#lookIn(QUIET_MS); // It may have changed since it was read.
   }
@@ -71,7 +75,7 @@ export class Reloader {
     this.#stopWatching = [...paths].map((file) =>
       followDirectory(dirname(file), (name) => {
         if ([undefined, basename(file), CONFIG_MAP_LINK].includes(name)) this.#lookIn(QUIET_MS);
-      }, logger)
+      }, { logger, writes: true })
     );
     for (const stop of before) stop();
   }
@@ -88,13 +92,13 @@ export class Reloader {
       if (!isNews(text)) return;
       await apply(text);
       this.counts.ok++;
-      this.counts.current = true;
+      this.problem = undefined;
       logger.info("Reloaded the config", { path });
     } catch (error) {
       const reason = messageOf(error);
       if (text === undefined && !isNews(reason)) return;
       this.counts.failed++;
-      this.counts.current = false;
+      this.problem = reason;
       logger.error("Cannot reload the config, so the last good one stays", { path, reason });
     }
   }

@@ -2,18 +2,37 @@ import { statSync } from "node:fs";
 import process from "node:process";
 // The daemon starts sooner if grpc-js is loaded before it changes V8's flags.
 import "../adapters/node/grpc.ts";
-import type { Config } from "../config/config.ts";
+import { createNodeFileSystem } from "../adapters/node/file_system.ts";
+import { type Config, warningsOf } from "../config/config.ts";
+import { InputError, messageOf } from "../core/errors.ts";
 import type { Logger } from "../core/logger.ts";
 import { onAbort } from "../core/waiting.ts";
-import { isFile } from "./config_file.ts";
 import { Daemon } from "../daemon/daemon.ts";
 import { renderMetrics } from "../daemon/metrics.ts";
-import { Reloader } from "./reloader.ts";
 import type { Command } from "./command.ts";
+import { isFile } from "./config_file.ts";
+import { ExplainSocket } from "./explain_socket.ts";
 import { keepHeapSmall } from "./heap.ts";
+import { LastGood } from "./last_good.ts";
 import { createLogger } from "./output.ts";
-import { DAEMON_FLAGS, daemonOptions, readSetup, withSettings } from "./setup.ts";
+import { Reloader } from "./reloader.ts";
+import {
+  type ConfigSource,
+  DAEMON_FLAGS,
+  daemonOptions,
+  findConfig,
+  pluginDirectoryOf,
+  withSettings,
+} from "./setup.ts";
 import { VERSION } from "./version.ts";
+
+/** The config that the daemon starts on. */
+interface First {
+  readonly config: Config;
+  readonly text: string;
+  /** The file's text and what is wrong with it, if `config` is the last good one. */
+  readonly broken?: { readonly text: string | undefined; readonly problem: string };
+}
 
 export const serve: Command<typeof DAEMON_FLAGS> = {
   usage: "[serve] [FLAGS]",
@@ -23,57 +42,117 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
     keepHeapSmall();
     let reloader: Reloader | undefined;
     process.on("SIGHUP", () => reloader?.reload());
-    const { config, file, load } = await readSetup(given);
-    const flags = withSettings(given, config);
-    const logger = createLogger(flags["log-level"]);
+    const source = findConfig(given), { path } = source;
+    const first = await readFirst(source, pluginDirectoryOf(given)), { broken } = first;
+    const flags = withSettings(given, first.config), logger = createLogger(flags["log-level"]);
     const options = daemonOptions(flags, logger);
-    const daemon = new Daemon(options);
+    const isWatched = path !== undefined && (broken !== undefined || isFile(path));
+    const lastGood = isWatched ? new LastGood(path, options) : undefined;
+    let inForce = first, isServing = false;
+
+    const problem = (): string | undefined => reloader ? reloader.problem : broken?.problem;
+    const socket = new ExplainSocket(options.pluginDirectory, () => {
+      const { config } = inForce, reason = problem();
+      const stays = reason ? [`The last good config serves, as ${reason}`] : [];
+      const warnings = [...stays, ...config.warnings ?? []];
+      return daemon.explain({
+        config: { ...config, warnings },
+        daemon: { version: VERSION, config: path },
+      });
+    });
+    // Both are in the plugin directory, which a kubelet may make or replace at any time.
+    const keepFiles = (): void => {
+      if (!isServing) return;
+      lastGood?.save(inForce.text, logger);
+      socket.open().catch((error) =>
+        logger.debug("Cannot serve explain", { reason: messageOf(error) })
+      );
+    };
+    const daemon: Daemon = new Daemon({ ...options, onStatus: keepFiles });
     const probes = !flags.listen ? undefined : await (await import("./probes.ts"))
       .serveProbes(flags.listen, {
         dead: () => strandedIn(options.pluginDirectory),
         unready: () => daemon.unready(),
-        metrics: () =>
-          renderMetrics({
+        metrics: () => {
+          const reloads = { ok: 0, failed: 0, ...reloader?.counts, current: !problem() };
+          return renderMetrics({
             version: VERSION,
             daemon,
-            reloads: reloader?.counts ?? { ok: 0, failed: 0, current: true },
+            reloads,
             memory: process.memoryUsage(),
-          }),
+          });
+        },
       });
 
-    const apply = (next: Config): Promise<void> => {
-      for (const warning of next.warnings ?? []) logger.warn(warning);
-      for (const { name, reason } of next.skipped ?? []) {
-        logger.info("Not served on this node", { resource: name, reason });
-      }
-      if (next.settings && JSON.stringify(next.settings) !== JSON.stringify(config.settings)) {
-        logger.warn("Changes to listen, log-level and plugin-directory need a restart");
-      }
-      return daemon.configure(next.resources, next.rules);
+    const apply = async (config: Config, text: string): Promise<void> => {
+      logConfig(logger, config, first.config);
+      await daemon.configure(config.resources, config.rules);
+      inForce = { config, text };
+      keepFiles();
     };
     logger.info("Starting", {
       version: VERSION,
-      config: file?.name,
-      resources: config.resources.map(({ name }) => name).join(" "),
-      patterns: config.rules?.list.length,
+      config: path,
+      resources: first.config.resources.map(({ name }) => name).join(" "),
+      patterns: first.config.rules?.list.length,
       listen: probes?.address,
     });
-    await apply(config);
-    if (file && isFile(file.name)) {
-      const { name: path, text } = file;
-      reloader = new Reloader({ ...options, path, text, apply: (text) => load(text).then(apply) });
+    if (broken) {
+      logger.error("Cannot load the config, so the last good one serves", {
+        path,
+        reason: broken.problem,
+      });
     }
-    void daemon.started(signal).then(() => tellSystemd(logger), () => {});
+    await apply(first.config, first.text);
+    if (isWatched) {
+      reloader = new Reloader({
+        ...{ ...options, path, ...broken ?? { text: first.text, problem: undefined } },
+        apply: async (text) => apply(await source.load(text), text),
+      });
+    }
+    daemon.started(signal).then(() => {
+      isServing = !signal.aborted;
+      keepFiles();
+      return tellSystemd(logger);
+    }, () => {});
 
-    const keepAlive = setInterval(() => {}, 2 ** 30); // A config may have no resources.
+    const keepAlive = setInterval(keepFiles, 60_000); // A config may have no resources.
     await new Promise<void>((resolve) => onAbort(signal, resolve));
     clearInterval(keepAlive);
+    isServing = false;
     await reloader?.close();
     await Promise.all([daemon.close(), probes?.close()]);
+    socket.close();
     logger.info("Stopped");
     return 0;
   },
 };
+
+/** The file's config or, if the file is broken, the last one that was in force on this node. */
+async function readFirst(source: ConfigSource, pluginDirectory: string): Promise<First> {
+  let text: string | undefined;
+  try {
+    return { text: text = source.read(), config: await source.load(text) };
+  } catch (error) {
+    const { path } = source, places = { fs: createNodeFileSystem(), pluginDirectory };
+    const kept = error instanceof InputError && path
+      ? new LastGood(path, places).read()
+      : undefined;
+    const config = kept === undefined ? undefined : await source.load(kept).catch(() => undefined);
+    if (kept === undefined || config === undefined) throw error;
+    return { config, text: kept, broken: { text, problem: messageOf(error) } };
+  }
+}
+
+function logConfig(logger: Logger, config: Config, first: Config): void {
+  for (const warning of warningsOf(config)) logger.warn(warning);
+  for (const { name, reason } of config.skipped ?? []) {
+    logger.info("Not served on this node", { resource: name, reason });
+  }
+  if (config.settings && JSON.stringify(config.settings) !== JSON.stringify(first.settings)) {
+    logger.warn("Changes to listen, log-level and plugin-directory need a restart");
+  }
+}
 
 /** A container's mount goes on showing a directory that was deleted. Only a restart mends that. */
 function strandedIn(directory: string): string[] {

@@ -23,12 +23,8 @@ export const HOST_FLAGS = {
   "host-root": { value: "DIR", help: "Where the host's /dev and /sys are mounted (default /)" },
 } as const satisfies Flags;
 
-/** What serve and explain share, so that one command line does for both. */
-export const DAEMON_FLAGS = {
-  config: { value: "FILE", help: "The config (default /etc/nodeplug/config.yaml, ./config.yaml)" },
-  device: { value: "SPEC", repeats: true, help: "A resource as generic-device-plugin takes it" },
-  devs: { value: "LIST", help: "Nodes as k8s-hostdev-plugin takes them: /dev/fuse:rwm,..." },
-  domain: { value: "DOMAIN", help: "Replaces the config's domain" },
+/** Where nodeplug keeps its files, and meets the kubelet. */
+export const PLACE_FLAGS = {
   "plugin-directory": {
     value: "DIR",
     help: `Holds kubelet.sock (default ${DEFAULT_PLUGIN_DIRECTORY})`,
@@ -37,13 +33,22 @@ export const DAEMON_FLAGS = {
     value: "PATH",
     help: "(default ../pod-resources/kubelet.sock from there)",
   },
-  ...HOST_FLAGS,
   "cdi-directory": { value: "DIR", help: `Where CDI specs go (default ${DEFAULT_CDI_DIRECTORY})` },
-  "runtime-socket": { value: "PATH", help: `For follow (default ${DEFAULT_RUNTIME_SOCKET})` },
   "registry-directory": {
     value: "DIR",
     help: "For dra (default plugins_registry, beside pod-resources)",
   },
+} as const satisfies Flags;
+
+/** What serve and explain share, so that one command line does for both. */
+export const DAEMON_FLAGS = {
+  config: { value: "FILE", help: "The config (default /etc/nodeplug/config.yaml, ./config.yaml)" },
+  device: { value: "SPEC", repeats: true, help: "A resource as generic-device-plugin takes it" },
+  devs: { value: "LIST", help: "Nodes as k8s-hostdev-plugin takes them: /dev/fuse:rwm,..." },
+  domain: { value: "DOMAIN", help: "Replaces the config's domain" },
+  ...PLACE_FLAGS,
+  ...HOST_FLAGS,
+  "runtime-socket": { value: "PATH", help: `For follow (default ${DEFAULT_RUNTIME_SOCKET})` },
   kubeconfig: {
     value: "FILE",
     help: "How to reach the API server (default: the pod's service account)",
@@ -55,30 +60,34 @@ export const DAEMON_FLAGS = {
 
 type DaemonFlags = Values<typeof DAEMON_FLAGS>;
 
-/** The config that the flags lead to. */
-export interface Setup {
-  readonly config: Config;
-  readonly file: { readonly name: string; readonly text: string } | undefined;
-  /** Reads new text of the file against the same flags. */
-  readonly load: (text: string) => Promise<Config>;
+/** Where the flags say that the config is. */
+export interface ConfigSource {
+  /** Undefined if it is all in flags. */
+  readonly path: string | undefined;
+  /** Reads text of the file against the flags. */
+  load(text: string): Promise<Config>;
+  /** The file's text now. */
+  read(): string;
 }
 
-/** Finds and reads the config. */
-export async function readSetup(flags: DaemonFlags): Promise<Setup> {
+/** Finds the config. */
+export function findConfig(flags: DaemonFlags): ConfigSource {
   const { device: devices, devs, domain } = flags;
   const candidates = devs !== undefined ? [] : devices ? GENERIC_FILES : DEFAULT_FILES;
-  const name = flags.config || candidates.find(isFile);
-  if (name === undefined && devs === undefined && devices === undefined) {
+  const path = flags.config || candidates.find(isFile);
+  if (path === undefined && devs === undefined && devices === undefined) {
     throw new InputError('There is no config. Start with "nodeplug scan > config.yaml"');
   }
-  const load = (text: string): Promise<Config> => {
-    const file = name === undefined ? undefined : { name, text };
-    return loadAnyConfig({ file, devices, devs, domain, env: process.env });
+  return {
+    path,
+    read: () => path === undefined ? "" : readConfigText(path),
+    async load(text) {
+      const file = path === undefined ? undefined : { name: path, text };
+      const config = await loadAnyConfig({ file, devices, devs, domain, env: process.env });
+      if (devs !== undefined) refuseOtherFiles(config, hostOf(flags));
+      return config;
+    },
   };
-  const file = name === undefined ? undefined : { name, text: readConfigText(name) };
-  const config = await load(file?.text ?? "");
-  if (devs !== undefined) refuseOtherFiles(config, hostOf(flags));
-  return { config, file, load };
 }
 
 /** k8s-hostdev-plugin takes nothing but a device node. One that is absent is waited for. */
@@ -111,9 +120,14 @@ export function hostOf(flags: Values<typeof HOST_FLAGS>): Host {
   return new Host({ fs: createNodeFileSystem(), hostRoot: hostRoot(flags), clock: systemClock });
 }
 
+export function pluginDirectoryOf(flags: Values<typeof PLACE_FLAGS>): string {
+  const given = flags["plugin-directory"] || process.env.NODEPLUG_PLUGIN_DIRECTORY;
+  return resolve(given || DEFAULT_PLUGIN_DIRECTORY);
+}
+
 /** The real ports, at the places that the flags name. */
 export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions {
-  const pluginDirectory = resolve(flags["plugin-directory"] || DEFAULT_PLUGIN_DIRECTORY);
+  const pluginDirectory = pluginDirectoryOf(flags);
   const podResourcesSocket = resolve(
     flags["pod-resources-socket"] ?? podResourcesSocketFor(pluginDirectory),
   );

@@ -15,6 +15,10 @@ export interface Config {
   readonly skipped?: readonly { readonly name: string; readonly reason: string }[];
   /** What is odd but harmless, each with its position. */
   readonly warnings?: readonly string[];
+  /** What may be wrong although the config is as its format wants it. */
+  readonly caution?: string | undefined;
+  /** The globs in each resource's `onNodes`. */
+  readonly onNodes?: ReadonlyMap<string, readonly string[]>;
   /** Values for the options that no flag sets. */
   readonly settings?: Settings;
 }
@@ -31,5 +35,12 @@ export const OTHER_PLUGIN = {
 export interface Surroundings {
   /** The `--domain` flag. */
   readonly domain?: string | undefined;
+  /** Whether to keep the resources that `onNodes` gives to other nodes. */
+  readonly anyNode?: boolean;
   readonly env: Readonly<Record<string, string | undefined>>;
+}
+
+/** All that a person should be told of a config that loads. */
+export function warningsOf({ warnings = [], caution }: Config): string[] {
+  return [...caution ? [caution] : [], ...warnings];
 }

@@ -2,8 +2,9 @@ import type { DeviceNode, FullGrant, Grant, GrantValue, Mount } from "./device.t
 import { quote } from "./errors.ts";
 
 const ABSOLUTE = /^\/[^\0]*$/;
+/** A class of one letter is valid CDI, but makes containerd 1.7 panic. */
 const CDI_NAME =
-  /^[A-Za-z]([\w.-]*[A-Za-z\d])?\/[A-Za-z]([\w.-]*[A-Za-z\d])?=[A-Za-z\d]([\w.:-]*[A-Za-z\d])?$/;
+  /^[A-Za-z]([\w.-]*[A-Za-z\d])?\/[A-Za-z][\w.-]*[A-Za-z\d]=[A-Za-z\d]([\w.:-]*[A-Za-z\d])?$/;
 
 /** Whether `text` is one to three distinct letters from `rwm`. */
 export function isPermissions(text: string): boolean {
@@ -33,7 +34,9 @@ export function grantProblem(grant: Grant): string | undefined {
   }
   const malformed = cdi.find((name) => !CDI_NAME.test(name));
   if (malformed === undefined) return undefined;
-  return `the CDI name ${quote(String(malformed))} does not have the form "vendor/class=device"`;
+  return `the CDI name ${
+    quote(String(malformed))
+  } does not have the form "vendor/class=device", with a class of two characters or more`;
 }
 
 /**

@@ -13,10 +13,15 @@ import type { Rules, Unserved } from "../model/rules.ts";
 import type { ResourceSnapshot, Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { checkPluginDirectory, findOtherInstance, socketPrefix } from "../plugin/ownership.ts";
+import type { Status } from "../plugin/plugin.ts";
 import type { ClusterSide } from "./cluster_side.ts";
+import type { View } from "./explainer.ts";
+import type { Piece } from "./explanation.ts";
 import { ResourceLog } from "./resource_log.ts";
 import { StaleHolders } from "./stale_holders.ts";
 import { logUnserved } from "./unserved_log.ts";
+
+const POD_RESOURCES_MS = 2000;
 
 /** Options for a {@linkcode Daemon}. */
 export interface DaemonOptions extends Environment {
@@ -31,6 +36,8 @@ export interface DaemonOptions extends Environment {
   readonly nodeName: string | undefined;
   /** It is called only for `dra`, `evictAfter` and `events`. */
   readonly openApiServer: () => Promise<ApiServer>;
+  /** Is told whenever a resource's standing with the kubelet changes. */
+  readonly onStatus?: () => void;
 }
 
 /** One resource that is being served. */
@@ -41,13 +48,13 @@ export interface Served {
 
 /** Serves a list of resources that can be replaced while it runs. */
 export class Daemon {
+  readonly inventory: Inventory;
   readonly stale: StaleHolders;
   /** Undefined unless a resource has `follow`. */
   follower: Follower | undefined;
   /** Undefined until something needs the API server. */
   cluster: ClusterSide | undefined;
   readonly #options: DaemonOptions;
-  readonly #inventory: Inventory;
   readonly #served = new Map<string, Served>();
   readonly #changes = new Changes();
   readonly #leaving = new Set<Promise<void>>();
@@ -57,6 +64,7 @@ export class Daemon {
   /** Set while a resource has `follow`. It resolves once there is a follower. */
   #following: Promise<void> | undefined;
   #joining: Promise<void> | undefined;
+  #cancelCheck: (() => void) | undefined;
   #closed = false;
 
   /** @throws If no socket could ever be made in the plugin directory. */
@@ -64,9 +72,9 @@ export class Daemon {
     checkPluginDirectory(options.pluginDirectory);
     this.#options = options;
     const source = holderSource(options);
-    const ids = () => this.#inventory.stale().filter(({ resource }) => this.#owns(resource));
+    const ids = () => this.inventory.stale().filter(({ resource }) => this.#owns(resource));
     this.stale = new StaleHolders({ ...options, ids, list: source.list });
-    this.#inventory = new Inventory({
+    this.inventory = new Inventory({
       ...options,
       holderSource: source,
       listener: {
@@ -83,9 +91,21 @@ export class Daemon {
       .filter(({ plugin }) => !plugin.snapshot.leftover || plugin.status?.state !== "standby");
   }
 
-  /** How often a resource's hardware has been looked for. */
-  scans(resource: string): Readonly<Record<"ok" | "failed", number>> {
-    return this.#inventory.scans(resource);
+  /** Where a resource stands with the kubelet, through its device plugin or else its DRA driver. */
+  statusOf(resource: string): Status | undefined {
+    const { status, snapshot, isOwner } = this.#served.get(resource)?.plugin ?? {};
+    const isDriven = isOwner && (snapshot?.spec.dra || !snapshot?.byPlugin);
+    return isDriven ? this.cluster?.drivers.get(snapshot?.drivers[0] ?? "")?.status : status;
+  }
+
+  /** Its own view of the host. The code for that is loaded when it is first asked for. */
+  async explain(about: Pick<View, "config" | "daemon">): Promise<Iterable<Piece>> {
+    const { explainView } = await import("./explainer.ts");
+    return await explainView({
+      ...{ ...about, inventory: this.inventory, obstacles: this.follower?.obstacles() },
+      apiProblems: this.cluster?.api.problems.list() ?? [],
+      statusOf: (resource) => this.statusOf(resource),
+    }, this.#options);
   }
 
   /** Why it is not ready: what is neither registered nor on standby, and any trouble with the API server. */
@@ -112,7 +132,7 @@ export class Daemon {
    * @throws {InputError} If an edit would pass the limits on devices. Nothing has changed then.
    */
   async configure(specs: readonly ResourceSpec[], rules?: Rules): Promise<void> {
-    await this.#inventory.configure(specs, rules);
+    await this.inventory.configure(specs, rules);
     this.#configured = true;
     await Promise.all([...this.#leaving, this.#following, this.#joining]);
     const { transport, pluginDirectory: directory, logger } = this.#options;
@@ -132,7 +152,8 @@ export class Daemon {
 
   async close(): Promise<void> {
     this.#closed = true;
-    this.#inventory.close();
+    this.#cancelCheck?.();
+    this.inventory.close();
     this.stale.close();
     this.#setFollowing(false);
     await Promise.all([
@@ -144,7 +165,7 @@ export class Daemon {
 
   /** Files come before lists, so that the kubelet never hears of a device whose links are not true. */
   #apply(snapshot: Snapshot, grants: readonly HeldDevice[]): void {
-    const environment = this.#options, inventory = this.#inventory, { logger } = environment;
+    const environment = this.#options, inventory = this.inventory, { logger } = environment;
     const changed = snapshot === this.#snapshot ? [] : [...snapshot.values()]
       .filter((resource) => resource !== this.#snapshot.get(resource.spec.name));
     const removed = snapshot === this.#snapshot
@@ -164,6 +185,8 @@ export class Daemon {
           this.stale.lookSoon();
           this.cluster?.refreshSoon();
           this.#changes.notify();
+          if (plugin.status?.state === "registered") this.#checkPodResources();
+          environment.onStatus?.();
         },
       });
       this.#served.set(name, { plugin, log: new ResourceLog(logger) });
@@ -198,7 +221,7 @@ export class Daemon {
     ]);
     if (this.#closed) return;
     this.cluster = new ClusterSide({
-      ...{ ...this.#options, server, inventory: this.#inventory },
+      ...{ ...this.#options, server, inventory: this.inventory },
       plugin: (resource) => this.#served.get(resource)?.plugin,
       onStart: (resource, ids) => this.#followerOf(resource)?.starting(resource, ids),
     });
@@ -220,10 +243,21 @@ export class Daemon {
       const owns = (resource: string): boolean => this.#owns(resource);
       this.follower ??= new Follower({
         ...this.#options,
-        shares: this.#inventory,
+        shares: this.inventory,
         owns,
-        claims: () => this.#inventory.claims.list(),
+        claims: () => this.inventory.claims.list(),
       });
+    });
+  }
+
+  /** A kubelet makes that socket a moment after it takes plugins, so a wrong path shows only then. */
+  #checkPodResources(): void {
+    const { clock, transport, logger, podResourcesSocket: socket } = this.#options;
+    this.#cancelCheck ??= clock.after(POD_RESOURCES_MS, () => {
+      if (transport.stamp(socket) !== undefined) return;
+      const reason = "hardware that an edit renames stays held back, and no holder can be named. " +
+        "It is under the kubelet's --root-dir: set hostPaths.podResources, or --pod-resources-socket";
+      logger.warn("There is no pod-resources socket", { socket, reason });
     });
   }
 

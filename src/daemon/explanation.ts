@@ -1,24 +1,11 @@
 import type { Config } from "../config/config.ts";
 import type { FullGrant } from "../core/device.ts";
-import { messageOf } from "../core/errors.ts";
-import { mergeGrants } from "../core/grant.ts";
-import { safeName } from "../core/ids.ts";
-import { place } from "../delivery/container_view.ts";
-import { Layout } from "../delivery/layout.ts";
-import { directGrant } from "../delivery/response.ts";
 import type { Obstacles } from "../follow/dry_run.ts";
-import { Sysfs } from "../host/sysfs.ts";
-import { Inventory } from "../inventory/inventory.ts";
-import { UNOFFERED } from "../inventory/resource.ts";
 import type { ApiProblem } from "../kube/api_problems.ts";
-import { holderSource } from "../kube/pod_resources.ts";
 import type { Holder } from "../model/grant.ts";
 import type { Miss } from "../model/hardware.ts";
-import type { ResourceSnapshot } from "../model/snapshot.ts";
-import { adviceFor } from "./advice.ts";
-import type { DaemonOptions } from "./daemon.ts";
+import type { Status } from "../plugin/plugin.ts";
 import type { ExplainedDra } from "./explain_cluster.ts";
-import { holdersOf } from "./stale_holders.ts";
 
 /** One node in a container. Its kind and role are what `nodes` and `containerPath` can call it. */
 export type ExplainedNode = FullGrant["nodes"][number] & {
@@ -44,6 +31,8 @@ export interface ExplainedDevice {
 export interface ExplainedResource {
   readonly name: string;
   readonly format: string;
+  /** Where it stands with the kubelet. Undefined in a dry run. */
+  readonly status: Status | undefined;
   readonly cdi: boolean;
   /** Undefined unless it has `dra`. */
   readonly dra: ExplainedDra | undefined;
@@ -56,8 +45,10 @@ export interface ExplainedResource {
   readonly advice: readonly string[];
 }
 
-/** What a config would do on this host. It is the output of `explain --json`. */
+/** What a config does or would do on this host. It is the output of `explain --json`. */
 export interface Explanation {
+  /** The daemon whose own view this is. Undefined in a dry run. */
+  readonly daemon: { readonly version: string; readonly config: string | undefined } | undefined;
   readonly resources: readonly ExplainedResource[];
   readonly skipped: NonNullable<Config["skipped"]>;
   readonly warnings: readonly string[];
@@ -75,136 +66,19 @@ export interface Explanation {
   readonly holdersUnknown: string | undefined;
 }
 
-/** Scans once, asks the kubelet once and writes nothing. */
-export async function explain(config: Config, options: DaemonOptions): Promise<Explanation> {
-  const source = holderSource(options), { socket } = source;
-  let holdersUnknown: string | undefined = `no kubelet is to be seen at ${socket}`;
-  let holders: readonly Holder[] = [];
-  const list = async (): Promise<readonly Holder[]> => {
-    try {
-      holders = await source.list();
-      holdersUnknown = undefined;
-      return holders;
-    } catch (error) {
-      holdersUnknown = `${socket} did not answer: ${messageOf(error)}`;
-      throw error;
-    }
-  };
-  const inventory = new Inventory({ ...options, holderSource: { ...source, list } });
-  await inventory.configure(config.resources, config.rules);
-  inventory.close();
+/** An explanation in pieces, so that a daemon need never have all of a large host's in memory. */
+export type Piece =
+  | { readonly summary: Omit<Explanation, "resources"> }
+  | { readonly resource: Omit<ExplainedResource, "devices"> }
+  | { readonly device: ExplainedDevice };
 
-  const claims = inventory.claims.list();
-  const users = claims.length > 0 ? await source.claimUsers().catch(() => []) : [];
-  holders = holders.concat(
-    claims.flatMap(({ entry: { spec }, response: { claim, ids } }) =>
-      users.filter((user) => user.namespace === claim.namespace && user.claim === claim.name)
-        .flatMap(({ namespace, pod, container }) =>
-          ids.map((id) => ({ resource: spec.name, id, namespace, pod, container }))
-        )
-    ),
-  );
-  const needsApi = options.events || config.resources.some((spec) => spec.dra ?? spec.evictAfterMs);
-  const cluster = needsApi ? await import("./explain_cluster.ts") : undefined;
-  const apiProblems = await cluster?.findApiProblems(config.resources, options) ?? [];
-  const followed = config.resources.filter(({ follow }) => follow).map(({ name }) => name);
-  const obstacles = followed.length > 0
-    ? await (await import("../follow/dry_run.ts")).findObstacles(followed, {
-      ...options,
-      claims: () => claims,
-    })
-    : undefined;
-  const resources = [...inventory.snapshot.values()].filter(({ leftover }) => !leftover)
-    .map((resource) => {
-      const { name, dra: driver } = resource.spec,
-        dra = driver ? cluster?.explainDra(name, driver) : undefined;
-      return explainResource(resource, { holders, obstacles, dra }, options);
-    });
-  const placed = new Set(resources.flatMap(({ devices }) => devices.flatMap((d) => d.holders)));
-  const domainOf = (name: string): string => name.slice(0, name.indexOf("/"));
-  const shortName = (name: string): string => name.slice(name.indexOf("/"));
-  const isAway = ({ resource, id }: Holder): boolean => {
-    const offer = inventory.snapshot.get(resource)?.offers.find(({ ids }) => [...ids].includes(id));
-    return offer !== undefined && offer.problem !== UNOFFERED &&
-      resources.some(({ name }) => name === resource);
-  };
-  const away = holders.filter((holder) => !placed.has(holder) && isAway(holder));
-  for (const holder of away) placed.add(holder);
-  const stranded = holders.filter((holder) =>
-    !placed.has(holder) &&
-    resources.some(({ name }) =>
-      domainOf(name) === domainOf(holder.resource) || shortName(name) === shortName(holder.resource)
-    )
-  );
-  const others = holders.filter((holder) => !placed.has(holder) && !stranded.includes(holder));
-  const { warnings = [] } = config, skipped = [...config.skipped ?? [], ...inventory.unserved];
-  const stale = holdersOf(inventory.stale(), holders);
-  return {
-    resources,
-    skipped,
-    warnings,
-    stranded,
-    away,
-    stale,
-    others,
-    apiProblems,
-    holdersUnknown,
-  };
-}
-
-function explainResource(
-  { spec, offers, misses }: ResourceSnapshot,
-  { holders, obstacles, dra }: Pick<ExplainedResource, "dra"> & {
-    holders: readonly Holder[];
-    obstacles: Obstacles | undefined;
-  },
-  options: DaemonOptions,
-): ExplainedResource {
-  const layout = new Layout(safeName(spec.name), options);
-  const own = holders.filter(({ resource }) => resource === spec.name);
-  const devices = offers.flatMap((offer): ExplainedDevice | [] => {
-    const { hardware, problem: reason } = offer, ids = [...offer.ids];
-    if (hardware === undefined) return [];
-    const { label } = hardware, [numa] = offer.numa, placements = place([hardware]);
-    const preview = directGrant(spec, [hardware], layout);
-    const { mounts, env } = mergeGrants([{ ...preview, nodes: [] }]);
-    const nodes = preview.nodes.map((node, i) => {
-      const { target = node.path, kind, role } = placements[i]?.path ?? {};
-      return { ...node, target, kind, role };
-    });
-    return {
-      ids,
-      label,
-      health: reason ? "Unhealthy" : "Healthy",
-      reason,
-      numa,
-      container: { nodes, mounts, env },
-      holders: own.filter(({ id }) => ids.includes(id)),
-    };
-  });
-  const count = (some: readonly ExplainedDevice[]): number =>
-    some.reduce((sum, { ids }) => sum + ids.length, 0);
-  return {
-    name: spec.name,
-    format: spec.policy.format,
-    cdi: spec.cdi === "only",
-    dra,
-    follow: spec.follow && obstacles && {
-      ...obstacles,
-      leftAlone: obstacles.leftAlone.filter(({ resource }) => resource === spec.name),
-    },
-    capacity: count(devices),
-    allocatable: count(devices.filter(({ reason }) => !reason)),
-    devices,
-    misses: [
-      ...offers.flatMap(({ ids: [subject = ""], hardware, problem }) =>
-        hardware ? [] : { subject, reason: `it is granted, but ${problem}` }
-      ),
-      ...misses.map(({ subject, reason }) => ({ subject, reason })),
-    ],
-    advice: adviceFor(
-      { spec, offers },
-      new Sysfs(options.fs, options.hostRoot.replace(/\/+$/, "")),
-    ),
-  };
+/** Puts the pieces together. Each device follows its resource, and the summary comes last. */
+export function assemble(pieces: Iterable<Piece>): Explanation {
+  const resources: (ExplainedResource & { devices: ExplainedDevice[] })[] = [];
+  for (const piece of pieces) {
+    if ("summary" in piece) return { resources, ...piece.summary };
+    if ("resource" in piece) resources.push({ ...piece.resource, devices: [] });
+    else resources.at(-1)?.devices.push(piece.device);
+  }
+  throw new Error("The explanation was cut short");
 }

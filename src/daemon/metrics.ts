@@ -1,3 +1,6 @@
+import { printable } from "../core/errors.ts";
+import { MultiMap } from "../core/values.ts";
+import type { HeldDevice } from "../model/grant.ts";
 import type { Daemon, Served } from "./daemon.ts";
 
 type Sample = readonly [value: number, labels?: Readonly<Record<string, string>>];
@@ -10,15 +13,20 @@ export interface Observed {
   readonly memory: { readonly rss: number; readonly heapUsed: number };
 }
 
-/** The Prometheus text format. Labels hold resource names and fixed words, which need no escapes. */
+/** How many models one resource shows. A device chooses its own, so there could be any number. */
+const MAX_MODELS = 20;
+
+/** The Prometheus text format. No label has a serial, a device ID or a pod's name. */
 export function renderMetrics({ version, daemon, reloads, memory }: Observed): string {
-  const lines: string[] = [], { resources, cluster } = daemon;
+  const lines: string[] = [], { resources, cluster, inventory } = daemon;
   const family = (name: string, help: string, samples: readonly Sample[]): void => {
     if (samples.length === 0) return;
     const type = name.endsWith("_total") ? "counter" : "gauge";
     lines.push(`# HELP ${name} ${help}`, `# TYPE ${name} ${type}`);
     for (const [value, labels = {}] of samples) {
-      const pairs = Object.entries(labels).map(([key, text]) => `${key}="${text}"`).join(",");
+      const pairs = Object.entries(labels).map(([key, text]) => `${key}=${escaped(text)}`).join(
+        ",",
+      );
       lines.push(`${name}${pairs && `{${pairs}}`} ${value}`);
     }
   };
@@ -30,7 +38,7 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
       const samples: Sample[] = typeof measured === "number" ? [[measured]] : measured;
       return samples.map((
         [value, labels],
-      ): Sample => [value, { resource: resource.plugin.snapshot.spec.name, ...labels }]);
+      ): Sample => [value, { resource: nameOf(resource), ...labels }]);
     });
   const count = ({ plugin }: Served, health: boolean): number =>
     plugin.snapshot.offers.reduce(
@@ -45,6 +53,23 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
     "Devices in the kubelet's list.",
     each((r) => split("health", { healthy: healthy(r), unhealthy: count(r, false) })),
   );
+  family("nodeplug_hardware", "Devices that are there, by model, each once.", each(modelsOf));
+  inventory.recount();
+  const held = new MultiMap<string, HeldDevice>();
+  for (const grant of inventory.held()) held.add(grant.entry.spec.name, grant);
+  family(
+    "nodeplug_held_hardware",
+    "Devices that pods hold, each once.",
+    each((r) => {
+      const all = held.get(nameOf(r)), away = all.filter(({ away }) => away).length;
+      return split("state", { present: all.length - away, away });
+    }),
+  );
+  family(
+    "nodeplug_withheld_hardware",
+    "Devices that match and cannot be offered.",
+    each((r) => inventory.withheld(nameOf(r))),
+  );
   family(
     "nodeplug_devices_lost_total",
     "Times that hardware turned unhealthy.",
@@ -58,11 +83,7 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
   family(
     "nodeplug_registered",
     "1 while the kubelet has the list, or knows the DRA driver.",
-    each(({ plugin: { status, snapshot, isOwner } }) => {
-      const driver = isOwner ? cluster?.drivers.get(snapshot.drivers[0] ?? "") : undefined;
-      return +((snapshot.spec.dra || !snapshot.byPlugin ? driver?.status : status)?.state ===
-        "registered");
-    }),
+    each((r) => +(daemon.statusOf(nameOf(r))?.state === "registered")),
   );
   family(
     "nodeplug_registrations_total",
@@ -82,7 +103,7 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
   family(
     "nodeplug_stale_containers",
     "Containers that have not restarted since their device was given other numbers.",
-    each((r) => daemon.stale.count(r.plugin.snapshot.spec.name)),
+    each((r) => daemon.stale.count(nameOf(r))),
   );
   const { follower } = daemon, following = resources.filter((r) => r.plugin.snapshot.spec.follow);
   family(
@@ -93,13 +114,13 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
   family(
     "nodeplug_followed_containers",
     "Running holders, by whether a replug reaches them.",
-    each((r) => split("state", follower?.count(r.plugin.snapshot.spec.name) ?? {}), following),
+    each((r) => split("state", follower?.count(nameOf(r)) ?? {}), following),
   );
   family(
     "nodeplug_evictions_total",
     "Pods removed because their device was away.",
     each(
-      (r) => cluster?.evictor.counts.get(r.plugin.snapshot.spec.name) ?? 0,
+      (r) => cluster?.evictor.counts.get(nameOf(r)) ?? 0,
       resources.filter((r) => r.plugin.snapshot.spec.evictAfterMs),
     ),
   );
@@ -121,7 +142,7 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
   family(
     "nodeplug_scans_total",
     "Looks at the host.",
-    each((r) => split("result", daemon.scans(r.plugin.snapshot.spec.name))),
+    each((r) => split("result", inventory.scans(nameOf(r)))),
   );
   family(
     "nodeplug_reloads_total",
@@ -146,4 +167,24 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
     each((r) => Math.max(0, r.plugin.counts.registrations - 1), generic),
   );
   return `${lines.join("\n")}\n`;
+}
+
+function nameOf({ plugin }: Served): string {
+  return plugin.snapshot.spec.name;
+}
+
+function modelsOf({ plugin }: Served): Sample[] {
+  const counts = new Map<string, number>();
+  for (
+    const hardware of new Set(plugin.snapshot.offers.flatMap(({ hardware }) => hardware ?? []))
+  ) {
+    const own = hardware.keys?.model ?? hardware.traits?.type ?? "";
+    const model = counts.has(own) || counts.size < MAX_MODELS ? own : "other";
+    counts.set(model, (counts.get(model) ?? 0) + 1);
+  }
+  return [...counts].map(([model, count]) => [count, { model }]);
+}
+
+function escaped(text: string): string {
+  return `"${printable(text).replace(/["\\]/g, "\\$&")}"`;
 }

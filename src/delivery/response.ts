@@ -33,7 +33,7 @@ export function respond(
   const direct = directGrant(spec, hardware, layout);
   if (cdi === undefined || hardware.length === 0) return direct;
   const names = [layout.cdiName(set)];
-  return cdi === "also"
-    ? { ...direct, cdi: names }
-    : { cdi: names, mounts: direct.mounts, env: spec.env ?? {} };
+  // The kubelet expands $(VARIABLE) in a pod's arguments only from the response, so both have them.
+  const { nodes, ...rest } = direct;
+  return { ...rest, ...cdi === "also" && { nodes }, cdi: names };
 }

@@ -4,6 +4,7 @@ import type { Logger } from "../core/logger.ts";
 import { join } from "../core/paths.ts";
 import { Timers } from "../core/timers.ts";
 import type { HeldShare, LedgerEntry } from "../model/grant.ts";
+import type { Obstacles } from "./dry_run.ts";
 import { expectedNodes } from "./expected.ts";
 import { Followed } from "./followed.ts";
 import {
@@ -89,6 +90,25 @@ export class Follower {
       .filter(([{ allocations }]) => allocations.some((held) => held.resource === resource));
     const failed = own.filter(([, { told }]) => told !== undefined).length;
     return { followed: own.length - failed, failed };
+  }
+
+  /** What stands in the way now. */
+  obstacles(): Obstacles {
+    const leftAlone = [...this.#tracked].flatMap((
+      [{ namespace, pod, container, allocations }, { told }],
+    ) =>
+      told
+        ? allocations.map(({ resource, id }) => ({
+          resource,
+          id,
+          namespace,
+          pod,
+          container,
+          reason: told,
+        }))
+        : []
+    );
+    return { problem: this.problem, leftAlone };
   }
 
   /** Takes the grants that have changed. The containers that are known are updated before it returns. */

@@ -6,7 +6,7 @@ import { heldBy, withoutIds } from "./responses.ts";
 import { withoutStale } from "./stale.ts";
 
 /** A kubelet that has just started lists no pods, so a list is believed only after this long. */
-const TRUST_MS = 20_000;
+export const TRUST_MS = 20_000;
 /** The kubelet writes its checkpoint only once all of a container's Allocates have returned. */
 export const ALLOCATING_MS = 2000;
 /** An ID that a checkpoint has confirmed is not doubted for this long, or asking would never end. */

@@ -193,6 +193,19 @@ export class Inventory {
     return this.#passes.resources.get(resource)?.scans ?? { ok: 0, failed: 0 };
   }
 
+  /** How much of a resource's hardware is found and not offered, as it is unfit or someone else's. */
+  withheld(resource: string): number {
+    const { scan, offers } = this.#passes.resources.get(resource) ?? {};
+    const offered = new Set(offers?.all.filter(({ healthy }) => healthy).map(({ name }) => name));
+    return Math.max(0, (scan?.hardware.length ?? 0) + (scan?.reserved?.length ?? 0) - offered.size);
+  }
+
+  /** Has the kubelet asked within 30 s which grants have ended. Otherwise nothing may be waiting to know. */
+  recount(): void {
+    const { ledger, holders } = this.#shared;
+    if (ledger.live().some(({ sightings }) => sightings.size > 0)) holders.schedule("idle");
+  }
+
   /** Starts writing a resource's grants. `takeover` says that another instance served it until now. */
   async own(resource: string, takeover: boolean): Promise<void> {
     const { ledger, holders } = this.#shared;

@@ -1,16 +1,18 @@
 import assert from "node:assert/strict";
 import { loadConfig } from "../../src/config/load.ts";
 import { dirname, normalize } from "../../src/core/paths.ts";
-// The daemon loads this when it needs it, which takes real time that a manual clock does not wait for.
-import "../../src/daemon/cluster_side.ts";
 import { Daemon } from "../../src/daemon/daemon.ts";
-import { explain } from "../../src/daemon/explanation.ts";
+import { explain } from "../../src/daemon/dry_run.ts";
 import { ManualClock, MemoryHost, startKubelet } from "../../testing.ts";
 import { MemoryApiServer, NODE } from "./api_server.ts";
 import { Claims, REGISTRY } from "./claims.ts";
 
 /** Long enough for any USB device to settle. */
 export const SETTLE_MS = 2000;
+
+/** The daemon imports these when it needs them. That takes real time, in which the clock must not run on. */
+const imports = () =>
+  Promise.all([import("../../src/daemon/cluster_side.ts"), import("../../src/follow/follower.ts")]);
 
 export function load(text, inputs = {}) {
   return loadConfig({ file: { name: "c.yaml", text }, env: {}, ...inputs });
@@ -82,14 +84,17 @@ export async function startRig(
     },
     settle: (ms = 0) => clock.advance(ms),
     /** Moves the clock on for as long as `work` waits for it. */
-    async during(work) {
+    async during(work, beforeEachStep = () => {}) {
       let done = false;
       work.finally(() => done = true).catch(() => {});
-      for (await rig.settle(); !done;) await rig.settle(100);
+      for (await rig.settle(); !done;) {
+        await beforeEachStep();
+        if (!done) await rig.settle(100);
+      }
       return await work;
     },
     async configure(next) {
-      await rig.during(rig.daemon.configure(parse(next).resources, next.rules));
+      await rig.during(rig.daemon.configure(parse(next).resources, next.rules), imports);
       current = parse(next);
       await rig.settle();
     },
@@ -103,7 +108,7 @@ export async function startRig(
     async another(resources) {
       const daemon = new Daemon(options);
       others.push(daemon);
-      await rig.during(daemon.configure(parse(resources).resources, resources.rules));
+      await rig.during(daemon.configure(parse(resources).resources, resources.rules), imports);
       await rig.settle();
       return daemon;
     },

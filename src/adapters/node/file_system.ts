@@ -5,7 +5,7 @@ import type { Entry, FileSystem } from "../../core/file_system.ts";
 import { unpackDevice } from "../../core/host_node.ts";
 import { type Logger, silentLogger } from "../../core/logger.ts";
 import { ignoreMissing, unlessMissing } from "./missing.ts";
-import { followEntries, repairWatches } from "./watch.ts";
+import { followDirectory, repairWatches } from "./watch.ts";
 
 /** Where a file can fail with EAGAIN instead of holding a thread, as under a lease, it should. */
 const WITHOUT_WAITING = fs.constants.O_RDONLY | fs.constants.O_NONBLOCK;
@@ -41,7 +41,7 @@ export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem 
     link: (path, target) => replace(path, (temporary) => fs.symlinkSync(target, temporary)),
     remove,
     watch: (directory, listener) =>
-      isSysfs(directory) ? () => {} : followEntries(directory, listener, logger),
+      isSysfs(directory) ? () => {} : followDirectory(directory, listener, { logger }),
     repairWatches,
   };
 }

@@ -7,7 +7,7 @@ import { join, normalize } from "../../core/paths.ts";
 import type { Attachment, Transport } from "../../core/transport.ts";
 import { listen, openChannel } from "./grpc_on_demand.ts";
 import { unlessMissing } from "./missing.ts";
-import { followEntries } from "./watch.ts";
+import { followDirectory } from "./watch.ts";
 
 /** gRPC on unix sockets, for Node and Deno. `logger` hears if watching gives way to polling. */
 export function createNodeTransport(logger: Logger = silentLogger): Transport {
@@ -23,7 +23,7 @@ export function createNodeTransport(logger: Logger = silentLogger): Transport {
       if (stamp(path) !== undefined) unlessMissing(() => unlinkSync(path));
     },
     makeDirectory: (path) => void mkdirSync(path, { recursive: true, mode: 0o750 }),
-    watch: (directory, listener) => followEntries(directory, listener, logger),
+    watch: (directory, listener) => followDirectory(directory, listener, { logger }),
   };
 }
 

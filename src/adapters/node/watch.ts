@@ -2,12 +2,10 @@ import { type FSWatcher, statSync, watch } from "node:fs";
 import { basename, dirname, resolve } from "node:path";
 import { attempt, codeOf, messageOf } from "../../core/errors.ts";
 import type { Logger } from "../../core/logger.ts";
+import type { DirectoryListener } from "../../core/transport.ts";
 
 /** How often listeners are told to look for themselves while there is no watch to be had. */
 const POLL_MS = 1000;
-
-/** Is told an entry's name, and whether only its content changed. No name means any entry. */
-export type WatchListener = (name: string | undefined, contentOnly: boolean) => void;
 
 const LIMIT_FIX = "raise fs.inotify.max_user_watches and fs.inotify.max_user_instances";
 const DENIED_FIX = "let nodeplug read the directory; under SELinux, allow its type to watch it";
@@ -20,20 +18,17 @@ const warned = new WeakMap<Logger, Set<string>>();
 /**
  * Watches a directory by its path. A bare watch goes silent for good when its directory is removed
  * or moved, so the parents are watched too. Returns a function that stops it.
+ *
+ * @param options.writes Whether to report writes to entries, and not only their coming and going.
  */
-export function followDirectory(path: string, listener: WatchListener, logger: Logger): () => void {
-  const directory = directoryAt(resolve(path), logger);
-  directory.listen(listener);
-  return () => directory.release(listener);
-}
-
-/** Like {@linkcode followDirectory}, but only for entries that come and go. */
-export function followEntries(
+export function followDirectory(
   path: string,
-  listener: (name: string | undefined) => void,
-  logger: Logger,
+  listener: DirectoryListener,
+  { logger, writes = false }: { logger: Logger; writes?: boolean },
 ): () => void {
-  return followDirectory(path, (name, contentOnly) => contentOnly || listener(name), logger);
+  const directory = directoryAt(resolve(path), logger);
+  directory.listen(listener, writes);
+  return () => directory.release(listener);
 }
 
 /** Renews each watch whose directory was replaced unseen, as it is when inotify overflows. */
@@ -58,7 +53,8 @@ class FollowedDirectory {
   readonly #path: string;
   readonly #logger: Logger;
   readonly #parent: FollowedDirectory | undefined;
-  readonly #listeners = new Set<WatchListener>();
+  readonly #listeners = new Set<DirectoryListener>();
+  readonly #writeListeners = new Set<DirectoryListener>();
   readonly #children = new Map<string, FollowedDirectory>();
   #watcher: FSWatcher | undefined;
   /** The stamp of what was at the path when the watch began. */
@@ -77,12 +73,14 @@ class FollowedDirectory {
     this.#start();
   }
 
-  listen(listener: WatchListener): void {
+  listen(listener: DirectoryListener, writes: boolean): void {
+    if (writes) this.#writeListeners.add(listener);
     this.#listeners.add(listener);
     if (this.#denial && this.#timer === undefined) this.#poll(this.#denial, DENIED_FIX);
   }
 
-  release(listener: WatchListener): void {
+  release(listener: DirectoryListener): void {
+    this.#writeListeners.delete(listener);
     if (this.#listeners.delete(listener)) this.#closeIfUnused();
   }
 
@@ -110,6 +108,11 @@ class FollowedDirectory {
     this.#stamp = stampOf(this.#path);
     try {
       this.#watcher = watch(this.#path, (event, name) => {
+        // On older kernels every write to /dev/null or a tty comes here.
+        if (event === "change" && name) {
+          for (const listener of this.#writeListeners) listener(name);
+          return;
+        }
         // A watch reports its own directory's removal by that name, which a denied parent cannot.
         if (this.#parentDenial && name === basename(this.#path)) this.#renew();
         else this.#emit(name ?? undefined, event === "change");
@@ -157,6 +160,6 @@ class FollowedDirectory {
   #emit(name: string | undefined, contentOnly: boolean): void {
     const children = name === undefined ? [...this.#children.values()] : [this.#children.get(name)];
     for (const child of contentOnly ? [] : children) if (child) child.#renew();
-    for (const listener of [...this.#listeners]) listener(name, contentOnly);
+    for (const listener of [...this.#listeners]) listener(name);
   }
 }

@@ -13,6 +13,10 @@ import { ConfigError, shown } from "../problems.ts";
 // that a key is not set.
 
 const DEFAULT_DOMAIN = "devic.es";
+const NO_DOMAIN =
+  `The config names no domain, so its resources are ${DEFAULT_DOMAIN}/…. Before its ` +
+  "release 0.2.0, generic-device-plugin's default was squat.ai. If pods ask for squat.ai/… they " +
+  `will stay Pending: add --domain squat.ai. Otherwise add --domain ${DEFAULT_DOMAIN}`;
 const DEFAULT_LISTEN = ":8080";
 
 const policy: Policy = {
@@ -119,6 +123,7 @@ export function readGeneric(
     resources: [...groups].map(([name, groups]): ResourceSpec => (
       { name, policy, source: { kind: "groups", groups } }
     )),
+    caution: domainFlag ?? (env.DOMAIN || top?.domain) ? undefined : NO_DOMAIN,
     settings: {
       listen: env.LISTEN || (top?.listen ?? DEFAULT_LISTEN),
       "log-level": env.LOG_LEVEL || top?.["log-level"] || undefined,

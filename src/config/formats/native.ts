@@ -41,7 +41,7 @@ export function readNative(document: Document, root: Value, around: Surroundings
   const named = v.safeParse(driverSchema, root.driver);
   const driver = named.success ? named.output : DEFAULT_DRIVER;
   const entries = root.resources;
-  const names = new Set<string>();
+  const names = new Set<string>(), onNodes = new Map<string, readonly string[]>();
 
   for (const key of document.keysOf(entries)) {
     const name = key.includes("/") ? key : `${domain ?? "example.com"}/${key}`;
@@ -64,11 +64,13 @@ export function readNative(document: Document, root: Value, around: Surroundings
       refuse(`With dra, a resource's full name can have at most ${MAX_DRA_NAME} characters`);
     }
     const source = { ...toSource(kind, resource), exclude } as Source;
-    const reason = resource.onNodes && whyNotHere(resource.onNodes, around.env.NODE_NAME);
+    if (resource.onNodes) onNodes.set(name, resource.onNodes);
+    const reason = resource.onNodes && !around.anyNode &&
+      whyNotHere(resource.onNodes, around.env.NODE_NAME);
     if (reason) skipped.push({ name, reason });
     else resources.push(toSpec(resource, { name, source, driver }));
   }
-  return { resources, skipped };
+  return { resources, skipped, onNodes };
 }
 
 /** `exclude` is written in the terms of the resource's kind. */

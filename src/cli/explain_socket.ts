@@ -1,0 +1,131 @@
+import { once } from "node:events";
+import { chmodSync, existsSync, mkdirSync, readdirSync, readlinkSync, rmSync } from "node:fs";
+import { connect, createServer, type Server, type Socket } from "node:net";
+import { attempt, codeOf, InputError, messageOf } from "../core/errors.ts";
+import { stateDirectory } from "../core/state_files.ts";
+import type { Piece } from "../daemon/explanation.ts";
+
+// Each daemon has a socket in its state directory. Whoever sends anything is given the pieces of its
+// explanation, one JSON line each. gRPC would need them all in memory, and under 4 MiB.
+
+const NAME = /^\d+-\w{6}\.sock$/;
+const IDLE_MS = 10_000;
+const PIECES_A_TURN = 50;
+
+/** Tells one container's processes from another's, so that kubectl exec finds its own pod's daemon. */
+function home(): string {
+  return `${attempt(() => readlinkSync("/proc/self/ns/mnt").replace(/\D/g, "")) ?? 0}-`;
+}
+
+/** The socket on which a daemon explains itself. Only its own user may connect. */
+export class ExplainSocket {
+  readonly #pluginDirectory: string;
+  readonly #explain: () => Promise<Iterable<Piece>>;
+  readonly #connections = new Set<Socket>();
+  #server: Server | undefined;
+  #path = "";
+
+  constructor(pluginDirectory: string, explain: () => Promise<Iterable<Piece>>) {
+    this.#pluginDirectory = pluginDirectory;
+    this.#explain = explain;
+  }
+
+  /** Listens, unless it does already, or the kubelet has yet to make the plugin directory. */
+  async open(): Promise<void> {
+    if (existsSync(this.#path) || !existsSync(this.#pluginDirectory)) return;
+    const directory = stateDirectory(this.#pluginDirectory), others = socketsIn(directory);
+    this.close();
+    mkdirSync(directory, { recursive: true });
+    const path = this.#path = `${directory}/${home()}${
+      Math.random().toString(36).slice(2, 8).padEnd(6, "0")
+    }.sock`;
+    const server = this.#server = createServer((socket) => this.#answer(socket)).listen(path);
+    await once(server, "listening");
+    server.on("error", () => {}); // A failed accept costs only that connection.
+    chmodSync(path, 0o600);
+    // A daemon that was killed leaves its socket behind.
+    for (const other of others) {
+      await dial(other).then(
+        (socket) => socket ? socket.destroy() : rmSync(other, { force: true }),
+        () => {},
+      );
+    }
+  }
+
+  close(): void {
+    this.#server?.close();
+    for (const socket of this.#connections) socket.destroy();
+    if (this.#path) rmSync(this.#path, { force: true });
+  }
+
+  #answer(socket: Socket): void {
+    this.#connections.add(socket.once("close", () => this.#connections.delete(socket)));
+    socket.on("error", () => {}).setTimeout(IDLE_MS, () => socket.destroy());
+    const send = async (): Promise<void> => {
+      let count = 0;
+      for (const piece of await this.#explain()) {
+        const line = `${JSON.stringify(piece, (_, value) => value ?? null)}\n`;
+        if (await new Promise((resolve) => socket.write(line, resolve))) return;
+        // The kubelet's calls must not wait behind a large host's explanation.
+        if (++count % PIECES_A_TURN === 0) await new Promise((resolve) => setImmediate(resolve));
+      }
+      socket.end();
+    };
+    socket.once("data", () => send().catch(() => socket.destroy()));
+  }
+}
+
+/**
+ * Asks a running daemon, and for choice this container's. Undefined if none runs that this user may ask.
+ *
+ * @throws {InputError} If one runs and cannot be asked.
+ */
+export async function askDaemon(
+  pluginDirectory: string,
+): Promise<{ pieces: Piece[]; others: number } | undefined> {
+  const directory = stateDirectory(pluginDirectory),
+    isOwn = (path: string) => path.startsWith(`${directory}/${home()}`);
+  const live: Socket[] = [];
+  try {
+    for (const path of socketsIn(directory).sort((a, b) => +isOwn(b) - +isOwn(a))) {
+      const socket = await dial(path);
+      if (socket) live.push(socket);
+    }
+    const [socket] = live, pieces: Piece[] = [];
+    if (socket === undefined) return undefined;
+    socket.setTimeout(IDLE_MS, () => socket.destroy(new Error("it does not answer"))).write(
+      "explain\n",
+    );
+    let rest = "";
+    for await (const text of socket.setEncoding("utf8")) {
+      const lines = (rest + text).split("\n");
+      rest = lines.pop() as string;
+      pieces.push(...lines.map((line) => JSON.parse(line)));
+    }
+    if (!pieces.some((piece) => "summary" in piece)) throw new Error("it hung up");
+    return { pieces, others: live.length - 1 };
+  } catch (error) {
+    if (codeOf(error) === "EACCES") return undefined;
+    const reason = messageOf(error);
+    throw new InputError(`Cannot ask the running daemon: ${reason}. For a dry run, give --config`);
+  } finally {
+    for (const socket of live) socket.destroy();
+  }
+}
+
+function socketsIn(directory: string): string[] {
+  const names = attempt(() => readdirSync(directory)) ?? [];
+  return names.filter((name) => NAME.test(name)).map((name) => `${directory}/${name}`);
+}
+
+/** Undefined if nobody serves the socket. */
+async function dial(path: string): Promise<Socket | undefined> {
+  const socket = connect(path);
+  try {
+    await once(socket, "connect");
+    return socket.on("error", () => {});
+  } catch (error) {
+    if (codeOf(error) === "ECONNREFUSED" || codeOf(error) === "ENOENT") return undefined;
+    throw error;
+  }
+}

@@ -1,0 +1,123 @@
+import { attempt, InputError } from "../core/errors.ts";
+import { safeName } from "../core/ids.ts";
+import { join } from "../core/paths.ts";
+import { stateDirectory } from "../core/state_files.ts";
+import { isServed } from "../core/transport.ts";
+import { delay } from "../core/waiting.ts";
+import { holderKey, type Shown, TRUST_MS } from "../inventory/holders.ts";
+import { Ledger } from "../inventory/ledger.ts";
+import { LedgerFiles } from "../inventory/ledger_files.ts";
+import { holderSource } from "../kube/pod_resources.ts";
+import { prefixOf, socketPrefix } from "../plugin/ownership.ts";
+import type { DaemonOptions } from "./daemon.ts";
+
+const CDI_SPEC = /^nodeplug-[A-Za-z\d-]+-[\da-f]{12}(\.[\da-f]{12})?\.json$/;
+const SOCKET = /^np-[\da-f]{12}-\w{8}\.sock$/;
+
+/** Options for {@linkcode cleanNode}. */
+export interface CleanOptions extends DaemonOptions {
+  /** Whether to go on although a pod may hold a device. */
+  readonly force: boolean;
+  readonly signal: AbortSignal;
+  /** Is told that the kubelet must be asked again, and after how long. */
+  readonly onWait: (ms: number) => void;
+}
+
+/**
+ * Removes all that nodeplug keeps on a node, and returns the paths.
+ *
+ * @throws {InputError} If a daemon runs or a pod may hold a device. Nothing has been removed then.
+ */
+export async function cleanNode(options: CleanOptions): Promise<string[]> {
+  const { fs, pluginDirectory, cdiDirectory, force } = options,
+    state = stateDirectory(pluginDirectory);
+  await deadSockets(options);
+  const holders = force ? [] : await findHolders(options);
+  if (holders.length > 0) {
+    const lines = [...new Set(holders)].map((line) => `  ${line}\n`).join("");
+    throw new InputError(
+      `Cannot clean, as these could not restart:\n${lines}Delete them, or give --force`,
+    );
+  }
+  const paths = [
+    // A daemon may have started while the kubelet was asked.
+    ...await deadSockets(options),
+    ...fs.list(cdiDirectory).filter((name) => CDI_SPEC.test(name)).map((name) =>
+      join(cdiDirectory, name)
+    ),
+    ...fs.entry(state) ? [state] : [],
+  ];
+  for (const path of paths) fs.remove(path);
+  return paths;
+}
+
+/** Throws if a daemon serves one. A plugin that is written with the library names its sockets alike. */
+async function deadSockets(options: CleanOptions): Promise<string[]> {
+  const { transport, pluginDirectory, registryDirectory } = options, dead = [];
+  const state = stateDirectory(pluginDirectory),
+    ours = new Set([...keysIn(options)].map(socketPrefix));
+  for (const directory of [state, pluginDirectory, registryDirectory]) {
+    for (const name of attempt(() => transport.sockets(directory)) ?? []) {
+      const path = join(directory, name);
+      if (directory !== state && !SOCKET.test(name)) continue;
+      if (!await isServed(transport, path)) dead.push(...directory === state ? [] : [path]);
+      else if (directory !== pluginDirectory || ours.has(prefixOf(name))) {
+        throw new InputError(`Cannot clean while nodeplug runs: it serves ${path}`);
+      }
+    }
+  }
+  return dead;
+}
+
+/** `safeName` of each resource that has files. */
+function keysIn({ fs, pluginDirectory }: CleanOptions): Set<string> {
+  const names = [
+    ...fs.list(stateDirectory(pluginDirectory)),
+    ...new LedgerFiles(fs, pluginDirectory).list(),
+  ];
+  return new Set(names.flatMap((name) => /^[^.]+-[\da-f]{12}/.exec(name) ?? []));
+}
+
+/** Who may hold a recorded grant, in words. */
+async function findHolders(options: CleanOptions): Promise<string[]> {
+  const { fs, pluginDirectory, clock, signal, onWait } = options, source = holderSource(options);
+  const files = new LedgerFiles(fs, pluginDirectory), keys = keysIn(options);
+  const ledger = new Ledger({ ...options, files, onChange() {}, readOnly: true });
+  ledger.close();
+  const isRecorded = ({ resource, id }: Shown): boolean =>
+    ledger.find(resource, id) !== undefined ||
+    (keys.has(safeName(resource)) && files.readVersion1(resource) !== undefined);
+  const claims = ledger.live().flatMap(({ entry }) =>
+    entry.claims?.map(({ claim }) => claim) ?? []
+  );
+  const named = source.checkpoint()?.filter(isRecorded);
+  // The checkpoint has every holder, but also pods that have gone since it was written.
+  const doubted = [
+    ...named?.map((one) => `whatever holds ${holderKey(one)}`) ??
+      ledger.live().filter(({ sightings }) => sightings.size > 0).map((one) =>
+        `whatever holds ${one.resource}`
+      ),
+    ...claims.map(({ namespace, name }) => `the pods of the ResourceClaim ${namespace}/${name}`),
+  ];
+  if (doubted.length === 0 && (named || keys.size === 0)) return [];
+
+  const ask = async (): Promise<string[]> => {
+    const users = (await source.claimUsers()).filter((user) =>
+      claims.some(({ namespace, name }) => user.namespace === namespace && user.claim === name)
+    );
+    const pods = [...(await source.list()).filter(isRecorded), ...users];
+    return pods.map(({ namespace, pod }) => `pod ${namespace}/${pod}`);
+  };
+  try {
+    const run = source.run(), first = await ask();
+    if (first.length > 0) return first;
+    // A kubelet that has just started lists no pods.
+    onWait(TRUST_MS);
+    await delay(TRUST_MS, signal, clock);
+    const second = await ask();
+    return source.run() === run ? second : doubted;
+  } catch {
+    signal.throwIfAborted();
+    return doubted.map((line) => `${line}, if any: no kubelet answers at ${source.socket}`);
+  }
+}
