@@ -4,8 +4,9 @@ import type { Command, Values } from "./command.ts";
 import { askDaemon } from "./explain_socket.ts";
 import { render } from "./explanation_text.ts";
 import { keepHeapSmall } from "./heap.ts";
-import { createLogger, paint, print, printJson } from "./output.ts";
+import { paint, print, printJson } from "./output.ts";
 import {
+  checkSettings,
   DAEMON_FLAGS,
   daemonOptions,
   findConfig,
@@ -47,9 +48,7 @@ export const explain: Command<typeof FLAGS> = {
 async function dryRun(flags: Values<typeof FLAGS>): Promise<Explanation> {
   const source = findConfig(flags), config = await source.load(source.read());
   const settled = withSettings(flags, config), options = daemonOptions(settled, silentLogger);
-  // What serve would refuse is refused here too.
-  createLogger(settled["log-level"]);
-  if (settled.listen) (await import("./probes.ts")).parseAddress(settled.listen);
+  await checkSettings(settled);
   return await (await import("../daemon/dry_run.ts")).explain(config, options);
 }
 

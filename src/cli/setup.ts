@@ -16,6 +16,7 @@ import { DEFAULT_CDI_DIRECTORY } from "../delivery/layout.ts";
 import { Host } from "../host/host.ts";
 import { podResourcesSocketFor } from "../kube/pod_resources.ts";
 import type { Flags, Values } from "./command.ts";
+import { createLogger } from "./output.ts";
 
 const DEFAULT_RUNTIME_SOCKET = "/run/containerd/containerd.sock";
 
@@ -40,7 +41,7 @@ export const PLACE_FLAGS = {
   },
 } as const satisfies Flags;
 
-/** What serve and explain share, so that one command line does for both. */
+/** What serve, explain and validate share, so that one command line does for all. */
 export const DAEMON_FLAGS = {
   config: { value: "FILE", help: "The config (default /etc/nodeplug/config.yaml, ./config.yaml)" },
   device: { value: "SPEC", repeats: true, help: "A resource as generic-device-plugin takes it" },
@@ -70,8 +71,8 @@ export interface ConfigSource {
   read(): string;
 }
 
-/** Finds the config. */
-export function findConfig(flags: DaemonFlags): ConfigSource {
+/** Finds the config. With `anyNode`, it is read for every node at once, and the host is not looked at. */
+export function findConfig(flags: DaemonFlags, { anyNode = false } = {}): ConfigSource {
   const { device: devices, devs, domain } = flags;
   const candidates = devs !== undefined ? [] : devices ? GENERIC_FILES : DEFAULT_FILES;
   const path = flags.config || candidates.find(isFile);
@@ -83,8 +84,15 @@ export function findConfig(flags: DaemonFlags): ConfigSource {
     read: () => path === undefined ? "" : readConfigText(path),
     async load(text) {
       const file = path === undefined ? undefined : { name: path, text };
-      const config = await loadAnyConfig({ file, devices, devs, domain, env: process.env });
-      if (devs !== undefined) refuseOtherFiles(config, hostOf(flags));
+      const config = await loadAnyConfig({
+        file,
+        devices,
+        devs,
+        domain,
+        env: process.env,
+        anyNode,
+      });
+      if (devs !== undefined && !anyNode) refuseOtherFiles(config, hostOf(flags));
       return config;
     },
   };
@@ -162,4 +170,10 @@ export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions
 /** The flags, with the config's settings where none was given. */
 export function withSettings<F extends DaemonFlags>(flags: F, { settings }: Config): F {
   return { ...settings, ...flags };
+}
+
+/** Refuses the log level and the address that serve would. */
+export async function checkSettings({ listen, "log-level": level }: DaemonFlags): Promise<void> {
+  createLogger(level);
+  if (listen) (await import("./probes.ts")).parseAddress(listen);
 }

@@ -196,6 +196,96 @@ export function blackBox(runtime) {
     },
   );
 
+  scenario(
+    "explain with no config is the daemon's own view",
+    async ({ kubelet, config, flags, write, serve }) => {
+      write("z: { path: /dev/zero }");
+      await kubelet.start();
+      await using daemon = serve("--domain", "flag.io");
+      await kubelet.admit({ [(await daemon.logged(/Registered/)).resource]: 1 }, { name: "web" });
+      const env = { NODEPLUG_PLUGIN_DIRECTORY: kubelet.pluginDirectory };
+      const json = async (...more) =>
+        JSON.parse((await run(nodeplug("explain", "--json", ...more), { env })).stdout);
+      const own = await eventually(json), dry = await json(...flags, "--domain", "flag.io");
+      assert.deepEqual([own.daemon.config, own.resources[0].status.state, dry.daemon], [
+        config,
+        "registered",
+        null,
+      ]);
+      assert.deepEqual(
+        { ...own, daemon: null, resources: [{ ...own.resources[0], status: null }] },
+        dry,
+      );
+      const state = `${kubelet.pluginDirectory}/nodeplug`,
+        socket = fs.readdirSync(state).find((n) => n.endsWith(".sock"));
+      assert.equal(fs.statSync(`${state}/${socket}`).mode & 0o777, 0o600);
+
+      write("other: { path: /dev/null }");
+      const strict = async (...more) =>
+        (await run(nodeplug("explain", "--strict", ...flags, ...more))).code;
+      assert.deepEqual([await strict(), await strict("--domain", "flag.io")], [0, 1]);
+      await daemon.stop("SIGTERM");
+      assert.equal(fs.existsSync(`${state}/${socket}`), false);
+    },
+  );
+
+  scenario(
+    "a start on a broken file serves the last good one, until clean",
+    async ({ kubelet, config, flags, write, serve }) => {
+      write("z: { path: /dev/zero, count: 2 }");
+      await kubelet.start();
+      await using first = serve();
+      await first.logged(/Registered/);
+      write("z: { path: /dev/zero, count: 3 }");
+      await first.logged(/Reloaded/);
+      await first.stop("SIGKILL");
+      await kubelet.waitFor("t.io/z", { connected: false });
+
+      write("z: { path: /dev/zero, cuont: 4 }");
+      await using second = serve();
+      assert.match((await second.logged(/last good one serves/)).reason, /:3:25: Unknown key/);
+      await kubelet.waitFor("t.io/z", { allocatable: 3 });
+      write("z: { path: /dev/zero, count: 4 }");
+      await kubelet.waitFor("t.io/z", { allocatable: 4 });
+      const clean = () => run(nodeplug("clean", "--force", ...flags.slice(2)));
+      assert.match((await clean()).stderr, /^Cannot clean while nodeplug runs/);
+      await second.stop("SIGKILL");
+      assert.equal((await clean()).code, 0);
+      assert.deepEqual(fs.readdirSync(kubelet.pluginDirectory), ["kubelet.sock"]);
+      fs.writeFileSync(config, "resources: [");
+      assert.equal((await serve().ended).code, 1);
+    },
+  );
+
+  scenario(
+    "validate checks files, standard input and flags, for every node",
+    async ({ dir, config, yaml, write }) => {
+      write("a: { path: /dev/tty* }", "b: { path: /dev/ttyS0 }");
+      fs.writeFileSync(`${dir}/bad`, yaml("a: { path: /dev/a, onNodes: elsewhere, count: x }"));
+      const both = await run(nodeplug("validate", `${dir}/bad`, config));
+      assert.deepEqual([both.code, both.stderr.split(" ")[0]], [1, `${dir}/bad:3:49:`]);
+      assert.match(
+        both.stdout,
+        /^Warning: t.io\/b can never have a device.*\n.* is valid, with 2 resources$/,
+      );
+      const piped = start(nodeplug("validate", "--strict", "-"));
+      piped.child.stdin.end(fs.readFileSync(config));
+      assert.deepEqual([(await piped.ended).code, (await run(nodeplug("validate", config))).code], [
+        1,
+        0,
+      ]);
+      const device = "{ name: ab, groups: [{ paths: [{ path: /dev/a }] }] }";
+      assert.match(
+        (await run(nodeplug("validate", "--device", device))).stdout,
+        /--domain squat.ai[^]*is valid/,
+      );
+      assert.equal(
+        (await run(nodeplug("validate", "--device", device, "--listen", "x:y"))).code,
+        1,
+      );
+    },
+  );
+
   scenario("bad input gets one message and no stack", async ({ dir, config, flags, write }) => {
     write("z: { path: /dev/zero, cuont: 2 }");
     fs.writeFileSync(`${dir}/utf16`, "\ufeffresources: {}", "utf16le");

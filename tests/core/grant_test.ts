@@ -26,9 +26,11 @@ test("a grant that no runtime could deliver says why", () => {
     [{ mounts: [{ path: "" }] }, /the mount ""/],
     [{ env: { "A=B": "c" } }, /"A=B" cannot be a variable's name/],
     [{ env: { A: ["\0"] } }, /A has a NUL/],
-    ...["gpu0", "a.b/c", "a.b=c", "1a/b=c", "a/b=c-"].map((name) => [{ cdi: [name] }, /CDI name/]),
+    ...["gpu0", "a.b/c", "a.b=c", "1a/bb=c", "a/bb=c-", "a/b=c"].map((
+      name,
+    ) => [{ cdi: [name] }, /CDI name/]),
   ];
   for (const [grant, message] of cases) assert.match(grantProblem(grant), message);
-  const sound = { nodes: ["/dev/a"], env: { "A-B": "" }, cdi: ["a.com/g_1=0:1", "a/b=c"] };
+  const sound = { nodes: ["/dev/a"], env: { "A-B": "" }, cdi: ["a.com/g_1=0:1", "a/bb=c"] };
   assert.equal(grantProblem(sound), undefined);
 });

@@ -39,6 +39,7 @@ test("each holder is stale from a renumbering until its own restart", async () =
   assert.deepEqual(await rig.stale(), []);
   await rig.admit("s");
   assert.deepEqual(await rig.stale(), [], "the ID's next pod is not stale");
+  await rig.settle(30_000); // A scrape has the kubelet asked once.
   const list = interceptList(rig);
   await rig.settle(600_000);
   assert.equal(list.calls, 0);

@@ -20,7 +20,8 @@ test("a CDI spec has resolved nodes with the host's mode, or the owner and mode 
     b: "path: /dev/disk, permissions: r, cdi: true, owner: '1000:2000', mode: 0600",
   }, host);
   const a = await rig.admit("a"), b = await rig.admit("b");
-  assert.deepEqual([a.nodes, a.env], [[], { A: "b" }]);
+  assert.deepEqual([a.nodes, a.env], [[], rig.env(a)]);
+  assert.deepEqual(Object.keys(a.env), ["NODEPLUG_T_IO_A", "A"]);
   assert.deepEqual(rig.cdi(a.cdi[0]).deviceNodes, [{
     ...{ path: "/dev/gpu/card0", hostPath: "/dev/dri/card0", type: "c", major: 226, minor: 0 },
     ...{ fileMode: 0o640, permissions: "rw", uid: 0, gid: 44 },

@@ -189,7 +189,7 @@ test("a replug scans only the resource that selects the stick's serial", async (
   const host = new MemoryHost(), [, resources] = MACHINES["a resource for each stick"];
   const [unplug] = times(4, (i) => stick(host, i));
   await using rig = await startRig(resources(3), host);
-  const scans = () => times(4, (i) => rig.daemon.scans(`t.io/r${i}`).ok);
+  const scans = () => times(4, (i) => rig.daemon.inventory.scans(`t.io/r${i}`).ok);
   const before = scans();
   unplug();
   await rig.settle(SETTLE_MS);

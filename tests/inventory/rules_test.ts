@@ -147,7 +147,10 @@ test("an event costs a few reads and no scan of another resource", async () => {
     host.plug("/dev/tty1");
     await rig.settle();
     assert.ok(reads.count <= 6, `${reads.count} reads`);
-    assert.deepEqual([names(rig), rig.daemon.scans(full("tty0")).ok], [["tty0", "tty1"], 1]);
+    assert.deepEqual([names(rig), rig.daemon.inventory.scans(full("tty0")).ok], [
+      ["tty0", "tty1"],
+      1,
+    ]);
   }
 });
 

@@ -78,7 +78,7 @@ test("one change reads only what changed, and leaves other resources alone", asy
   host.plug("/dev/a/new");
   await rig.settle();
   assert.deepEqual([rig.view("a").allocatable, asked], [101, ["/dev/a/new"]]);
-  assert.equal(rig.daemon.scans("t.io/b").ok, 1);
+  assert.equal(rig.daemon.inventory.scans("t.io/b").ok, 1);
 });
 
 test("IDs do not depend on count, and shares of one node are delivered once", async () => {

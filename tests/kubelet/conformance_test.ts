@@ -90,8 +90,8 @@ const CASES = [
   ["allocate-several?", { most: 1, hostPath: "/dev/a", containerPath: "/dev/a" }, /two IDs/],
   [
     "allocate-several",
-    { extra: (ids) => ({ cdiDevices: [{ name: `t.io/x=${ids}` }] }) },
-    /for two IDs, the CDI name "t.io\/x=a,b"/,
+    { extra: (ids) => ({ cdiDevices: [{ name: `t.io/xy=${ids}` }] }) },
+    /for two IDs, the CDI name "t.io\/xy=a,b"/,
   ],
   ["container-paths", { containerPath: "/dev/x" }, /both at "\/dev\/x"/],
   ["kubelet-restart", { registrations: 1 }, /did not register within 30 s/],

@@ -14,7 +14,7 @@ test("serve delivers all that a device carries, with no hook", async () => {
       mounts: [{ path: "/lib/x", readOnly: true }],
       env: { A: "1" },
       annotations: { k: "v" },
-      cdi: ["t.io/c=a"],
+      cdi: ["t.io/cd=a"],
     }],
   });
   assert.deepEqual((await kubelet.waitFor(R)).devices, [{ id: "a", health: "Healthy", numa: [1] }]);
@@ -27,7 +27,7 @@ test("serve delivers all that a device carries, with no hook", async () => {
     mounts: [{ path: "/lib/x", containerPath: "/lib/x", readOnly: true }],
     env: { A: "1" },
     annotations: { k: "v" },
-    cdi: ["t.io/c=a"],
+    cdi: ["t.io/cd=a"],
   });
 });
 
