@@ -178,3 +178,33 @@ test("the new rules are back after a resize", async () => {
   }
   await assertOwnSticks();
 });
+
+test("the unit alone serves every format, and the port that generic-device-plugin's opens", async () => {
+  await node("run rm /etc/systemd/system/nodeplug.service.d/follow.conf");
+  await node("run systemctl daemon-reload");
+  const formats = {
+    "t.io/kmsg": "domain: t.io\nresources: { kmsg: { path: /dev/kmsg } }",
+    "smarter-devices/full": "- { devicematch: ^full$, nummaxdevices: 1 }",
+    "x.io/vf": "- { resourceName: x.io/vf, vendorId: 10de, deviceId: [20f1] }",
+    "squat.ai/zero":
+      "domain: squat.ai\ndevices: [{ name: zero, groups: [{ paths: [{ path: /dev/zero }] }] }]",
+  };
+  for (const [resource, config] of Object.entries(formats)) {
+    writeFileSync(`${VM}/share/config.yaml`, config);
+    await whileStopped(() => node("run cp /share/config.yaml /etc/nodeplug/"));
+    await soon(() => assert.match(log(), new RegExp(`Registered.*"${resource}"`)));
+    if (resource !== "t.io/kmsg") continue;
+    const { daemon, resources } = JSON.parse(
+      await node("run /usr/local/bin/nodeplug explain --json"),
+    );
+    const [{ container }] = resources.find(({ name }) => name === resource).devices;
+    assert.deepEqual([daemon.config, container.nodes[0].target], [
+      "/etc/nodeplug/config.yaml",
+      "/dev/kmsg",
+    ]);
+  }
+  assert.match(
+    await vm("exec", "wget -qO- http://127.0.0.1:8080/metrics"),
+    /generic_device_plugin_devices/,
+  );
+});
