@@ -1,5 +1,16 @@
 # Generated from deploy/chart by scripts/manifest.sh. Set the image and the config, then apply it.
 ---
+# Source: nodeplug/templates/serviceaccount.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "nodeplug"
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: nodeplug
+    app.kubernetes.io/instance: nodeplug
+
+---
 # Source: nodeplug/templates/configmap.yaml
 apiVersion: v1
 kind: ConfigMap
@@ -41,6 +52,7 @@ spec:
         app.kubernetes.io/instance: nodeplug
     spec:
       automountServiceAccountToken: false
+      serviceAccountName: "nodeplug"
       enableServiceLinks: false
       priorityClassName: "system-node-critical"
       tolerations: [{"operator":"Exists"}]
@@ -52,11 +64,12 @@ spec:
           args:
             - --listen=:8080
             - --log-level=info
-            - --plugin-directory=/var/lib/kubelet/device-plugins
             - --pod-resources-socket=/var/lib/kubelet/pod-resources/kubelet.sock
           env:
-            # A variable and not a flag, so that scan and explain find the host under kubectl exec.
+            # Variables and not flags, so that scan and explain have them under kubectl exec.
             - { name: NODEPLUG_HOST_ROOT, value: /host }
+            - { name: NODEPLUG_PLUGIN_DIRECTORY, value: "/var/lib/kubelet/device-plugins" }
+            - { name: NODEPLUG_INSTALLATION, value: "kube-system/nodeplug" }
             - name: NODE_NAME
               valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
           ports:
@@ -69,14 +82,17 @@ spec:
             timeoutSeconds: 5
           resources: {"limits":{"memory":"64Mi"},"requests":{"cpu":"10m","memory":"32Mi"}}
           securityContext:
-            # The kubelet's directories belong to root.
-            runAsUser: 0
-            privileged: false
             allowPrivilegeEscalation: false
-            capabilities: { drop: [ALL] }
+            capabilities:
+              drop:
+              - ALL
+            privileged: false
             readOnlyRootFilesystem: true
-            seccompProfile: { type: RuntimeDefault }
-            seLinuxOptions: { type: container_device_plugin_t }
+            runAsUser: 0
+            seLinuxOptions:
+              type: spc_t
+            seccompProfile:
+              type: RuntimeDefault
           volumeMounts:
             - { name: config, mountPath: /etc/nodeplug, readOnly: true }
             - { name: dev, mountPath: /host/dev, readOnly: true }
@@ -86,7 +102,7 @@ spec:
             - { name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true }
             - { name: cdi, mountPath: /var/run/cdi }
       volumes:
-        - { name: config, configMap: { name: nodeplug } }
+        - { name: config, configMap: { name: "nodeplug" } }
         - { name: dev, hostPath: { path: /dev, type: Directory } }
         - { name: sys, hostPath: { path: /sys, type: Directory } }
         - { name: plugins, hostPath: { path: "/var/lib/kubelet/device-plugins", type: Directory } }

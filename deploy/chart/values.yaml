@@ -3,6 +3,8 @@ image:
   repository: localhost/nodeplug
   # The default is the chart's appVersion.
   tag: ""
+  # It is used in place of the tag, such as sha256:...
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -12,6 +14,11 @@ config: |
   domain: nodeplug.local
   resources:
     fuse: { path: /dev/fuse, count: 100 }
+# A ConfigMap of yours with the key config.yaml, to use in place of config. The chart reads it at
+# each install and upgrade to see which rights it needs. helm template cannot, and reads config.
+existingConfigMap: ""
+# Runs nodeplug validate in a Job before each install and upgrade, which fails if the config is bad.
+validate: true
 
 # Lets resources with follow: true carry a replug into running containers. It gives nodeplug five
 # capabilities and the container runtime's socket, which is root on the node in effect.
@@ -27,6 +34,18 @@ keepDriver: false
 logLevel: info
 # For probes and metrics.
 port: 8080
+# More flags for nodeplug serve, and more variables, each with a name and a value.
+extraArgs: []
+extraEnv: []
+
+# Both are for the Prometheus Operator. The rules are in alerts.yaml.
+podMonitor:
+  enabled: false
+  interval: ""
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
 
 hostPaths:
   # It stays here whatever the kubelet's --root-dir is.
@@ -43,6 +62,24 @@ resources:
   # It holds up to 200 resources. For more, make it 96Mi.
   limits: { memory: 64Mi }
 
+# Each key here replaces the container's own, and a key set to {} takes it away. Its own are:
+#   runAsUser: 0, since the kubelet's directories are root's
+#   privileged: false, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true
+#   capabilities: { drop: [ALL] }, and with follow five are added
+#   seccompProfile: { type: RuntimeDefault }
+#   seLinuxOptions: { type: spc_t }, the one type that may watch /dev in each distribution's policy
+securityContext: {}
+podSecurityContext: {}
+serviceAccount:
+  create: true
+  # The default is the release's name.
+  name: ""
+  annotations: {}
+
+# Lets nodeplug start before the node has a pod network. It then takes the node's port.
+hostNetwork: false
+# By default a new pod stands by beside the old one. With hostNetwork, the old one goes first.
+updateStrategy: {}
 priorityClassName: system-node-critical
 tolerations:
   - operator: Exists

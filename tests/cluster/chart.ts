@@ -26,11 +26,18 @@ export async function needImage(tag = "test") {
  * Installs or upgrades the release with some values. It is uninstalled at the end of the block.
  *
  * @param options.sys A made-up /sys to mount in place of the node's. It is all that differs from the chart.
+ * @param options.validate Whether to wait for the chart's Job, which takes some seconds.
  */
-export async function install(values, { chart = "deploy/chart", tag = "test", sys } = {}) {
+export async function install(
+  values,
+  { chart = "deploy/chart", tag = "test", sys, validate = false } = {},
+) {
   using folder = temporaryFolder();
   await needImage(tag);
-  writeFileSync(`${folder.path}/values.json`, JSON.stringify({ image: { tag }, ...values }));
+  writeFileSync(
+    `${folder.path}/values.json`,
+    JSON.stringify({ image: { tag }, ...tag === "test" && { validate }, ...values }),
+  );
   if (sys) {
     cpSync(chart, chart = `${folder.path}/chart`, { recursive: true });
     const template = `${chart}/templates/daemonset.yaml`;

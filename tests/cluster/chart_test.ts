@@ -2,10 +2,6 @@ import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import process from "node:process";
 import { test } from "node:test";
-import { parseAllDocuments } from "yaml";
-import { loadAnyConfig } from "../../src/config/load.ts";
-import { deviceClassName } from "../../src/frontends/dra/manifests.ts";
-import { rightsFor } from "../../src/kube/api_rights.ts";
 import { codeBlocks } from "../support/markdown.ts";
 import { temporaryFolder } from "../support/serving.ts";
 import { install, NAMESPACE, theDaemon } from "./chart.ts";
@@ -30,45 +26,6 @@ test("the plain manifest is current and valid, and the values have a schema", as
     sh("helm", "template", "deploy/chart", "--set", "imgae.tag=1"),
     /schema[^]*imgae/,
   );
-});
-
-test("the chart gives a token, and each right, only for what needs it", async () => {
-  using folder = temporaryFolder();
-  const render = async (config, values = {}) => {
-    writeFileSync(`${folder.path}/values.json`, JSON.stringify({ config, ...values }));
-    const text = await sh(
-      "helm",
-      "template",
-      "deploy/chart",
-      "--values",
-      `${folder.path}/values.json`,
-    );
-    const objects = parseAllDocuments(text).map((document) => document.toJSON());
-    const of = (kind) => objects.filter((object) => object?.kind === kind);
-    const rights = of("ClusterRole").flatMap(({ rules }) => rules)
-      .flatMap(({ resources, verbs }) => verbs.map((verb) => `${verb} ${resources}`));
-    const { automountServiceAccountToken: token } = of("DaemonSet")[0].spec.template.spec;
-    return { token, rights, classes: of("DeviceClass").map(({ metadata }) => metadata.name) };
-  };
-  const keys = (text) => `domain: t.io\nresources:\n  a: { path: /dev/a, ${text} }\n`;
-  const configs = [
-    ...["", "dra: false", "dra: 'no'", "dra: 'True'", "dra: on, evictAfter: 1m", "evictAfter: 5s"]
-      .map(keys),
-    `\ufeff${keys("dra: true").replaceAll("\n", "\r\n")}`,
-    JSON.stringify({ resources: { "x.io/A_b": { path: "/dev/a", dra: true } } }),
-    "devices: [{ name: a, groups: [{ paths: [{ path: /dev/a }] }] }]",
-    "- devicematch: ^a$\n  nummaxdevices: 1\n",
-  ];
-  for (const [i, config] of configs.entries()) {
-    const { resources } = await loadAnyConfig({ file: { name: "c", text: config }, env: {} });
-    const events = i % 3 === 2, rights = rightsFor(resources, events);
-    const classes = resources.filter(({ dra }) => dra).map(({ name }) => deviceClassName(name));
-    assert.deepEqual(await render(config, { events }), {
-      token: rights.length > 0,
-      rights,
-      classes,
-    }, config);
-  }
 });
 
 test("the API server accepts every pod in the docs", async () => {
@@ -121,7 +78,7 @@ test("pods from the last release's chart restart after a rolling update to this 
   await counts("t.io/owned", 1);
   await using pod = await createPod({ "t.io/plain": 1, "t.io/owned": 1 });
   const { containerID } = await pod.running(), old = await theDaemon();
-  await install({ config });
+  await install({ config }, { validate: true });
   const next = await theDaemon(old);
   assert.equal(next.spec.containers[0].image, "localhost/nodeplug:test");
   await soon(async () =>

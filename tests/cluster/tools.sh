@@ -3,7 +3,7 @@
 # micromamba. containerd comes from Debian 13, because Debian 12's is too old for CDI.
 set -euo pipefail
 dir=${TOOLS_DIR:-/tmp/nodeplug-tools}
-[[ ! -e $dir/ready ]] || exit 0
+[[ ! -e $dir/ready || ! -x $dir/debian/usr/bin/promtool ]] || exit 0
 rm -rf "$dir"/{conda,debian,apt}
 mkdir -p "$dir"/apt/{lists/partial,cache,debs}
 
@@ -16,7 +16,7 @@ echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror tri
 apt=(apt-get -qq -o "Dir::Etc::SourceList=$dir/apt/sources.list" -o Dir::Etc::SourceParts=-
   -o "Dir::State::Lists=$dir/apt/lists" -o "Dir::Cache=$dir/apt/cache" -o APT::Sandbox::User="$(id -un)")
 "${apt[@]}" update
-(cd "$dir/apt/debs" && "${apt[@]}" download containerd busybox-static)
+(cd "$dir/apt/debs" && "${apt[@]}" download containerd busybox-static promtool)
 (cd "$dir/apt/debs" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download containernetworking-plugins)
 for deb in "$dir"/apt/debs/*.deb; do dpkg -x "$deb" "$dir/debian"; done
 touch "$dir/ready"

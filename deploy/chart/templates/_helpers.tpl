@@ -17,19 +17,66 @@ labels:
   {{- include "nodeplug.labels" . | nindent 2 }}
 {{- end }}
 
+{{- define "nodeplug.serviceAccount" -}}
+{{- (.Values.serviceAccount | default dict).name | default .Release.Name -}}
+{{- end }}
+
+{{- /* What the daemon's pod and the validating one share: where they may run, and how they pull. */}}
+{{- define "nodeplug.placement" -}}
+enableServiceLinks: false
+{{- range $key := list "hostNetwork" "priorityClassName" "tolerations" "nodeSelector" "affinity" "imagePullSecrets" }}
+{{- with get $.Values $key }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "nodeplug.image" -}}
+{{- $version := printf ":%s" (.Values.image.tag | default .Chart.AppVersion) -}}
+{{- with .Values.image.digest }}{{ $version = printf "@%s" . }}{{ end -}}
+image: {{ print .Values.image.repository $version | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- /* Each key of the value replaces the default's whole, so that {} takes one away. */}}
+{{- define "nodeplug.securityContext" -}}
+{{- $capabilities := dict "drop" (list "ALL") -}}
+{{- if .Values.follow }}{{ $_ := set $capabilities "add" (list "CHOWN" "MKNOD" "NET_ADMIN" "SYS_ADMIN" "SYS_PTRACE") }}{{ end -}}
+{{- $given := .Values.securityContext | default dict -}}
+{{- $context := dict
+  "runAsUser" 0
+  "privileged" false
+  "allowPrivilegeEscalation" ($given.privileged | default false)
+  "capabilities" $capabilities
+  "readOnlyRootFilesystem" true
+  "seccompProfile" (dict "type" "RuntimeDefault")
+  "seLinuxOptions" (dict "type" "spc_t")
+-}}
+{{- range $key, $value := $given }}{{ $_ := set $context $key $value }}{{ end -}}
+{{- toYaml $context -}}
+{{- end }}
+
 {{- /*
 What the config and values need of the API server, as JSON: the DRA driver's name, the resources that
 have dra, and whether there is a driver, an eviction or a token at all. Another plugin's format has none.
 */}}
 {{- define "nodeplug.needs" -}}
-{{- $config := fromYaml .Values.config -}}
+{{- $text := .Values.config -}}
+{{- with .Values.existingConfigMap -}}
+  {{- $text = dig "data" "config.yaml" $text (lookup "v1" "ConfigMap" $.Release.Namespace .) -}}
+{{- end -}}
+{{- $config := fromYaml $text -}}
+{{- $domain := $config.domain | toString | trim -}}
+{{- range regexFindAll " --?domain[= ][^ ]+" (print " " (join " " (.Values.extraArgs | default list))) -1 -}}
+  {{- $domain = regexReplaceAll "^ --?domain[= ]" . "" -}}
+{{- end -}}
 {{- $driver := $config.driver | default "nodeplug.local" | toString | trim | lower -}}
 {{- $needs := dict "driver" $driver "classes" list "evicts" false "dra" (.Values.keepDriver | default false) -}}
 {{- if kindIs "map" $config.resources -}}
   {{- range $name, $keys := $config.resources -}}
     {{- if kindIs "map" $keys -}}
       {{- if has ($keys.dra | toString | trim | lower) (list "true" "yes" "y" "on") -}}
-        {{- $full := ternary $name (printf "%s/%s" ($config.domain | toString | trim) $name) (contains "/" $name) -}}
+        {{- $full := ternary $name (printf "%s/%s" $domain $name) (contains "/" $name) -}}
         {{- $_ := set $needs "classes" (append $needs.classes $full) -}}
         {{- $_ := set $needs "dra" true -}}
       {{- end -}}

@@ -13,10 +13,19 @@ spec:
   selector:
     matchLabels:
       {{- include "nodeplug.labels" . | nindent 6 }}
+  {{- if .Values.updateStrategy }}
+  updateStrategy: {{ toJson .Values.updateStrategy }}
+  {{- else if .Values.hostNetwork }}
+  # Two pods cannot have the node's port.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: { maxSurge: 0, maxUnavailable: 10% }
+  {{- else }}
   # The new pod stands by beside the old one, and takes over the moment that it goes.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: { maxSurge: 10%, maxUnavailable: 0 }
+  {{- end }}
   template:
     metadata:
       labels:
@@ -29,35 +38,37 @@ spec:
       {{- end }}
     spec:
       automountServiceAccountToken: {{ $needs.token }}
-      {{- if $needs.token }}
-      serviceAccountName: {{ .Release.Name }}
-      {{- end }}
-      enableServiceLinks: false
-      {{- range $key := list "priorityClassName" "tolerations" "nodeSelector" "affinity" "imagePullSecrets" }}
-      {{- with get $.Values $key }}
-      {{ $key }}: {{ toJson . }}
-      {{- end }}
+      serviceAccountName: {{ include "nodeplug.serviceAccount" . | quote }}
+      {{- include "nodeplug.placement" . | nindent 6 }}
+      {{- with .Values.podSecurityContext }}
+      securityContext: {{ toJson . }}
       {{- end }}
       containers:
         - name: nodeplug
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "nodeplug.image" . | nindent 10 }}
           args:
             - --listen=:{{ .Values.port }}
             - --log-level={{ .Values.logLevel }}
-            - --plugin-directory={{ .Values.hostPaths.pluginDirectory }}
             - --pod-resources-socket=/var/lib/kubelet/pod-resources/kubelet.sock
             {{- if .Values.events }}
             - --events
             {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ toJson . }}
+            {{- end }}
           env:
-            # A variable and not a flag, so that scan and explain find the host under kubectl exec.
+            # Variables and not flags, so that scan and explain have them under kubectl exec.
             - { name: NODEPLUG_HOST_ROOT, value: /host }
+            - { name: NODEPLUG_PLUGIN_DIRECTORY, value: {{ quote .Values.hostPaths.pluginDirectory }} }
+            - { name: NODEPLUG_INSTALLATION, value: {{ printf "%s/%s" .Release.Namespace .Release.Name | quote }} }
             {{- if .Values.follow }}
             - { name: NODEPLUG_RUNTIME_SOCKET, value: {{ printf "/host/runtime/%s" (base $runtimeSocket) | quote }} }
             {{- end }}
             - name: NODE_NAME
               valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           ports:
             - { name: metrics, containerPort: {{ .Values.port }} }
           livenessProbe:
@@ -68,18 +79,7 @@ spec:
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}
           securityContext:
-            # The kubelet's directories belong to root.
-            runAsUser: 0
-            privileged: false
-            allowPrivilegeEscalation: false
-            {{- if .Values.follow }}
-            capabilities: { drop: [ALL], add: [CHOWN, MKNOD, NET_ADMIN, SYS_ADMIN, SYS_PTRACE] }
-            {{- else }}
-            capabilities: { drop: [ALL] }
-            {{- end }}
-            readOnlyRootFilesystem: true
-            seccompProfile: { type: RuntimeDefault }
-            seLinuxOptions: { type: {{ ternary "spc_t" "container_device_plugin_t" (default false .Values.follow) }} }
+            {{- include "nodeplug.securityContext" . | nindent 12 }}
           volumeMounts:
             - { name: config, mountPath: /etc/nodeplug, readOnly: true }
             - { name: dev, mountPath: /host/dev, readOnly: true }
@@ -104,7 +104,7 @@ spec:
             - { name: tmp, mountPath: /tmp }
             {{- end }}
       volumes:
-        - { name: config, configMap: { name: {{ .Release.Name }} } }
+        - { name: config, configMap: { name: {{ .Values.existingConfigMap | default .Release.Name | quote }} } }
         - { name: dev, hostPath: { path: /dev, type: Directory } }
         - { name: sys, hostPath: { path: /sys, type: Directory } }
         - { name: plugins, hostPath: { path: {{ quote .Values.hostPaths.pluginDirectory }}, type: Directory } }

@@ -20,7 +20,7 @@ spec:
       {{- end }}
   matchConditions:
     - name: is-nodeplug
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}"
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "nodeplug.serviceAccount" . }}"
   variables:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")

@@ -1,10 +1,5 @@
 {{- $needs := include "nodeplug.needs" . | fromJson }}
 {{- if $needs.token }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "nodeplug.metadata" . | nindent 2 }}
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -27,5 +22,5 @@ metadata:
   {{- include "nodeplug.clusterMetadata" . | nindent 2 }}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ printf "%s.%s" .Release.Name .Release.Namespace }} }
 subjects:
-  - { kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }} }
+  - { kind: ServiceAccount, name: {{ include "nodeplug.serviceAccount" . | quote }}, namespace: {{ .Release.Namespace }} }
 {{- end }}

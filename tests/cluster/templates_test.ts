@@ -1,0 +1,191 @@
+// What the chart renders. These need helm and promtool, and no cluster.
+import assert from "node:assert/strict";
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
+import { test } from "node:test";
+import { parse, parseAllDocuments } from "yaml";
+import { loadAnyConfig } from "../../src/config/load.ts";
+import { deviceClassName } from "../../src/frontends/dra/manifests.ts";
+import { rightsFor } from "../../src/kube/api_rights.ts";
+import { ROOT, run } from "../support/process.ts";
+import { temporaryFolder } from "../support/serving.ts";
+
+const ALERTS = `${ROOT}/deploy/chart/alerts.yaml`;
+
+async function render(values, chart = "deploy/chart") {
+  using folder = temporaryFolder();
+  writeFileSync(`${folder.path}/values.json`, JSON.stringify(values));
+  const { stdout, stderr } = await run([
+    "helm",
+    "template",
+    "np",
+    chart,
+    "-f",
+    `${folder.path}/values.json`,
+  ]);
+  assert.equal(stderr, "");
+  const objects = parseAllDocuments(stdout).map((document) => document.toJSON());
+  const of = (kind) => objects.filter((object) => object?.kind === kind);
+  const [{ spec }] = of("DaemonSet"), pod = spec.template.spec;
+  return { of, spec, pod, container: pod.containers[0], job: of("Job")[0]?.spec.template.spec };
+}
+
+test("the chart gives a token, and each right, only for what needs it", async () => {
+  const needs = async (config, values) => {
+    const { of, pod } = await render({ config, ...values });
+    const rights = of("ClusterRole").flatMap(({ rules }) => rules)
+      .flatMap(({ resources, verbs }) => verbs.map((verb) => `${verb} ${resources}`));
+    const { automountServiceAccountToken: token } = pod;
+    return { token, rights, classes: of("DeviceClass").map(({ metadata }) => metadata.name) };
+  };
+  const keys = (text) => `domain: t.io\nresources:\n  a: { path: /dev/a, ${text} }\n`;
+  const configs = [
+    ...["", "dra: false", "dra: 'no'", "dra: 'True'", "dra: on, evictAfter: 1m", "evictAfter: 5s"]
+      .map(keys),
+    `\ufeff${keys("dra: true").replaceAll("\n", "\r\n")}`,
+    JSON.stringify({ resources: { "x.io/A_b": { path: "/dev/a", dra: true } } }),
+    "devices: [{ name: ab, groups: [{ paths: [{ path: /dev/a }] }] }]",
+    "- devicematch: ^a$\n  nummaxdevices: 1\n",
+  ];
+  for (const [i, config] of configs.entries()) {
+    const { resources } = await loadAnyConfig({ file: { name: "c", text: config }, env: {} });
+    const events = i % 3 === 2, rights = rightsFor(resources, events);
+    const classes = resources.filter(({ dra }) => dra).map(({ name }) => deviceClassName(name));
+    assert.deepEqual(await needs(config, { events }), {
+      token: rights.length > 0,
+      rights,
+      classes,
+    }, config);
+  }
+});
+
+test("the daemon and its validation get the same image, flags, variables, config and nodes", async () => {
+  const digest = `sha256:${"a".repeat(64)}`,
+    extraArgs = ["--domain", "x.io", "--device={name: 'a # b'}"];
+  const extraEnv = [{ name: "A", value: "1" }],
+    nodeSelector = { "kubernetes.io/os": "linux", a: "b" };
+  const { of, pod, job } = await render({
+    ...{ image: { digest, tag: "x" }, extraArgs, extraEnv, nodeSelector },
+    ...{ existingConfigMap: "mine", config: "resources: { a: { path: /dev/a, dra: true } }" },
+  });
+  for (const { containers: [{ image, args, env }], volumes, ...rest } of [pod, job]) {
+    assert.deepEqual(
+      [image, args.slice(-3), env.at(-1), volumes[0].configMap.name, rest.nodeSelector],
+      [`localhost/nodeplug@${digest}`, extraArgs, extraEnv[0], "mine", nodeSelector],
+    );
+  }
+  assert.deepEqual([of("ConfigMap"), of("DeviceClass")[0].spec.extendedResourceName], [
+    [],
+    "x.io/a",
+  ]);
+  assert.equal((await render({ validate: false })).job, undefined);
+});
+
+test("a key of securityContext replaces the default's, and leaves the others", async () => {
+  const context = async (values) => (await render(values)).container.securityContext;
+  const usual = await context({});
+  assert.deepEqual([usual.seLinuxOptions, usual.capabilities], [{ type: "spc_t" }, {
+    drop: ["ALL"],
+  }]);
+  assert.deepEqual(await context({ securityContext: { seLinuxOptions: {}, privileged: true } }), {
+    ...usual,
+    ...{ seLinuxOptions: {}, privileged: true, allowPrivilegeEscalation: true },
+  });
+});
+
+test("a service account of any name has the rights, and the policy holds it", async () => {
+  for (const create of [true, false]) {
+    const { of, pod } = await render({ events: true, serviceAccount: { create, name: "mine" } });
+    assert.deepEqual(
+      of("ServiceAccount").map(({ metadata }) => metadata.name),
+      create ? ["mine"] : [],
+    );
+    assert.deepEqual([pod.serviceAccountName, of("ClusterRoleBinding")[0].subjects[0].name], [
+      "mine",
+      "mine",
+    ]);
+    assert.match(of("ValidatingAdmissionPolicy")[0].spec.matchConditions[0].expression, /:mine"$/);
+  }
+});
+
+test("on the host's network, the old pod goes before the new one takes its port", async () => {
+  const { spec, pod, job } = await render({ hostNetwork: true });
+  assert.deepEqual([pod.hostNetwork, job.hostNetwork, spec.updateStrategy.rollingUpdate.maxSurge], [
+    true,
+    true,
+    0,
+  ]);
+  const updateStrategy = { type: "OnDelete" };
+  assert.deepEqual((await render({ updateStrategy })).spec.updateStrategy, updateStrategy);
+});
+
+test("the last release's values give the same pod, as with --reuse-values", async () => {
+  using folder = temporaryFolder();
+  cpSync("deploy/chart", folder.path, { recursive: true });
+  const { stdout } = await run(["git", "show", "515257f:deploy/chart/values.yaml"]);
+  writeFileSync(`${folder.path}/values.yaml`, stdout);
+  const [old, usual] = [await render({}, folder.path), await render({})];
+  assert.deepEqual([old.spec, old.job, old.of("ServiceAccount")], [
+    usual.spec,
+    usual.job,
+    usual.of("ServiceAccount"),
+  ]);
+});
+
+test("the PodMonitor selects the daemon alone, and the PrometheusRule has the alerts", async () => {
+  const { of, spec, container } = await render({
+    podMonitor: { enabled: true },
+    prometheusRule: { enabled: true },
+  });
+  const [{ spec: monitor }] = of("PodMonitor");
+  assert.deepEqual([monitor.selector, monitor.podMetricsEndpoints[0].port], [
+    spec.selector,
+    container.ports[0].name,
+  ]);
+  assert.notEqual(of("Job")[0].spec.template.metadata.labels[monitor.jobLabel], "nodeplug");
+  assert.deepEqual(of("PrometheusRule")[0].spec, parse(readFileSync(ALERTS, "utf8")));
+});
+
+test("promtool sees each alert fire for its trouble, and none in a rolling update", async () => {
+  const TROUBLES = {
+    NodeplugDown: ['up{job="nodeplug"}', "0x20"],
+    NodeplugNotRegistered: ["nodeplug_registered{}", "0x20"],
+    NodeplugConfigBroken: ["nodeplug_config_current{}", "0x20"],
+    NodeplugHeldDeviceAway: ['nodeplug_held_hardware{state="away"}', "1x20"],
+    NodeplugStartRefused: ['nodeplug_failures_total{step="preStart"}', "0x10 1x10"],
+    NodeplugClaimNotPrepared: ["nodeplug_prepare_failures_total{}", "0x10 1x10"],
+    NodeplugContainerStale: ['nodeplug_followed_containers{state="failed"}', "1x20"],
+    NodeplugApiProblem: ["nodeplug_api_problem{}", "1x20"],
+  };
+  const { groups: [{ rules }] } = parse(readFileSync(ALERTS, "utf8"));
+  assert.deepEqual(rules.map(({ alert }) => alert), Object.keys(TROUBLES));
+  const metrics = readFileSync("src/daemon/metrics.ts", "utf8");
+  for (const name of rules.flatMap(({ expr }) => expr.match(/nodeplug_\w+/g) ?? [])) {
+    assert.ok(metrics.includes(`"${name}"`), name);
+  }
+  const on = (pod, series, values) => ({
+    series: series.replace("{", `{node="n",pod="${pod}",`),
+    values,
+  });
+  const firing = (input_series, alerts) => ({
+    ...{ interval: "1m", input_series },
+    promql_expr_test: [{
+      ...{ expr: 'count by (alertname, node) (ALERTS{alertstate="firing"})', eval_time: "20m" },
+      exp_samples: alerts.map((name) => ({ labels: `{alertname="${name}",node="n"}`, value: 1 })),
+    }],
+  });
+  const tests = [
+    ...Object.entries(TROUBLES).map(([name, trouble]) => firing([on("a", ...trouble)], [name])),
+    firing(
+      [on("old", "nodeplug_registered{}", "1x20"), on("new", "nodeplug_registered{}", "0x20")],
+      [],
+    ),
+  ];
+  using folder = temporaryFolder();
+  writeFileSync(`${folder.path}/tests.json`, JSON.stringify({ rule_files: [ALERTS], tests }));
+  for (
+    const words of [["check", "rules", ALERTS], ["test", "rules", `${folder.path}/tests.json`]]
+  ) {
+    const { code, stdout, stderr } = await run(["promtool", ...words]);
+    assert.equal(code, 0, stdout + stderr);
+  }
+});
