@@ -10,7 +10,7 @@ import { load } from "../support/rig.ts";
 import { assertRuns } from "./programs.ts";
 
 const read = (path) => readFileSync(path, "utf8");
-const COMMANDS = ["serve", "scan", "explain", "check", "demo"];
+const COMMANDS = ["serve", "scan", "explain", "validate", "clean", "check", "demo"];
 const command = async (name) => (await import(`../../src/cli/${name}.ts`))[name];
 
 function assertMentioned(page, words) {
@@ -46,7 +46,7 @@ test("every program in the docs is a tested example, or runs on Node and Deno", 
 test("every nodeplug command line in the docs parses", async () => {
   const lines = codeBlocks("sh").flatMap((
     { code },
-  ) => [...code.matchAll(/^(?:build\/)?nodeplug ([^|>#\n]*)/gm)]);
+  ) => [...code.matchAll(/^(?:build\/)?nodeplug ([^|<>#\n]*)/gm)]);
   assert.ok(lines.length > 3);
   for (const [, line] of lines) {
     const words = line.trim().split(" "),
