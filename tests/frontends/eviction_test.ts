@@ -22,7 +22,9 @@ async function holding(
   return Object.assign(rig, {
     ...{ pod, plug, unplug: () => unplug() },
     isThere: async (ms) => (await rig.settle(ms), rig.api.pods.has(pod.name)),
-    reasons: () => [...rig.api.events.values()].map(({ reason }) => reason),
+    reasons: (of = pod) =>
+      [...rig.api.events.values()].filter(({ involvedObject }) => involvedObject.name === of.name)
+        .map(({ reason }) => reason),
   });
 }
 
@@ -157,6 +159,44 @@ test("a device that flaps makes few Events, and the last one is true", async () 
   rig.unplug();
   await rig.settle(300_000);
   assert.deepEqual(rig.reasons().slice(3), ["DeviceBack", "DeviceAway"]);
+});
+
+test("Events are prompt again after the API server has been away", async () => {
+  await using rig = await holding("", { keys: ", nodes: [tty]", events: true });
+  rig.api.fault = () => ({ status: 503 });
+  rig.unplug();
+  await rig.settle(600_000);
+  rig.api.fault = undefined;
+  await rig.settle(30_000);
+  rig.plug();
+  await rig.settle(5000);
+  assert.deepEqual(rig.reasons(), ["DeviceAway", "DeviceBack"]);
+});
+
+test("Events that are refused for one pod reach the other holders, and only once", async () => {
+  await using rig = await holding(", dra: true", { keys: ", count: 3", events: true });
+  const pods = [rig.pod, await rig.claims.admit("s"), await rig.claims.admit("s")];
+  rig.api.fault = (_, body) => body?.involvedObject?.name === pods[1].name && { status: 403 };
+  for (const change of [rig.unplug, rig.plug]) {
+    change();
+    await rig.settle(200_000);
+  }
+  rig.api.fault = undefined;
+  await rig.settle(30_000);
+  const all = ["DeviceAway", "DeviceBack", "DeviceStale"];
+  assert.deepEqual(pods.map((pod) => rig.reasons(pod)), [all, ["DeviceStale"], all]);
+});
+
+test("Events of a return are not for a pod that came with it", async () => {
+  await using rig = await holding("", { keys: "", events: true });
+  rig.unplug();
+  await rig.settle(5000);
+  rig.pod.release();
+  rig.plug();
+  await rig.settle(1000);
+  const next = await rig.admit("s");
+  await rig.settle(10_000);
+  assert.deepEqual([rig.reasons(), rig.reasons(next)], [["DeviceAway"], []]);
 });
 
 test("evictAfter takes a time as Kubernetes writes it, and no bare number", () => {

@@ -2,6 +2,7 @@ import type { Clock } from "../../core/clock.ts";
 import { deviceId } from "../../core/ids.ts";
 import { Timers } from "../../core/timers.ts";
 import { onAbort } from "../../core/waiting.ts";
+import { ApiError } from "../../kube/api_client.ts";
 import { inNamespace } from "../../kube/resource_claims.ts";
 import { differs, STALE } from "../../inventory/stale.ts";
 import type { HeldDevice, NodeNumbers } from "../../model/grant.ts";
@@ -30,7 +31,10 @@ export interface EventsOptions extends PodFinderOptions {
 /** One grant, and what its pods have been told. */
 interface Story {
   held: HeldDevice;
-  toldAway: boolean;
+  /** Undefined while only some of its pods have been told. */
+  toldAway: boolean | undefined;
+  /** What each pod was last told, by its UID. */
+  last: Map<string, Notice["reason"]>;
   toldStale: readonly string[];
   /** The numbers that its claims' containers are taken to have. */
   numbers: NodeNumbers | undefined;
@@ -58,17 +62,16 @@ export class Events {
       this.#stories.delete(key);
       return this.#timers.clear(key);
     }
-    const story = this.#stories.get(key) ??
-      { held, toldAway: false, toldStale: [], numbers: undefined, restedAt: -Infinity };
+    const story: Story = this.#stories.get(key) ?? {
+      ...{ held, toldAway: false, toldStale: [], last: new Map() },
+      ...{ numbers: undefined, restedAt: -Infinity },
+    };
     this.#stories.set(key, story);
     if (!story.held.entry.claims) story.numbers = undefined;
     story.numbers ??= held.entry.numbers;
     story.held = held;
     if (this.#noticesOf(story).length === 0) this.#timers.clear(key);
-    else if (!this.#timers.has(key)) {
-      const allowedAt = story.restedAt - (LIMIT.burst - 1) * LIMIT.everyMs;
-      this.#tellIn(key, story, Math.max(LASTING_MS, allowedAt - this.#options.clock.now()));
-    }
+    else if (!this.#timers.has(key)) this.#tellIn(key, story, LASTING_MS);
   }
 
   /** Puts one Event on a pod. */
@@ -86,7 +89,8 @@ export class Events {
   }
 
   #tellIn(key: string, story: Story, ms: number): void {
-    this.#timers.set(key, ms, () => {
+    const allowedAt = story.restedAt - (LIMIT.burst - 1) * LIMIT.everyMs;
+    this.#timers.set(key, Math.max(ms, allowedAt - this.#options.clock.now()), () => {
       this.#queue = this.#queue.then(() => this.#tell(story)).then(
         () => this.#stories.get(key) === story && this.update(key, story.held),
         () => this.#stories.get(key) === story && this.#tellIn(key, story, RETRY_MS),
@@ -94,14 +98,30 @@ export class Events {
     });
   }
 
+  /** @throws If some pod could not be told. The others are told all the same, and only once. */
   async #tell(story: Story): Promise<void> {
-    const { clock, owns } = this.#options, notices = this.#noticesOf(story);
-    if (notices.length > 0) story.restedAt = Math.max(story.restedAt, clock.now()) + LIMIT.everyMs;
-    for (const { notice, to, told } of notices) {
+    const { clock, owns } = this.#options, errors: unknown[] = [];
+    // A try that gets nowhere is free, or an outage would use up hours of the allowance.
+    const restedAt = Math.max(story.restedAt, clock.now()) + LIMIT.everyMs;
+    for (const { notice, to, told } of this.#noticesOf(story)) {
       const pods = owns(to.resource) ? await findPods(to, this.#options) : [];
-      for (const pod of pods) await this.post(pod, notice);
-      Object.assign(story, told);
+      const { reason } = notice, failed = errors.length;
+      if ("toldAway" in told) story.toldAway = undefined;
+      for (const pod of pods.filter(({ uid }) => isNews(reason, story.last.get(uid)))) {
+        try {
+          await this.post(pod, notice);
+          story.last.set(pod.uid, reason);
+          story.restedAt = restedAt;
+        } catch (error) {
+          errors.push(error);
+          if (!(error instanceof ApiError && error.status)) break;
+        }
+      }
+      if (errors.length > failed) continue;
+      const away = pods.filter(() => told.toldAway).map(({ uid }) => [uid, reason] as const);
+      Object.assign(story, told, { restedAt }, errors.length === 0 && { last: new Map(away) });
     }
+    if (errors.length > 0) throw errors[0];
   }
 
   /** What its pods have yet to be told, and what they will then have been told. */
@@ -116,7 +136,7 @@ export class Events {
     }
     if (hardware === undefined) return [];
     const notices = [];
-    if (toldAway) {
+    if (toldAway !== false) {
       const notice = {
         type: "Normal",
         reason: "DeviceBack",
@@ -141,4 +161,9 @@ export class Events {
     }
     return notices;
   }
+}
+
+/** A pod that came after its device did is not told of the return. */
+function isNews(reason: Notice["reason"], last: Notice["reason"] | undefined): boolean {
+  return reason === "DeviceBack" ? last === "DeviceAway" : reason !== last;
 }
