@@ -199,6 +199,19 @@ test("Events of a return are not for a pod that came with it", async () => {
   assert.deepEqual([rig.reasons(), rig.reasons(next)], [["DeviceAway"], []]);
 });
 
+test("a claim whose device is late after a reboot is not called stale", async () => {
+  await using rig = await holding(", dra: true", { keys: "", events: true });
+  await rig.restartDaemon(() => {
+    rig.unplug();
+    rig.host.write("/proc/sys/kernel/random/boot_id", "next");
+  });
+  await rig.settle(5000);
+  rig.plug();
+  await rig.during(rig.pod.prepare());
+  await rig.settle(60_000);
+  assert.deepEqual(rig.reasons(), ["DeviceAway", "DeviceBack"]);
+});
+
 test("evictAfter takes a time as Kubernetes writes it, and no bare number", () => {
   const read = (text) =>
     config({ a: `path: /dev/a, evictAfter: ${text}` }).resources[0].evictAfterMs;

@@ -67,7 +67,9 @@ export class Events {
       ...{ numbers: undefined, restedAt: -Infinity },
     };
     this.#stories.set(key, story);
-    if (!story.held.entry.claims) story.numbers = undefined;
+    // No container has the numbers of an earlier boot.
+    const { claims, boot } = story.held.entry;
+    if (!claims || boot !== held.entry.boot) story.numbers = undefined;
     story.numbers ??= held.entry.numbers;
     story.held = held;
     if (this.#noticesOf(story).length === 0) this.#timers.clear(key);
