@@ -42,6 +42,8 @@ export class ClusterSide {
   readonly #closing = new Set<Promise<void>>();
   /** The grants whose hardware this daemon has seen. */
   readonly #seen = new Set<string>();
+  /** The claims that could not be prepared, by their UIDs. */
+  readonly #waiting = new Map<string, Unprepared>();
   readonly #lacking = new Set<Right>();
   #rights: readonly Right[] = [];
   #snapshot: Snapshot | undefined;
@@ -76,6 +78,7 @@ export class ClusterSide {
     const { snapshot } = this.#options.inventory;
     if (snapshot === this.#snapshot && !grants.some(({ entry }) => entry.claims)) return;
     this.#snapshot = snapshot;
+    for (const [uid, waiting] of this.#waiting) this.#noteWaiting(uid, waiting);
     this.#refresh();
     const specs = [...snapshot.values()].flatMap(({ spec, leftover }) => leftover ? [] : spec);
     const rights = rightsFor(specs, this.#options.events === true);
@@ -176,9 +179,13 @@ export class ClusterSide {
   /** A device can go between the scheduler's choice and the prepare, and then has no grant. */
   #noteWaiting(uid: string, waiting: Unprepared | undefined): void {
     const { inventory } = this.#options;
+    if (waiting) this.#waiting.set(uid, waiting);
+    else this.#waiting.delete(uid);
+    // The kubelet tries again only after a minute, and the device may come and go meanwhile.
+    const isAway = waiting && !inventory.offer(waiting.resource, waiting.id())?.hardware;
     this.evictor.set(
       `claim ${uid}`,
-      waiting && {
+      !isAway ? undefined : {
         ...{ resource: waiting.resource, id: waiting.id(), wasSeen: false },
         isAway: () => inventory.isAway(waiting.resource, waiting.id()),
         holding: () => ({ resource: waiting.resource, picks: undefined, claims: [waiting.claim] }),

@@ -147,6 +147,20 @@ test("a pod whose device went before its claim was prepared is removed too", asy
   assert.ok(!rig.api.pods.has(pod.name));
 });
 
+test("a return between two prepares starts the delay again", async () => {
+  await using rig = await holding(", dra: true", { keys: ", evictAfter: 5m" });
+  await rig.pod.release();
+  const pod = rig.claims.allocate(rig.claims.free());
+  rig.unplug();
+  await assert.rejects(rig.during(pod.prepare()));
+  await rig.settle(240_000);
+  rig.plug();
+  await rig.settle(20_000);
+  rig.unplug();
+  const isThere = async (ms) => (await rig.settle(ms), rig.api.pods.has(pod.name));
+  assert.deepEqual([await isThere(299_000), await isThere(2000)], [true, false]);
+});
+
 test("a device that flaps makes few Events, and the last one is true", async () => {
   await using rig = await holding("", { keys: ", nodes: [tty]", events: true });
   for (let i = 0; i < 20; i++) {
