@@ -150,6 +150,13 @@ test("a prepare is refused for admin access, another claim of the name, or a fai
   await assert.rejects(refusal(), /cannot be recorded: ENOSPC/);
 });
 
+test("another node's device is not taken for this node's of the same name", async () => {
+  await using rig = await withSticks();
+  const [device] = rig.claims.free();
+  const pod = rig.claims.allocate([{ ...device, pool: device.pool.replace("node-1", "node-2") }]);
+  await assert.rejects(rig.during(pod.prepare()), /has the pool "node-2\//);
+});
+
 test("a device that the scheduler gives again waits for the last claim's unprepare", async () => {
   await using rig = await withSticks();
   const first = await rig.claims.admit("s");

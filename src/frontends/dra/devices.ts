@@ -20,11 +20,6 @@ export function poolName(node: string, resource: string): string {
   return name.length <= MAX_POOL_NAME ? name : `${deviceName(node)}/${key}`;
 }
 
-/** Whether a pool is that of a resource, on whichever node. */
-export function isPoolOf(pool: string, resource: string): boolean {
-  return pool.endsWith(`/${deviceName(resource)}`);
-}
-
 /** The DNS label that stands for a device ID. */
 export function deviceName(id: string): string {
   return safeName(id).toLowerCase();

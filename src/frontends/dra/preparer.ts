@@ -9,7 +9,7 @@ import { type ApiClient, ApiError } from "../../kube/api_client.ts";
 import { type ClaimName, getClaim, type ResourceClaim } from "../../kube/resource_claims.ts";
 import type { ClaimGrant } from "../../model/grant.ts";
 import type { DevicePlugin, Environment } from "../device_plugin.ts";
-import { attributesOf, byDeviceName, deviceName, isPoolOf } from "./devices.ts";
+import { attributesOf, byDeviceName, deviceName, poolName } from "./devices.ts";
 import { metadataFile } from "./metadata_file.ts";
 
 /** The kubelet waits 45 s for a prepare, and after a failure over a minute before it tries again. */
@@ -104,7 +104,8 @@ export class Preparer {
   }
 
   async #record(claim: ResourceClaim, namespace: string, signal: AbortSignal): Promise<void> {
-    const { driver, inventory, onWaiting } = this.#options,
+    const { api, driver, inventory, onWaiting } = this.#options,
+      { node } = api.identity(),
       { name, uid, annotations } = claim.metadata;
     const results =
       claim.status?.allocation?.devices?.results?.filter((r) => r.driver === driver) ?? [];
@@ -114,7 +115,8 @@ export class Preparer {
     const about = { driver, namespace, name, uid, podClaimName: annotations?.[POD_CLAIM_NAME] };
     const wanted = new Map<string, Wanted>();
     for (const { request: full, pool, device } of results) {
-      const resource = [...inventory.snapshot.keys()].find((name) => isPoolOf(pool, name));
+      // A pod with a nodeName can name a claim that was allocated on another node.
+      const resource = [...inventory.snapshot.keys()].find((name) => poolName(node, name) === pool);
       if (resource === undefined) {
         throw new Error(
           `No resource in this node's config has the pool ${quote(pool)}. Delete the pod`,
