@@ -186,6 +186,45 @@ test("a claim that is never unprepared is released once nobody knows it", async 
   assert.deepEqual([gone, running].map(({ cdi: [name] }) => !!rig.cdi(name)), [false, true]);
 });
 
+test("a claim that was allocated anew with no unprepare gets its new device", async () => {
+  await using rig = await withSticks();
+  const pod = await rig.claims.admit("s");
+  pod.results[0].device = rig.claims.free()[0].name;
+  pod.cdi = [];
+  await rig.during(pod.prepare());
+  assert.deepEqual([pod, await rig.claims.admit("s")].map((one) => rig.inside(one)["/dev/s0"]), [
+    "/dev/ttyUSB1",
+    "/dev/ttyUSB0",
+  ]);
+});
+
+const FATES = {
+  "is on another node": (_, { results: [result] }) => {
+    result.pool = result.pool.replace("node-1", "node-2");
+    return [];
+  },
+  "has a successor of its name": async (rig, old) => {
+    const next = rig.claims.allocate(rig.claims.free(), undefined, old.name);
+    rig.claims.pods.delete(old);
+    await rig.during(next.prepare());
+    return [next];
+  },
+};
+
+for (const [name, fate] of Object.entries(FATES)) {
+  test(`a claim with no unprepare gives way once it ${name}`, async () => {
+    await using rig = await withSticks();
+    const running = await fate(rig, await rig.claims.admit("s"));
+    listClaims(rig, running);
+    const pod = rig.claims.allocate(rig.claims.free().slice(0, 1));
+    await assert.rejects(rig.during(pod.prepare()), /not free yet/);
+    await rig.settle(65_000);
+    await rig.during(pod.prepare());
+    assert.deepEqual(rig.inside(pod), { "/dev/s0": "/dev/ttyUSB0" });
+    for (const other of running) await rig.restart(other);
+  });
+}
+
 test("a running claim is prepared again if the ledger is lost, and explain names its pod", async () => {
   await using rig = await withSticks();
   const pod = await rig.claims.admit("s");

@@ -58,8 +58,8 @@ export class Claims {
   }
 
   /** Gives a new pod's claim some devices, each of which may name its `request`. Nothing is prepared. */
-  allocate(devices, edit = () => {}) {
-    const rig = this.#rig, { api } = rig, name = `claimer-${++this.#made}`, uid = `uid-of-${name}`;
+  allocate(devices, edit = () => {}, name = `claimer-${this.#made + 1}`) {
+    const rig = this.#rig, { api } = rig, uid = `claim-uid-${++this.#made}`;
     const results = devices.map(({ driver, pool, name: device, request = "dev" }) => ({
       request,
       driver,

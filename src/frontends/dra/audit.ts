@@ -40,8 +40,13 @@ export async function auditClaims(options: AuditOptions): Promise<void> {
   const orphans = async (claims: readonly ClaimName[]): Promise<ClaimName[]> => {
     const used = await inUse(), found = [];
     for (const claim of new Map(claims.map((one) => [one.uid, one])).values()) {
-      if (used.has(keyOf(claim))) continue;
-      if (!(await getClaim(api, claim, signal))?.status?.allocation) found.push(claim);
+      // The kubelet lists only names, and has one claim of each.
+      const hasNamesake = recorded().some((one) =>
+        keyOf(one) === keyOf(claim) && one.uid !== claim.uid
+      );
+      if (used.has(keyOf(claim)) && !hasNamesake) continue;
+      const now = await getClaim(api, claim, signal);
+      if (!now || !preparer.isAsRecorded(now)) found.push(claim);
     }
     return found;
   };
@@ -61,6 +66,6 @@ export async function auditClaims(options: AuditOptions): Promise<void> {
   for (const claim of await orphans(doubted)) {
     if (preparer.recorded(claim.uid).length === 0) continue;
     await preparer.unprepare(claim.uid ?? "");
-    logger.info("Released a claim that no longer exists", { claim: keyOf(claim) });
+    logger.info("Released a claim that no longer has its devices", { claim: keyOf(claim) });
   }
 }

@@ -1,6 +1,6 @@
 import { attempt, Code, messageOf, quote, RpcError } from "../../core/errors.ts";
 import { safeName } from "../../core/ids.ts";
-import { delay } from "../../core/waiting.ts";
+import { delay, withDeadline } from "../../core/waiting.ts";
 import { place } from "../../delivery/container_view.ts";
 import { Layout } from "../../delivery/layout.ts";
 import type { Wanted } from "../../inventory/claims.ts";
@@ -14,6 +14,8 @@ import { metadataFile } from "./metadata_file.ts";
 
 /** The kubelet waits 45 s for a prepare, and after a failure over a minute before it tries again. */
 const WAIT = { forMs: 30_000, everyMs: 250 } as const;
+/** How long a claim that is recorded waits for the API server to confirm it. */
+const CONFIRM_MS = 2000;
 const POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name";
 
 /** One device of a prepared claim, as the kubelet is told it. */
@@ -57,15 +59,27 @@ export class Preparer {
     return inventory.claims.list(uid).filter(({ response }) => response.claim.driver === driver);
   }
 
+  /** Whether a claim's allocation has all that the ledger records for it. */
+  isAsRecorded({ metadata, status }: ResourceClaim): boolean {
+    const results = status?.allocation?.devices?.results
+      ?.filter(({ driver }) => driver === this.#options.driver) ?? [];
+    const given = new Set(results.map((r) => `${r.request.split("/")[0]} ${r.pool} ${r.device}`));
+    return this.recorded(metadata.uid).every(({ response: { ids, claim } }) =>
+      ids.every((id) => given.has(`${claim.request} ${claim.pool} ${deviceName(id)}`))
+    );
+  }
+
   /**
    * Records a claim and writes its files. It waits for a device that is late or still someone else's.
    * A claim that is recorded needs no API server.
    */
   async prepare(name: ClaimName, signal: AbortSignal): Promise<PreparedDevice[]> {
     const { clock } = this.#options.environment, until = clock.now() + WAIT.forMs;
-    let claim: ResourceClaim | undefined;
+    let claim = await this.#confirm(name, signal);
     while (true) {
       try {
+        // A claim keeps its UID when it is allocated anew, and its unprepare may have been lost.
+        if (claim && !this.isAsRecorded(claim)) await this.unprepare(claim.metadata.uid);
         if (!this.#isRecorded(name.uid ?? claim?.metadata.uid ?? "")) {
           await this.#record(claim ??= await this.#get(name, signal), name.namespace, signal);
         }
@@ -93,6 +107,15 @@ export class Preparer {
   #isRecorded(uid: string): boolean {
     const responses = this.recorded(uid).map(({ response }) => response);
     return responses.flatMap(({ ids }) => ids).length === responses[0]?.claim.size;
+  }
+
+  /** A recorded claim as it is now, if the API server can say so at once. */
+  async #confirm(name: ClaimName, signal: AbortSignal): Promise<ResourceClaim | undefined> {
+    const { api, environment: { clock } } = this.#options;
+    const isDown = api.problems.list().some(({ right }) => right === undefined);
+    if (isDown || !name.uid || this.recorded(name.uid).length === 0) return undefined;
+    const deadline = { what: "The API server", ms: CONFIRM_MS, signal, clock };
+    return await withDeadline((signal) => this.#get(name, signal), deadline).catch(() => undefined);
   }
 
   async #get(name: ClaimName, signal: AbortSignal): Promise<ResourceClaim> {
