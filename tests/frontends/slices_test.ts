@@ -91,6 +91,20 @@ test("a slice that is deleted or made while a write is on its way is not lost", 
   assert.deepEqual([ids(rig).length, rig.daemon.unready()], [2, []]);
 });
 
+test("slices that are collected with their Node come back slowly, and then belong to the new one", async () => {
+  await using rig = await withDevices(1);
+  const { api } = rig, identity = api.port.identity();
+  api.fault = (right, body) => {
+    if (right !== "create resourceslices" || body.metadata.ownerReferences[0].uid === "new") return;
+    rig.clock.after(200, () => api.deleteSlices());
+  };
+  const { length } = await requestsFor(rig, () => api.deleteSlices(), 60_000);
+  assert.ok(length < 12, `${length} requests`);
+  api.port.identity = () => ({ ...identity, nodeUid: "new" });
+  await rig.settle(16_000);
+  assert.deepEqual([await requestsFor(rig, () => {}, 60_000), ids(rig)], [[], ["/dev/d0"]]);
+});
+
 test("a throttled client waits as long as it is told", async () => {
   await using rig = await withDevices(1);
   rig.api.fault =

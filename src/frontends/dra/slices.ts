@@ -14,6 +14,8 @@ const GENERATION = "nodeplug.local/pool-generation";
 const LONGEST_PAUSE_MS = 15_000;
 /** A new owner of the driver has its resources a moment later, and their slices must stay until then. */
 const TAKEOVER_MS = 1000;
+/** A slice that is spoilt again this soon after its repair waits, and longer each time. */
+const REST_MS = 1000;
 
 interface Pool {
   snapshot: ResourceSnapshot;
@@ -68,6 +70,8 @@ export class Slices {
   readonly #written = new Map<string, Written>();
   /** The UIDs that have been deleted since the present write began. */
   readonly #deleted = new Set<string>();
+  /** How many times in a row each slice has had to be put right. */
+  readonly #repairs = new Map<string, number>();
   #isListed = false;
   #isDirty = true;
 
@@ -109,6 +113,10 @@ export class Slices {
     for (let failures = 0;;) {
       await this.#changes.until(() => this.#isDirty && this.#isListed, signal);
       this.#isDirty = false;
+      // A Node that is made anew has another UID, and slices that name the old one are collected.
+      if ([...this.#written.keys()].some((name) => !this.#onServer.has(name))) {
+        home = await this.#findHome().catch(() => undefined) ?? home;
+      }
       const errors: unknown[] = [], { node } = home;
       const pools = [...this.#pools.values()].map((pool) => {
         if (pool.laidOut !== pool.snapshot) {
@@ -122,9 +130,9 @@ export class Slices {
       for (const pool of pools.filter(({ isOwned }) => isOwned)) {
         await this.#publish(pool, home).catch((error) => errors.push(error));
       }
+      const retry = (): void => this.#touch();
       if (errors.length === 0) failures = 0;
-      else {this.#timers.set("retry", backoff(failures++, 100, LONGEST_PAUSE_MS), () =>
-          this.#touch());}
+      else this.#timers.set("retry", backoff(failures++, 100, LONGEST_PAUSE_MS), retry);
     }
   }
 
@@ -188,7 +196,7 @@ export class Slices {
     for (const [i, devices] of layout.entries()) {
       const slice = prefix + i, written = this.#written.get(slice);
       const isCurrent = written?.devices === devices && written.pool.generation === generation;
-      if (isCurrent && this.#isInPlace(slice)) continue;
+      if (isCurrent && (this.#isInPlace(slice) || this.#timers.has(`rest ${slice}`))) continue;
       const about = { name, generation, resourceSliceCount };
       const metadata = await this.#write(slice, {
         ...{ apiVersion: "resource.k8s.io/v1", kind: "ResourceSlice" },
@@ -197,7 +205,18 @@ export class Slices {
       });
       this.#see({ ...metadata, annotations: { [GENERATION]: `${generation}` } });
       this.#written.set(slice, { devices, pool: about, metadata });
+      if (isCurrent) this.#rest(slice);
     }
+  }
+
+  /** Whatever undoes each repair must not draw writes as fast as the server takes them. */
+  #rest(slice: string): void {
+    const repairs = this.#repairs.get(slice) ?? 0;
+    this.#repairs.set(slice, repairs + 1);
+    this.#timers.set(`rest ${slice}`, backoff(repairs, REST_MS, LONGEST_PAUSE_MS), () => {
+      if (this.#isInPlace(slice) || !this.#written.has(slice)) this.#repairs.delete(slice);
+      else this.#touch();
+    });
   }
 
   /** A change that takes several writes has a new generation, so that nobody acts on half of it. */
