@@ -108,8 +108,7 @@ export class ClusterSide {
     }
     for (const { spec, drivers } of resources) {
       // While a driver's name changes, the one in the config decides.
-      const state = this.drivers.get(drivers[0] ?? "")?.status?.state;
-      plugin(spec.name)?.setYielding(state === "standby");
+      plugin(spec.name)?.setDriver(this.drivers.get(drivers[0] ?? "")?.status?.state);
     }
     this.evictor.reschedule();
   }

@@ -3,7 +3,6 @@ import type { Device, Grant } from "../core/device.ts";
 import { Code, RpcError } from "../core/errors.ts";
 import type { Logger } from "../core/logger.ts";
 import type { Transport } from "../core/transport.ts";
-import { equal } from "../core/values.ts";
 import { delay } from "../core/waiting.ts";
 import { place } from "../delivery/container_view.ts";
 import { Delivery, type DeliveryOptions } from "../delivery/delivery.ts";
@@ -58,6 +57,7 @@ export class DevicePlugin {
   #owning: Promise<void> | undefined;
   #stoodBy = false;
   #yielding = false;
+  #hasDriver = false;
   #stopWatching: (() => void) | undefined;
 
   constructor(snapshot: ResourceSnapshot, options: DevicePluginOptions) {
@@ -87,13 +87,14 @@ export class DevicePlugin {
       `${startCheck} ${!spec.sharing}`;
     if (isMoved || hooks(snapshot) !== hooks(before)) {
       this.#restart(0);
-    } else if (snapshot.leftover !== before.leftover || !equal(snapshot.drivers, before.drivers)) {
-      this.#negotiate();
-    }
+    } else if (snapshot.leftover !== before.leftover) this.#negotiate();
   }
 
-  /** Stands by, or stops doing so. The instance that has a resource's DRA driver must own it too. */
-  setYielding(yielding: boolean): void {
+  /** Takes the state of the resource's DRA driver. The instance that has that must own it too. */
+  setDriver(state: Status["state"] | undefined): void {
+    const yielding = state === "standby", hadDriver = this.#hasDriver;
+    this.#hasDriver = state === "waiting" || state === "registered";
+    if (hadDriver !== this.#hasDriver && !yielding) this.#negotiate();
     if (yielding === this.#yielding) return;
     this.#yielding = yielding;
     if (yielding) this.#delivery.withdrawClaims();
@@ -222,10 +223,9 @@ export class DevicePlugin {
 
   /** Asks for the resource while on standby for it, and gives a leftover one up when asked. */
   #negotiate(): void {
-    const { spec, leftover, drivers } = this.snapshot;
+    // A resource that has claims goes with their driver, which another installation may not reach.
+    const { spec } = this.snapshot, leftover = this.snapshot.leftover && !this.#hasDriver;
     this.#stopWatching?.();
-    // A resource that has claims goes with their driver.
-    if (leftover && drivers.length > 0) return;
     if (!leftover && this.#owning && !this.#stoodBy) return;
     const handover = new Handover(spec.name, this.#options.environment);
     const giveWay = (): void => {

@@ -3,6 +3,7 @@ import { test } from "node:test";
 import { DRAResourceHealth } from "../../gen/drahealth/v1alpha1/api_pb.ts";
 import { ListPodResourcesResponseSchema } from "../../gen/podresources/v1/api_pb.ts";
 import { encode } from "../../src/core/rpc.ts";
+import { Daemon } from "../../src/daemon/daemon.ts";
 import { deviceClassName } from "../../src/frontends/dra/manifests.ts";
 import { MemoryHost } from "../../testing.ts";
 import { busNode, plugPci, plugUsb } from "../support/fixtures.ts";
@@ -329,6 +330,25 @@ test("a second installation that has taken the driver for its claims gives it ba
   assert.deepEqual([free(rig), rig.served("s").plugin.isOwner], [["B"], true]);
   await rig.restart(pod);
 });
+
+for (const [name, next] of [["has", { s: STICKS }], ["has lost", {}]]) {
+  test(`an installation that cannot reach the registry gives way to one that ${name} the resource`, async () => {
+    await using rig = await withSticks();
+    const pod = await rig.claims.admit("s");
+    const other = new Daemon({ ...rig.options, registryDirectory: "/unmounted" });
+    try {
+      await rig.during(other.configure(config({ "other.io/x": "path: /dev/none" }).resources));
+      await rig.restartDaemon(() => rig.settle(SETTLE_MS), next);
+      await rig.settle(2 * SETTLE_MS);
+      assert.deepEqual([free(rig), await rig.restart(pod)], [next.s ? ["B"] : [], {
+        "/dev/s0": "/dev/ttyUSB0",
+      }]);
+      await pod.release();
+    } finally {
+      await other.close();
+    }
+  });
+}
 
 test("a claimed device's health is reported at a change, and again before it would expire", async () => {
   await using rig = await withSticks();
