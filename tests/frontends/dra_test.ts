@@ -241,6 +241,22 @@ test("a running claim is prepared again if the ledger is lost, and explain names
   ], []]);
 });
 
+for (const late of ["the kubelet's list", "its device"]) {
+  test(`a claim whose record is lost is prepared again though ${late} is late`, async () => {
+    await using rig = await withSticks();
+    const pod = await rig.claims.admit("s"), isAway = late === "its device";
+    const listed = isAway ? [pod] : [];
+    listClaims(rig, listed);
+    await rig.restartDaemon(() => (rig.host.unplug(STATE), isAway && rig.unplug.A()));
+    await rig.claims.call("nodeplug.local");
+    await rig.settle(isAway ? 120_000 : 10_000);
+    if (isAway) stick(rig.host, "A", 4, 0);
+    else listed.push(pod);
+    await rig.settle(60_000);
+    assert.deepEqual(await rig.restart(pod), { "/dev/s0": "/dev/ttyUSB0" });
+  });
+}
+
 for (const checkpoint of [false, true]) {
   test(`a resource moves to DRA and back, ${checkpoint ? "with" : "without"} a checkpoint`, async () => {
     await using rig = await withSticks(PLAIN, { checkpoint });

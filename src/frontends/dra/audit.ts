@@ -1,14 +1,16 @@
 import type { Clock } from "../../core/clock.ts";
-import { messageOf } from "../../core/errors.ts";
+import { messageOf, RpcError } from "../../core/errors.ts";
 import type { Logger } from "../../core/logger.ts";
 import { delay } from "../../core/waiting.ts";
-import type { ApiClient } from "../../kube/api_client.ts";
+import { type ApiClient, ApiError } from "../../kube/api_client.ts";
 import { type ClaimName, getClaim } from "../../kube/resource_claims.ts";
 import type { HolderSource } from "../../model/grant.ts";
 import type { Preparer } from "./preparer.ts";
 
 /** A pod that is deleted by force is gone from the API server before its containers have ended. */
 const DOUBT_MS = 60_000;
+/** A kubelet that has just started lists no pods, so it is asked again. */
+const AGAIN_MS = 20_000;
 
 /** Options for {@linkcode auditClaims}. */
 export interface AuditOptions {
@@ -25,7 +27,7 @@ export interface AuditOptions {
  * Makes good what the kubelet tells only once. A claim that is in use and not in the ledger is prepared
  * again, and one that the ledger has and nobody else knows is unprepared.
  *
- * @throws If the kubelet or the API server could not say.
+ * @throws If the kubelet or the API server could not say, or a claim may yet be prepared.
  */
 export async function auditClaims(options: AuditOptions): Promise<void> {
   const { driver, api, preparer, holders, clock, logger, signal } = options;
@@ -51,21 +53,30 @@ export async function auditClaims(options: AuditOptions): Promise<void> {
     return found;
   };
 
-  for (const [key, claim] of await inUse()) {
-    if (byKey(recorded()).has(key)) continue;
-    await preparer.prepare(claim, signal).then(
-      () => logger.info("Prepared a claim that had no record", { claim: key }),
-      (error) =>
-        signal.aborted ||
-        logger.warn("Cannot prepare a claim", { claim: key, reason: messageOf(error) }),
-    );
-  }
+  /** Returns whether there is nothing to try again. */
+  const recover = async (): Promise<boolean> => {
+    let isDone = true;
+    for (const [key, claim] of await inUse()) {
+      if (byKey(recorded()).has(key)) continue;
+      try {
+        await preparer.prepare(claim, signal);
+        logger.info("Prepared a claim that had no record", { claim: key });
+      } catch (error) {
+        signal.throwIfAborted();
+        logger.warn("Cannot prepare a claim", { claim: key, reason: messageOf(error) });
+        if (error instanceof RpcError || error instanceof ApiError) isDone = false;
+      }
+    }
+    return isDone;
+  };
+
+  await recover();
   const doubted = await orphans(recorded());
-  if (doubted.length === 0) return;
-  await delay(DOUBT_MS, signal, clock);
+  await delay(doubted.length > 0 ? DOUBT_MS : AGAIN_MS, signal, clock);
   for (const claim of await orphans(doubted)) {
     if (preparer.recorded(claim.uid).length === 0) continue;
     await preparer.unprepare(claim.uid ?? "");
     logger.info("Released a claim that no longer has its devices", { claim: keyOf(claim) });
   }
+  if (!await recover()) throw new Error("A claim that is in use has no record");
 }
