@@ -104,7 +104,10 @@ export class ClusterSide {
         timer = `driver ${name}`;
       driver.update(own);
       if (own.length > 0) this.#timers.clear(timer);
-      else if (!this.#timers.has(timer)) this.#timers.set(timer, LINGER_MS, () => this.#stop(name));
+      else if (!this.#timers.has(timer)) {
+        const leave = (): void => driver.failed.size > 0 ? this.#refresh() : this.#stop(name);
+        this.#timers.set(timer, LINGER_MS, leave);
+      }
     }
     for (const { spec, drivers } of resources) {
       // While a driver's name changes, the one in the config decides.

@@ -302,6 +302,18 @@ test("a claim that was allocated just before dra was turned off is still prepare
   assert.equal(rig.view("s").allocatable, 1);
 });
 
+test("the driver stays after dra is turned off for a claim whose prepare failed", async () => {
+  await using rig = await withSticks();
+  const pod = rig.claims.allocate(rig.claims.free().slice(0, 1));
+  rig.unplug.A();
+  await assert.rejects(rig.during(pod.prepare()));
+  await rig.configure({ s: PLAIN });
+  await rig.settle(300_000);
+  await pod.release();
+  await rig.settle(60_000);
+  assert.equal(rig.daemon.cluster.drivers.size, 0);
+});
+
 test("a claim keeps its stick when its resource or the driver is renamed", async () => {
   await using rig = await withSticks();
   const pod = await rig.claims.admit("s");

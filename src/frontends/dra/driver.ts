@@ -44,6 +44,8 @@ export class Driver {
   status: Status | undefined;
   /** How many prepares have failed. */
   failures = 0;
+  /** The UIDs of the claims whose last prepare failed. Their pods cannot end without an unprepare. */
+  readonly failed = new Set<string>();
   readonly #options: DriverOptions;
   readonly #preparer: Preparer;
   readonly #health: Health;
@@ -132,7 +134,7 @@ export class Driver {
       ),
       ...unaryRoute(
         DRAPlugin.method.nodeUnprepareResources,
-        ({ claims }) => each(claims, ({ uid }) => this.#preparer.unprepare(uid).then(() => ({}))),
+        ({ claims }) => each(claims, (claim) => this.#unprepare(claim)),
       ),
     };
   }
@@ -141,12 +143,14 @@ export class Driver {
     const { environment: { logger }, onStart } = this.#options;
     try {
       const devices = await this.#preparer.prepare({ namespace, name, uid }, signal);
+      this.failed.delete(uid);
       for (const { entry, response } of this.#preparer.recorded(uid)) {
         onStart(entry.spec.name, response.ids);
       }
       return { devices };
     } catch (error) {
       this.failures++;
+      this.failed.add(uid);
       logger.warn("Cannot prepare a claim", {
         claim: `${namespace}/${name}`,
         reason: messageOf(error),
@@ -154,6 +158,12 @@ export class Driver {
       void this.#audit(); // What stands in its way may be a claim that was never unprepared.
       throw error;
     }
+  }
+
+  async #unprepare({ uid }: Claim): Promise<object> {
+    await this.#preparer.unprepare(uid);
+    this.failed.delete(uid);
+    return {};
   }
 
   #reports(): DeviceReport[] {
