@@ -195,7 +195,8 @@ export class ApiClient {
       const problem = problemOf(status, right, said);
       if (!isFine) this.problems.note(problem);
       if (status !== 429) throw new ApiError(status, problem.reason);
-      this.#quietUntil = clock.now() + Math.min((Number(retryAfter) || 1) * 1000, LONGEST_PAUSE_MS);
+      const seconds = Math.max(Number(retryAfter) || 0, 1);
+      this.#quietUntil = clock.now() + Math.min(seconds * 1000, LONGEST_PAUSE_MS);
     }
   }
 

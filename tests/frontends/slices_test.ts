@@ -115,6 +115,14 @@ test("a throttled client waits as long as it is told", async () => {
   assert.deepEqual([ids(rig).length, rig.daemon.unready()], [2, []]);
 });
 
+test("a throttled client waits a second if it is told no sensible time", async () => {
+  for (const retryAfter of [undefined, "soon", "0", "-5"]) {
+    await using rig = await withDevices(1);
+    rig.api.fault = () => (rig.api.fault = undefined, { status: 429, retryAfter });
+    assert.equal((await requestsFor(rig, () => rig.host.plug("/dev/d1"), 900)).length, 1);
+  }
+});
+
 const FAULTS = {
   unreachable: () => new Promise(() => {}),
   unauthorized: () => ({ status: 401 }),
