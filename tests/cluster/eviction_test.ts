@@ -123,6 +123,21 @@ test("the token cannot write another node's slices, or remove another node's pod
   await sh("kubectl", "delete", "pod", away.name, "--force", "--ignore-not-found");
 });
 
+test("the token can remove the slices of a driver that has been renamed, and no other's", async () => {
+  const bound = ["--bound-object-kind=Pod", `--bound-object-name=${(await theDaemon()).name}`];
+  const token = await sh("kubectl", "create", "token", "nodeplug", ...NAMESPACE, ...bound);
+  const { metadata: { annotations }, spec } = (await published("claimed", 1))[0];
+  const remove = async (metadata) => {
+    const type = { apiVersion: "resource.k8s.io/v1", kind: "ResourceSlice" };
+    await create({ ...type, metadata, spec: { ...spec, driver: "old.io" } });
+    const path = `/apis/resource.k8s.io/v1/resourceslices/${metadata.name}`;
+    await sh("kubectl", "delete", "--raw", path, "--token", token)
+      .finally(() => sh("kubectl", "delete", "resourceslice", metadata.name, "--ignore-not-found"));
+  };
+  await assert.rejects(remove({ name: "foreign" }), /its own driver/);
+  await remove({ name: "ours", annotations });
+});
+
 test("a missing right is named in explain, readiness and the metrics", async () => {
   const patch = JSON.stringify([{ op: "replace", path: "/rules/2/verbs", value: ["get"] }]);
   await sh("kubectl", "patch", "clusterrole", "nodeplug.kube-system", "--type=json", "-p", patch);

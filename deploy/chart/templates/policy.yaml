@@ -33,7 +33,10 @@ spec:
       message: nodeplug may change only what is on the node that its token is bound to
       reason: Forbidden
     {{- if $needs.dra }}
-    - expression: request.resource.resource != "resourceslices" || variables.subject.spec.driver == {{ quote $needs.driver }}
+    # After the driver is renamed, the old one's slices have to go. They are known by their annotation.
+    - expression: >-
+        request.resource.resource != "resourceslices" || variables.subject.spec.driver == {{ quote $needs.driver }} ||
+        (request.operation == "DELETE" && variables.subject.metadata.?annotations[?"nodeplug.local/pool-generation"].hasValue())
       message: nodeplug may change only its own driver's ResourceSlices
       reason: Forbidden
     {{- end }}
