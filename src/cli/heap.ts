@@ -10,8 +10,8 @@ import { runInNewContext } from "node:vm";
  */
 const FLAGS = "--semi-space-growth-factor=1 --optimize-for-size --no-turbofan --no-maglev";
 
-/** Each closed connection leaves about 45 KiB behind. */
-const CLOSED_PER_COLLECTION = 100;
+/** Each closed connection leaves about 45 KiB behind. Fewer than `now` can wait for a quiet moment. */
+const COLLECT_AFTER = { now: 100, quiet: 25, quietMs: 500 } as const;
 
 /** Trades peak speed for memory. Call it after loading modules: it voids Node's code cache. */
 export function keepHeapSmall(): void {
@@ -24,14 +24,20 @@ export function keepHeapSmall(): void {
  * After a kubelet's restart, hundreds of old sessions would still be there beside the new ones.
  */
 function collectClosedConnections(): void {
-  let closed = 0;
-  const count = (): void => void closed++;
+  let closed = 0, timer: ReturnType<typeof setTimeout> | undefined;
+  const collect = (): void => {
+    closed = 0;
+    clearTimeout(timer);
+    setFlagsFromString("--expose-gc");
+    runInNewContext("globalThis.gc?.()");
+  };
+  const count = (): void => {
+    clearTimeout(timer);
+    if (++closed >= COLLECT_AFTER.quiet) timer = setTimeout(collect, COLLECT_AFTER.quietMs).unref();
+  };
   subscribe("net.server.socket", (message) => {
     const { socket } = message as { socket: Socket };
     if (socket.localPort === undefined) socket.on("close", count); // Not the probe port's.
-    if (closed < CLOSED_PER_COLLECTION) return;
-    closed = 0;
-    setFlagsFromString("--expose-gc");
-    runInNewContext("globalThis.gc?.()");
+    if (closed >= COLLECT_AFTER.now) collect();
   });
 }

@@ -1,6 +1,7 @@
 import { statSync } from "node:fs";
 import process from "node:process";
-// The daemon starts sooner if grpc-js is loaded before it changes V8's flags.
+// The daemon starts sooner if these are loaded before it changes V8's flags. Listening needs cluster.
+import "node:cluster";
 import "../adapters/node/grpc.ts";
 import { createNodeFileSystem } from "../adapters/node/file_system.ts";
 import { type Config, warningsOf } from "../config/config.ts";

@@ -1,11 +1,11 @@
 import { existsSync, statSync } from "node:fs";
 import { resolve } from "node:path";
 import process from "node:process";
+import { nodeClock } from "../adapters/node/clock.ts";
 import { createNodeFileSystem } from "../adapters/node/file_system.ts";
 import { createNodeTransport } from "../adapters/node/transport.ts";
 import type { Config } from "../config/config.ts";
 import { loadAnyConfig } from "../config/load.ts";
-import { systemClock } from "../core/clock.ts";
 import { InputError, quote } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
@@ -125,7 +125,7 @@ function unseenUnder(root: string): RegExp | undefined {
 
 /** The host, for one look. */
 export function hostOf(flags: Values<typeof HOST_FLAGS>): Host {
-  return new Host({ fs: createNodeFileSystem(), hostRoot: hostRoot(flags), clock: systemClock });
+  return new Host({ fs: createNodeFileSystem(), hostRoot: hostRoot(flags), clock: nodeClock });
 }
 
 export function pluginDirectoryOf(flags: Values<typeof PLACE_FLAGS>): string {
@@ -144,7 +144,7 @@ export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions
   return {
     fs: createNodeFileSystem(logger),
     transport: createNodeTransport(logger),
-    clock: systemClock,
+    clock: nodeClock,
     logger,
     pluginDirectory,
     podResourcesSocket,
