@@ -4,7 +4,7 @@ import { paths, type Resource, shared, withShared } from "../machine.ts";
 import { fullName, Subject } from "../subject.ts";
 import { usageOf } from "../usage.ts";
 import { bounded, sleep } from "../waiting.ts";
-import { memoryCgroup } from "./cgroup.ts";
+import { memoryCgroup } from "../cgroup.ts";
 import { replug, type Settings, startDaemon } from "./daemon.ts";
 import { churnSticks, stored, withSticks } from "./sticks.ts";
 

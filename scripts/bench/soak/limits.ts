@@ -7,7 +7,7 @@ import { admit, admitPods, allocate, requests } from "../pods.ts";
 import { configOf, DAEMON_FLAGS, fullName, Subject } from "../subject.ts";
 import { usageOf } from "../usage.ts";
 import { bounded } from "../waiting.ts";
-import { memoryCgroup } from "./cgroup.ts";
+import { memoryCgroup } from "../cgroup.ts";
 import { replug, type Settings, startDaemon } from "./daemon.ts";
 
 /** A kubelet runs at most about 250 pods. */

@@ -1,0 +1,68 @@
+// Times each command on each runtime, on a small host and a large one. docs/performance.md has the method.
+import { once } from "node:events";
+import process from "node:process";
+import { cpuCgroup } from "./cgroup.ts";
+import { needRoot } from "./flags.ts";
+import { type Machine, paths } from "./machine.ts";
+import { median, timed } from "./sampler.ts";
+import { type Scenario, SCENARIOS } from "./scenarios.ts";
+import { DAEMON_FLAGS, Subject } from "./subject.ts";
+
+const ROUNDS = 3;
+const MAIN = "src/cli/main.ts";
+const RUNTIMES = {
+  executable: ["build/nodeplug"],
+  tsx: [process.execPath, "--import", "tsx", MAIN],
+  Deno: ["node_modules/deno/deno", "run", "-A", MAIN],
+};
+const sticks = (SCENARIOS["usb-serials"] as Scenario).machine;
+const MACHINES: Record<string, Machine> = {
+  "3 sticks": sticks(3),
+  "150 sticks": sticks(150),
+  "7,000 paths": paths({ devices: 7000, resources: 7, directories: true }),
+};
+const COMMANDS = {
+  validate: ["validate", "{config}"],
+  scan: ["scan", "--host-root", "{root}"],
+  "explain, dry run": ["explain", ...DAEMON_FLAGS],
+  "explain, daemon's view": ["explain", "--plugin-directory", "{dir}"],
+};
+
+async function medianOf(
+  work: () => Promise<unknown>,
+  before?: () => Promise<void>,
+): Promise<number> {
+  const times = [];
+  for (let i = 0; i < ROUNDS; i++) times.push((await before?.(), await timed(work)));
+  return Math.round(median(times));
+}
+
+async function runToEnd(subject: Subject, command: readonly string[]): Promise<void> {
+  const [code] = await once(subject.spawn(command, "ignore"), "exit");
+  if (code !== 0) throw new Error(`${command.join(" ")} ended with ${code}`);
+}
+
+function start(subject: Subject, program: readonly string[]): Promise<number> {
+  return medianOf(
+    () => (subject.launch([...program, ...DAEMON_FLAGS]), subject.listed()),
+    () => subject.stop(),
+  );
+}
+
+needRoot();
+using limited = cpuCgroup(50);
+console.log(
+  `| Host | Runtime | ${["start", ...Object.keys(COMMANDS), "start at 50m"].join(" | ")} |`,
+);
+for (const [host, machine] of Object.entries(MACHINES)) {
+  await using subject = new Subject(machine);
+  await subject.kubelet.start();
+  for (const [runtime, program] of Object.entries(RUNTIMES)) {
+    const figures = [await start(subject, program)];
+    for (const words of Object.values(COMMANDS)) {
+      figures.push(await medianOf(() => runToEnd(subject, [...program, ...words])));
+    }
+    if (runtime === "executable") figures.push(await start(subject, [...limited.join, ...program]));
+    console.log(`| ${[host, runtime, ...figures].join(" | ")} |`);
+  }
+}
