@@ -55,8 +55,8 @@ spec:
       serviceAccountName: "nodeplug"
       enableServiceLinks: false
       priorityClassName: "system-node-critical"
-      tolerations: [{"operator":"Exists"}]
       nodeSelector: {"kubernetes.io/os":"linux"}
+      tolerations: [{"operator":"Exists"}]
       containers:
         - name: nodeplug
           image: "localhost/nodeplug:0.1.0"

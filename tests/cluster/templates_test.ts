@@ -189,3 +189,24 @@ test("promtool sees each alert fire for its trouble, and none in a rolling updat
     assert.equal(code, 0, stdout + stderr);
   }
 });
+
+test("the validation runs on a tainted node, but not on one that is down", async () => {
+  const DOWN = ["unreachable", "not-ready"].map((name) => `node.kubernetes.io/${name}`);
+  const runsOn = async (values, keys) => {
+    const { tolerations } = (await render(values)).job;
+    const covers = (key, effect) => (one) =>
+      (one.key ?? key) === key && (one.effect ?? effect) === effect;
+    // The API server adds these to a pod that says nothing of them.
+    const added = DOWN.filter((key) => !tolerations.some(covers(key, "NoExecute")))
+      .map((key) => ({ key, operator: "Exists", effect: "NoExecute" }));
+    return keys.map((key) =>
+      ["NoSchedule", ...DOWN.includes(key) || key === "own" ? ["NoExecute"] : []].every((effect) =>
+        [...tolerations, ...added].filter(covers(key, effect)).some(({ value }) => !value)
+      )
+    );
+  };
+  assert.deepEqual(await runsOn({}, [...DOWN, "gpu"]), [false, false, true]);
+  assert.deepEqual(await runsOn({ hostNetwork: true }, DOWN), [false, true]);
+  const tolerations = [{ key: "own", operator: "Exists" }];
+  assert.deepEqual(await runsOn({ tolerations }, ["own", "gpu"]), [true, false]);
+});

@@ -24,7 +24,7 @@ labels:
 {{- /* What the daemon's pod and the validating one share: where they may run, and how they pull. */}}
 {{- define "nodeplug.placement" -}}
 enableServiceLinks: false
-{{- range $key := list "hostNetwork" "priorityClassName" "tolerations" "nodeSelector" "affinity" "imagePullSecrets" }}
+{{- range $key := list "hostNetwork" "priorityClassName" "nodeSelector" "affinity" "imagePullSecrets" }}
 {{- with get $.Values $key }}
 {{ $key }}: {{ toJson . }}
 {{- end }}

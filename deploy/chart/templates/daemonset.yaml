@@ -40,6 +40,9 @@ spec:
       automountServiceAccountToken: {{ $needs.token }}
       serviceAccountName: {{ include "nodeplug.serviceAccount" . | quote }}
       {{- include "nodeplug.placement" . | nindent 6 }}
+      {{- with .Values.tolerations }}
+      tolerations: {{ toJson . }}
+      {{- end }}
       {{- with .Values.podSecurityContext }}
       securityContext: {{ toJson . }}
       {{- end }}

@@ -41,6 +41,20 @@ spec:
       restartPolicy: Never
       automountServiceAccountToken: false
       {{- include "nodeplug.placement" . | nindent 6 }}
+      # The scheduler likes an empty node, so one that is down would take this pod and never run it.
+      tolerations:
+        {{- range .Values.tolerations }}
+        {{- if .key }}
+        - {{ toJson . }}
+        {{- else if ne (toString .effect) "NoExecute" }}
+        - { operator: Exists, effect: {{ .effect | default "NoSchedule" }} }
+        {{- end }}
+        {{- end }}
+        # No taint has this value. It keeps the API server from adding a toleration that would match.
+        - { key: node.kubernetes.io/unreachable, value: never, effect: NoExecute }
+        {{- if not .Values.hostNetwork }}
+        - { key: node.kubernetes.io/not-ready, value: never, effect: NoExecute }
+        {{- end }}
       containers:
         - name: validate
           {{- include "nodeplug.image" . | nindent 10 }}
