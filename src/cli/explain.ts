@@ -6,7 +6,6 @@ import { render } from "./explanation_text.ts";
 import { keepHeapSmall } from "./heap.ts";
 import { paint, print, printJson } from "./output.ts";
 import {
-  checkSettings,
   DAEMON_FLAGS,
   daemonOptions,
   findConfig,
@@ -47,8 +46,7 @@ export const explain: Command<typeof FLAGS> = {
 
 async function dryRun(flags: Values<typeof FLAGS>): Promise<Explanation> {
   const source = findConfig(flags), config = await source.load(source.read());
-  const settled = withSettings(flags, config), options = daemonOptions(settled, silentLogger);
-  await checkSettings(settled);
+  const options = daemonOptions(withSettings(flags, config), silentLogger);
   return await (await import("../daemon/dry_run.ts")).explain(config, options);
 }
 

@@ -28,15 +28,19 @@ export function paint(text: string, colour?: Colour): string {
   return plain ? printable(text) : `\x1b[${COLOURS[colour]}m${printable(text)}\x1b[0m`;
 }
 
+/** The rank of a log level. */
+export function parseLevel(level: string): number {
+  const rank = LEVELS.indexOf(level.toLowerCase().replace(/^all$/, "debug"));
+  if (rank >= 0) return rank;
+  throw new InputError(`The log level ${quote(level)} is not one of all, ${LEVELS.join(", ")}`);
+}
+
 /**
  * A logger that writes JSON lines, by default to standard output. It never waits for the reader:
  * once too much is unread it drops lines, and says how many when the reader has caught up.
  */
 export function createLogger(level = "info", output: Writable = logOutput()): Logger {
-  const least = LEVELS.indexOf(level.toLowerCase().replace(/^all$/, "debug"));
-  if (least < 0) {
-    throw new InputError(`The log level ${quote(level)} is not one of all, ${LEVELS.join(", ")}`);
-  }
+  const least = parseLevel(level);
   const write = (level: string, msg: string, fields?: LogFields): void => {
     const line = JSON.stringify({ ts: new Date().toISOString(), level, msg, ...fields });
     output.write(`${printable(line)}\n`);

@@ -15,8 +15,9 @@ import type { DaemonOptions } from "../daemon/daemon.ts";
 import { DEFAULT_CDI_DIRECTORY } from "../delivery/layout.ts";
 import { Host } from "../host/host.ts";
 import { podResourcesSocketFor } from "../kube/pod_resources.ts";
+import { checkPluginDirectory } from "../plugin/ownership.ts";
 import type { Flags, Values } from "./command.ts";
-import { createLogger } from "./output.ts";
+import { parseLevel } from "./output.ts";
 
 const DEFAULT_RUNTIME_SOCKET = "/run/containerd/containerd.sock";
 
@@ -93,6 +94,7 @@ export function findConfig(flags: DaemonFlags, { anyNode = false } = {}): Config
         anyNode,
       });
       if (devs !== undefined && !anyNode) refuseOtherFiles(config, hostOf(flags));
+      await checkSettings(withSettings(flags, config));
       return config;
     },
   };
@@ -172,8 +174,10 @@ export function withSettings<F extends DaemonFlags>(flags: F, { settings }: Conf
   return { ...settings, ...flags };
 }
 
-/** Refuses the log level and the address that serve would. */
-export async function checkSettings({ listen, "log-level": level }: DaemonFlags): Promise<void> {
-  createLogger(level);
+/** These are read only at a start, so a reload must refuse what would stop the next one. */
+async function checkSettings(flags: DaemonFlags): Promise<void> {
+  const { listen, "log-level": level } = flags;
+  if (level !== undefined) parseLevel(level);
+  checkPluginDirectory(pluginDirectoryOf(flags));
   if (listen) (await import("./probes.ts")).parseAddress(listen);
 }

@@ -4,7 +4,7 @@ import { findShadows } from "../config/shadows.ts";
 import { InputError } from "../core/errors.ts";
 import type { Command } from "./command.ts";
 import { paint, print } from "./output.ts";
-import { checkSettings, DAEMON_FLAGS, findConfig, withSettings } from "./setup.ts";
+import { DAEMON_FLAGS, findConfig } from "./setup.ts";
 
 const FLAGS = { strict: { help: "Makes a warning fail too" }, ...DAEMON_FLAGS } as const;
 
@@ -23,7 +23,6 @@ export const validate: Command<typeof FLAGS> = {
       const source = findConfig({ ...flags, config: file }, { anyNode: true });
       try {
         const config = await source.load(source.read());
-        await checkSettings(withSettings(flags, config));
         const warnings = [...warningsOf(config), ...findShadows(config)];
         const { length } = config.rules?.list ?? config.resources;
         const what = `${length} ${config.rules ? "pattern" : "resource"}${length === 1 ? "" : "s"}`;

@@ -270,7 +270,10 @@ export function blackBox(runtime) {
       );
       const piped = start(nodeplug("validate", "--strict", "-"));
       piped.child.stdin.end(fs.readFileSync(config));
-      assert.deepEqual([(await piped.ended).code, (await run(nodeplug("validate", config))).code], [
+      assert.deepEqual([
+        (await piped.ended).code,
+        (await run(nodeplug("validate", config, config))).code,
+      ], [
         1,
         0,
       ]);
@@ -283,6 +286,27 @@ export function blackBox(runtime) {
         (await run(nodeplug("validate", "--device", device, "--listen", "x:y"))).code,
         1,
       );
+    },
+  );
+
+  scenario(
+    "a setting that would stop the next start is not the last good config",
+    async ({ config, kubelet, serve }) => {
+      const write = (line) =>
+        fs.writeFileSync(
+          config,
+          `devices: [{ name: ab, groups: [{ paths: [{ path: /dev/zero }] }] }]\n${line}\n`,
+        );
+      write("listen: 127.0.0.1:0");
+      await kubelet.start();
+      await using first = serve();
+      await first.logged(/Registered/);
+      write("listen: 127.0.0.1:0\nlog-level: verbose");
+      assert.match((await first.logged(/Cannot reload|Reloaded/)).reason, /log level "verbose"/);
+      await first.stop("SIGKILL");
+      write("listen: eighty");
+      await using second = serve();
+      assert.match((await second.logged(/last good one serves/)).reason, /"eighty"/);
     },
   );
 
