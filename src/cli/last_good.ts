@@ -12,6 +12,8 @@ export class LastGood {
   readonly #pluginDirectory: string;
   readonly #path: string;
   #saved: string | undefined;
+  /** The text whose failed write has been logged. */
+  #failed: string | undefined;
 
   constructor(
     config: string,
@@ -30,11 +32,14 @@ export class LastGood {
 
   /** Keeps `text`, unless it has already, or the kubelet has yet to make the plugin directory. */
   save(text: string, logger: Logger): void {
-    if (text === this.#saved || !attempt(() => this.#fs.entry(this.#pluginDirectory))) return;
-    this.#saved = text;
+    const exists = (path: string): boolean => attempt(() => this.#fs.entry(path)) !== undefined;
+    if ((text === this.#saved && exists(this.#path)) || !exists(this.#pluginDirectory)) return;
     try {
       if (text !== this.read()) this.#fs.write(this.#path, text);
+      this.#saved = text;
     } catch (error) {
+      if (text === this.#failed) return;
+      this.#failed = text;
       logger.warn("Cannot keep a copy of the config", { reason: messageOf(error) });
     }
   }

@@ -310,6 +310,25 @@ export function blackBox(runtime) {
     },
   );
 
+  scenario(
+    "the last good config outlasts its directory, and serves when the default file is gone",
+    async ({ dir, config, kubelet, flags, write }) => {
+      write("z: { path: /dev/zero }");
+      await kubelet.start();
+      const serve = () => start(nodeplug(...flags.slice(2)), { cwd: dir });
+      const configs = `${kubelet.pluginDirectory}/nodeplug/configs`;
+      const kept = () => eventually(() => assert.match(fs.readdirSync(configs)[0], /yaml$/));
+      await using first = serve();
+      await first.logged(/Registered/);
+      await kept();
+      fs.rmSync(`${kubelet.pluginDirectory}/nodeplug`, { recursive: true });
+      await kubelet.restart();
+      await kept();
+      await first.stop("SIGKILL");
+      // MORE
+    },
+  );
+
   scenario("bad input gets one message and no stack", async ({ dir, config, flags, write }) => {
     write("z: { path: /dev/zero, cuont: 2 }");
     fs.writeFileSync(`${dir}/utf16`, "\ufeffresources: {}", "utf16le");
