@@ -43,8 +43,11 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
     keepHeapSmall();
     let reloader: Reloader | undefined;
     process.on("SIGHUP", () => reloader?.reload());
-    const source = findConfig(given), { path } = source;
-    const first = await readFirst(source, pluginDirectoryOf(given)), { broken } = first;
+    const keptOf = (path: string): string | undefined =>
+      new LastGood(path, { fs: createNodeFileSystem(), pluginDirectory: pluginDirectoryOf(given) })
+        .read();
+    const source = findConfig(given, { wasInForce: (path) => keptOf(path) !== undefined });
+    const first = await readFirst(source, keptOf), { broken } = first, { path } = source;
     const flags = withSettings(given, first.config), logger = createLogger(flags["log-level"]);
     const options = daemonOptions(flags, logger);
     const isWatched = path !== undefined && (broken !== undefined || isFile(path));
@@ -130,15 +133,15 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
 };
 
 /** The file's config or, if the file is broken, the last one that was in force on this node. */
-async function readFirst(source: ConfigSource, pluginDirectory: string): Promise<First> {
+async function readFirst(
+  source: ConfigSource,
+  keptOf: (path: string) => string | undefined,
+): Promise<First> {
   let text: string | undefined;
   try {
     return { text: text = source.read(), config: await source.load(text) };
   } catch (error) {
-    const { path } = source, places = { fs: createNodeFileSystem(), pluginDirectory };
-    const kept = error instanceof InputError && path
-      ? new LastGood(path, places).read()
-      : undefined;
+    const kept = error instanceof InputError && source.path ? keptOf(source.path) : undefined;
     const config = kept === undefined ? undefined : await source.load(kept).catch(() => undefined);
     if (kept === undefined || config === undefined) throw error;
     return { config, text: kept, broken: { text, problem: messageOf(error) } };

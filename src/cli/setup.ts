@@ -72,12 +72,21 @@ export interface ConfigSource {
   read(): string;
 }
 
-/** Finds the config. With `anyNode`, it is read for every node at once, and the host is not looked at. */
-export function findConfig(flags: DaemonFlags, { anyNode = false } = {}): ConfigSource {
+interface FindOptions {
+  /** Reads it for every node at once, and does not look at the host. */
+  readonly anyNode?: boolean;
+  /** Whether a default file that is gone was the config before. */
+  readonly wasInForce?: (path: string) => boolean;
+}
+
+export function findConfig(flags: DaemonFlags, options: FindOptions = {}): ConfigSource {
+  const { anyNode = false, wasInForce = () => false } = options;
   const { device: devices, devs, domain } = flags;
   const candidates = devs !== undefined ? [] : devices ? GENERIC_FILES : DEFAULT_FILES;
-  const path = flags.config || candidates.find(isFile);
-  if (path === undefined && devs === undefined && devices === undefined) {
+  const needsFile = devs === undefined && devices === undefined;
+  const path = flags.config ||
+    (candidates.find(isFile) ?? (needsFile ? candidates.find(wasInForce) : undefined));
+  if (path === undefined && needsFile) {
     throw new InputError('There is no config. Start with "nodeplug scan > config.yaml"');
   }
   return {

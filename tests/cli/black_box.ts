@@ -325,7 +325,11 @@ export function blackBox(runtime) {
       await kubelet.restart();
       await kept();
       await first.stop("SIGKILL");
-      // MORE
+      fs.rmSync(config);
+      await using second = serve();
+      assert.match((await second.logged(/last good one serves/)).reason, /does not exist/);
+      write("z: { path: /dev/zero, count: 2 }");
+      await kubelet.waitFor("t.io/z", { allocatable: 2 });
     },
   );
 
