@@ -9,7 +9,7 @@ import {
   DAEMON_FLAGS,
   daemonOptions,
   findConfig,
-  pluginDirectoryOf,
+  pluginDirectoriesOf,
   withSettings,
 } from "./setup.ts";
 
@@ -28,7 +28,7 @@ export const explain: Command<typeof FLAGS> = {
   async run({ flags }) {
     keepHeapSmall(); // Under kubectl exec it shares the daemon's memory limit.
     const hasConfig = flags.config ?? flags.device ?? flags.devs ?? flags.domain;
-    const answer = hasConfig ? undefined : await askDaemon(pluginDirectoryOf(flags));
+    const answer = hasConfig ? undefined : await askDaemon(pluginDirectoriesOf(flags));
     const explanation = answer ? assemble(answer.pieces) : await dryRun(flags);
     if (flags.json) printJson(explanation);
     else {

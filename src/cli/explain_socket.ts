@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { chmodSync, existsSync, mkdirSync, readdirSync, readlinkSync, rmSync } from "node:fs";
 import { connect, createServer, type Server, type Socket } from "node:net";
+import { basename } from "node:path";
 import { attempt, codeOf, InputError, messageOf } from "../core/errors.ts";
 import { stateDirectory } from "../core/state_files.ts";
 import type { Piece } from "../daemon/explanation.ts";
@@ -81,13 +82,13 @@ export class ExplainSocket {
  * @throws {InputError} If one runs and cannot be asked.
  */
 export async function askDaemon(
-  pluginDirectory: string,
+  pluginDirectories: readonly string[],
 ): Promise<{ pieces: Piece[]; others: number } | undefined> {
-  const directory = stateDirectory(pluginDirectory),
-    isOwn = (path: string) => path.startsWith(`${directory}/${home()}`);
+  const own = home(), isOwn = (path: string): boolean => basename(path).startsWith(own);
   const live: Socket[] = [];
   try {
-    for (const path of socketsIn(directory).sort((a, b) => +isOwn(b) - +isOwn(a))) {
+    const paths = pluginDirectories.map(stateDirectory).flatMap(socketsIn);
+    for (const path of paths.sort((a, b) => +isOwn(b) - +isOwn(a))) {
       const socket = await dial(path);
       if (socket) live.push(socket);
     }

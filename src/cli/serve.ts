@@ -22,7 +22,7 @@ import {
   DAEMON_FLAGS,
   daemonOptions,
   findConfig,
-  pluginDirectoryOf,
+  pluginDirectoriesOf,
   withSettings,
 } from "./setup.ts";
 import { VERSION } from "./version.ts";
@@ -44,8 +44,11 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
     let reloader: Reloader | undefined;
     process.on("SIGHUP", () => reloader?.reload());
     const keptOf = (path: string): string | undefined =>
-      new LastGood(path, { fs: createNodeFileSystem(), pluginDirectory: pluginDirectoryOf(given) })
-        .read();
+      pluginDirectoriesOf(given)
+        .map((pluginDirectory) =>
+          new LastGood(path, { fs: createNodeFileSystem(), pluginDirectory }).read()
+        )
+        .find((text) => text !== undefined);
     const source = findConfig(given, { wasInForce: (path) => keptOf(path) !== undefined });
     const first = await readFirst(source, keptOf), { broken } = first, { path } = source;
     const flags = withSettings(given, first.config), logger = createLogger(flags["log-level"]);

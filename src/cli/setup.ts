@@ -144,6 +144,12 @@ export function pluginDirectoryOf(flags: Values<typeof PLACE_FLAGS>): string {
   return resolve(given || DEFAULT_PLUGIN_DIRECTORY);
 }
 
+/** Where a daemon with these flags may have its files. One format also heeds PLUGIN_DIRECTORY. */
+export function pluginDirectoriesOf(flags: Values<typeof PLACE_FLAGS>): string[] {
+  const generic = flags["plugin-directory"] ? undefined : process.env.PLUGIN_DIRECTORY;
+  return [...new Set([...generic ? [resolve(generic)] : [], pluginDirectoryOf(flags)])];
+}
+
 /** The real ports, at the places that the flags name. */
 export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions {
   const pluginDirectory = pluginDirectoryOf(flags);

@@ -333,6 +333,27 @@ export function blackBox(runtime) {
     },
   );
 
+  scenario(
+    "explain and the last good config go by generic-device-plugin's PLUGIN_DIRECTORY",
+    async ({ config, kubelet, flags }) => {
+      fs.writeFileSync(
+        config,
+        "devices: [{ name: ab, groups: [{ paths: [{ path: /dev/zero }] }] }]",
+      );
+      await kubelet.start();
+      const env = { PLUGIN_DIRECTORY: kubelet.pluginDirectory, LISTEN: "127.0.0.1:0" };
+      const serve = () => start(nodeplug(...flags.slice(0, 2), ...flags.slice(4)), { env });
+      await using first = serve();
+      await first.logged(/Registered/);
+      const explain = async () => (await run(nodeplug("explain"), { env })).stdout;
+      await eventually(async () => assert.match(await explain(), /running daemon/), { tries: 5 });
+      await first.stop("SIGKILL");
+      fs.writeFileSync(config, "devices: [");
+      await using second = serve();
+      await second.logged(/last good one serves/);
+    },
+  );
+
   scenario("bad input gets one message and no stack", async ({ dir, config, flags, write }) => {
     write("z: { path: /dev/zero, cuont: 2 }");
     fs.writeFileSync(`${dir}/utf16`, "\ufeffresources: {}", "utf16le");
