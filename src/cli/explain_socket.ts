@@ -9,13 +9,15 @@ import type { Piece } from "../daemon/explanation.ts";
 // Each daemon has a socket in its state directory. Whoever sends anything is given the pieces of its
 // explanation, one JSON line each. gRPC would need them all in memory, and under 4 MiB.
 
-const NAME = /^\d+-\w{6}\.sock$/;
+// With its directory, the name is no longer than a plugin's socket's, which is known to fit.
+const NAME = /^\w{1,7}-\w{6}\.sock$/;
 const IDLE_MS = 10_000;
 const PIECES_A_TURN = 50;
 
 /** Tells one container's processes from another's, so that kubectl exec finds its own pod's daemon. */
 function home(): string {
-  return `${attempt(() => readlinkSync("/proc/self/ns/mnt").replace(/\D/g, "")) ?? 0}-`;
+  const inode = attempt(() => readlinkSync("/proc/self/ns/mnt").replace(/\D/g, "")) ?? 0;
+  return `${Number(inode).toString(36).slice(-7)}-`;
 }
 
 /** The socket on which a daemon explains itself. Only its own user may connect. */

@@ -354,6 +354,23 @@ export function blackBox(runtime) {
     },
   );
 
+  scenario(
+    "explain finds a daemon in the longest plugin directory",
+    async ({ dir, flags, write }) => {
+      write("z: { path: /dev/zero }");
+      const place = ["--plugin-directory", `${dir}/`.padEnd(77, "p")];
+      fs.mkdirSync(place[1]);
+      await using _ = start(nodeplug(...flags, ...place));
+      await eventually(() => assert.match(`${fs.readdirSync(`${place[1]}/nodeplug`)}`, /\.so/));
+      assert.match((await run(nodeplug("explain", ...place))).stdout, /running daemon/);
+      place[1] += "p";
+      assert.match(
+        (await run(nodeplug("validate", ...flags, ...place))).stderr,
+        /1 bytes too long/,
+      );
+    },
+  );
+
   scenario("bad input gets one message and no stack", async ({ dir, config, flags, write }) => {
     write("z: { path: /dev/zero, cuont: 2 }");
     fs.writeFileSync(`${dir}/utf16`, "\ufeffresources: {}", "utf16le");
