@@ -31,7 +31,18 @@ export interface CleanOptions extends DaemonOptions {
 export async function cleanNode(options: CleanOptions): Promise<string[]> {
   const { fs, pluginDirectory, cdiDirectory, force } = options,
     state = stateDirectory(pluginDirectory);
+  const specs = (): string[] =>
+    fs.list(cdiDirectory).filter((name) => CDI_SPEC.test(name)).map((name) =>
+      join(cdiDirectory, name)
+    );
   await deadSockets(options);
+  // Their daemon and its ledger are somewhere else, so nothing here can say that they are unused.
+  if (!force && !fs.entry(state) && specs().length > 0) {
+    throw new InputError(
+      `Cannot clean, as ${cdiDirectory} has nodeplug's specs and there is no ${state}. ` +
+        "Check --plugin-directory, or give --force",
+    );
+  }
   const holders = force ? [] : await findHolders(options);
   if (holders.length > 0) {
     const lines = [...new Set(holders)].map((line) => `  ${line}\n`).join("");
@@ -42,9 +53,7 @@ export async function cleanNode(options: CleanOptions): Promise<string[]> {
   const paths = [
     // A daemon may have started while the kubelet was asked.
     ...await deadSockets(options),
-    ...fs.list(cdiDirectory).filter((name) => CDI_SPEC.test(name)).map((name) =>
-      join(cdiDirectory, name)
-    ),
+    ...specs(),
     ...fs.entry(state) ? [state] : [],
   ];
   for (const path of paths) fs.remove(path);

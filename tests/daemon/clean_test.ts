@@ -63,3 +63,12 @@ test("with no kubelet to ask, a recorded grant needs --force", async () => {
   await rig.clean({ force: true });
   assert.deepEqual(rig.left(), [false, true]);
 });
+
+test("with the wrong plugin directory, clean leaves the CDI specs of a daemon that runs", async () => {
+  await using rig = await withHolder();
+  const specs = rig.host.list("/run/cdi");
+  await assert.rejects(rig.clean({ pluginDirectory: "/elsewhere" }), /Check --plugin-directory/);
+  assert.deepEqual([rig.host.list("/run/cdi"), specs.length], [specs, 2]);
+  await rig.clean({ pluginDirectory: "/elsewhere", force: true });
+  assert.deepEqual(rig.host.list("/run/cdi"), ["other.json"]);
+});
