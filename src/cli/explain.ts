@@ -1,3 +1,4 @@
+import process from "node:process";
 import { silentLogger } from "../core/logger.ts";
 import { assemble, type Explanation } from "../daemon/explanation.ts";
 import type { Command, Values } from "./command.ts";
@@ -28,7 +29,11 @@ export const explain: Command<typeof FLAGS> = {
   async run({ flags }) {
     keepHeapSmall(); // Under kubectl exec it shares the daemon's memory limit.
     const hasConfig = flags.config ?? flags.device ?? flags.devs ?? flags.domain;
-    const answer = hasConfig ? undefined : await askDaemon(pluginDirectoriesOf(flags));
+    const reply = hasConfig ? undefined : await askDaemon(pluginDirectoriesOf(flags));
+    if (reply === "denied") {
+      process.stderr.write("This user may not ask a running daemon. For its view, use sudo\n");
+    }
+    const answer = reply === "denied" ? undefined : reply;
     const explanation = answer ? assemble(answer.pieces) : await dryRun(flags);
     if (flags.json) printJson(explanation);
     else {

@@ -79,13 +79,13 @@ export class ExplainSocket {
 }
 
 /**
- * Asks a running daemon, and for choice this container's. Undefined if none runs that this user may ask.
+ * Asks a running daemon, and for choice this container's. Undefined if none runs.
  *
  * @throws {InputError} If one runs and cannot be asked.
  */
 export async function askDaemon(
   pluginDirectories: readonly string[],
-): Promise<{ pieces: Piece[]; others: number } | undefined> {
+): Promise<{ pieces: Piece[]; others: number } | "denied" | undefined> {
   const own = home(), isOwn = (path: string): boolean => basename(path).startsWith(own);
   const live: Socket[] = [];
   try {
@@ -108,7 +108,7 @@ export async function askDaemon(
     if (!pieces.some((piece) => "summary" in piece)) throw new Error("it hung up");
     return { pieces, others: live.length - 1 };
   } catch (error) {
-    if (codeOf(error) === "EACCES") return undefined;
+    if (codeOf(error) === "EACCES") return "denied";
     const reason = messageOf(error);
     throw new InputError(`Cannot ask the running daemon: ${reason}. For a dry run, give --config`);
   } finally {
@@ -117,8 +117,14 @@ export async function askDaemon(
 }
 
 function socketsIn(directory: string): string[] {
-  const names = attempt(() => readdirSync(directory)) ?? [];
-  return names.filter((name) => NAME.test(name)).map((name) => `${directory}/${name}`);
+  try {
+    return readdirSync(directory).filter((name) => NAME.test(name)).map((name) =>
+      `${directory}/${name}`
+    );
+  } catch (error) {
+    if (codeOf(error) === "EACCES") throw error;
+    return [];
+  }
 }
 
 /** Undefined if nobody serves the socket. */

@@ -371,6 +371,31 @@ export function blackBox(runtime) {
     },
   );
 
+  scenario("explain says when it may not ask the daemon", async ({ kubelet, write, serve }) => {
+    write("z: { path: /dev/zero }");
+    await kubelet.start();
+    await using daemon = serve();
+    await daemon.logged(/Registered/);
+    const state = `${kubelet.pluginDirectory}/nodeplug`;
+    // Without these capabilities, root is held to a file's mode too.
+    const asUser = process.getuid() === 0
+      ? ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+      : [];
+    const words = [
+      ...asUser,
+      ...nodeplug("explain", "--plugin-directory", kubelet.pluginDirectory),
+    ];
+    const socket = await eventually(() =>
+      fs.realpathSync(`${state}/${fs.readdirSync(state).find((name) => name.endsWith(".sock"))}`)
+    );
+    for (const path of [socket, state]) {
+      fs.chmodSync(path, 0);
+      const { stderr } = await run(words);
+      fs.chmodSync(path, 0o700);
+      assert.match(stderr, /^This user may not ask a running daemon/);
+    }
+  });
+
   scenario("bad input gets one message and no stack", async ({ dir, config, flags, write }) => {
     write("z: { path: /dev/zero, cuont: 2 }");
     fs.writeFileSync(`${dir}/utf16`, "\ufeffresources: {}", "utf16le");
