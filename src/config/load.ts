@@ -1,6 +1,8 @@
 import { InputError } from "../core/errors.ts";
+import { matchesGlob } from "../core/glob.ts";
 import { domainProblem } from "../core/names.ts";
 import { MAX_IDS } from "../core/protocol.ts";
+import type { ResourceSpec } from "../model/spec.ts";
 import type { Config, Surroundings } from "./config.ts";
 import { Document, isMapping, type Value } from "./document.ts";
 import { readGeneric } from "./formats/generic_device_plugin.ts";
@@ -9,6 +11,7 @@ import type { readSmarter } from "./formats/smarter_device_manager.ts";
 import { MAX_RESOURCES } from "./limits.ts";
 import { readNative } from "./formats/native.ts";
 import { ConfigError, format, shown } from "./problems.ts";
+import { coversAll } from "./shadows.ts";
 import { readVfio } from "./formats/vfio_device_plugin.ts";
 
 /** Everything that a config can come from. */
@@ -59,19 +62,36 @@ function load(inputs: Inputs, readers: LateReaders): Config | undefined {
   const flags = devices.map((text, i) => new Document(`--device #${i + 1}`, text));
   const config = translate(file, flags, { ...inputs, ...readers });
   if (config === undefined) return undefined;
-  if (config.resources.length > MAX_RESOURCES) {
-    throw new InputError(`There are more resources than the limit of ${MAX_RESOURCES}`);
-  }
-  const shares = config.resources
-    .flatMap(({ source }): readonly object[] => "groups" in source ? source.groups : [source])
-    .reduce((sum, part) => sum + ("count" in part ? Number(part.count) : 0), 0);
-  if (shares > MAX_IDS) {
-    throw new InputError(`The counts add up to ${shares}, and the limit is ${MAX_IDS} device IDs`);
+  for (const resources of inputs.anyNode ? byNode(config) : [config.resources]) {
+    checkLimits(resources);
   }
   const documents = file ? [file, ...flags] : flags;
   const problems = documents.flatMap(({ problems }) => problems);
   if (problems.length > 0) throw new ConfigError(problems);
   return { ...config, warnings: documents.flatMap(({ warnings }) => format(warnings)) };
+}
+
+/** Sets of resources that some node surely has together: one for each glob in an `onNodes`. */
+function byNode({ resources, onNodes = new Map() }: Config): (readonly ResourceSpec[])[] {
+  const globs = new Set<string>([...onNodes.values()].flat());
+  if (globs.size === 0) return [resources];
+  return [...globs].map((node) =>
+    resources.filter(({ name }) =>
+      !onNodes.has(name) || coversAll(onNodes.get(name), [node], matchesGlob)
+    )
+  );
+}
+
+function checkLimits(resources: readonly ResourceSpec[]): void {
+  if (resources.length > MAX_RESOURCES) {
+    throw new InputError(`There are more resources than the limit of ${MAX_RESOURCES}`);
+  }
+  const shares = resources
+    .flatMap(({ source }): readonly object[] => "groups" in source ? source.groups : [source])
+    .reduce((sum, part) => sum + ("count" in part ? Number(part.count) : 0), 0);
+  if (shares > MAX_IDS) {
+    throw new InputError(`The counts add up to ${shares}, and the limit is ${MAX_IDS} device IDs`);
+  }
 }
 
 function translate(

@@ -55,7 +55,7 @@ function includes(wider: Selector<string>, one: Selector<string>): boolean {
 }
 
 /** Whether whatever meets one of `narrow` surely meets one of `wide`. */
-function coversAll(
+export function coversAll(
   wide: readonly string[] = [],
   narrow: readonly string[] | undefined,
   matches: (glob: string, text: string) => boolean,

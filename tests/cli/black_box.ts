@@ -396,6 +396,17 @@ export function blackBox(runtime) {
     }
   });
 
+  scenario("validate holds each node to the limits", async ({ config, write }) => {
+    const big = (name, more) => `${name}: { path: /dev/${name}, count: 40000, ${more} }`;
+    const code = async (
+      ...lines
+    ) => (write(...lines), (await run(nodeplug("validate", config))).code);
+    assert.equal(await code(big("a", "onNodes: a"), big("b", "onNodes: b")), 0);
+    assert.equal(await code(big("a", "onNodes: a"), big("b", "onNodes: [a, b]")), 1);
+    assert.equal(await code(big("a", "onNodes: lab-1"), big("b", "onNodes: lab-*")), 1);
+    assert.equal(await code(big("a", "onNodes: a"), big("b", "")), 1);
+  });
+
   scenario("bad input gets one message and no stack", async ({ dir, config, flags, write }) => {
     write("z: { path: /dev/zero, cuont: 2 }");
     fs.writeFileSync(`${dir}/utf16`, "\ufeffresources: {}", "utf16le");
