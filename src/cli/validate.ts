@@ -2,7 +2,7 @@ import process from "node:process";
 import { warningsOf } from "../config/config.ts";
 import { findShadows } from "../config/shadows.ts";
 import { InputError } from "../core/errors.ts";
-import type { Command } from "./command.ts";
+import { type Command, UsageError } from "./command.ts";
 import { paint, print } from "./output.ts";
 import { DAEMON_FLAGS, findConfig } from "./setup.ts";
 
@@ -17,6 +17,7 @@ export const validate: Command<typeof FLAGS> = {
   flags: FLAGS,
   takesFiles: true,
   async run({ flags, rest }) {
+    if (rest.includes("")) throw new UsageError("A file's name is empty");
     const files = [...flags.config ? [flags.config] : [], ...rest];
     let code = 0;
     for (const file of files.length > 0 ? files : [""]) {

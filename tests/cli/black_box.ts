@@ -407,6 +407,11 @@ export function blackBox(runtime) {
     assert.equal(await code(big("a", "onNodes: a"), big("b", "")), 1);
   });
 
+  scenario("validate takes no empty name for the default file", async ({ dir, write }) => {
+    write("z: { path: /dev/zero }");
+    assert.equal((await run(nodeplug("validate", ""), { cwd: dir })).code, 2);
+  });
+
   scenario("bad input gets one message and no stack", async ({ dir, config, flags, write }) => {
     write("z: { path: /dev/zero, cuont: 2 }");
     fs.writeFileSync(`${dir}/utf16`, "\ufeffresources: {}", "utf16le");
