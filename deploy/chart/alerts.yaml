@@ -1,9 +1,10 @@
-# Prometheus rules. They expect the labels that the chart's PodMonitor gives: node, and job="nodeplug".
+# Prometheus rules. They expect the labels that the chart's PodMonitor gives: node,
+# installation and job="nodeplug".
 groups:
   - name: nodeplug
     rules:
       - alert: NodeplugDown
-        expr: max by (node) (up{job="nodeplug"}) == 0
+        expr: max by (node, installation) (up{job="nodeplug"}) == 0
         for: 5m
         labels: { severity: critical }
         annotations:

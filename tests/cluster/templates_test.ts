@@ -141,6 +141,10 @@ test("the PodMonitor selects the daemon alone, and the PrometheusRule has the al
     spec.selector,
     container.ports[0].name,
   ]);
+  assert.deepEqual(
+    monitor.podMetricsEndpoints[0].relabelings.map(({ targetLabel }) => targetLabel),
+    ["node", "installation"],
+  );
   assert.notEqual(of("Job")[0].spec.template.metadata.labels[monitor.jobLabel], "nodeplug");
   assert.deepEqual(of("PrometheusRule")[0].spec, parse(readFileSync(ALERTS, "utf8")));
 });
@@ -179,6 +183,10 @@ test("promtool sees each alert fire for its trouble, and none in a rolling updat
       [on("old", "nodeplug_registered{}", "1x20"), on("new", "nodeplug_registered{}", "0x20")],
       [],
     ),
+    firing([
+      on("a", 'up{job="nodeplug",installation="kube-system/a"}', "1x20"),
+      on("b", 'up{job="nodeplug",installation="kube-system/b"}', "0x20"),
+    ], ["NodeplugDown"]),
   ];
   using folder = temporaryFolder();
   writeFileSync(`${folder.path}/tests.json`, JSON.stringify({ rule_files: [ALERTS], tests }));

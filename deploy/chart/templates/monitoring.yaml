@@ -19,6 +19,7 @@ spec:
       {{- end }}
       relabelings:
         - { action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node }
+        - { action: replace, replacement: {{ printf "%s/%s" .Release.Namespace .Release.Name | quote }}, targetLabel: installation }
 {{- end }}
 {{- $rule := .Values.prometheusRule | default dict }}
 {{- if $rule.enabled }}
