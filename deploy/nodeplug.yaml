@@ -5,21 +5,21 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: "nodeplug"
-  namespace: kube-system
+  namespace: "kube-system"
   labels:
     app.kubernetes.io/name: nodeplug
-    app.kubernetes.io/instance: nodeplug
+    app.kubernetes.io/instance: "nodeplug"
 
 ---
 # Source: nodeplug/templates/configmap.yaml
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: nodeplug
-  namespace: kube-system
+  name: "nodeplug"
+  namespace: "kube-system"
   labels:
     app.kubernetes.io/name: nodeplug
-    app.kubernetes.io/instance: nodeplug
+    app.kubernetes.io/instance: "nodeplug"
 data:
   config.yaml: |
     domain: nodeplug.local
@@ -31,16 +31,16 @@ data:
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: nodeplug
-  namespace: kube-system
+  name: "nodeplug"
+  namespace: "kube-system"
   labels:
     app.kubernetes.io/name: nodeplug
-    app.kubernetes.io/instance: nodeplug
+    app.kubernetes.io/instance: "nodeplug"
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: nodeplug
-      app.kubernetes.io/instance: nodeplug
+      app.kubernetes.io/instance: "nodeplug"
   # The new pod stands by beside the old one, and takes over the moment that it goes.
   updateStrategy:
     type: RollingUpdate
@@ -49,7 +49,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: nodeplug
-        app.kubernetes.io/instance: nodeplug
+        app.kubernetes.io/instance: "nodeplug"
     spec:
       automountServiceAccountToken: false
       serviceAccountName: "nodeplug"

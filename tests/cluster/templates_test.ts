@@ -11,13 +11,13 @@ import { temporaryFolder } from "../support/serving.ts";
 
 const ALERTS = `${ROOT}/deploy/chart/alerts.yaml`;
 
-async function render(values, chart = "deploy/chart") {
+async function render(values, chart = "deploy/chart", release = ["np"]) {
   using folder = temporaryFolder();
   writeFileSync(`${folder.path}/values.json`, JSON.stringify(values));
   const { stdout, stderr } = await run([
     "helm",
     "template",
-    "np",
+    ...release,
     chart,
     "-f",
     `${folder.path}/values.json`,
@@ -217,4 +217,10 @@ test("the validation runs on a tainted node, but not on one that is down", async
   assert.deepEqual(await runsOn({ hostNetwork: true }, DOWN), [false, true]);
   const tolerations = [{ key: "own", operator: "Exists" }];
   assert.deepEqual(await runsOn({ tolerations }, ["own", "gpu"]), [true, false]);
+});
+
+test("a release and a namespace whose names look like numbers stay text", async () => {
+  const { of } = await render({ events: true }, undefined, ["2", "--namespace", "2027"]);
+  const kinds = ["DaemonSet", "ConfigMap", "Job", "ServiceAccount", "ClusterRoleBinding"];
+  assert.doesNotMatch(JSON.stringify(kinds.map(of)), /(name|namespace|instance)":\d/);
 });

@@ -1,18 +1,18 @@
 {{- define "nodeplug.labels" -}}
 app.kubernetes.io/name: nodeplug
-app.kubernetes.io/instance: {{ .Release.Name }}
+app.kubernetes.io/instance: {{ quote .Release.Name }}
 {{- end }}
 
 {{- define "nodeplug.metadata" -}}
-name: {{ .Release.Name }}
-namespace: {{ .Release.Namespace }}
+name: {{ quote .Release.Name }}
+namespace: {{ quote .Release.Namespace }}
 labels:
   {{- include "nodeplug.labels" . | nindent 2 }}
 {{- end }}
 
 {{- /* Cluster-wide objects have the namespace in their name, so that two releases do not meet. */}}
 {{- define "nodeplug.clusterMetadata" -}}
-name: {{ printf "%s.%s" .Release.Name .Release.Namespace }}
+name: {{ printf "%s.%s" .Release.Name .Release.Namespace | quote }}
 labels:
   {{- include "nodeplug.labels" . | nindent 2 }}
 {{- end }}

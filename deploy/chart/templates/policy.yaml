@@ -46,6 +46,6 @@ kind: ValidatingAdmissionPolicyBinding
 metadata:
   {{- include "nodeplug.clusterMetadata" . | nindent 2 }}
 spec:
-  policyName: {{ printf "%s.%s" .Release.Name .Release.Namespace }}
+  policyName: {{ printf "%s.%s" .Release.Name .Release.Namespace | quote }}
   validationActions: [Deny]
 {{- end }}

@@ -20,7 +20,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   {{- include "nodeplug.clusterMetadata" . | nindent 2 }}
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ printf "%s.%s" .Release.Name .Release.Namespace }} }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ printf "%s.%s" .Release.Name .Release.Namespace | quote }} }
 subjects:
-  - { kind: ServiceAccount, name: {{ include "nodeplug.serviceAccount" . | quote }}, namespace: {{ .Release.Namespace }} }
+  - { kind: ServiceAccount, name: {{ include "nodeplug.serviceAccount" . | quote }}, namespace: {{ quote .Release.Namespace }} }
 {{- end }}

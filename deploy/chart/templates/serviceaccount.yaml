@@ -4,7 +4,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "nodeplug.serviceAccount" . | quote }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels:
     {{- include "nodeplug.labels" . | nindent 4 }}
   {{- with $account.annotations }}

@@ -6,7 +6,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-weight: "-1"
@@ -19,7 +19,7 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-output-log-policy: hook-failed
@@ -33,7 +33,7 @@ spec:
       # The DaemonSet's selector must not match it.
       labels:
         app.kubernetes.io/name: nodeplug-validate
-        app.kubernetes.io/instance: {{ .Release.Name }}
+        app.kubernetes.io/instance: {{ quote .Release.Name }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
