@@ -81,7 +81,7 @@ export const check: Command<typeof FLAGS> = {
     const culprit = checks.find(({ verdict }) => verdict === "fail") ??
       checks.find(({ verdict }) => flags.strict && verdict === "warn");
     const ok = culprit === undefined;
-    if (flags.json) printJson({ ok, checks, output: culprit?.output ?? output });
+    if (flags.json) await printJson({ ok, checks, output: culprit?.output ?? output });
     if (unaimed && count("fail") > 0) {
       say("\nTell the plugin where the kubelet is with {dir}, or use --plugin-directory.");
     }

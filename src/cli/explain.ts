@@ -5,7 +5,7 @@ import type { Command, Values } from "./command.ts";
 import { askDaemon } from "./explain_socket.ts";
 import { render } from "./explanation_text.ts";
 import { keepHeapSmall } from "./heap.ts";
-import { paint, print, printJson } from "./output.ts";
+import { paint, print, printJson, printPieces } from "./output.ts";
 import {
   DAEMON_FLAGS,
   daemonOptions,
@@ -35,9 +35,9 @@ export const explain: Command<typeof FLAGS> = {
     }
     const answer = reply === "denied" ? undefined : reply;
     const explanation = answer ? assemble(answer.pieces) : await dryRun(flags);
-    if (flags.json) printJson(explanation);
+    if (flags.json) await printJson(explanation);
     else {
-      for (const lines of render(explanation)) if (lines.length > 0) print(lines.join("\n"));
+      await printPieces(linesOf(explanation));
       print(
         paint(
           answer ? viewOf(explanation, answer.others) : "This is a dry run, not a daemon's view",
@@ -48,6 +48,10 @@ export const explain: Command<typeof FLAGS> = {
     return flags.strict && explanation.stranded.length > 0 ? 1 : 0;
   },
 };
+
+function* linesOf(explanation: Explanation): Generator<string> {
+  for (const lines of render(explanation)) yield* lines;
+}
 
 async function dryRun(flags: Values<typeof FLAGS>): Promise<Explanation> {
   const source = findConfig(flags), config = await source.load(source.read());

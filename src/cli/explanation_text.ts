@@ -34,7 +34,7 @@ export function* render(explanation: Explanation): Generator<string[]> {
       "",
     ];
   }
-  for (const resource of resources) yield renderResource(resource);
+  for (const resource of resources) yield* renderResource(resource);
   yield [
     ...skipped.map(({ name, reason }) => `${paint(name, "bold")} is not served: ${paint(reason)}`),
     ...apiProblems.map(({ reason }) => paint(`Cannot use the API server: ${reason}`, "red")),
@@ -64,12 +64,12 @@ export function* render(explanation: Explanation): Generator<string[]> {
   ];
 }
 
-function renderResource(resource: ExplainedResource): string[] {
+function* renderResource(resource: ExplainedResource): Generator<string[]> {
   const { name, allocatable, capacity, devices, misses, advice, cdi, follow, dra, status } =
     resource;
   const width = devices.reduce((most, device) => Math.max(most, title(device).length), 0);
   const count = `${allocatable} of ${capacity} allocatable`;
-  return [
+  yield [
     `${paint(name, "bold")}  ${paint(count, allocatable > 0 ? "green" : "red")}`,
     ...status && status.state !== "registered"
       ? [
@@ -86,7 +86,9 @@ function renderResource(resource: ExplainedResource): string[] {
         ...rows("In a pod", dra.inPod),
       ]
       : [row("In a pod", `resources: { limits: { ${name}: 1 } }`)],
-    ...devices.flatMap((device) => renderDevice(device, width, cdi)),
+  ];
+  for (const device of devices) yield renderDevice(device, width, cdi);
+  yield [
     ...misses.map(({ subject, reason }) => row("Miss", paint(`${subject}: ${reason}`, "yellow"))),
     ...follow ? renderFollow(follow) : [],
     ...advice.map((text) => row("Note", paint(text))),

@@ -6,6 +6,9 @@ import type { LogFields, Logger } from "../core/logger.ts";
 const LEVELS = ["debug", "info", "warn", "error", "none"];
 /** Characters of log that may wait for a reader. A start with 500 resources logs a third as many. */
 const MAX_UNREAD = 512 * 1024;
+const WRITE_LENGTH = 16 * 1024;
+/** JSON this deep is one piece. In an explanation that is a device. */
+const SPLIT_DEPTH = 4;
 const COLOURS = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 } as const;
 
 export type Colour = keyof typeof COLOURS;
@@ -16,9 +19,37 @@ export function print(...lines: string[]): void {
 }
 
 /** Writes a value as JSON that is safe for a terminal. What is undefined becomes null. */
-export function printJson(value: unknown): void {
-  const text = JSON.stringify(value, (_, item) => item ?? null, 2);
-  print(text.split("\n").map(printable).join("\n"));
+export function printJson(value: unknown): Promise<void> {
+  return printPieces(jsonPieces(value));
+}
+
+/** Writes each piece as a line, with few writes and never all of a long text in memory. */
+export async function printPieces(pieces: Iterable<string>): Promise<void> {
+  let text = "";
+  for (const piece of pieces) {
+    if ((text += `${piece}\n`).length < WRITE_LENGTH) continue;
+    await new Promise((resolve) => process.stdout.write(text, resolve));
+    text = "";
+  }
+  process.stdout.write(text);
+}
+
+/** Indented JSON, a few lines at a time. */
+export function* jsonPieces(value: unknown, depth = 0, before = "", after = ""): Generator<string> {
+  const indent = "  ".repeat(depth), isList = Array.isArray(value);
+  const keys = typeof value === "object" && value && depth < SPLIT_DEPTH ? Object.keys(value) : [];
+  if (keys.length === 0) {
+    const text = JSON.stringify(value, (_, item) => item ?? null, 2);
+    yield `${before}${text}${after}`.split("\n").map((line) => indent + printable(line)).join("\n");
+    return;
+  }
+  yield indent + printable(before) + (isList ? "[" : "{");
+  for (const [i, key] of keys.entries()) {
+    const item = (value as Record<string, unknown>)[key],
+      name = isList ? "" : `${JSON.stringify(key)}: `;
+    yield* jsonPieces(item, depth + 1, name, i < keys.length - 1 ? "," : "");
+  }
+  yield indent + (isList ? "]" : "}") + after;
 }
 
 /** Makes outside text safe for a terminal, and colours it if there is one. */

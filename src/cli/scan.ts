@@ -13,7 +13,7 @@ export const scan: Command<typeof FLAGS> = {
     "and the rest of its hardware is listed.",
   flags: FLAGS,
   async run({ flags }) {
-    if (flags.json) printJson(await reportFor(hostOf(flags)));
+    if (flags.json) await printJson(await reportFor(hostOf(flags)));
     else print(await configFor(hostOf(flags)));
     return 0;
   },
