@@ -257,6 +257,9 @@ test("a resource that can never work is refused at once", () => {
     [{ usb: { vendr: "0403" } }, /^Cannot watch the resource: Unknown key "vendr"/],
     [{ usb: { vendor: 0x0403 } }, /write 1027 as text/],
     [{ path: "/dev/a", cdi: true }, /cdi is only for the daemon/],
+    [{ path: "/dev/a", follow: true }, /follow is only for the daemon/],
+    [{ path: "/dev/a", dra: true }, /dra is only for the daemon/],
+    [{ path: "/dev/a", evictAfter: "1m" }, /evictAfter is only for the daemon/],
     [{}, /needs one of/],
   ];
   for (const [resource, message] of cases) {
