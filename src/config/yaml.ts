@@ -14,11 +14,12 @@ const REPAIR_BUDGET = 256 * 1024;
 /** What the parser is shown before a closing bracket that is too far left. */
 const PADDING = " ".repeat(64);
 const CONTROL = /[^\P{Cc}\t\n\r]|[\ufffe\uffff]/gu;
-/** The parser blames the lines around these, which look right. */
-const UNSEEN = [
-  [/\u00a0/, "No-break spaces"],
-  [/^ *\t(?=\t*[\w-])/m, "Tabs"],
-  [CONTROL, "Control characters"],
+/** What is easily overlooked, and makes the parser fail further on. */
+const CAUSES = [
+  [/\u00a0/, "No-break spaces are not spaces to YAML"],
+  [/^ *\t(?=\t*[\w-])/m, "Tabs are not spaces to YAML"],
+  [CONTROL, "Control characters are not spaces to YAML"],
+  [/^ {0,80}\/\//m, "A comment starts with #, not with //"],
 ] as const;
 
 /** Why a text cannot be parsed, and where. */
@@ -46,8 +47,8 @@ export function parseYaml(typed: string): Parsed {
 
   const parsed = parseWithComments(text);
   if ("events" in parsed) return parsed;
-  for (const [pattern, what] of UNSEEN) {
-    const offset = parsed.text.search(pattern), message = `${what} are not spaces to YAML`;
+  for (const [pattern, message] of CAUSES) {
+    const offset = parsed.text.search(pattern);
     if (offset >= 0) return { ...parsed, cause: { offset, message } };
   }
   return parsed;

@@ -167,6 +167,7 @@ resources:
 for (
   const [text, cause] of [
     ["", /empty/],
+    ['// mine\n{\n  "domain": "t.io",\n  "resources": {}\n}', /1:1: A comment starts with #/],
     ["domain:\u00a0t.io\nresources: {}", /1:8: No-break spaces/],
     [resource("{ path: /dev/ttyUSB[01] }"), /^c.yaml:3:25: .*quote a value that has \[ or \{$/],
     [resource("{ path: !!pairs [a: b] }"), /3:23: Unknown key "a"/],
