@@ -9,7 +9,7 @@ import { eventually, RUNTIMES, start } from "../support/process.ts";
 import { claimPod, published } from "./claims.ts";
 import { create, createPod, diskHost, kubelet, PLUGIN_DIRECTORY, sh, soon } from "./cluster.ts";
 
-const ROUNDS = 20, SWAPS_A_ROUND = 25, PROBES = "127.0.0.1:8099";
+const ROUNDS = 48, SWAPS_A_ROUND = 25, PROBES = "127.0.0.1:8099";
 const SLACK = { heap: 1, descriptors: 0, watches: 0, files: 0 };
 
 // The folder has mounts in it, and goes with the cluster's own /run.
