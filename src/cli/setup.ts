@@ -139,7 +139,7 @@ export function hostOf(flags: Values<typeof HOST_FLAGS>): Host {
   return new Host({ fs: createNodeFileSystem(), hostRoot: hostRoot(flags), clock: nodeClock });
 }
 
-export function pluginDirectoryOf(flags: Values<typeof PLACE_FLAGS>): string {
+function pluginDirectoryOf(flags: Values<typeof PLACE_FLAGS>): string {
   const given = flags["plugin-directory"] || process.env.NODEPLUG_PLUGIN_DIRECTORY;
   return resolve(given || DEFAULT_PLUGIN_DIRECTORY);
 }

@@ -166,7 +166,7 @@ function nearMisses<D, Key extends string>(
 }
 
 /** A miss for each device that cannot be read. `label` is what a miss calls the bus. */
-export function unreadableMisses<D>(candidates: Candidates<D>, label: string): Miss[] {
+function unreadableMisses<D>(candidates: Candidates<D>, label: string): Miss[] {
   return [...candidates.unreadable()].map(([name, error]) => (
     { subject: `${label} ${name}`, reason: `it cannot be read: ${error}`, unsure: true }
   ));

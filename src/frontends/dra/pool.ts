@@ -6,7 +6,7 @@ import { type Attributes, attributesOf, byDeviceName } from "./devices.ts";
 /** The API's limit on the devices in one ResourceSlice. */
 const SLICE_SIZE = 128;
 /** The most that one pool publishes. Each costs the daemon, the API server and the scheduler memory. */
-export const MAX_POOL_SIZE = 10_000;
+const MAX_POOL_SIZE = 10_000;
 
 /** One share of some hardware, as a ResourceSlice lists it. */
 export interface SliceDevice {
