@@ -1,3 +1,4 @@
+import { basename } from "../core/paths.ts";
 import { WatchedBus } from "./bus.ts";
 import type { HostContext } from "./cache.ts";
 import {
@@ -36,7 +37,7 @@ export class MdevBus extends WatchedBus<MediatedDevice> {
     return {
       name,
       directory,
-      type: type.slice(type.lastIndexOf("/") + 1),
+      type: basename(type),
       typeName: sys.read(`${type}/name`),
       group: sys.linkName(directory, "iommu_group"),
       numa: sys.numa(directory),

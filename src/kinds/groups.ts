@@ -1,5 +1,6 @@
 import type { Mount } from "../core/device.ts";
 import { quote } from "../core/errors.ts";
+import { isGlob } from "../core/glob.ts";
 import { basename } from "../core/paths.ts";
 import { expand, type Match } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
@@ -48,7 +49,7 @@ export const groups: Kind<GroupsSource> = {
 function pathUnits(host: Host, { paths, count }: Group, misses: Miss[]): Hardware[] {
   const columns = paths.map((spec) => {
     // A wildcard matches a dangling link, but a plain path does not.
-    const wild = /[*?[\\]/.test(spec.pattern);
+    const wild = isGlob(spec.pattern);
     const matches = expand(host.tree, spec.pattern).filter(({ found }) => wild || found);
     if (matches.length === 0) misses.push(nothingAt(spec.pattern));
     return { spec, matches };
