@@ -199,13 +199,13 @@ export class Follower {
   }
 
   #update(followed: Followed): void {
-    const { shares, owns } = this.#options, { allocations } = followed.container;
+    const { shares } = this.#options, { allocations } = followed.container;
     // The instance that serves the resource has the newer view of it.
     if (!allocations.some((allocation) => this.#isFollowed(allocation))) return;
     const held = allocations.flatMap(({ resource, id }) => shares.share(resource, id) ?? []);
     followed.update(held, this.#host);
     for (const { resource, id } of followed.isCurrent ? allocations : []) {
-      if (owns(resource) && this.#isFollowed({ resource, id })) shares.noteCurrent(resource, id);
+      if (this.#isFollowed({ resource, id })) shares.noteCurrent(resource, id);
     }
     void this.#tellSystemd();
   }
