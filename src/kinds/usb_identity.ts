@@ -53,13 +53,14 @@ export function identifyUsb(host: Host, granted: Granted, rule: UsbRule): UsbVer
   const cloned = keys.cloned ?? (keys.serial !== undefined && alike.length > 1 || undefined);
 
   const unread = inPort.find(({ strings }) => strings?.unknown);
-  const same = related.find(isGranted) ??
+  const unmoved = related.find(isGranted);
+  const same = unmoved ??
     (keys.serial !== undefined && !cloned && !unread
       ? alike[0]
       : alike.find((device) => inPort.includes(device) && !device.byArrival));
   // An ID from before the ledger tells only a port, so whatever matches there is taken for it.
   const unseen = keys.model === undefined && keys.port !== undefined;
-  const device = related.find(isGranted) ??
+  const device = unmoved ??
     inPort.find((device) => unseen ? rule.matches(device) : rule.byPort(device)) ??
     (keys.byPort ? undefined : same);
   if (device === undefined) {
