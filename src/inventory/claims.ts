@@ -7,7 +7,7 @@ import type { Booking } from "./booking.ts";
 import type { Grants, Selection } from "./grants.ts";
 import type { Passes } from "./passes.ts";
 import type { Shared } from "./resource.ts";
-import { grantedPaths, heldBy, responseFor } from "./responses.ts";
+import { grantedMounts, grantedPaths, heldBy, responseFor } from "./responses.ts";
 import { checkStart } from "./start_check.ts";
 
 /** The IDs of one resource that the scheduler has given to one request of a claim. */
@@ -113,7 +113,7 @@ export class Claims {
     // The kubelet keeps the first CDI names that it is given, so these rest on nothing that changes.
     const suffix = digest(`${claim.uid} ${claim.request}`, 16);
     const set = devices.map(({ hardware }) => `${hardware.name}\0${suffix}`);
-    const mounts = spec.mounts?.length ? spec.mounts.map(({ path }) => path) : undefined;
+    const mounts = grantedMounts(spec);
     for (const [i, { hardware, ids }] of devices.entries()) {
       const tag = set[i] as string, paths = grantedPaths(hardware);
       const response: ClaimResponse = { cdi: "only", tag, sets: [set], paths, mounts, ids, claim };

@@ -12,7 +12,7 @@ import { usualId } from "./ids.ts";
 import type { LedgerFiles, Version1 } from "./ledger_files.ts";
 import { exclude, ownNodes } from "./overlaps.ts";
 import type { Resource, Shared } from "./resource.ts";
-import { heldBy, inSet, responseFor, withResponse } from "./responses.ts";
+import { grantedMounts, heldBy, inSet, responseFor, withResponse } from "./responses.ts";
 import { withoutStale } from "./stale.ts";
 
 /** Before the kubelet's list is trusted, pods that are admitted within this long share one look at it. */
@@ -82,7 +82,7 @@ export class Grants {
       const known = ledger.get(spec, hardware.name);
       return known?.entry.ended || hardware.count === 1 ? undefined : known;
     });
-    const mounts = spec.mounts?.length ? spec.mounts.map(({ path }) => path) : undefined;
+    const mounts = grantedMounts(spec);
     const responses = devices.map(({ hardware }, i) => (
       { ...responseFor(hardware, cdi, joined[i]?.entry.responses ?? []), mounts }
     ));

@@ -2,7 +2,7 @@ import { digest } from "../core/ids.ts";
 import { equal } from "../core/values.ts";
 import type { GrantedPath, GrantedResponse, LedgerEntry } from "../model/grant.ts";
 import type { Hardware } from "../model/hardware.ts";
-import type { CdiMode } from "../model/spec.ts";
+import type { CdiMode, ResourceSpec } from "../model/spec.ts";
 
 // The kubelet replays an Allocate response at each start, so the ledger keeps what each one said.
 
@@ -14,6 +14,11 @@ export function grantedPaths({ paths }: Pick<Hardware, "paths">): GrantedPath[] 
   return paths.map(({ path, containerPath, indexed, permissions, role, required, shared }) => (
     { path, containerPath, indexed, permissions, role, required, shared }
   ));
+}
+
+/** What a response that is given now says of the resource's mounts. */
+export function grantedMounts({ mounts }: ResourceSpec): string[] | undefined {
+  return mounts?.length ? mounts.map(({ path }) => path) : undefined;
 }
 
 /** The tag of some hardware's first response. It can be worked out again if the ledger is lost. */
