@@ -1,4 +1,4 @@
-/** The gRPC status codes that nodeplug sends or acts on. */
+/** The gRPC status codes that nodeplug sends or acts on, and `InvalidArgument` for hooks to throw. */
 export const Code = {
   Canceled: 1,
   Unknown: 2,
