@@ -62,7 +62,7 @@ for (const [host, machine] of Object.entries(MACHINES)) {
     for (const words of Object.values(COMMANDS)) {
       figures.push(await medianOf(() => runToEnd(subject, [...program, ...words])));
     }
-    // Under the limit, a resource for each stick takes longer than the benchmark waits.
+    // Under the limit, a resource for each stick can take longer than the benchmark waits.
     if (runtime === "executable" && machine.resources.length < 100) {
       figures.push(await start(subject, [...limited.join, ...program]));
     }

@@ -56,10 +56,15 @@ export class StringReads {
   async finished(patienceMs: number, signal: AbortSignal): Promise<void> {
     while (this.busy) {
       const before = this.#awaited.size;
-      const cancel = this.#clock.after(patienceMs, () => {
-        for (const read of this.#awaited) this.#finish(read);
-      });
-      await this.#changes.until(() => this.#awaited.size !== before, signal).finally(cancel);
+      // Time is counted in ticks, so that a busy or throttled process does not blame the devices.
+      const tick = (left: number): void => {
+        if (left > 0) cancel = this.#clock.after(1, () => tick(left - 1));
+        else for (const read of this.#awaited) this.#finish(read);
+      };
+      let cancel = this.#clock.after(1, () => tick(patienceMs - 1));
+      await this.#changes.until(() => this.#awaited.size !== before, signal).finally(() =>
+        cancel()
+      );
     }
   }
 
