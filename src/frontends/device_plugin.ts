@@ -58,7 +58,8 @@ export class DevicePlugin {
   #stoodBy = false;
   #yielding = false;
   #hasDriver = false;
-  #stopWatching: (() => void) | undefined;
+  /** It is made at first need, since most resources never meet another instance. */
+  #handover: Handover | undefined;
 
   constructor(snapshot: ResourceSnapshot, options: DevicePluginOptions) {
     const { environment, inventory } = options, { name } = snapshot.spec;
@@ -214,7 +215,7 @@ export class DevicePlugin {
   }
 
   #disown(): void {
-    this.#stopWatching?.();
+    this.#handover?.stop();
     if (this.#owning === undefined) return;
     this.#owning = undefined;
     this.#delivery.setActive(false);
@@ -225,23 +226,16 @@ export class DevicePlugin {
   #negotiate(): void {
     // A resource that has claims goes with their driver, which another installation may not reach.
     const { spec } = this.snapshot, leftover = this.snapshot.leftover && !this.#hasDriver;
-    this.#stopWatching?.();
+    this.#handover?.stop();
     if (!leftover && this.#owning && !this.#stoodBy) return;
-    const handover = new Handover(spec.name, this.#options.environment);
-    const giveWay = (): void => {
-      if (!handover.clear()) return;
+    const isStandingBy = this.status?.state === "standby";
+    this.#handover ??= new Handover(spec.name, this.#options.environment);
+    this.#handover.negotiate({ isOwner: this.isOwner, isStandingBy, isWanted: !leftover }, () => {
       this.#disown();
       this.status = { state: "standby" };
       this.#stoodBy = true;
       this.#restart(GIVE_WAY_MS);
-    };
-    if (leftover && this.#owning) {
-      this.#stopWatching = handover.watch(giveWay);
-      giveWay();
-    } else if (this.#owning) handover.clear();
-    else if (!leftover && this.status?.state === "standby") {
-      this.#stopWatching = handover.ask(this.#options.environment.clock);
-    }
+    });
   }
 
   #report(failure: string | undefined): string | undefined {

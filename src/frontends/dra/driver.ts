@@ -56,7 +56,6 @@ export class Driver {
   #active:
     | { readonly stop: AbortController; readonly slices: Slices; auditing?: boolean }
     | undefined;
-  #stopNegotiating: (() => void) | undefined;
 
   constructor(options: DriverOptions) {
     const { driver, environment } = this.#options = options;
@@ -90,7 +89,7 @@ export class Driver {
   }
 
   #stop(): void {
-    this.#stopNegotiating?.();
+    this.#handover.stop();
     this.#active?.stop.abort();
     this.#active = undefined;
     this.#serving.stop.abort();
@@ -219,20 +218,11 @@ export class Driver {
 
   /** Asks for the driver while on standby for it, and gives it up when it is only another's claims. */
   #negotiate(): void {
-    const handover = this.#handover;
-    this.#stopNegotiating?.();
-    const giveWay = (): void => {
-      if (!handover.clear()) return;
+    const isOwner = this.#active !== undefined, isStandingBy = this.status?.state === "standby";
+    this.#handover.negotiate({ isOwner, isStandingBy, isWanted: this.isConfigured }, () => {
       this.#stop();
       this.#serving = this.#serve(this.#serving.done, GIVE_WAY_MS);
       this.#setStatus({ state: "standby" });
-    };
-    if (this.#active && this.isConfigured) handover.clear();
-    else if (this.#active) {
-      this.#stopNegotiating = handover.watch(giveWay);
-      giveWay();
-    } else if (this.isConfigured && this.status?.state === "standby") {
-      this.#stopNegotiating = handover.ask(this.#options.environment.clock);
-    }
+    });
   }
 }
