@@ -1,7 +1,7 @@
 import { messageOf } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
-import { equal, MultiMap } from "../core/values.ts";
+import { equal } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
 import { coveredBy, mayCover } from "../kinds/device_path.ts";
@@ -11,6 +11,7 @@ import { isNamedBy, type LedgerEntry, responsesOf } from "../model/grant.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { Booking } from "./booking.ts";
+import { Holdings } from "./holdings.ts";
 import type { Ledger } from "./ledger.ts";
 import {
   type Contender,
@@ -83,8 +84,7 @@ export class Bindings {
   readonly blocked = new Set<Binding>();
   readonly #options: BindingsOptions;
   readonly #bindings = new Map<Booking, Binding>();
-  readonly #byNumber = new MultiMap<number, Binding>();
-  readonly #sharers = new Map<number, Set<Binding>>();
+  readonly #holdings = new Holdings();
   readonly #stale = new Set<Binding>();
   readonly #unjudged = new Set<Binding>();
 
@@ -99,12 +99,12 @@ export class Bindings {
   /** The grants that keep `hardware` from a new pod. Only free hardware yields to mere suspicion. */
   heldBy(hardware: Hardware, own: Binding | undefined, free: boolean): Binding | undefined {
     if (this.#bindings.size === 0) return undefined;
-    return this.#holderOf(reach(hardware), hardware, own, free);
+    return this.#holdings.holderOf(reach(hardware), hardware, own, free);
   }
 
   /** Whether another grant that excludes this one has the node too, as after a write that failed. */
   isDisputed(binding: Binding, node: HostNode): boolean {
-    return this.#byNumber.get(nodeNumber(node.entry)).some(({ booking: { entry }, alive }) =>
+    return this.#holdings.at(nodeNumber(node.entry)).some(({ booking: { entry }, alive }) =>
       entry !== binding.booking.entry && entry.spec.policy.guarded &&
       exclude(entry, binding.booking.entry) && alive.some(({ path }) => path === node.path)
     );
@@ -113,7 +113,7 @@ export class Bindings {
   /** Has a grant's hardware read afresh, and with it that of any grant that stands in its way. */
   invalidate(booking: Booking): void {
     const binding = this.#bindings.get(booking);
-    const rivals = binding?.suspects.flatMap((number) => this.#byNumber.get(number)) ?? [];
+    const rivals = binding?.suspects.flatMap((number) => this.#holdings.at(number)) ?? [];
     for (const { reader } of binding ? new Set([binding, ...rivals]) : []) {
       reader.invalidate();
       reader.wake();
@@ -157,7 +157,7 @@ export class Bindings {
     for (const binding of batch) {
       const { booking, alive, covers } = binding;
       const numbers = [...alive.map(({ entry }) => nodeNumber(entry)), ...covers];
-      this.#hold(binding, booking.entry.ended ? [] : numbers, []);
+      this.#holdings.hold(binding, booking.entry.ended ? [] : numbers, []);
     }
     const ranks = new Map(batch.map((binding) => {
       const { hardware, sure } = binding.finding as Partial<Found>;
@@ -239,7 +239,7 @@ export class Bindings {
     this.blocked.delete(binding);
     binding.hardware = binding.delivered = binding.present = undefined;
     if (entry.ended) {
-      this.#share(binding, []);
+      this.#holdings.share(binding, []);
       return void this.#bindings.delete(booking);
     }
     const { follow } = binding.spec;
@@ -248,7 +248,7 @@ export class Bindings {
     }
     if (finding.hardware === undefined) {
       binding.problem = finding.problem;
-      this.#hold(binding, holds, finding.suspects);
+      this.#holdings.hold(binding, holds, finding.suspects);
       if (finding.keys) ledger.put({ ...entry, keys: finding.keys });
       return;
     }
@@ -262,7 +262,7 @@ export class Bindings {
         .map((one) => ({ ...one, nodes: one.nodes.filter(({ path }) => alive.has(path)) }))
         .filter(({ nodes }) => nodes.length > 0);
       binding.present = { ...finding.hardware, name: entry.name, paths: lasting };
-      return this.#hold(binding, holds, reach({ ...finding.hardware, paths }));
+      return this.#holdings.hold(binding, holds, reach({ ...finding.hardware, paths }));
     }
     const named = { ...finding.hardware, name: entry.name };
     const offered = { ...named, paths: named.paths.filter(({ retained }) => !retained) };
@@ -270,8 +270,8 @@ export class Bindings {
     binding.hardware = [hardware, finding.hardware].find((old) => equal(old, offered)) ?? offered;
     binding.delivered = [delivered, binding.hardware].find((old) => equal(old, given)) ?? given;
     binding.present = binding.delivered;
-    this.#hold(binding, [...new Set([...holds, ...reach(given)])], finding.suspects ?? []);
-    this.#share(binding, sharedReach(paths));
+    this.#holdings.hold(binding, [...new Set([...holds, ...reach(given)])], finding.suspects ?? []);
+    this.#holdings.share(binding, sharedReach(paths));
     ledger.put(this.#followed(binding, finding, paths));
   }
 
@@ -304,8 +304,8 @@ export class Bindings {
     const covers = fresh.length === owned.length ? found.hardware.covers : [];
     const own = new Set(reach({ paths, covers }));
     const numbers = reach({ paths: fresh, covers }).filter((number) => own.has(number));
-    const other = this.#holderOf(numbers, booking.entry, binding, hasGrown(binding)) ??
-      this.#holderOf(sharedReach(paths), SHARING, binding, false);
+    const other = this.#holdings.holderOf(numbers, booking.entry, binding, hasGrown(binding)) ??
+      this.#holdings.holderOf(sharedReach(paths), SHARING, binding, false);
     if (other) return `${other.booking.describe()}. The container starts once that pod has gone`;
     const resource = found.sure || numbers.length === 0 ? undefined : configured(booking.resource);
     const { count } = booking.entry;
@@ -322,7 +322,8 @@ export class Bindings {
       [...alive, ...ownNodes(paths)].map(({ path, entry: { stamp } }) => [path, { path, stamp }]),
     );
     const resizes = selected && spec.policy.guarded && hardware.count !== entry.count &&
-      !booking.exceeds(hardware.count) && !this.#holderOf(binding.holds, hardware, binding, false);
+      !booking.exceeds(hardware.count) &&
+      !this.#holdings.holderOf(binding.holds, hardware, binding, false);
     // The response of an adopted ID is taken to have named what the hardware first shows.
     const responses = entry.responses.map((response) =>
       response.paths.length > 0 || settling
@@ -334,41 +335,5 @@ export class Bindings {
       ? renumbered(entry.boot === boot ? entry : {}, paths, () => booking.pluginIds())
       : { numbers: undefined, stale: undefined };
     return { ...entry, ...numbers, spec, keys, nodes: [...nodes.values()], boot, count, responses };
-  }
-
-  #holderOf(
-    numbers: readonly number[],
-    user: Pick<Hardware, "count">,
-    own: Binding | undefined,
-    suspected: boolean,
-  ): Binding | undefined {
-    for (const number of numbers) {
-      for (const other of this.#byNumber.get(number)) {
-        if (other === own || !exclude(other.booking.entry, user)) continue;
-        if (suspected || other.holds.includes(number)) return other;
-      }
-      for (const other of user.count === 1 ? this.#sharers.get(number) ?? [] : []) {
-        if (other !== own) return other;
-      }
-    }
-    return undefined;
-  }
-
-  #share(binding: Binding, shares: readonly number[]): void {
-    for (const number of binding.shares) {
-      const sharers = this.#sharers.get(number);
-      if (sharers?.delete(binding) && sharers.size === 0) this.#sharers.delete(number);
-    }
-    for (const number of binding.shares = shares) {
-      this.#sharers.set(number, (this.#sharers.get(number) ?? new Set<Binding>()).add(binding));
-    }
-  }
-
-  #hold(binding: Binding, holds: readonly number[], suspects: readonly number[]): void {
-    for (const number of [...binding.holds, ...binding.suspects]) {
-      this.#byNumber.remove(number, (other) => other === binding);
-    }
-    Object.assign(binding, { holds, suspects });
-    for (const number of [...holds, ...suspects]) this.#byNumber.add(number, binding);
   }
 }

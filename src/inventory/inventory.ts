@@ -1,9 +1,7 @@
-import { attempt, Code, InputError, RpcError } from "../core/errors.ts";
+import { attempt, Code, RpcError } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
-import { equal } from "../core/values.ts";
 import { Host, type HostOptions } from "../host/host.ts";
-import { scanFor } from "../kinds/kinds.ts";
 import type { HeldDevice, HeldShare, HolderSource, LedgerEntry } from "../model/grant.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
@@ -21,7 +19,7 @@ import { heldDevice, Passes, PATIENCE_MS } from "./passes.ts";
 import type { Resource, Shared } from "./resource.ts";
 import { responseOf } from "./responses.ts";
 import { RuleResources } from "./rule_resources.ts";
-import { howManyFit, LIMITS, use } from "./scanner.ts";
+import { refuseExcess } from "./scanner.ts";
 import { checkStart, noteCurrent, refuseStart } from "./start_check.ts";
 
 /** After this many grants the kubelet is asked which have ended, so that they do not pile up. */
@@ -195,12 +193,10 @@ export class Inventory {
 
   /** How much of a resource's hardware is found and not offered, as it is unfit or someone else's. */
   withheld(resource: string): number {
-    const { scan, offers } = this.#passes.resources.get(resource) ?? {};
-    const offered = new Set(offers?.all.filter(({ healthy }) => healthy).map(({ name }) => name));
-    return Math.max(0, (scan?.hardware.length ?? 0) + (scan?.reserved?.length ?? 0) - offered.size);
+    return this.#passes.resources.get(resource)?.withheld() ?? 0;
   }
 
-  /** Has the kubelet asked within 30 s which grants have ended. Otherwise nothing may be waiting to know. */
+  /** Has the kubelet asked within 30 s which grants have ended, so that a count of them stays true. */
   recount(): void {
     const { ledger, holders } = this.#shared;
     if (ledger.live().some(({ sightings }) => sightings.size > 0)) holders.schedule("idle");
@@ -288,17 +284,10 @@ export class Inventory {
   }
 
   #refuseExcess(specs: readonly ResourceSpec[]): void {
-    const usage = { hardware: 0, ids: 0, lingering: 0 };
-    for (const spec of specs) {
-      const { source, name } = spec, known = this.#passes.resources.get(name);
-      const isScanned = known && !known.leftover && equal(known.spec.source, source);
-      const scan = isScanned ? known.scan : attempt(() => scanFor(this.#shared.host, spec));
-      const hardware = scan?.hardware ?? [];
-      if (howManyFit(spec, hardware, usage) < hardware.length) {
-        throw new InputError(`${name} would pass a limit: ${LIMITS}`);
-      }
-      use(usage, hardware, 1);
-    }
+    refuseExcess(specs, this.#shared.host, (name) => {
+      const known = this.#passes.resources.get(name);
+      return known?.leftover ? undefined : known;
+    });
   }
 
   #publish(snapshot: Snapshot, grants: readonly HeldDevice[]): void {

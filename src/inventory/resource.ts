@@ -52,6 +52,15 @@ export class Resource extends Scanner {
     return this.order === Infinity;
   }
 
+  /** How much of its hardware is found and has no healthy offer. */
+  withheld(): number {
+    const { hardware, reserved = [] } = this.scan;
+    const offered = new Set(
+      this.offers.all.filter(({ healthy }) => healthy).map(({ name }) => name),
+    );
+    return Math.max(0, hardware.length + reserved.length - offered.size);
+  }
+
   /** Whether a grant is for hardware that the scan offers anyway, just as it was granted. */
   isInPlace({ booking, hardware }: Binding): boolean {
     const { entry } = booking;

@@ -1,4 +1,4 @@
-import { messageOf } from "../core/errors.ts";
+import { attempt, InputError, messageOf } from "../core/errors.ts";
 import { listedSize, MAX_HARDWARE, MAX_IDS, MAX_MESSAGE_BYTES } from "../core/protocol.ts";
 import { difference, equal, sharedEnds } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
@@ -12,7 +12,7 @@ import type { Usage } from "./offers.ts";
 import type { Contender, Overlaps } from "./overlaps.ts";
 
 /** The daemon's limits on what resources match, for messages. */
-export const LIMITS = `nodeplug lists at most ${MAX_IDS} IDs for ${MAX_HARDWARE} devices, and ` +
+const LIMITS = `nodeplug lists at most ${MAX_IDS} IDs for ${MAX_HARDWARE} devices, and ` +
   "the kubelet takes 4 MiB for each resource; lower count, or match fewer devices";
 
 /** One resource's latest scan, within the daemon's limits, and its place among the overlaps. */
@@ -78,14 +78,37 @@ export class Scanner implements Contender {
   }
 }
 
+/**
+ * Throws if a config would match more than the limits allow.
+ *
+ * @param current The scanner of a resource in the present config, whose scan may serve again.
+ */
+export function refuseExcess(
+  specs: readonly ResourceSpec[],
+  host: Host,
+  current: (name: string) => Scanner | undefined,
+): void {
+  const usage = { hardware: 0, ids: 0, lingering: 0 };
+  for (const spec of specs) {
+    const { source, name } = spec, known = current(name);
+    const isScanned = known && equal(known.spec.source, source);
+    const scan = isScanned ? known.scan : attempt(() => scanFor(host, spec));
+    const hardware = scan?.hardware ?? [];
+    if (howManyFit(spec, hardware, usage) < hardware.length) {
+      throw new InputError(`${name} would pass a limit: ${LIMITS}`);
+    }
+    use(usage, hardware, 1);
+  }
+}
+
 /** Adds hardware to what is in use of the limits, or with a `sign` of -1 takes it away. */
-export function use(usage: Usage, hardware: readonly Hardware[], sign: 1 | -1): void {
+function use(usage: Usage, hardware: readonly Hardware[], sign: 1 | -1): void {
   usage.hardware += sign * hardware.length;
   usage.ids += sign * hardware.reduce((sum, { count }) => sum + count, 0);
 }
 
 /** How much of a resource's hardware fits beside what `others` use. */
-export function howManyFit(spec: ResourceSpec, all: readonly Hardware[], others: Usage): number {
+function howManyFit(spec: ResourceSpec, all: readonly Hardware[], others: Usage): number {
   const total = { ...others };
   use(total, all, 1);
   // Half the IDs fit in a list however long they are.
