@@ -3,6 +3,7 @@ import { chmodSync, existsSync, mkdirSync, readdirSync, readlinkSync, rmSync } f
 import { connect, createServer, type Server, type Socket } from "node:net";
 import { basename } from "node:path";
 import { attempt, codeOf, InputError, messageOf } from "../core/errors.ts";
+import { jsonLines } from "../core/json_lines.ts";
 import { stateDirectory } from "../core/state_files.ts";
 import type { Piece } from "../daemon/explanation.ts";
 
@@ -99,12 +100,7 @@ export async function askDaemon(
     socket.setTimeout(IDLE_MS, () => socket.destroy(new Error("it does not answer"))).write(
       "explain\n",
     );
-    let rest = "";
-    for await (const text of socket.setEncoding("utf8")) {
-      const lines = (rest + text).split("\n");
-      rest = lines.pop() as string;
-      pieces.push(...lines.map((line) => JSON.parse(line)));
-    }
+    for await (const some of jsonLines<Piece>(socket.setEncoding("utf8"))) pieces.push(...some);
     if (!pieces.some((piece) => "summary" in piece)) throw new Error("it hung up");
     return { pieces, others: live.length - 1 };
   } catch (error) {

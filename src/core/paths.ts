@@ -32,3 +32,8 @@ export function normalize(path: string): string {
   }
   return `/${names.join("/")}`;
 }
+
+/** A directory with no slash at its end, to put before absolute paths. The root is "". */
+export function asPrefix(directory: string): string {
+  return directory.replace(/\/+$/, "");
+}

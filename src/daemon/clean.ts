@@ -4,10 +4,11 @@ import { join } from "../core/paths.ts";
 import { stateDirectory } from "../core/state_files.ts";
 import { isServed } from "../core/transport.ts";
 import { delay } from "../core/waiting.ts";
-import { holderKey, type Shown, TRUST_MS } from "../inventory/holders.ts";
+import { type Shown, TRUST_MS } from "../inventory/holders.ts";
 import { Ledger } from "../inventory/ledger.ts";
 import { LedgerFiles } from "../inventory/ledger_files.ts";
 import { holderSource } from "../kube/pod_resources.ts";
+import { holderKey } from "../model/grant.ts";
 import { prefixOf, socketPrefix } from "../plugin/ownership.ts";
 import type { DaemonOptions } from "./daemon.ts";
 

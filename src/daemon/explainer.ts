@@ -2,17 +2,17 @@ import { type Config, warningsOf } from "../config/config.ts";
 import { messageOf } from "../core/errors.ts";
 import { mergeGrants } from "../core/grant.ts";
 import { safeName } from "../core/ids.ts";
+import { asPrefix } from "../core/paths.ts";
 import { MultiMap } from "../core/values.ts";
 import { place } from "../delivery/container_view.ts";
 import { Layout } from "../delivery/layout.ts";
 import { directGrant } from "../delivery/response.ts";
 import type { Obstacles } from "../follow/dry_run.ts";
 import { Sysfs } from "../host/sysfs.ts";
-import { holderKey } from "../inventory/holders.ts";
 import type { Inventory } from "../inventory/inventory.ts";
 import { UNOFFERED } from "../inventory/resource.ts";
 import { holderSource } from "../kube/pod_resources.ts";
-import type { Holder } from "../model/grant.ts";
+import { type Holder, holderKey } from "../model/grant.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
@@ -132,7 +132,7 @@ function explainResource(
     capacity: count(offers.filter(({ hardware }) => hardware)),
     allocatable: count(offers.filter(({ healthy }) => healthy)),
     misses: [...absent, ...misses.map(({ subject, reason }) => ({ subject, reason }))],
-    advice: adviceFor({ spec, offers }, new Sysfs(fs, hostRoot.replace(/\/+$/, ""))),
+    advice: adviceFor({ spec, offers }, new Sysfs(fs, asPrefix(hostRoot))),
   };
 }
 

@@ -1,9 +1,9 @@
 import type { Clock } from "../core/clock.ts";
 import type { Logger } from "../core/logger.ts";
 import { Timers } from "../core/timers.ts";
-import { holderKey, type Shown } from "../inventory/holders.ts";
+import type { Shown } from "../inventory/holders.ts";
 import { STALE } from "../inventory/stale.ts";
-import type { HeldDevice, Holder } from "../model/grant.ts";
+import { type HeldDevice, type Holder, holderKey } from "../model/grant.ts";
 
 /** A device's nodes come one by one, and a followed container is put right meanwhile. */
 const FIRST_LOOK_MS = 1000;

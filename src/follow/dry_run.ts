@@ -1,7 +1,7 @@
 import { messageOf } from "../core/errors.ts";
 import type { Holder } from "../model/grant.ts";
 import type { FollowerOptions } from "./follower.ts";
-import { HoldingContainers } from "./holding_containers.ts";
+import { HoldingContainers, leftAloneFor } from "./holding_containers.ts";
 
 /** What stands in the way of following. */
 export interface Obstacles {
@@ -20,12 +20,8 @@ export async function findObstacles(
   try {
     await options.openKernel();
     const found = await finder.find(({ resource }) => resources.includes(resource));
-    const leftAlone = found.flatMap(({ namespace, pod, container, started, allocations }) =>
-      "reason" in started
-        ? allocations.map(({ resource, id }) => (
-          { resource, id, namespace, pod, container, reason: started.reason }
-        ))
-        : []
+    const leftAlone = found.flatMap((one) =>
+      "reason" in one.started ? leftAloneFor(one, one.started.reason) : []
     );
     return { problem: undefined, leftAlone };
   } catch (error) {

@@ -1,6 +1,6 @@
 import { attempt } from "../core/errors.ts";
 import { type FileReader, isNode } from "../core/file_system.ts";
-import { dirname } from "../core/paths.ts";
+import { asPrefix, dirname } from "../core/paths.ts";
 import type { ContainerNode } from "../delivery/container_view.ts";
 import { type HeldShare, isNamedBy } from "../model/grant.ts";
 
@@ -24,7 +24,7 @@ export function expectedNodes(
   if (missing.length === 0) return [];
   const seen = entry.nodes.filter(({ path }) => BUS_NODE.test(path));
   const buses = new Set((seen.length > 0 ? seen : missing).map(({ path }) => dirname(path)));
-  const root = hostRoot.replace(/\/+$/, "");
+  const root = asPrefix(hostRoot);
   return [...buses].flatMap((bus) => {
     const now = (attempt(() => fs.list(root + bus)) ?? []).flatMap((name) => {
       const found = attempt(() => fs.entry(`${root}${bus}/${name}`));

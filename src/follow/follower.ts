@@ -3,7 +3,7 @@ import { isNode } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
 import { join } from "../core/paths.ts";
 import { Timers } from "../core/timers.ts";
-import type { HeldShare, LedgerEntry } from "../model/grant.ts";
+import { type HeldShare, holderKey, type LedgerEntry } from "../model/grant.ts";
 import type { Obstacles } from "./dry_run.ts";
 import { expectedNodes } from "./expected.ts";
 import { Followed } from "./followed.ts";
@@ -12,6 +12,7 @@ import {
   type HoldingContainer,
   HoldingContainers,
   type HoldingContainersOptions,
+  leftAloneFor,
 } from "./holding_containers.ts";
 import type { Kernel } from "./kernel.ts";
 import type { HostView } from "./plan.ts";
@@ -94,20 +95,8 @@ export class Follower {
 
   /** What stands in the way now. */
   obstacles(): Obstacles {
-    const leftAlone = [...this.#tracked].flatMap((
-      [{ namespace, pod, container, allocations }, { told }],
-    ) =>
-      told
-        ? allocations.map(({ resource, id }) => ({
-          resource,
-          id,
-          namespace,
-          pod,
-          container,
-          reason: told,
-        }))
-        : []
-    );
+    const leftAlone = [...this.#tracked]
+      .flatMap(([container, { told }]) => told ? leftAloneFor(container, told) : []);
     return { problem: this.problem, leftAlone };
   }
 
@@ -132,7 +121,7 @@ export class Follower {
   /** Notes that a container with these IDs is about to start. */
   starting(resource: string, ids: readonly string[]): void {
     const until = this.#options.clock.now() + STARTING.forMs;
-    for (const id of ids) this.#starting.set(`${resource} ${id}`, until);
+    for (const id of ids) this.#starting.set(holderKey({ resource, id }), until);
     this.#lookIn(STARTING.everyMs);
   }
 
@@ -183,7 +172,7 @@ export class Follower {
     this.#tracked = new Map(found.map((container) => {
       const known = before.get(container), { started, allocations } = container;
       if (known) return [container, known];
-      for (const { resource, id } of allocations) this.#starting.delete(`${resource} ${id}`);
+      for (const held of allocations) this.#starting.delete(holderKey(held));
       const followed = "reason" in started ? undefined : new Followed(container, started, kernel);
       return [container, { followed }];
     }));

@@ -122,6 +122,21 @@ export class HoldingContainers {
   }
 }
 
+/** A container as the holder of each of its IDs, with why a replug does not reach it. */
+export function leftAloneFor(
+  { namespace, pod, container, allocations }: HoldingContainer,
+  reason: string,
+): (Holder & { readonly reason: string })[] {
+  return allocations.map(({ resource, id }) => ({
+    resource,
+    id,
+    namespace,
+    pod,
+    container,
+    reason,
+  }));
+}
+
 function keyOf({ podUid, container }: Pick<Allocation, "podUid" | "container">): string {
   return `${podUid} ${container}`;
 }

@@ -1,7 +1,7 @@
 import type { Clock } from "../core/clock.ts";
 import { attempt } from "../core/errors.ts";
 import type { FileReader } from "../core/file_system.ts";
-import { segments } from "../core/paths.ts";
+import { asPrefix, segments } from "../core/paths.ts";
 import type { HostContext } from "./cache.ts";
 import { Devices } from "./devices.ts";
 import { MdevBus } from "./mdev.ts";
@@ -51,7 +51,7 @@ export class Host {
 
   /** @param onStale Is told when {@linkcode refresh} has work. Without it, the host is read once. */
   constructor({ fs, hostRoot, clock, unseen }: HostOptions, onStale?: () => void) {
-    const root = hostRoot.replace(/\/+$/, ""), listeners: ((path: string) => void)[] = [];
+    const root = asPrefix(hostRoot), listeners: ((path: string) => void)[] = [];
     this.#clock = clock;
     this.#unseen = unseen;
     this.#timers = new Timers(clock);

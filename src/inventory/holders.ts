@@ -1,5 +1,5 @@
 import type { Clock } from "../core/clock.ts";
-import type { Holder, HolderSource } from "../model/grant.ts";
+import { type Holder, holderKey, type HolderSource } from "../model/grant.ts";
 import type { Booking, Sighting } from "./booking.ts";
 import type { Ledger } from "./ledger.ts";
 import { heldBy, withoutIds } from "./responses.ts";
@@ -208,11 +208,6 @@ export class Holders {
     this.#nudged ||= named !== undefined && now >= settledAt;
     return false;
   }
-}
-
-/** What tells an ID from those of other resources. */
-export function holderKey({ resource, id }: Shown): string {
-  return `${resource} ${id}`;
 }
 
 function keysOf(shown: readonly Shown[] | undefined): Set<string> | undefined {

@@ -5,10 +5,9 @@ import type { Host } from "../host/host.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { Matches } from "./matches.ts";
+import { LINGER_MS } from "./offers.ts";
 
-/** How long a resource outlasts its path, so that its pods' status shows the loss. */
-const LINGER_MS = 60 * 60_000;
-/** How many may do so at once. Each keeps a socket, and some paths are new at every replug. */
+/** How many resources may outlast their paths at once. Each keeps a socket, and some paths are new at every replug. */
 const MAX_LINGERING = 50;
 
 /** Options for {@linkcode RuleResources}. */

@@ -1,6 +1,7 @@
 import type { ApiIdentity, ApiResponse, ApiServer } from "../core/api_server.ts";
 import type { Clock } from "../core/clock.ts";
 import { attempt, messageOf } from "../core/errors.ts";
+import { jsonLines } from "../core/json_lines.ts";
 import type { Logger } from "../core/logger.ts";
 import { backoff, delay, withDeadline } from "../core/waiting.ts";
 import { type ApiProblem, ApiProblems, type Right } from "./api_problems.ts";
@@ -130,11 +131,11 @@ export class ApiClient {
     const cancel = this.#options.clock.after(WATCH_MS, () => ended.abort());
     try {
       const open = () => this.#open("watch resourceslices", request);
-      let rest = "";
-      for await (const text of (await this.#within(CALL_MS, signal, open)).body) {
-        const lines = (rest + text).split("\n");
-        rest = lines.pop() as string;
-        for (const { type, object } of lines.map((line) => JSON.parse(line))) {
+      const { body } = await this.#within(CALL_MS, signal, open);
+      for await (
+        const events of jsonLines<{ type: string; object: { metadata: Metadata } }>(body)
+      ) {
+        for (const { type, object } of events) {
           // A version that is too old comes as an error in the stream, with the code 410.
           if (type === "ERROR") return;
           if (type !== "BOOKMARK") watcher.changed(object.metadata, type === "DELETED");

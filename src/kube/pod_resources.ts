@@ -7,7 +7,7 @@ import { DEFAULT_PLUGIN_DIRECTORY } from "../core/protocol.ts";
 import { Client } from "../core/rpc.ts";
 import type { Transport } from "../core/transport.ts";
 import { withDeadline } from "../core/waiting.ts";
-import type { ClaimUser, Holder, HolderSource } from "../model/grant.ts";
+import { type ClaimUser, type Holder, holderKey, type HolderSource } from "../model/grant.ts";
 import { CHECKPOINT, readCheckpoint } from "./checkpoint.ts";
 
 const LIST_MS = 2000;
@@ -61,7 +61,7 @@ export async function listHolders(options: Asking): Promise<Holder[]> {
       deviceIds.map((id) => ({ resource, id, ...who }))
     );
     // The kubelet lists a device once for each of its NUMA nodes.
-    return [...new Map(all.map((one) => [`${one.resource} ${one.id}`, one])).values()];
+    return [...new Map(all.map((one) => [holderKey(one), one])).values()];
   });
 }
 

@@ -165,3 +165,8 @@ export interface HolderSource {
   /** Reports each write of the checkpoint. Returns how to stop. */
   watchCheckpoint(listener: () => void): () => void;
 }
+
+/** What tells an ID from those of other resources. */
+export function holderKey({ resource, id }: Pick<Holder, "resource" | "id">): string {
+  return `${resource} ${id}`;
+}

@@ -1,5 +1,6 @@
 import { readFileSync, statfsSync } from "node:fs";
 import { attempt, messageOf } from "../../core/errors.ts";
+import { asPrefix } from "../../core/paths.ts";
 import type { Kernel } from "../kernel.ts";
 import type { Cgroups } from "./kernel.ts";
 
@@ -13,7 +14,7 @@ const Magic = { proc: 0x9fa0, cgroup: 0x27e0eb, cgroup2: 0x63677270 } as const;
  * @throws With what is lacking, and how to give it.
  */
 export async function openKernel(hostRoot: string): Promise<Kernel> {
-  const root = hostRoot.replace(/\/+$/, ""), cgroups = cgroupsUnder(root);
+  const root = asPrefix(hostRoot), cgroups = cgroupsUnder(root);
   const status = readFileSync("/proc/self/status", "utf8");
   const effective = BigInt(`0x${/^CapEff:\s*(\w+)/m.exec(status)?.[1] ?? 0}`);
   const lacking = [
