@@ -10,7 +10,10 @@ import { runInNewContext } from "node:vm";
  */
 const FLAGS = "--semi-space-growth-factor=1 --optimize-for-size --no-turbofan --no-maglev";
 
-/** Each closed connection leaves about 45 KiB behind. Fewer than `now` can wait for a quiet moment. */
+/**
+ * Each closed connection leaves about 45 KiB behind. After `now` of them, the next accept collects.
+ * After `quiet` of them, so does a pause of `quietMs`.
+ */
 const COLLECT_AFTER = { now: 100, quiet: 25, quietMs: 500 } as const;
 
 /** Trades peak speed for memory. Call it after loading modules: it voids Node's code cache. */

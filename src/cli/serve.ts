@@ -1,6 +1,7 @@
 import { statSync } from "node:fs";
 import process from "node:process";
-// The daemon starts sooner if these are loaded before it changes V8's flags. Listening needs cluster.
+// The daemon starts sooner if these are loaded before it changes V8's flags. Node loads
+// node:cluster at the first listen.
 import "node:cluster";
 import "../adapters/node/grpc.ts";
 import { createNodeFileSystem } from "../adapters/node/file_system.ts";
@@ -67,7 +68,8 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
         daemon: { version: VERSION, config: path },
       });
     });
-    // Both are in the plugin directory, which a kubelet may make or replace at any time.
+    // The last good config and explain's socket are in the plugin directory, which a kubelet may
+    // make or replace at any time.
     const keepFiles = (): void => {
       if (!isServing) return;
       lastGood?.save(inForce.text, logger);
