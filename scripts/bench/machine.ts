@@ -56,6 +56,19 @@ export function paths(
   };
 }
 
+/** The machine with one resource of links, as udev makes them to a node of each device. */
+export function byLinks({ fixed, devices }: Machine, isLinked: (path: string) => boolean): Machine {
+  const directory = "/dev/bench/by-id";
+  return {
+    fixed,
+    devices: devices.map((entries, i) => {
+      const target = entries.find((entry) => "major" in entry && isLinked(entry.path))?.path ?? "";
+      return [...entries, { path: `${directory}/device-${i}`, target }];
+    }),
+    resources: offering(devices.length, { path: `${directory}/*` }),
+  };
+}
+
 /** A node in /dev that no resource matches. */
 export function unrelated(index: number): Entry[] {
   return virtual("other", [`other${index}`, UNUSED_MAJOR + 1, index]);

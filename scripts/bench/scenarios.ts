@@ -1,6 +1,6 @@
 import { disks } from "./disks.ts";
 import { gpus } from "./gpus.ts";
-import { type Machine, paths } from "./machine.ts";
+import { byLinks, type Machine, paths } from "./machine.ts";
 import { benches, splitSticks, sticks } from "./usb.ts";
 import { mediatedDevices, virtualFunctions } from "./vfio.ts";
 
@@ -18,6 +18,16 @@ export interface Scenario {
 
 export const SCENARIOS: Readonly<Record<string, Scenario>> = {
   path: { of: "paths", usual: 100, machine: (devices) => paths({ devices, resources: 1 }) },
+  links: {
+    of: "links to nodes",
+    usual: 100,
+    machine: (devices) => byLinks(paths({ devices, resources: 1 }), () => true),
+  },
+  "disk-links": {
+    of: "links to disks",
+    usual: 24,
+    machine: (size) => byLinks(disks(size), (path) => /sd[a-z]+$/.test(path)),
+  },
   usb: { of: "sticks in one resource", usual: 12, machine: sticks, idlesLikePeer: true },
   "usb-serials": {
     of: "sticks in a resource each",

@@ -1,4 +1,5 @@
 import { type Event, EVENT_ID, parseEvents, SCALAR_STYLE, YAMLException } from "js-yaml";
+import { countLeading } from "../core/values.ts";
 import { MAX_DEPTH, MAX_LINES, MAX_MARKS } from "./limits.ts";
 
 export const TOO_DEEP = `Nesting is deeper than the limit of ${MAX_DEPTH}`;
@@ -130,13 +131,7 @@ function parse(text: string, lines: readonly number[] = []): Parsed {
 }
 
 function countBelow(sorted: readonly number[], limit: number): number {
-  let low = 0, high = sorted.length;
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if ((sorted[middle] ?? limit) < limit) low = middle + 1;
-    else high = middle;
-  }
-  return low;
+  return countLeading(sorted, (offset) => offset < limit);
 }
 
 /** What to do about an error, by the characters before it and at it. */

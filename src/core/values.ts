@@ -23,24 +23,55 @@ export function copyOf<T>(value: T): T {
 
 /** How many items two lists share at their start, and how many more at their end. */
 export function sharedEnds<T>(before: readonly T[], after: readonly T[]): [number, number] {
-  const most = Math.min(before.length, after.length);
-  let head = 0, tail = 0;
+  const most = Math.min(before.length, after.length), shift = after.length - before.length;
+  let head = 0, at = before.length - 1;
   while (head < most && before[head] === after[head]) head++;
-  while (
-    head + tail < most && before[before.length - 1 - tail] === after[after.length - 1 - tail]
-  ) tail++;
-  return [head, tail];
+  for (const end = at - (most - head); at > end && before[at] === after[at + shift];) at--;
+  return [head, before.length - 1 - at];
+}
+
+/** What a list has lost and gained. */
+export interface Difference<T> {
+  readonly removed: readonly T[];
+  readonly added: readonly T[];
 }
 
 /** The items that are in only one of two lists. It is quick when they differ in one place. */
-export function difference<T>(
-  before: readonly T[],
-  after: readonly T[],
-): { removed: T[]; added: T[] } {
+export function difference<T>(before: readonly T[], after: readonly T[]): Difference<T> {
   const [head, tail] = sharedEnds(before, after);
   const removed = new Set(before.slice(head, before.length - tail));
   const added = after.slice(head, after.length - tail).filter((item) => !removed.delete(item));
   return { removed: [...removed], added };
+}
+
+/** How many items pass `test`, in a list that has all of those first. */
+export function countLeading<T>(sorted: readonly T[], test: (item: T) => boolean): number {
+  let low = 0;
+  for (let high = sorted.length; low < high;) {
+    const middle = (low + high) >> 1;
+    if (test(sorted[middle] as T)) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/** Some lists run together. `flat` would take ten times as long. */
+export function concat<T>(lists: readonly (readonly T[])[]): T[] {
+  return ([] as T[]).concat(...lists);
+}
+
+/** A list that is not empty. */
+export type Group<T> = [T, ...T[]];
+
+/** The items under their keys, in order. Node 20 has no `Map.groupBy`. */
+export function groupBy<T, K>(items: Iterable<T>, keyOf: (item: T) => K): Map<K, Group<T>> {
+  const groups = new Map<K, Group<T>>();
+  for (const item of items) {
+    const key = keyOf(item), group = groups.get(key);
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
 }
 
 /** A map from each key to the values that were added under it, in order. */

@@ -1,3 +1,4 @@
+import { groupBy } from "../core/values.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { Preference } from "../plugin/plugin.ts";
 
@@ -24,7 +25,7 @@ export function prefer<S extends Share>(
   sharing: "spread" | "pack",
 ): S[] {
   const taken = new Set(required.map(({ id }) => id));
-  const pools = [...group(available, ({ hardware }) => hardware.name).values()].map((members) => {
+  const pools = [...groupBy(available, ({ hardware }) => hardware.name).values()].map((members) => {
     const free = members.filter((share) => !taken.has(share.id)).sort((a, b) =>
       a.id < b.id ? -1 : 1
     );
@@ -35,7 +36,7 @@ export function prefer<S extends Share>(
   const shares = (pool: Pool<S>): number => pool.free.length;
   const worth = sharing === "pack" ? shares : (pool: Pool<S>): number => pool.held > 0 ? 0 : 1;
   const home = new Set(required.map(({ hardware }) => hardware.numa));
-  const nodes = ranked([...group(pools, ({ numa }) => numa)], ([numa, pools]) => {
+  const nodes = ranked([...groupBy(pools, ({ numa }) => numa)], ([numa, pools]) => {
     const [short, spare] = fit(pools.reduce((sum, pool) => sum + worth(pool), 0), wanted);
     const idlest = sharing === "pack" ? 0 : Math.max(...new Set(pools.map(shares)));
     return [+!home.has(numa), short, +(numa === undefined), -idlest, spare];
@@ -68,14 +69,4 @@ function ranked<T>(items: readonly T[], scores: (item: T) => readonly number[]):
   return items.map((item) => ({ item, scores: scores(item) }))
     .sort((a, b) => a.scores.reduce((order, score, i) => order || score - (b.scores[i] ?? 0), 0))
     .map(({ item }) => item);
-}
-
-function group<T, K>(items: readonly T[], keyOf: (item: T) => K): Map<K, T[]> {
-  const groups = new Map<K, T[]>();
-  for (const item of items) {
-    const members = groups.get(keyOf(item));
-    if (members) members.push(item);
-    else groups.set(keyOf(item), [item]);
-  }
-  return groups;
 }

@@ -1,8 +1,8 @@
 import type { Entry, FileReader } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
 import type { DirectoryListener } from "../core/transport.ts";
-import { difference, equal } from "../core/values.ts";
-import { type Interest, type Scope, Source } from "./readers.ts";
+import { countLeading, difference, equal } from "../core/values.ts";
+import { type Interest, type Scope, Source, type Test } from "./readers.ts";
 
 /** A poll trusts the nodes in a directory with more entries than this, and rereads only its links. */
 const CROWDED = 16;
@@ -55,14 +55,23 @@ export class Directory extends Source<string> {
   }
 
   /** The entries whose names pass `test`, sorted, but no more than `most`. */
-  children(test: (name: string) => boolean, most = Infinity): Resolved[] {
-    this.note(test);
+  children(test: Test<string>, most = Infinity): Resolved[] {
     const children = [];
-    for (const name of this.names()) {
+    for (const name of this.candidates(test)) {
       const child = test(name) && this.#cached(name);
       if (child && children.push(child) >= most) break;
     }
     return children;
+  }
+
+  /** The sorted names that have the prefix of `test`. The running reader hears of those that pass it. */
+  candidates(test: Test<string>): string[] {
+    this.note(test);
+    const names = this.names(), { prefix = "" } = test;
+    return names.slice(
+      countLeading(names, (name) => name < prefix),
+      countLeading(names, (name) => name < prefix || name.startsWith(prefix)),
+    );
   }
 
   /** The sorted names, of which the running reader takes no note. */
@@ -129,22 +138,11 @@ export class Directory extends Source<string> {
       this.#entries.set(name, { path: join(this.#path, name), entry });
     }
     if (names) {
-      const at = position(names, name), listed = names[at] === name;
+      const at = countLeading(names, (other) => other < name), listed = names[at] === name;
       if (listed && entry === undefined) names.splice(at, 1);
       else if (!listed && entry !== undefined) names.splice(at, 0, name);
     }
     for (const reader of readers) reader.wake();
     for (const listener of this.listeners) listener(name);
   }
-}
-
-/** Where `name` is, or belongs, in a sorted list. */
-function position(names: readonly string[], name: string): number {
-  let low = 0;
-  for (let high = names.length; low < high;) {
-    const middle = (low + high) >> 1;
-    if ((names[middle] as string) < name) low = middle + 1;
-    else high = middle;
-  }
-  return low;
 }

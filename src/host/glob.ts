@@ -1,7 +1,7 @@
 import { isNode } from "../core/file_system.ts";
-import { parseGlob } from "../core/glob.ts";
+import { type GlobStep, parseGlob } from "../core/glob.ts";
 import type { HostNode } from "../core/host_node.ts";
-import { basename, join } from "../core/paths.ts";
+import { join } from "../core/paths.ts";
 import { MAX_HARDWARE } from "../core/protocol.ts";
 import type { Resolved } from "./directory.ts";
 import type { HostTree } from "./tree.ts";
@@ -15,31 +15,67 @@ export interface Match {
   readonly found: Resolved | undefined;
 }
 
+/** A directory that a glob has led to, and the names in it that the glob's next step may match. */
+export interface Candidates {
+  /** Its path as it was matched, and with its links resolved. */
+  readonly path: string;
+  readonly target: string;
+  readonly names: readonly string[];
+  /** The match that one of the names is, if it is one. */
+  match(name: string): Match | undefined;
+}
+
 /** The paths that a normalized, absolute glob matches, sorted. It stops just past the limit. */
 export function expand(tree: HostTree, pattern: string): Match[] {
-  let matches: Match[] = [{ path: "/", found: tree.resolve("/") }], sorted = true;
+  const all = candidatesFor(tree, pattern), matches = matchesAmong(all);
+  return all.length > 1 ? matches.sort((a, b) => a.path < b.path ? -1 : 1) : matches;
+}
+
+/** Follows a glob up to its last step. There are hardly more names than the limit. */
+export function candidatesFor(tree: HostTree, pattern: string): Candidates[] {
+  const match = (): Match => ({ path: "/", found: tree.resolve("/") });
+  let all: Candidates[] = [{ path: "", target: "", names: [""], match }];
   for (const step of parseGlob(pattern)) {
-    const parents = matches;
-    sorted &&= parents.length === 1;
-    matches = [];
-    for (const { path, found } of parents) {
-      const room = MAX_HARDWARE + 1 - matches.length;
-      if (found?.entry.type !== "dir" || room <= 0) continue;
-      const directory = tree.directory(found.path), direct = path === found.path;
-      const children = typeof step === "string"
-        ? [directory.child(step)]
-        : directory.children(step, room);
-      for (const child of children) {
-        if (child === undefined) continue;
-        const { entry } = child;
-        matches.push({
-          path: direct ? child.path : join(path, basename(child.path)),
-          found: entry.type === "symlink" ? tree.resolve(entry.target, found.path) : child,
-        });
-      }
-    }
+    const directories = matchesAmong(all).filter(({ found }) => found?.entry.type === "dir");
+    let room = MAX_HARDWARE + 1;
+    all = directories.flatMap(({ path, found }) => {
+      if (room <= 0) return [];
+      const candidates = candidatesIn(tree, { path, target: (found as Resolved).path }, step);
+      if (directories.length === 1 && candidates.names.length <= room) return candidates;
+      // Only the names that match may use up the room.
+      const names = candidates.names.filter((name) => typeof step === "string" || step(name)).slice(
+        0,
+        room,
+      );
+      room -= names.length;
+      return { ...candidates, names };
+    });
   }
-  return sorted ? matches : matches.sort((a, b) => a.path < b.path ? -1 : 1);
+  return all;
+}
+
+function candidatesIn(
+  tree: HostTree,
+  { path, target }: Pick<Candidates, "path" | "target">,
+  step: GlobStep,
+): Candidates {
+  const directory = tree.directory(target), isPlain = typeof step === "string";
+  return {
+    path,
+    target,
+    names: isPlain ? [step] : directory.candidates(step),
+    match(name) {
+      const child = isPlain || step(name) ? directory.child(name) : undefined;
+      return child && {
+        path: path === target ? child.path : join(path, name),
+        found: child.entry.type === "symlink" ? tree.resolve(child.entry.target, target) : child,
+      };
+    },
+  };
+}
+
+function matchesAmong(all: readonly Candidates[]): Match[] {
+  return all.flatMap(({ names, match }) => names.flatMap((name) => match(name) ?? []));
 }
 
 /** The nodes that a container runtime makes of a path. It skips links inside a directory. */

@@ -6,6 +6,7 @@ import type { HostContext } from "./cache.ts";
 import { Devices } from "./devices.ts";
 import { MdevBus } from "./mdev.ts";
 import { watchNodes } from "./node_events.ts";
+import { PartedList, type ReadPart } from "./parted_list.ts";
 import { PciBus } from "./pci.ts";
 import type { Reader, Scope } from "./readers.ts";
 import { Subsystems } from "./subsystems.ts";
@@ -19,6 +20,8 @@ const SLOW_POLL_MS = 30_000;
 /** How often to look at what changes with no event. */
 const POLL_MS = 5000;
 const SHARED_POLL_MS = 1000;
+/** A list of up to this many names is read whole. */
+const SHORT_LIST = 8;
 
 /** Options for a {@linkcode Host}. */
 export interface HostOptions {
@@ -80,16 +83,35 @@ export class Host {
 
   /** Runs `work`, and notes all that it reads as what `reader` rests on. */
   track<T>(reader: Reader, work: () => T): T {
-    const outer = this.#scope.reader;
+    const scope = this.#scope, { reader: outer, unclaimed } = scope;
+    scope.unclaimed = reader.lists;
+    reader.lists = undefined;
     reader.release();
     reader.stale = false;
-    this.#scope.reader = reader;
+    scope.reader = reader;
     try {
       return work();
     } finally {
-      this.#scope.reader = outer;
+      scope.unclaimed?.forEach((list) => list.release());
+      scope.reader = outer;
+      scope.unclaimed = unclaimed;
       this.#pollQuickly();
     }
+  }
+
+  /**
+   * Reads a list of names in parts, and keeps each part's result for the running reader's next run.
+   *
+   * @param key Gives all that `read` depends on, apart from the host.
+   */
+  inParts<R>(names: readonly string[], key: () => string, read: ReadPart<R>): R[] {
+    const { reader, unclaimed } = this.#scope;
+    if (reader === undefined || names.length <= SHORT_LIST) return [read(names, [])];
+    const lists = reader.lists ??= new Map(), name = key();
+    const list: PartedList<R> = lists.get(name) ?? unclaimed?.get(name) ?? new PartedList(reader);
+    lists.set(name, list);
+    unclaimed?.delete(name);
+    return list.read(names, read, (part, work) => this.track(part, work));
   }
 
   /** Whether the host surely has nothing at `path`. Often only its /dev and /sys can be seen. */

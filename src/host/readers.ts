@@ -8,6 +8,8 @@ export type Interest<T> = string | Test<T>;
 export class Reader {
   stale = true;
   readonly sources = new Set<Pick<Source<never>, "forget" | "recheck">>();
+  /** The lists that its last run read in parts, by their keys. */
+  lists: Map<string, Pick<Reader, "invalidate" | "release">> | undefined;
   readonly #onStale: () => void;
 
   constructor(onStale: () => void) {
@@ -23,18 +25,23 @@ export class Reader {
   /** Reads again all that it read, in case an event was lost or there never was one. */
   invalidate(): void {
     for (const source of this.sources) source.recheck(this);
+    this.lists?.forEach((list) => list.invalidate());
   }
 
   /** Stops following what it read. */
   release(): void {
     for (const source of this.sources) source.forget(this);
     this.sources.clear();
+    this.lists?.forEach((list) => list.release());
+    this.lists = undefined;
   }
 }
 
 /** Holds the reader that is running, for the sources that it reads to take note of. */
 export interface Scope {
   reader: Reader | undefined;
+  /** The lists of its last run that this one has not asked for yet. */
+  unclaimed?: Reader["lists"];
 }
 
 /** A cached part of the host, which wakes only the readers that a change concerns. */

@@ -1,5 +1,5 @@
 import type { Entry } from "../core/file_system.ts";
-import { dirname, MAX_LINKS, segments } from "../core/paths.ts";
+import { MAX_LINKS, segments } from "../core/paths.ts";
 import { Directory, type Resolved, type TreeOptions } from "./directory.ts";
 
 const DIRECTORY: Entry = { type: "dir" };
@@ -27,7 +27,7 @@ export class HostTree {
     for (let name, links = 0; (name = todo.pop()) !== undefined;) {
       if (at.entry.type !== "dir") return undefined;
       const next: Resolved | undefined = name === ".."
-        ? { path: dirname(at.path), entry: DIRECTORY }
+        ? { path: at.path.slice(0, at.path.lastIndexOf("/")) || "/", entry: DIRECTORY }
         : this.directory(at.path).child(name);
       if (next === undefined) return undefined;
       if (next.entry.type !== "symlink") at = next;

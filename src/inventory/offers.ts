@@ -1,6 +1,6 @@
 import type { IdList } from "../core/ids.ts";
 import { listedSize, MAX_IDS, MAX_MESSAGE_BYTES } from "../core/protocol.ts";
-import { byName, difference } from "../core/values.ts";
+import { byName, countLeading, type Difference, difference } from "../core/values.ts";
 import type { Hardware, Miss } from "../model/hardware.ts";
 import type { Offer } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
@@ -40,9 +40,10 @@ export class Offers {
   /** Numbered IDs are filed under the first of them. */
   readonly #byId = new Map<string, Offer>();
   #byHardware = new WeakMap<Hardware, Offer>();
-  #present: readonly Offer[] = [];
   /** Oldest first. */
   #gone: readonly Gone[] = [];
+  /** Set from a reset to the next update, to the offers of vanished hardware that are still listed. */
+  #forgotten: readonly Offer[] | undefined;
 
   constructor(usage: Usage) {
     this.#usage = usage;
@@ -60,6 +61,15 @@ export class Offers {
     return first?.ids instanceof NumberedIds && first.ids.includes(id) ? first : undefined;
   }
 
+  /** The offers of the hardware that has a name. */
+  named(name: string): readonly Offer[] {
+    const { all } = this;
+    return all.slice(
+      countLeading(all, (offer) => offer.name < name),
+      countLeading(all, (offer) => offer.name <= name),
+    );
+  }
+
   /** The offer of all the hardware's shares. It is one object while neither argument changes. */
   of(spec: ResourceSpec, hardware: Hardware, problem = hardware.problem): Offer {
     const known = this.#byHardware.get(hardware);
@@ -75,15 +85,17 @@ export class Offers {
   /** Forgets what lingers and what was listed, since what an edit removes goes at once. */
   reset(): void {
     this.#byHardware = new WeakMap();
-    this.#present = [];
+    this.#forgotten ??= offersIn(this.#gone);
     this.#setGone([]);
   }
 
-  /** Lists `present`. An ID of hardware that it no longer has lingers, with a reason from `misses`. */
-  update(present: readonly Offer[], misses: readonly Miss[], now: number): void {
-    const { removed, added } = difference(this.#present, present);
-    this.#present = present;
-    const lost = removed.filter(({ hardware }) => hardware).map((offer) => ({ offer, since: now }));
+  /** Takes the offers that have gone and come. The IDs of the first linger, with a reason from `misses`. */
+  update(changes: Difference<Offer>, misses: readonly Miss[], now: number): void {
+    const { removed, added } = difference(changes.removed, changes.added);
+    const lingered = this.#forgotten ?? offersIn(this.#gone);
+    const lost = removed.filter(({ hardware }) => hardware && !this.#forgotten)
+      .map((offer) => ({ offer, since: now }));
+    this.#forgotten = undefined;
     const candidates = [...this.#gone, ...lost].filter(({ since }) => now - since < LINGER_MS);
     this.#setGone([]);
     if (candidates.length > 0) {
@@ -99,24 +111,24 @@ export class Offers {
         const next = same ? offer : { ...unavailable(offer.name, ids, problem), numa };
         return ids.length > 0 ? { offer: next, since } : [];
       });
-      this.#setGone(this.#fitting(gone.slice(-MAX_LINGERING)));
+      const present = (): readonly Offer[] =>
+        edited(this.all, { removed: [...removed, ...lingered], added });
+      this.#setGone(this.#fitting(gone.slice(-MAX_LINGERING), present));
     }
 
-    const all = present.concat(this.#gone.map(({ offer }) => offer))
-      .sort(byName);
-    const changes = difference(this.all, all);
+    const edits = difference([...removed, ...lingered], [...added, ...offersIn(this.#gone)]);
     const keysOf = ({ ids }: Offer): IdList => ids instanceof NumberedIds ? [ids.first] : ids;
-    for (const offer of changes.removed) for (const id of keysOf(offer)) this.#byId.delete(id);
-    for (const offer of changes.added) for (const id of keysOf(offer)) this.#byId.set(id, offer);
-    if (changes.removed.length + changes.added.length > 0) this.all = all;
+    for (const offer of edits.removed) for (const id of keysOf(offer)) this.#byId.delete(id);
+    for (const offer of edits.added) for (const id of keysOf(offer)) this.#byId.set(id, offer);
+    if (edits.removed.length + edits.added.length > 0) this.all = edited(this.all, edits);
   }
 
   /** Those that fit in the limits on IDs and on a list's size. The newest are given room first. */
-  #fitting(gone: readonly Gone[]): readonly Gone[] {
+  #fitting(gone: readonly Gone[], present: () => readonly Offer[]): readonly Gone[] {
     let ids = this.#usage.ids + this.#usage.lingering;
     // Half the IDs fit in a list however long they are.
     if (ids + countIds(gone) < MAX_IDS / 2) return gone;
-    let bytes = this.#present.reduce((sum, offer) => sum + bytesOf(offer), 0);
+    let bytes = present().reduce((sum, offer) => sum + bytesOf(offer), 0);
     return gone.toReversed().filter(({ offer }) => {
       const size = bytesOf(offer);
       if (ids + offer.ids.length > MAX_IDS || bytes + size > MAX_MESSAGE_BYTES) return false;
@@ -130,6 +142,23 @@ export class Offers {
     this.#usage.lingering += countIds(gone) - countIds(this.#gone);
     this.#gone = gone;
   }
+}
+
+/** A copy of a list that is in order of name, with some changes. */
+function edited(before: readonly Offer[], { removed, added }: Difference<Offer>): Offer[] {
+  const all = before.slice();
+  for (const offer of removed) {
+    all.splice(all.indexOf(offer, countLeading(all, ({ name }) => name < offer.name)), 1);
+  }
+  if (all.length === 0) return added.toSorted(byName);
+  for (const offer of added) {
+    all.splice(countLeading(all, ({ name }) => name <= offer.name), 0, offer);
+  }
+  return all;
+}
+
+function offersIn(gone: readonly Gone[]): Offer[] {
+  return gone.map(({ offer }) => offer);
 }
 
 function countIds(gone: readonly Gone[]): number {

@@ -1,5 +1,5 @@
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
-import { difference, MultiMap } from "../core/values.ts";
+import { difference, MultiMap, sharedEnds } from "../core/values.ts";
 import { claimedBy, NO_SCAN, type Scan } from "../kinds/kind.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
@@ -88,8 +88,8 @@ export class Overlaps {
     }
   }
 
-  /** Settles who has what after updates or edits. Returns the resources that won or lost something. */
-  resolve(): Contender[] {
+  /** Settles who has what after updates or edits. Returns the hardware that was won or lost. */
+  resolve(): Match[] {
     const affected = this.#takeChanges(), numbers = new Set<number>();
     const rivals = new Set<Contender>();
     // The loop also visits the hardware that it adds, and so follows each chain of shared nodes.
@@ -110,14 +110,16 @@ export class Overlaps {
           .map((hardware) => ({ resource, hardware }))
       ),
     );
-    const changed = new Set<Contender>();
+    const changed: Match[] = [];
     for (const hardware of affected) {
       const before = this.#losers.get(hardware), now = losers.get(hardware), loser = now ?? before;
-      if (loser && before?.reason !== now?.reason) changed.add(loser.resource);
+      if (loser && before?.reason !== now?.reason) {
+        changed.push({ resource: loser.resource, hardware });
+      }
       if (now) this.#losers.set(hardware, now);
       else this.#losers.delete(hardware);
     }
-    return [...changed];
+    return changed;
   }
 
   /** The hardware that has come, gone or changed its rank or spec since the last call. */
@@ -126,7 +128,10 @@ export class Overlaps {
     for (const [resource, last] of this.#resolved) {
       const { spec, order, scan } = resource, edited = spec !== last.spec || order !== last.order;
       if (!edited && scan === last.scan) continue;
-      const before = claimedBy(last.scan), now = claimedBy(resource.scan);
+      const all = claimedBy(scan), old = claimedBy(last.scan);
+      // Hardware at either end that both scans have keeps its rank among the rest.
+      const [head, tail] = edited ? [0, 0] : sharedEnds(old, all);
+      const before = old.slice(head, old.length - tail), now = all.slice(head, all.length - tail);
       const { removed, added } = difference(before, now);
       for (const hardware of removed.concat(added)) changes.add(hardware);
       const isKept = (hardware: Hardware): boolean => !changes.has(hardware);
@@ -134,7 +139,7 @@ export class Overlaps {
       if (edited || before.filter(isKept).some((hardware, i) => hardware !== kept[i])) {
         for (const hardware of kept) changes.add(hardware);
       }
-      if (now.length > 0) this.#resolved.set(resource, { spec, order, scan });
+      if (all.length > 0) this.#resolved.set(resource, { spec, order, scan });
       else this.#resolved.delete(resource);
     }
     return changes;

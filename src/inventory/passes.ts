@@ -4,6 +4,7 @@ import type { HeldDevice, LedgerEntry } from "../model/grant.ts";
 import type { ResourceSnapshot, Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { Binding } from "./bindings.ts";
+import type { Match } from "./overlaps.ts";
 import { Resource, type Shared } from "./resource.ts";
 
 /** How long a pass waits for a USB device's strings: at a plug, and when a config is applied. */
@@ -155,7 +156,7 @@ export class Passes {
     const { host, overlaps, bindings, ledger } = this.#shared(), dirty = this.#dirty;
     const isUnfinished = (): boolean => ledger.changed.size + this.#stale.size > 0 || host.stale;
     if (this.#overlapsMoved) {
-      for (const resource of overlaps.resolve()) dirty.add(resource as Resource);
+      for (const match of overlaps.resolve()) this.#doubt(match);
       for (const resource of this.resources.values()) {
         if (resource.displaced.size > 0) dirty.add(resource);
       }
@@ -185,11 +186,17 @@ export class Passes {
     ) {
       this.#dirty.add(own);
     }
-    for (const { resource, hardware } of numbers.flatMap((number) => overlaps.matchesOf(number))) {
-      if (ledger.get(resource.spec, hardware.name) !== booking) {
-        this.#dirty.add(resource as Resource);
+    for (const match of numbers.flatMap((number) => overlaps.matchesOf(number))) {
+      // Once its grant has ended, hardware also yields to the suspicion of others.
+      if (ended || ledger.get(match.resource.spec, match.hardware.name) !== booking) {
+        this.#doubt(match);
       }
     }
+  }
+
+  #doubt({ resource, hardware }: Match): void {
+    (resource as Resource).verdicts.doubt(hardware);
+    this.#dirty.add(resource as Resource);
   }
 
   #publish(): void {

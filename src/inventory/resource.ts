@@ -11,12 +11,15 @@ import type { Ledger } from "./ledger.ts";
 import { Offers, unavailable, type Usage } from "./offers.ts";
 import { type Overlaps, reach } from "./overlaps.ts";
 import { Scanner } from "./scanner.ts";
+import { type Verdict, Verdicts } from "./verdicts.ts";
 
 /** How soon to scan again after a failure. */
 const RETRY_MS = 5000;
 /** The problem of a held ID that an edit has left out. */
 export const UNOFFERED =
   "the config no longer offers it, and it is listed only for the pod that holds it";
+
+const RENAMED: Verdict = { offer: undefined, isFree: false };
 
 /** The parts of the inventory that all resources share. */
 export interface Shared {
@@ -32,6 +35,7 @@ export interface Shared {
 /** One resource: what it matches, less what others have, plus what its own pods hold. */
 export class Resource extends Scanner {
   readonly offers: Offers;
+  readonly verdicts = new Verdicts();
   /** Undefined until its first update. */
   snapshot: ResourceSnapshot | undefined;
   /** Whether hardware is kept from new pods only because a pod may hold it. */
@@ -39,6 +43,8 @@ export class Resource extends Scanner {
   /** Its grants that need offers of their own, as their hardware has moved, gone or left the config. */
   displaced = new Set<Binding>();
   readonly #shared: Shared;
+  /** The offers of its displaced grants. */
+  #displacedOffers: readonly Offer[] = [];
   #cancelTimer: (() => void) | undefined;
 
   constructor(spec: ResourceSpec, shared: Shared, onStale: () => void) {
@@ -76,44 +82,9 @@ export class Resource extends Scanner {
     );
   }
 
-  /** Works out the offers afresh. The snapshot stays the same object if they have not changed. */
+  /** Brings the offers up to date. The snapshot stays the same object if they have not changed. */
   update(): void {
-    const { ledger, bindings, overlaps, clock } = this.#shared, { spec, scan, offers } = this;
-    const own = ledger.live(spec.name).flatMap((booking) => bindings.get(booking) ?? []);
-    this.displaced = new Set(own.filter((binding) => !this.isInPlace(binding)));
-    this.waiting = false;
-    const unshared = scan.lack ?? scan.shared?.map((hardware) => {
-      const reason = overlaps.whyLost(hardware) ?? this.#whyHeld(hardware, undefined, false);
-      return reason && `it comes with ${hardware.name}, and ${reason}`;
-    }).find((reason) => reason);
-    // The kubelet's topology manager never picks a device with no NUMA node from among ones that have.
-    offers.topology = scan.hardware.every(({ numa }) => numa !== undefined);
-    const present = [...this.displaced].flatMap((binding) => this.#offersOf(binding, unshared));
-    // Hardware that is offered under a held ID is not offered, or missed, under its usual one.
-    const renamed = new Set(present.flatMap(({ hardware }) => hardware ? reach(hardware) : []));
-    const misses: Miss[] = scan.misses.filter(({ name }) =>
-      !present.some((o) => o.healthy && o.name === name)
-    );
-
-    for (const hardware of scan.hardware) {
-      const { name } = hardware, booking = own.length > 0 ? ledger.get(spec, name) : undefined;
-      const binding = booking && bindings.get(booking);
-      if (renamed.size > 0 && reach(hardware).some((number) => renamed.has(number))) continue;
-      const taken = binding && this.displaced.has(binding) ? binding : undefined;
-      const reason = overlaps.whyLost(hardware) ?? unshared ??
-        (spec.policy.guarded
-          ? this.#whyHeld(hardware, taken ? undefined : binding, !binding)
-          : undefined) ??
-        (taken && this.#wait(taken, "its ID is held for other hardware: "));
-      if (reason === undefined) present.push(asHeld(offers.of(spec, hardware), binding));
-      else {
-        misses.push({ subject: name, reason });
-        const isHeld = binding && !taken && binding.booking.entry.spec.policy.guarded;
-        if (isHeld) present.push(unavailable(name, binding.booking.listedIds(), reason));
-      }
-    }
-    offers.update(present, misses, clock.now());
-
+    const { clock } = this.#shared, { spec, offers } = this, misses = this.#updateOffers();
     const startCheck = (spec.policy.startCheck && !this.leftover) ||
       [...this.displaced].some(({ booking }) => booking.entry.spec.policy.startCheck);
     const { leftover } = this, driver = leftover ? undefined : spec.dra;
@@ -122,7 +93,9 @@ export class Resource extends Scanner {
     const claims = held.flatMap(({ entry }) => entry.claims ?? []);
     const drivers = [...new Set([driver ?? [], claims.map(({ claim }) => claim.driver)].flat())];
     const snapshot = { spec, offers: offers.all, misses, startCheck, leftover, byPlugin, drivers };
-    if (!equal(this.snapshot, snapshot) || this.snapshot?.spec !== spec) this.snapshot = snapshot;
+    const isSame = this.snapshot?.spec === spec && this.snapshot.offers === offers.all &&
+      equal(this.snapshot, snapshot);
+    if (!isSame) this.snapshot = snapshot;
 
     this.#cancelTimer?.();
     const ms = this.state === "failed" ? RETRY_MS : offers.nextExpiry - clock.now();
@@ -133,6 +106,70 @@ export class Resource extends Scanner {
     this.clear();
     this.offers.reset();
     this.#cancelTimer?.();
+  }
+
+  /** Returns the misses. */
+  #updateOffers(): Miss[] {
+    const { ledger, bindings, overlaps, clock } = this.#shared,
+      { spec, scan, offers, verdicts } = this;
+    const own = ledger.live(spec.name).flatMap((booking) => bindings.get(booking) ?? []);
+    this.displaced = new Set(own.filter((binding) => !this.isInPlace(binding)));
+    this.waiting = false;
+    const unshared = scan.lack ?? scan.shared?.map((hardware) => {
+      const reason = overlaps.whyLost(hardware) ?? this.#whyHeld(hardware, undefined, false);
+      return reason && `it comes with ${hardware.name}, and ${reason}`;
+    }).find((reason) => reason);
+    // The kubelet's topology manager never picks a device with no NUMA node from among ones that have.
+    offers.topology = scan.hardware.every(({ numa }) => numa !== undefined);
+    const before = this.#displacedOffers;
+    const moved = [...this.displaced].flatMap((binding) => this.#offersOf(binding, unshared));
+    if (!equal(before, moved)) this.#displacedOffers = moved;
+
+    // Hardware that is offered under a held ID is not offered, or missed, under its usual one.
+    const renamed = new Set(
+      moved.flatMap(({ hardware }) => hardware ? reach(hardware) : [])
+        .flatMap((number) => overlaps.matchesOf(number)).map(({ hardware }) => hardware),
+    );
+    const granted = own.flatMap(({ booking }) => offers.named(booking.entry.name))
+      .flatMap(({ hardware }) => hardware ?? []);
+    for (const hardware of [...renamed, ...granted]) verdicts.doubt(hardware);
+    const heldBack: Miss[] = [];
+    const { removed, added } = verdicts.update(
+      scan.hardware,
+      [spec, unshared, offers.topology],
+      (hardware) => renamed.has(hardware) ? RENAMED : this.#judge(hardware, unshared, heldBack),
+    );
+    const misses = [
+      ...scan.misses.filter(({ name }) => !moved.some((o) => o.healthy && o.name === name)),
+      ...heldBack.sort((a, b) => a.subject < b.subject ? -1 : 1),
+    ];
+    const changes = {
+      removed: [...before, ...removed],
+      added: [...this.#displacedOffers, ...added],
+    };
+    offers.update(changes, misses, clock.now());
+    return misses;
+  }
+
+  /** Adds to `misses` why the hardware is not offered, if it is not. */
+  #judge(hardware: Hardware, unshared: string | undefined, misses: Miss[]): Verdict {
+    const { ledger, bindings, overlaps } = this.#shared,
+      { spec, offers } = this,
+      { name } = hardware;
+    const booking = ledger.get(spec, name), binding = booking && bindings.get(booking);
+    const taken = binding && this.displaced.has(binding) ? binding : undefined;
+    const reason = overlaps.whyLost(hardware) ?? unshared ??
+      (spec.policy.guarded
+        ? this.#whyHeld(hardware, taken ? undefined : binding, !binding)
+        : undefined) ??
+      (taken && this.#wait(taken, "its ID is held for other hardware: "));
+    if (reason === undefined) {
+      return { offer: asHeld(offers.of(spec, hardware), binding), isFree: !binding };
+    }
+    misses.push({ subject: name, reason });
+    const isHeld = binding && !taken && binding.booking.entry.spec.policy.guarded;
+    const offer = isHeld ? unavailable(name, binding.booking.listedIds(), reason) : undefined;
+    return { offer, isFree: false };
   }
 
   #offersOf(binding: Binding, unshared: string | undefined): Offer[] {

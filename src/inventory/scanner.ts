@@ -1,9 +1,9 @@
 import { attempt, InputError, messageOf } from "../core/errors.ts";
 import { listedSize, MAX_HARDWARE, MAX_IDS, MAX_MESSAGE_BYTES } from "../core/protocol.ts";
-import { difference, equal, sharedEnds } from "../core/values.ts";
+import { difference, equal } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
-import { claimedBy, NO_SCAN, type Scan } from "../kinds/kind.ts";
+import { claimedBy, NO_SCAN, reuse, type Scan } from "../kinds/kind.ts";
 import { scanFor } from "../kinds/kinds.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
@@ -15,6 +15,9 @@ import type { Contender, Overlaps } from "./overlaps.ts";
 const LIMITS = `nodeplug lists at most ${MAX_IDS} IDs for ${MAX_HARDWARE} devices, and ` +
   "the kubelet takes 4 MiB for each resource; lower count, or match fewer devices";
 
+type Amount = Pick<Usage, "hardware" | "ids">;
+const NOTHING: Amount = { hardware: 0, ids: 0 };
+
 /** One resource's latest scan, within the daemon's limits, and its place among the overlaps. */
 export class Scanner implements Contender {
   spec: ResourceSpec;
@@ -25,6 +28,8 @@ export class Scanner implements Contender {
   readonly scans = { ok: 0, failed: 0 };
   readonly reader: Reader;
   readonly #shared: { host: Host; overlaps: Overlaps; usage: Usage };
+  /** What its scan uses of the limits. */
+  #used = NOTHING;
 
   constructor(
     spec: ResourceSpec,
@@ -49,31 +54,32 @@ export class Scanner implements Contender {
       this.state = "failed";
     }
     this.scans[this.state === "failed" ? "failed" : "ok"]++;
-    const others = { ...usage };
-    use(others, before.hardware, -1);
-    const { length } = scan.hardware, fitting = howManyFit(this.spec, scan.hardware, others);
+    const { length } = scan.hardware, others = sum(usage, this.#used, -1);
+    let used = amountOf(scan.hardware);
+    const fitting = howManyFit(spec, scan.hardware, { used, others });
     if (fitting < length) {
       const reason = `${length - fitting} of ${length} matches are left out: ${LIMITS}`;
       const misses = [...scan.misses, { subject: name, reason }];
       scan = { ...scan, hardware: scan.hardware.slice(0, fitting), misses };
+      used = amountOf(scan.hardware);
       this.state = "cut";
     }
-    this.#set({ ...scan, hardware: reuse(before.hardware, scan.hardware) });
+    this.#set({ ...scan, hardware: reuse(before.hardware, scan.hardware) }, used);
   }
 
   /** Stops scanning, and gives up all that it matched. */
   clear(): void {
     this.reader.release();
     this.state = "ok";
-    this.#set(NO_SCAN);
+    this.#set(NO_SCAN, NOTHING);
   }
 
-  #set(scan: Scan): void {
+  #set(scan: Scan, used: Amount): void {
     const { overlaps, usage } = this.#shared;
     const { removed, added } = difference(claimedBy(this.scan), claimedBy(scan));
     overlaps.update(this, removed, added);
-    use(usage, this.scan.hardware, -1);
-    use(usage, scan.hardware, 1);
+    Object.assign(usage, sum(sum(usage, this.#used, -1), used));
+    this.#used = used;
     this.scan = scan;
   }
 }
@@ -88,29 +94,34 @@ export function refuseExcess(
   host: Host,
   current: (name: string) => Scanner | undefined,
 ): void {
-  const usage = { hardware: 0, ids: 0, lingering: 0 };
+  let others = NOTHING;
   for (const spec of specs) {
     const { source, name } = spec, known = current(name);
     const isScanned = known && equal(known.spec.source, source);
     const scan = isScanned ? known.scan : attempt(() => scanFor(host, spec));
-    const hardware = scan?.hardware ?? [];
-    if (howManyFit(spec, hardware, usage) < hardware.length) {
+    const hardware = scan?.hardware ?? [], used = amountOf(hardware);
+    if (howManyFit(spec, hardware, { used, others }) < hardware.length) {
       throw new InputError(`${name} would pass a limit: ${LIMITS}`);
     }
-    use(usage, hardware, 1);
+    others = sum(others, used);
   }
 }
 
-/** Adds hardware to what is in use of the limits, or with a `sign` of -1 takes it away. */
-function use(usage: Usage, hardware: readonly Hardware[], sign: 1 | -1): void {
-  usage.hardware += sign * hardware.length;
-  usage.ids += sign * hardware.reduce((sum, { count }) => sum + count, 0);
+function amountOf(hardware: readonly Hardware[]): Amount {
+  return { hardware: hardware.length, ids: hardware.reduce((ids, { count }) => ids + count, 0) };
+}
+
+function sum(a: Amount, b: Amount, sign: 1 | -1 = 1): Amount {
+  return { hardware: a.hardware + sign * b.hardware, ids: a.ids + sign * b.ids };
 }
 
 /** How much of a resource's hardware fits beside what `others` use. */
-function howManyFit(spec: ResourceSpec, all: readonly Hardware[], others: Usage): number {
-  const total = { ...others };
-  use(total, all, 1);
+function howManyFit(
+  spec: ResourceSpec,
+  all: readonly Hardware[],
+  { used, others }: Record<"used" | "others", Amount>,
+): number {
+  const total = sum(others, used);
   // Half the IDs fit in a list however long they are.
   if (total.hardware <= MAX_HARDWARE && total.ids <= MAX_IDS / 2) return all.length;
   let { ids } = others, bytes = 0;
@@ -122,15 +133,4 @@ function howManyFit(spec: ResourceSpec, all: readonly Hardware[], others: Usage)
       bytes > MAX_MESSAGE_BYTES;
   });
   return over < 0 ? all.length : over;
-}
-
-/** `after`, with the objects of `before` in place of those that are equal to them. */
-function reuse(before: readonly Hardware[], after: readonly Hardware[]): readonly Hardware[] {
-  const [head, tail] = sharedEnds(before, after);
-  if (head + tail === Math.min(before.length, after.length)) return after;
-  const known = new Map(before.slice(head, before.length - tail).map((old) => [old.name, old]));
-  return after.map((hardware, i) => {
-    const old = i >= head && i < after.length - tail ? known.get(hardware.name) : undefined;
-    return old && equal(old, hardware) ? old : hardware;
-  });
 }

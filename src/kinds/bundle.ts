@@ -53,8 +53,8 @@ export interface Together {
 export function matchTogether(host: Host, specs: readonly PathSpec[], who: string): Together {
   const misses: Miss[] = [], lacking: PathSpec[] = [];
   const paths = specs.flatMap((spec) => {
-    const own: Miss[] = [];
-    const found = matchAll(host, spec, { count: 1 }, own).flatMap(({ paths }) => paths);
+    const { hardware, misses: own } = matchAll(host, spec, { count: 1 });
+    const found = hardware.flatMap(({ paths }) => paths);
     const blocking = found.length === 0 && !spec.optional;
     const effect = `${who} ${blocking ? "waits for" : "does without"} it`;
     for (const { subject, reason } of own) {

@@ -57,7 +57,8 @@ export function coveredBy({ sys, tree, usb }: Host, { path, entry }: HostNode): 
   const directory = sys.deviceOf(entry);
   if (directory === undefined) return [];
   // Partitions are named after their disk. Looking at their nodes is how to hear of new ones.
-  const disk = basename(directory), isPart = (name: string) => name.startsWith(disk);
+  const prefix = basename(directory);
+  const isPart = Object.assign((name: string) => name.startsWith(prefix), { prefix });
   tree.directory(dirname(path)).children(isPart);
   return sys.list(directory).filter(isPart).flatMap((name) => {
     const [major, minor] = attempt(() => sys.read(`${directory}/${name}/dev`))?.split(":") ?? [];

@@ -2,13 +2,14 @@ import type { Mount } from "../core/device.ts";
 import { quote } from "../core/errors.ts";
 import { isGlob } from "../core/glob.ts";
 import { basename } from "../core/paths.ts";
+import { concat } from "../core/values.ts";
 import { expand, type Match } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
 import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
-import type { Group, GroupsSource } from "../model/spec.ts";
+import type { Group, GroupPath, GroupsSource } from "../model/spec.ts";
 import { atPath, matchPath } from "./device_path.ts";
+import { nothingAt, scanGlob } from "./glob_scan.ts";
 import type { Kind } from "./kind.ts";
-import { nothingAt } from "./path.ts";
 import { findByPaths } from "./path_identity.ts";
 import { meets } from "./select.ts";
 import { selectUsb, USB_RULES } from "./usb_rules.ts";
@@ -20,9 +21,11 @@ import { selectUsb, USB_RULES } from "./usb_rules.ts";
 export const groups: Kind<GroupsSource> = {
   scan(host, source) {
     const misses: Miss[] = [];
-    const units = source.groups.flatMap((group) =>
+    const byGroup = source.groups.map((group) =>
       (group.usb.length > 0 ? usbUnits : pathUnits)(host, group, misses)
     );
+    const [only] = source.groups, units = concat(byGroup);
+    if (byGroup.length === 1 && only?.paths.length === 1) return { hardware: units, misses };
     // Units with the same paths have the same IDs. A later one replaces as many as it has shares.
     const replaced = new Map<string, number>();
     const hardware = units.reverse().flatMap((unit): Hardware | [] => {
@@ -46,11 +49,19 @@ export const groups: Kind<GroupsSource> = {
 };
 
 /** Pairs the matches of a group's globs by position. */
-function pathUnits(host: Host, { paths, count }: Group, misses: Miss[]): Hardware[] {
+function pathUnits(host: Host, group: Group, misses: Miss[]): readonly Hardware[] {
+  const { paths, count } = group, [only] = paths;
+  if (only && paths.length === 1) {
+    const scan = scanGlob(host, only.pattern, {
+      manner: group,
+      build: (match, misses) =>
+        counts(only, match) ? unitOf(host, [{ spec: only, match }], { count, misses }) : undefined,
+    });
+    misses.push(...scan.misses);
+    return scan.hardware;
+  }
   const columns = paths.map((spec) => {
-    // A wildcard matches a dangling link, but a plain path does not.
-    const wild = isGlob(spec.pattern);
-    const matches = expand(host.tree, spec.pattern).filter(({ found }) => wild || found);
+    const matches = expand(host.tree, spec.pattern).filter((match) => counts(spec, match));
     if (matches.length === 0) misses.push(nothingAt(spec.pattern));
     return { spec, matches };
   }).filter(({ spec, matches }) => matches.length > 0 || !spec.optional);
@@ -67,27 +78,42 @@ function pathUnits(host: Host, { paths, count }: Group, misses: Miss[]): Hardwar
   }
 
   return Array.from({ length }, (_, unit) => {
-    const paths: DevicePath[] = [], mounts: Mount[] = [];
-    let name = "";
-    for (const { spec, matches } of columns) {
-      const match = matches[unit % matches.length] as Match;
-      const { path } = match, { permissions } = spec;
-      const containerPath = (spec.mountPath || path).replace(/\/$/, () => `/${basename(path)}`);
-      name += path;
-      const earlier = (spec.type === "mount" ? mounts : paths)
-        .find((other) => other.containerPath === containerPath);
-      if (earlier) {
-        // The kubelet would keep the first, so leaving this one out changes nothing.
-        const reason = `${earlier.path} is at ${quote(containerPath)} already`;
-        misses.push({ subject: path, reason });
-      } else if (spec.type === "mount") {
-        mounts.push({ path, containerPath, readOnly: spec.readOnly });
-      } else if (spec.type === "device") {
-        paths.push({ ...matchPath(host, match, { permissions }), containerPath });
-      }
-    }
-    return { name, count, paths, mounts };
+    const row = columns.map(({ spec, matches }) => (
+      { spec, match: matches[unit % matches.length] as Match }
+    ));
+    return unitOf(host, row, { count, misses });
   });
+}
+
+/** A wildcard matches a dangling link, but a plain path does not. */
+function counts({ pattern }: GroupPath, { found }: Match): boolean {
+  return found !== undefined || isGlob(pattern);
+}
+
+function unitOf(
+  host: Host,
+  row: readonly { spec: GroupPath; match: Match }[],
+  { count, misses }: { count: number; misses: Miss[] },
+): Hardware {
+  const paths: DevicePath[] = [], mounts: Mount[] = [];
+  let name = "";
+  for (const { spec, match } of row) {
+    const { path } = match, { permissions } = spec;
+    const containerPath = (spec.mountPath || path).replace(/\/$/, () => `/${basename(path)}`);
+    name += path;
+    const earlier = (spec.type === "mount" ? mounts : paths)
+      .find((other) => other.containerPath === containerPath);
+    if (earlier) {
+      // The kubelet would keep the first, so leaving this one out changes nothing.
+      const reason = `${earlier.path} is at ${quote(containerPath)} already`;
+      misses.push({ subject: path, reason });
+    } else if (spec.type === "mount") {
+      mounts.push({ path, containerPath, readOnly: spec.readOnly });
+    } else if (spec.type === "device") {
+      paths.push({ ...matchPath(host, match, { permissions }), containerPath });
+    }
+  }
+  return { name, count, paths, mounts };
 }
 
 /** All that match make one unit, with only their bus nodes. */

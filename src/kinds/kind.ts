@@ -1,4 +1,5 @@
 import type { HostNode } from "../core/host_node.ts";
+import { equal, sharedEnds } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import type { GrantedPath } from "../model/grant.ts";
 import type { Hardware, Keys, Miss } from "../model/hardware.ts";
@@ -97,3 +98,18 @@ export function memo<K extends object, I extends unknown[], V>(
 }
 
 const NO_INPUTS: unknown[] = [];
+
+/** `after`, with the objects of `before` in place of those that are equal to them. */
+export function reuse(
+  before: readonly Hardware[],
+  after: readonly Hardware[],
+): readonly Hardware[] {
+  const [head, tail] = sharedEnds(before, after), end = after.length - tail;
+  if (head + tail === Math.min(before.length, after.length)) return after;
+  const known = new Map(before.slice(head, before.length - tail).map((old) => [old.name, old]));
+  const middle = after.slice(head, end).map((hardware) => {
+    const old = known.get(hardware.name);
+    return old && equal(old, hardware) ? old : hardware;
+  });
+  return after.slice(0, head).concat(middle, after.slice(end));
+}

@@ -1,23 +1,25 @@
 import { isNode } from "../core/file_system.ts";
 import { matchesGlob } from "../core/glob.ts";
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
+import { concat } from "../core/values.ts";
 import { expand, type Match } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
-import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
+import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { PathSource, PathSpec } from "../model/spec.ts";
 import { matchPath, mayCover, nodePath, numaOf } from "./device_path.ts";
-import { type Kind, memo } from "./kind.ts";
+import { scanGlob } from "./glob_scan.ts";
+import { type Kind, memo, type Scan } from "./kind.ts";
 import { findByPaths } from "./path_identity.ts";
 import { EXCLUDED } from "./select.ts";
 
 /** Each match is one device, named by its path. */
 export const path: Kind<PathSource> = {
   scan(host, source) {
-    const misses: Miss[] = [], isExcluded = excluder(host, source);
-    const [first = [], ...rest] = source.paths.map((spec) => matchAll(host, spec, source, misses));
-    if (rest.length === 0 && !source.exclude) return { hardware: first, misses };
+    const scans = source.paths.map((spec) => matchAll(host, spec, source)), [first] = scans;
+    if (first && scans.length === 1 && !source.exclude) return first;
+    const misses = concat(scans.map(({ misses }) => misses)), isExcluded = excluder(host, source);
     const byName = new Map<string, Hardware>();
-    for (const hardware of first.concat(...rest)) {
+    for (const hardware of concat(scans.map(({ hardware }) => hardware))) {
       if (isExcluded(hardware)) misses.push({ subject: hardware.name, reason: EXCLUDED });
       else if (!byName.has(hardware.name)) byName.set(hardware.name, hardware);
     }
@@ -47,30 +49,24 @@ function excluder(host: Host, { exclude = [] }: PathSource): (hardware: Hardware
   return ({ paths }) => numbers.size > 0 && paths.flatMap(numbersOf).some((n) => numbers.has(n));
 }
 
-/** One device for each match of a glob that a container can be given. The rest goes to `misses`. */
-export function matchAll(host: Host, spec: PathSpec, manner: Manner, misses: Miss[]): Hardware[] {
-  const matches = expand(host.tree, spec.pattern), build = builder(host, spec, manner);
-  if (matches.length === 0) misses.push(nothingAt(spec.pattern));
-  const all = [];
-  for (const match of matches) {
-    const hardware = build(match), { path, found } = match;
-    if (hardware) all.push(hardware);
-    else {
-      const reason = found === undefined
-        ? "it is a link that leads nowhere"
-        : found.entry.type === "dir"
-        ? `it holds no device nodes, and runtimes skip links in a directory; try ${path}/*`
-        : "it is not a device node; list it under mounts instead";
-      misses.push({ subject: path, reason });
-    }
-  }
-  return all;
+/** One device for each match of a glob that a container can be given. */
+export function matchAll(host: Host, spec: PathSpec, manner: Manner): Scan {
+  const hardwareAt = builder(host, spec, manner);
+  return scanGlob(host, spec.pattern, {
+    manner: [spec, manner.count, manner.numa],
+    build(match, misses) {
+      const hardware = hardwareAt(match);
+      if (!hardware) misses.push({ subject: match.path, reason: whyNoDevice(match) });
+      return hardware;
+    },
+  });
 }
 
-/** The miss of a glob that matches nothing. */
-export function nothingAt(pattern: string): Miss {
-  const reason = /[*?[]/.test(pattern) ? "nothing matches this pattern" : "it does not exist";
-  return { subject: pattern, reason };
+function whyNoDevice({ path, found }: Match): string {
+  if (found === undefined) return "it is a link that leads nowhere";
+  return found.entry.type === "dir"
+    ? `it holds no device nodes, and runtimes skip links in a directory; try ${path}/*`
+    : "it is not a device node; list it under mounts instead";
 }
 
 function builder(

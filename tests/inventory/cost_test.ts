@@ -54,7 +54,7 @@ test("Overlaps gives the same answers after any history as from scratch", () => 
         const after = reasons(fresh);
         assert.deepEqual(reasons(overlaps), after);
         assert.deepEqual(
-          resources.map((resource) => changed.includes(resource)),
+          resources.map((resource) => changed.some((match) => match.resource === resource)),
           after.map((now, i) => now.some((reason, j) => reason !== before[i][j])),
         );
       }
@@ -85,8 +85,9 @@ test("Overlaps looks only at the hardware that shares nodes with what changed", 
 function lingering(batches, usage) {
   const offers = new Offers(usage), spec = specOf("r");
   for (const [now, batch] of batches.entries()) {
-    offers.update(batch.map((hardware) => offers.of(spec, hardware)), [], now);
-    offers.update([], [], now);
+    const all = batch.map((hardware) => offers.of(spec, hardware));
+    offers.update({ removed: [], added: all }, [], now);
+    offers.update({ removed: all, added: [] }, [], now);
   }
   assert.equal(usage.lingering, offers.all.reduce((sum, { ids }) => sum + ids.length, 0));
   return offers.all.map(({ name }) => name);

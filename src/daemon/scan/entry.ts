@@ -1,3 +1,4 @@
+import { type Group, groupBy } from "../../core/values.ts";
 import type { Rule } from "./rule.ts";
 
 /** A value in a config. */
@@ -55,20 +56,6 @@ export function unusable(about: string, reason: string, part: Part): Entry {
 export function oneOrMore(items: readonly string[]): Value {
   const distinct = [...new Set(items)];
   return distinct.length === 1 ? distinct[0] as string : distinct;
-}
-
-/** A list that is not empty. */
-export type Group<T> = [T, ...T[]];
-
-/** The items under their keys, in order. */
-export function groupBy<T, K>(items: Iterable<T>, keyOf: (item: T) => K): Map<K, Group<T>> {
-  const groups = new Map<K, Group<T>>();
-  for (const item of items) {
-    const key = keyOf(item), group = groups.get(key);
-    if (group) group.push(item);
-    else groups.set(key, [item]);
-  }
-  return groups;
 }
 
 /** The pools among some devices: those that one rule has matched, and that have one name. */

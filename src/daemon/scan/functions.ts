@@ -1,8 +1,9 @@
 import { attempt } from "../../core/errors.ts";
+import { groupBy } from "../../core/values.ts";
 import type { Host } from "../../host/host.ts";
 import type { PciFunction } from "../../host/pci.ts";
 import { modelOf } from "../../kinds/pci_rules.ts";
-import { groupBy, type Keys, oneOrMore, type Part } from "./entry.ts";
+import { type Keys, oneOrMore, type Part } from "./entry.ts";
 
 const NAME_LISTS = ["/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids"];
 

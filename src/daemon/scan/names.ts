@@ -1,4 +1,5 @@
-import { type Entry, groupBy } from "./entry.ts";
+import { groupBy } from "../../core/values.ts";
+import { type Entry } from "./entry.ts";
 
 const MAX_NAME = 63;
 /** Words of a maker's name that tell nothing. */

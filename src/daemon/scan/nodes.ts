@@ -1,12 +1,13 @@
 import { attempt, messageOf } from "../../core/errors.ts";
 import { type HostNode, nodeNumber } from "../../core/host_node.ts";
 import { basename } from "../../core/paths.ts";
+import { groupBy } from "../../core/values.ts";
 import { nodesAt } from "../../host/glob.ts";
 import type { Host } from "../../host/host.ts";
 import { attributeOf, partitionOf } from "../../host/identity.ts";
 import { usbDeviceAbove } from "../../host/names.ts";
 import { modelOf } from "../../kinds/pci_rules.ts";
-import { type Entry, entryOf, groupBy, unusable } from "./entry.ts";
+import { type Entry, entryOf, unusable } from "./entry.ts";
 import type { Functions } from "./functions.ts";
 import { parentEntries, type Sighting } from "./parent_entries.ts";
 import { parentFinder } from "./parents.ts";

@@ -1,9 +1,10 @@
 import { escapeGlob } from "../../core/glob.ts";
+import { groupBy } from "../../core/values.ts";
 import type { DeviceNode } from "../../host/device_nodes.ts";
 import type { Host } from "../../host/host.ts";
 import { isVfio } from "../../host/pci.ts";
 import { modelOf } from "../../kinds/pci_rules.ts";
-import { type Entry, entryOf, groupBy, type Keys, oneOrMore, type Part, poolsOf } from "./entry.ts";
+import { type Entry, entryOf, type Keys, oneOrMore, type Part, poolsOf } from "./entry.ts";
 import type { Functions } from "./functions.ts";
 import { nameOf } from "./names.ts";
 import { chosenBy, common, globFor, placing, sharing } from "./needs.ts";

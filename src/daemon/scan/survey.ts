@@ -1,6 +1,7 @@
 import { attempt } from "../../core/errors.ts";
+import { groupBy } from "../../core/values.ts";
 import type { Host } from "../../host/host.ts";
-import { type Entry, groupBy, unusable } from "./entry.ts";
+import { type Entry, unusable } from "./entry.ts";
 import { Functions } from "./functions.ts";
 import { withDistinctNames } from "./names.ts";
 import { nodesFor } from "./needs.ts";

@@ -1,6 +1,7 @@
+import { groupBy } from "../../core/values.ts";
 import type { Host } from "../../host/host.ts";
 import { nodesOf, type UsbDevice } from "../../host/usb.ts";
-import { type Entry, entryOf, groupBy, type Part, poolsOf, unusable } from "./entry.ts";
+import { type Entry, entryOf, type Part, poolsOf, unusable } from "./entry.ts";
 import { nameOf } from "./names.ts";
 import { common, placing, sharing } from "./needs.ts";
 import { recognise } from "./recognise.ts";

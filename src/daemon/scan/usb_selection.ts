@@ -1,7 +1,8 @@
+import { groupBy } from "../../core/values.ts";
 import type { UsbDevice } from "../../host/usb.ts";
 import { meets } from "../../kinds/select.ts";
 import { USB_RULES } from "../../kinds/usb_rules.ts";
-import { groupBy, type Keys, oneOrMore } from "./entry.ts";
+import { type Keys, oneOrMore } from "./entry.ts";
 import { globFor } from "./needs.ts";
 import type { Rule } from "./rule.ts";
 

@@ -1,11 +1,12 @@
 import { escapeGlob } from "../../core/glob.ts";
+import { groupBy } from "../../core/values.ts";
 import type { Host } from "../../host/host.ts";
 import type { VfioDevice } from "../../host/iommu.ts";
 import { isBridge, isVfio } from "../../host/pci.ts";
 import { mdev } from "../../kinds/mdev.ts";
 import { modelOf } from "../../kinds/pci_rules.ts";
 import { vfio } from "../../kinds/vfio.ts";
-import { type Entry, entryOf, groupBy, oneOrMore, poolsOf, unusable } from "./entry.ts";
+import { type Entry, entryOf, oneOrMore, poolsOf, unusable } from "./entry.ts";
 import type { Functions } from "./functions.ts";
 import { nameOf } from "./names.ts";
 import { recognise } from "./recognise.ts";

@@ -1,0 +1,46 @@
+import { byName, concat } from "../core/values.ts";
+import { candidatesFor, type Match } from "../host/glob.ts";
+import type { Host } from "../host/host.ts";
+import type { Hardware, Miss } from "../model/hardware.ts";
+import { reuse, type Scan } from "./kind.ts";
+
+/**
+ * One device for each match of a glob, in order. A change builds only the devices near it again.
+ *
+ * @param options.manner The part of the config that `build` depends on.
+ * @param options.build Gives a match's hardware, or adds why it has none to `misses`.
+ */
+export function scanGlob(
+  host: Host,
+  pattern: string,
+  { manner, build }: { manner: unknown; build(match: Match, misses: Miss[]): Hardware | undefined },
+): Scan {
+  const directories = candidatesFor(host.tree, pattern);
+  const parts = directories.flatMap(({ path, target, names, match }) =>
+    host.inParts<Scan>(
+      names,
+      () => JSON.stringify([pattern, manner, path, target]),
+      (names, old) => {
+        const hardware: Hardware[] = [], misses: Miss[] = [];
+        for (const name of names) {
+          const found = match(name), one = found && build(found, misses);
+          if (one) hardware.push(one);
+        }
+        return { hardware: reuse(hardwareIn(old), hardware), misses };
+      },
+    )
+  );
+  const hardware = hardwareIn(parts), misses = concat(parts.map(({ misses }) => misses));
+  if (hardware.length + misses.length === 0) misses.push(nothingAt(pattern));
+  return { hardware: directories.length > 1 ? hardware.sort(byName) : hardware, misses };
+}
+
+/** The miss of a glob that matches nothing. */
+export function nothingAt(pattern: string): Miss {
+  const reason = /[*?[]/.test(pattern) ? "nothing matches this pattern" : "it does not exist";
+  return { subject: pattern, reason };
+}
+
+function hardwareIn(scans: readonly Scan[]): Hardware[] {
+  return concat(scans.map(({ hardware }) => hardware));
+}
