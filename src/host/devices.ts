@@ -2,13 +2,13 @@ import { attempt, messageOf } from "../core/errors.ts";
 import { basename } from "../core/paths.ts";
 import { DemandCache } from "./cache.ts";
 import { type DeviceNode, nodesBelow } from "./device_nodes.ts";
+import { Models } from "./models.ts";
 import type { Sysfs } from "./sysfs.ts";
 
 /** The nodes of one driver follow each other within milliseconds, and so does sysfs at an unplug. */
 const SETTLE_MS = 100;
 /** When to look once more at a node that sysfs did not know. */
 const LATE_MS = 2000;
-const MAX_MODELS = 1000;
 const NVME_SUBSYSTEMS = "/sys/devices/virtual/nvme-subsystem/";
 
 /** Any device of the kernel, with the nodes at and below it. */
@@ -30,8 +30,7 @@ export class Devices extends DemandCache<KernelDevice> {
   readonly #directories = new Map<string, string>();
   /** The nodes that have only just appeared. */
   readonly #fresh = new Set<string>();
-  /** The roles that each model has had once settled. One that has them all need not be waited for. */
-  readonly #models = new Map<string, readonly string[]>();
+  readonly #models = new Models();
   readonly #listeners: ((directory: string) => void)[] = [];
   readonly #nodeListeners: (() => void)[] = [];
   #started = false;
@@ -87,10 +86,8 @@ export class Devices extends DemandCache<KernelDevice> {
   #hasSettled(name: string, nodes: readonly DeviceNode[]): boolean {
     const roles = nodes.map(({ role }) => role), before = this.values.get(name);
     const model = attempt(() => this.context.sys.read(`${name}/modalias`)) ?? name;
-    const usual = this.#models.get(model) ?? [], hasUsual = usual.every((r) => roles.includes(r));
     if (!nodes.some(({ path }) => this.#fresh.has(path))) {
-      if (this.#models.size >= MAX_MODELS) this.#models.clear();
-      if (hasUsual && nodes.length > 0) this.#models.set(model, roles);
+      if (nodes.length > 0) this.#models.note(model, roles, true);
       return true;
     }
     // A device that was settled stays so when it gains a node, such as a partition.
@@ -100,7 +97,7 @@ export class Devices extends DemandCache<KernelDevice> {
     if (nodes.some(({ node }) => node && stamps.has(node.entry.stamp))) return true;
     // A disk's partitions come after it, and the model does not tell how many.
     if (nodes.some(({ kind }) => kind === "block" || kind === "nvme")) return false;
-    return nodes[0]?.directory === name || (usual.length > 0 && hasUsual);
+    return nodes[0]?.directory === name || this.#models.isComplete(model, roles);
   }
 
   #start(): void {

@@ -8,15 +8,12 @@ import { USB_NAME, usbDeviceAbove } from "./names.ts";
 import { Askers } from "./readers.ts";
 import { functionsOf, type UsbFunctions } from "./usb_nodes.ts";
 import { numberedControllerOf, portOf, type UsbPort } from "./usb_port.ts";
+import { Settling, SHORT_MS } from "./usb_settling.ts";
 import { StringReads, type UsbStrings } from "./usb_strings.ts";
 
 /** What USB drivers usually name their nodes. Any other node is traced only through /sys/dev. */
 const USUAL_NODE = /^\/dev\/(tty[A-Z]|video|media|hidraw|sd|sg|sr|cdc-|(snd|input|dvb|usb)\/)/;
 const HUB_CLASS = "09";
-/** The nodes of one driver follow each other within milliseconds. */
-const SHORT_MS = 100;
-/** A driver may have yet to load, usb-storage waits a second, and a hub finds its devices in turn. */
-const LONG_MS = 1500;
 /** How soon to ask again for a serial that could not be read. */
 const RETRY_MS = 1000;
 
@@ -27,6 +24,8 @@ export interface UsbDevice extends UsbPort, UsbFunctions {
   readonly directory: string;
   readonly vendor: string;
   readonly product: string;
+  /** Its bcdDevice, which usually differs between versions of its firmware. */
+  readonly release: string | undefined;
   /** Its bus and device numbers, as "1:2". */
   readonly address: string;
   readonly hub: boolean;
@@ -49,17 +48,16 @@ export interface UsbDevice extends UsbPort, UsbFunctions {
 /** The USB devices. Their strings are read once for each plug, and only if someone wants them. */
 export class UsbBus extends WatchedBus<UsbDevice> {
   readonly reads: StringReads;
-  readonly #clock: Clock;
+  readonly #settling: Settling;
   /** The name of the device that each known path under /dev belongs to. */
   readonly #owners = new Map<string, string>();
   readonly #unasked = new Map<string, UsbDevice>();
   /** The readers that want a device's strings. */
   readonly #askers = new Askers<UsbDevice>(this.context.scope);
-  readonly #shapes = new Map<string, { shape: string; since: number }>();
 
   constructor(context: HostContext, clock: Clock) {
     super(context, "/sys/bus/usb/devices", USB_NAME);
-    this.#clock = clock;
+    this.#settling = new Settling(clock);
     this.reads = new StringReads(context.sys, clock);
   }
 
@@ -119,6 +117,7 @@ export class UsbBus extends WatchedBus<UsbDevice> {
       ...functions,
       vendor: hex("idVendor"),
       product: hex("idProduct"),
+      release: sys.read(`${directory}/bcdDevice`),
       address: `${+bus}:${+number}`,
       numa: sys.numa(directory),
       busNode: sys.node(busPath),
@@ -127,6 +126,7 @@ export class UsbBus extends WatchedBus<UsbDevice> {
     const before = known && plugOf(known) === plugOf(device) ? known : undefined;
     // A driver that a program detaches takes its nodes along, and the device stays settled.
     const settled = (before?.settled && !problem) || this.#hasSettled(device);
+    if (settled) this.#settling.note(device);
     return { ...device, settled, strings: before?.strings };
   }
 
@@ -155,7 +155,7 @@ export class UsbBus extends WatchedBus<UsbDevice> {
       if (this.#owners.get(path) === name) this.#owners.delete(path);
     }
     for (const path of pathsOf(after)) this.#owners.set(path, name);
-    if (after === undefined) this.#shapes.delete(name);
+    if (after === undefined) this.#settling.forget(name);
     // Sysfs outlives the nodes at an unplug, and nothing tells when it has followed them.
     if (after && (!isWhole(after) || (after.problem && !before?.problem))) {
       this.context.timers.set(`${name} whole`, SHORT_MS, () => this.touch(name));
@@ -182,17 +182,14 @@ export class UsbBus extends WatchedBus<UsbDevice> {
   }
 
   #hasSettled(device: UsbDevice): boolean {
-    const { name, driven, problem } = device, now = this.#clock.now();
+    const { name, problem } = device;
     if (problem || !isWhole(device)) return false;
     if (this.loading) return true;
-    const shape = [plugOf(device), ...pathsOf(device)].join(), known = this.#shapes.get(name);
-    const since = known?.shape === shape ? known.since : now;
-    this.#shapes.set(name, { shape, since });
-    const remaining = since + (driven ? SHORT_MS : LONG_MS) - now;
+    const remaining = this.#settling.remaining(device, [plugOf(device), ...pathsOf(device)].join());
     if (remaining > 0) {
       this.context.timers.set(`${name} settled`, remaining, () => this.touch(name));
     }
-    return remaining <= 0;
+    return remaining === 0;
   }
 
   #ask(device: UsbDevice): void {

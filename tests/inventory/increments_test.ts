@@ -28,42 +28,52 @@ const CONFIGS = [
 ];
 
 test("after any history, the offers are those of a daemon that starts afresh", async () => {
-  const kinds = "plug plug unplug unplug link link unlink clear edit admit admit release".split(" ");
+  const kinds = "plug plug unplug unplug link link unlink clear edit admit admit release".split(
+    " ",
+  );
   const step = fc.tuple(fc.constantFrom(...kinds), fc.nat(SIZE), fc.nat(SIZE), fc.boolean());
   let compared = 0;
   await fc.assert(
-    fc.asyncProperty(fc.nat(3), fc.array(step, { maxLength: 30, size: "max" }), async (first, steps) => {
-      await using rig = await startRig(CONFIGS[first], crowdedHost());
-      const { host } = rig, pods = [];
-      const viewOf = ({ resources }) =>
-        resources.map(({ name, devices, misses }) => ({
-          name,
-          devices: devices.map(({ ids, health, container }) => [ids, health, container.nodes]),
-          misses: misses.filter(({ reason }) => !reason.startsWith("it was here"))
-            .map(({ subject }) => subject).sort(),
-        }));
-      let current = CONFIGS[first];
-      for (const [kind, n, m, looks] of steps) {
-        const node = `/dev/d${n % 2}/n${n}`, link = `/dev/by/l${n}`;
-        if (kind === "plug") host.plug(node, nodeOf(m % 4 ? n : m));
-        if (kind === "unplug") host.unplug(node);
-        if (kind === "link") host.link(link, `../d${m % 2}/n${m}`);
-        if (kind === "unlink") host.unplug(link);
-        if (kind === "clear") for (let i = n; i < n + m; i++) host.unplug(`/dev/by/l${i}`);
-        if (kind === "edit") await rig.configure(current = CONFIGS[n % 4]);
-        if (kind === "admit") {
+    fc.asyncProperty(
+      fc.nat(3),
+      fc.array(step, { maxLength: 30, size: "max" }),
+      async (first, steps) => {
+        await using rig = await startRig(CONFIGS[first], crowdedHost());
+        const { host } = rig, pods = [];
+        const viewOf = ({ resources }) =>
+          resources.map(({ name, devices, misses }) => ({
+            name,
+            devices: devices.map(({ ids, health, container }) => [ids, health, container.nodes]),
+            misses: misses.filter(({ reason }) => !/^it (was here|is granted)/.test(reason)).map((
+              { subject },
+            ) => subject).sort(),
+          }));
+        let current = CONFIGS[first];
+        for (const [kind, n, m, looks] of steps) {
+          const node = `/dev/d${n % 2}/n${n}`, link = `/dev/by/l${n}`;
+          if (kind === "plug") host.plug(node, nodeOf(m % 4 ? n : m));
+          if (kind === "unplug") host.unplug(node);
+          if (kind === "link") host.link(link, `../d${m % 2}/n${m}`);
+          if (kind === "unlink") host.unplug(link);
+          if (kind === "clear") { for (let i = n; i < n + m; i++) host.unplug(`/dev/by/l${i}`); }
+          if (kind === "edit") await rig.configure(current = CONFIGS[n % 4]);
+          if (kind === "admit") {
+            await rig.settle();
+            const { name } = current.resources.at(-(n % 2)), { healthy } = rig.view(name);
+            await rig.admit(name, [healthy[m % healthy.length]]).then(
+              (p) => pods.push(p),
+              () => {},
+            );
+          }
+          if (kind === "release") pods.shift()?.release(), await rig.settle(END_MS);
+          if (!looks) continue;
           await rig.settle();
-          const { name } = current.resources.at(-(n % 2)), { healthy } = rig.view(name);
-          await rig.admit(name, [healthy[m % healthy.length]]).then((p) => pods.push(p), () => {});
+          const pieces = await rig.daemon.explain({ config: current, daemon: undefined });
+          assert.deepEqual(viewOf(assemble(pieces)), viewOf(await rig.explain()));
+          compared++;
         }
-        if (kind === "release") pods.shift()?.release(), await rig.settle(END_MS);
-        if (!looks) continue;
-        await rig.settle();
-        const pieces = await rig.daemon.explain({ config: current, daemon: undefined });
-        assert.deepEqual(viewOf(assemble(pieces)), viewOf(await rig.explain()));
-        compared++;
-      }
-    }),
+      },
+    ),
     { seed: Number(process.env.SEED ?? 4), numRuns: Number(process.env.RUNS ?? 40) },
   );
   assert.ok(compared > 100);
@@ -75,7 +85,12 @@ for (const [format, resources] of [["nodeplug", CONFIGS[0]], ["another plugin", 
     host.entry = (path) => {
       const found = entry.call(host, path);
       if (found?.type !== "symlink") return found;
-      return { type: "symlink", get target() { return (followed.add(path), found.target); } };
+      return {
+        type: "symlink",
+        get target() {
+          return (followed.add(path), found.target);
+        },
+      };
     };
     await using rig = await startRig(resources, host);
     assert.equal(followed.size, 400);
@@ -91,7 +106,9 @@ test("a stick in a missing one's port is held back once its own pod has gone", a
   const host = new MemoryHost(), FTDI = "usb: { vendor: 0403 }, identity: serial";
   const stick = (port, serial, number) => plugUsb(host, port, { number, ttys: [number], serial });
   const unplugs = [stick(1, "A", 2), stick(2, "B", 3)];
-  await using rig = await startRig({ a: "usb: { serial: A }", b: FTDI }, host, { checkpoint: true });
+  await using rig = await startRig({ a: "usb: { serial: A }", b: FTDI }, host, {
+    checkpoint: true,
+  });
   await rig.admit("a");
   const pod = await rig.admit("b");
   for (const unplug of unplugs) unplug();

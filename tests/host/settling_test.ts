@@ -1,0 +1,86 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { MemoryHost } from "../../testing.ts";
+import { detach, morph, nodeTree, plugUsb, usbDirectory, usbTree } from "../support/fixtures.ts";
+import { Machine } from "../support/machine.ts";
+import { startRig } from "../support/rig.ts";
+
+const FTDI = { a: "usb: { vendor: 0403 }" };
+
+/** How long the rig takes to offer one more device after `plug`. */
+async function waitFor(rig, plug) {
+  const { allocatable } = rig.view("a"), start = rig.clock.now();
+  plug();
+  await rig.settle();
+  while (rig.view("a").allocatable <= allocatable && rig.clock.now() - start < 5000) {
+    await rig.settle(100);
+  }
+  return rig.clock.now() - start;
+}
+
+const stick = ({ host }, port, device) => () =>
+  plugUsb(host, port, { number: port + 1, ...device });
+
+test("only the first USB device of a model is waited for", async () => {
+  await using rig = await startRig(FTDI);
+  assert.equal(await waitFor(rig, stick(rig, 1, { ttys: [0] })), 100);
+  assert.equal(await waitFor(rig, stick(rig, 2, { ttys: [1] })), 0);
+  assert.equal(await waitFor(rig, stick(rig, 3, { ttys: [2], product: "6015" })), 100);
+  assert.equal(await waitFor(rig, stick(rig, 4, { product: "6014" })), 1500);
+  assert.equal(await waitFor(rig, stick(rig, 5, { product: "6014" })), 0);
+  rig.host.write(`${usbDirectory(6)}/bcdDevice`, "0700\n");
+  assert.equal(await waitFor(rig, stick(rig, 6, { ttys: [3] })), 100);
+});
+
+test("a device of a known model is offered with its last node, and not before", async () => {
+  const host = new MemoryHost();
+  plugUsb(host, 1, { number: 2, ttys: [0, 1] });
+  await using rig = await startRig(FTDI, host);
+  const trees = [[], [2], [2, 3]].map((ttys) => usbTree(2, { number: 3, ttys })), counts = [];
+  for (const [i, tree] of trees.entries()) {
+    morph(host, trees[i - 1] ?? {}, tree);
+    await rig.settle(5);
+    counts.push(rig.view("a").allocatable);
+  }
+  assert.deepEqual(counts, [1, 1, 2]);
+});
+
+for (const driver of [undefined, "usbfs"]) {
+  test(`a device that is found with an interface on ${driver} teaches nothing`, async () => {
+    const host = new MemoryHost();
+    plugUsb(host, 1, { number: 2, ttys: [0, 1] });
+    detach(host, 1, 1, 1);
+    if (driver) host.link(`${usbDirectory(1)}/1-1:1.1/driver`, `../${driver}`);
+    await using rig = await startRig(FTDI, host);
+    assert.equal(await waitFor(rig, stick(rig, 2, { ttys: [2, 3] })), 100);
+  });
+}
+
+test("a USB disk is always waited for, since its partitions come after it", async () => {
+  await using rig = await startRig(FTDI);
+  for (const [port, name] of [[1, "sda"], [2, "sdb"]]) {
+    const face = `${usbDirectory(port)}/1-${port}:1.0`;
+    const plug = () => {
+      stick(rig, port, {})();
+      rig.host.link(`${face}/driver`, "../usb-storage");
+      rig.host.link(`${face}/block/${name}/subsystem`, "/sys/class/block");
+      morph(rig.host, {}, nodeTree(`${face}/block/${name}`, `/dev/${name}`, 8, port * 16, "block"));
+    };
+    assert.equal(await waitFor(rig, plug), 100);
+  }
+});
+
+test("a hub is not offered while it finds devices of a known model one by one", async () => {
+  const machine = new Machine();
+  await using rig = await startRig({ a: "hub: { vendor: 05e3 }" }, machine.host);
+  machine.usb(2, { number: 30 });
+  await rig.settle(1500);
+  machine.usb(1, { hub: true, vendor: "05e3", number: 2 });
+  for (let port = 1; port <= 4; port++) {
+    await rig.settle(1000);
+    assert.equal(rig.view("a").allocatable, 0);
+    machine.usb(`1.${port}`, { number: port + 2 });
+  }
+  await rig.settle(1500);
+  assert.equal(rig.view("a").allocatable, 1);
+});
