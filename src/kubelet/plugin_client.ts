@@ -55,11 +55,26 @@ export class PluginClient {
     path: string,
     { signal, clock }: { readonly signal: AbortSignal; readonly clock: Clock },
   ): Promise<PluginClient> {
+    const refuse = (error: unknown): never => {
+      throw new Error(`failed to get device plugin options: ${messageOf(error)}`);
+    };
+    // A kubelet makes one connection, so a socket is probed only once that has failed.
+    const plugin = await PluginClient.#open(transport, path, signal)
+      .catch((error) => RpcError.from(error).code === Code.Unavailable ? undefined : refuse(error));
+    if (plugin) return plugin;
     await withDeadline(async (signal) => {
       while (!await isServed(transport, path)) await delay(REDIAL_MS, signal);
     }, { what: path, ms: DIAL_MS, signal, clock }).catch((error) => {
       throw new Error(`failed to dial device plugin: ${messageOf(error)}`);
     });
+    return await PluginClient.#open(transport, path, signal).catch(refuse);
+  }
+
+  static async #open(
+    transport: Transport,
+    path: string,
+    signal: AbortSignal,
+  ): Promise<PluginClient> {
     const plugin = new PluginClient(transport, path);
     try {
       const options = await plugin.#client.call(method.getDevicePluginOptions, {}, signal);
@@ -70,7 +85,7 @@ export class PluginClient {
       return plugin;
     } catch (error) {
       plugin.disconnect();
-      throw new Error(`failed to get device plugin options: ${messageOf(error)}`);
+      throw error;
     }
   }
 
