@@ -8,7 +8,7 @@ const CDI_NAME =
 
 /** Whether `text` is one to three distinct letters from `rwm`. */
 export function isPermissions(text: string): boolean {
-  return /^[rwm]{1,3}$/.test(text) && new Set(text).size === text.length;
+  return /^(?!.*(.).*\1)[rwm]{1,3}$/.test(text);
 }
 
 /** Says why no container runtime could deliver a grant, or returns undefined if one could. */

@@ -1,4 +1,5 @@
 import type { Device } from "../core/device.ts";
+import { difference } from "../core/values.ts";
 import { LINGER_MS, MAX_LINGERING } from "../inventory/offers.ts";
 
 /** Keeps the devices that a scan no longer gives in its list, so that their pods' status shows the loss. */
@@ -19,8 +20,8 @@ export class LostDevices<D extends Device> {
    * @param failure Why the scan gave none, if it threw. Nothing is then known to have gone.
    */
   update(present: readonly D[], now: number, failure?: string): D[] {
-    const ids = new Set(present.map(({ id }) => id)), lost = this.#lost;
-    const gone = this.#present.filter(({ id }) => !ids.has(id));
+    const { removed, added } = difference(this.#present, present), lost = this.#lost;
+    const ids = new Set(added.map(({ id }) => id)), gone = removed.filter(({ id }) => !ids.has(id));
     this.#present = present;
     // All that go together stay, however many they are, unless others have come in their place.
     const room = Math.max(MAX_LINGERING, gone.length - present.length);

@@ -1,6 +1,7 @@
 import { loadConfig } from "../config/load.ts";
 import { messageOf } from "../core/errors.ts";
 import { place } from "../delivery/container_view.ts";
+import { concat } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { shareIds } from "../inventory/ids.ts";
 import { Overlaps } from "../inventory/overlaps.ts";
@@ -78,7 +79,7 @@ export class WatchedResource {
       scanner,
       (one: Hardware, topology: boolean) => devicesOf(spec, one, topology),
     );
-    return this.#devices = hardware.flatMap((one) => describe(one, topology));
+    return this.#devices = concat(hardware.map((one) => describe(one, topology)));
   }
 
   close(): void {

@@ -28,11 +28,22 @@ export function watchDevices(
 ): ReadableStream<DiscoveredDevice[]> {
   specOf(resource);
   const copy = structuredClone(resource);
-  return watchHost((host) => host.devices(copy), options);
+  return streamOf((host) => host.devices(copy), options);
 }
 
 /** The lists that `scan` gives. Nothing is read or watched until the stream is. */
 export function watchHost<D extends Device>(scan: Scan<D>, options: Options): ReadableStream<D[]> {
+  return streamOf((host) => {
+    const devices = scan(host);
+    // A scan may keep its objects, and change them in its next run.
+    if (Array.isArray(devices)) return copyOf(devices);
+    Promise.resolve(devices).catch(() => {}); // An async scan fails at its first late read.
+    throw new TypeError("A scan must return an array of devices, and cannot be async");
+  }, options);
+}
+
+/** @param scan Gives devices that nothing changes afterwards. */
+function streamOf<D extends Device>(scan: Scan<D>, options: Options): ReadableStream<D[]> {
   const { root = "/", pollMs = POLL_MS, signal } = options;
   if (!root.startsWith("/")) throw new TypeError("Cannot watch the host: root is not absolute");
   if (!(pollMs > 0)) throw new RangeError("Cannot watch the host: pollMs must be above 0");
@@ -126,12 +137,8 @@ class Lists<D extends Device> {
     if (!this.#scans.isStale()) return undefined;
     try {
       const devices = this.#scans.run(this.#scan);
-      if (!Array.isArray(devices)) {
-        Promise.resolve(devices).catch(() => {}); // An async scan fails at its first late read.
-        throw new TypeError("A scan must return an array of devices, and cannot be async");
-      }
       this.#failure = undefined;
-      return copyOf(devices); // A scan may keep its objects, and change them in its next run.
+      return devices;
     } catch (error) {
       if (this.#last === undefined) throw error;
       this.#failure = messageOf(error) || String(error);

@@ -2,8 +2,12 @@ import type { Clock } from "../core/clock.ts";
 import type { Device } from "../core/device.ts";
 import { messageOf, quote } from "../core/errors.ts";
 import { grantProblem, mergeGrants } from "../core/grant.ts";
+import { equal } from "../core/values.ts";
 import { DeviceList } from "./device_list.ts";
+import type { Row } from "./list_encoding.ts";
 import type { Catalog } from "./service.ts";
+
+const NO_NUMA: readonly number[] = [];
 
 /** The devices that a plugin's source last gave. */
 export class SourcedDevices<D extends Device> implements Catalog<D> {
@@ -11,6 +15,7 @@ export class SourcedDevices<D extends Device> implements Catalog<D> {
   #devices = new Map<string, D>();
   /** Those of the last checked list that no runtime could deliver. */
   #undeliverable = new Set<D>();
+  #rows: readonly (Row & { readonly ids: readonly string[] })[] = [];
   #failed = false;
 
   constructor(clock: Clock) {
@@ -55,9 +60,18 @@ export class SourcedDevices<D extends Device> implements Catalog<D> {
   }
 
   #publish(): void {
-    this.list.replace(Array.from(this.#devices, ([id, device]) => (
-      { ids: [id], healthy: this.isHealthy(device), numa: device.numa?.filter((n) => n >= 0) ?? [] }
-    )));
+    const before = this.#rows;
+    let at = 0;
+    // A row that stays the same object is not encoded again. Both lists are in order of ID.
+    this.#rows = Array.from(this.#devices, ([id, device]) => {
+      const { numa } = device, healthy = this.isHealthy(device);
+      while ((before[at]?.ids[0] ?? id) < id) at++;
+      const old = before[at];
+      const nodes = numa?.length ? numa.filter((node) => node >= 0) : NO_NUMA;
+      const isSame = old?.ids[0] === id && old.healthy === healthy && equal(old.numa, nodes);
+      return isSame ? old : { ids: [id], healthy, numa: nodes };
+    });
+    this.list.replace(this.#rows);
   }
 }
 
