@@ -2,7 +2,7 @@ import { Buffer } from "node:buffer";
 import { closeSync, openSync, readSync, statSync } from "node:fs";
 import { tooLarge } from "../config/document.ts";
 import { MAX_CONFIG_BYTES } from "../config/limits.ts";
-import { codeOf, InputError, messageOf, quote } from "../core/errors.ts";
+import { attempt, codeOf, InputError, messageOf, quote } from "../core/errors.ts";
 
 const NAMES = ["config.yaml", "config.yml", "config.json", "config"];
 
@@ -23,11 +23,7 @@ export const DEFAULT_FILES: readonly string[] = [
 
 /** Whether `path` leads to a regular file. */
 export function isFile(path: string): boolean {
-  try {
-    return statSync(path).isFile();
-  } catch {
-    return false;
-  }
+  return attempt(() => statSync(path).isFile()) ?? false;
 }
 
 /** Reads a config, which may be a pipe or "-" for standard input, and stops at the limit on size. */

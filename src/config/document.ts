@@ -1,8 +1,8 @@
 import type { Event } from "js-yaml";
 import * as v from "valibot";
 import { MAX_CONFIG_BYTES, MAX_PROBLEMS } from "./limits.ts";
-import { ConfigError, type Problem } from "./problems.ts";
-import { type Layout, type Mapping, readValues, type Value } from "./values.ts";
+import { ConfigError, type Problem, unknownKey } from "./problems.ts";
+import { isMapping, type Layout, type Mapping, readValues, type Value } from "./values.ts";
 import { parseYaml } from "./yaml.ts";
 
 export { isMapping, type Mapping, type Value } from "./values.ts";
@@ -90,6 +90,14 @@ export class Document {
     if (room === 0) return;
     const text = room > 1 ? message : "Further warnings are left out";
     this.warnings.push(this.#problem(this.#offsetOf(place), text));
+  }
+
+  /** Warns of each key that is not known, for a format that passes over those. */
+  warnOfOtherKeys(value: Value, known: readonly string[]): void {
+    for (const key of isMapping(value) ? Object.keys(value) : []) {
+      if (known.includes(key)) continue;
+      this.warn([value, key, "key"], `${unknownKey(key, known)} (it is ignored)`);
+    }
   }
 
   #refuseAt(offset: number, message: string): void {

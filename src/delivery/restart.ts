@@ -1,5 +1,5 @@
 import { attempt } from "../core/errors.ts";
-import { type GrantedResponse, isNamedBy } from "../model/grant.ts";
+import { type GrantedPath, type GrantedResponse, isNamedBy } from "../model/grant.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { place } from "./container_view.ts";
@@ -28,19 +28,31 @@ function asConfigured(member: Member): Hardware {
   return { ...hardware, paths };
 }
 
+/** The hardware as it was granted, except for a path that programs look for where the host has it now. */
+function asGranted(member: Member): Hardware {
+  return atGrantedPlaces(
+    member,
+    (placed, { path, containerPath }, now) =>
+      now?.moves && containerPath === path
+        ? { ...now, moves: now.path !== path }
+        : { ...placed, moves: false },
+  );
+}
+
 /**
- * The hardware at the response's container paths, except for a path that programs look for where the
- * host has it now. A node that is gone keeps its place in `{index}`.
+ * The hardware at the response's container paths. A node that is gone keeps its place in `{index}`.
+ *
+ * @param adjust Is given each such path, what the response said of it, and what it is now.
  */
-function asGranted({ hardware, response }: Member): Hardware {
-  const paths = response.paths.map((granted): DevicePath => {
+export function atGrantedPlaces(
+  { hardware, response }: Member,
+  adjust: (placed: DevicePath, granted: GrantedPath, now: DevicePath | undefined) => DevicePath,
+): Hardware {
+  const paths = response.paths.map((granted) => {
     const { path, containerPath, indexed = false, shared = false } = granted;
     const now = hardware.paths.find((other) => isNamedBy(granted, other));
-    const follows = now?.moves === true && containerPath === path;
     const rest = now ?? { path, target: path, nodes: [], permissions: "", shared };
-    return follows
-      ? { ...now, moves: now.path !== path }
-      : { ...rest, containerPath, indexed, moves: false };
+    return adjust({ ...rest, containerPath, indexed }, granted, now);
   });
   return { ...hardware, paths };
 }

@@ -1,9 +1,9 @@
 import { attempt } from "../core/errors.ts";
 import { byName } from "../core/values.ts";
 import { type HeldShare, isNamedBy } from "../model/grant.ts";
-import type { DevicePath, Hardware } from "../model/hardware.ts";
+import type { Hardware } from "../model/hardware.ts";
 import { type ContainerNode, nodesAt, place, type Placement } from "./container_view.ts";
-import { atRestart, type Member } from "./restart.ts";
+import { atGrantedPlaces, atRestart, type Member } from "./restart.ts";
 
 /** Why a node is at its path. Where two are at one path, the higher rank stands. */
 export const Rank = { Gained: 1, Granted: 2, Current: 3 } as const;
@@ -72,17 +72,17 @@ export function runningView(
   };
 }
 
-/** The hardware at the response's container paths. A node that is gone keeps its place. */
-function asResponded({ hardware, response }: Member): Hardware {
-  const paths = response.paths.map((granted): DevicePath => {
-    const { path, containerPath, indexed = false, shared = false } = granted;
-    const now = hardware.paths.find((other) => isNamedBy(granted, other));
-    // With CDI alone, each start takes the permissions from the config.
-    const responded = response.cdi === "only" ? undefined : granted.permissions;
-    const permissions = responded ?? now?.permissions ?? "";
-    return { target: path, nodes: [], ...now, path, containerPath, indexed, shared, permissions };
-  });
-  return { ...hardware, paths };
+/** The hardware just as the response gave it. With CDI alone, the permissions are the config's. */
+function asResponded(member: Member): Hardware {
+  const isCdi = member.response.cdi === "only";
+  return atGrantedPlaces(member, (placed, { path, shared = false, permissions }) => (
+    {
+      ...placed,
+      path,
+      shared,
+      permissions: isCdi ? placed.permissions : permissions ?? placed.permissions,
+    }
+  ));
 }
 
 /** A device that lacks a node is laid out as it was granted, or the next node would take its `{index}`. */

@@ -41,6 +41,11 @@ export function ignoreNotFound(error: unknown): undefined {
   throw error;
 }
 
+/** The path of a collection or an object, below the root of its API. */
+export function inNamespace(...names: readonly string[]): string {
+  return `/namespaces/${names.map(encodeURIComponent).join("/")}`;
+}
+
 /** Options for an {@linkcode ApiClient}. */
 export interface ApiClientOptions {
   readonly server: ApiServer;

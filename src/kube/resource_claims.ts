@@ -1,4 +1,4 @@
-import { type ApiClient, ignoreNotFound, type Metadata } from "./api_client.ts";
+import { type ApiClient, ignoreNotFound, inNamespace, type Metadata } from "./api_client.ts";
 
 /** The root of the DRA API. */
 export const RESOURCE_API = "/apis/resource.k8s.io/v1";
@@ -38,9 +38,4 @@ export async function getClaim(
   const claim = await api.call<ResourceClaim>("get resourceclaims", path, { signal })
     .catch(ignoreNotFound);
   return claim && claim.metadata.uid === (uid ?? claim.metadata.uid) ? claim : undefined;
-}
-
-/** The path of a collection or an object, below the root of its API. */
-export function inNamespace(...names: readonly string[]): string {
-  return `/namespaces/${names.map(encodeURIComponent).join("/")}`;
 }

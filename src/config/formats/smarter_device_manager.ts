@@ -4,9 +4,9 @@ import { MAX_IDS } from "../../core/protocol.ts";
 import type { Rule } from "../../model/rules.ts";
 import type { Policy } from "../../model/spec.ts";
 import { type Config, OTHER_PLUGIN, type Surroundings } from "../config.ts";
-import { type Document, isMapping, type Value } from "../document.ts";
+import { type Document, type Value } from "../document.ts";
 import { looseMapping, scalar, text } from "../fields.ts";
-import { shown, unknownKey } from "../problems.ts";
+import { shown } from "../problems.ts";
 import { literalPrefix, Regexes } from "../regexes.ts";
 
 const policy: Policy = { ...OTHER_PLUGIN, format: "smarter-device-manager", ids: "number" };
@@ -31,10 +31,7 @@ export function readSmarter(
   }
   const regexes = new Regexes(), list: Rule[] = [];
   for (const [i, typed] of entries.entries()) {
-    for (const key of isMapping(typed) ? Object.keys(typed) : []) {
-      if (Object.hasOwn(KEYS, key)) continue;
-      document.warn([typed, key, "key"], `${unknownKey(key, Object.keys(KEYS))} (it is ignored)`);
-    }
+    document.warnOfOtherKeys(typed, Object.keys(KEYS));
     const entry = typed === null ? {} : document.check(looseMapping(KEYS), typed, [entries, i]);
     if (entry === undefined) continue;
     const pattern = entry.devicematch ?? "", count = entry.nummaxdevices ?? 0;

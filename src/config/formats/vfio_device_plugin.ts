@@ -2,9 +2,9 @@ import * as v from "valibot";
 import { resourceNameProblem } from "../../core/names.ts";
 import type { PciKey, ResourceSpec, Selector } from "../../model/spec.ts";
 import { type Config, OTHER_PLUGIN } from "../config.ts";
-import { type Document, isMapping, type Value } from "../document.ts";
+import { type Document, type Value } from "../document.ts";
 import { either, hexId, list, looseMapping, scalar } from "../fields.ts";
-import { shown, unknownKey } from "../problems.ts";
+import { shown } from "../problems.ts";
 
 const KEYS = {
   resourceName: scalar("a resource name", (name) => {
@@ -24,10 +24,7 @@ export function readVfio(document: Document, entries: readonly Value[]): Config 
   const taken = new Set<string>();
   if (entries.length === 0) document.refuse([entries], "At least one resource is needed");
   for (const [i, typed] of entries.entries()) {
-    for (const key of isMapping(typed) ? Object.keys(typed) : []) {
-      if (Object.hasOwn(KEYS, key)) continue;
-      document.warn([typed, key, "key"], `${unknownKey(key, Object.keys(KEYS))} (it is ignored)`);
-    }
+    document.warnOfOtherKeys(typed, Object.keys(KEYS));
     const entry = document.check(looseMapping(KEYS), typed, [entries, i]);
     if (entry === undefined) continue;
     const { resourceName, vendorId: vendor } = entry;

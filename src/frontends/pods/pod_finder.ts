@@ -1,7 +1,12 @@
 import type { FileSystem } from "../../core/file_system.ts";
-import { type ApiClient, ignoreNotFound, type Metadata } from "../../kube/api_client.ts";
+import {
+  type ApiClient,
+  ignoreNotFound,
+  inNamespace,
+  type Metadata,
+} from "../../kube/api_client.ts";
 import { readCheckpoint } from "../../kube/checkpoint.ts";
-import { type ClaimName, getClaim, inNamespace } from "../../kube/resource_claims.ts";
+import { type ClaimName, getClaim } from "../../kube/resource_claims.ts";
 import type { HolderSource } from "../../model/grant.ts";
 
 /** A pod of this node that holds a device. */
