@@ -24,7 +24,8 @@ function makeCgroup(controller: string, limit: Limit): Cgroup & { path: string; 
     throw error;
   }
   return {
-    ...{ path, isV1: v1 !== undefined },
+    path,
+    isV1: v1 !== undefined,
     join: ["sh", "-c", `echo $$ > ${path}/cgroup.procs && exec "$@"`, "sh"],
     [Symbol.dispose]: () => fs.rmdirSync(path),
   };

@@ -61,7 +61,8 @@ async function bareUpdates(name: string): Promise<number[]> {
     signal,
   });
   const copy = (skipped: number) => ({
-    ...{ ...slice, metadata: { name: "copy" } },
+    ...slice,
+    metadata: { name: "copy" },
     spec: { ...spec, driver: "copy.example", devices: spec.devices.slice(skipped) },
   });
   await untilWritten(() => api.call("create resourceslices", SLICES, { signal, body: copy(0) }));

@@ -40,7 +40,9 @@ function startPod(resource: string, count: number): void {
   const mounts = { "/node": process.execPath, "/lib": "/usr/lib", "/lib64": "/usr/lib64" };
   const places = Object.entries(mounts).map(([at, path], i) => ({ name: `v${i}`, at, path }));
   const container = {
-    ...{ name: "main", image: "localhost/busybox:local", command: ["sleep", "3600"] },
+    name: "main",
+    image: "localhost/busybox:local",
+    command: ["sleep", "3600"],
     resources: { limits: { [resource]: count } },
     volumeMounts: places.map(({ name, at }) => ({ name, mountPath: at, readOnly: true })),
   };

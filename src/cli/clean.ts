@@ -18,7 +18,9 @@ export const clean: Command<typeof FLAGS> = {
   flags: FLAGS,
   async run({ flags, signal }) {
     const removed = await cleanNode({
-      ...{ ...daemonOptions(flags, silentLogger), force: flags.force === true, signal },
+      ...daemonOptions(flags, silentLogger),
+      force: flags.force === true,
+      signal,
       onWait: (ms) =>
         process.stderr.write(`The kubelet lists no holder. Asking again in ${ms / 1000} s\n`),
     });

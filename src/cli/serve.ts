@@ -115,7 +115,9 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
     await apply(first.config, first.text);
     if (isWatched) {
       reloader = new Reloader({
-        ...{ ...options, path, ...broken ?? { text: first.text, problem: undefined } },
+        ...options,
+        path,
+        ...broken ?? { text: first.text, problem: undefined },
         apply: async (text) => apply(await source.load(text), text),
       });
     }

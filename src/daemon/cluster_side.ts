@@ -141,13 +141,11 @@ export class ClusterSide {
   #start(driver: string): Driver {
     const options = this.#options;
     return new Driver({
-      ...{
-        ...options,
-        driver,
-        api: this.api,
-        environment: options,
-        holders: holderSource(options),
-      },
+      ...options,
+      driver,
+      api: this.api,
+      environment: options,
+      holders: holderSource(options),
       onStatus: () => this.refreshSoon(),
       onWaiting: (uid, waiting) => this.#noteWaiting(uid, waiting),
     });
@@ -170,7 +168,9 @@ export class ClusterSide {
     this.evictor.set(
       key,
       !away || ended ? undefined : {
-        ...{ resource, id, wasSeen: this.#seen.has(key) },
+        resource,
+        id,
+        wasSeen: this.#seen.has(key),
         isAway: () => inventory.isAway(resource, id),
         holding: () =>
           this.#holdingOf({ ...held, entry: inventory.share(resource, id)?.entry ?? held.entry }),
@@ -188,7 +188,9 @@ export class ClusterSide {
     this.evictor.set(
       `claim ${uid}`,
       !isAway ? undefined : {
-        ...{ resource: waiting.resource, id: waiting.id(), wasSeen: false },
+        resource: waiting.resource,
+        id: waiting.id(),
+        wasSeen: false,
         isAway: () => inventory.isAway(waiting.resource, waiting.id()),
         holding: () => ({ resource: waiting.resource, picks: undefined, claims: [waiting.claim] }),
       },

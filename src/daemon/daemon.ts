@@ -102,7 +102,9 @@ export class Daemon {
   async explain(about: Pick<View, "config" | "daemon">): Promise<Iterable<Piece>> {
     const { explainView } = await import("./explainer.ts");
     return await explainView({
-      ...{ ...about, inventory: this.inventory, obstacles: this.follower?.obstacles() },
+      ...about,
+      inventory: this.inventory,
+      obstacles: this.follower?.obstacles(),
       apiProblems: this.cluster?.api.problems.list() ?? [],
       statusOf: (resource) => this.statusOf(resource),
     }, this.#options);
@@ -221,7 +223,9 @@ export class Daemon {
     ]);
     if (this.#closed) return;
     this.cluster = new ClusterSide({
-      ...{ ...this.#options, server, inventory: this.inventory },
+      ...this.#options,
+      server,
+      inventory: this.inventory,
       plugin: (resource) => this.#served.get(resource)?.plugin,
       onStart: (resource, ids) => this.#followerOf(resource)?.starting(resource, ids),
     });

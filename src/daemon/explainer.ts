@@ -37,9 +37,13 @@ export async function explainView(view: View, options: DaemonOptions): Promise<I
   const usesDra = resources.some(({ spec }) => spec.dra);
   const { explainDra } = usesDra ? await import("./explain_cluster.ts") : { explainDra: undefined };
   const summary = {
-    ...{ daemon, skipped: [...config.skipped ?? [], ...inventory.unserved] },
-    ...{ warnings: warningsOf(config), ...sortHolders(holders, resources, inventory) },
-    ...{ stale: holdersOf(inventory.stale(), holders), apiProblems, holdersUnknown },
+    daemon,
+    skipped: [...config.skipped ?? [], ...inventory.unserved],
+    warnings: warningsOf(config),
+    ...sortHolders(holders, resources, inventory),
+    stale: holdersOf(inventory.stale(), holders),
+    apiProblems,
+    holdersUnknown,
   };
   const byId = new MultiMap<string, Holder>();
   for (const holder of holders) byId.add(holderKey(holder), holder);

@@ -72,7 +72,10 @@ export function readStarted(container: RunningContainer, text: string): Started 
   }
   const any = (number = -1): number | undefined => number < 0 ? undefined : number;
   return {
-    ...{ id, pid, ...place, named: namedIn(env) },
+    id,
+    pid,
+    ...place,
+    named: namedIn(env),
     rules: linux.resources.devices.filter(({ allow }) => allow).flatMap((rule) =>
       typesOf(rule.type).map((type) => (
         { type, major: any(rule.major), minor: any(rule.minor), access: accessOf(rule.access) }

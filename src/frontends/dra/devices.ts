@@ -38,7 +38,9 @@ export function attributesOf({ name, source }: ResourceSpec, hardware: Hardware)
   const isFunction = source.kind === "pci" || source.kind === "vfio";
   const root = /^\/sys\/devices\/(pci[\da-f:]+)\//.exec(sysfs)?.[1];
   const texts = {
-    ...{ resource: name, id: deviceId(hardware.name), ...traits },
+    resource: name,
+    id: deviceId(hardware.name),
+    ...traits,
     ...source.kind === "mdev" && { mdevUUID: hardware.name },
     ...isFunction && { [`${STANDARD}/pciBusID`]: hardware.traits?.address },
     ...root && { [`${STANDARD}/pcieRoot`]: root },

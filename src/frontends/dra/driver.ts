@@ -101,7 +101,10 @@ export class Driver {
     const done = after.then(async () => {
       if (pauseMs > 0) await delay(pauseMs, signal, environment.clock).catch(() => {});
       await holdSocket(this.#routes(), {
-        ...{ ...environment, resource: driver, pluginDirectory: registryDirectory, signal },
+        ...environment,
+        resource: driver,
+        pluginDirectory: registryDirectory,
+        signal,
         onStatus: (status) => signal.aborted || this.#setStatus(status),
       });
     });

@@ -191,7 +191,9 @@ export class Preparer {
       (await this.#owner(spec.name)).repair([name]);
       // One CDI device stands for the whole request, so that `{index}` counts across its devices.
       prepared.push(...ids.map((id, i) => ({
-        ...{ requestNames: [claim.request], poolName: claim.pool, deviceName: deviceName(id) },
+        requestNames: [claim.request],
+        poolName: claim.pool,
+        deviceName: deviceName(id),
         cdiDeviceIds: isFirst && i === 0 ? [layout.cdiName(set)] : [],
       })));
     }

@@ -199,7 +199,8 @@ export class Slices {
       if (isCurrent && (this.#isInPlace(slice) || this.#timers.has(`rest ${slice}`))) continue;
       const about = { name, generation, resourceSliceCount };
       const metadata = await this.#write(slice, {
-        ...{ apiVersion: "resource.k8s.io/v1", kind: "ResourceSlice" },
+        apiVersion: "resource.k8s.io/v1",
+        kind: "ResourceSlice",
         metadata: { name: slice, ownerReferences, annotations: { [GENERATION]: `${generation}` } },
         spec: { driver, nodeName: node, pool: about, devices },
       });

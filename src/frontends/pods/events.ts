@@ -62,8 +62,12 @@ export class Events {
       return this.#timers.clear(key);
     }
     const story: Story = this.#stories.get(key) ?? {
-      ...{ held, toldAway: false, toldStale: [], last: new Map() },
-      ...{ numbers: undefined, restedAt: -Infinity },
+      held,
+      toldAway: false,
+      toldStale: [],
+      last: new Map(),
+      numbers: undefined,
+      restedAt: -Infinity,
     };
     this.#stories.set(key, story);
     // No container has the numbers of an earlier boot.
@@ -80,10 +84,16 @@ export class Events {
     const { api, signal } = this.#options, now = new Date().toISOString().replace(/\.\d+/, "");
     const source = { component: "nodeplug", host: api.identity().node };
     const body = {
-      ...{ apiVersion: "v1", kind: "Event", metadata: { generateName: "nodeplug-" } },
+      apiVersion: "v1",
+      kind: "Event",
+      metadata: { generateName: "nodeplug-" },
       // Without the UID, kubectl describe hides it.
       involvedObject: { apiVersion: "v1", kind: "Pod", namespace, name, uid },
-      ...{ ...notice, source, firstTimestamp: now, lastTimestamp: now, count: 1 },
+      ...notice,
+      source,
+      firstTimestamp: now,
+      lastTimestamp: now,
+      count: 1,
     };
     const path = `/api/v1${inNamespace(namespace, "events")}`;
     await api.call("create events", path, { signal, body, brief: true });
