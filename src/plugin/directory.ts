@@ -76,10 +76,15 @@ export class PluginDirectory {
     return this.#probe.answer;
   }
 
-  /** Calls Register. Calls that overlap take turns on one connection, which closes after the last. */
+  /**
+   * Calls Register. Calls that overlap take turns on one connection, which closes after the last.
+   *
+   * @param onTurn Is told when the call is made.
+   */
   async register(
     request: MessageInitShape<typeof RegisterRequestSchema>,
     signal: AbortSignal,
+    onTurn: () => void,
   ): Promise<void> {
     const stamp = this.#transport.stamp(this.kubeletPath);
     if (this.#connection === undefined || this.#connection.stamp !== stamp) {
@@ -91,6 +96,7 @@ export class PluginDirectory {
     if (++connection.calls > MAX_CALLS) await new Promise<void>((go) => connection.queue.push(go));
     try {
       signal.throwIfAborted();
+      onTurn();
       await connection.client.call(KubeletService.method.register, request, signal);
     } catch (error) {
       failed = true;

@@ -101,7 +101,7 @@ export class Registration {
   async #register(): Promise<boolean> {
     const { resource, clock } = this.#context;
     const kubelet = this.#kubeletStamp();
-    let accepted = false, streaming = false;
+    let called = false, accepted = false, streaming = false;
     let ended: string | undefined;
     const update = (change: () => void): void => {
       change();
@@ -127,11 +127,13 @@ export class Registration {
       resourceName: resource,
       options: this.#service.options,
     };
-    this.#directory.register(request, call.signal).then(
+    this.#directory.register(request, call.signal, () => update(() => called = true)).then(
       () => update(() => accepted = true),
       (error) => update(() => ended ??= `registration failed: ${messageOf(error)}`),
     );
     try {
+      // The wait for its turn is not the kubelet's fault, however long it is on a slow node.
+      while (!called && !await this.#socket.until(() => called || over(), QUIET_POLL_MS));
       if (!await this.#socket.until(() => over() || (accepted && streaming), REGISTER_TIMEOUT_MS)) {
         ended = accepted ? "it opened no stream" : "it did not answer the registration";
       }

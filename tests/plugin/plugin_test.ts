@@ -276,3 +276,23 @@ test("a standby does not spin on an owner that hangs up", async () => {
   await clock.advance(1000);
   assert.ok(attaches > 1 && attaches < 30, `${attaches} connections`);
 });
+
+test("a registration that waits for its turn behind slow ones does not time out", async () => {
+  const clock = new ManualClock();
+  await using kubelet = await startKubelet({ clock });
+  const { transport } = kubelet, { connect } = transport;
+  transport.connect = (path) => {
+    const channel = connect(path), pause = () => new Promise((go) => clock.after(10_000, go));
+    const unary = (...call) => pause().then(() => channel.unary(...call));
+    return path.endsWith("kubelet.sock") ? { ...channel, unary } : channel;
+  };
+  const all = Array.from(
+    { length: 40 },
+    (_, i) => serving(kubelet, { resource: `t.io/r${i}`, devices: [] }, { clock }),
+  );
+  await clock.advance(30_000);
+  const reasons = all.flatMap(({ statuses }) => statuses.flatMap(({ reason }) => reason ?? []));
+  const states = new Set(all.map(({ state }) => state));
+  await Promise.all(all.map(({ close }) => close()));
+  assert.deepEqual([reasons, [...states]], [[], ["registered"]]);
+});
