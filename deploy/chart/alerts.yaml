@@ -10,8 +10,11 @@ groups:
         annotations:
           summary: nodeplug on {{ $labels.node }} is down, so pods with its devices cannot start or restart.
       # A pod that stands by in a rolling update is not registered, but the one beside it is.
+      # If all stand by, the resource is served by something that is not scraped, such as a host service.
       - alert: NodeplugNotRegistered
-        expr: max by (node, resource) (nodeplug_registered) == 0
+        expr: >-
+          max by (node, resource) (nodeplug_registered) == 0
+          unless min by (node, resource) (nodeplug_standby) == 1
         for: 5m
         labels: { severity: critical }
         annotations:

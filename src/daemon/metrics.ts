@@ -86,6 +86,11 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
     each((r) => +(daemon.statusOf(nameOf(r))?.state === "registered")),
   );
   family(
+    "nodeplug_standby",
+    "1 while another instance serves the resource.",
+    each((r) => +(daemon.statusOf(nameOf(r))?.state === "standby")),
+  );
+  family(
     "nodeplug_registrations_total",
     "Registrations with the kubelet.",
     each((r) => r.plugin.counts.registrations),

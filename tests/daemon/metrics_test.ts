@@ -46,3 +46,12 @@ test("a missing pod-resources socket is warned of once", async () => {
     assert.equal(rig.logs.filter(({ msg }) => /no pod-resources socket/.test(msg)).length, +!list);
   }
 });
+
+test("an instance that stands by says so", async () => {
+  await using rig = await startRig({ a: "path: /dev/a" }, hostWith("/dev/a"));
+  const both = [rig, { daemon: await rig.another({ a: "path: /dev/a" }) }];
+  assert.deepEqual(both.flatMap((one) => samples(one, "nodeplug_standby")), [
+    '{resource="t.io/a"} 0',
+    '{resource="t.io/a"} 1',
+  ]);
+});
