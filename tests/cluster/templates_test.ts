@@ -183,6 +183,11 @@ test("promtool sees each alert fire for its trouble, and none in a rolling updat
       [on("old", "nodeplug_registered{}", "1x20"), on("new", "nodeplug_registered{}", "0x20")],
       [],
     ),
+    firing([on("a", "nodeplug_registered{}", "0x20"), on("a", "nodeplug_standby{}", "1x20")], []),
+    firing([
+      ...["old", "new"].map((pod) => on(pod, "nodeplug_registered{}", "0x20")),
+      ...[on("old", "nodeplug_standby{}", "0x20"), on("new", "nodeplug_standby{}", "1x20")],
+    ], ["NodeplugNotRegistered"]),
     firing([
       on("a", 'up{job="nodeplug",installation="kube-system/a"}', "1x20"),
       on("b", 'up{job="nodeplug",installation="kube-system/b"}', "0x20"),
@@ -223,4 +228,13 @@ test("a release and a namespace whose names look like numbers stay text", async 
   const { of } = await render({ events: true }, undefined, ["2", "--namespace", "2027"]);
   const kinds = ["DaemonSet", "ConfigMap", "Job", "ServiceAccount", "ClusterRoleBinding"];
   assert.doesNotMatch(JSON.stringify(kinds.map(of)), /(name|namespace|instance)":\d/);
+});
+
+test("the validation's pod meets the same policies, and is never taken for a daemon's", async () => {
+  const podSecurityContext = { supplementalGroups: [7] };
+  const podLabels = { team: "edge", "app.kubernetes.io/name": "nodeplug" };
+  const { of, job } = await render({ podLabels, podSecurityContext });
+  const { labels } = of("Job")[0].spec.template.metadata;
+  assert.deepEqual([labels.team, labels["app.kubernetes.io/name"]], ["edge", "nodeplug-validate"]);
+  assert.deepEqual(job.securityContext, podSecurityContext);
 });

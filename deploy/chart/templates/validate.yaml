@@ -34,12 +34,18 @@ spec:
       labels:
         app.kubernetes.io/name: nodeplug-validate
         app.kubernetes.io/instance: {{ quote .Release.Name }}
+        {{- range $key, $value := omit (.Values.podLabels | default dict) "app.kubernetes.io/name" "app.kubernetes.io/instance" }}
+        {{ quote $key }}: {{ quote $value }}
+        {{- end }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
+      {{- with .Values.podSecurityContext }}
+      securityContext: {{ toJson . }}
+      {{- end }}
       {{- include "nodeplug.placement" . | nindent 6 }}
       # The scheduler likes an empty node, so one that is down would take this pod and never run it.
       tolerations:
