@@ -8,6 +8,7 @@ import { createNodeFileSystem } from "../adapters/node/file_system.ts";
 import { type Config, warningsOf } from "../config/config.ts";
 import { InputError, messageOf } from "../core/errors.ts";
 import type { Logger } from "../core/logger.ts";
+import { Timers } from "../core/timers.ts";
 import { onAbort } from "../core/waiting.ts";
 import { Daemon } from "../daemon/daemon.ts";
 import { renderMetrics } from "../daemon/metrics.ts";
@@ -77,7 +78,10 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
         logger.debug("Cannot serve explain", { reason: messageOf(error) })
       );
     };
-    const daemon: Daemon = new Daemon({ ...options, onStatus: keepFiles });
+    // At a kubelet's restart every resource changes its status several times.
+    const timers = new Timers(options.clock);
+    const onStatus = (): void => void (timers.has("files") || timers.set("files", 100, keepFiles));
+    const daemon: Daemon = new Daemon({ ...options, onStatus });
     const probes = !flags.listen ? undefined : await (await import("./probes.ts"))
       .serveProbes(flags.listen, {
         dead: () => strandedIn(options.pluginDirectory),
@@ -130,6 +134,7 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
     const keepAlive = setInterval(keepFiles, 60_000); // A config may have no resources.
     await new Promise<void>((resolve) => onAbort(signal, resolve));
     clearInterval(keepAlive);
+    timers.close();
     isServing = false;
     await reloader?.close();
     await Promise.all([daemon.close(), probes?.close()]);
