@@ -31,20 +31,24 @@ function makeCgroup(controller: string, limit: Limit): Cgroup & { path: string; 
   };
 }
 
-/** A memory limit. Disposing of it prints its peak, so a failure shows that too. */
-export function memoryCgroup(limitMiB: number): Cgroup {
+/** A memory limit. Unless it is quiet, disposing of it prints its peak, so a failure shows that too. */
+export function memoryCgroup(
+  limitMiB: number,
+  { quiet = false } = {},
+): Cgroup & { peakMiB(): number } {
   const bytes = String(limitMiB * 2 ** 20);
   const cgroup = makeCgroup("memory", {
     v1: ["memory.limit_in_bytes", bytes],
     v2: ["memory.max", bytes],
   });
+  const file = `${cgroup.path}/memory.${cgroup.isV1 ? "max_usage_in_bytes" : "peak"}`;
+  const peakMiB = (): number => Number(fs.readFileSync(file, "utf8")) / 2 ** 20;
   return {
     join: cgroup.join,
+    peakMiB,
     [Symbol.dispose]() {
       using _ = cgroup;
-      const peak = `${cgroup.path}/memory.${cgroup.isV1 ? "max_usage_in_bytes" : "peak"}`;
-      const most = Number(fs.readFileSync(peak, "utf8")) / 2 ** 20;
-      console.log(`The cgroup's peak was ${most.toFixed(1)} of ${limitMiB} MiB`);
+      if (!quiet) console.log(`The cgroup's peak was ${peakMiB().toFixed(1)} of ${limitMiB} MiB`);
     },
   };
 }

@@ -10,6 +10,7 @@ import { Changes } from "../../src/core/changes.ts";
 import { systemClock } from "../../src/core/clock.ts";
 import { silentLogger } from "../../src/core/logger.ts";
 import { ApiClient } from "../../src/kube/api_client.ts";
+import { memoryCgroup } from "./cgroup.ts";
 import { Host } from "./host.ts";
 import type { Machine } from "./machine.ts";
 import { median, timed } from "./sampler.ts";
@@ -21,8 +22,7 @@ import { bounded, interrupted as signal, sleep } from "./waiting.ts";
 const TARGET = { ms: 25, moreMebibytes: 8, mebibytes: 64 } as const;
 const ROUNDS = 15;
 const REST_MS = { betweenPlugs: 300, idle: 10_000 } as const;
-/** How long each kind waits for its nodes, which a device plugin's list waits for too. */
-const SETTLE_MS = { path: 0, pci: 0, vfio: 0, usb: 100 } as const;
+const KINDS = ["path", "pci", "vfio", "usb"];
 const SLICES = "/apis/resource.k8s.io/v1/resourceslices";
 const PROBES = "127.0.0.1:8099";
 
@@ -88,36 +88,19 @@ async function requests(): Promise<number> {
 /** Serves a machine in a memory cgroup, and replugs its last device. */
 async function measure({ fixed, devices, resources }: Machine, dra: boolean) {
   const folder = fs.mkdtempSync("/run/np-"), host = new Host(folder), config = `${folder}/c.yaml`;
-  const cgroup = fs.mkdtempSync("/sys/fs/cgroup/memory/np-"), entries = devices.at(-1) ?? [];
-  fs.writeFileSync(`${cgroup}/memory.limit_in_bytes`, `${TARGET.mebibytes}M`);
+  using cgroup = memoryCgroup(TARGET.mebibytes, { quiet: true });
+  const entries = devices.at(-1) ?? [];
   host.prepare([fixed, ...devices].flat())();
   fs.writeFileSync(
     config,
     configOf(resources.map((one) => ({ ...one, config: { ...one.config, dra } }))),
   );
-  const flags = [
-    "--config",
-    config,
-    "--host-root",
-    host.root,
-    "--kubeconfig",
-    kubeconfig,
-    "--listen",
-    PROBES,
-  ];
-  const daemon = spawn(
-    "sh",
-    [
-      "-c",
-      `echo $$ >${cgroup}/tasks; exec "$@"`,
-      "sh",
-      "build/nodeplug",
-      ...flags,
-      "--log-level",
-      "error",
-    ],
-    { env: { ...BARE_ENV, NODE_NAME: "test-node" }, stdio: "inherit" },
-  );
+  const places = ["--config", config, "--host-root", host.root, "--kubeconfig", kubeconfig];
+  const [shell = "", ...words] = [...cgroup.join, "build/nodeplug", ...places];
+  const daemon = spawn(shell, [...words, "--listen", PROBES, "--log-level", "error"], {
+    env: { ...BARE_ENV, NODE_NAME: "test-node" },
+    stdio: "inherit",
+  });
   try {
     await sleep(5000);
     const plugs = [], first = await requests();
@@ -132,27 +115,26 @@ async function measure({ fixed, devices, resources }: Machine, dra: boolean) {
     const busy = await requests(), mebibytes = usageOf(daemon.pid as number).anonymous;
     const bare = dra ? await bareUpdates(written.at(-1) as string) : [];
     if (dra) await sleep(REST_MS.idle);
-    const peak = Number(fs.readFileSync(`${cgroup}/memory.max_usage_in_bytes`, "utf8")) / 2 ** 20;
+    const peak = cgroup.peakMiB();
     const counts = { each: (busy - first) / ROUNDS / 2, idle: await requests() - busy };
     return { plug: median(plugs), bare: median(bare), mebibytes, peak, ...counts };
   } finally {
     daemon.kill();
     await once(daemon, "exit");
-    fs.rmdirSync(cgroup);
   }
 }
 
 console.log(
   "| Kind | Size | Plug, ms | Bare update, ms | Requests a change | At rest | MiB | Without | Peak |",
 );
-for (const [kind, settleMs] of Object.entries(SETTLE_MS)) {
+for (const kind of KINDS) {
   const { usual, machine } = SCENARIOS[kind] as Scenario;
   for (const size of [usual, usual * 10]) {
     const { plug, bare, each, idle, mebibytes, peak } = await measure(machine(size), true);
     const without = (await measure(machine(size), false)).mebibytes;
     const figures = [plug, bare, each, idle, mebibytes, without, peak].map((n) => +n.toFixed(1));
     console.log(`| ${[kind, size, ...figures].join(" | ")} |`);
-    const isSlow = plug - settleMs - bare > TARGET.ms;
+    const isSlow = plug - bare > TARGET.ms;
     if (!isSlow && each === 1 && idle === 0 && mebibytes - without <= TARGET.moreMebibytes) {
       continue;
     }

@@ -5,7 +5,7 @@ import { admitPods, allocate, isShared, requests } from "./pods.ts";
 import { type Cost, median, Sampler } from "./sampler.ts";
 import { Subject } from "./subject.ts";
 import { atRest, type Usage, usageOf } from "./usage.ts";
-import { interrupted, sleep } from "./waiting.ts";
+import { interrupted } from "./waiting.ts";
 
 /** Each step's title, and how many times its CPU time may grow at ten times the size. */
 export const STEPS = {
@@ -22,7 +22,7 @@ export const STEPS = {
 export type Step = keyof typeof STEPS;
 
 const SHARES = 100;
-/** A plugin may rightly back off from a kubelet that keeps dying sooner than this. */
+/** A plugin may rightly back off from a kubelet that keeps dying sooner than this, or put work off for as long. */
 const KUBELET_LIFE_MS = 1000;
 
 /** One plugin on one machine. The results are filled in as they come. */
@@ -94,13 +94,8 @@ export async function measure(trial: Trial, steps: readonly Step[], rounds: numb
       const pod = rotation(checked);
       await repeat("check", () => sampler.calls(() => pod().restartContainer()));
     }
-    let born = 0;
-    await repeat("restart", async () => {
-      await sleep(Math.max(0, born + KUBELET_LIFE_MS - performance.now()));
-      const cost = await sampler.event(() => subject.listed(), () => subject.restartKubelet());
-      born = performance.now();
-      return cost;
-    });
+    const restart = { setUp: () => subject.restartKubelet(), afterMs: KUBELET_LIFE_MS };
+    await repeat("restart", () => sampler.event(() => subject.listed(), restart));
 
     const share = rotation(requests(subject).filter(isShared));
     await repeat("shared", () => sampler.calls(() => allocate(subject, share())));

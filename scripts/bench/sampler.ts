@@ -42,12 +42,18 @@ export class Sampler {
 
   /**
    * Something that happens to the plugin. `work` resolves once the plugin has answered it. The
-   * driver's own `setUp` is left out of the wait, but what it costs the plugin counts.
+   * driver's own `setUp`, and `afterMs` more, are left out of the wait, but their CPU time counts.
    */
-  async event(work: () => unknown, setUp?: () => Promise<void>): Promise<Cost> {
+  async event(
+    work: () => unknown,
+    { setUp, afterMs = 0 }: { setUp?: () => Promise<void>; afterMs?: number } = {},
+  ): Promise<Cost> {
     // A plugin that polls is caught at a different point of its cycle each time.
     if (this.#polls) await sleep(Math.random() * POLLS.everyMs);
-    const cost = await this.#cost(async () => (await setUp?.(), timed(work)));
+    const cost = await this.#cost(async () => {
+      await setUp?.();
+      return await timed(work).finally(() => sleep(afterMs));
+    });
     this.#polls ||= cost.wall > POLLS.slowerThanMs;
     return cost;
   }

@@ -4,7 +4,7 @@ import { MAX_IDS } from "../../core/protocol.ts";
 import type { Rule } from "../../model/rules.ts";
 import type { Policy } from "../../model/spec.ts";
 import { type Config, OTHER_PLUGIN, type Surroundings } from "../config.ts";
-import { type Document, type Value } from "../document.ts";
+import type { Document, Value } from "../document.ts";
 import { looseMapping, scalar, text } from "../fields.ts";
 import { shown } from "../problems.ts";
 import { literalPrefix, Regexes } from "../regexes.ts";

@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { resourceNameProblem } from "../../core/names.ts";
 import type { PciKey, ResourceSpec, Selector } from "../../model/spec.ts";
 import { type Config, OTHER_PLUGIN } from "../config.ts";
-import { type Document, type Value } from "../document.ts";
+import type { Document, Value } from "../document.ts";
 import { either, hexId, list, looseMapping, scalar } from "../fields.ts";
 import { shown } from "../problems.ts";
 

@@ -1,5 +1,5 @@
 import { byNumber, groupBy } from "../../core/values.ts";
-import { type Entry, type Part } from "./entry.ts";
+import type { Entry, Part } from "./entry.ts";
 
 /** With more nodes than this, like ones are given by the first and the last. */
 const MAX_NODES = { resource: 64, list: 24 };

@@ -1,5 +1,5 @@
 import { groupBy } from "../../core/values.ts";
-import { type Entry } from "./entry.ts";
+import type { Entry } from "./entry.ts";
 
 const MAX_NAME = 63;
 /** Words of a maker's name that tell nothing. */
