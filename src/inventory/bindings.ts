@@ -1,77 +1,30 @@
-import { messageOf } from "../core/errors.ts";
-import { isNode } from "../core/file_system.ts";
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { equal } from "../core/values.ts";
-import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
-import { coveredBy, mayCover } from "../kinds/device_path.ts";
-import type { Finding, Found } from "../kinds/kind.ts";
-import { findFor } from "../kinds/kinds.ts";
+import type { Found } from "../kinds/kind.ts";
 import { isNamedBy, type LedgerEntry, responsesOf } from "../model/grant.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
-import type { ResourceSpec } from "../model/spec.ts";
+import {
+  type Binding,
+  createBinding,
+  findHardware,
+  hasGrown,
+  type Surroundings,
+} from "./binding.ts";
 import type { Booking } from "./booking.ts";
 import { Holdings } from "./holdings.ts";
 import type { Ledger } from "./ledger.ts";
-import {
-  type Contender,
-  exclude,
-  type Overlaps,
-  ownNodes,
-  reach,
-  sharedReach,
-} from "./overlaps.ts";
+import { exclude, type Overlaps, ownNodes, reach, sharedReach } from "./overlaps.ts";
 import { grantedPaths } from "./responses.ts";
 import { renumbered } from "./stale.ts";
-
-/** Where one grant's hardware is now. */
-export interface Binding {
-  readonly booking: Booking;
-  readonly reader: Reader;
-  finding: Finding;
-  /** The spec that `finding` was made by. */
-  spec: ResourceSpec;
-  /** The nodes that it was last seen with, as far as they still exist. */
-  alive: readonly HostNode[];
-  /** The numbers of the nodes that `alive` gives access to, such as a former disk's partitions. */
-  covers: readonly number[];
-  /** The hardware under its granted name, if it is there and no other has it. */
-  hardware: Hardware | undefined;
-  /** `hardware`, with the paths that its containers get in place of those that a new one would. */
-  delivered: Hardware | undefined;
-  /** What a running container may have: `delivered`, or else the paths that never went away. */
-  present: Hardware | undefined;
-  /** Why `hardware` is undefined, if it is. */
-  problem: string | undefined;
-  /** The numbers of the nodes that its pods have or would get. */
-  holds: readonly number[];
-  /** The numbers of the nodes that may be it, while it is missing. */
-  suspects: readonly number[];
-  /** The numbers of the nodes that came with it, which only an exclusive claim has to wait for. */
-  shares: readonly number[];
-}
 
 /** How the paths in `with` use their nodes. */
 const SHARING = { count: Infinity };
 
-/** Whether a followed directory has a new node. That may be any device, so every other grant comes first. */
-function hasGrown({ spec, finding, alive }: Binding): boolean {
-  if (!spec.follow) return false;
-  const known = new Set(alive.map(({ path }) => path));
-  return (finding.hardware?.paths ?? []).some(({ target, nodes, shared }) =>
-    !shared && nodes.some(({ path }) => path !== target && !known.has(path))
-  );
-}
-
 /** Options for {@linkcode Bindings}. */
-export interface BindingsOptions {
-  readonly host: Host;
+export interface BindingsOptions extends Surroundings {
   readonly ledger: Ledger;
   readonly overlaps: Overlaps;
-  /** The kernel's boot ID. */
-  readonly boot: string;
-  /** The resource of this name in the config, if there is one. */
-  readonly configured: (name: string) => Contender | undefined;
   readonly onStale: () => void;
 }
 
@@ -132,7 +85,7 @@ export class Bindings {
       this.#stale.delete(binding);
       this.#unjudged.add(binding);
       if (binding.booking.entry.ended) binding.reader.release();
-      else host.track(binding.reader, () => this.#find(binding));
+      else host.track(binding.reader, () => findHardware(binding, this.#options));
     }
   }
 
@@ -171,66 +124,13 @@ export class Bindings {
   }
 
   #bind(booking: Booking, onStale: () => void): Binding {
-    const binding: Binding = {
-      booking,
-      spec: booking.entry.spec,
-      finding: { problem: "", suspects: [] },
-      alive: [],
-      covers: [],
-      hardware: undefined,
-      delivered: undefined,
-      present: undefined,
-      problem: undefined,
-      holds: [],
-      suspects: [],
-      shares: [],
-      reader: new Reader(() => {
-        this.#stale.add(binding);
-        onStale();
-      }),
-    };
+    const reader = new Reader(() => {
+      this.#stale.add(binding);
+      onStale();
+    });
+    const binding = createBinding(booking, reader);
     this.#bindings.set(booking, binding);
     return binding;
-  }
-
-  #find(binding: Binding): void {
-    const { host, boot, configured } = this.#options, { entry } = binding.booking;
-    const { name, keys, spec: stored } = entry, current = configured(stored.name)?.spec;
-    try {
-      const nodes = binding.alive = (entry.boot === boot ? entry.nodes : []).flatMap((key) => {
-        const found = host.tree.resolve(key.path);
-        return isNode(found?.entry) && found.entry.stamp === key.stamp ? found as HostNode : [];
-      });
-      const granted = {
-        name,
-        keys,
-        nodes,
-        paths: responsesOf(entry).flatMap(({ paths }) => paths),
-      };
-      // A grant follows the config only as far as the config still offers its hardware.
-      const follows = current !== undefined && current.source.kind === stored.source.kind &&
-        current.policy.format === stored.policy.format;
-      // An edit of `follow` is for the running containers, even if their hardware is away.
-      const last = follows && current.follow !== stored.follow
-        ? { ...stored, follow: current.follow }
-        : stored;
-      for (const spec of follows ? new Set([current, last]) : [stored]) {
-        const finding = binding.finding = findFor(host, spec, granted);
-        binding.spec = spec;
-        if (finding.hardware && finding.selected) break;
-      }
-      const found = binding.finding.hardware?.paths.flatMap(({ nodes }) => nodes) ?? [];
-      binding.covers = nodes.filter((node) =>
-        mayCover(node) && !found.some(({ path }) => path === node.path)
-      ).flatMap((node) => coveredBy(host, node));
-    } catch (error) {
-      const suspects = [...binding.holds, ...binding.suspects];
-      binding.finding = {
-        problem: `it cannot be read: ${messageOf(error)}`,
-        suspects,
-        unsure: true,
-      };
-    }
   }
 
   #judge(binding: Binding): void {

@@ -1,6 +1,6 @@
 import { MultiMap } from "../core/values.ts";
 import type { Hardware } from "../model/hardware.ts";
-import type { Binding } from "./bindings.ts";
+import type { Binding } from "./binding.ts";
 import { exclude } from "./overlaps.ts";
 
 /** Which grants have each node, by its number. */

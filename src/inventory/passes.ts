@@ -3,7 +3,7 @@ import { equal } from "../core/values.ts";
 import type { HeldDevice, LedgerEntry } from "../model/grant.ts";
 import type { ResourceSnapshot, Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import type { Binding } from "./bindings.ts";
+import type { Binding } from "./binding.ts";
 import type { Match } from "./overlaps.ts";
 import { Resource, type Shared } from "./resource.ts";
 

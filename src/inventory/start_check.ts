@@ -3,7 +3,7 @@ import { nodeNumber } from "../core/host_node.ts";
 import { byName } from "../core/values.ts";
 import { withDeadline } from "../core/waiting.ts";
 import { type GrantedPath, isNamedBy } from "../model/grant.ts";
-import type { Binding } from "./bindings.ts";
+import type { Binding } from "./binding.ts";
 import type { Booking } from "./booking.ts";
 import { reach } from "./overlaps.ts";
 import type { Passes } from "./passes.ts";
