@@ -7,6 +7,12 @@ async function main() {
   const orders = {
     waitFor: (name, expected) => kubelet.waitFor(`t.io/${name}`, expected, { timeoutMs: 120_000 }),
     admit: async (name, ids = 1) => pods[name] = await kubelet.admit({ [`t.io/${name}`]: ids }),
+    /** Admits a pod the moment that a resource has this many devices. "ambushed" gives it. */
+    ambush: (name, allocatable) => {
+      pods[name] = orders.waitFor(name, { allocatable }).then(() => orders.admit(name));
+      return Promise.resolve();
+    },
+    ambushed: async (name) => await pods[name],
     restart: (name) => pods[name].restartContainer(),
   };
   while (true) {

@@ -18,6 +18,7 @@ resources:
   nic: { pci: { netdev: "lab*" } }
   nvme: { pci: { address: "84:00.0" } }
   disk: { sysfs: { subsystem: scsi, driver: sd }, nodes: ["sd*", "sg*"] }
+  speakers: { usb: { serial: LATE* } }
   sound: { sysfs: { subsystem: sound, name: "card*" } }
   bench:
     hub: { vendor: "0409" }
@@ -215,6 +216,26 @@ test("a sound card has the nodes that the kernel made for it", async () => {
   const nodes = await nodesOf(await kubelet("admit", "sound"));
   assert.equal(nodes.length, 2);
   assert.deepEqual(nodes, await kernelNodes("3-1:1.0"));
+});
+
+test("a USB device of a known model has all its nodes in a pod that is admitted at once", async () => {
+  for (const n of [1, 2, 3]) {
+    await kubelet("ambush", "speakers", n);
+    const place = { bus: "xhci1.0", port: `${n + 1}` };
+    await qmp("device_add", {
+      driver: "usb-audio",
+      audiodev: "silence",
+      serial: `LATE${n}`,
+      ...place,
+    });
+    const nodes = await nodesOf(await kubelet("ambushed", "speakers"));
+    await kubelet("waitFor", "speakers", { allocatable: n });
+    assert.equal(nodes.length, 3);
+    assert.deepEqual(
+      nodes.filter((node) => !node.includes(" 189:")),
+      await kernelNodes(`3-${n + 1}`),
+    );
+  }
 });
 
 test("bytes written through a hub's old answer reach the adapter in the right port", async () => {
