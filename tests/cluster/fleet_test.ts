@@ -53,6 +53,30 @@ test("a pod that restarts on a broken file serves the last good one", async () =
   assert.match(await next.run("explain"), TYPO_FOUND);
 });
 
+test("an existing ConfigMap is validated, served, and read for the rights that it needs", async () => {
+  const use = async (config) => {
+    await sh("kubectl", "delete", "configmap", "mine", ...NAMESPACE, "--ignore-not-found");
+    await sh(
+      "kubectl",
+      "create",
+      "configmap",
+      "mine",
+      ...NAMESPACE,
+      `--from-literal=config.yaml=${config}`,
+    );
+    await upgrade({ existingConfigMap: "mine" });
+  };
+  await assert.rejects(use(TYPO), TYPO_FOUND);
+  await use(GOOD.replace("count: 7", "count: 8, evictAfter: 1h"));
+  const { rules } = await get("clusterrole", "nodeplug.kube-system");
+  assert.deepEqual(rules.map(({ resources, verbs }) => `${resources} ${verbs}`), [
+    "pods get,delete",
+  ]);
+  await use(GOOD.replace("count: 7", "count: 9"));
+  await counts(FUSE, 9);
+  await sh("kubectl", "delete", "configmap", "mine", ...NAMESPACE);
+});
+
 test("an uninstall and the manual's clean leave nothing, once no pod holds a device", async () => {
   const [{ code: script }] = codeBlocks("sh").filter(({ code }) => code.includes("kubectl debug"));
   const clean = async () => {
