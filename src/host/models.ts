@@ -14,11 +14,13 @@ export class Models {
     const seen = this.#models.get(model) ?? { parts: new Set(), isKnown: false };
     if (this.#models.size >= MAX_MODELS) this.#models.clear();
     this.#models.set(model, seen);
+    // A device with a part that is new to its model is another make under the same numbers.
+    const isUsual = seen.isKnown && parts.every((part) => seen.parts.has(part));
     for (const part of parts) if (seen.parts.size < MAX_PARTS) seen.parts.add(part);
-    seen.isKnown = (seen.isKnown || isComplete) && seen.parts.size < MAX_PARTS;
+    seen.isKnown = (isUsual || isComplete) && seen.parts.size < MAX_PARTS;
   }
 
-  /** Whether some device of the model has been complete, and none has shown more than `parts`. */
+  /** Whether a device has been complete since the model last grew, and none has shown more than `parts`. */
   isComplete(model: string, parts: readonly string[]): boolean {
     const seen = this.#models.get(model);
     return seen?.isKnown === true && [...seen.parts].every((part) => parts.includes(part));

@@ -84,3 +84,12 @@ test("a hub is not offered while it finds devices of a known model one by one", 
   await rig.settle(1500);
   assert.equal(rig.view("a").allocatable, 1);
 });
+
+test("a device with an interface that its model has never shown is waited for", async () => {
+  const machine = new Machine(), SERIAL = "02/02/01", HID = "03/00/00";
+  machine.usb(1, { number: 2, ttys: [0], interfaces: [SERIAL] });
+  await using rig = await startRig(FTDI, machine.host);
+  // The second interface's driver has yet to load.
+  const plug = () => machine.usb(2, { number: 3, ttys: [1], interfaces: [SERIAL, HID] });
+  assert.equal(await waitFor(rig, plug), 1500);
+});
