@@ -30,12 +30,13 @@ export class Settling {
 
   /** How soon to look at a new device again, or 0 if it has settled. `shape` differs with any change. */
   remaining(device: UsbDevice, shape: string): number {
-    const { name, hub, driven, nodes } = device, now = this.#clock.now();
+    const { name, hub, driven, interfaces, nodes } = device, now = this.#clock.now();
     const known = this.#waiting.get(name), since = known?.shape === shape ? known.since : now;
     const model = modelOf(device), parts = partsOf(device);
     const left = Math.max(0, since + (driven ? SHORT_MS : LONG_MS) - now);
     this.#waiting.delete(name);
-    this.#models.note(model, parts, left === 0);
+    // One with no interface is not configured, as after an error, and the next may well be.
+    this.#models.note(model, parts, left === 0 && interfaces.length > 0);
     // A model does not tell a disk's partitions, or what is behind a hub. While a hub is finding its
     // devices, each is waited for, so that the hub is not offered between two of them.
     const isPredictable = !hub && !nodes.some(({ kind }) => kind === "block") &&

@@ -19,15 +19,16 @@ async function waitFor(rig, plug) {
 }
 
 const stick = ({ host }, port, device) => () =>
-  plugUsb(host, port, { number: port + 1, ...device });
+  new Machine(host).usb(port, { number: port + 1, ...device });
 
 test("only the first USB device of a model is waited for", async () => {
   await using rig = await startRig(FTDI);
   assert.equal(await waitFor(rig, stick(rig, 1, { ttys: [0] })), 100);
   assert.equal(await waitFor(rig, stick(rig, 2, { ttys: [1] })), 0);
   assert.equal(await waitFor(rig, stick(rig, 3, { ttys: [2], product: "6015" })), 100);
-  assert.equal(await waitFor(rig, stick(rig, 4, { product: "6014" })), 1500);
-  assert.equal(await waitFor(rig, stick(rig, 5, { product: "6014" })), 0);
+  const driverless = { product: "6014", interfaces: ["ff/ff/ff"] };
+  assert.equal(await waitFor(rig, stick(rig, 4, driverless)), 1500);
+  assert.equal(await waitFor(rig, stick(rig, 5, driverless)), 0);
   rig.host.write(`${usbDirectory(6)}/bcdDevice`, "0700\n");
   assert.equal(await waitFor(rig, stick(rig, 6, { ttys: [3] })), 100);
 });
@@ -73,13 +74,14 @@ test("a USB disk is always waited for, since its partitions come after it", asyn
 test("a hub is not offered while it finds devices of a known model one by one", async () => {
   const machine = new Machine();
   await using rig = await startRig({ a: "hub: { vendor: 05e3 }" }, machine.host);
-  machine.usb(2, { number: 30 });
+  const interfaces = ["ff/ff/ff"];
+  machine.usb(2, { number: 30, interfaces });
   await rig.settle(1500);
   machine.usb(1, { hub: true, vendor: "05e3", number: 2 });
   for (let port = 1; port <= 4; port++) {
     await rig.settle(1000);
     assert.equal(rig.view("a").allocatable, 0);
-    machine.usb(`1.${port}`, { number: port + 2 });
+    machine.usb(`1.${port}`, { number: port + 2, interfaces });
   }
   await rig.settle(1500);
   assert.equal(rig.view("a").allocatable, 1);
@@ -92,4 +94,15 @@ test("a device with an interface that its model has never shown is waited for", 
   // The second interface's driver has yet to load.
   const plug = () => machine.usb(2, { number: 3, ttys: [1], interfaces: [SERIAL, HID] });
   assert.equal(await waitFor(rig, plug), 1500);
+});
+
+test("a device that the kernel could not configure teaches nothing", async () => {
+  const machine = new Machine();
+  await using rig = await startRig(FTDI, machine.host);
+  machine.usb(1, { number: 2 });
+  await rig.settle(1500);
+  // The bus node comes before any interface.
+  machine.usb(2, { number: 3 });
+  await rig.settle(5);
+  assert.equal(rig.view("a").allocatable, 1);
 });
