@@ -61,12 +61,11 @@ function modelOf({ vendor, product, release }: UsbDevice): string {
   return `${vendor}:${product}:${release}`;
 }
 
+/** An interface goes by its number, since those before it may be gone already at an unplug. */
 function partsOf({ interfaces, nodes }: UsbDevice): string[] {
-  return [
-    ...interfaces.flatMap((
-      face,
-      i,
-    ) => [`${i} ${face.code}`, ...isBound(face) ? [`${i} bound`] : []]),
-    ...nodes.map(({ role }) => role),
-  ];
+  const faces = interfaces.flatMap((face) => {
+    const number = face.directory.slice(face.directory.lastIndexOf(":") + 1);
+    return [`${number} ${face.code}`, ...isBound(face) ? [`${number} bound`] : []];
+  });
+  return [...faces, ...nodes.map(({ role }) => role)];
 }

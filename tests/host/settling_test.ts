@@ -106,3 +106,16 @@ test("a device that the kernel could not configure teaches nothing", async () =>
   await rig.settle(5);
   assert.equal(rig.view("a").allocatable, 1);
 });
+
+test("a device that is read while its interfaces go leaves its model known", async () => {
+  const machine = new Machine(), interfaces = ["02/02/01", "0a/00/00"];
+  const unplug = machine.usb(1, { number: 2, ttys: [0, 1], interfaces });
+  await using rig = await startRig(FTDI, machine.host);
+  detach(rig.host, 1, 0);
+  rig.host.unplug(`${usbDirectory(1)}/1-1:1.0`);
+  await rig.settle();
+  unplug();
+  await rig.settle();
+  const plug = () => machine.usb(1, { number: 3, ttys: [0, 1], interfaces });
+  assert.equal(await waitFor(rig, plug), 0);
+});
