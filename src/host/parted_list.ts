@@ -9,6 +9,8 @@ interface Part<R> {
   readonly reader: Reader;
   /** Its result or, until it has been read, those of the parts that it was cut from. */
   results: readonly R[];
+  /** False after a read that threw. Its reader is not stale then, so that a change still wakes the owner. */
+  isRead: boolean;
 }
 
 /**
@@ -25,7 +27,7 @@ export class PartedList<R> {
     this.#owner = owner;
   }
 
-  /** The result of each part. Only those that are new or stale are read. */
+  /** The result of each part. Only those that are new, stale or failed are read. */
   read(
     names: readonly string[],
     read: ReadPart<R>,
@@ -34,11 +36,10 @@ export class PartedList<R> {
     this.#cut(names);
     return this.#parts.map((part) => {
       const { names, reader, results } = part;
-      try {
-        if (reader.stale) part.results = [track(reader, () => read(names, results))];
-      } catch (error) {
-        reader.stale = true;
-        throw error;
+      if (reader.stale || !part.isRead) {
+        part.isRead = false;
+        part.results = [track(reader, () => read(names, results))];
+        part.isRead = true;
       }
       return part.results[0] as R;
     });
@@ -79,6 +80,7 @@ export class PartedList<R> {
         names: own,
         reader: new Reader(() => this.#owner.wake()),
         results: [...new Set(results)],
+        isRead: false,
       };
     });
     parts.splice(first, old.length, ...fresh);

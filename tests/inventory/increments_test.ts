@@ -120,3 +120,16 @@ test("a stick in a missing one's port is held back once its own pod has gone", a
   assert.deepEqual(rig.view("b").healthy, []);
   assert.match(rig.misses("b"), /it may be a device that is missing/);
 });
+
+test("a scan that failed behind a link is made again as soon as what it read changes", async () => {
+  const host = crowdedHost(), { entry } = host;
+  await using rig = await startRig({ links: "path: /dev/by/*" }, host);
+  host.entry = (path) => path === "/dev/d1/n21" ? assert.fail("EIO") : entry.call(host, path);
+  host.plug("/dev/d1/n21", nodeOf(21));
+  await rig.settle();
+  assert.match(rig.misses("links"), /the scan failed: EIO/);
+  host.entry = entry;
+  host.unplug("/dev/d1/n21");
+  await rig.settle();
+  assert.equal(rig.view("links").allocatable, SIZE / 2 - 1);
+});
