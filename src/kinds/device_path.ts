@@ -59,8 +59,12 @@ export function coveredBy({ sys, tree, usb }: Host, { path, entry }: HostNode): 
   // Partitions are named after their disk. Looking at their nodes is how to hear of new ones.
   const prefix = basename(directory);
   const isPart = Object.assign((name: string) => name.startsWith(prefix), { prefix });
-  tree.directory(dirname(path)).children(isPart);
-  return sys.list(directory).filter(isPart).flatMap((name) => {
+  const beside = tree.directory(dirname(path));
+  const shown = new Set(beside.children(isPart).map(({ path }) => basename(path)));
+  const parts = sys.list(directory).filter(isPart);
+  // Sysfs outlives a partition's node, and any new node may then have been given its number.
+  if (parts.some((name) => !shown.has(name))) beside.candidates(() => true);
+  return parts.flatMap((name) => {
     const [major, minor] = attempt(() => sys.read(`${directory}/${name}/dev`))?.split(":") ?? [];
     return major && minor ? nodeNumber({ type: "block", major: +major, minor: +minor }) : [];
   });

@@ -4,7 +4,7 @@ import process from "node:process";
 import { test } from "node:test";
 import { assemble } from "../../src/daemon/explanation.ts";
 import { MemoryHost } from "../../testing.ts";
-import { plugUsb } from "../support/fixtures.ts";
+import { plugDisk, plugUsb } from "../support/fixtures.ts";
 import { config, END_MS, load, SETTLE_MS, startRig } from "../support/rig.ts";
 
 const SIZE = 40;
@@ -132,4 +132,18 @@ test("a scan that failed behind a link is made again as soon as what it read cha
   host.unplug("/dev/d1/n21");
   await rig.settle();
   assert.equal(rig.view("links").allocatable, SIZE / 2 - 1);
+});
+
+test("a disk does not go on covering a partition that sysfs showed after its node had gone", async () => {
+  const host = new MemoryHost();
+  for (let n = 0; n < 9; n++) plugDisk(host, n, n, `eui.${n}`, n === 0 ? [1] : []);
+  await using rig = await startRig({ a: "path: /dev/nvme*n1" }, host);
+  host.unplug("/dev/nvme0n1p1");
+  await rig.settle();
+  host.unplug("/sys/dev/block/259:1");
+  host.unplug("/sys/devices/pci0000:00/0000:00:00.0/nvme/nvme0/nvme0n1/nvme0n1p1");
+  // The kernel gives the next disk the lowest number that is free.
+  host.plug("/dev/nvme9n1", { type: "block", major: 259, minor: 1 });
+  await rig.settle();
+  assert.deepEqual([rig.view("a").allocatable, rig.misses("a")], [10, ""]);
 });
