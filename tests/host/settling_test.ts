@@ -119,3 +119,15 @@ test("a device that is read while its interfaces go leaves its model known", asy
   const plug = () => machine.usb(1, { number: 3, ttys: [0, 1], interfaces });
   assert.equal(await waitFor(rig, plug), 0);
 });
+
+test("a hub of a known model is waited for, since its devices come after it", async () => {
+  const machine = new Machine(), hub = { hub: true, vendor: "05e3", interfaces: ["09/00/00"] };
+  await using rig = await startRig({ a: "hub: { vendor: 05e3 }" }, machine.host);
+  for (const port of [1, 2]) {
+    const plug = () => {
+      machine.usb(port, { ...hub, number: port * 2 });
+      machine.usb(`${port}.1`, { number: port * 2 + 1, ttys: [port] });
+    };
+    assert.equal(await waitFor(rig, plug), 1500);
+  }
+});

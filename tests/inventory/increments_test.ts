@@ -147,3 +147,55 @@ test("a disk does not go on covering a partition that sysfs showed after its nod
   await rig.settle();
   assert.deepEqual([rig.view("a").allocatable, rig.misses("a")], [10, ""]);
 });
+
+for (const [what, next] of [["edited", { links: "path: /dev/d0/n0" }], ["removed", {}]]) {
+  test(`nothing behind a long glob stays watched once it is ${what}`, async () => {
+    await using fresh = await startRig(next, crowdedHost());
+    await using rig = await startRig({ links: "path: /dev/by/*" }, crowdedHost());
+    rig.host.unplug("/dev/by/l21");
+    await rig.settle();
+    await rig.configure(next);
+    for (const one of [fresh, rig]) await one.settle(60_000);
+    assert.equal(rig.host.watches, fresh.host.watches);
+  });
+}
+
+const BY_COUNT = {
+  nodeplug: (count) => config({ links: `path: /dev/by/*, count: ${count}` }),
+  "another plugin": (count) =>
+    load(`domain: t.io
+devices: [{ name: links, groups: [{ count: ${count}, paths: [{ path: /dev/by/* }] }] }]`),
+};
+
+for (const [format, withCount] of Object.entries(BY_COUNT)) {
+  test(`in the format of ${format}, an edit of count alone reaches all of a long glob`, async () => {
+    await using rig = await startRig(withCount(1), crowdedHost());
+    await rig.configure(withCount(2));
+    assert.equal(rig.view("links").allocatable, SIZE);
+  });
+}
+
+test("a long glob follows a link that is turned to a directory with the same names", async () => {
+  const host = new MemoryHost();
+  for (let n = 0; n < 20; n++) host.plug(`/dev/d${n % 2}/n${n >> 1}`, nodeOf(n));
+  host.link("/dev/current", "d0");
+  await using rig = await startRig({ a: "path: /dev/current/*" }, host);
+  host.link("/dev/current", "d1");
+  await rig.settle();
+  const { offers } = rig.served("a").plugin.snapshot;
+  assert.deepEqual(
+    offers.map(({ hardware }) => hardware.paths[0].target),
+    Array.from({ length: 10 }, (_, n) => `/dev/d1/n${n}`),
+  );
+});
+
+test("free devices are withdrawn while what comes with them is another resource's", async () => {
+  const resources = { first: "path: /dev/extra", links: "path: /dev/by/*, with: [/dev/d0/n0]" };
+  await using rig = await startRig(resources, crowdedHost());
+  rig.host.link("/dev/extra", "d0/n0");
+  await rig.settle();
+  assert.equal(rig.view("links").allocatable, 0);
+  rig.host.unplug("/dev/extra");
+  await rig.settle();
+  assert.equal(rig.view("links").allocatable, SIZE / 2);
+});

@@ -156,3 +156,15 @@ test("a kubelet that has just restarted lists no pods, until it has heard of the
   await clock.advance(1000);
   assert.equal(await count(), 1);
 });
+
+test("the kubelet makes one connection to a plugin that is listening", async () => {
+  await using kubelet = await startKubelet({ clock: new ManualClock() });
+  await using plugin = await rawPlugin(kubelet);
+  const { transport } = kubelet, dialled = [];
+  for (const way of ["connect", "attach"]) {
+    const dial = transport[way];
+    transport[way] = (path, ...rest) => (dialled.push(path), dial.call(transport, path, ...rest));
+  }
+  await plugin.register();
+  assert.equal(dialled.filter((path) => !path.endsWith("/kubelet.sock")).length, 1);
+});
