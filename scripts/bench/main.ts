@@ -6,7 +6,7 @@ import { parseArgs } from "node:util";
 import { DAEMON_OPTION, needRoot, pick, wholeNumber, words } from "./flags.ts";
 import { measureIdle } from "./idle.ts";
 import { type Machine, paths, times } from "./machine.ts";
-import { createTrial, measure, type Step, STEPS, type Trial } from "./measure.ts";
+import { createTrial, measure, outgrown, type Step, STEPS, type Trial } from "./measure.ts";
 import { printComparison, printScaling } from "./report.ts";
 import { median } from "./sampler.ts";
 import { SCENARIOS } from "./scenarios.ts";
@@ -81,6 +81,18 @@ if (steps.length > 0) {
     for (const [label, trial] of trials) {
       console.error(`Measuring ${name}, ${label}`);
       await measure(trial, steps, rounds);
+    }
+  }
+  // A few rounds can miss by chance. The longer run stands, whatever it shows.
+  for (const { name, trials } of scalings) {
+    const both = [...trials.values()],
+      doubted = outgrown(both).filter((step) => steps.includes(step));
+    for (const trial of doubted.length > 0 ? both : []) {
+      console.error(`Measuring ${name} for longer`);
+      const longer = createTrial(trial.command, trial.machine, trial.atOnce);
+      await measure(longer, doubted, rounds * 3);
+      for (const step of doubted) if (longer.costs[step]) trial.costs[step] = longer.costs[step];
+      trial.failures.push(...longer.failures);
     }
   }
 }

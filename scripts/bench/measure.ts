@@ -43,6 +43,13 @@ export function createTrial(command: readonly string[], machine: Machine, atOnce
   return { command, machine, atOnce, costs: {}, failures: [] };
 }
 
+/** The steps whose CPU time grows by more than their target from the first trial to the second. */
+export function outgrown([usual, large]: readonly Trial[]): Step[] {
+  return (Object.keys(STEPS) as Step[]).filter((step) =>
+    (large?.costs[step]?.cpu ?? 0) > STEPS[step].target * (usual?.costs[step]?.cpu ?? Infinity)
+  );
+}
+
 /** Notes why a trial could not go on, so that the other trials can. */
 export function fail(trial: Trial, during: string, error: unknown): void {
   interrupted.throwIfAborted();
