@@ -18,13 +18,14 @@ interface Part<R> {
  * one part. A reader for each name would take a kilobyte for each device.
  */
 export class PartedList<R> {
-  readonly #owner: Reader;
+  /** It is made once: a closure that was made in a cut would keep the parts from before that. */
+  readonly #wake: () => void;
   #names: readonly string[] = [];
   #parts: Part<R>[] = [];
 
   /** @param owner Wakes whenever a part does. */
   constructor(owner: Reader) {
-    this.#owner = owner;
+    this.#wake = () => owner.wake();
   }
 
   /** The result of each part. Only those that are new, stale or failed are read. */
@@ -78,7 +79,7 @@ export class PartedList<R> {
         .flatMap(({ results }) => results);
       return {
         names: own,
-        reader: new Reader(() => this.#owner.wake()),
+        reader: new Reader(this.#wake),
         results: [...new Set(results)],
         isRead: false,
       };
