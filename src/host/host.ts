@@ -20,8 +20,8 @@ const SLOW_POLL_MS = 30_000;
 /** How often to look at what changes with no event. */
 const POLL_MS = 5000;
 const SHARED_POLL_MS = 1000;
-/** A list of up to this many names is read whole. */
-const SHORT_LIST = 8;
+/** A list of up to this many names is read whole. In hundreds of resources, parts would take megabytes. */
+const SHORT_LIST = 64;
 
 /** Options for a {@linkcode Host}. */
 export interface HostOptions {
@@ -46,6 +46,7 @@ export class Host {
   readonly devices: Devices;
   readonly subsystems: Subsystems;
   readonly #unseen: RegExp | undefined;
+  readonly #isWatched: boolean;
   readonly #clock: Clock;
   readonly #timers: Timers;
   readonly #scope: Scope = { reader: undefined };
@@ -57,9 +58,10 @@ export class Host {
     const root = asPrefix(hostRoot), listeners: ((path: string) => void)[] = [];
     this.#clock = clock;
     this.#unseen = unseen;
+    this.#isWatched = onStale !== undefined;
     this.#timers = new Timers(clock);
     this.sys = new Sysfs(fs, root);
-    this.tree = new HostTree({ fs, root, scope: this.#scope, watched: onStale !== undefined });
+    this.tree = new HostTree({ fs, root, scope: this.#scope, watched: this.#isWatched });
     const context: HostContext = {
       sys: this.sys,
       scope: this.#scope,
@@ -106,7 +108,7 @@ export class Host {
    */
   inParts<R>(names: readonly string[], key: () => string, read: ReadPart<R>): R[] {
     const { reader, unclaimed } = this.#scope;
-    if (reader === undefined || names.length <= SHORT_LIST) return [read(names, [])];
+    if (!reader || !this.#isWatched || names.length <= SHORT_LIST) return [read(names, [])];
     const lists = reader.lists ??= new Map(), name = key();
     const list: PartedList<R> = lists.get(name) ?? unclaimed?.get(name) ?? new PartedList(reader);
     lists.set(name, list);

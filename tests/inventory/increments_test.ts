@@ -7,7 +7,8 @@ import { MemoryHost } from "../../testing.ts";
 import { plugDisk, plugUsb } from "../support/fixtures.ts";
 import { config, END_MS, load, SETTLE_MS, startRig } from "../support/rig.ts";
 
-const SIZE = 40;
+/** Enough for each glob to be read in parts, even after some of its matches have gone. */
+const SIZE = 150;
 const nodeOf = (n) => ({ type: "char", major: 60, minor: n });
 
 /** Nodes in two directories, and a link to every other one. */
@@ -31,7 +32,7 @@ test("after any history, the offers are those of a daemon that starts afresh", a
   const kinds = "plug plug unplug unplug link link unlink clear edit admit admit release".split(
     " ",
   );
-  const step = fc.tuple(fc.constantFrom(...kinds), fc.nat(SIZE), fc.nat(SIZE), fc.boolean());
+  const step = fc.tuple(fc.constantFrom(...kinds), fc.nat(40), fc.nat(40), fc.boolean());
   let compared = 0;
   await fc.assert(
     fc.asyncProperty(
@@ -136,16 +137,16 @@ test("a scan that failed behind a link is made again as soon as what it read cha
 
 test("a disk does not go on covering a partition that sysfs showed after its node had gone", async () => {
   const host = new MemoryHost();
-  for (let n = 0; n < 9; n++) plugDisk(host, n, n, `eui.${n}`, n === 0 ? [1] : []);
+  for (let n = 0; n < 69; n++) plugDisk(host, n, n, `eui.${n}`, n === 0 ? [1] : []);
   await using rig = await startRig({ a: "path: /dev/nvme*n1" }, host);
   host.unplug("/dev/nvme0n1p1");
   await rig.settle();
   host.unplug("/sys/dev/block/259:1");
   host.unplug("/sys/devices/pci0000:00/0000:00:00.0/nvme/nvme0/nvme0n1/nvme0n1p1");
   // The kernel gives the next disk the lowest number that is free.
-  host.plug("/dev/nvme9n1", { type: "block", major: 259, minor: 1 });
+  host.plug("/dev/nvme99n1", { type: "block", major: 259, minor: 1 });
   await rig.settle();
-  assert.deepEqual([rig.view("a").allocatable, rig.misses("a")], [10, ""]);
+  assert.deepEqual([rig.view("a").allocatable, rig.misses("a")], [70, ""]);
 });
 
 for (const [what, next] of [["edited", { links: "path: /dev/d0/n0" }], ["removed", {}]]) {
@@ -177,7 +178,7 @@ for (const [format, withCount] of Object.entries(BY_COUNT)) {
 
 test("a long glob follows a link that is turned to a directory with the same names", async () => {
   const host = new MemoryHost();
-  for (let n = 0; n < 20; n++) host.plug(`/dev/d${n % 2}/n${n >> 1}`, nodeOf(n));
+  for (let n = 0; n < 140; n++) host.plug(`/dev/d${n % 2}/n${n >> 1}`, nodeOf(n));
   host.link("/dev/current", "d0");
   await using rig = await startRig({ a: "path: /dev/current/*" }, host);
   host.link("/dev/current", "d1");
@@ -185,7 +186,7 @@ test("a long glob follows a link that is turned to a directory with the same nam
   const { offers } = rig.served("a").plugin.snapshot;
   assert.deepEqual(
     offers.map(({ hardware }) => hardware.paths[0].target),
-    Array.from({ length: 10 }, (_, n) => `/dev/d1/n${n}`),
+    Array.from({ length: 70 }, (_, n) => `/dev/d1/n${n}`).sort(),
   );
 });
 
