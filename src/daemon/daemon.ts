@@ -16,7 +16,7 @@ import { checkPluginDirectory, findOtherInstance, socketPrefix } from "../plugin
 import type { Status } from "../plugin/plugin.ts";
 import type { ClusterSide } from "./cluster_side.ts";
 import type { View } from "./explainer.ts";
-import type { Piece } from "./explanation.ts";
+import { type Piece, piecesOf } from "./explanation.ts";
 import { ResourceLog } from "./resource_log.ts";
 import { StaleHolders } from "./stale_holders.ts";
 import { logUnserved } from "./unserved_log.ts";
@@ -101,13 +101,15 @@ export class Daemon {
   /** Its own view of the host. The code for that is loaded when it is first asked for. */
   async explain(about: Pick<View, "config" | "daemon">): Promise<Iterable<Piece>> {
     const { explainView } = await import("./explainer.ts");
-    return await explainView({
-      ...about,
-      inventory: this.inventory,
-      obstacles: this.follower?.obstacles(),
-      apiProblems: this.cluster?.api.problems.list() ?? [],
-      statusOf: (resource) => this.statusOf(resource),
-    }, this.#options);
+    return piecesOf(
+      await explainView({
+        ...about,
+        inventory: this.inventory,
+        obstacles: this.follower?.obstacles(),
+        apiProblems: this.cluster?.api.problems.list() ?? [],
+        statusOf: (resource) => this.statusOf(resource),
+      }, this.#options),
+    );
   }
 
   /** Why it is not ready: what is neither registered nor on standby, and any trouble with the API server. */

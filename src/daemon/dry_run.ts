@@ -3,7 +3,7 @@ import { Inventory } from "../inventory/inventory.ts";
 import { holderSource } from "../kube/pod_resources.ts";
 import type { DaemonOptions } from "./daemon.ts";
 import { explainView } from "./explainer.ts";
-import { assemble, type Explanation } from "./explanation.ts";
+import { type Explanation, explanationOf } from "./explanation.ts";
 
 /** What a config would do on this host. It scans once, and writes nothing. */
 export async function explain(config: Config, options: DaemonOptions): Promise<Explanation> {
@@ -21,7 +21,7 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
       ? await (await import("../follow/dry_run.ts")).findObstacles(followed, { ...options, claims })
       : undefined;
     const view = { config, inventory, obstacles, apiProblems, daemon: undefined };
-    return assemble(await explainView({ ...view, statusOf: () => undefined }, options));
+    return explanationOf(await explainView({ ...view, statusOf: () => undefined }, options));
   } finally {
     inventory.close();
   }

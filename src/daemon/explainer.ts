@@ -18,7 +18,7 @@ import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { adviceFor } from "./advice.ts";
 import type { DaemonOptions } from "./daemon.ts";
-import type { ExplainedDevice, ExplainedResource, Explanation, Piece } from "./explanation.ts";
+import type { ExplainedDevice, ExplainedResource, Explanation, Outline } from "./explanation.ts";
 import { holdersOf } from "./stale_holders.ts";
 
 /** What is to be explained: a dry run's inventory, or the daemon's. */
@@ -29,8 +29,8 @@ export interface View extends Pick<Explanation, "daemon" | "apiProblems"> {
   readonly statusOf: (resource: string) => ExplainedResource["status"];
 }
 
-/** Asks the kubelet who holds what, and gives the explanation's pieces as they are read. */
-export async function explainView(view: View, options: DaemonOptions): Promise<Iterable<Piece>> {
+/** Asks the kubelet who holds what, and gives an explanation that is worked out as it is read. */
+export async function explainView(view: View, options: DaemonOptions): Promise<Outline> {
   const { inventory, config, daemon, apiProblems } = view;
   const { holders, holdersUnknown } = await findHolders(inventory, options);
   const resources = [...inventory.snapshot.values()].filter(({ leftover }) => !leftover);
@@ -48,22 +48,23 @@ export async function explainView(view: View, options: DaemonOptions): Promise<I
   const byId = new MultiMap<string, Holder>();
   for (const holder of holders) byId.add(holderKey(holder), holder);
 
-  return (function* (): Generator<Piece> {
-    for (const snapshot of resources) {
-      const { spec, offers } = snapshot, layout = new Layout(safeName(spec.name), options);
-      const dra = spec.dra ? explainDra?.(spec.name, spec.dra) : undefined;
-      yield { resource: { ...explainResource(snapshot, view, options), dra } };
-      for (const offer of offers) {
-        const { hardware } = offer, ids = [...offer.ids];
-        const held = ids.flatMap((id) => byId.get(holderKey({ resource: spec.name, id })));
-        if (!hardware) continue;
-        yield {
-          device: { ids, ...explainDevice(offer, hardware, { spec, layout }), holders: held },
-        };
-      }
+  function* devicesOf({ spec, offers }: ResourceSnapshot): Generator<ExplainedDevice> {
+    const layout = new Layout(safeName(spec.name), options);
+    for (const offer of offers) {
+      const { hardware } = offer, ids = [...offer.ids];
+      const holders = ids.flatMap((id) => byId.get(holderKey({ resource: spec.name, id })));
+      if (hardware) yield { ids, ...explainDevice(offer, hardware, { spec, layout }), holders };
     }
-    yield { summary };
-  })();
+  }
+  function* outlined(): Outline["resources"] {
+    for (const snapshot of resources) {
+      const { name, dra: driver } = snapshot.spec,
+        dra = driver ? explainDra?.(name, driver) : undefined;
+      const resource = { ...explainResource(snapshot, view, options), dra };
+      yield { resource, devices: () => devicesOf(snapshot) };
+    }
+  }
+  return { summary, resources: outlined() };
 }
 
 /** The holders of IDs, and those of claims under the IDs that the claims have. */

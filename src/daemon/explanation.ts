@@ -66,11 +66,42 @@ export interface Explanation {
   readonly holdersUnknown: string | undefined;
 }
 
+/** An explanation whose devices are worked out only as they are read. */
+export interface Outline {
+  readonly summary: Omit<Explanation, "resources">;
+  readonly resources: Iterable<{
+    readonly resource: Omit<ExplainedResource, "devices">;
+    readonly devices: () => Iterable<ExplainedDevice>;
+  }>;
+}
+
 /** An explanation in pieces, so that a daemon need never have all of a large host's in memory. */
 export type Piece =
   | { readonly summary: Omit<Explanation, "resources"> }
   | { readonly resource: Omit<ExplainedResource, "devices"> }
   | { readonly device: ExplainedDevice };
+
+/** The pieces that {@linkcode assemble} takes. */
+export function* piecesOf({ summary, resources }: Outline): Generator<Piece> {
+  for (const { resource, devices } of resources) {
+    yield { resource };
+    for (const device of devices()) yield { device };
+  }
+  yield { summary };
+}
+
+/** The whole explanation. It keeps no device, since a dry run may share the daemon's memory limit. */
+export function explanationOf({ summary, resources }: Outline): Explanation {
+  return {
+    resources: Array.from(resources, ({ resource, devices }) => ({
+      ...resource,
+      get devices() {
+        return [...devices()];
+      },
+    })),
+    ...summary,
+  };
+}
 
 /** Puts the pieces together. Each device follows its resource, and the summary comes last. */
 export function assemble(pieces: Iterable<Piece>): Explanation {
