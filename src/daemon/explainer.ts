@@ -48,23 +48,29 @@ export async function explainView(view: View, options: DaemonOptions): Promise<O
   const byId = new MultiMap<string, Holder>();
   for (const holder of holders) byId.add(holderKey(holder), holder);
 
-  function* devicesOf({ spec, offers }: ResourceSnapshot): Generator<ExplainedDevice> {
-    const layout = new Layout(safeName(spec.name), options);
-    for (const offer of offers) {
-      const { hardware } = offer, ids = [...offer.ids];
-      const holders = ids.flatMap((id) => byId.get(holderKey({ resource: spec.name, id })));
-      if (hardware) yield { ids, ...explainDevice(offer, hardware, { spec, layout }), holders };
-    }
-  }
   function* outlined(): Outline["resources"] {
     for (const snapshot of resources) {
       const { name, dra: driver } = snapshot.spec,
         dra = driver ? explainDra?.(name, driver) : undefined;
       const resource = { ...explainResource(snapshot, view, options), dra };
-      yield { resource, devices: () => devicesOf(snapshot) };
+      // A closure would keep the whole inventory of a dry run while its devices are printed.
+      yield { resource, devices: devicesOf.bind(undefined, snapshot, byId, options) };
     }
   }
   return { summary, resources: outlined() };
+}
+
+function* devicesOf(
+  { spec, offers }: ResourceSnapshot,
+  byId: MultiMap<string, Holder>,
+  options: DaemonOptions,
+): Generator<ExplainedDevice> {
+  const layout = new Layout(safeName(spec.name), options);
+  for (const offer of offers) {
+    const { hardware } = offer, ids = [...offer.ids];
+    const holders = ids.flatMap((id) => byId.get(holderKey({ resource: spec.name, id })));
+    if (hardware) yield { ids, ...explainDevice(offer, hardware, { spec, layout }), holders };
+  }
 }
 
 /** The holders of IDs, and those of claims under the IDs that the claims have. */

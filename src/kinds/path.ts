@@ -8,7 +8,7 @@ import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { PathSource, PathSpec } from "../model/spec.ts";
 import { matchPath, mayCover, nodePath, numaOf } from "./device_path.ts";
 import { scanGlob } from "./glob_scan.ts";
-import { type Kind, memo, type Scan } from "./kind.ts";
+import { type Kind, type Scan } from "./kind.ts";
 import { findByPaths } from "./path_identity.ts";
 import { EXCLUDED } from "./select.ts";
 
@@ -29,7 +29,7 @@ export const path: Kind<PathSource> = {
   find(host, source, granted) {
     const { name } = granted, spec = source.paths.find(({ pattern }) => matchesGlob(pattern, name));
     const match = { path: name, found: host.tree.resolve(name) };
-    const hardware = builder(host, spec ?? { pattern: name, permissions: "rw" }, source)(match);
+    const hardware = hardwareAt(host, match, spec ?? { pattern: name, permissions: "rw" }, source);
     const selected = spec !== undefined && !(hardware && excluder(host, source)(hardware));
     return findByPaths(host, granted, { hardware, wanted: [name], selected });
   },
@@ -51,11 +51,10 @@ function excluder(host: Host, { exclude = [] }: PathSource): (hardware: Hardware
 
 /** One device for each match of a glob that a container can be given. */
 export function matchAll(host: Host, spec: PathSpec, manner: Manner): Scan {
-  const hardwareAt = builder(host, spec, manner);
   return scanGlob(host, spec.pattern, {
     manner: [spec, manner.count, manner.numa],
     build(match, misses) {
-      const hardware = hardwareAt(match);
+      const hardware = hardwareAt(host, match, spec, manner);
       if (!hardware) misses.push({ subject: match.path, reason: whyNoDevice(match) });
       return hardware;
     },
@@ -69,22 +68,17 @@ function whyNoDevice({ path, found }: Match): string {
     : "it is not a device node; list it under mounts instead";
 }
 
-function builder(
+function hardwareAt(
   host: Host,
+  match: Match,
   spec: PathSpec,
   { count, numa }: Manner,
-): (match: Match) => Hardware | undefined {
-  const hardwareOf = (name: string, paths: DevicePath[]): Hardware => {
-    const node = numa && numaOf(host, paths);
-    return node === undefined ? { name, count, paths } : { name, count, paths, numa: node };
-  };
-  const ofNode = memo(spec, (node: HostNode) => hardwareOf(node.path, [nodePath(node, spec)]));
-  return (match) => {
-    const { path, found } = match;
-    if (found?.path === path && isNode(found.entry) && !mayCover(found as HostNode)) {
-      return ofNode(found as HostNode);
-    }
-    const only = matchPath(host, match, spec);
-    return only.nodes.length > 0 ? hardwareOf(path, [only]) : undefined;
-  };
+): Hardware | undefined {
+  const { path: name, found } = match;
+  // Most matches are plain nodes, which need no look at the host.
+  const isPlain = found?.path === name && isNode(found.entry) && !mayCover(found as HostNode);
+  const only = isPlain ? nodePath(found as HostNode, spec) : matchPath(host, match, spec);
+  if (only.nodes.length === 0) return undefined;
+  const paths = [only], node = numa && numaOf(host, paths);
+  return node === undefined ? { name, count, paths } : { name, count, paths, numa: node };
 }
