@@ -4,7 +4,7 @@ import { assemble, type Explanation } from "../daemon/explanation.ts";
 import type { Command, Values } from "./command.ts";
 import { askDaemon } from "./explain_socket.ts";
 import { render } from "./explanation_text.ts";
-import { keepHeapSmall } from "./heap.ts";
+import { collectGarbage, keepHeapSmall } from "./heap.ts";
 import { paint, print, printJson, printPieces } from "./output.ts";
 import {
   DAEMON_FLAGS,
@@ -13,6 +13,8 @@ import {
   pluginDirectoriesOf,
   withSettings,
 } from "./setup.ts";
+
+const MANY_RESOURCES = 100;
 
 const FLAGS = {
   ...DAEMON_FLAGS,
@@ -56,7 +58,10 @@ function* linesOf(explanation: Explanation): Generator<string> {
 async function dryRun(flags: Values<typeof FLAGS>): Promise<Explanation> {
   const source = findConfig(flags), config = await source.load(source.read());
   const options = daemonOptions(withSettings(flags, config), silentLogger);
-  return await (await import("../daemon/dry_run.ts")).explain(config, options);
+  const explanation = await (await import("../daemon/dry_run.ts")).explain(config, options);
+  // On a large node the scan leaves megabytes behind, which the printing can use.
+  if (config.resources.length >= MANY_RESOURCES) collectGarbage();
+  return explanation;
 }
 
 function viewOf({ daemon }: Explanation, others: number): string {

@@ -22,6 +22,12 @@ export function keepHeapSmall(): void {
   collectClosedConnections();
 }
 
+/** Runs a full collection now, where V8 would rather let the heap grow. */
+export function collectGarbage(): void {
+  setFlagsFromString("--expose-gc");
+  runInNewContext("globalThis.gc?.()");
+}
+
 /**
  * An HTTP/2 session's native memory is freed only by a full collection, which V8 sees no need for.
  * After a kubelet's restart, hundreds of old sessions would still be there beside the new ones.
@@ -31,8 +37,7 @@ function collectClosedConnections(): void {
   const collect = (): void => {
     closed = 0;
     clearTimeout(timer);
-    setFlagsFromString("--expose-gc");
-    runInNewContext("globalThis.gc?.()");
+    collectGarbage();
   };
   const count = (): void => {
     clearTimeout(timer);
