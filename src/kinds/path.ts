@@ -8,7 +8,7 @@ import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { PathSource, PathSpec } from "../model/spec.ts";
 import { matchPath, mayCover, nodePath, numaOf } from "./device_path.ts";
 import { scanGlob } from "./glob_scan.ts";
-import { type Kind, type Scan } from "./kind.ts";
+import type { Kind, Scan } from "./kind.ts";
 import { findByPaths } from "./path_identity.ts";
 import { EXCLUDED } from "./select.ts";
 
