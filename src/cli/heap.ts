@@ -12,9 +12,9 @@ const FLAGS = "--semi-space-growth-factor=1 --optimize-for-size --no-turbofan --
 
 /**
  * Each closed connection leaves about 45 KiB behind. After `now` of them, the next accept collects.
- * After `quiet` of them, so does a pause of `quietMs`.
+ * After `quiet` of them, so does a pause of `quietMs`. A new one's first calls leave some too.
  */
-const COLLECT_AFTER = { now: 100, quiet: 25, quietMs: 500 } as const;
+const COLLECT_AFTER = { now: 100, opened: 125, quiet: 25, quietMs: 500 } as const;
 
 /** Trades peak speed for memory. Call it after loading modules: it voids Node's code cache. */
 export function keepHeapSmall(): void {
@@ -33,9 +33,9 @@ export function collectGarbage(): void {
  * After a kubelet's restart, hundreds of old sessions would still be there beside the new ones.
  */
 function collectClosedConnections(): void {
-  let closed = 0, timer: ReturnType<typeof setTimeout> | undefined;
+  let closed = 0, opened = 0, timer: ReturnType<typeof setTimeout> | undefined;
   const collect = (): void => {
-    closed = 0;
+    closed = opened = 0;
     clearTimeout(timer);
     collectGarbage();
   };
@@ -45,7 +45,8 @@ function collectClosedConnections(): void {
   };
   subscribe("net.server.socket", (message) => {
     const { socket } = message as { socket: Socket };
-    if (socket.localPort === undefined) socket.on("close", count); // Not the probe port's.
-    if (closed >= COLLECT_AFTER.now) collect();
+    if (socket.localPort !== undefined) return; // The probe port's.
+    socket.on("close", count);
+    if (closed >= COLLECT_AFTER.now || ++opened >= COLLECT_AFTER.opened) collect();
   });
 }
