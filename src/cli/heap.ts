@@ -12,9 +12,10 @@ const FLAGS = "--semi-space-growth-factor=1 --optimize-for-size --no-turbofan --
 
 /**
  * Each closed connection leaves about 45 KiB behind. After `now` of them, the next accept collects.
- * After `quiet` of them, so does a pause of `quietMs`. A new one's first calls leave some too.
+ * After `quiet` of them, so does a pause of `quietMs`.
+ * Among hundreds, there is also a collection whenever `every` more have closed or opened.
  */
-const COLLECT_AFTER = { now: 100, opened: 125, quiet: 25, quietMs: 500 } as const;
+const COLLECT_AFTER = { now: 100, quiet: 25, quietMs: 500, every: 200 } as const;
 
 /** Trades peak speed for memory. Call it after loading modules: it voids Node's code cache. */
 export function keepHeapSmall(): void {
@@ -41,12 +42,13 @@ function collectClosedConnections(): void {
   };
   const count = (): void => {
     clearTimeout(timer);
-    if (++closed >= COLLECT_AFTER.quiet) timer = setTimeout(collect, COLLECT_AFTER.quietMs).unref();
+    if (++closed % COLLECT_AFTER.every === 0) collectGarbage();
+    if (closed >= COLLECT_AFTER.quiet) timer = setTimeout(collect, COLLECT_AFTER.quietMs).unref();
   };
   subscribe("net.server.socket", (message) => {
     const { socket } = message as { socket: Socket };
     if (socket.localPort !== undefined) return; // The probe port's.
     socket.on("close", count);
-    if (closed >= COLLECT_AFTER.now || ++opened >= COLLECT_AFTER.opened) collect();
+    if (closed >= COLLECT_AFTER.now || ++opened >= COLLECT_AFTER.every) collect();
   });
 }

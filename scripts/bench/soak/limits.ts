@@ -58,7 +58,11 @@ export async function atTheLimits({ program, limitMiB }: Settings, extent: Exten
   using cgroup = memoryCgroup(limitMiB);
   await using subject = new Subject({ ...machine, resources });
   const done = (what: string): void =>
-    console.log(`${what}: ${usageOf(subject.pid()).anonymous.toFixed(1)} MiB anonymous`);
+    console.log(
+      `${what}: ${usageOf(subject.pid()).anonymous.toFixed(1)} MiB anonymous, peak ${
+        cgroup.peakMiB().toFixed(1)
+      }`,
+    );
 
   const log = await startDaemon(subject, [...cgroup.join, ...program]);
   done(
