@@ -36,7 +36,7 @@ import { type HolderOptions, listHolders as listHoldersOver } from "./src/kube/p
 import { type AcceptedPlugins, type AcceptOptions, PluginAcceptor } from "./src/kubelet/accept.ts";
 import { type ConnectOptions, connectPlugin as connectOver } from "./src/kubelet/connect.ts";
 import type { PluginClient } from "./src/kubelet/plugin_client.ts";
-import type { Holder } from "./src/model/grant.ts";
+import type { Holder } from "./src/model/holder.ts";
 
 export type { Clock } from "./src/core/clock.ts";
 export type { DeviceNode, FullGrant, Mount } from "./src/core/device.ts";

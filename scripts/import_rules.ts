@@ -10,12 +10,15 @@ const KINDS = [...MODEL, "src/host/", "src/kinds/"];
 const MIDDLE = [
   ...PORTABLE,
   ...KINDS,
+  "src/ledger/",
+  "src/decide/",
   "src/inventory/",
   "src/delivery/",
   "src/config/",
   "src/kube/",
 ];
-const DAEMON = [...MIDDLE, "src/follow/", "src/frontends/", "src/daemon/"];
+const FRONT = [...MIDDLE, "src/follow/", "src/frontends/"];
+const DAEMON = [...FRONT, "src/scan/", "src/explain/", "src/daemon/"];
 
 /** What each place may import besides itself, and whether it may use a runtime's own APIs. */
 const RULES: Record<string, { may: string[]; runtime?: true }> = {
@@ -25,14 +28,19 @@ const RULES: Record<string, { may: string[]; runtime?: true }> = {
   "src/model/": { may: CORE },
   "src/host/": { may: CORE },
   "src/kinds/": { may: KINDS },
-  "src/inventory/": { may: KINDS },
+  "src/ledger/": { may: MODEL },
+  "src/inventory/": { may: [...KINDS, "src/ledger/", "src/decide/"] },
+  "src/scan/": { may: KINDS },
   "src/delivery/": { may: MODEL },
   "src/config/": { may: MODEL },
   "src/kube/": { may: [...MODEL, "gen/"] },
-  "src/discovery/": { may: [...KINDS, "src/inventory/", "src/delivery/", "src/config/"] },
+  "src/discovery/": {
+    may: [...KINDS, "src/decide/", "src/inventory/", "src/delivery/", "src/config/"],
+  },
   "src/follow/linux/": { may: [...CORE, "src/follow/"], runtime: true },
   "src/follow/": { may: [...MODEL, "src/delivery/", "src/kube/"] },
-  "src/frontends/": { may: MIDDLE },
+  "src/frontends/": { may: [...MIDDLE, "src/follow/kernel.ts"] },
+  "src/explain/": { may: FRONT },
   "src/adapters/memory/": { may: CORE },
   "src/adapters/node/": { may: CORE, runtime: true },
   "src/daemon/": { may: DAEMON },

@@ -1,6 +1,6 @@
 import process from "node:process";
 import { silentLogger } from "../core/logger.ts";
-import { assemble, type Explanation } from "../daemon/explanation.ts";
+import { assemble, type Explanation } from "../explain/explanation.ts";
 import type { Command, Values } from "./command.ts";
 import { askDaemon } from "./explain_socket.ts";
 import { render } from "./explanation_text.ts";
@@ -58,7 +58,7 @@ function* linesOf(explanation: Explanation): Generator<string> {
 async function dryRun(flags: Values<typeof FLAGS>): Promise<Explanation> {
   const source = findConfig(flags), config = await source.load(source.read());
   const options = daemonOptions(withSettings(flags, config), silentLogger);
-  const explanation = await (await import("../daemon/dry_run.ts")).explain(config, options);
+  const explanation = await (await import("../explain/dry_run.ts")).explain(config, options);
   // On a large node the scan leaves megabytes behind, which the printing can use.
   if (config.resources.length >= MANY_RESOURCES) collectGarbage();
   return explanation;

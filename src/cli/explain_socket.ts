@@ -5,7 +5,7 @@ import { basename } from "node:path";
 import { attempt, codeOf, InputError, messageOf } from "../core/errors.ts";
 import { jsonLines } from "../core/json_lines.ts";
 import { stateDirectory } from "../core/state_files.ts";
-import type { Piece } from "../daemon/explanation.ts";
+import type { Piece } from "../explain/explanation.ts";
 
 // Each daemon has a socket in its state directory. Whoever sends anything is given the pieces of its
 // explanation, one JSON line each. gRPC would need them all in memory, and under 4 MiB.

@@ -1,7 +1,7 @@
-import type { ExplainedDevice, ExplainedResource, Explanation } from "../daemon/explanation.ts";
+import type { ExplainedDevice, ExplainedResource, Explanation } from "../explain/explanation.ts";
 import type { Obstacles } from "../follow/dry_run.ts";
-import { STALE } from "../inventory/stale.ts";
-import type { Holder } from "../model/grant.ts";
+import type { Holder } from "../model/holder.ts";
+import { STALE } from "../model/stale.ts";
 import { paint } from "./output.ts";
 
 const STATES = {

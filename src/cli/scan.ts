@@ -1,5 +1,5 @@
-import { toJson, toYaml } from "../daemon/scan/render.ts";
-import { survey } from "../daemon/scan/survey.ts";
+import { toJson, toYaml } from "../scan/render.ts";
+import { survey } from "../scan/survey.ts";
 import type { Host } from "../host/host.ts";
 import type { Command } from "./command.ts";
 import { print, printJson } from "./output.ts";

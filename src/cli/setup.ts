@@ -1,6 +1,5 @@
 import { existsSync, statSync } from "node:fs";
 import { resolve } from "node:path";
-import process from "node:process";
 import { nodeClock } from "../adapters/node/clock.ts";
 import { createNodeFileSystem } from "../adapters/node/file_system.ts";
 import { createNodeTransport } from "../adapters/node/transport.ts";
@@ -10,14 +9,15 @@ import { InputError, quote } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
 import { DEFAULT_PLUGIN_DIRECTORY } from "../core/protocol.ts";
-import { DEFAULT_FILES, GENERIC_FILES, isFile, readConfigText } from "./config_file.ts";
-import type { DaemonOptions } from "../daemon/daemon.ts";
 import { DEFAULT_CDI_DIRECTORY } from "../delivery/layout.ts";
+import type { DaemonOptions } from "../frontends/environment.ts";
 import { Host } from "../host/host.ts";
 import { podResourcesSocketFor } from "../kube/pod_resources.ts";
 import { checkPluginDirectory } from "../plugin/ownership.ts";
 import type { Flags, Values } from "./command.ts";
+import { DEFAULT_FILES, GENERIC_FILES, isFile, readConfigText } from "./config_file.ts";
 import { parseLevel } from "./output.ts";
+import process from "node:process";
 
 const DEFAULT_RUNTIME_SOCKET = "/run/containerd/containerd.sock";
 

@@ -4,13 +4,13 @@ import { join } from "../core/paths.ts";
 import { stateDirectory } from "../core/state_files.ts";
 import { isServed } from "../core/transport.ts";
 import { delay } from "../core/waiting.ts";
-import { type Shown, TRUST_MS } from "../inventory/holders.ts";
-import { Ledger } from "../inventory/ledger.ts";
-import { LedgerFiles } from "../inventory/ledger_files.ts";
+import type { DaemonOptions } from "../frontends/environment.ts";
 import { holderSource } from "../kube/pod_resources.ts";
-import { holderKey } from "../model/grant.ts";
+import { LedgerFiles } from "../ledger/files.ts";
+import { TRUST_MS } from "../ledger/holders.ts";
+import { Ledger } from "../ledger/ledger.ts";
+import { holderKey, type Shown } from "../model/holder.ts";
 import { prefixOf, socketPrefix } from "../plugin/ownership.ts";
-import type { DaemonOptions } from "./daemon.ts";
 
 const CDI_SPEC = /^nodeplug-[A-Za-z\d-]+-[\da-f]{12}(\.[\da-f]{12})?\.json$/;
 const SOCKET = /^np-[\da-f]{12}-\w{8}\.sock$/;

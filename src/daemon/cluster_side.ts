@@ -5,6 +5,7 @@ import { equal } from "../core/values.ts";
 import type { DevicePlugin } from "../frontends/device_plugin.ts";
 import { Driver } from "../frontends/dra/driver.ts";
 import type { Unprepared } from "../frontends/dra/preparer.ts";
+import type { DaemonOptions } from "../frontends/environment.ts";
 import { Events } from "../frontends/pods/events.ts";
 import { Evictor } from "../frontends/pods/evictor.ts";
 import type { Holding } from "../frontends/pods/pod_finder.ts";
@@ -13,9 +14,8 @@ import { ApiClient } from "../kube/api_client.ts";
 import type { Right } from "../kube/api_problems.ts";
 import { reviewRights, rightsFor } from "../kube/api_rights.ts";
 import { holderSource } from "../kube/pod_resources.ts";
-import type { HeldDevice } from "../model/grant.ts";
+import type { Binding } from "../model/binding.ts";
 import type { Snapshot } from "../model/snapshot.ts";
-import type { DaemonOptions } from "./daemon.ts";
 
 /** A driver outlasts its last resource, as the scheduler may have given out a device just before. */
 const LINGER_MS = 60_000;
@@ -54,7 +54,7 @@ export class ClusterSide {
     this.#timers = new Timers(options.clock);
     const owns = (resource: string): boolean => plugin(resource)?.isOwner === true;
     const shared = { ...options, api, holders: holderSource(options), signal };
-    const holdingOf = (held: HeldDevice): Holding => this.#holdingOf(held);
+    const holdingOf = (held: Binding): Holding => this.#holdingOf(held);
     const events = this.#events = options.events
       ? new Events({ ...shared, owns, holdingOf })
       : undefined;
@@ -73,7 +73,7 @@ export class ClusterSide {
   }
 
   /** Takes the grants that have changed, and the inventory's snapshot. */
-  update(grants: readonly HeldDevice[]): void {
+  update(grants: readonly Binding[]): void {
     for (const held of grants.filter(({ entry }) => entry.spec.policy.guarded)) this.#follow(held);
     const { snapshot } = this.#options.inventory;
     if (snapshot === this.#snapshot && !grants.some(({ entry }) => entry.claims)) return;
@@ -159,7 +159,7 @@ export class ClusterSide {
     this.drivers.delete(name);
   }
 
-  #follow(held: HeldDevice): void {
+  #follow(held: Binding): void {
     const { entry: { spec: { name: resource }, name, ended }, away } = held;
     const key = `${resource} ${name}`, id = deviceId(name), { inventory } = this.#options;
     if (ended) this.#seen.delete(key);
@@ -197,7 +197,7 @@ export class ClusterSide {
     );
   }
 
-  #holdingOf({ entry: { spec, name, claims = [], onlyClaimed } }: HeldDevice): Holding {
+  #holdingOf({ entry: { spec, name, claims = [], onlyClaimed } }: Binding): Holding {
     const picks = (id: string): boolean =>
       this.#options.inventory.share(spec.name, id)?.entry.name === name;
     return {

@@ -1,44 +1,26 @@
-import type { ApiServer } from "../core/api_server.ts";
 import { Changes } from "../core/changes.ts";
 import { messageOf } from "../core/errors.ts";
 import { safeName } from "../core/ids.ts";
 import { prune } from "../delivery/prune.ts";
+import type { View } from "../explain/explainer.ts";
+import { type Piece, piecesOf } from "../explain/explanation.ts";
 import type { Follower } from "../follow/follower.ts";
-import type { Kernel } from "../follow/kernel.ts";
-import { DevicePlugin, type Environment } from "../frontends/device_plugin.ts";
+import { DevicePlugin } from "../frontends/device_plugin.ts";
+import type { DaemonOptions } from "../frontends/environment.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import { holderSource } from "../kube/pod_resources.ts";
-import type { HeldDevice } from "../model/grant.ts";
+import type { Binding } from "../model/binding.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
 import type { ResourceSnapshot, Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { checkPluginDirectory, findOtherInstance, socketPrefix } from "../plugin/ownership.ts";
 import type { Status } from "../plugin/plugin.ts";
 import type { ClusterSide } from "./cluster_side.ts";
-import type { View } from "./explainer.ts";
-import { type Piece, piecesOf } from "./explanation.ts";
 import { ResourceLog } from "./resource_log.ts";
 import { StaleHolders } from "./stale_holders.ts";
 import { logUnserved } from "./unserved_log.ts";
 
 const POD_RESOURCES_MS = 2000;
-
-/** Options for a {@linkcode Daemon}. */
-export interface DaemonOptions extends Environment {
-  readonly podResourcesSocket: string;
-  readonly runtimeSocket: string;
-  /** It is called only if a resource has `follow`. */
-  readonly openKernel: () => Promise<Kernel>;
-  /** The kubelet's plugins_registry, where a DRA driver's socket goes. */
-  readonly registryDirectory: string;
-  /** Whether to put Events on pods. */
-  readonly events?: boolean | undefined;
-  readonly nodeName: string | undefined;
-  /** It is called only for `dra`, `evictAfter` and `events`. */
-  readonly openApiServer: () => Promise<ApiServer>;
-  /** Is told whenever a resource's standing with the kubelet changes. */
-  readonly onStatus?: () => void;
-}
 
 /** One resource that is being served. */
 export interface Served {
@@ -100,7 +82,7 @@ export class Daemon {
 
   /** Its own view of the host. The code for that is loaded when it is first asked for. */
   async explain(about: Pick<View, "config" | "daemon">): Promise<Iterable<Piece>> {
-    const { explainView } = await import("./explainer.ts");
+    const { explainView } = await import("../explain/explainer.ts");
     return piecesOf(
       await explainView({
         ...about,
@@ -168,7 +150,7 @@ export class Daemon {
   }
 
   /** Files come before lists, so that the kubelet never hears of a device whose links are not true. */
-  #apply(snapshot: Snapshot, grants: readonly HeldDevice[]): void {
+  #apply(snapshot: Snapshot, grants: readonly Binding[]): void {
     const environment = this.#options, inventory = this.inventory, { logger } = environment;
     const changed = snapshot === this.#snapshot ? [] : [...snapshot.values()]
       .filter((resource) => resource !== this.#snapshot.get(resource.spec.name));

@@ -1,6 +1,6 @@
 import { printable } from "../core/errors.ts";
 import { MultiMap } from "../core/values.ts";
-import type { HeldDevice } from "../model/grant.ts";
+import type { Binding } from "../model/binding.ts";
 import type { Daemon, Served } from "./daemon.ts";
 
 type Sample = readonly [value: number, labels?: Readonly<Record<string, string>>];
@@ -55,7 +55,7 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
   );
   family("nodeplug_hardware", "Devices that are there, by model, each once.", each(modelsOf));
   inventory.recount();
-  const held = new MultiMap<string, HeldDevice>();
+  const held = new MultiMap<string, Binding>();
   for (const grant of inventory.held()) held.add(grant.entry.spec.name, grant);
   family(
     "nodeplug_held_hardware",

@@ -1,7 +1,7 @@
 import type { Logger } from "../core/logger.ts";
 import { difference } from "../core/values.ts";
 import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
-import { warningsFor } from "./advice.ts";
+import { warningsFor } from "../explain/advice.ts";
 
 /** Lines of one kind after one change. The rest are counted, and explain lists them all. */
 const MAX_LINES = 20;

@@ -1,9 +1,9 @@
 import type { Clock } from "../core/clock.ts";
 import type { Logger } from "../core/logger.ts";
 import { Timers } from "../core/timers.ts";
-import type { Shown } from "../inventory/holders.ts";
-import { STALE } from "../inventory/stale.ts";
-import { type HeldDevice, type Holder, holderKey } from "../model/grant.ts";
+import type { Binding } from "../model/binding.ts";
+import { type Holder, holderKey, holdersOf, type Shown } from "../model/holder.ts";
+import { STALE } from "../model/stale.ts";
 
 /** A device's nodes come one by one, and a followed container is put right meanwhile. */
 const FIRST_LOOK_MS = 1000;
@@ -18,12 +18,6 @@ export interface StaleHoldersOptions {
   /** The stale IDs of the resources that this instance serves. */
   readonly ids: () => readonly Shown[];
   readonly list: () => Promise<readonly Holder[]>;
-}
-
-/** The holders of some IDs. */
-export function holdersOf(ids: readonly Shown[], holders: readonly Holder[]): Holder[] {
-  const keys = new Set(ids.map(holderKey));
-  return holders.filter((holder) => keys.has(holderKey(holder)));
 }
 
 /** Logs and counts the containers whose nodes no longer lead to their devices. */
@@ -42,7 +36,7 @@ export class StaleHolders {
   }
 
   /** Takes the grants that have changed. */
-  update(grants: readonly HeldDevice[]): void {
+  update(grants: readonly Binding[]): void {
     const isNews = grants.some(({ entry }) => entry.stale || this.count(entry.spec.name) > 0);
     if (isNews) this.lookSoon();
   }

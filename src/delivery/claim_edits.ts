@@ -1,5 +1,5 @@
 import { digest } from "../core/ids.ts";
-import type { ClaimRequest } from "../model/grant.ts";
+import type { ClaimRequest } from "../model/entry.ts";
 import { ownVariable } from "./container_view.ts";
 import type { Layout } from "./layout.ts";
 import type { Member } from "./restart.ts";

@@ -3,7 +3,8 @@ import type { FileSystem } from "../core/file_system.ts";
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import { equal, MultiMap } from "../core/values.ts";
-import { type HeldDevice, responsesOf } from "../model/grant.ts";
+import type { Binding } from "../model/binding.ts";
+import { responsesOf } from "../model/entry.ts";
 import type { CdiMode } from "../model/spec.ts";
 import { cdiSpec } from "./cdi.ts";
 import { Layout, type Places } from "./layout.ts";
@@ -24,7 +25,7 @@ export interface DeliveryOptions extends Places {
 export class Delivery {
   readonly layout: Layout;
   readonly #options: DeliveryOptions;
-  readonly #held = new Map<string, HeldDevice>();
+  readonly #held = new Map<string, Binding>();
   /** The sets that each piece of hardware is in, by its name. */
   readonly #sets = new MultiMap<string, TagSet>();
   #active = false;
@@ -41,7 +42,7 @@ export class Delivery {
   }
 
   /** Takes a grant's new state. Returns why its files could not be written, if they could not. */
-  update(held: HeldDevice): string | undefined {
+  update(held: Binding): string | undefined {
     const { name, ended } = held.entry,
       responses = responsesOf(held.entry),
       before = this.#held.get(name);
@@ -91,7 +92,7 @@ export class Delivery {
     return names.map((name) => this.#write(name)).find((error) => error);
   }
 
-  #write(name: string, before?: HeldDevice): string | undefined {
+  #write(name: string, before?: Binding): string | undefined {
     const { fs } = this.#options, { layout } = this, held = this.#held.get(name);
     let failure: string | undefined;
     const keep = (path: string, write: (() => void) | undefined): void => {

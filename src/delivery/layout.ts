@@ -1,7 +1,7 @@
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import { stateDirectory } from "../core/state_files.ts";
-import type { ClaimRequest } from "../model/grant.ts";
+import type { ClaimRequest } from "../model/entry.ts";
 
 /** Where container runtimes look for generated CDI specs. */
 export const DEFAULT_CDI_DIRECTORY = "/var/run/cdi";

@@ -1,6 +1,7 @@
 import type { FileSystem } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
-import { type HeldDevice, responsesOf } from "../model/grant.ts";
+import type { Binding } from "../model/binding.ts";
+import { responsesOf } from "../model/entry.ts";
 import type { Layout } from "./layout.ts";
 
 /** A link to an empty directory delivers nothing, and does not fail the container's start. */
@@ -11,7 +12,7 @@ const NOTHING = "../empty";
  * follows a link at each start, so an old response finds a replugged device and waits for a missing one.
  */
 export function linksOf(
-  { entry, hardware }: HeldDevice,
+  { entry, hardware }: Binding,
   layout: Layout,
 ): Map<string, string | undefined> {
   const links = new Map<string, string | undefined>();

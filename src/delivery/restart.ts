@@ -1,5 +1,5 @@
 import { attempt } from "../core/errors.ts";
-import { type GrantedPath, type GrantedResponse, isNamedBy } from "../model/grant.ts";
+import { type GrantedPath, type GrantedResponse, isNamedBy } from "../model/entry.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { place } from "./container_view.ts";

@@ -1,6 +1,7 @@
 import { attempt } from "../core/errors.ts";
 import { byName } from "../core/values.ts";
-import { type HeldShare, isNamedBy } from "../model/grant.ts";
+import type { HeldShare } from "../model/binding.ts";
+import { isNamedBy } from "../model/entry.ts";
 import type { Hardware } from "../model/hardware.ts";
 import { type ContainerNode, nodesAt, place, type Placement } from "./container_view.ts";
 import { atGrantedPlaces, atRestart, type Member } from "./restart.ts";

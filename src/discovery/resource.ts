@@ -1,13 +1,13 @@
 import { loadConfig } from "../config/load.ts";
 import { messageOf } from "../core/errors.ts";
-import { place } from "../delivery/container_view.ts";
+import { memo } from "../core/memo.ts";
 import { concat } from "../core/values.ts";
+import { place } from "../delivery/container_view.ts";
 import type { Host } from "../host/host.ts";
-import { shareIds } from "../inventory/ids.ts";
 import { Overlaps } from "../inventory/overlaps.ts";
 import { Scanner } from "../inventory/scanner.ts";
-import { memo } from "../kinds/kind.ts";
 import type { Hardware, Miss } from "../model/hardware.ts";
+import { shareIds } from "../model/ids.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { DiscoveredDevice, ResourceConfig } from "./types.ts";
 

@@ -1,5 +1,5 @@
 import { messageOf } from "../core/errors.ts";
-import type { Holder } from "../model/grant.ts";
+import type { Holder } from "../model/holder.ts";
 import type { FollowerOptions } from "./follower.ts";
 import { HoldingContainers, leftAloneFor } from "./holding_containers.ts";
 

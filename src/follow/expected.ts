@@ -2,7 +2,8 @@ import { attempt } from "../core/errors.ts";
 import { type FileReader, isNode } from "../core/file_system.ts";
 import { asPrefix, dirname } from "../core/paths.ts";
 import type { ContainerNode } from "../delivery/container_view.ts";
-import { type HeldShare, isNamedBy } from "../model/grant.ts";
+import type { HeldShare } from "../model/binding.ts";
+import { isNamedBy } from "../model/entry.ts";
 
 // libusb forgets a device whose node it cannot find, but tries again one that it may not open. So
 // while a USB device is away, its container has nodes for the next addresses, and no rule for them.

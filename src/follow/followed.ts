@@ -1,6 +1,6 @@
 import { messageOf } from "../core/errors.ts";
 import { equal } from "../core/values.ts";
-import type { HeldShare } from "../model/grant.ts";
+import type { HeldShare } from "../model/binding.ts";
 import type { HoldingContainer } from "./holding_containers.ts";
 import type { Kernel, Node } from "./kernel.ts";
 import { type HostView, isStale, type Plan, planFor } from "./plan.ts";

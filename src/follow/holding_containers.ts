@@ -10,7 +10,8 @@ import {
   type ContainerRuntimeOptions,
   type RunningContainer,
 } from "../kube/container_runtime.ts";
-import type { ClaimGrant, Holder } from "../model/grant.ts";
+import type { ClaimGrant } from "../model/entry.ts";
+import type { Holder } from "../model/holder.ts";
 import { mountSources, readStarted, type Started } from "./started.ts";
 
 /** A device ID, with its resource. */

@@ -4,7 +4,7 @@ import { MultiMap } from "../core/values.ts";
 import { claimVariable } from "../delivery/claim_edits.ts";
 import { ownVariable } from "../delivery/container_view.ts";
 import { type RunningView, runningView } from "../delivery/running.ts";
-import type { HeldShare } from "../model/grant.ts";
+import type { HeldShare } from "../model/binding.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { Node } from "./kernel.ts";
 import type { Started } from "./started.ts";

@@ -2,7 +2,7 @@ import type { NodeEntry } from "../core/file_system.ts";
 import type { HostNode } from "../core/host_node.ts";
 import type { ContainerNode } from "../delivery/container_view.ts";
 import { Rank } from "../delivery/running.ts";
-import type { HeldShare } from "../model/grant.ts";
+import type { HeldShare } from "../model/binding.ts";
 import type { Ownership } from "../model/spec.ts";
 import type { Node } from "./kernel.ts";
 import { byPlace, partsOf } from "./parts.ts";

@@ -1,31 +1,20 @@
-import type { Clock } from "../core/clock.ts";
 import type { Device, Grant } from "../core/device.ts";
 import { Code, RpcError } from "../core/errors.ts";
-import type { Logger } from "../core/logger.ts";
-import type { Transport } from "../core/transport.ts";
 import { delay } from "../core/waiting.ts";
 import { place } from "../delivery/container_view.ts";
-import { Delivery, type DeliveryOptions } from "../delivery/delivery.ts";
+import { Delivery } from "../delivery/delivery.ts";
 import { respond } from "../delivery/response.ts";
 import type { Inventory } from "../inventory/inventory.ts";
-import type { HeldDevice } from "../model/grant.ts";
+import type { Binding } from "../model/binding.ts";
 import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
 import { DeviceList } from "../plugin/device_list.ts";
 import type { Preference, Status } from "../plugin/plugin.ts";
 import { serveCatalog } from "../plugin/serve.ts";
 import type { Hooks } from "../plugin/service.ts";
 import { holdSocket } from "../plugin/socket_claim.ts";
+import type { Environment } from "./environment.ts";
 import { GIVE_WAY_MS, Handover } from "./handover.ts";
 import { prefer, type Share } from "./prefer.ts";
-
-/** The ports and places that the daemon runs on. */
-export interface Environment extends DeliveryOptions {
-  readonly transport: Transport;
-  readonly logger: Logger;
-  readonly clock: Clock;
-  /** The paths for which what is under the host root is not the host's. */
-  readonly unseen?: RegExp | undefined;
-}
 
 /** Options for a {@linkcode DevicePlugin}. */
 export interface DevicePluginOptions {
@@ -121,7 +110,7 @@ export class DevicePlugin {
   }
 
   /** Brings the files of a grant in line with it. */
-  deliver(held: HeldDevice): void {
+  deliver(held: Binding): void {
     this.#report(this.#delivery.update(held));
   }
 

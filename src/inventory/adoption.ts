@@ -5,13 +5,13 @@ import { PCI_ADDRESS, UUID } from "../host/names.ts";
 import { BUNDLE } from "../kinds/bundle.ts";
 import { BY_SERIAL } from "../kinds/usb.ts";
 import { HUB } from "../kinds/usb_identity.ts";
-import type { GrantedPath, GrantedResponse, LedgerEntry } from "../model/grant.ts";
+import type { Version1 } from "../ledger/files.ts";
+import type { GrantedPath, GrantedResponse, LedgerEntry } from "../model/entry.ts";
 import type { Hardware, Keys } from "../model/hardware.ts";
+import { genericId, shareId, shareOf, withoutShare } from "../model/ids.ts";
+import { ownNodes } from "../model/reach.ts";
+import { firstTag, grantedPaths } from "../model/responses.ts";
 import type { Policy, ResourceSpec, Source } from "../model/spec.ts";
-import { genericId, shareId, shareOf, withoutShare } from "./ids.ts";
-import type { Version1 } from "./ledger_files.ts";
-import { ownNodes } from "./overlaps.ts";
-import { firstTag, grantedPaths } from "./responses.ts";
 
 // An ID that the ledger lacks was granted by release 0.1.0 or by another plugin. What it stands for
 // is taken from the resource that offers it, or failing that from the ID's own form.

@@ -4,16 +4,16 @@ import type { HostNode } from "../core/host_node.ts";
 import type { Host } from "../host/host.ts";
 import type { Reader } from "../host/readers.ts";
 import { coveredBy, mayCover } from "../kinds/device_path.ts";
-import type { Finding } from "../kinds/kind.ts";
 import { findFor } from "../kinds/kinds.ts";
-import { responsesOf } from "../model/grant.ts";
+import type { Booking } from "../ledger/booking.ts";
+import { responsesOf } from "../model/entry.ts";
+import type { Finding } from "../model/finding.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import type { Booking } from "./booking.ts";
 import type { Contender } from "./overlaps.ts";
 
 /** Where one grant's hardware is now. */
-export interface Binding {
+export interface Tracked {
   readonly booking: Booking;
   readonly reader: Reader;
   finding: Finding;
@@ -49,7 +49,7 @@ export interface Surroundings {
 }
 
 /** The binding of a grant whose hardware has not been looked for. */
-export function createBinding(booking: Booking, reader: Reader): Binding {
+export function createBinding(booking: Booking, reader: Reader): Tracked {
   return {
     booking,
     spec: booking.entry.spec,
@@ -68,7 +68,7 @@ export function createBinding(booking: Booking, reader: Reader): Binding {
 }
 
 /** Looks for a grant's hardware on the host. */
-export function findHardware(binding: Binding, { host, boot, configured }: Surroundings): void {
+export function findHardware(binding: Tracked, { host, boot, configured }: Surroundings): void {
   const { entry } = binding.booking;
   const { name, keys, spec: stored } = entry, current = configured(stored.name)?.spec;
   try {
@@ -109,7 +109,7 @@ export function findHardware(binding: Binding, { host, boot, configured }: Surro
 }
 
 /** Whether a followed directory has a new node. That may be any device, so every other grant comes first. */
-export function hasGrown({ spec, finding, alive }: Binding): boolean {
+export function hasGrown({ spec, finding, alive }: Tracked): boolean {
   if (!spec.follow) return false;
   const known = new Set(alive.map(({ path }) => path));
   return (finding.hardware?.paths ?? []).some(({ target, nodes, shared }) =>

@@ -1,22 +1,23 @@
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { equal } from "../core/values.ts";
 import { Reader } from "../host/readers.ts";
-import type { Found } from "../kinds/kind.ts";
-import { isNamedBy, type LedgerEntry, responsesOf } from "../model/grant.ts";
+import type { Booking } from "../ledger/booking.ts";
+import type { Ledger } from "../ledger/ledger.ts";
+import { isNamedBy, type LedgerEntry, responsesOf } from "../model/entry.ts";
+import type { Found } from "../model/finding.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
+import { exclude, ownNodes, reach, sharedReach } from "../model/reach.ts";
+import { grantedPaths } from "../model/responses.ts";
+import { renumbered } from "../model/stale.ts";
 import {
-  type Binding,
   createBinding,
   findHardware,
   hasGrown,
   type Surroundings,
+  type Tracked,
 } from "./binding.ts";
-import type { Booking } from "./booking.ts";
 import { Holdings } from "./holdings.ts";
-import type { Ledger } from "./ledger.ts";
-import { exclude, type Overlaps, ownNodes, reach, sharedReach } from "./overlaps.ts";
-import { grantedPaths } from "./responses.ts";
-import { renumbered } from "./stale.ts";
+import type { Overlaps } from "./overlaps.ts";
 
 /** How the paths in `with` use their nodes. */
 const SHARING = { count: Infinity };
@@ -34,29 +35,29 @@ export interface BindingsOptions extends Surroundings {
  */
 export class Bindings {
   /** The grants whose hardware is there, but is another pod's or an earlier resource's. */
-  readonly blocked = new Set<Binding>();
+  readonly blocked = new Set<Tracked>();
   readonly #options: BindingsOptions;
-  readonly #bindings = new Map<Booking, Binding>();
+  readonly #bindings = new Map<Booking, Tracked>();
   readonly #holdings = new Holdings();
-  readonly #stale = new Set<Binding>();
-  readonly #unjudged = new Set<Binding>();
+  readonly #stale = new Set<Tracked>();
+  readonly #unjudged = new Set<Tracked>();
 
   constructor(options: BindingsOptions) {
     this.#options = options;
   }
 
-  get(booking: Booking): Binding | undefined {
+  get(booking: Booking): Tracked | undefined {
     return this.#bindings.get(booking);
   }
 
   /** The grants that keep `hardware` from a new pod. Only free hardware yields to mere suspicion. */
-  heldBy(hardware: Hardware, own: Binding | undefined, free: boolean): Binding | undefined {
+  heldBy(hardware: Hardware, own: Tracked | undefined, free: boolean): Tracked | undefined {
     if (this.#bindings.size === 0) return undefined;
     return this.#holdings.holderOf(reach(hardware), hardware, own, free);
   }
 
   /** Whether another grant that excludes this one has the node too, as after a write that failed. */
-  isDisputed(binding: Binding, node: HostNode): boolean {
+  isDisputed(binding: Tracked, node: HostNode): boolean {
     return this.#holdings.at(nodeNumber(node.entry)).some(({ booking: { entry }, alive }) =>
       entry !== binding.booking.entry && entry.spec.policy.guarded &&
       exclude(entry, binding.booking.entry) && alive.some(({ path }) => path === node.path)
@@ -95,12 +96,12 @@ export class Bindings {
    * @param moved Whether scans have changed, which may free what a grant was kept from.
    * @param onChange Is told each grant that was judged, and the nodes that it took or let go of.
    */
-  judge(moved: boolean, onChange: (binding: Binding, numbers: readonly number[]) => void): void {
+  judge(moved: boolean, onChange: (binding: Tracked, numbers: readonly number[]) => void): void {
     if (!moved && this.#unjudged.size === 0) return;
     const batch = [...new Set([...this.#unjudged, ...this.blocked])];
     this.#unjudged.clear();
     const { overlaps } = this.#options;
-    const numbersOf = ({ holds, suspects, shares }: Binding): number[] => [
+    const numbersOf = ({ holds, suspects, shares }: Tracked): number[] => [
       ...holds,
       ...suspects,
       ...shares.filter((n) => overlaps.matchesOf(n).some(({ hardware }) => hardware.count === 1)),
@@ -116,14 +117,14 @@ export class Bindings {
       const { hardware, sure } = binding.finding as Partial<Found>;
       return [binding, hasGrown(binding) ? -1 : +(!!hardware && !!sure)];
     }));
-    const rank = (binding: Binding): number => ranks.get(binding) ?? 0;
+    const rank = (binding: Tracked): number => ranks.get(binding) ?? 0;
     for (const binding of batch.toSorted((a, b) => rank(b) - rank(a))) this.#judge(binding);
     for (const [i, binding] of batch.entries()) {
       onChange(binding, [...before[i] ?? [], ...numbersOf(binding)]);
     }
   }
 
-  #bind(booking: Booking, onStale: () => void): Binding {
+  #bind(booking: Booking, onStale: () => void): Tracked {
     const reader = new Reader(() => {
       this.#stale.add(binding);
       onStale();
@@ -133,7 +134,7 @@ export class Bindings {
     return binding;
   }
 
-  #judge(binding: Binding): void {
+  #judge(binding: Tracked): void {
     const { ledger } = this.#options, { booking, finding, holds, hardware, delivered } = binding;
     let { entry } = booking;
     this.blocked.delete(binding);
@@ -176,7 +177,7 @@ export class Bindings {
   }
 
   /** The hardware's paths that a container gets. Only CDI and following can add to a response. */
-  #deliverable(binding: Binding, found: Found): readonly DevicePath[] {
+  #deliverable(binding: Tracked, found: Found): readonly DevicePath[] {
     const responses = responsesOf(binding.booking.entry), { paths } = found.hardware;
     const granted = responses.flatMap(({ paths }) => paths), own = ownNodes(paths);
     const kept = paths.filter((path) => granted.some((other) => isNamedBy(other, path)));
@@ -194,7 +195,7 @@ export class Bindings {
     );
   }
 
-  #whyNot(binding: Binding, found: Found, paths: readonly DevicePath[]): string | undefined {
+  #whyNot(binding: Tracked, found: Found, paths: readonly DevicePath[]): string | undefined {
     const { overlaps, configured } = this.#options, { booking, holds } = binding;
     const owned = paths.filter(({ shared }) => !shared);
     const fresh = owned.filter(({ nodes }) =>
@@ -215,7 +216,7 @@ export class Bindings {
   }
 
   /** The entry with the keys, nodes and spec that its hardware has now. */
-  #followed(binding: Binding, found: Found, paths: readonly DevicePath[]): LedgerEntry {
+  #followed(binding: Tracked, found: Found, paths: readonly DevicePath[]): LedgerEntry {
     const { booking, spec, alive } = binding, { entry } = booking;
     const { hardware, keys, selected, settling } = found;
     const nodes = new Map(

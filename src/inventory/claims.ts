@@ -1,13 +1,13 @@
 import { Code, quote, RpcError } from "../core/errors.ts";
 import { digest } from "../core/ids.ts";
-import type { ClaimGrant, ClaimRequest, ClaimResponse, LedgerEntry } from "../model/grant.ts";
+import type { ClaimGrant, ClaimRequest, ClaimResponse, LedgerEntry } from "../model/entry.ts";
 import type { Hardware } from "../model/hardware.ts";
 import { entryFor } from "./adoption.ts";
-import type { Booking } from "./booking.ts";
+import type { Booking } from "../ledger/booking.ts";
 import type { Grants, Selection } from "./grants.ts";
 import type { Passes } from "./passes.ts";
 import type { Shared } from "./resource.ts";
-import { grantedMounts, grantedPaths, heldBy, responseFor } from "./responses.ts";
+import { grantedMounts, grantedPaths, heldBy, responseFor } from "../model/responses.ts";
 import { checkStart } from "./start_check.ts";
 
 /** The IDs of one resource that the scheduler has given to one request of a claim. */

@@ -1,19 +1,20 @@
 import { attempt, Code, quote, RpcError } from "../core/errors.ts";
 import { byName, equal } from "../core/values.ts";
-import type { Scan } from "../kinds/kind.ts";
 import { findFor } from "../kinds/kinds.ts";
-import { type GrantedResponse, holderKey, type LedgerEntry } from "../model/grant.ts";
+import type { Booking } from "../ledger/booking.ts";
+import type { LedgerFiles, Version1 } from "../ledger/files.ts";
+import { ALLOCATING_MS } from "../ledger/holders.ts";
+import type { GrantedResponse, LedgerEntry } from "../model/entry.ts";
 import type { Hardware, Keys } from "../model/hardware.ts";
+import { holderKey, type Shown } from "../model/holder.ts";
+import { usualId } from "../model/ids.ts";
+import { exclude, ownNodes } from "../model/reach.ts";
+import { grantedMounts, heldBy, inSet, responseFor, withResponse } from "../model/responses.ts";
+import type { Scan } from "../model/scan.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
+import { withoutStale } from "../model/stale.ts";
 import { adopt, entryFor } from "./adoption.ts";
-import type { Booking } from "./booking.ts";
-import { ALLOCATING_MS, type Shown } from "./holders.ts";
-import { usualId } from "./ids.ts";
-import type { LedgerFiles, Version1 } from "./ledger_files.ts";
-import { exclude, ownNodes } from "./overlaps.ts";
 import type { Resource, Shared } from "./resource.ts";
-import { grantedMounts, heldBy, inSet, responseFor, withResponse } from "./responses.ts";
-import { withoutStale } from "./stale.ts";
 
 /** Before the kubelet's list is trusted, pods that are admitted within this long share one look at it. */
 const BURST_MS = 1000;

@@ -1,15 +1,15 @@
 import { MultiMap } from "../core/values.ts";
 import type { Hardware } from "../model/hardware.ts";
-import type { Binding } from "./binding.ts";
-import { exclude } from "./overlaps.ts";
+import { exclude } from "../model/reach.ts";
+import type { Tracked } from "./binding.ts";
 
 /** Which grants have each node, by its number. */
 export class Holdings {
-  readonly #byNumber = new MultiMap<number, Binding>();
-  readonly #sharers = new Map<number, Set<Binding>>();
+  readonly #byNumber = new MultiMap<number, Tracked>();
+  readonly #sharers = new Map<number, Set<Tracked>>();
 
   /** The grants that have a node, or whose missing hardware it may be. */
-  at(number: number): readonly Binding[] {
+  at(number: number): readonly Tracked[] {
     return this.#byNumber.get(number);
   }
 
@@ -21,9 +21,9 @@ export class Holdings {
   holderOf(
     numbers: readonly number[],
     user: Pick<Hardware, "count">,
-    own: Binding | undefined,
+    own: Tracked | undefined,
     suspected: boolean,
-  ): Binding | undefined {
+  ): Tracked | undefined {
     for (const number of numbers) {
       for (const other of this.#byNumber.get(number)) {
         if (other === own || !exclude(other.booking.entry, user)) continue;
@@ -37,18 +37,18 @@ export class Holdings {
   }
 
   /** Sets the nodes that came with a grant's hardware. */
-  share(binding: Binding, shares: readonly number[]): void {
+  share(binding: Tracked, shares: readonly number[]): void {
     for (const number of binding.shares) {
       const sharers = this.#sharers.get(number);
       if (sharers?.delete(binding) && sharers.size === 0) this.#sharers.delete(number);
     }
     for (const number of binding.shares = shares) {
-      this.#sharers.set(number, (this.#sharers.get(number) ?? new Set<Binding>()).add(binding));
+      this.#sharers.set(number, (this.#sharers.get(number) ?? new Set<Tracked>()).add(binding));
     }
   }
 
   /** Sets the nodes that a grant has, and those that may be its missing hardware. */
-  hold(binding: Binding, holds: readonly number[], suspects: readonly number[]): void {
+  hold(binding: Tracked, holds: readonly number[], suspects: readonly number[]): void {
     for (const number of [...binding.holds, ...binding.suspects]) {
       this.#byNumber.remove(number, (other) => other === binding);
     }

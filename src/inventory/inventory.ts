@@ -2,8 +2,14 @@ import { attempt, Code, RpcError } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
 import { Host, type HostOptions } from "../host/host.ts";
-import type { HeldDevice, HeldShare, HolderSource, LedgerEntry } from "../model/grant.ts";
+import { LedgerFiles } from "../ledger/files.ts";
+import { Holders } from "../ledger/holders.ts";
+import { Ledger } from "../ledger/ledger.ts";
+import type { Binding, HeldShare } from "../model/binding.ts";
+import type { LedgerEntry } from "../model/entry.ts";
 import type { Hardware } from "../model/hardware.ts";
+import type { HolderSource, Shown } from "../model/holder.ts";
+import { responseOf } from "../model/responses.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
 import type { Offer, Snapshot } from "../model/snapshot.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
@@ -11,13 +17,9 @@ import { looksOurs } from "./adoption.ts";
 import { Bindings } from "./bindings.ts";
 import { Claims } from "./claims.ts";
 import { Grants } from "./grants.ts";
-import { Holders, type Shown } from "./holders.ts";
-import { Ledger } from "./ledger.ts";
-import { LedgerFiles } from "./ledger_files.ts";
 import { Overlaps } from "./overlaps.ts";
 import { heldDevice, Passes, PATIENCE_MS } from "./passes.ts";
 import type { Resource, Shared } from "./resource.ts";
-import { responseOf } from "./responses.ts";
 import { RuleResources } from "./rule_resources.ts";
 import { refuseExcess } from "./scanner.ts";
 import { checkStart, noteCurrent, refuseStart } from "./start_check.ts";
@@ -40,7 +42,7 @@ export interface InventoryListener {
   /** Is given the grants that have changed first, as a running container cannot wait for the disk. */
   judged(entries: readonly LedgerEntry[]): void;
   /** Is given the snapshot, and the grants that have changed. One that has ended says so. */
-  changed(snapshot: Snapshot, grants: readonly HeldDevice[]): void;
+  changed(snapshot: Snapshot, grants: readonly Binding[]): void;
   /** Should send the kubelet a list again. */
   nudge(): void;
 }
@@ -150,7 +152,7 @@ export class Inventory {
   }
 
   /** Every grant that has not ended. */
-  held(): HeldDevice[] {
+  held(): Binding[] {
     const { ledger, bindings } = this.#shared;
     return ledger.live().flatMap((booking) => bindings.get(booking) ?? []).map(heldDevice);
   }
@@ -290,7 +292,7 @@ export class Inventory {
     });
   }
 
-  #publish(snapshot: Snapshot, grants: readonly HeldDevice[]): void {
+  #publish(snapshot: Snapshot, grants: readonly Binding[]): void {
     const { holders, bindings } = this.#shared, { listener } = this.#options;
     if (listener === undefined) return;
     listener.changed(snapshot, grants);

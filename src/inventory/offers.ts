@@ -4,7 +4,7 @@ import { byName, countLeading, type Difference, difference } from "../core/value
 import type { Hardware, Miss } from "../model/hardware.ts";
 import type { Offer } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import { NumberedIds, shareIds, withoutShare } from "./ids.ts";
+import { NumberedIds, shareIds, withoutShare } from "../model/ids.ts";
 
 /** How long hardware that has vanished stays listed, so that its pods' status shows the loss. */
 export const LINGER_MS = 60 * 60_000;

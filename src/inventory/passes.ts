@@ -1,9 +1,10 @@
 import { Changes } from "../core/changes.ts";
 import { equal } from "../core/values.ts";
-import type { HeldDevice, LedgerEntry } from "../model/grant.ts";
+import type { Binding } from "../model/binding.ts";
+import type { LedgerEntry } from "../model/entry.ts";
 import type { ResourceSnapshot, Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import type { Binding } from "./binding.ts";
+import type { Tracked } from "./binding.ts";
 import type { Match } from "./overlaps.ts";
 import { Resource, type Shared } from "./resource.ts";
 
@@ -19,7 +20,7 @@ export interface PassHooks {
   /** Is given the grants that have changed, before the ledger is written. */
   judged(entries: readonly LedgerEntry[]): void;
   /** Is given the snapshot, and the grants that have changed. One that has ended says so. */
-  publish(snapshot: Snapshot, grants: readonly HeldDevice[]): void;
+  publish(snapshot: Snapshot, grants: readonly Binding[]): void;
 }
 
 /**
@@ -40,7 +41,7 @@ export class Passes {
   /** The resources to scan again, and those whose offers must be worked out again. */
   readonly #stale = new Set<Resource>();
   readonly #dirty = new Set<Resource>();
-  readonly #judged = new Set<Binding>();
+  readonly #judged = new Set<Tracked>();
   /** Undefined until there is a config. */
   #patienceMs: number | undefined;
   #overlapsMoved = false;
@@ -172,7 +173,7 @@ export class Passes {
   }
 
   /** A grant of hardware that stays where it is changes no offer, so it costs the same at any size. */
-  #noteJudged(binding: Binding, numbers: readonly number[]): void {
+  #noteJudged(binding: Tracked, numbers: readonly number[]): void {
     const { overlaps, ledger } = this.#shared(),
       { booking } = binding,
       { spec, ended } = booking.entry;
@@ -229,7 +230,7 @@ export class Passes {
 }
 
 /** A grant as the front ends see it. */
-export function heldDevice({ booking: { entry }, delivered, finding }: Binding): HeldDevice {
+export function heldDevice({ booking: { entry }, delivered, finding }: Tracked): Binding {
   const away = delivered === undefined && !(finding.hardware === undefined && finding.unsure);
   return { entry, hardware: delivered?.problem ? undefined : delivered, away };
 }

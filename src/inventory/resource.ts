@@ -1,16 +1,17 @@
 import type { Clock } from "../core/clock.ts";
 import { equal } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
+import type { Holders } from "../ledger/holders.ts";
+import type { Ledger } from "../ledger/ledger.ts";
 import type { Hardware, Miss } from "../model/hardware.ts";
+import { shareOf, usualId } from "../model/ids.ts";
+import { reach } from "../model/reach.ts";
 import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import type { Binding } from "./binding.ts";
+import type { Tracked } from "./binding.ts";
 import type { Bindings } from "./bindings.ts";
-import type { Holders } from "./holders.ts";
-import { shareOf, usualId } from "./ids.ts";
-import type { Ledger } from "./ledger.ts";
 import { Offers, unavailable, type Usage } from "./offers.ts";
-import { type Overlaps, reach } from "./overlaps.ts";
+import type { Overlaps } from "./overlaps.ts";
 import { Scanner } from "./scanner.ts";
 import { type Verdict, Verdicts } from "./verdicts.ts";
 
@@ -42,7 +43,7 @@ export class Resource extends Scanner {
   /** Whether hardware is kept from new pods only because a pod may hold it. */
   waiting = false;
   /** Its grants that need offers of their own, as their hardware has moved, gone or left the config. */
-  displaced = new Set<Binding>();
+  displaced = new Set<Tracked>();
   readonly #shared: Shared;
   /** The offers of its displaced grants. */
   #displacedOffers: readonly Offer[] = [];
@@ -69,7 +70,7 @@ export class Resource extends Scanner {
   }
 
   /** Whether a grant is for hardware that the scan offers anyway, just as it was granted. */
-  isInPlace({ booking, hardware }: Binding): boolean {
+  isInPlace({ booking, hardware }: Tracked): boolean {
     const { entry } = booking;
     if (entry.ended || !entry.spec.policy.guarded) return true;
     if (booking.uncountedIds(this.spec.dra).length > 0) return false;
@@ -173,7 +174,7 @@ export class Resource extends Scanner {
     return { offer, isFree: false };
   }
 
-  #offersOf(binding: Binding, unshared: string | undefined): Offer[] {
+  #offersOf(binding: Tracked, unshared: string | undefined): Offer[] {
     const { booking, hardware, finding } = binding, { name, spec } = booking.entry;
     const held = booking.listedIds();
     if (
@@ -196,7 +197,7 @@ export class Resource extends Scanner {
   }
 
   /** Keeps back the IDs that pods hold through the other front end, as Kubernetes would not. */
-  #withoutUncounted(offer: Offer, binding: Binding): Offer[] {
+  #withoutUncounted(offer: Offer, binding: Tracked): Offer[] {
     const uncounted = new Set(binding.booking.uncountedIds(this.spec.dra));
     const held = [...offer.ids].filter((id) => uncounted.has(id));
     if (held.length === 0) return [offer];
@@ -207,20 +208,20 @@ export class Resource extends Scanner {
     return ids.length > 0 ? [{ ...offer, ids }, kept] : [kept];
   }
 
-  #whyHeld(hardware: Hardware, own: Binding | undefined, free: boolean): string | undefined {
+  #whyHeld(hardware: Hardware, own: Tracked | undefined, free: boolean): string | undefined {
     const holder = this.#shared.bindings.heldBy(hardware, own, free);
     return holder &&
       this.#wait(holder, holder.hardware ? "" : "it may be a device that is missing: ");
   }
 
-  #wait({ booking }: Binding, preface: string): string {
+  #wait({ booking }: Tracked, preface: string): string {
     this.waiting = true;
     return preface + booking.describe() + this.#shared.holders.advice;
   }
 }
 
 /** The offer with each ID spelt as a pod holds it, or the kubelet would count that share as free. */
-function asHeld(offer: Offer, binding: Binding | undefined): Offer {
+function asHeld(offer: Offer, binding: Tracked | undefined): Offer {
   if (binding?.spec.policy.ids !== "number") return offer;
   const held = new Map(
     [...binding.booking.sightings.keys()].map((id) => [usualId(binding.spec, id), id] as const)

@@ -3,11 +3,12 @@ import { listedSize, MAX_HARDWARE, MAX_IDS, MAX_MESSAGE_BYTES } from "../core/pr
 import { difference, equal } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
-import { claimedBy, NO_SCAN, reuse, type Scan } from "../kinds/kind.ts";
+import { reuse } from "../kinds/kind.ts";
 import { scanFor } from "../kinds/kinds.ts";
 import type { Hardware } from "../model/hardware.ts";
+import { shareId } from "../model/ids.ts";
+import { claimedBy, NO_SCAN, type Scan } from "../model/scan.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import { shareId } from "./ids.ts";
 import type { Usage } from "./offers.ts";
 import type { Contender, Overlaps } from "./overlaps.ts";
 

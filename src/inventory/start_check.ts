@@ -2,14 +2,14 @@ import { Code, quote, RpcError } from "../core/errors.ts";
 import { nodeNumber } from "../core/host_node.ts";
 import { byName } from "../core/values.ts";
 import { withDeadline } from "../core/waiting.ts";
-import { type GrantedPath, isNamedBy } from "../model/grant.ts";
-import type { Binding } from "./binding.ts";
-import type { Booking } from "./booking.ts";
-import { reach } from "./overlaps.ts";
+import type { Booking } from "../ledger/booking.ts";
+import { type GrantedPath, isNamedBy } from "../model/entry.ts";
+import { reach } from "../model/reach.ts";
+import { inSet, responseOf } from "../model/responses.ts";
+import { withoutStale } from "../model/stale.ts";
+import type { Tracked } from "./binding.ts";
 import type { Passes } from "./passes.ts";
 import type { Shared } from "./resource.ts";
-import { inSet, responseOf } from "./responses.ts";
-import { withoutStale } from "./stale.ts";
 
 /** How long a start waits for a device that has just been plugged in to settle. */
 const SETTLE_MS = 3000;
@@ -80,7 +80,7 @@ export function noteCurrent({ booking, id }: Held, { ledger }: Shared): void {
 }
 
 /** Why the response that `id` was given no longer leads to its hardware. */
-function whyNot(booking: Booking, binding: Binding | undefined, id: string): string | undefined {
+function whyNot(booking: Booking, binding: Tracked | undefined, id: string): string | undefined {
   const { entry, unrecorded, writeFailure } = booking;
   const { delivered: hardware, problem } = binding ?? {};
   const { cdi, paths, guessed, damaged } = responseOf(entry, id);

@@ -1,11 +1,13 @@
 import { matchesGlob } from "../core/glob.ts";
+import { memo } from "../core/memo.ts";
 import { equal } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
+import type { Finding, Granted } from "../model/finding.ts";
 import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
+import type { Scan } from "../model/scan.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { droppedFrom, matchTogether, retainedPaths, type Together } from "./bundle.ts";
 import { collisionIn } from "./device_path.ts";
-import { type Finding, type Granted, memo, type Scan } from "./kind.ts";
 
 // What comes with each device of a resource, whatever its kind: the paths in `with`, and the mounts.
 

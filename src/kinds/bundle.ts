@@ -1,6 +1,6 @@
 import { matchesGlob } from "../core/glob.ts";
 import type { Host } from "../host/host.ts";
-import type { GrantedPath } from "../model/grant.ts";
+import type { GrantedPath } from "../model/entry.ts";
 import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
 import type { PathSource, PathSpec } from "../model/spec.ts";
 import { atPath, collisionIn, numaOf } from "./device_path.ts";

@@ -2,7 +2,8 @@ import { byName, concat } from "../core/values.ts";
 import { candidatesFor, type Match } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
 import type { Hardware, Miss } from "../model/hardware.ts";
-import { reuse, type Scan } from "./kind.ts";
+import type { Scan } from "../model/scan.ts";
+import { reuse } from "./kind.ts";
 
 /**
  * One device for each match of a glob, in order. A change builds only the devices near it again.

@@ -1,9 +1,9 @@
+import { memo } from "../core/memo.ts";
 import { byNumber, MultiMap } from "../core/values.ts";
 import type { DeviceNode } from "../host/device_nodes.ts";
 import type { Host } from "../host/host.ts";
 import { nodesOf, type UsbDevice } from "../host/usb.ts";
 import type { HubSource } from "../model/spec.ts";
-import { memo } from "./kind.ts";
 import { type Choice, choose } from "./node_choice.ts";
 import { usbKeys } from "./usb_identity.ts";
 import { matchOf, usbTraits } from "./usb_rules.ts";

@@ -1,11 +1,13 @@
 import type { Host } from "../host/host.ts";
+import type { Finding, Granted } from "../model/finding.ts";
+import type { Scan } from "../model/scan.ts";
 import type { ResourceSpec, Source } from "../model/spec.ts";
 import { findAccompanied, scanAccompanied } from "./accompanied.ts";
 import { bundle } from "./bundle.ts";
 import { entry } from "./entry.ts";
 import { groups } from "./groups.ts";
 import { hub } from "./hub.ts";
-import type { Finding, Granted, Kind, Scan } from "./kind.ts";
+import type { Kind } from "./kind.ts";
 import { mdev } from "./mdev.ts";
 import { path } from "./path.ts";
 import { pci } from "./pci.ts";

@@ -1,10 +1,11 @@
 import { quote } from "../core/errors.ts";
+import { memo } from "../core/memo.ts";
 import type { Host } from "../host/host.ts";
 import type { IommuGroup } from "../host/iommu.ts";
 import type { MediatedDevice } from "../host/mdev.ts";
 import type { Hardware, Miss } from "../model/hardware.ts";
 import type { MdevKey, MdevSource } from "../model/spec.ts";
-import { GONE, type Kind, memo } from "./kind.ts";
+import { GONE, type Kind } from "./kind.ts";
 import { isSelected, type Rules, select } from "./select.ts";
 import { asGranted, vfioNodes } from "./vfio_nodes.ts";
 

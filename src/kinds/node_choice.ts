@@ -5,10 +5,11 @@ import { basename } from "../core/paths.ts";
 import type { DeviceNode } from "../host/device_nodes.ts";
 import type { KernelDevice } from "../host/devices.ts";
 import { uncounted } from "../host/place.ts";
+import type { Found, Granted } from "../model/finding.ts";
 import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
+import type { Scan } from "../model/scan.ts";
 import type { NodeChoice } from "../model/spec.ts";
 import { collisionIn, nodePath } from "./device_path.ts";
-import type { Found, Granted, Scan } from "./kind.ts";
 
 // What usb, hub, pci and sysfs have in common: a device has nodes, each with a role, and the config
 // chooses among them.

@@ -5,10 +5,11 @@ import { concat } from "../core/values.ts";
 import { expand, type Match } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
+import type { Scan } from "../model/scan.ts";
 import type { PathSource, PathSpec } from "../model/spec.ts";
 import { matchPath, mayCover, nodePath, numaOf } from "./device_path.ts";
 import { scanGlob } from "./glob_scan.ts";
-import type { Kind, Scan } from "./kind.ts";
+import type { Kind } from "./kind.ts";
 import { findByPaths } from "./path_identity.ts";
 import { EXCLUDED } from "./select.ts";
 

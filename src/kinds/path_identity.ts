@@ -6,8 +6,9 @@ import type { Host } from "../host/host.ts";
 import { identityOf } from "../host/identity.ts";
 import { devicesIn, groupAt } from "../host/iommu.ts";
 import { PCI_ADDRESS, pciFunctionAbove, usbDeviceAbove } from "../host/names.ts";
+import type { Finding, Granted } from "../model/finding.ts";
 import type { DevicePath, Hardware, Keys } from "../model/hardware.ts";
-import { type Finding, GONE, type Granted } from "./kind.ts";
+import { GONE } from "./kind.ts";
 import { functionSuspects } from "./pci_rules.ts";
 import { usbKeys, usbSuspects } from "./usb_identity.ts";
 

@@ -1,9 +1,10 @@
 import { nodeNumber } from "../core/host_node.ts";
+import { memo } from "../core/memo.ts";
 import type { KernelDevice } from "../host/devices.ts";
 import type { Host } from "../host/host.ts";
 import { isVfio, type PciFunction } from "../host/pci.ts";
 import type { PciSource } from "../model/spec.ts";
-import { GONE, type Kind, memo } from "./kind.ts";
+import { GONE, type Kind } from "./kind.ts";
 import { type Choice, ChoiceScan, chooseBelow, forHolder } from "./node_choice.ts";
 import {
   functionAt,

@@ -1,4 +1,5 @@
 import { quote } from "../core/errors.ts";
+import { memo } from "../core/memo.ts";
 import { MultiMap } from "../core/values.ts";
 import type { KernelDevice } from "../host/devices.ts";
 import type { Host } from "../host/host.ts";
@@ -7,7 +8,7 @@ import { Ranks } from "../host/place.ts";
 import type { Member } from "../host/subsystems.ts";
 import type { UsbDevice } from "../host/usb.ts";
 import type { SysfsKey, SysfsSource } from "../model/spec.ts";
-import { type Kind, memo } from "./kind.ts";
+import type { Kind } from "./kind.ts";
 import {
   type Choice,
   ChoiceScan,

@@ -1,8 +1,9 @@
 import { quote } from "../core/errors.ts";
+import { memo } from "../core/memo.ts";
 import { MultiMap } from "../core/values.ts";
 import { nodesOf, type UsbDevice } from "../host/usb.ts";
 import type { UsbSource } from "../model/spec.ts";
-import { type Kind, memo } from "./kind.ts";
+import type { Kind } from "./kind.ts";
 import { type Choice, ChoiceScan, choose, forHolder } from "./node_choice.ts";
 import { isSelected, meets } from "./select.ts";
 import { identifyUsb, usbKeys, usbSuspects } from "./usb_identity.ts";

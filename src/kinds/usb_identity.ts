@@ -1,8 +1,9 @@
 import { quote } from "../core/errors.ts";
 import type { Host } from "../host/host.ts";
 import { nodesOf, type UsbDevice } from "../host/usb.ts";
+import type { Granted } from "../model/finding.ts";
 import type { Keys } from "../model/hardware.ts";
-import { GONE, type Granted } from "./kind.ts";
+import { GONE } from "./kind.ts";
 import { hasGrantedNode, numbersOf } from "./node_choice.ts";
 
 /** The family of a hub's keys. */

@@ -1,9 +1,10 @@
 import { nodeNumber } from "../core/host_node.ts";
+import { memo } from "../core/memo.ts";
 import type { IommuGroup } from "../host/iommu.ts";
 import { isBridge, isVfio, type PciFunction } from "../host/pci.ts";
 import type { Hardware, Miss } from "../model/hardware.ts";
 import type { VfioSource } from "../model/spec.ts";
-import { GONE, type Kind, memo } from "./kind.ts";
+import { GONE, type Kind } from "./kind.ts";
 import {
   functionAt,
   functionNumber,

@@ -1,6 +1,6 @@
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { IOMMUFD, type IommuGroup, VFIO_CONTAINER, type VfioDevice } from "../host/iommu.ts";
-import type { GrantedPath } from "../model/grant.ts";
+import type { GrantedPath } from "../model/entry.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { VfioChoice } from "../model/spec.ts";
 import { nodePath } from "./device_path.ts";

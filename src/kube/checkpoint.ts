@@ -1,7 +1,7 @@
 import { attempt } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
-import type { Holder } from "../model/grant.ts";
+import type { Holder } from "../model/holder.ts";
 
 /** The kubelet's record of its allocations, in the plugin directory. */
 export const CHECKPOINT = "kubelet_internal_checkpoint";

@@ -9,7 +9,7 @@ import type { Clock } from "../core/clock.ts";
 import { Client } from "../core/rpc.ts";
 import type { Transport } from "../core/transport.ts";
 import { withDeadline } from "../core/waiting.ts";
-import type { Holder } from "../model/grant.ts";
+import type { Holder } from "../model/holder.ts";
 
 const CALL_MS = 5000;
 

@@ -7,7 +7,7 @@ import { DEFAULT_PLUGIN_DIRECTORY } from "../core/protocol.ts";
 import { Client } from "../core/rpc.ts";
 import type { Transport } from "../core/transport.ts";
 import { withDeadline } from "../core/waiting.ts";
-import { type ClaimUser, type Holder, holderKey, type HolderSource } from "../model/grant.ts";
+import { type ClaimUser, type Holder, holderKey, type HolderSource } from "../model/holder.ts";
 import { CHECKPOINT, readCheckpoint } from "./checkpoint.ts";
 
 const LIST_MS = 2000;

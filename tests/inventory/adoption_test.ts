@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { genericId } from "../../src/inventory/ids.ts";
+import { genericId } from "../../src/model/ids.ts";
 import { MemoryHost } from "../../testing.ts";
 import { plugPci, plugUsb, usbTree } from "../support/fixtures.ts";
 import { rawPlugin } from "../support/raw_plugin.ts";

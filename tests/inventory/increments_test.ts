@@ -2,7 +2,7 @@ import fc from "fast-check";
 import assert from "node:assert/strict";
 import process from "node:process";
 import { test } from "node:test";
-import { assemble } from "../../src/daemon/explanation.ts";
+import { assemble } from "../../src/explain/explanation.ts";
 import { MemoryHost } from "../../testing.ts";
 import { plugDisk, plugUsb } from "../support/fixtures.ts";
 import { config, END_MS, load, SETTLE_MS, startRig } from "../support/rig.ts";

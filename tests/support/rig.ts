@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { loadConfig } from "../../src/config/load.ts";
 import { dirname, normalize } from "../../src/core/paths.ts";
 import { Daemon } from "../../src/daemon/daemon.ts";
-import { explain } from "../../src/daemon/dry_run.ts";
+import { explain } from "../../src/explain/dry_run.ts";
 import { ManualClock, MemoryHost, startKubelet } from "../../testing.ts";
 import { MemoryApiServer, NODE } from "./api_server.ts";
 import { Claims, REGISTRY } from "./claims.ts";

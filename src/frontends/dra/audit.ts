@@ -4,7 +4,7 @@ import type { Logger } from "../../core/logger.ts";
 import { delay } from "../../core/waiting.ts";
 import { type ApiClient, ApiError } from "../../kube/api_client.ts";
 import { type ClaimName, getClaim } from "../../kube/resource_claims.ts";
-import type { HolderSource } from "../../model/grant.ts";
+import type { HolderSource } from "../../model/holder.ts";
 import type { Preparer } from "./preparer.ts";
 
 /** A pod that is deleted by force is gone from the API server before its containers have ended. */

@@ -4,7 +4,7 @@ import { messageOf } from "../../core/errors.ts";
 import { unaryRoute } from "../../core/rpc.ts";
 import type { Routes } from "../../core/transport.ts";
 import { backoff, delay } from "../../core/waiting.ts";
-import type { HolderSource } from "../../model/grant.ts";
+import type { HolderSource } from "../../model/holder.ts";
 import type { ResourceSnapshot } from "../../model/snapshot.ts";
 import type { Status } from "../../plugin/plugin.ts";
 import { holdSocket } from "../../plugin/socket_claim.ts";

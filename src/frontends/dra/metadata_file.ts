@@ -1,4 +1,4 @@
-import type { ClaimRequest } from "../../model/grant.ts";
+import type { ClaimRequest } from "../../model/entry.ts";
 import type { Attributes } from "./devices.ts";
 
 /** Newest first. A reader takes the first that it knows. */

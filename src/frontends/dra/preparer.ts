@@ -7,8 +7,9 @@ import type { Wanted } from "../../inventory/claims.ts";
 import type { Inventory } from "../../inventory/inventory.ts";
 import { type ApiClient, ApiError } from "../../kube/api_client.ts";
 import { type ClaimName, getClaim, type ResourceClaim } from "../../kube/resource_claims.ts";
-import type { ClaimGrant } from "../../model/grant.ts";
-import type { DevicePlugin, Environment } from "../device_plugin.ts";
+import type { ClaimGrant } from "../../model/entry.ts";
+import type { DevicePlugin } from "../device_plugin.ts";
+import type { Environment } from "../environment.ts";
 import { attributesOf, byDeviceName, deviceName, poolName } from "./devices.ts";
 import { metadataFile } from "./metadata_file.ts";
 

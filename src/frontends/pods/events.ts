@@ -3,8 +3,9 @@ import { deviceId } from "../../core/ids.ts";
 import { Timers } from "../../core/timers.ts";
 import { onAbort } from "../../core/waiting.ts";
 import { ApiError, inNamespace } from "../../kube/api_client.ts";
-import { differs, STALE } from "../../inventory/stale.ts";
-import type { HeldDevice, NodeNumbers } from "../../model/grant.ts";
+import type { Binding } from "../../model/binding.ts";
+import type { NodeNumbers } from "../../model/entry.ts";
+import { differs, STALE } from "../../model/stale.ts";
 import { findPods, type Holding, type HoldingPod, type PodFinderOptions } from "./pod_finder.ts";
 
 /** A change must last this long. A device that only re-enumerates is not worth an Event. */
@@ -24,12 +25,12 @@ export interface Notice {
 export interface EventsOptions extends PodFinderOptions {
   readonly clock: Clock;
   readonly owns: (resource: string) => boolean;
-  readonly holdingOf: (held: HeldDevice) => Holding;
+  readonly holdingOf: (held: Binding) => Holding;
 }
 
 /** One grant, and what its pods have been told. */
 interface Story {
-  held: HeldDevice;
+  held: Binding;
   /** Undefined while only some of its pods have been told. */
   toldAway: boolean | undefined;
   /** What each pod was last told, by its UID. */
@@ -56,7 +57,7 @@ export class Events {
   }
 
   /** Takes a grant's new state. */
-  update(key: string, held: HeldDevice): void {
+  update(key: string, held: Binding): void {
     if (held.entry.ended) {
       this.#stories.delete(key);
       return this.#timers.clear(key);

@@ -7,7 +7,7 @@ import {
 } from "../../kube/api_client.ts";
 import { readCheckpoint } from "../../kube/checkpoint.ts";
 import { type ClaimName, getClaim } from "../../kube/resource_claims.ts";
-import type { HolderSource } from "../../model/grant.ts";
+import type { HolderSource } from "../../model/holder.ts";
 
 /** A pod of this node that holds a device. */
 export interface HoldingPod {

@@ -1,0 +1,162 @@
+import { type Config, warningsOf } from "../config/config.ts";
+import { messageOf } from "../core/errors.ts";
+import { mergeGrants } from "../core/grant.ts";
+import { safeName } from "../core/ids.ts";
+import { asPrefix } from "../core/paths.ts";
+import { MultiMap } from "../core/values.ts";
+import { place } from "../delivery/container_view.ts";
+import { Layout } from "../delivery/layout.ts";
+import { directGrant } from "../delivery/response.ts";
+import type { Obstacles } from "../follow/dry_run.ts";
+import type { DaemonOptions } from "../frontends/environment.ts";
+import { Sysfs } from "../host/sysfs.ts";
+import type { Inventory } from "../inventory/inventory.ts";
+import { UNOFFERED } from "../inventory/resource.ts";
+import { holderSource } from "../kube/pod_resources.ts";
+import type { Hardware } from "../model/hardware.ts";
+import { type Holder, holderKey, holdersOf } from "../model/holder.ts";
+import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+import { adviceFor } from "./advice.ts";
+import type { ExplainedDevice, ExplainedResource, Explanation, Outline } from "./explanation.ts";
+
+/** What is to be explained: a dry run's inventory, or the daemon's. */
+export interface View extends Pick<Explanation, "daemon" | "apiProblems"> {
+  readonly config: Config;
+  readonly inventory: Inventory;
+  readonly obstacles: Obstacles | undefined;
+  readonly statusOf: (resource: string) => ExplainedResource["status"];
+}
+
+/** Asks the kubelet who holds what, and gives an explanation that is worked out as it is read. */
+export async function explainView(view: View, options: DaemonOptions): Promise<Outline> {
+  const { inventory, config, daemon, apiProblems } = view;
+  const { holders, holdersUnknown } = await findHolders(inventory, options);
+  const resources = [...inventory.snapshot.values()].filter(({ leftover }) => !leftover);
+  const usesDra = resources.some(({ spec }) => spec.dra);
+  const { explainDra } = usesDra ? await import("./cluster.ts") : { explainDra: undefined };
+  const summary = {
+    daemon,
+    skipped: [...config.skipped ?? [], ...inventory.unserved],
+    warnings: warningsOf(config),
+    ...sortHolders(holders, resources, inventory),
+    stale: holdersOf(inventory.stale(), holders),
+    apiProblems,
+    holdersUnknown,
+  };
+  const byId = new MultiMap<string, Holder>();
+  for (const holder of holders) byId.add(holderKey(holder), holder);
+
+  function* outlined(): Outline["resources"] {
+    for (const snapshot of resources) {
+      const { name, dra: driver } = snapshot.spec,
+        dra = driver ? explainDra?.(name, driver) : undefined;
+      const resource = { ...explainResource(snapshot, view, options), dra };
+      // A closure would keep the whole inventory of a dry run while its devices are printed.
+      yield { resource, devices: devicesOf.bind(undefined, snapshot, byId, options) };
+    }
+  }
+  return { summary, resources: outlined() };
+}
+
+function* devicesOf(
+  { spec, offers }: ResourceSnapshot,
+  byId: MultiMap<string, Holder>,
+  options: DaemonOptions,
+): Generator<ExplainedDevice> {
+  const layout = new Layout(safeName(spec.name), options);
+  for (const offer of offers) {
+    const { hardware } = offer, ids = [...offer.ids];
+    const holders = ids.flatMap((id) => byId.get(holderKey({ resource: spec.name, id })));
+    if (hardware) yield { ids, ...explainDevice(offer, hardware, { spec, layout }), holders };
+  }
+}
+
+/** The holders of IDs, and those of claims under the IDs that the claims have. */
+async function findHolders(
+  inventory: Inventory,
+  options: DaemonOptions,
+): Promise<{ holders: readonly Holder[]; holdersUnknown: string | undefined }> {
+  const source = holderSource(options), { socket } = source, claims = inventory.claims.list();
+  if (source.run() === undefined) {
+    return { holders: [], holdersUnknown: `no kubelet is to be seen at ${socket}` };
+  }
+  try {
+    const listed = await source.list(), users = claims.length > 0 ? await source.claimUsers() : [];
+    const claimed = claims.flatMap(({ entry: { spec }, response: { claim, ids } }) =>
+      users.filter((user) => user.namespace === claim.namespace && user.claim === claim.name)
+        .flatMap(({ namespace, pod, container }) =>
+          ids.map((id) => ({ resource: spec.name, id, namespace, pod, container }))
+        )
+    );
+    return { holders: [...listed, ...claimed], holdersUnknown: undefined };
+  } catch (error) {
+    return { holders: [], holdersUnknown: `${socket} did not answer: ${messageOf(error)}` };
+  }
+}
+
+/** Sorts the holders whose devices the config's resources do not show. */
+function sortHolders(
+  holders: readonly Holder[],
+  resources: readonly ResourceSnapshot[],
+  inventory: Inventory,
+): Pick<Explanation, "stranded" | "away" | "others"> {
+  const names = resources.map(({ spec }) => spec.name);
+  const parts = new Set(names.flatMap((name) => name.split(/(?=\/)/)));
+  const sorted = { stranded: [] as Holder[], away: [] as Holder[], others: [] as Holder[] };
+  for (const holder of holders) {
+    const { resource, id } = holder;
+    const offer = names.includes(resource) ? inventory.offer(resource, id) : undefined;
+    if (offer?.hardware) continue;
+    // A resource with the same domain or the same short name may be this one, renamed.
+    const isOurs = resource.split(/(?=\/)/).some((part) => parts.has(part));
+    sorted[offer && offer.problem !== UNOFFERED ? "away" : isOurs ? "stranded" : "others"].push(
+      holder,
+    );
+  }
+  return sorted;
+}
+
+function explainResource(
+  { spec, offers, misses }: ResourceSnapshot,
+  { inventory, obstacles, statusOf }: View,
+  { fs, hostRoot }: DaemonOptions,
+): Omit<ExplainedResource, "devices" | "dra"> {
+  const count = (some: readonly Offer[]): number =>
+    some.reduce((sum, { ids }) => sum + ids.length, 0);
+  const absent = offers.filter(({ hardware }) => !hardware).map(
+    ({ ids: [subject = ""], problem }) => {
+      const was = inventory.share(spec.name, subject) ? "it is granted" : "it was here";
+      return { subject, reason: `${was}, but ${problem}` };
+    },
+  );
+  return {
+    name: spec.name,
+    format: spec.policy.format,
+    status: statusOf(spec.name),
+    cdi: spec.cdi === "only",
+    follow: spec.follow && obstacles && {
+      ...obstacles,
+      leftAlone: obstacles.leftAlone.filter(({ resource }) => resource === spec.name),
+    },
+    capacity: count(offers.filter(({ hardware }) => hardware)),
+    allocatable: count(offers.filter(({ healthy }) => healthy)),
+    misses: [...absent, ...misses.map(({ subject, reason }) => ({ subject, reason }))],
+    advice: adviceFor({ spec, offers }, new Sysfs(fs, asPrefix(hostRoot))),
+  };
+}
+
+function explainDevice(
+  { problem: reason, numa: [numa] }: Offer,
+  hardware: Hardware,
+  { spec, layout }: { spec: ResourceSpec; layout: Layout },
+): Omit<ExplainedDevice, "ids" | "holders"> {
+  const placements = place([hardware]), preview = directGrant(spec, [hardware], layout);
+  const { mounts, env } = mergeGrants([{ ...preview, nodes: [] }]);
+  const nodes = preview.nodes.map((node, i) => {
+    const { target = node.path, kind, role } = placements[i]?.path ?? {};
+    return { ...node, target, kind, role };
+  });
+  const health = reason ? "Unhealthy" : "Healthy";
+  return { label: hardware.label, health, reason, numa, container: { nodes, mounts, env } };
+}

@@ -1,0 +1,113 @@
+import type { DevicePath, Hardware, Keys } from "./hardware.ts";
+import type { CdiMode, ResourceSpec } from "./spec.ts";
+
+/** What the ledger stores for one piece of granted hardware, however many shares of it are held. */
+export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continues"> {
+  /** The last spec that offered it. It outlives the resource's place in the config. */
+  readonly spec: ResourceSpec;
+  /** One for each physical device that it is made of. */
+  readonly keys: readonly Keys[];
+  /** The nodes that a running container may have. */
+  readonly nodes: readonly NodeKey[];
+  /** The kernel's boot ID when `nodes` were seen. */
+  readonly boot: string;
+  /** Newest first. There are several only if the hardware changed between two of its shares. */
+  readonly responses: readonly GrantedResponse[];
+  /** What each request of a prepared ResourceClaim was given. Only an unprepare ends these. */
+  readonly claims?: readonly ClaimResponse[] | undefined;
+  /** Set while claims hold it and no pod seems to hold it through the device plugin. */
+  readonly onlyClaimed?: true | undefined;
+  /** The numbers that its nodes last had. They are kept only where there is a start check. */
+  readonly numbers?: NodeNumbers | undefined;
+  /** The IDs whose containers last started when its nodes had other numbers. */
+  readonly stale?: readonly StaleIds[] | undefined;
+  /** Set once no pod seems to hold it. The entry is kept in case one turns out to. */
+  readonly ended?: true | undefined;
+}
+
+/** `nodeNumber` of each of a device's nodes, by its role or else its path. */
+export type NodeNumbers = Readonly<Record<string, number>>;
+
+/** Some IDs, and the numbers that their containers have. */
+export interface StaleIds {
+  readonly ids: readonly string[];
+  readonly numbers: NodeNumbers;
+}
+
+/** Identifies one node by its inode too, because the kernel reuses numbers after an unplug. */
+export interface NodeKey {
+  readonly path: string;
+  readonly stamp: number;
+}
+
+/** What an Allocate response said of one piece of hardware. The kubelet replays it at each start. */
+export interface GrantedResponse {
+  /** The IDs that it was given for. The newest response has none, and stands for all the others. */
+  readonly ids?: readonly string[] | undefined;
+  readonly cdi?: CdiMode | undefined;
+  /** What stands for this response in the name of a CDI device. */
+  readonly tag: string;
+  /** The tags of all the hardware in each container that got it through CDI. */
+  readonly sets: readonly (readonly string[])[];
+  /** Empty if another plugin or release gave the response, and the hardware has not been seen. */
+  readonly paths: readonly GrantedPath[];
+  /** The host paths that it mounts. */
+  readonly mounts?: readonly string[] | undefined;
+  /** Set if there was no record of it, so that it is what the config would have given. */
+  readonly guessed?: true | undefined;
+  /** Set if there was a record of it that could not be read. */
+  readonly damaged?: true | undefined;
+  readonly claim?: ClaimRequest | undefined;
+}
+
+/** What one request of a ResourceClaim was given of one piece of hardware. */
+export interface ClaimResponse extends GrantedResponse {
+  readonly ids: readonly string[];
+  readonly claim: ClaimRequest;
+}
+
+/** A claim's response, with the entry that has it. */
+export interface ClaimGrant {
+  readonly entry: LedgerEntry;
+  readonly response: ClaimResponse;
+}
+
+/** One request of a ResourceClaim, as it was when it was prepared. */
+export interface ClaimRequest {
+  readonly driver: string;
+  readonly namespace: string;
+  readonly name: string;
+  readonly uid: string;
+  /** Without the name of a subrequest. */
+  readonly request: string;
+  /** The pool that its devices were allocated from. */
+  readonly pool: string;
+  /** The pod's own name for a claim that was made from a template. */
+  readonly podClaimName?: string | undefined;
+  /** How many of the driver's devices the whole claim has, which tells if its record is whole. */
+  readonly size: number;
+}
+
+/** All that pods have been given of an entry's hardware, by either front end. */
+export function responsesOf(entry: LedgerEntry): readonly GrantedResponse[] {
+  const { responses, claims, onlyClaimed } = entry;
+  return claims === undefined ? responses : onlyClaimed ? claims : [...responses, ...claims];
+}
+
+/** One path of a response. With a role, the response named a link in place of `path`. */
+export interface GrantedPath {
+  readonly path: string;
+  readonly containerPath: string;
+  readonly indexed?: boolean | undefined;
+  readonly permissions?: string | undefined;
+  readonly role?: string | undefined;
+  /** The role as the link's name spells it, if that differs. */
+  readonly link?: string | undefined;
+  readonly required?: boolean | undefined;
+  readonly shared?: boolean | undefined;
+}
+
+/** Whether a path of some hardware is the one that a response named. A role outlives a replug. */
+export function isNamedBy(granted: GrantedPath, { role, path }: DevicePath): boolean {
+  return granted.role ? granted.role === role : granted.path === path;
+}

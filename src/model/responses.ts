@@ -1,0 +1,91 @@
+import { digest } from "../core/ids.ts";
+import { equal } from "../core/values.ts";
+import type { GrantedPath, GrantedResponse, LedgerEntry } from "./entry.ts";
+import type { Hardware } from "./hardware.ts";
+import type { CdiMode, ResourceSpec } from "./spec.ts";
+
+// The kubelet replays an Allocate response at each start, so the ledger keeps what each one said.
+
+/** Sets that one response remembers. The start check brings back any that is still in use. */
+const MAX_SETS = 64;
+
+/** What a response that is given now says of the hardware's paths. */
+export function grantedPaths({ paths }: Pick<Hardware, "paths">): GrantedPath[] {
+  return paths.map(({ path, containerPath, indexed, permissions, role, required, shared }) => (
+    { path, containerPath, indexed, permissions, role, required, shared }
+  ));
+}
+
+/** What a response that is given now says of the resource's mounts. */
+export function grantedMounts({ mounts }: ResourceSpec): string[] | undefined {
+  return mounts?.length ? mounts.map(({ path }) => path) : undefined;
+}
+
+/** The tag of some hardware's first response. It can be worked out again if the ledger is lost. */
+export function firstTag(name: string, cdi: CdiMode | undefined): string {
+  return cdi === "also" ? `${name}\0` : name;
+}
+
+/**
+ * The response that is given now, before it joins a set.
+ *
+ * @param others The responses that other shares of the hardware were given.
+ */
+export function responseFor(
+  hardware: Hardware,
+  cdi: CdiMode | undefined,
+  others: readonly GrantedResponse[],
+): GrantedResponse {
+  const paths = grantedPaths(hardware), first = firstTag(hardware.name, cdi);
+  // A CDI device follows its response, so its name must tell two responses apart.
+  const rivals = others.filter((other) => cdi && other.cdi === cdi);
+  const tag = rivals.find((other) => equal(other.paths, paths))?.tag ??
+    (rivals.length > 0 ? `${hardware.name}\0${digest(JSON.stringify([cdi, paths]), 8)}` : first);
+  return { cdi, tag, sets: [], paths };
+}
+
+/** The response that `id` was given. */
+export function responseOf({ responses, claims }: LedgerEntry, id: string): GrantedResponse {
+  const isFor = ({ ids }: GrantedResponse): boolean => ids?.includes(id) === true;
+  return claims?.find(isFor) ?? responses.find(isFor) ?? responses[0] as GrantedResponse;
+}
+
+/** The entry, given whether a pod holds it through the device plugin. With no claim either, it ends. */
+export function heldBy(entry: LedgerEntry, plugin: boolean): LedgerEntry {
+  const claims = entry.claims?.length ? entry.claims : undefined;
+  const onlyClaimed = (!plugin && claims !== undefined) || undefined;
+  return { ...entry, claims, onlyClaimed, ended: (!plugin && !claims) || undefined };
+}
+
+/** The response, noting that it is delivered in `set` if it goes through CDI. */
+export function inSet(response: GrantedResponse, set: readonly string[]): GrantedResponse {
+  if (!response.cdi || response.sets.some((known) => equal(known, set))) return response;
+  return { ...response, sets: [...response.sets, set].slice(-MAX_SETS) };
+}
+
+/**
+ * The responses of shared hardware once `ids` have been given `next`.
+ *
+ * @param held The IDs that pods may hold already. It is called only if the hardware has changed.
+ */
+export function withResponse(
+  [newest, ...older]: readonly GrantedResponse[],
+  { next, ids, held }: { next: GrantedResponse; ids: readonly string[]; held: () => string[] },
+): GrantedResponse[] {
+  const same = newest !== undefined && equal({ ...newest, sets: [] }, { ...next, sets: [] });
+  if (newest && !same) {
+    const named = new Set(older.flatMap((response) => response.ids ?? []));
+    older.unshift({ ...newest, ids: held().filter((id) => !named.has(id)) });
+  }
+  const first = same ? next.sets.reduce(inSet, newest) : next;
+  return [first, ...withoutIds(older, (id) => ids.includes(id))];
+}
+
+/** The responses, less the IDs that `isOver` picks and any older response that then has none. */
+export function withoutIds(
+  responses: readonly GrantedResponse[],
+  isOver: (id: string) => boolean,
+): GrantedResponse[] {
+  return responses.map((r) => r.ids ? { ...r, ids: r.ids.filter((id) => !isOver(id)) } : r)
+    .filter(({ ids }) => ids?.length !== 0);
+}

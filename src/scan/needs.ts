@@ -1,0 +1,67 @@
+import { attempt } from "../core/errors.ts";
+import { escapeGlob } from "../core/glob.ts";
+import { basename } from "../core/paths.ts";
+import type { DeviceNode } from "../host/device_nodes.ts";
+import { nodesAt } from "../host/glob.ts";
+import type { Host } from "../host/host.ts";
+import { choose } from "../kinds/node_choice.ts";
+import type { Keys } from "./entry.ts";
+import type { Rule } from "./rule.ts";
+
+// The keys that follow a resource's selector: which nodes it gives, where, and what comes with them.
+
+/** The nodes that entries of `nodes` would choose, by the daemon's own reckoning. */
+export function chosenBy(entries: readonly string[], nodes: readonly DeviceNode[]): string[] {
+  const choice = { nodes: entries, containerPaths: {}, permissions: "rw", count: 1 };
+  const { hardware, absent } = choose({ nodes, settled: true, problem: undefined }, choice, {
+    name: "",
+  });
+  return [...hardware.paths.map(({ path }) => path), ...absent ? [absent] : []];
+}
+
+/** The entries that every device has a node for. A device that lacked one would be held back. */
+export function common(
+  entries: readonly string[],
+  devices: readonly (readonly DeviceNode[])[],
+): string[] {
+  return [...new Set(entries)]
+    .filter((entry) => devices.every((nodes) => chosenBy([entry], nodes).length > 0));
+}
+
+/** The nodes that a path in `with` leads to. */
+export function nodesFor({ tree }: Host, path: string): string[] {
+  const found = attempt(() => tree.resolve(path));
+  return (found && attempt(() => nodesAt(tree, found)))?.map((node) => node.path) ?? [];
+}
+
+/** `with` and `count`. */
+export function sharing(host: Host, rule: Rule): Keys {
+  const paths = (rule.with ?? []).filter((path) => nodesFor(host, path).length > 0);
+  return { with: paths.length > 0 ? paths : undefined, count: rule.count };
+}
+
+/** The `containerPath` for a pool, given the nodes of each of its devices. */
+export function placing(
+  { place }: Rule,
+  name: string,
+  devices: readonly (readonly DeviceNode[])[],
+): Keys | undefined {
+  const nodes = devices.flat();
+  if (place === "serial") {
+    const { length } = nodes.filter(({ kind }) => kind === "tty");
+    // A name of its own under /dev/serial cannot be one that a container has already.
+    return length > 0 ? { tty: `/dev/serial/${name}${length > 1 ? "-{index}" : ""}` } : undefined;
+  }
+  // A container's first card is card 0, which is ALSA's default.
+  const number = devices.length > 1 ? "{index}" : "0";
+  const paths = nodes.flatMap(({ path }) => {
+    const [, stem, rest] = /^([a-z]+C)\d+(\w*)$/.exec(basename(path)) ?? [];
+    return place && stem ? [[`${stem}*${rest}`, `/dev/snd/${stem}${number}${rest}`]] : [];
+  });
+  return paths.length > 0 ? Object.fromEntries(paths) : undefined;
+}
+
+/** The glob for a device's own text. Undefined for the rare text that a config would misread. */
+export function globFor(text: string | undefined): string | undefined {
+  return text && text.length <= 128 ? escapeGlob(text) : undefined;
+}

@@ -1,0 +1,88 @@
+import { attempt, messageOf } from "../core/errors.ts";
+import { type HostNode, nodeNumber } from "../core/host_node.ts";
+import { basename } from "../core/paths.ts";
+import { groupBy } from "../core/values.ts";
+import { nodesAt } from "../host/glob.ts";
+import type { Host } from "../host/host.ts";
+import { attributeOf, partitionOf } from "../host/identity.ts";
+import { usbDeviceAbove } from "../host/names.ts";
+import { modelOf } from "../kinds/pci_rules.ts";
+import { type Entry, entryOf, unusable } from "./entry.ts";
+import type { Functions } from "./functions.ts";
+import { parentEntries, type Sighting } from "./parent_entries.ts";
+import { parentFinder } from "./parents.ts";
+import { pathEntries } from "./path_entries.ts";
+import { recognise } from "./recognise.ts";
+
+/** File systems that are mounted in /dev and hold no hardware. */
+const MOUNTS = /^(pts|shm|mqueue|hugepages|\..*)$/;
+/** A shared NVMe namespace is hardware, although it lies there. */
+const VIRTUAL = /^\/sys\/devices\/virtual\/(?!nvme-subsystem\/)/;
+
+/** What the rest of the scan has found. */
+export interface Surroundings {
+  readonly functions: Functions;
+  readonly consoles: ReadonlySet<string>;
+  /** The nodes that have entries already. */
+  readonly described: ReadonlySet<string>;
+}
+
+/** The entries for all other nodes in /dev, whether sysfs knows them or not. */
+export function nodeEntries(host: Host, { functions, consoles, described }: Surroundings): Entry[] {
+  const { sys } = host, entries: Entry[] = [], parentOf = parentFinder(host);
+  const sight = ({ path, entry }: HostNode, directory: string | undefined, alias: boolean) => {
+    const parent = directory === undefined ? undefined : attempt(() => parentOf(directory));
+    const { pci, driver, name } = parent ?? {}, isBlock = entry.type === "block";
+    const rule = recognise("node", {
+      node: [path.slice("/dev/".length)],
+      kind: [isBlock ? "block" : undefined],
+      id: [pci && modelOf(pci)],
+      class: [pci?.class],
+      driver: [driver, pci ? undefined : name],
+      is: {
+        alias,
+        console: consoles.has(path),
+        virtual: VIRTUAL.test(directory ?? ""),
+        partition: isBlock && !!directory && !!attempt(() => partitionOf(sys, directory)),
+        phantom: path.startsWith("/dev/ttyS") && !!directory && !consoles.has(path) &&
+          (attributeOf(sys, [directory], "type") ?? (name === "serial8250" && "0")) === "0",
+      },
+    });
+    return { path, directory, parent, rule };
+  };
+
+  const sightings: Sighting[] = [];
+  for (const same of groupBy(allNodes(host, entries), ({ entry }) => nodeNumber(entry)).values()) {
+    const directory = attempt(() => sys.deviceOf(same[0].entry));
+    const first = same.find(({ path }) => described.has(path)) ??
+      same.find(({ path }) => basename(path) === basename(directory ?? "")) ?? same[0];
+    for (const node of same.filter(({ path }) => !described.has(path))) {
+      // Its USB device could not be read, so nothing says that the node is safe.
+      if (node === first && directory && usbDeviceAbove(directory)) {
+        const reason = "their USB device does not show them";
+        entries.push(unusable("USB nodes", reason, { nodes: [node.path] }));
+      } else sightings.push(sight(node, directory, node !== first));
+    }
+  }
+  for (const { rule, path } of sightings) {
+    if (rule.listed) entries.push(entryOf(rule, [{ nodes: [path] }]));
+  }
+  const written = sightings.filter(({ rule }) => !rule.listed);
+  const { entries: byParent, rest } = parentEntries(host, functions, written);
+  return [...entries, ...byParent, ...pathEntries(host, rest)];
+}
+
+/** One directory that cannot be read hides no other, and gets an entry. */
+function allNodes({ tree }: Host, entries: Entry[]): HostNode[] {
+  const top = tree.resolve("/dev");
+  if (top?.entry.type !== "dir") return [];
+  return tree.directory(top.path).children((name) => !MOUNTS.test(name)).flatMap((child) => {
+    try {
+      return nodesAt(tree, child);
+    } catch (error) {
+      const reason = `it cannot be read: ${messageOf(error)}`;
+      entries.push(unusable("Directory", reason, { nodes: [child.path] }));
+      return [];
+    }
+  });
+}

@@ -1,0 +1,92 @@
+import { printable, quote } from "../core/errors.ts";
+import { describe } from "./description.ts";
+import type { Entry, Keys, Value } from "./entry.ts";
+
+const DOMAIN = "nodeplug.local";
+const WIDTH = 100;
+const HEADER = [
+  "# This host's devices, as a nodeplug config. Rename or delete whatever you like, then:",
+  "#   nodeplug explain --config config.yaml    shows what pods would get, and how they ask",
+  "#   nodeplug serve --config config.yaml      offers it to the kubelet",
+  `domain: ${DOMAIN}`,
+];
+
+/** The text of a config. What is not offered is in comments. */
+export function toYaml(entries: readonly Entry[]): string {
+  const isEmpty = !entries.some(({ status }) => status === "offered");
+  const list = (heading: string, status: Entry["status"]): string[] => {
+    const lines = entries.filter((entry) => !entry.name && entry.status === status).flatMap((e) => {
+      const reason = status === "not-recognised" ? "" : `, since ${e.reason}`;
+      return wrap(`${e.about}${reason}: ${describe(e)}`, "# - ", "#   ");
+    });
+    return lines.length > 0 ? ["", heading, ...lines] : [];
+  };
+  return [
+    ...HEADER,
+    isEmpty ? "resources: {} # Remove the braces when you add one." : "resources:",
+    ...entries.flatMap(resource),
+    ...list("# Left out:", "commented-out"),
+    ...list("# Not recognised:", "not-recognised"),
+  ].join("\n");
+}
+
+/** What `--json` prints. Every key is there for every entry. */
+export function toJson(entries: readonly Entry[]): unknown {
+  return {
+    domain: DOMAIN,
+    entries: entries.map(({ status, name, about, reason, hardware, config, shared = [] }) => ({
+      status,
+      name,
+      about,
+      reason,
+      hardware: hardware.map(({ bus, address, id, serial, label, driver, nodes }) => (
+        { bus, address, id, serial, label, driver, nodes }
+      )),
+      shared,
+      // This drops the keys that are not set, which a config may not have as null.
+      config: config && JSON.parse(JSON.stringify(config)),
+    })),
+  };
+}
+
+function resource(entry: Entry): string[] {
+  const { status, name, about, reason, config } = entry;
+  if (name === undefined || config === undefined) return [];
+  const why = status === "not-recognised" ? "Not recognised, and commented out" : "Commented out";
+  const lines = [`${scalar(name)}:`, ...pairs(config).map((pair) => `  ${pair}`)];
+  return [
+    "",
+    ...wrap(`${about}: ${describe(entry)}`, "  # ", "  # "),
+    ...reason ? wrap(`${why}, since ${reason}`, "  # ", "  # ") : [],
+    ...lines.map((line) => `  ${reason ? "# " : ""}${line}`),
+  ];
+}
+
+/** It breaks only after a comma, so that no line of a device's text can look like a key. */
+function wrap(text: string, first: string, later: string): string[] {
+  const lines: string[] = [];
+  for (const piece of printable(`${text}.`).split(/(?<=[,;]) +/)) {
+    const last = lines.at(-1);
+    if (last && last.length + piece.length < WIDTH) lines[lines.length - 1] += ` ${piece}`;
+    else lines.push((last ? later : first) + piece);
+  }
+  return lines;
+}
+
+function pairs(keys: Keys): string[] {
+  return Object.entries(keys)
+    .flatMap(([key, value]) => value === undefined ? [] : `${scalar(key)}: ${flow(value)}`);
+}
+
+function flow(value: Value): string {
+  if (typeof value !== "object") return typeof value === "string" ? scalar(value) : String(value);
+  if (Array.isArray(value)) return `[${value.map(flow).join(", ")}]`;
+  return `{ ${pairs(value as Keys).join(", ")} }`;
+}
+
+/** Quotes whatever another YAML reader, such as Helm, could take for something other than text. */
+function scalar(text: string): string {
+  const plain = /^[A-Za-z/][\w/.-]*$/.test(text) &&
+    !/^(null|true|false|yes|no|on|off|y|n|e\d+)$/i.test(text);
+  return plain ? text : quote(text);
+}

@@ -1,0 +1,91 @@
+import { groupBy } from "../core/values.ts";
+import type { UsbDevice } from "../host/usb.ts";
+import { meets } from "../kinds/select.ts";
+import { USB_RULES } from "../kinds/usb_rules.ts";
+import { type Keys, oneOrMore } from "./entry.ts";
+import { globFor } from "./needs.ts";
+import type { Rule } from "./rule.ts";
+
+type Selector = Readonly<Record<string, string | readonly string[]>>;
+
+/** The devices that a pool's selector could also match, indexed by their strings. */
+export class Rivals {
+  readonly #all: readonly UsbDevice[];
+  readonly #serials: Map<string | undefined, UsbDevice[]>;
+  readonly #names: Map<string | undefined, UsbDevice[]>[];
+
+  constructor(all: readonly UsbDevice[]) {
+    this.#all = all;
+    this.#serials = groupBy(all, ({ strings }) => strings?.serial);
+    this.#names = (["label", "product"] as const)
+      .map((key) => groupBy(all, ({ strings }) => strings?.[key]?.toLowerCase()));
+  }
+
+  /** Those that may have one of the names. With no names, all of them. */
+  named(names: readonly (string | undefined)[] | undefined): readonly UsbDevice[] {
+    if (names === undefined) return this.#all;
+    const keys = [...new Set(names), undefined];
+    return [...new Set(this.#names.flatMap((index) => keys.flatMap((k) => index.get(k) ?? [])))];
+  }
+
+  /** The glob for a device's serial, if it seems to be that device's alone. */
+  trustedSerial({ strings: { serial } = {} }: UsbDevice): string | undefined {
+    const isOwn = serial && !isFactorySerial(serial) && this.#serials.get(serial)?.length === 1;
+    return isOwn ? globFor(serial) : undefined;
+  }
+}
+
+/** A device's vendor and product IDs. */
+export function idOf({ vendor, product }: UsbDevice): string {
+  return `${vendor}:${product}`;
+}
+
+/**
+ * The keys that select a pool, and none of the other `rivals`. A lone device is selected by its serial
+ * if that can be trusted. No port is named unless nothing else tells two devices apart.
+ */
+export function usbSelection(
+  rule: Rule,
+  pool: readonly UsbDevice[],
+  rivals: Rivals,
+): Keys {
+  const [first] = pool as [UsbDevice], { vendor, product } = first;
+  const serial = !rule.usb && pool.length === 1 && rivals.trustedSerial(first);
+  if (serial) return { usb: { vendor, product, serial } };
+
+  const labels = pool.map(({ strings }) => strings?.label?.toLowerCase());
+  const globs = labels.map(globFor);
+  const name = !rule.usb && globs.every((glob) => glob !== undefined) && oneOrMore(globs);
+  const selectors = rule.usb ?? [{ vendor, product, ...name && { name } } as Selector];
+  const parsed = selectors.map((selector) =>
+    Object.fromEntries(Object.entries(selector).map(([key, globs]) => [key, [globs].flat()]))
+  );
+  const members = new Set(pool);
+  const strangers = rivals.named(name ? labels : undefined).filter((device) =>
+    !members.has(device) && meets(USB_RULES, parsed, device) !== false
+  );
+  const models = new Set(pool.map(idOf));
+  const exclude = [...groupBy(strangers, idOf)].flatMap(([id, devices]): Selector[] => {
+    const [{ vendor, product }] = devices as [UsbDevice];
+    if (!models.has(id)) return [{ vendor, product }];
+    return devices.map((device): Selector => {
+      const serial = rivals.trustedSerial(device);
+      return serial ? { serial } : { port: device.port };
+    });
+  });
+  // Otherwise a pod would take any device with the same serial for its own.
+  const byPort = pool.some(({ strings }) => strings?.serial && isFactorySerial(strings.serial)) &&
+    !pool.some(({ byArrival }) => byArrival);
+  return {
+    usb: rule.usb ?? selectors[0],
+    exclude: exclude.length > 0 ? exclude : undefined,
+    identity: byPort ? "port" : undefined,
+  };
+}
+
+/** Whether it looks like what every unit leaves the factory with: 0001, 01.00.00, 12345678, SERIAL. */
+function isFactorySerial(serial: string): boolean {
+  const text = serial.toLowerCase().replace(/^(sn|0x)|[\s._:-]/g, "");
+  return /^0*\d?0*$|^(.)\1+$|^20\d{6}0001$|serial|default|unknown|^n\/?a$|^none$/.test(text) ||
+    ["0123456789abcdef", "1234567890abcdef"].some((run) => run.includes(text.replace(/^0+/, "")));
+}
