@@ -26,7 +26,7 @@ export class ManualClock implements Clock {
   async advance(ms: number): Promise<void> {
     const end = this.#now + ms;
     while (true) {
-      await new Promise((resolve) => setTimeout(resolve));
+      await nextTask();
       const [next] = [...this.#timers].filter(({ at }) => at <= end).sort((a, b) => a.at - b.at);
       if (next === undefined) break;
       this.#timers.delete(next);
@@ -35,4 +35,27 @@ export class ManualClock implements Clock {
     }
     this.#now = end;
   }
+}
+
+/**
+ * Resolves in a later task of the event loop, so after every promise callback that is ready now and
+ * all that those lead to. It uses a message because `setTimeout` takes at least a millisecond, which
+ * adds up to minutes over a test suite, and `setImmediate` is not a web standard.
+ *
+ * The message goes there and back. Deno delivers one that is waiting when a port starts to listen
+ * as a promise callback, ahead of the rest. The reply is sent later, so it always gets its own task.
+ */
+function nextTask(): Promise<void> {
+  const { port1: here, port2: there } = new MessageChannel();
+  return new Promise((resolve) => {
+    there.addEventListener("message", () => there.postMessage(undefined));
+    here.addEventListener("message", () => {
+      here.close();
+      there.close();
+      resolve();
+    });
+    here.start();
+    there.start();
+    here.postMessage(undefined);
+  });
 }
