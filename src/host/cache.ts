@@ -68,7 +68,7 @@ export abstract class DemandCache<T> extends Cache<T> {
     if (!this.values.has(name)) {
       const value = this.readValue(name);
       this.values.set(name, value);
-      this.stored(undefined, value);
+      this.stored(name, undefined, value);
     }
     return this.values.get(name) as T;
   }
@@ -86,10 +86,10 @@ export abstract class DemandCache<T> extends Cache<T> {
   protected abstract readValue(name: string): T;
 
   /** Is told each value that comes, changes or goes, for a subclass to index. */
-  protected stored(_before: T | undefined, _after: T | undefined): void {}
+  protected stored(_name: string, _before: T | undefined, _after: T | undefined): void {}
 
   protected override changed(name: string, before: T | undefined, after: T | undefined): void {
-    this.stored(before, after);
+    this.stored(name, before, after);
     super.changed(name, before, after);
   }
 

@@ -1,9 +1,16 @@
+// Finds the device files at and below a directory of sysfs, and gives each a role: a name such as
+// "if0-tty0" that says which of its device's files it is, whatever number the kernel gave it this time.
+//
+// The links that running pods hold are named after roles. A change here that gives a device file
+// another role strands those pods, or gives them another file.
+
 import { quote } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { basename, dirname, normalize } from "../core/paths.ts";
 import { attributeOf } from "./identity.ts";
 import { PCI_ADDRESS } from "./names.ts";
 import { uncounted } from "./place.ts";
+import { multipathNamespaces } from "./storage.ts";
 import type { Sysfs } from "./sysfs.ts";
 
 /** Directories that hold many files and never a node that a container could want. */
@@ -33,8 +40,8 @@ interface Owner {
 }
 
 /**
- * The nodes at or below some directories of sysfs. A PCI function below them is a device of its own.
- * Stored links are named after the roles, so a change to those strands running pods.
+ * The nodes at or below some directories of sysfs, and those of the namespaces of each multipath NVMe
+ * controller among them. A PCI function below them is a device of its own, and is left out.
  *
  * @param options.prefix How each role begins.
  * @param options.byBranch Whether each branch, such as a SATA port, counts its nodes by itself.
@@ -45,22 +52,23 @@ export function nodesBelow(
   directories: readonly string[],
   { prefix, byBranch = false }: { prefix: string; byBranch?: boolean },
 ): DeviceNode[] {
-  const disks = new Map<string, string>(), counts = new Map<string, number>();
-  const all = directories.flatMap((directory) => owners(sys, directory, "", ""));
-  return all.map(({ directory, branch }) => {
-    const devname = /^DEVNAME=(.+)$/m.exec(sys.read(`${directory}/uevent`) ?? "")?.[1];
-    if (devname === undefined) throw new Error(`${basename(directory)} does not name its node`);
-    const path = `/dev/${devname}`, name = basename(path);
-    if (normalize(path) !== path) throw new Error(`its node is named ${quote(devname)}`);
-    const subsystem = sys.linkName(directory, "subsystem") ?? basename(dirname(directory));
-    const disk = subsystem === "block" ? disks.get(dirname(directory)) : undefined;
-    const stem = `${prefix}-${byBranch ? branch : ""}${stemOf(subsystem, name)}`;
-    const ordinal = counts.get(stem) ?? 0;
-    if (disk === undefined) counts.set(stem, ordinal + 1);
-    // Beside its partitions, an eMMC has disks such as mmcblk0boot1 below it.
-    const part = name.slice(basename(dirname(directory)).length).replace(/^(?=\d)/, "p");
-    const role = disk ? disk + part : stem + ordinal;
-    if (subsystem === "block") disks.set(directory, role);
+  const below = directories.flatMap((directory) => owners(sys, directory, "", ""));
+  const diskRoles = new Map<string, string>();
+  const counts = new Map<string, number>();
+  // Namespaces come last, so that they change the ordinal of no other node.
+  return [...below, ...namespaceOwners(sys, below)].map(({ directory, branch }) => {
+    const { path, subsystem } = describe(sys, directory);
+    const diskRole = subsystem === "block" ? diskRoles.get(dirname(directory)) : undefined;
+    let role: string;
+    if (diskRole === undefined) {
+      const stem = `${prefix}-${byBranch ? branch : ""}${stemOf(subsystem, basename(path))}`;
+      const ordinal = counts.get(stem) ?? 0;
+      counts.set(stem, ordinal + 1);
+      role = stem + ordinal;
+    } else {
+      role = diskRole + partOf(path, dirname(directory));
+    }
+    if (subsystem === "block") diskRoles.set(directory, role);
     return { path, role, kind: kindOf(subsystem, path), directory, node: sys.node(path) };
   });
 }
@@ -68,6 +76,27 @@ export function nodesBelow(
 /** Whether a directory of this name may have a node below it that is its parent's. */
 export function mayHoldNodes(name: string): boolean {
   return !BARREN.test(name) && !PCI_ADDRESS.test(name);
+}
+
+/** Where the node of a directory is under /dev, and which subsystem made it. */
+function describe(sys: Sysfs, directory: string): { path: string; subsystem: string } {
+  const name = basename(directory);
+  const uevent = sys.read(`${directory}/uevent`);
+  // A device that is on no bus and in no class, such as vhost-vdpa-0, has an empty uevent. The kernel
+  // names its node after its directory.
+  if (uevent === undefined && sys.isFile(`${directory}/uevent`)) {
+    return { path: `/dev/${name}`, subsystem: name.replace(/-?\d+$/, "") };
+  }
+  const devname = /^DEVNAME=(.+)$/m.exec(uevent ?? "")?.[1];
+  if (devname === undefined) throw new Error(`${name} does not name its node`);
+  const path = `/dev/${devname}`;
+  if (normalize(path) !== path) throw new Error(`its node is named ${quote(devname)}`);
+  return { path, subsystem: sys.linkName(directory, "subsystem") ?? basename(dirname(directory)) };
+}
+
+/** What a block device adds to the role of its disk: "p1" for sda1, and "boot1" for mmcblk0boot1. */
+function partOf(path: string, disk: string): string {
+  return basename(path).slice(basename(disk).length).replace(/^(?=\d)/, "p");
 }
 
 /** Two subsystems have nodes that speak different protocols, such as event3 and mouse1. */
@@ -81,25 +110,49 @@ function kindOf(subsystem: string, path: string): string {
 function stemOf(subsystem: string, name: string): string {
   if (subsystem === "block" || subsystem === "tty" || subsystem === "usb") return subsystem;
   // In "pcmC1D0p" only the card's number changes. In "midi1" and "dsp1" the number is the card's.
-  return name.replace(subsystem === "sound" && /C\d/.test(name) ? /C\d+|\W/g : /[\d\W]/g, "");
+  if (subsystem === "sound" && /C\d/.test(name)) return name.replace(/C\d+|\W/g, "");
+  return name.replace(/[\d\W]/g, "");
 }
 
-/** @param own What `directory` adds to the branch of all that is below it. */
-function owners(sys: Sysfs, directory: string, branch: string, own: string): Owner[] {
-  const ranks = new Map<string, number>(), isOwner = sys.isFile(`${directory}/dev`);
+/**
+ * The directories at and below `directory` that stand for nodes, parents first.
+ *
+ * @param branch The steps that lead to `directory`.
+ * @param step What `directory` adds to the branch of all that is below it.
+ */
+function owners(sys: Sysfs, directory: string, branch: string, step: string): Owner[] {
+  const isOwner = sys.isFile(`${directory}/dev`);
+  const ranks = new Map<string, number>();
   const below = sys.subdirectories(directory, mayHoldNodes).flatMap((child) => {
-    const stem = uncounted(basename(child)), rank = ranks.get(stem) ?? 0;
+    const stem = uncounted(basename(child));
+    const rank = ranks.get(stem) ?? 0;
     ranks.set(stem, rank + 1);
-    const step = stepOf(sys, child, { stem, rank }).replace(/\W+/g, ".").replace(/^\.|\.$/g, "");
-    return owners(sys, child, branch + own, step && `${step}-`);
+    return owners(sys, child, branch + step, asStep(markOf(sys, child, { stem, rank })));
   });
-  // One NVMe namespace can be deleted while the next stays.
-  const isNamespace = /^nvmen([2-9]|1\d)/.test(own);
-  return isOwner ? [{ directory, branch: isNamespace ? branch + own : branch }, ...below] : below;
+  if (!isOwner) return below;
+  // One NVMe namespace can be deleted while the next stays, so each after the first is its own branch.
+  const isLaterNamespace = /^nvmen([2-9]|1\d)/.test(step);
+  return [{ directory, branch: isLaterNamespace ? branch + step : branch }, ...below];
+}
+
+/** Like {@linkcode owners}, for the namespaces that multipath keeps away from their controllers. */
+function namespaceOwners(sys: Sysfs, controllers: readonly Owner[]): Owner[] {
+  // Two controllers can lead to one namespace.
+  const found = new Map<string, Owner>();
+  for (const controller of controllers) {
+    for (const directory of multipathNamespaces(sys, controller.directory)) {
+      const number = /\d+$/.exec(directory)?.[0];
+      const branch = controller.branch + (number === "1" ? "" : `nvmen${number}-`);
+      for (const owner of owners(sys, directory, branch, "")) {
+        if (!found.has(owner.directory)) found.set(owner.directory, owner);
+      }
+    }
+  }
+  return [...found.values()];
 }
 
 /** What tells a directory from its siblings. A first or only one has nothing, so most roles are short. */
-function stepOf(
+function markOf(
   sys: Sysfs,
   directory: string,
   { stem, rank }: { stem: string; rank: number },
@@ -108,5 +161,14 @@ function stepOf(
     const isUnit = /^(:\d+){3}$/.test(stem);
     return isUnit ? attributeOf(sys, [directory], "wwid")?.slice(-32) ?? "" : "";
   }
-  return rank > 0 || /[1-9]/.test(stem.replace(/i[23]c|v(ideo)?4l/, "")) ? stem + (rank || "") : "";
+  if (rank > 0) return stem + rank;
+  // A digit that is left in the stem is an address, unless it is part of a name such as "i2c".
+  const hasAddress = /[1-9]/.test(stem.replace(/i[23]c|v(ideo)?4l/, ""));
+  return hasAddress ? stem : "";
+}
+
+/** A mark in the form that it has in a role, which is part of a file name. */
+function asStep(mark: string): string {
+  const plain = mark.replace(/\W+/g, ".").replace(/^\.|\.$/g, "");
+  return plain && `${plain}-`;
 }

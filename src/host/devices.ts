@@ -1,22 +1,32 @@
+// The device files of any device of the kernel, by its directory in sysfs. The `pci` and `sysfs` kinds
+// read these. Sysfs gives no events, so each change under /dev is traced back to the devices that it
+// concerns, and only those are read again.
+
 import { attempt, messageOf } from "../core/errors.ts";
-import { basename } from "../core/paths.ts";
+import { MultiMap } from "../core/values.ts";
 import { DemandCache } from "./cache.ts";
 import { type DeviceNode, nodesBelow } from "./device_nodes.ts";
-import { Models } from "./models.ts";
-import type { Sysfs } from "./sysfs.ts";
+import { UUID } from "./names.ts";
+import { Stacks } from "./stacks.ts";
+import { controllersOf } from "./storage.ts";
 
 /** The nodes of one driver follow each other within milliseconds, and so does sysfs at an unplug. */
 const SETTLE_MS = 100;
 /** When to look once more at a node that sysfs did not know. */
 const LATE_MS = 2000;
-const NVME_SUBSYSTEMS = "/sys/devices/virtual/nvme-subsystem/";
+/** The name of a subfunction of a network card, such as "mlx5_core.sf.2". */
+const SUBFUNCTION = /\.sf\.\d+$/;
 
 /** Any device of the kernel, with the nodes at and below it. */
 export interface KernelDevice {
   /** Its directory in sysfs. */
   readonly name: string;
   readonly nodes: readonly DeviceNode[];
-  /** The disks that its NVMe controllers reach, and that multipath keeps elsewhere in sysfs. */
+  /**
+   * The nodes of the subfunctions and mediated devices below it, which are devices of their own.
+   * Release 0.2.0 gave them with their parent, so a running pod may hold them under these roles.
+   */
+  readonly formerNodes: readonly DeviceNode[];
   readonly namespaces: readonly DeviceNode[];
   /** Whether its driver has stopped making nodes. A pod that came earlier would lack some for good. */
   readonly settled: boolean;
@@ -24,13 +34,25 @@ export interface KernelDevice {
   readonly problem: string | undefined;
 }
 
-/** The nodes below each directory of sysfs that someone has asked about. */
+/** Where a node was last seen: its own directory in sysfs, and that of a device that has it. */
+interface Sighting {
+  readonly directory: string;
+  readonly device: string;
+}
+
+/**
+ * The nodes below each directory of sysfs that a reader has asked about.
+ *
+ * A reader wakes when its device gains or loses a node, and when the device settles. A device that
+ * cannot be read has a `problem`, so `get` does not throw. Nothing is watched until the first use.
+ */
 export class Devices extends DemandCache<KernelDevice> {
-  /** The directory in sysfs of each node that was last seen below a device. */
-  readonly #directories = new Map<string, string>();
-  /** The nodes that have only just appeared. */
+  /** What the nodes of drives give access to. */
+  readonly stacks: Stacks = new Stacks(this.context);
+  /** By the node's path. Once a node has gone, nothing else tells whose it was. */
+  readonly #sightings = new MultiMap<string, Sighting>();
+  /** The paths of the nodes that have only just appeared. */
   readonly #fresh = new Set<string>();
-  readonly #models = new Models();
   readonly #listeners: ((directory: string) => void)[] = [];
   readonly #nodeListeners: (() => void)[] = [];
   #started = false;
@@ -52,52 +74,45 @@ export class Devices extends DemandCache<KernelDevice> {
     this.#nodeListeners.push(listener);
   }
 
+  /** The host calls this at each slow poll, which is also the stacks' turn. */
+  override prune(): void {
+    super.prune();
+    this.stacks.poll();
+  }
+
   protected override readValue(name: string): KernelDevice {
     try {
-      const { sys } = this.context;
-      const nodes = nodesBelow(sys, [name], { prefix: "dev", byBranch: true });
-      const namespaces = nodes.flatMap((node) =>
-        node.kind === "nvme" ? namespacesOf(sys, node) : []
-      );
-      return {
-        name,
-        nodes,
-        namespaces,
-        settled: this.#hasSettled(name, nodes),
-        problem: undefined,
-      };
+      const all = nodesBelow(this.context.sys, [name], { prefix: "dev", byBranch: true });
+      const nodes = all.filter((node) => !isOfChild(node, name));
+      const formerNodes = all.filter((node) => isOfChild(node, name));
+      const settled = this.#hasSettled(name, nodes);
+      return { name, nodes, formerNodes, namespaces: [], settled, problem: undefined };
     } catch (error) {
       const problem = `it cannot be read: ${messageOf(error)}`;
-      return { name, nodes: [], namespaces: [], settled: false, problem };
+      return { name, nodes: [], formerNodes: [], namespaces: [], settled: false, problem };
     }
   }
 
-  protected override stored(before?: KernelDevice, after?: KernelDevice): void {
-    for (const { path, directory } of before?.nodes ?? []) {
-      // A device above or below this one may have the node too.
-      const isKept = above(directory).some((at) =>
-        this.values.get(at)?.nodes.some((node) => node.path === path)
-      );
-      if (!isKept && this.#directories.get(path) === directory) this.#directories.delete(path);
+  protected override stored(device: string, before?: KernelDevice, after?: KernelDevice): void {
+    for (const { path } of allNodesOf(before)) {
+      this.#sightings.remove(path, (sighting) => sighting.device === device);
     }
-    for (const { path, directory } of after?.nodes ?? []) this.#directories.set(path, directory);
+    for (const { path, directory } of allNodesOf(after)) {
+      this.#sightings.add(path, { directory, device });
+    }
   }
 
   #hasSettled(name: string, nodes: readonly DeviceNode[]): boolean {
-    const roles = nodes.map(({ role }) => role), before = this.values.get(name);
-    const model = attempt(() => this.context.sys.read(`${name}/modalias`)) ?? name;
-    if (!nodes.some(({ path }) => this.#fresh.has(path))) {
-      if (nodes.length > 0) this.#models.note(model, roles, true);
-      return true;
-    }
+    if (!nodes.some(({ path }) => this.#fresh.has(path))) return true;
     // A device that was settled stays so when it gains a node, such as a partition.
-    const stamps = new Set(
-      before?.settled ? before.nodes.map(({ node }) => node?.entry.stamp) : [],
-    );
+    const before = this.values.get(name);
+    const settledNodes = before?.settled ? before.nodes : [];
+    const stamps = new Set(settledNodes.map(({ node }) => node?.entry.stamp));
     if (nodes.some(({ node }) => node && stamps.has(node.entry.stamp))) return true;
-    // A disk's partitions come after it, and the model does not tell how many.
-    if (nodes.some(({ kind }) => kind === "block" || kind === "nvme")) return false;
-    return nodes[0]?.directory === name || this.#models.isComplete(model, roles);
+    // A device that is itself a node has no more to come, unless it is a disk, an NVMe controller or a
+    // USB device.
+    const mayGrow = nodes.some(({ kind }) => kind === "block" || kind === "nvme" || kind === "bus");
+    return !mayGrow && nodes[0]?.directory === name;
   }
 
   #start(): void {
@@ -105,7 +120,8 @@ export class Devices extends DemandCache<KernelDevice> {
     this.#started = true;
     const { timers, onNodeChange } = this.context;
     onNodeChange((path) => {
-      const before = this.#directories.get(path), timer = `device ${path}`;
+      const before = this.#sightings.get(path);
+      const timer = `device ${path}`;
       this.#fresh.add(path);
       this.#trace(path, before);
       timers.set(timer, SETTLE_MS, () => {
@@ -115,28 +131,39 @@ export class Devices extends DemandCache<KernelDevice> {
     });
   }
 
-  /** Rereads the devices above a node's old and new places. Returns whether sysfs agrees with /dev. */
-  #trace(path: string, before: string | undefined): boolean {
-    const { sys } = this.context, node = attempt(() => sys.node(path));
+  /** Rereads the devices that had a node, or may have it now. Returns whether sysfs agrees with /dev. */
+  #trace(path: string, before: readonly Sighting[]): boolean {
+    const { sys } = this.context;
+    const node = attempt(() => sys.node(path));
     const now = node && attempt(() => sys.deviceOf(node.entry));
-    for (const directory of new Set([before, now, this.#directories.get(path)])) {
-      if (directory === undefined) continue;
-      for (const at of above(directory)) if (this.values.has(at)) this.touch(at);
-      if (directory.startsWith(NVME_SUBSYSTEMS)) {
-        this.reread(({ nodes }) => nodes.some(({ kind }) => kind === "nvme"));
+    const sightings = [...before, ...this.#sightings.get(path)];
+    const directories = new Set(sightings.map(({ directory }) => directory));
+    if (now !== undefined) directories.add(now);
+    for (const { device } of sightings) this.touch(device);
+    for (const directory of directories) {
+      const controllers = attempt(() => controllersOf(sys, directory)) ?? [];
+      for (const device of [directory, ...controllers].flatMap(above)) {
+        if (this.values.has(device)) this.touch(device);
       }
       for (const listener of this.#listeners) attempt(() => listener(directory));
     }
     for (const listener of this.#nodeListeners) listener();
-    return node ? now !== undefined : !before || !attempt(() => sys.exists(before));
+    if (node) return now !== undefined;
+    return !before.some(({ directory }) => attempt(() => sys.exists(directory)));
   }
 }
 
-/** A controller's path to a namespace is named after the subsystem, which takes its first's number. */
-function namespacesOf(sys: Sysfs, { directory }: DeviceNode): DeviceNode[] {
-  const [path] = sys.subdirectories(directory, (name) => /^nvme\d+c\d+n/.test(name));
-  const number = /\d+/.exec(basename(path ?? directory))?.[0];
-  return nodesBelow(sys, [`${NVME_SUBSYSTEMS}nvme-subsys${number}`], { prefix: "dev" });
+/** Whether a node is that of a subfunction or a mediated device that lies below `device`. */
+function isOfChild({ directory }: DeviceNode, device: string): boolean {
+  if (!directory.startsWith(`${device}/`)) return false;
+  const steps = directory.slice(device.length + 1).split("/");
+  // On Hyper-V a UUID names a device of the VM's bus, so only VFIO's nodes count as a mediated one's.
+  const isMediated = UUID.test(steps[0] ?? "") && steps[1] === "vfio-dev";
+  return isMediated || steps.some((name) => SUBFUNCTION.test(name));
+}
+
+function allNodesOf(device: KernelDevice | undefined): DeviceNode[] {
+  return device ? [...device.nodes, ...device.formerNodes] : [];
 }
 
 /** A directory of sysfs, and those of the devices above it. */

@@ -97,7 +97,7 @@ export class Groups extends DemandCache<IommuGroup> {
     };
   }
 
-  protected override stored(before?: IommuGroup, after?: IommuGroup): void {
+  protected override stored(_name: string, before?: IommuGroup, after?: IommuGroup): void {
     for (const groups of [this.#bound, this.#crowded]) groups.delete(before?.name ?? "");
     if (!after || !(after.node ?? after.members.some(({ cdev }) => cdev))) return;
     if (after.members.length > 0) this.#bound.add(after.name);

@@ -1,17 +1,32 @@
+// When a USB device that has been plugged in has all its device files. Its bus node comes first, and
+// each driver adds its own later. A pod that is admitted in between would lack those for good, and the
+// kernel does not say what is still to come. So a device is offered only once it has been still for a
+// while, and how long that is depends on what it has so far.
+
 import type { Clock } from "../core/clock.ts";
-import { Models } from "./models.ts";
+import { attempt } from "../core/errors.ts";
+import type { Sysfs } from "./sysfs.ts";
 import type { UsbDevice } from "./usb.ts";
 import type { UsbInterface } from "./usb_nodes.ts";
 
 /** The nodes of one driver follow each other within milliseconds. */
 export const SHORT_MS = 100;
-/** A driver may have yet to load, usb-storage waits a second, and a hub finds its devices in turn. */
+/** A driver may have yet to load, and a hub finds its devices in turn. */
 const LONG_MS = 1500;
+/** usb-storage waits a second before it looks for a disk, which may then have to spin up. */
+const STORAGE_MS = 5000;
 
-/** Tells when a USB device that has been plugged in has all its nodes. */
+const STORAGE_DRIVER = /^(usb-storage|uas|ums-.+)$/;
+
+/**
+ * Times the USB devices that have not settled yet.
+ *
+ * The bus calls {@linkcode remaining} each time that it reads such a device, and must read it again
+ * when that time is up. It calls {@linkcode forget} at an unplug. What one device has shown is never
+ * used for another, since a driver may have been installed or removed between the two.
+ */
 export class Settling {
   readonly #clock: Clock;
-  readonly #models = new Models();
   /** The devices that are being waited for, by name, each with what it last looked like. */
   readonly #waiting = new Map<string, { readonly shape: string; readonly since: number }>();
 
@@ -19,32 +34,22 @@ export class Settling {
     this.#clock = clock;
   }
 
-  /** Notes a device that is not new. One with no driver may have had it detached, so it proves less. */
-  note(device: UsbDevice): void {
-    this.#models.note(
-      modelOf(device),
-      partsOf(device),
-      device.driven && device.interfaces.every(isBound),
-    );
-  }
+  note(_device: UsbDevice): void {}
 
   /** How soon to look at a new device again, or 0 if it has settled. `shape` differs with any change. */
   remaining(device: UsbDevice, shape: string): number {
-    const { name, hub, driven, interfaces, nodes } = device, now = this.#clock.now();
-    const known = this.#waiting.get(name), since = known?.shape === shape ? known.since : now;
-    const model = modelOf(device), parts = partsOf(device);
-    const left = Math.max(0, since + (driven ? SHORT_MS : LONG_MS) - now);
-    this.#waiting.delete(name);
-    // One with no interface is not configured, as after an error, and the next may well be.
-    this.#models.note(model, parts, left === 0 && interfaces.length > 0);
-    // A model does not tell a disk's partitions, or what is behind a hub. While a hub is finding its
-    // devices, each is waited for, so that the hub is not offered between two of them.
-    const isPredictable = !hub && !nodes.some(({ kind }) => kind === "block") &&
-      ![...this.#waiting.values()].some(({ since }) => now - since < LONG_MS);
-    if (left === 0 || (isPredictable && this.#models.isComplete(model, parts))) return 0;
-    this.#waiting.set(name, { shape, since });
-    // No event tells of an interface that has no node.
-    return now - since < SHORT_MS ? Math.min(left, since + SHORT_MS - now) : left;
+    const now = this.#clock.now();
+    const known = this.#waiting.get(device.name);
+    const since = known?.shape === shape ? known.since : now;
+    const still = now - since;
+    const wait = waitFor(device);
+    if (still >= wait) {
+      this.forget(device.name);
+      return 0;
+    }
+    this.#waiting.set(device.name, { shape, since });
+    // No event tells that a driver has taken an interface which has no node, so look early once.
+    return (still < SHORT_MS ? SHORT_MS : wait) - still;
   }
 
   forget(name: string): void {
@@ -52,20 +57,26 @@ export class Settling {
   }
 }
 
-/** A program that claims an interface shows as the driver "usbfs". */
-function isBound({ driver }: UsbInterface): boolean {
-  return driver !== undefined && driver !== "usbfs";
+/**
+ * Whether a device that is there at the first look at the bus may still be gaining device files. One
+ * that has long been plugged in is offered at once, and so is any on a kernel that does not tell.
+ */
+export function isNewlyPlugged(sys: Sysfs, directory: string): boolean {
+  const milliseconds = attempt(() => sys.read(`${directory}/power/connected_duration`));
+  return milliseconds !== undefined && Number(milliseconds) < STORAGE_MS;
 }
 
-function modelOf({ vendor, product, release }: UsbDevice): string {
-  return `${vendor}:${product}:${release}`;
-}
-
-/** An interface goes by its number, since those before it may be gone already at an unplug. */
-function partsOf({ interfaces, nodes }: UsbDevice): string[] {
-  const faces = interfaces.flatMap((face) => {
-    const number = face.directory.slice(face.directory.lastIndexOf(":") + 1);
-    return [`${number} ${face.code}`, ...isBound(face) ? [`${number} bound`] : []];
-  });
-  return [...faces, ...nodes.map(({ role }) => role)];
+/** For how long a device must be still. */
+function waitFor({ driven, interfaces, nodes }: UsbDevice): number {
+  const nodesOf = ({ directory }: UsbInterface) =>
+    nodes.filter((node) => node.directory.startsWith(`${directory}/`));
+  const lacksDisk = (face: UsbInterface): boolean =>
+    STORAGE_DRIVER.test(face.driver ?? "") && !nodesOf(face).some(({ kind }) => kind === "block");
+  if (interfaces.some(lacksDisk)) return STORAGE_MS;
+  // A driver that has made no node may be waiting for another module, as usbhid does for the driver of
+  // a gamepad. It is enough that it has made one somewhere: a modem's data interface never has its own.
+  const productive = new Set(
+    interfaces.filter((face) => nodesOf(face).length > 0).map(({ driver }) => driver),
+  );
+  return driven && interfaces.every(({ driver }) => productive.has(driver)) ? SHORT_MS : LONG_MS;
 }

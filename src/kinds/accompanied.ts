@@ -8,6 +8,7 @@ import type { Scan } from "../model/scan.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { droppedFrom, matchTogether, retainedPaths, type Together } from "./bundle.ts";
 import { collisionIn } from "./device_path.ts";
+import { findWithReach, scanWithReach } from "./reach.ts";
 
 // What comes with each device of a resource, whatever its kind: the paths in `with`, and the mounts.
 
@@ -25,6 +26,7 @@ const lastCompany = new WeakMap<ResourceSpec, Company>();
 
 /** Adds to a scan what comes with its devices, or reserves them while some of that is missing. */
 export function scanAccompanied(host: Host, spec: ResourceSpec, scan: Scan): Scan {
+  scan = scanWithReach(host, scan);
   const { hardware, reserved = [] } = scan;
   if (hardware.length + reserved.length === 0 || !(spec.with ?? spec.mounts?.length)) return scan;
   const company = companyOf(host, spec), { shared, lacking, unmountable } = company;
@@ -54,6 +56,7 @@ export function findAccompanied(
   granted: Granted,
   finding: Finding,
 ): Finding {
+  finding = findWithReach(host, finding);
   const before = granted.paths.filter(({ shared }) => shared);
   if (!finding.hardware || !(spec.with ?? before.length)) return finding;
   const company = companyOf(host, spec), { lacking } = company;

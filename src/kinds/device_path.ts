@@ -1,12 +1,13 @@
 import { attempt, quote } from "../core/errors.ts";
-import { type HostNode, nodeNumber } from "../core/host_node.ts";
-import { basename, dirname } from "../core/paths.ts";
+import type { HostNode } from "../core/host_node.ts";
+import { basename } from "../core/paths.ts";
 import { type Match, nodesAt } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
 import type { DevicePath } from "../model/hardware.ts";
 import type { PathSpec } from "../model/spec.ts";
+import { withCovers } from "./reach.ts";
 
-const USB_BUS_MAJOR = 189;
+export { coveredBy, mayCover } from "./reach.ts";
 
 type Placing = Pick<PathSpec, "containerPath" | "permissions">;
 
@@ -18,9 +19,7 @@ export function nodePath(node: HostNode, placing: Placing): DevicePath {
 /** Gives what a glob matched its place in the container. It has no nodes if it is no device. */
 export function matchPath(host: Host, { path, found }: Match, placing: Placing): DevicePath {
   const nodes = found ? nodesAt(host.tree, found) : [];
-  const result = placed({ path, target: found?.path ?? path, nodes }, placing);
-  const covers = nodes.filter(mayCover).flatMap((node) => coveredBy(host, node));
-  return covers.length > 0 ? { ...result, covers } : result;
+  return withCovers(host, placed({ path, target: found?.path ?? path, nodes }, placing));
 }
 
 /** Whatever is at one host path now, in the same place in the container. */
@@ -40,34 +39,6 @@ function placed(
   );
   const indexed = template.includes("{index}");
   return { path, target, nodes, containerPath, indexed, permissions };
-}
-
-/** Whether a node may give access to others: a disk to its partitions, a USB bus node to all. */
-export function mayCover({ entry }: HostNode): boolean {
-  return entry.type === "block" || entry.major === USB_BUS_MAJOR;
-}
-
-/** The numbers of the other nodes that a node which {@linkcode mayCover} gives access to. */
-export function coveredBy({ sys, tree, usb }: Host, { path, entry }: HostNode): number[] {
-  if (entry.type === "char") {
-    const number = nodeNumber(entry);
-    return usb.devices(({ busNode }) => !!busNode && nodeNumber(busNode.entry) === number)
-      .flatMap(({ nodes }) => nodes.flatMap(({ node }) => node ? nodeNumber(node.entry) : []));
-  }
-  const directory = sys.deviceOf(entry);
-  if (directory === undefined) return [];
-  // Partitions are named after their disk. Looking at their nodes is how to hear of new ones.
-  const prefix = basename(directory);
-  const isPart = Object.assign((name: string) => name.startsWith(prefix), { prefix });
-  const beside = tree.directory(dirname(path));
-  const shown = new Set(beside.children(isPart).map(({ path }) => basename(path)));
-  const parts = sys.list(directory).filter(isPart);
-  // Sysfs outlives a partition's node, and any new node may then have been given its number.
-  if (parts.some((name) => !shown.has(name))) beside.candidates(() => true);
-  return parts.flatMap((name) => {
-    const [major, minor] = attempt(() => sys.read(`${directory}/${name}/dev`))?.split(":") ?? [];
-    return major && minor ? nodeNumber({ type: "block", major: +major, minor: +minor }) : [];
-  });
 }
 
 const numaNodes = new WeakMap<HostNode, number | undefined>();

@@ -16,8 +16,6 @@ import { collisionIn, nodePath } from "./device_path.ts";
 
 /** The kinds of node that libraries open by the name that sysfs gives now. */
 const REOPENED = new Set("bus hub drm accel apex infiniband_verbs infiniband_mad".split(" "));
-/** The kinds of node that give access to those below them in sysfs. */
-const COVERING = new Set(["bus", "block", "nvme"]);
 /** A glob that begins as a role does. Any other is for kernel names alone, or "p*" would match both. */
 const ROLE_GLOB = /^((if|p)[\d*?[][^-]*|dev)-/;
 const SETTLING = "its drivers are still making its nodes";
@@ -26,6 +24,8 @@ const MAX_LISTED = 8;
 /** A device as the host shows it. */
 export interface Subject {
   readonly nodes: readonly DeviceNode[];
+  /** The device files of its subfunctions, which only a pod that was already granted them keeps. */
+  readonly formerNodes?: readonly DeviceNode[];
   readonly settled: boolean;
   /** Why it cannot be used, whatever the config says. */
   readonly problem: string | undefined;
@@ -46,7 +46,7 @@ export function choose(
   choice: NodeChoice,
   hardware: Omit<Hardware, "paths" | "count">,
 ): Choice {
-  const { nodes, settled, problem } = subject, { containerPaths, permissions, count } = choice;
+  const { nodes } = subject, { containerPaths, permissions, count } = choice;
   const wanted = choice.nodes?.map(namer), placed = Object.keys(containerPaths).map(namer);
   const chosen = nodes.filter((node) => wanted?.some(({ fit }) => fit(node)) ?? true);
   const paths = chosen.flatMap((node) => {
@@ -55,7 +55,7 @@ export function choose(
     // A pod that is given a disk may delete its partitions, and must still restart.
     const required = [...wanted ?? [], ...placed]
       .some(({ fit }) => fit(node) > (/block\d+p\d+$/.test(node.role) ? Fit.Name : Fit.None));
-    return pathOf(node, nodes, { containerPath, permissions, required });
+    return pathOf(node, { containerPath, permissions, required });
   });
 
   const present = chosen.filter(({ node }) => node);
@@ -67,7 +67,7 @@ export function choose(
     ? lack(unplaced, "containerPath", chosen)
     : collisionIn(paths);
   const absent = chosen.find(({ node }) => !node)?.path;
-  return { nodes, settled, problem, hardware: { ...hardware, count, paths }, unfit, absent };
+  return { ...subject, hardware: { ...hardware, count, paths }, unfit, absent };
 }
 
 /** Like {@linkcode choose}, for a device that is not settled while /dev lacks a chosen node. */
@@ -76,13 +76,8 @@ export function chooseBelow(
   choice: NodeChoice,
   hardware: Omit<Hardware, "paths" | "count">,
 ): Choice {
-  const chosen = choose(device, choice, hardware), { paths, covers = [] } = chosen.hardware;
-  const reached = paths.some(({ kind }) => kind === "nvme") ? numbersOf(device.namespaces) : [];
-  return {
-    ...chosen,
-    settled: chosen.settled && !chosen.absent,
-    hardware: { ...chosen.hardware, covers: [...covers, ...reached] },
-  };
+  const chosen = choose(device, choice, hardware);
+  return { ...chosen, settled: chosen.settled && !chosen.absent };
 }
 
 /** A scan that is being put together. Why a match is not offered comes before all other misses. */
@@ -113,18 +108,18 @@ export class ChoiceScan {
 
 /** What a pod that was granted a device has of it now. It keeps nodes that an edit has left out. */
 export function forHolder(
-  { hardware, nodes, settled, problem, unfit, absent }: Choice,
+  { hardware, nodes, formerNodes = [], settled, problem, unfit, absent }: Choice,
   { paths: granted }: Granted,
 ): Pick<Found, "hardware" | "settling" | "suspects"> {
   const has = (paths: readonly { role?: string | undefined }[], role: string | undefined) =>
     paths.some((path) => path.role === role);
-  const retained = nodes.flatMap((node) => {
+  const retained = [...nodes, ...formerNodes].flatMap((node) => {
     const before = !has(hardware.paths, node.role) &&
       granted.find(({ role, path }) => role === node.role && sortOf(path) === sortOf(node.path));
     if (!before) return [];
     const { containerPath, path, indexed = false, permissions = "rw", required = false } = before;
     const isPlaced = containerPath !== path;
-    return pathOf(node, nodes, { permissions, required }).map((now) => (
+    return pathOf(node, { permissions, required }).map((now) => (
       { ...now, ...isPlaced && { containerPath, indexed, moves: false }, retained: true }
     ));
   });
@@ -199,20 +194,15 @@ function namer(entry: string): Namer {
 }
 
 function pathOf(
-  { node, kind, role, directory }: DeviceNode,
-  all: readonly DeviceNode[],
+  { node, kind, role }: DeviceNode,
   placing: { containerPath?: string | undefined; permissions: string; required: boolean },
 ): DevicePath[] {
   if (node === undefined) return [];
-  const below = COVERING.has(kind)
-    ? all.filter((n) => n.directory.startsWith(`${directory}/`))
-    : [];
   return [{
     ...nodePath(node, placing),
     kind,
     role,
     required: placing.required,
-    ...below.length > 0 && { covers: numbersOf(below) },
     ...REOPENED.has(kind) && { moves: placing.containerPath === undefined },
   }];
 }

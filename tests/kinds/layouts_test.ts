@@ -156,7 +156,7 @@ test("an NVMe function and its namespace are not in two pods", async () => {
     n: "pci: { driver: nvme, address: 09:00.0 }",
     d: "sysfs: { subsystem: block, name: nvme0n1 }",
   }, multipathNvme(new Machine()));
-  assert.deepEqual([offered(rig, "n"), offered(rig, "d")], [["/dev/nvme0"], []]);
+  assert.deepEqual([offered(rig, "n"), offered(rig, "d")], [["/dev/nvme0", "/dev/nvme0n1"], []]);
 });
 
 test("a UART's driver is found through the serial core of Linux 6.8", async () => {

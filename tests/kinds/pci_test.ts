@@ -69,8 +69,7 @@ test("a function is offered only once its driver has made all its nodes", async 
     await rig.settle(50);
     assert.equal(rig.view("gpu").allocatable, n);
     machine.nodes(pciDirectory(address), { drm: [`dri/card${n}`] });
-    // The second of a model is known to be whole.
-    await rig.settle(n === 0 ? 100 : 0);
+    await rig.settle(100);
     assert.equal(rig.view("gpu").allocatable, n + 1);
   }
 });

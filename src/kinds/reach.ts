@@ -1,0 +1,136 @@
+// The one rule for which other device files a device file gives access to, whatever kind selected it.
+// A device file reaches:
+//
+// - what is built on it, at any depth: partitions, volumes (LUKS, LVM, md, multipath), and the
+//   namespaces of an NVMe controller;
+// - its own other protocols: sda, sr0 or st0 with its sg and bsg files, and nvme0n1 with ng0n1;
+// - if it is a USB bus node, all the device files of its device, and all that those reach.
+//
+// Two pieces of hardware overlap when what they reach meets (see model/reach.ts). So siblings, such
+// as two volumes of one disk, do not overlap. Two disks under one volume do, since a write to either
+// is a write to that volume.
+//
+// A kind need not call anything here to have `covers` filled. For its `exclude`, it makes a test once
+// in each scan, and tries each piece of hardware on it:
+//
+//     const isExcluded = overlapsExcluded(host, { nodes });  // Or { directories }, in sysfs.
+//     if (isExcluded(hardware)) ...
+//
+// Every function here reads through the host's caches, so the running reader wakes when an answer
+// changes, as when a volume is made on a disk.
+
+import { attempt } from "../core/errors.ts";
+import { type HostNode, nodeNumber } from "../core/host_node.ts";
+import { equal } from "../core/values.ts";
+import type { Host } from "../host/host.ts";
+import { usbDeviceAbove } from "../host/names.ts";
+import type { UsbDevice } from "../host/usb.ts";
+import type { Finding } from "../model/finding.ts";
+import type { DevicePath, Hardware } from "../model/hardware.ts";
+import type { Scan } from "../model/scan.ts";
+
+const USB_BUS_MAJOR = 189;
+/** The character devices of drives. Most get their major number at boot, so they go by their names. */
+const DRIVE_PROTOCOL = /^\/dev\/(bsg\/.+|(sg|sch|nvme|ng\d+n)\d+|n?st\d+[lma]?|mtd\d+(ro)?)$/;
+
+/** Whether a device file may give access to others. It does not look at the host, so it is cheap. */
+export function mayCover(node: HostNode): boolean {
+  return isBusNode(node) || node.entry.type === "block" || DRIVE_PROTOCOL.test(node.path);
+}
+
+/** The numbers of the other device files that one gives access to. */
+export function coveredBy(host: Host, node: HostNode): number[] {
+  if (!mayCover(node)) return [];
+  if (isBusNode(node)) {
+    const nodes = usbDeviceOf(host, node)?.nodes.flatMap(({ node }) => node ?? []) ?? [];
+    return [...new Set(numbersReached(host, nodes))];
+  }
+  const own = nodeNumber(node.entry);
+  return host.devices.stacks.of(node.entry).numbers.filter((number) => number !== own);
+}
+
+/** A path with its `covers` filled. It is the same object if it covers nothing. */
+export function withCovers(host: Host, path: DevicePath): DevicePath {
+  const covers = path.nodes.flatMap((node) => coveredBy(host, node));
+  return covers.length > 0 ? { ...path, covers } : path;
+}
+
+/** A kind's scan, with `covers` filled for the device files that were chosen by role. */
+export function scanWithReach(host: Host, scan: Scan): Scan {
+  const { hardware, reserved = [] } = scan;
+  // A scan has only one sort of path, and those that a glob matched were filled as they were matched.
+  const sample = hardware.find(hasPaths) ?? reserved.find(hasPaths);
+  if (sample?.paths[0]?.role === undefined) return scan;
+  return {
+    ...scan,
+    hardware: hardware.map((one) => withReach(host, one)),
+    reserved: reserved.map((one) => withReach(host, one)),
+  };
+}
+
+/** Like {@linkcode scanWithReach}, for a pod's hardware. */
+export function findWithReach(host: Host, finding: Finding): Finding {
+  if (!finding.hardware || finding.hardware.paths[0]?.role === undefined) return finding;
+  return { ...finding, hardware: withReach(host, finding.hardware) };
+}
+
+/** What a resource's `exclude` has matched. */
+export interface Excluded {
+  readonly nodes?: readonly HostNode[];
+  /** Directories of sysfs. Each stands for all the device files at and below it. */
+  readonly directories?: readonly string[];
+}
+
+/** Returns a test for whether some hardware overlaps any of what is excluded. */
+export function overlapsExcluded(
+  host: Host,
+  { nodes = [], directories = [] }: Excluded,
+): (hardware: Pick<Hardware, "paths">) => boolean {
+  const below = directories.flatMap((directory) => host.devices.get(directory).nodes)
+    .flatMap(({ node }) => node ?? []);
+  const excluded = new Set(numbersReached(host, [...nodes, ...below]));
+  if (excluded.size === 0) return () => false;
+  return ({ paths }) =>
+    paths.some(({ nodes }) => numbersReached(host, nodes).some((number) => excluded.has(number)));
+}
+
+/** The numbers of some device files, and of all that they give access to. */
+function numbersReached(host: Host, nodes: readonly HostNode[]): number[] {
+  return nodes.flatMap((node) => [nodeNumber(node.entry), ...coveredBy(host, node)]);
+}
+
+/** The last result for each piece of hardware. Later steps skip hardware that is the same object. */
+const lastWithReach = new WeakMap<Hardware, Hardware>();
+
+function withReach(host: Host, hardware: Hardware): Hardware {
+  if (!hardware.paths.some(({ nodes }) => nodes.some(mayCover))) return hardware;
+  const paths = hardware.paths.map((path) => withCovers(host, path));
+  const last = lastWithReach.get(hardware);
+  if (last && paths.every(({ covers }, i) => equal(covers, last.paths[i]?.covers))) return last;
+  const result = { ...hardware, paths };
+  lastWithReach.set(hardware, result);
+  return result;
+}
+
+function hasPaths({ paths }: Hardware): boolean {
+  return paths.length > 0;
+}
+
+function isBusNode({ entry }: HostNode): boolean {
+  return entry.type === "char" && entry.major === USB_BUS_MAJOR;
+}
+
+/** The name of each bus node's device, so that a scan of many sticks reads sysfs only for a new one. */
+const usbNames = new WeakMap<HostNode, string>();
+
+function usbDeviceOf({ sys, usb }: Host, node: HostNode): UsbDevice | undefined {
+  const number = nodeNumber(node.entry);
+  const hasNode = ({ busNode }: UsbDevice): boolean =>
+    busNode !== undefined && nodeNumber(busNode.entry) === number;
+  const name = usbNames.get(node) ?? usbDeviceAbove(attempt(() => sys.deviceOf(node.entry)) ?? "");
+  const named = name === undefined ? undefined : usb.get(name);
+  // If sysfs does not show the device yet, the search has the reader woken once it does.
+  const device = named && hasNode(named) ? named : usb.devices(hasNode)[0];
+  if (device) usbNames.set(node, device.name);
+  return device;
+}
