@@ -46,6 +46,11 @@ export class HostTree {
     return found && this.#options.fs.read(this.#options.root + found.path);
   }
 
+  /** The text of one of the daemon's own files, which is not under the host's root. */
+  readOwn(path: string): string | undefined {
+    return this.#options.fs.read(path);
+  }
+
   /** Lets go of the directories that nobody reads, and looks in the rest for lost events. */
   poll(): void {
     this.#options.fs.repairWatches?.();
