@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
+import { unlinkSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { createNodeFileSystem } from "../../src/adapters/node/file_system.ts";
 import { Changes } from "../../src/core/changes.ts";
@@ -135,4 +136,28 @@ test("the node file system does not wait for leased files, however many", async 
     await once(holder, "close");
   }
   assert.equal(await fs.readSlow(leased[0]), "FT1");
+});
+
+// Deno 2.8.3 closes each unix socket twice, and so can close a file that another thread has just
+// opened. That race is too rare to wait for, so this checks that no other thread does the opening.
+test("the node file system has opened a slow file by the time that the call returns", async () => {
+  using folder = temporaryFolder();
+  const fs = createNodeFileSystem(), path = `${folder.path}/serial`;
+  const descriptors = () => fs.list("/proc/self/fd").length, before = descriptors();
+  for (let round = 0; round < 200; round++) {
+    writeFileSync(path, "FT1");
+    const reading = fs.readSlow(path);
+    unlinkSync(path);
+    assert.equal(await reading, "FT1");
+  }
+  assert.ok(descriptors() < before + 100, "the files were left open");
+});
+
+test("the node file system reads a slow file to its end, or fails", async () => {
+  using folder = temporaryFolder();
+  const fs = createNodeFileSystem(), text = "€".repeat(5000);
+  fs.write(`${folder.path}/long`, text);
+  assert.equal(await fs.readSlow(`${folder.path}/long`), text);
+  // This file opens, but cannot be read from its start, since nothing is at address 0.
+  await assert.rejects(fs.readSlow("/proc/self/mem"), /EIO|os error 5/);
 });

@@ -86,8 +86,8 @@ for (const runtime of ["tsx", "deno"]) {
       import process from "node:process";
       import { createNodeFileSystem } from "${ROOT}/src/adapters/node/file_system.ts";
       import { exit } from "${ROOT}/src/cli/exit.ts";
-      const { readFile } = fs.promises;
-      fs.promises.readFile = () => readFile("${fifo}");
+      const descriptor = fs.openSync("${fifo}", "r+");
+      fs.openSync = () => descriptor;
       process.on("SIGTERM", () => {});
       createNodeFileSystem().readSlow("${script}");
       exit(0, AbortSignal.abort());`;

@@ -1,4 +1,5 @@
-import * as fs from "node:fs";
+import { Buffer } from "node:buffer";
+import fs from "node:fs";
 import { dirname } from "node:path";
 import { attempt, quote } from "../../core/errors.ts";
 import type { Entry, FileSystem } from "../../core/file_system.ts";
@@ -7,10 +8,13 @@ import { type Logger, silentLogger } from "../../core/logger.ts";
 import { ignoreMissing, unlessMissing } from "./missing.ts";
 import { followDirectory, repairWatches } from "./watch.ts";
 
-/** Where a file can fail with EAGAIN instead of holding a thread, as under a lease, it should. */
+/** Where a file can fail with EAGAIN instead of waiting, as under a lease, it should. */
 const WITHOUT_WAITING = fs.constants.O_RDONLY | fs.constants.O_NONBLOCK;
 
 const SYSFS_MAGIC = 0x62656572;
+
+/** One read of this size gets the whole of a sysfs attribute. */
+const CHUNK_BYTES = 4096;
 
 let slowReads = 0;
 
@@ -25,12 +29,7 @@ export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem 
     entry: (path) => unlessMissing(() => entryAt(path)),
     list: (directory, only) => unlessMissing(() => namesIn(directory, only)) ?? [],
     read: (path) => unlessMissing(() => fs.readFileSync(regularFile(path), "utf8")),
-    async readSlow(path) {
-      if (unlessMissing(() => regularFile(path)) === undefined) return undefined;
-      slowReads++;
-      return await fs.promises.readFile(path, { encoding: "utf8", flag: WITHOUT_WAITING })
-        .catch(ignoreMissing).finally(() => slowReads--);
-    },
+    readSlow,
     write(path, text) {
       replace(path, (temporary) => {
         fs.writeFileSync(temporary, text);
@@ -44,6 +43,39 @@ export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem 
       isSysfs(directory) ? () => {} : followDirectory(directory, listener, { logger }),
     repairWatches,
   };
+}
+
+/**
+ * Reads a file on another thread, but opens it on this one. Only the read can wait for a device.
+ *
+ * Deno 2.8.3 closes the descriptor of each unix socket twice in a row. If another thread opened a
+ * file between the two, the file would get the same number and be closed too. Its read would then
+ * fail with EBADF, or read from whatever got the number next. Sockets are closed on this thread, so
+ * an open on this thread cannot come between.
+ */
+async function readSlow(path: string): Promise<string | undefined> {
+  const descriptor = unlessMissing(() => fs.openSync(regularFile(path), WITHOUT_WAITING));
+  if (descriptor === undefined) return undefined;
+  slowReads++;
+  try {
+    return await readToEnd(descriptor).catch(ignoreMissing);
+  } finally {
+    slowReads--;
+    fs.closeSync(descriptor);
+  }
+}
+
+/** `fs.readFile` also takes a descriptor, but on Node 20 it then returns "" for a read that fails. */
+async function readToEnd(descriptor: number): Promise<string> {
+  const chunks: Buffer[] = [];
+  while (true) {
+    const chunk = Buffer.alloc(CHUNK_BYTES);
+    const length = await new Promise<number>((resolve, reject) => {
+      fs.read(descriptor, chunk, (error, length) => error ? reject(error) : resolve(length));
+    });
+    if (length === 0) return Buffer.concat(chunks).toString();
+    chunks.push(chunk.subarray(0, length));
+  }
 }
 
 function entryAt(path: string): Entry | undefined {
