@@ -128,7 +128,6 @@ for (
     await assert.rejects(channel.unary("/t.T/Over", bytes(), patience()), { code: 8 });
   });
 
-  // Deno 2.9.6 aborts here, so this test tells when the pinned version can move.
   contract("survives a hang-up after 500 calls", async ({ transport, path, start }) => {
     const { channel } = await start(echo), busy = transport.connect(path);
     for (let i = 0; i < 500; i++) {
