@@ -1,10 +1,15 @@
-// Runs every test that needs no root: all of them on Node, and the portable ones on Deno too.
+// `npm test`: runs every test that needs no root on Node. The tests of what differs between
+// runtimes run on Deno too. `deno task test` runs all the portable ones there.
 import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
+import { availableParallelism } from "node:os";
 import process from "node:process";
 
 /** The tiers that have commands of their own. */
 const ELSEWHERE = /^tests\/(cluster|package|vm)\//;
+/** The adapters are the library's use of the runtime, and the examples run on top of them. */
+const ALSO_ON_DENO = ["tests/adapters", "examples"];
+/** The exit code of `npm run compile` when it could make only the bundle. */
 const NO_SINGLE_EXECUTABLE = 3;
 
 const env = { ...process.env };
@@ -15,19 +20,23 @@ const tests = ["tests", "examples"]
     readdirSync(folder, { recursive: true, encoding: "utf8" }).map((name) => `${folder}/${name}`)
   )
   .filter((path) => path.endsWith("_test.ts") && !ELSEWHERE.test(path));
-const tsx = ["--import", "tsx"];
 
 const compiled = run("npm", "run", "--silent", "compile");
 if (compiled === NO_SINGLE_EXECUTABLE) env.NODEPLUG_NO_EXECUTABLE = "this Node cannot make it";
 else if (compiled !== 0) process.exit(compiled);
 
-// Deno finds its tests by deno.json, which leaves out those that need Node or start nodeplug.
-const deno = ["test", "-A", "--no-check", "--parallel", "--reporter=dot"];
-const node = ["--test", "--test-reporter=spec", "--test-concurrency=2", "--test-timeout=240000"];
+// Do not add --parallel, here or in deno.json. It runs test files as threads of one process, and
+// Deno 2.8.3 closes the descriptor of each unix socket twice. The second close can hit what another
+// thread has just opened under the same number, and that thread's test then fails with EBADF.
+const deno = ["test", "-A", "--no-check", "--reporter=dot"];
+const node = [
+  ...["--import", "tsx", "--test", "--test-reporter=spec", "--test-timeout=240000"],
+  // One more than the cores, because a few files spend their time waiting for a child process.
+  `--test-concurrency=${availableParallelism() + 1}`,
+];
 const failures = [
-  // Deno's results do not depend on which Node runs this.
-  !process.argv.includes("--without-deno") && run("node_modules/.bin/deno", ...deno) && "Deno",
-  run(process.execPath, ...tsx, ...node, ...tests) && "Node",
+  run("node_modules/.bin/deno", ...deno, ...ALSO_ON_DENO) && "Deno",
+  run(process.execPath, ...node, ...tests) && "Node",
 ].filter(Boolean);
 if (env.NODEPLUG_NO_EXECUTABLE) {
   console.error("\nNOT TESTED: build/nodeplug. This Node cannot make it.");

@@ -12,11 +12,10 @@ const sockets = ({ transport, pluginDirectory }) => transport.sockets(pluginDire
 /** Registers the tests that every way of running nodeplug must pass. */
 export function blackBox(runtime) {
   const nodeplug = (...args) => [...RUNTIMES[runtime], ...args];
-  const skip = runtime === "executable" && process.env.NODEPLUG_NO_EXECUTABLE;
 
   // Making a node needs root, so links to the harmless ones stand in for devices.
   const scenario = (name, body) =>
-    test(`${runtime}: ${name}`, { skip }, async () => {
+    test(`${runtime}: ${name}`, async () => {
       using folder = temporaryFolder();
       const dir = folder.path, config = `${dir}/config.yaml`, pluginDirectory = `${dir}/plugins`;
       const podResourcesSocket = `${dir}/pod-resources/kubelet.sock`;

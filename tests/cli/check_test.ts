@@ -1,13 +1,12 @@
 import assert from "node:assert/strict";
 import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
-import process from "node:process";
 import { test } from "node:test";
 import { lookUpUnder } from "../../src/cli/granted_paths.ts";
 import { startKubelet } from "../../testing.ts";
-import { eventually, ROOT, run, RUNTIMES, start } from "../support/process.ts";
+import { eventually, NODE_RUNTIME, ROOT, run, RUNTIMES, start } from "../support/process.ts";
 import { temporaryFolder } from "../support/serving.ts";
 
-const nodeplug = process.env.NODEPLUG_NO_EXECUTABLE ? RUNTIMES.tsx : RUNTIMES.executable;
+const nodeplug = RUNTIMES[NODE_RUNTIME];
 
 test("nodeplug passes all its own checks", async () => {
   using folder = temporaryFolder();

@@ -26,7 +26,7 @@ test("the tasks run nodeplug", async () => {
 test("the check task passes", () => task("check"));
 
 test("the test task finds every import, and runs the examples' tests", async () => {
-  // npm test runs the rest on Deno.
+  // .ci/run runs the rest on Deno.
   await task("test", "--no-run");
   assert.match(await task("test", "examples/"), /\b[1-9]\d* passed \| 0 failed/);
 });

@@ -21,23 +21,28 @@ export const RUNTIMES = {
   executable: [`${ROOT}/build/nodeplug`],
 };
 
+/** How to run nodeplug on Node: as the executable that ships, unless this Node cannot make it. */
+export const NODE_RUNTIME = process.env.NODEPLUG_NO_EXECUTABLE ? "tsx" : "executable";
+
 /** Starts a command that is killed at the end of the block. */
 export function start([program, ...args], { env, cwd } = {}) {
   const child = spawn(program, args, { cwd, env: { ...process.env, ...env } });
   const changes = new Changes(), lines = [];
-  let stderr = "";
+  let stderr = "", hasEnded = false;
   createInterface(child.stdout).on("line", (line) => (lines.push(line), changes.notify()));
   child.stderr.on("data", (text) => stderr += text);
   const ended = once(child, "close").then(([code]) => ({ code, stdout: lines.join("\n"), stderr }));
+  child.on("close", () => (hasEnded = true, changes.notify()));
   const stop = (signal) => (child.kill(signal), ended);
   return {
     ...{ child, lines, ended, stop, [Symbol.asyncDispose]: () => stop("SIGKILL") },
-    /** Resolves to the `nth` JSON line that matches. */
+    /** Resolves to the `nth` JSON line that matches. Fails at once if the command ends without it. */
     async logged(pattern, nth = 1) {
       const find = () => lines.filter((line) => pattern.test(line))[nth - 1];
-      await changes.until(find, patience()).catch(() => {
+      await changes.until(() => find() || hasEnded, patience()).catch(() => {});
+      if (!find()) {
         throw new Error(`Nothing matched ${pattern} in:\n${lines.join("\n")}\n${stderr}`);
-      });
+      }
       return JSON.parse(find());
     },
   };

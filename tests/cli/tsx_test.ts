@@ -1,3 +1,0 @@
-import { blackBox } from "./black_box.ts";
-
-blackBox("tsx");
