@@ -69,6 +69,7 @@ test("it polls only once it has been asked, and keeps its map until something ch
   assert.deepEqual([uses.get().size, told.changes], [1, 1]);
 
   fs.plug("/host/dev/sda", { type: "block", major: 259, minor: 7 });
+  await clock.advance(0);
   uses.refresh();
   assert.match(why("/dev/sda"), /ext4/, "another disk has been mounted under its name");
   fs.unplug("/host/sys/fs/ext4/sda");
