@@ -141,7 +141,7 @@ for (const cdi of [true, false]) {
   });
 }
 
-test("pods that the last release admitted carry on, and follow their hardware", async () => {
+test("pods that 0.1.0 admitted carry on, and follow their hardware", async () => {
   await using node = onNode();
   const unplugs = [stick(node, "A", 1, 0), stick(node, "B", 2, 1), stick(node, "C", 3, 2)];
   plugPci(node.host, "0000:01:00.0", { group: 1 });

@@ -13,14 +13,22 @@ done
 
 bash tests/cluster/tools.sh
 npm run --silent compile
-# The last release, whose pods must carry on under this build.
-export RELEASE=${TOOLS_DIR:-/tmp/nodeplug-tools}/release-515257f
-if [[ ! -x $RELEASE/build/nodeplug ]]; then
-  git cat-file -e 515257f 2>/dev/null || cannot "the whole git history"
-  rm -rf "$RELEASE" && mkdir -p "$RELEASE"
-  git archive 515257f | tar -x -C "$RELEASE"
-  (cd "$RELEASE" && npm run --silent compile)
-fi
+# Builds an earlier release from its commit, once, and prints its folder.
+release() {
+  local folder=${TOOLS_DIR:-/tmp/nodeplug-tools}/release-$1
+  if [[ ! -x $folder/build/nodeplug ]]; then
+    git cat-file -e "$1" 2>/dev/null || cannot "the whole git history"
+    rm -rf "$folder" && mkdir -p "$folder"
+    git archive "$1" | tar -x -C "$folder"
+    (cd "$folder" && npm run --silent compile) >&2
+  fi
+  echo "$folder"
+}
+# The pods of each release must carry on under this build.
+shopt -s inherit_errexit
+RELEASE=$(release 515257f) # 0.1.0
+RELEASE_0_2=$(release 0df136e)
+export RELEASE RELEASE_0_2
 export STATE=/tmp/nodeplug-cluster-$$
 trap 'tests/cluster/cluster.sh down' EXIT
 tests/cluster/cluster.sh up
