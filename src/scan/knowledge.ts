@@ -14,6 +14,8 @@ const POWER = "the host may be watching it to shut down in time, and a pod could
 const UNKNOWN = "it is not known to be safe";
 const UPS_NAMES = "ups ups[^a-z]* *[^a-z]ups *[^a-z]ups[^a-z]* *uninterruptible*";
 const TIMER = "/dev/snd/timer";
+/** The product IDs of Intel's Myriad X and Myriad 2 before they boot, and of either afterwards. */
+const MYRIAD = ["2485", "2150", "f63b", "f63c", "f63d"];
 
 /**
  * All that scan knows of hardware. In each part the first row that matches applies, so a danger comes
@@ -34,6 +36,11 @@ export const KNOWLEDGE = {
     // It comes back with the second IDs once its firmware is loaded.
     { name: "coral-usb", about: "Coral Edge TPU", when: { id: "1a6e:089a 18d1:9302" },
       usb: [{ vendor: "1a6e", product: "089a" }, { vendor: "18d1", product: "9302" }] },
+    // Each program uploads its firmware. The device then comes back with another product ID and
+    // another serial, often on the USB 3 half of its socket, and goes back when the program ends.
+    { name: "oak-myriad", when: { id: MYRIAD.map((product) => `03e7:${product}`).join(" ") },
+      about: "OAK camera or Myriad stick (it replugs itself as a program boots it, so add follow: true)",
+      usb: [{ vendor: "03e7", product: MYRIAD }], byPort: true, nodes: ["bus"] },
     // RTL-SDR, HackRF, Airspy and bladeRF. Their libraries detach the kernel's driver, and its nodes go.
     { name: "sdr", about: "Software-defined radio", nodes: ["bus"],
       when: { id: "0bda:283[28] 1d50:6089 1d50:604b 1d50:60a1 03eb:800c 2cf0:5246 2cf0:5250" } },
@@ -121,6 +128,15 @@ export const KNOWLEDGE = {
     // Xilinx and Altera. Some of their drivers make a render node.
     { name: "fpga", about: "FPGA", when: [{ node: "xdma* xclmgmt* dfl-*" }, { id: "10ee:* 1172:*" }],
       risk: "a pod could program it to reach the host's memory" },
+    { name: "gpu-partition", about: "Partition of an AMD GPU", nodes: ["renderD*"], with: ["/dev/kfd"],
+      when: { node: "dri/renderD*", driver: "amdgpu_xcp*", is: "computing" }, count: SHARES },
+    { about: "Spare nodes for partitions of AMD GPUs", when: { node: "dri/*", driver: "amdgpu_xcp*" },
+      listed: "only a render node that /sys/class/kfd shows is of use; scan again after splitting a GPU" },
+    { about: "Virtual GPUs", when: { node: "dri/renderD*", driver: "vgem vkms evdi*" },
+      listed: "no hardware is behind them" },
+    { name: "gpu", about: "GPU's render node", when: { node: "dri/renderD*", driver: "nvidia" },
+      nodes: ["renderD*"], count: SHARES,
+      risk: "on NVIDIA's driver it works only beside /dev/nvidia* and the driver's libraries" },
     { name: "gpu", about: "GPU's render node", when: { node: "dri/renderD*", driver: "amdgpu" },
       nodes: ["renderD*"], with: ["/dev/kfd"], count: SHARES },
     { name: "gpu", about: "GPU's render node", when: { node: "dri/renderD*" }, nodes: ["renderD*"],
@@ -133,6 +149,8 @@ export const KNOWLEDGE = {
     { name: "npu", about: "NPU", when: { node: "accel/accel*", driver: "intel_vpu amdxdna rocket" },
       count: SHARES },
     { name: "npu", about: "Compute accelerator", when: { node: "accel/accel* hailo[0-9]*" } },
+    // It needs other libraries and models than a Hailo-8, so the two must never be one pool.
+    { name: "npu-h1x", about: "Hailo-10 accelerator", when: { node: "h1x-[0-9]*" } },
     { name: "coral", about: "Coral Edge TPU", when: { node: "apex_*" } },
     { name: "codec", about: "Video codec", with: ["/dev/dma_heap"], count: SHARES,
       when: { node: "video* media*",
@@ -220,6 +238,8 @@ export const KNOWLEDGE = {
       when: [{ class: "02*", is: "virtual-function" }, { class: "02*", driver: "*vf" }],
       risk: `${NETWORK}, and only a network plugin can give a pod its interface` },
     { name: "network", about: "Network adapter", when: { class: "02*" }, risk: NETWORK },
+    { about: "Hailo accelerators", when: { id: "1e60:*", driver: "hailo*" },
+      listed: "sysfs does not tie their nodes to them, so those have entries of their own" },
     { about: "NVSwitches", when: { class: "0680*", id: "10de:*" },
       listed: "the host's fabric manager drives them" },
     { about: "GPUs with no node in sysfs", when: { class: "03*" },

@@ -1,5 +1,4 @@
 import { attempt } from "../core/errors.ts";
-import { escapeGlob } from "../core/glob.ts";
 import { basename } from "../core/paths.ts";
 import type { DeviceNode } from "../host/device_nodes.ts";
 import { nodesAt } from "../host/glob.ts";
@@ -63,5 +62,6 @@ export function placing(
 
 /** The glob for a device's own text. Undefined for the rare text that a config would misread. */
 export function globFor(text: string | undefined): string | undefined {
-  return text && text.length <= 128 ? escapeGlob(text) : undefined;
+  // Beside a glob's own signs, those of a regular expression or a placeholder would be warned of.
+  return text && text.length <= 128 ? text.replace(/[*?[\\{|^$]|(?<=[.\]])\+/g, "\\$&") : undefined;
 }

@@ -9,6 +9,7 @@ import { usbDeviceAbove } from "../host/names.ts";
 import { modelOf } from "../kinds/pci_rules.ts";
 import { type Entry, entryOf, unusable } from "./entry.ts";
 import type { Functions } from "./functions.ts";
+import { computingRenderNodes } from "./gpu_partitions.ts";
 import { parentEntries, type Sighting } from "./parent_entries.ts";
 import { parentFinder } from "./parents.ts";
 import { pathEntries } from "./path_entries.ts";
@@ -18,6 +19,8 @@ import { recognise } from "./recognise.ts";
 const MOUNTS = /^(pts|shm|mqueue|hugepages|\..*)$/;
 /** A shared NVMe namespace is hardware, although it lies there. */
 const VIRTUAL = /^\/sys\/devices\/virtual\/(?!nvme-subsystem\/)/;
+/** Where newer kernels put a device that has no hardware, such as the virtual GPU vgem. */
+const FAUX = /^\/sys\/devices\/faux\/([^/]+)/;
 
 /** What the rest of the scan has found. */
 export interface Surroundings {
@@ -30,6 +33,7 @@ export interface Surroundings {
 /** The entries for all other nodes in /dev, whether sysfs knows them or not. */
 export function nodeEntries(host: Host, { functions, consoles, described }: Surroundings): Entry[] {
   const { sys } = host, entries: Entry[] = [], parentOf = parentFinder(host);
+  const computing = computingRenderNodes(sys);
   const sight = ({ path, entry }: HostNode, directory: string | undefined, alias: boolean) => {
     const parent = directory === undefined ? undefined : attempt(() => parentOf(directory));
     const { pci, driver, name } = parent ?? {}, isBlock = entry.type === "block";
@@ -38,9 +42,10 @@ export function nodeEntries(host: Host, { functions, consoles, described }: Surr
       kind: [isBlock ? "block" : undefined],
       id: [pci && modelOf(pci)],
       class: [pci?.class],
-      driver: [driver, pci ? undefined : name],
+      driver: [driver, pci ? undefined : name, FAUX.exec(directory ?? "")?.[1]],
       is: {
         alias,
+        computing: computing.has(path),
         console: consoles.has(path),
         virtual: VIRTUAL.test(directory ?? ""),
         partition: isBlock && !!directory && !!attempt(() => partitionOf(sys, directory)),
@@ -48,7 +53,7 @@ export function nodeEntries(host: Host, { functions, consoles, described }: Surr
           (attributeOf(sys, [directory], "type") ?? (name === "serial8250" && "0")) === "0",
       },
     });
-    return { path, directory, parent, rule };
+    return { path, directory, parent, rule: pci ? functions.ruleFor(rule, pci) : rule };
   };
 
   const sightings: Sighting[] = [];

@@ -75,6 +75,8 @@ export function parentEntries(
 /** Cards and drives of one model are alike. Two controllers on a board are wired to different things. */
 function nameFor(rule: Rule, { bus, name, driver, model, pci }: Parent): string {
   if (pci) return nameOf(rule.name, [driver], modelOf(pci));
+  // Partitions of GPUs are alike too, although each is a platform device with a number of its own.
+  if (name.startsWith("amdgpu_xcp")) return nameOf(rule.name, ["amdgpu"]);
   return nameOf(rule.name, [bus === "scsi" ? model : name.replace(/\.\d+\.auto$/, "")]);
 }
 

@@ -22,6 +22,8 @@ export type Fact =
 /** What sysfs tells of hardware beyond its IDs. */
 export type Trait =
   | "alias"
+  /** A render node that AMD's compute driver has a GPU or a partition for. */
+  | "computing"
   | "console"
   | "driverless"
   | "hub"
@@ -63,7 +65,9 @@ interface Written extends Common {
   /** Whether nodes that are selected by their paths are one device, and not one each. */
   readonly together?: true;
   /** The selectors of a USB device that changes its IDs. All such devices are one pool. */
-  readonly usb?: readonly Readonly<Record<string, string>>[];
+  readonly usb?: readonly Readonly<Record<string, string | readonly string[]>>[];
+  /** Set for a USB device whose serial changes too, so that only its port tells which it is. */
+  readonly byPort?: true;
   /** More keys for a VFIO resource. */
   readonly keys?: Keys;
 }

@@ -73,9 +73,11 @@ export function usbSelection(
       return serial ? { serial } : { port: device.port };
     });
   });
-  // Otherwise a pod would take any device with the same serial for its own.
-  const byPort = pool.some(({ strings }) => strings?.serial && isFactorySerial(strings.serial)) &&
-    !pool.some(({ byArrival }) => byArrival);
+  // Known by a factory's serial, a pod would take any unit of the model for its own.
+  const hasFactorySerial = pool.some(({ strings }) =>
+    strings?.serial && isFactorySerial(strings.serial)
+  );
+  const byPort = (rule.byPort || hasFactorySerial) && !pool.some(({ byArrival }) => byArrival);
   return {
     usb: rule.usb ?? selectors[0],
     exclude: exclude.length > 0 ? exclude : undefined,

@@ -37,7 +37,8 @@ export function vfioEntries(host: Host, functions: Functions): Entry[] {
     }
     const { noIommu, members } = host.pci.group(first.group);
     const is = { "no-iommu": noIommu };
-    const rule = recognise("vfio", { class: [first.class], group: all.map((f) => f.class), is });
+    const facts = { class: [first.class], group: all.map((f) => f.class), is };
+    const rule = functions.ruleFor(recognise("vfio", facts), first);
     return { first, members, parts, rule, name: nameOf(rule.name, [], modelOf(first)) };
   });
   for (const pool of poolsOf(ready)) {

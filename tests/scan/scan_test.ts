@@ -201,3 +201,109 @@ test("a large host takes few lines, and reads that grow as it does", async () =>
     320,
   ]);
 });
+
+/** An Intel GPU whose virtual functions have its own IDs, with as many of them as it is given nodes. */
+function plugSplitGpu(machine, bus, [own, ...virtual]) {
+  const physfn = `0000:${bus}:00.0`, model = { id: "8086:56c0", driver: "i915" };
+  machine.gpu(physfn, own, model);
+  machine.host.write(`${pciDirectory(physfn)}/sriov_vf_device`, "56c0\n");
+  for (const [i, n] of virtual.entries()) {
+    machine.gpu(`0000:${bus}:00.${i + 1}`, n, { ...model, physfn });
+  }
+}
+
+test("a GPU's virtual functions are a pool of their own, and the GPU that they split is not offered", async () => {
+  const machine = new Machine();
+  plugSplitGpu(machine, "03", [0, 1, 2]);
+  plugSplitGpu(machine, "04", [3, 4]);
+  plugSplitGpu(machine, "05", [5]);
+  const { offered, uncommented, entry } = await checkedScan(machine.host);
+  const minors = (devices) => targets([devices]).map((path) => +path.slice(-3) - 128);
+  assert.deepEqual(Object.entries(offered).map(([name, devices]) => [name, minors(devices)]), [
+    ["gpu-i915-8086-56c0", [5]],
+    ["gpu-vf-i915-8086-56c0", [1, 2, 4]],
+  ]);
+  assert.deepEqual(minors(uncommented["gpu-pf-i915-8086-56c0"]), [0, 3]);
+  assert.match(entry("/dev/dri/renderD128").reason, /split into virtual functions/);
+});
+
+test("virtual functions that are made after the scan do not join their GPU's pool", async () => {
+  const machine = new Machine();
+  plugSplitGpu(machine, "03", [0]);
+  const { text } = await checkedScan(machine.host);
+  plugSplitGpu(machine, "03", [0, 1, 2]);
+  await using rig = await startRig(load(text), machine.host);
+  const [{ devices }] = (await rig.explain()).resources;
+  assert.equal(devices.length, 1);
+});
+
+test("a physical function on VFIO is not pooled with its virtual ones either", async () => {
+  const host = new MemoryHost();
+  for (const n of [0, 1, 2]) {
+    plugPci(host, `0000:03:00.${n}`, { group: n });
+    if (n > 0) host.link(`${pciDirectory(`0000:03:00.${n}`)}/physfn`, "../0000:03:00.0");
+  }
+  const { offered, entry } = await checkedScan(host);
+  assert.deepEqual(Object.keys(offered), ["vfio-gpu-vf-10de-20f1"]);
+  assert.equal(offered["vfio-gpu-vf-10de-20f1"].length, 2);
+  assert.equal(entry("0000:03:00.0").status, "commented-out");
+});
+
+// The kernel has named these devices in two ways.
+for (const stem of ["amdgpu_xcp_", "amdgpu_xcp."]) {
+  test(`of an MI300's ${stem}N nodes, only those with a partition are offered, with kfd`, async () => {
+    const machine = new Machine();
+    machine.gpu("0000:03:00.0", 0, { id: "1002:74a1" });
+    machine.nodes(VIRTUAL, { kfd: ["kfd"] });
+    for (let n = 1; n < 8; n++) {
+      const directory = `${PLATFORM}/${stem}${n - 1}`;
+      machine.device(directory, "platform");
+      machine.nodes(directory, { drm: [`dri/card${n}`, `dri/renderD${128 + n}`] });
+    }
+    const split = (...minors) => {
+      for (const [i, minor] of [0, ...minors].entries()) {
+        const properties = `simd_count 304\ndrm_render_minor ${minor}\nhive_id 0\n`;
+        machine.host.write(`${VIRTUAL}/kfd/kfd/topology/nodes/${i}/properties`, properties);
+      }
+      return checkedScan(machine.host);
+    };
+    const whole = await split(128);
+    assert.deepEqual(targets(whole.offered), ["/dev/dri/renderD128", "/dev/kfd"]);
+    assert.match(whole.entry("/dev/dri/renderD129").about, /^Spare nodes/);
+
+    const { offered, entry } = await split(128, 129, 130, 131);
+    assert.deepEqual(Object.keys(offered), ["gpu-amdgpu-1002-74a1", "gpu-partition-amdgpu"]);
+    assert.deepEqual(
+      offered["gpu-partition-amdgpu"].map(Object.keys),
+      [129, 130, 131].map((n) => [`/dev/dri/renderD${n}`, "/dev/kfd"]),
+    );
+    assert.equal(entry("/dev/dri/renderD132").config, undefined);
+  });
+}
+
+test("a render node that is of no use alone is not offered", async () => {
+  const machine = new Machine();
+  machine.gpu("0000:03:00.0", 0, { id: "10de:2330", driver: "nvidia" });
+  machine.device(`${PLATFORM}/vgem`, "platform");
+  machine.nodes(`${PLATFORM}/vgem`, { drm: ["dri/renderD129"] });
+  // Newer kernels have it on a bus of its own.
+  machine.device("/sys/devices/faux/vgem", "faux");
+  machine.nodes("/sys/devices/faux/vgem", { drm: ["dri/renderD130"] });
+  assert.deepEqual((await checkedScan(machine.host)).offered, {});
+});
+
+test("a Hailo-10 is offered apart from a Hailo-8, wherever sysfs has their nodes", async () => {
+  for (const isBelowCard of [true, false]) {
+    const machine = new Machine();
+    const cards = [["1e60:2864", "hailo", "hailo0"], ["1e60:45c4", "hailo1x", "h1x-0"]];
+    for (const [i, [id, driver, node]] of cards.entries()) {
+      const address = `0000:0${i + 1}:00.0`;
+      machine.pci(address, { id, driver, code: "0b4000" });
+      machine.nodes(isBelowCard ? pciDirectory(address) : VIRTUAL, { [driver]: [node] });
+    }
+    const { offered, text } = await checkedScan(machine.host);
+    const pools = Object.values(offered).map((devices) => targets([devices]));
+    assert.deepEqual(pools.sort(), [["/dev/h1x-0"], ["/dev/hailo0"]]);
+    assert.doesNotMatch(text, /Not recognised/);
+  }
+});

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import fc from "fast-check";
 import { resourceNameProblem } from "../../src/core/names.ts";
-import { port } from "../support/fixtures.ts";
+import { CONTROLLER, port } from "../support/fixtures.ts";
 import { Machine, usbPlace } from "../support/machine.ts";
 import { load, SETTLE_MS, startRig } from "../support/rig.ts";
 import { checkedScan, scan, scanEntries } from "../support/scan.ts";
@@ -56,9 +56,13 @@ test("what the host may rely on is commented out as what it is", async () => {
   assert.deepEqual(entry("051d:0002").config.nodes, ["bus"]);
 });
 
-test("a Coral, a phone and an SDR stay offered when they change", async () => {
+test("a Coral, an OAK, a phone and an SDR stay offered when they change", async () => {
   const changes = {
     "coral-usb": [{ id: "1a6e:089a" }, { id: "18d1:9302" }],
+    "oak-myriad": [
+      { id: "03e7:2485", serial: "03e72485", name: "Movidius MyriadX" },
+      { id: "03e7:f63b", serial: "14442C10D13EABCE00", name: "Luxonis Device" },
+    ],
     "android-phone": [
       { id: "18d1:4ee7", serial: "PH7", interfaces: ["ff/42/01"] },
       { id: "18d1:4ee0", serial: "PH7", interfaces: ["ff/42/03"] },
@@ -189,4 +193,32 @@ test("phones leave out a modem with adb by its IDs, and a time source is the hos
   const { text, offered } = await checkedScan(host);
   assert.deepEqual(Object.keys(offered), ["android-phone"]);
   assert.match(text, /exclude: \[\{ vendor: "2c7c", product: "0125" \}\]/);
+});
+
+test("two OAK cameras are one pool, and each pod keeps its own as it boots onto USB 3", async () => {
+  const machine = new Machine(), idle = { id: "03e7:2485", serial: "03e72485" };
+  const unplug = plug(machine, 1, idle);
+  plug(machine, 2, { id: "03e7:f63c", serial: "14442C10D13EABCE02" });
+  const socket = (bus) => `${CONTROLLER}/usb${bus}/${bus}-0:1.0/usb${bus}-port1`;
+  machine.host.write(`${CONTROLLER}/usb2/speed`, "5000\n");
+  machine.host.link(`${socket(1)}/peer`, socket(2));
+  machine.host.link(`${socket(2)}/peer`, socket(1));
+  const { text, offered } = await checkedScan(machine.host);
+  assert.equal(offered["oak-myriad"].length, 2);
+  assert.match(text, /follow: true/);
+
+  await using rig = await startRig(load(text), machine.host);
+  const pod = await rig.admit("nodeplug.local/oak-myriad", [port(1)]);
+  unplug();
+  machine.usb(1, { bus: 2, number: 5, vendor: "03e7", product: "f63b", serial: "14442C10D1" });
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual(rig.view("nodeplug.local/oak-myriad").healthy, [port(1), port(2)]);
+  assert.deepEqual([...new Set(Object.values(await rig.restart(pod)))], ["/dev/bus/usb/002/005"]);
+});
+
+test("a serial that looks like a pattern is written so that nothing warns of it", async () => {
+  for (const serial of ["^A7$", "A|B", "{serial}", "$(X)", "a.+b", "A\\d7", "[0-15]+", "x{0..3}"]) {
+    const { offered } = await checkedScan(hostOf({ serial, name: serial, ttys: [0] }));
+    assert.equal(Object.values(offered).flat().length, 1, serial);
+  }
 });
