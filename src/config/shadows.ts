@@ -21,6 +21,17 @@ export function findShadows({ resources, onNodes = new Map() }: Config): string[
   });
 }
 
+/** Whether a resource's own `exclude` surely leaves out every device that it selects. */
+export function excludesAll(source: Source): boolean {
+  if ("paths" in source) {
+    const patterns = source.paths.map(({ pattern }) => pattern);
+    return !!source.exclude && coversAll(source.exclude, patterns, matchesGlob);
+  }
+  if (!("selectors" in source)) return false;
+  const exclude: readonly Selector<string>[] = source.exclude ?? [];
+  return source.selectors.every((one) => exclude.some((wider) => includes(wider, one)));
+}
+
 function takesAll(first: Source, later: Source): boolean {
   const isShared = (source: Source): boolean => "count" in source && source.count > 1;
   if ((isShared(first) && isShared(later)) || ("exclude" in first && first.exclude)) return false;

@@ -16,6 +16,7 @@ import {
   type Resource,
   resourceSchema,
 } from "./native_schema.ts";
+import { warnOfSlips } from "./native_warnings.ts";
 
 /** Nodes that cannot come to mean anything else, so that their pods can restart while nodeplug is down. */
 const FIXED_NODES = new Set(
@@ -64,6 +65,7 @@ export function readNative(document: Document, root: Value, around: Surroundings
       refuse(`With dra, a resource's full name can have at most ${MAX_DRA_NAME} characters`);
     }
     const source = { ...toSource(kind, resource), exclude } as Source;
+    warnOfSlips(document, typed, { name, source });
     if (resource.onNodes) onNodes.set(name, resource.onNodes);
     const reason = resource.onNodes && !around.anyNode &&
       whyNotHere(resource.onNodes, around.env.NODE_NAME);
