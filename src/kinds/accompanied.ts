@@ -1,51 +1,73 @@
+// What comes with each device of a resource, whatever its kind: the paths in `with`, and the mounts.
+// These functions run on what a kind has found. They add the paths to each piece of hardware, and
+// withhold it while something that it needs is missing.
+
 import { matchesGlob } from "../core/glob.ts";
 import { memo } from "../core/memo.ts";
 import { equal } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
+import type { GrantedPath } from "../model/entry.ts";
 import type { Finding, Granted } from "../model/finding.ts";
 import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
 import type { Scan } from "../model/scan.ts";
-import type { ResourceSpec } from "../model/spec.ts";
-import { droppedFrom, matchTogether, retainedPaths, type Together } from "./bundle.ts";
+import type { PathSpec, ResourceSpec } from "../model/spec.ts";
+import { droppedFrom, matchTogether, retainedPaths } from "./bundle.ts";
+import { asCompanion, type Companion, companionsOf, isLink, ownedBy } from "./companions.ts";
 import { collisionIn } from "./device_path.ts";
 import { findWithReach, scanWithReach } from "./reach.ts";
 
-// What comes with each device of a resource, whatever its kind: the paths in `with`, and the mounts.
-
-/** Any count above 1 shares a node with others that share it, and with no exclusive claim. */
+/** Any count above 1 shares a node with others that share it, and with no exclusive user. */
 const SHARED = 2;
 
-interface Company extends Together {
-  /** The mounts whose source the host lacks. A runtime would make a directory there. */
-  readonly unmountable: readonly Miss[];
-  /** Each path as hardware of its own. */
+/** What the paths in `with` lead to now. */
+interface Company {
+  readonly companions: readonly Companion[];
+  /** Each companion that has no owner, as hardware of its own, so that overlaps with it are found. */
   readonly shared: readonly Hardware[];
 }
 
-const lastCompany = new WeakMap<ResourceSpec, Company>();
+/** A device with its companions, and the reason if it cannot be offered so. */
+interface Joined {
+  readonly hardware: Hardware;
+  readonly problem: string | undefined;
+}
 
 /** Adds to a scan what comes with its devices, or reserves them while some of that is missing. */
 export function scanAccompanied(host: Host, spec: ResourceSpec, scan: Scan): Scan {
   scan = scanWithReach(host, scan);
   const { hardware, reserved = [] } = scan;
   if (hardware.length + reserved.length === 0 || !(spec.with ?? spec.mounts?.length)) return scan;
-  const company = companyOf(host, spec), { shared, lacking, unmountable } = company;
-  if (lacking.length + unmountable.length > 0) {
-    const causes = [...unmountable, ...company.misses];
-    const reason = `${unmountable[0]?.subject ?? lacking[0]?.pattern} is missing`;
-    const held = hardware.map(({ name }) => ({ subject: name, reason, minor: true }));
-    const misses = [...causes, ...held, ...scan.misses];
-    return { hardware: [], reserved: [...hardware, ...reserved], shared, misses, lack: reason };
+  const { paths, lacking, misses } = matchTogether(host, spec.with ?? [], "each device");
+  const devices = [...hardware, ...reserved];
+  const company = companyOf(spec, paths, devices);
+  const { shared } = company;
+
+  const unmountable = unmountableOf(host, spec);
+  const missing = unmountable[0]?.subject ?? lacking[0]?.pattern;
+  if (missing !== undefined) {
+    const lack = `${missing} is missing`;
+    const waiting = hardware.map(({ name }) => ({ subject: name, reason: lack, minor: true }));
+    const all = [...unmountable, ...misses, ...waiting, ...scan.misses];
+    return { hardware: [], reserved: devices, shared, misses: all, lack };
   }
-  const join = joiner(spec), all = hardware.map((one) => join(one, company));
-  const misses = all.flatMap(({ hardware: { name: subject }, collision: reason }) =>
-    reason ? { subject, reason } : []
-  );
+
+  const join = memo(spec, (one: Hardware, company: Company) => joined(spec, one, company));
+  const offered: Hardware[] = [];
+  const withheld: Hardware[] = [];
+  const problems: Miss[] = [];
+  for (const one of hardware) {
+    const { hardware: whole, problem } = join(one, company);
+    if (problem === undefined) offered.push(whole);
+    else {
+      withheld.push(one);
+      problems.push({ subject: one.name, reason: problem });
+    }
+  }
   return {
-    hardware: all.filter(({ collision }) => !collision).map(({ hardware }) => hardware),
-    reserved,
+    hardware: offered,
+    reserved: [...withheld, ...reserved],
     shared,
-    misses: [...misses, ...scan.misses, ...company.misses],
+    misses: [...problems, ...scan.misses, ...misses],
   };
 }
 
@@ -59,54 +81,95 @@ export function findAccompanied(
   finding = findWithReach(host, finding);
   const before = granted.paths.filter(({ shared }) => shared);
   if (!finding.hardware || !(spec.with ?? before.length)) return finding;
-  const company = companyOf(host, spec), { lacking } = company;
-  const { hardware, collision } = joiner(spec)(finding.hardware, company);
-  const dropped = new Map(droppedFrom(spec.with ?? [], before).map((path) => [path.path, path]));
-  const retained = retainedPaths(host, [...dropped.values()]).map(asShared);
+  const { hardware } = finding;
+  const specs = spec.with ?? [];
+  const { paths: matched, lacking } = matchTogether(host, specs, "each device");
+  const dropped = new Map(droppedFrom(specs, before).map((path) => [path.path, path]));
+  const retained = retainedPaths(host, [...dropped.values()]);
+  const companions = holdersCompanions(hardware, [...matched, ...retained], before);
+  const paths = [...hardware.paths, ...companions];
+
   // A pod does not wait for a path that was added after its grant.
   const needed = lacking.find(({ pattern }) =>
     before.some(({ path }) => matchesGlob(pattern, path))
-  )?.pattern;
-  const problem = hardware.problem ??
-    (needed && `${needed} is missing. The container starts once it is back`);
+  );
+  const strayed = before.find(({ path, required }) =>
+    required && !companions.some((now) => now.path === path) &&
+    [...matched, ...retained].some((now) => now.path === path)
+  );
+  let { problem } = hardware;
+  if (needed) problem ??= `${needed.pattern} is missing. The container starts once it is back`;
+  if (strayed) {
+    problem ??= `${strayed.path} now leads to another device. The container starts once it leads ` +
+      "to its own again";
+  }
+  const collides = collisionIn(paths.filter(({ retained }) => !retained)) !== undefined;
   return {
     ...finding,
-    hardware: { ...hardware, paths: [...hardware.paths, ...retained], problem },
-    selected: finding.selected && !collision && lacking.length === 0,
+    hardware: { ...hardware, paths, problem },
+    selected: finding.selected && !collides && lacking.length === 0,
   };
 }
 
-/** It is one object for as long as nothing in it changes, so that the hardware is too. */
-function companyOf(host: Host, spec: ResourceSpec): Company {
-  const together = matchTogether(host, spec.with ?? [], "each device");
-  const byTarget = new Map(together.paths.map((path) => [path.target, path]));
-  const company: Company = {
-    ...together,
-    paths: together.paths.map(asShared),
-    shared: [...byTarget.values()].map((path) => ({
-      name: path.path,
-      count: SHARED,
-      paths: [path],
-    })),
-    unmountable: (spec.mounts ?? []).filter(({ path }) => host.lacks(path)).map(({ path }) => (
-      {
-        subject: path,
-        reason: "it does not exist, so it cannot be mounted (each device waits for it)",
-      }
-    )),
-  };
-  if (!equal(lastCompany.get(spec), company)) lastCompany.set(spec, company);
-  return lastCompany.get(spec) as Company;
-}
-
-function asShared(path: DevicePath): DevicePath {
-  return { ...path, shared: true };
-}
-
-function joiner(spec: ResourceSpec) {
-  return memo(spec, (hardware: Hardware, company: Company) => {
-    if (company.paths.length === 0) return { hardware, collision: undefined };
-    const paths = [...hardware.paths, ...company.paths];
-    return { hardware: { ...hardware, paths }, collision: collisionIn(paths) };
+/**
+ * Those of the paths that a pod may have. A link that is not its device's own may lead to another
+ * device of the resource, which cannot be told without a scan. So the pod of an exclusive device has
+ * such a link only if it was granted it as a shared one.
+ */
+function holdersCompanions(
+  hardware: Hardware,
+  paths: readonly DevicePath[],
+  granted: readonly GrantedPath[],
+): DevicePath[] {
+  const own = ownedBy(hardware, paths);
+  return paths.flatMap((path) => {
+    if (own.includes(path)) return asCompanion(path, true);
+    const before = granted.find((other) => other.path === path.path);
+    const isShared = before ? !before.required : hardware.count > 1 || !isLink(path);
+    return isShared ? asCompanion(path, false) : [];
   });
+}
+
+const lastCompany = new WeakMap<ResourceSpec, Company>();
+
+/** It is one object for as long as nothing in it changes, so that the joined hardware is too. */
+function companyOf(
+  spec: ResourceSpec,
+  paths: readonly DevicePath[],
+  devices: readonly Hardware[],
+): Company {
+  const companions = companionsOf(spec.with ?? [], paths, devices);
+  const unowned = paths.filter((_, i) => companions[i]?.owner === undefined);
+  const byTarget = new Map(unowned.map((path) => [path.target, path]));
+  const shared = [...byTarget.values()]
+    .map((path) => ({ name: path.path, count: SHARED, paths: [path] }));
+  const company = { companions, shared };
+  const last = lastCompany.get(spec);
+  if (last && equal(last, company)) return last;
+  lastCompany.set(spec, company);
+  return company;
+}
+
+function joined(spec: ResourceSpec, hardware: Hardware, { companions }: Company): Joined {
+  if (companions.length === 0) return { hardware, problem: undefined };
+  const added = companions.filter(({ owner }) => owner === undefined || owner === hardware.name)
+    .map(({ path }) => path);
+  const isUnmet = ({ pattern, optional }: PathSpec): boolean =>
+    !optional && !added.some(({ path }) => matchesGlob(pattern, path));
+  const unmet = added.length < companions.length ? spec.with?.find(isUnmet) : undefined;
+  const paths = [...hardware.paths, ...added];
+  const problem = unmet
+    ? `${unmet.pattern} leads only to other devices of this resource; in with, make it optional, ` +
+      "or use a glob that matches a path for each"
+    : collisionIn(paths);
+  return { hardware: { ...hardware, paths }, problem };
+}
+
+/** The mounts whose source the host lacks. A runtime would make a directory there. */
+function unmountableOf(host: Host, { mounts = [] }: ResourceSpec): Miss[] {
+  const reason = "it does not exist, so it cannot be mounted (each device waits for it)";
+  return mounts.filter(({ path }) => host.lacks(path)).map(({ path }) => ({
+    subject: path,
+    reason,
+  }));
 }

@@ -1,0 +1,86 @@
+// Paths in `with` that lead to the resource's own devices.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { MemoryHost } from "../../testing.ts";
+import { plugUsb, port } from "../support/fixtures.ts";
+import { hostWith, SETTLE_MS, startRig } from "../support/rig.ts";
+
+const LINK = "/dev/serial/by-id/stick", STICKS = "usb: { vendor: 0403 }, nodes: [tty]";
+
+/** A host with sticks, each with its tty and a link to that. */
+function sticks(count) {
+  const host = new MemoryHost();
+  for (let i = 0; i < count; i++) {
+    plugUsb(host, i + 1, { number: i + 2, ttys: [i], serial: `S${i}` });
+    host.link(LINK + i, `../../ttyUSB${i}`);
+  }
+  return host;
+}
+
+const withLink = (i) => ({ [`/dev/ttyUSB${i}`]: `/dev/ttyUSB${i}`, [LINK + i]: `/dev/ttyUSB${i}` });
+
+for (const source of [STICKS, "path: /dev/ttyUSB0", "bundle: [/dev/ttyUSB0]"]) {
+  test(`a device is offered with a link to itself, and stays exclusive: ${source}`, async () => {
+    await using rig = await startRig(
+      { a: `${source}, with: [${LINK}0]`, b: "path: /dev/ttyUSB0, count: 2" },
+      sticks(1),
+    );
+    assert.deepEqual([rig.view("a").allocatable, rig.view("b").allocatable], [1, 0]);
+    const pod = await rig.admit("a");
+    await rig.restartDaemon();
+    assert.deepEqual(await rig.restart(pod), withLink(0));
+    assert.equal(rig.view("a").allocatable, 1);
+  });
+}
+
+for (const cdi of ["", ", cdi: true"]) {
+  test(`each device gets only its own match of a glob${cdi}`, async () => {
+    await using rig = await startRig({ a: `${STICKS}, with: ["${LINK}*"]${cdi}` }, sticks(2));
+    const first = await rig.admit("a", [port(1)]);
+    assert.deepEqual(await rig.restart(first), withLink(0));
+    const second = await rig.admit("a", [port(2)]);
+    assert.deepEqual(await rig.restart(second), withLink(1));
+    assert.deepEqual(await rig.restart(first), withLink(0));
+  });
+}
+
+test("a glob of device files gives each device its own", async () => {
+  const a = 'usb: { vendor: 0403 }, nodes: [bus], with: ["/dev/ttyUSB*"]';
+  await using rig = await startRig({ a }, sticks(2));
+  for (const i of [0, 1]) {
+    const inside = await rig.restart(await rig.admit("a", [port(i + 1)]));
+    assert.deepEqual(Object.keys(inside).filter((p) => p.includes("tty")), [`/dev/ttyUSB${i}`]);
+  }
+});
+
+test("a device is not offered with a link to its sibling", async () => {
+  await using rig = await startRig({ a: `${STICKS}, with: [${LINK}0]` }, sticks(2));
+  assert.deepEqual(rig.view("a").healthy, [port(1)]);
+  assert.match(rig.misses("a"), /stick0 leads only to other devices of this resource/);
+  await rig.configure({ a: `${STICKS}, with: [{ path: ${LINK}0, optional: true }]` });
+  const pod = await rig.admit("a", [port(2)]);
+  assert.deepEqual(await rig.restart(pod), { "/dev/ttyUSB1": "/dev/ttyUSB1" });
+});
+
+test("a pod does not start while its device's link leads to another", async () => {
+  await using rig = await startRig(
+    { a: `usb: { serial: S0 }, nodes: [tty], with: [${LINK}0]` },
+    sticks(2),
+  );
+  const pod = await rig.admit("a");
+  rig.host.link(`${LINK}0`, "../../ttyUSB1");
+  await rig.settle(SETTLE_MS);
+  await assert.rejects(rig.restart(pod), /stick0 now leads to another device/);
+  rig.host.link(`${LINK}0`, "../../ttyUSB0");
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual(await rig.restart(pod), withLink(0));
+});
+
+test("a companion that the resource's glob also matches is not one of its devices", async () => {
+  const host = hostWith("/dev/acc0", "/dev/acc1", "/dev/accctl");
+  await using rig = await startRig({ a: "path: /dev/acc*, with: [/dev/accctl]" }, host);
+  assert.deepEqual(rig.view("a").healthy, ["/dev/acc0", "/dev/acc1"]);
+  for (const path of ["/dev/acc0", "/dev/acc1"]) host.unplug(path);
+  await rig.settle();
+  assert.deepEqual(rig.view("a").healthy, []);
+});
