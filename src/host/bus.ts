@@ -1,22 +1,37 @@
+// The devices of one bus or class, as a directory of links such as /sys/bus/usb/devices lists them. The
+// USB, PCI and mdev buses and the subsystems of the sysfs kind extend these classes, and say how to read
+// one device.
+
 import { attempt, messageOf } from "../core/errors.ts";
 import { byName, difference } from "../core/values.ts";
 import { Cache, type HostContext } from "./cache.ts";
 import { Askers } from "./readers.ts";
 
-/** The pauses before each further look at a node that sysfs does not explain. */
+/**
+ * The pauses before each further look at a node that sysfs does not explain. Sysfs usually follows
+ * within milliseconds, and the later looks are for a driver that is slow to bind or to let go.
+ */
 const LOOK_AGAIN_MS = [100, 2000, 30_000];
 
 /** What stands in for a device's name when the list of devices cannot be read. */
 const WHOLE_BUS = "bus";
 
-/** The devices of one bus or class. It is read whole at its first use, and after that one device at a time. */
+/**
+ * The devices of one bus or class.
+ *
+ * It is read whole at its first use, and after that only the devices that are touched. No question
+ * throws: a device that cannot be read is left out, is named by {@linkcode unreadable}, and is tried
+ * again each time that the bus is listed.
+ */
 export abstract class Bus<T extends { readonly name: string }> extends Cache<T> {
   /** Whether the first reading is under way. */
   protected loading = false;
+  /** The directory that has a link to each device. */
   protected readonly index: string;
   readonly #form: RegExp;
   readonly #errors = new Map<string, string>();
   readonly #errorReaders = new Askers<string>(this.context.scope);
+  /** The names in the index when it was last listed. Undefined until the first use. */
   #listed: string[] | undefined;
   #sorted: T[] | undefined;
 
@@ -53,6 +68,7 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
     if (this.#listed) this.context.defer(this.relist);
   }
 
+  /** It may throw, and the device is then unreadable. */
   protected abstract readDevice(name: string, directory: string): T;
 
   /** Is called before the first reading. */
@@ -66,6 +82,7 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
     this.loading = false;
   }
 
+  /** Lists the index, and has each device read that has come, has gone or was unreadable. */
   protected readonly relist = (): void => {
     let listed: string[];
     try {
@@ -116,7 +133,10 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
   }
 }
 
-/** A bus whose devices have nodes of its own, and which so hears of them through /dev. */
+/**
+ * A bus that hears of a plug or an unplug at once, because a node comes or goes under /dev with it. A
+ * subclass touches the devices that a path may concern, and is asked again until they agree with /dev.
+ */
 export abstract class WatchedBus<T extends { readonly name: string }> extends Bus<T> {
   /** Is told each path under /dev that comes or goes, once the bus is in use. */
   protected abstract nodeChanged(path: string): void;

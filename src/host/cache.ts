@@ -1,3 +1,7 @@
+// The base of all that is kept of sysfs. Sysfs gives no events, so whoever suspects a change, after an
+// event under /dev or at a poll, "touches" a value. Touched values are read again together at the host's
+// next refresh, and readers wake only for those that turn out to differ.
+
 import { attempt } from "../core/errors.ts";
 import { equal } from "../core/values.ts";
 import { type Interest, type Scope, Source } from "./readers.ts";
@@ -15,7 +19,12 @@ export interface HostContext {
   readonly onNodeChange: (listener: (path: string) => void) => void;
 }
 
-/** Values from sysfs by name. Each is one object until it is read again and found to differ. */
+/**
+ * Values from sysfs by name.
+ *
+ * Each is one object until it is read again and found to differ, so later steps can compare by
+ * identity. Between a touch and the next refresh, a question still gets the old value.
+ */
 export abstract class Cache<T> extends Source<T> {
   protected readonly context: HostContext;
   protected readonly values = new Map<string, T>();
@@ -32,6 +41,7 @@ export abstract class Cache<T> extends Source<T> {
     this.context.defer(this.#refresh);
   }
 
+  /** Reads one value from sysfs. Undefined drops it. It must not throw, or the refresh would stop. */
   protected abstract read(name: string): T | undefined;
 
   protected set(name: string, value: T | undefined): void {
@@ -42,6 +52,7 @@ export abstract class Cache<T> extends Source<T> {
     this.changed(name, before, value);
   }
 
+  /** Wakes the readers that saw the old value, and those that would see the new one. */
   protected changed(name: string, before: T | undefined, after: T | undefined): void {
     for (const reader of [...this.readersOf(name, before), ...this.readersOf(name, after)]) {
       reader.wake();
@@ -50,7 +61,7 @@ export abstract class Cache<T> extends Source<T> {
 
   protected override reread(interest: Interest<T>): void {
     if (typeof interest === "string") return this.touch(interest);
-    this.values.forEach((value, name) => interest(value) && this.touch(name));
+    for (const [name, value] of this.values) if (interest(value)) this.touch(name);
   }
 
   readonly #refresh = (): void => {
@@ -61,7 +72,12 @@ export abstract class Cache<T> extends Source<T> {
   };
 }
 
-/** A cache that holds a value only while some reader asks for it. */
+/**
+ * A cache that holds a value only while some reader asks for it.
+ *
+ * {@linkcode get} reads a value that is not held, and throws if that fails. A value that no reader
+ * wants is dropped when it is next touched, so the owner calls {@linkcode prune} now and then.
+ */
 export abstract class DemandCache<T> extends Cache<T> {
   get(name: string): T {
     this.note(name);

@@ -1,3 +1,5 @@
+// One directory of the host, such as /dev, cached and watched. The tree in tree.ts is made of these.
+
 import type { Entry, FileReader } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
 import type { DirectoryListener } from "../core/transport.ts";
@@ -22,7 +24,14 @@ export interface TreeOptions {
   readonly watched: boolean;
 }
 
-/** One watched directory of the host. An event rereads only the entry that it names. */
+/**
+ * One watched directory of the host.
+ *
+ * Its list of names and each entry are read when they are first asked for, and a question throws if
+ * that fails. An event rereads only the entry that it names, wakes the readers that asked for it, and
+ * then tells the listeners. The tree calls {@linkcode poll} for lost events, and {@linkcode close}
+ * to end the watch.
+ */
 export class Directory extends Source<string> {
   /** Each is told the name of every entry that comes or goes. */
   readonly listeners = new Set<(name: string) => void>();
@@ -30,6 +39,7 @@ export class Directory extends Source<string> {
   readonly #fs: FileReader;
   readonly #root: string;
   readonly #path: string;
+  /** What has been looked up. Undefined records that there is nothing of that name. */
   readonly #entries = new Map<string, Resolved | undefined>();
   #names: string[] | undefined;
 
@@ -39,6 +49,7 @@ export class Directory extends Source<string> {
     this.#root = root;
     this.#path = path;
     // Watching starts before reading, so that nothing can change unseen in between.
+    // An event with no name means that the whole directory may have been replaced.
     const listener: DirectoryListener = (name) => name ? this.#changed(name) : this.poll(true);
     this.close = watched ? fs.watch(root + path, listener) : () => {};
   }
@@ -59,7 +70,9 @@ export class Directory extends Source<string> {
     const children = [];
     for (const name of this.candidates(test)) {
       const child = test(name) && this.#cached(name);
-      if (child && children.push(child) >= most) break;
+      if (!child) continue;
+      children.push(child);
+      if (children.length >= most) break;
     }
     return children;
   }
@@ -79,9 +92,10 @@ export class Directory extends Source<string> {
     return this.#names ??= this.#fs.list(this.#root + this.#path).sort();
   }
 
-  /** Looks for changes that no event told of. */
+  /** Looks for changes that no event told of. Only if `thorough` is each node in a crowd looked at. */
   poll(thorough: boolean): void {
-    const trustNodes = this.#relist() && !thorough && this.#entries.size > CROWDED;
+    const wasListed = this.#relist();
+    const trustNodes = wasListed && !thorough && this.#entries.size > CROWDED;
     this.#entries.forEach((child, name) => {
       if (trustNodes && child && child.entry.type !== "symlink") return;
       if (child || this.readersOf(name, name).length > 0) this.#verify(name);
@@ -98,8 +112,10 @@ export class Directory extends Source<string> {
   #cached(name: string): Resolved | undefined {
     let child = this.#entries.get(name);
     if (child === undefined && !this.#entries.has(name)) {
-      const path = join(this.#path, name), entry = this.#fs.entry(this.#root + path);
-      this.#entries.set(name, child = entry && { path, entry });
+      const path = join(this.#path, name);
+      const entry = this.#fs.entry(this.#root + path);
+      child = entry && { path, entry };
+      this.#entries.set(name, child);
     }
     return child;
   }
@@ -130,15 +146,18 @@ export class Directory extends Source<string> {
     return true;
   }
 
+  /** Brings one entry and the list of names up to date, and tells those whom it concerns. */
   #changed(name: string): void {
-    const readers = this.readersOf(name, name), names = this.#names;
+    const readers = this.readersOf(name, name);
+    const names = this.#names;
     const entry = this.#look(name);
     if (entry === null || entry === undefined || readers.length === 0) this.#entries.delete(name);
     else if (!equal(this.#entries.get(name)?.entry, entry)) {
       this.#entries.set(name, { path: join(this.#path, name), entry });
     }
     if (names) {
-      const at = countLeading(names, (other) => other < name), listed = names[at] === name;
+      const at = countLeading(names, (other) => other < name);
+      const listed = names[at] === name;
       if (listed && entry === undefined) names.splice(at, 1);
       else if (!listed && entry !== undefined) names.splice(at, 0, name);
     }

@@ -1,3 +1,6 @@
+// Matches globs against the host's tree, one step of the path at a time. The running reader hears of
+// each path that later comes to match, or stops matching.
+
 import { isNode } from "../core/file_system.ts";
 import { type GlobStep, parseGlob } from "../core/glob.ts";
 import type { HostNode } from "../core/host_node.ts";
@@ -25,13 +28,17 @@ export interface Candidates {
   match(name: string): Match | undefined;
 }
 
-/** The paths that a normalized, absolute glob matches, sorted. It stops just past the limit. */
+/** The paths that a normalized, absolute glob matches, sorted. It stops just past `MAX_HARDWARE`. */
 export function expand(tree: HostTree, pattern: string): Match[] {
-  const all = candidatesFor(tree, pattern), matches = matchesAmong(all);
+  const all = candidatesFor(tree, pattern);
+  const matches = matchesAmong(all);
   return all.length > 1 ? matches.sort((a, b) => a.path < b.path ? -1 : 1) : matches;
 }
 
-/** Follows a glob up to its last step. There are hardly more names than the limit. */
+/**
+ * Follows a glob up to its last step, and leaves the names there for the caller to match, which it may
+ * do in parts. It gives at most one name more than `MAX_HARDWARE`, so that an excess can be reported.
+ */
 export function candidatesFor(tree: HostTree, pattern: string): Candidates[] {
   const match = (): Match => ({ path: "/", found: tree.resolve("/") });
   let all: Candidates[] = [{ path: "", target: "", names: [""], match }];
@@ -43,10 +50,8 @@ export function candidatesFor(tree: HostTree, pattern: string): Candidates[] {
       const candidates = candidatesIn(tree, { path, target: (found as Resolved).path }, step);
       if (directories.length === 1 && candidates.names.length <= room) return candidates;
       // Only the names that match may use up the room.
-      const names = candidates.names.filter((name) => typeof step === "string" || step(name)).slice(
-        0,
-        room,
-      );
+      const matching = typeof step === "string" ? candidates.names : candidates.names.filter(step);
+      const names = matching.slice(0, room);
       room -= names.length;
       return { ...candidates, names };
     });
@@ -59,7 +64,8 @@ function candidatesIn(
   { path, target }: Pick<Candidates, "path" | "target">,
   step: GlobStep,
 ): Candidates {
-  const directory = tree.directory(target), isPlain = typeof step === "string";
+  const directory = tree.directory(target);
+  const isPlain = typeof step === "string";
   return {
     path,
     target,

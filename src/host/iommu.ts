@@ -1,3 +1,6 @@
+// IOMMU groups, and the device files that VFIO makes for them. A group is the smallest set of devices
+// that the IOMMU can keep apart from all others, so the vfio and mdev kinds give out whole groups.
+
 import type { HostNode } from "../core/host_node.ts";
 import { byName, type MultiMap } from "../core/values.ts";
 import { DemandCache, type HostContext } from "./cache.ts";
@@ -39,7 +42,8 @@ export interface VfioDevice {
 
 /** Reads what VFIO has made of the device at `directory`. */
 export function vfioDeviceAt(sys: Sysfs, directory: string): VfioDevice {
-  const parent = `${directory}/vfio-dev`, [vfioName] = sys.exists(parent) ? sys.list(parent) : [];
+  const parent = `${directory}/vfio-dev`;
+  const [vfioName] = sys.exists(parent) ? sys.list(parent) : [];
   return { vfioName, cdev: vfioName ? sys.node(VFIO_DEVICES + vfioName) : undefined };
 }
 
@@ -59,7 +63,12 @@ export function isForeign(context: HostContext, group: string, form: RegExp): bo
   return names.length > 0 && !names.some((name) => form.test(name));
 }
 
-/** The IOMMU groups that someone has asked about. */
+/**
+ * The IOMMU groups that someone has asked about.
+ *
+ * It watches nothing itself. The PCI bus owns it, keeps `members` true, and touches a group when one
+ * of its functions or its nodes changes.
+ */
 export class Groups extends DemandCache<IommuGroup> {
   /** The groups that have a node and a PCI function. */
   readonly #bound = new Set<string>();
@@ -97,10 +106,13 @@ export class Groups extends DemandCache<IommuGroup> {
     };
   }
 
-  protected override stored(_name: string, before?: IommuGroup, after?: IommuGroup): void {
-    for (const groups of [this.#bound, this.#crowded]) groups.delete(before?.name ?? "");
-    if (!after || !(after.node ?? after.members.some(({ cdev }) => cdev))) return;
-    if (after.members.length > 0) this.#bound.add(after.name);
-    if (after.members.length > 1) this.#crowded.add(after.name);
+  protected override stored(name: string, _before?: IommuGroup, after?: IommuGroup): void {
+    this.#bound.delete(name);
+    this.#crowded.delete(name);
+    if (after === undefined) return;
+    const hasNode = after.node !== undefined || after.members.some(({ cdev }) => cdev);
+    if (!hasNode) return;
+    if (after.members.length > 0) this.#bound.add(name);
+    if (after.members.length > 1) this.#crowded.add(name);
   }
 }

@@ -1,3 +1,6 @@
+// The mediated devices of the host, for the mdev kind. Each is a share of a parent device that an
+// administrator has made, is named by a UUID, and has an IOMMU group of its own.
+
 import { basename } from "../core/paths.ts";
 import { WatchedBus } from "./bus.ts";
 import type { HostContext } from "./cache.ts";
@@ -24,7 +27,7 @@ export interface MediatedDevice extends VfioDevice {
   readonly numa: number | undefined;
 }
 
-/** The mediated devices. */
+/** The mediated devices. It hears of one when its node comes or goes under /dev/vfio. */
 export class MdevBus extends WatchedBus<MediatedDevice> {
   constructor(context: HostContext) {
     super(context, "/sys/bus/mdev/devices", UUID);

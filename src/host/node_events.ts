@@ -1,3 +1,6 @@
+// Turns the watches on /dev into one stream of paths. Sysfs gives no events, and nodeplug does not listen
+// to udev, so a node that comes or goes is how the caches of sysfs learn that hardware has changed.
+
 import type { Sysfs } from "./sysfs.ts";
 import type { HostTree } from "./tree.ts";
 
@@ -10,6 +13,7 @@ const MAX_DEPTH = 3;
 export function watchNodes(tree: HostTree, sys: Sysfs, listener: (path: string) => void): void {
   /** How to stop watching each directory. */
   const watched = new Map<string, () => void>();
+  /** @param isNews False for what was there at the start, which is not reported. */
   const watch = (path: string, depth: number, isNews: boolean): void => {
     const directory = tree.directory(path);
     const onEntry = (name: string): void => look(`${path}/${name}`, depth + 1, true);
@@ -25,10 +29,14 @@ export function watchNodes(tree: HostTree, sys: Sysfs, listener: (path: string) 
   };
   const look = (path: string, depth: number, isNews: boolean): void => {
     try {
-      if (depth > MAX_DEPTH || NO_HARDWARE.test(path) || (depth > 0 && !sys.isDirectory(path))) {
-        watched.get(path)?.();
-        if (isNews) listener(path);
-      } else if (!watched.has(path)) watch(path, depth, isNews);
+      const isWanted = depth <= MAX_DEPTH && !NO_HARDWARE.test(path);
+      if (isWanted && (depth === 0 || sys.isDirectory(path))) {
+        if (!watched.has(path)) watch(path, depth, isNews);
+        return;
+      }
+      // If a directory was here, it has gone.
+      watched.get(path)?.();
+      if (isNews) listener(path);
     } catch { /* What nodeplug may not look at, it could not offer either. */ }
   };
   look("/dev", 0, false);

@@ -1,3 +1,7 @@
+// Lets a scan of thousands of names do only a little of its work again after a plug. The names are cut
+// into parts of about the square root of their number, so 10,000 paths are 100 parts of 100, and each
+// part's result is kept until something that it read changes.
+
 import { sharedEnds } from "../core/values.ts";
 import { Reader } from "./readers.ts";
 
@@ -16,9 +20,12 @@ interface Part<R> {
 /**
  * A long, sorted list of names that is read in parts, each by a reader of its own, so that a change rereads
  * one part. A reader for each name would take a kilobyte for each device.
+ *
+ * `Host.inParts` keeps it with the reader that owns it, which releases it. Every call must pass a `read`
+ * that does the same, since the results of earlier calls are given again.
  */
 export class PartedList<R> {
-  /** It is made once: a closure that was made in a cut would keep the parts from before that. */
+  /** Wakes the owner. It is made once, as a closure that is made in a cut keeps the old parts in memory. */
   readonly #wake: () => void;
   #names: readonly string[] = [];
   #parts: Part<R>[] = [];
@@ -56,35 +63,41 @@ export class PartedList<R> {
 
   /** Keeps the parts at either end whose names are the same, and cuts the rest anew. */
   #cut(names: readonly string[]): void {
-    const parts = this.#parts,
-      { length } = this.#names,
-      [head, tail] = sharedEnds(this.#names, names);
-    if (head === length && head === names.length) return;
+    const parts = this.#parts;
+    // How many names at the start and at the end are as they were.
+    const [head, tail] = sharedEnds(this.#names, names);
+    if (head === this.#names.length && head === names.length) return;
+
+    // The parts from `first` up to `last` are replaced. Those that stay have `before` and `after` names.
     const sizeOf = (at: number): number => parts[at]?.names.length ?? Infinity;
-    let first = 0, start = 0, last = parts.length, rest = 0;
+    let first = 0;
+    let before = 0;
     // The part that ends where the change begins is cut too, or each new name could get one of its own.
-    while (start + sizeOf(first) < head) start += sizeOf(first++);
-    while (last > first + 1 && rest + sizeOf(last - 1) <= tail) rest += sizeOf(--last);
+    while (before + sizeOf(first) < head) before += sizeOf(first++);
+    let last = parts.length;
+    let after = 0;
+    while (last > first + 1 && after + sizeOf(last - 1) <= tail) after += sizeOf(--last);
 
     const old = parts.slice(first, last);
     for (const { reader } of old) reader.release();
-    const size = names.length - rest - start,
-      count = Math.ceil(size / Math.sqrt(names.length)) || 0;
-    const edge = (i: number): number => start + Math.floor(size * i / count);
+    const size = names.length - before - after;
+    const count = size === 0 ? 0 : Math.ceil(size / Math.sqrt(names.length));
+    const edge = (i: number): number => before + Math.floor(size * i / count);
     const fresh = Array.from({ length: count }, (_, i): Part<R> => {
-      const own = names.slice(edge(i), edge(i + 1)), [low = ""] = own, high = own.at(-1) ?? "";
-      const results = old.filter(({ names }) =>
-        (names[0] ?? "") <= high && low <= (names.at(-1) ?? "")
-      )
-        .flatMap(({ results }) => results);
-      return {
-        names: own,
-        reader: new Reader(this.#wake),
-        results: [...new Set(results)],
-        isRead: false,
-      };
+      const own = names.slice(edge(i), edge(i + 1));
+      const results = resultsAmong(old, own);
+      return { names: own, reader: new Reader(this.#wake), results, isRead: false };
     });
     parts.splice(first, old.length, ...fresh);
     this.#names = names;
   }
+}
+
+/** The results of those parts whose range of names meets that of `names`. */
+function resultsAmong<R>(parts: readonly Part<R>[], names: readonly string[]): R[] {
+  const low = names[0] ?? "";
+  const high = names.at(-1) ?? "";
+  const meets = (part: Part<R>): boolean =>
+    (part.names[0] ?? "") <= high && low <= (part.names.at(-1) ?? "");
+  return [...new Set(parts.filter(meets).flatMap(({ results }) => results))];
 }

@@ -1,3 +1,6 @@
+// The PCI functions of the host, for the pci and vfio kinds. Much that matters about a function changes
+// with no event under /dev, such as its driver and its network interfaces, so this bus also polls.
+
 import { attempt } from "../core/errors.ts";
 import { difference, equal, MultiMap } from "../core/values.ts";
 import { WatchedBus } from "./bus.ts";
@@ -41,13 +44,21 @@ export interface PciFunction extends VfioDevice {
   readonly numa: number | undefined;
 }
 
-/** The PCI functions, and the IOMMU groups that someone has asked about. */
+/**
+ * The PCI functions, and the IOMMU groups that someone has asked about.
+ *
+ * A function is read again at once when a node below it, or its group's node, comes or goes. Any other
+ * change waits for a poll. The host calls {@linkcode poll} slowly, and {@linkcode pollQuickly} for as
+ * long as {@linkcode needsPolling} holds.
+ */
 export class PciBus extends WatchedBus<PciFunction> {
   readonly #devices: Devices;
+  /** The functions in each IOMMU group. */
   readonly #members = new MultiMap<string, PciFunction>();
   readonly #groups = new Groups(this.context, this.#members);
   /** The readers that must hear of network interfaces, which have no node to tell of them. */
   readonly #askers = new Askers<never>(this.context.scope);
+  /** The names of the network interfaces at the last quick poll. */
   #interfaces: string[] | undefined;
   /** The wanted functions whose drivers the slow poll has yet to read in this round. */
   #round: PciFunction[] = [];
@@ -101,7 +112,8 @@ export class PciBus extends WatchedBus<PciFunction> {
     const { sys } = this.context;
     const hex = (file: string): string =>
       sys.attribute(`${directory}/${file}`, /^0x[\da-f]{4,6}$/i).slice(2);
-    const driver = sys.linkName(directory, "driver"), physfn = sys.linkName(directory, "physfn");
+    const driver = sys.linkName(directory, "driver");
+    const physfn = sys.linkName(directory, "physfn");
     return {
       name,
       directory,
@@ -141,6 +153,7 @@ export class PciBus extends WatchedBus<PciFunction> {
     if (after?.group) this.#members.add(after.group, after);
     if (this.loading) return;
     for (const group of [before?.group, after?.group]) if (group) this.#groups.touch(group);
+    // A virtual function can be selected by the interfaces of its physical one.
     if (!equal(before?.netdev ?? [], after?.netdev ?? [])) {
       this.reread(({ physfn }) => physfn[0] === name);
     }
@@ -149,8 +162,9 @@ export class PciBus extends WatchedBus<PciFunction> {
   /** A start check rereads its group, which must include the other members' drivers. */
   protected override reread(interest: Interest<PciFunction>): void {
     super.reread(interest);
-    const group = typeof interest === "string" && this.values.get(interest)?.group;
-    for (const { name } of group ? this.#members.get(group) : []) this.touch(name);
+    const group = typeof interest === "string" ? this.values.get(interest)?.group : undefined;
+    if (group === undefined) return;
+    for (const { name } of this.#members.get(group)) this.touch(name);
   }
 
   #touchAbove(directory: string | undefined): void {
@@ -160,8 +174,10 @@ export class PciBus extends WatchedBus<PciFunction> {
   }
 
   #pollInterfaces(): void {
-    const { sys } = this.context, before = this.#interfaces ?? [];
-    const { removed, added } = difference(before, this.#interfaces = sys.list(INTERFACES).sort());
+    const { sys } = this.context;
+    const before = this.#interfaces ?? [];
+    this.#interfaces = sys.list(INTERFACES).sort();
+    const { removed, added } = difference(before, this.#interfaces);
     if (removed.length > 0) this.reread(({ netdev }) => netdev.some((n) => removed.includes(n)));
     for (const name of added) {
       const directory = sys.link(INTERFACES, name);
@@ -175,6 +191,7 @@ export class PciBus extends WatchedBus<PciFunction> {
   }
 }
 
+/** A virtio card has its interfaces one level further down than any other. */
 function interfacesOf(sys: Sysfs, directory: string, driver: string): string[] {
   const parents = driver === "virtio-pci"
     ? sys.subdirectories(directory, (name) => name.startsWith("virtio"))

@@ -1,12 +1,26 @@
+// How a computation over the host learns that its result is out of date.
+//
+// A `Reader` stands for one computation, such as the scan of a resource. While `Host.track` runs it,
+// each cache that it reads (a `Source`) notes what it asked for: a name such as "ttyUSB0", or a test
+// such as a glob. When something changes, the source wakes only the readers whose names or tests it
+// concerns. So a plug costs the same however many other resources there are.
+
 /** A test for the things that a reader would have noticed. Their names all start with `prefix`. */
 export type Test<T> = ((item: T) => boolean) & { readonly prefix?: string };
 
-/** A name, or a test. */
+/** What a reader asked a source for: one thing by its name, or all that pass a test. */
 export type Interest<T> = string | Test<T>;
 
-/** One computation over the host. It turns stale when anything that it read changes. */
+/**
+ * One computation over the host. It turns stale when anything that it read changes.
+ *
+ * It starts stale, and `Host.track` makes it fresh. `onStale` is called at most once between two runs,
+ * often from inside a cache that is being updated, so it should only ask for a later run. The owner
+ * must call {@linkcode release} when it is done, or the sources keep the reader.
+ */
 export class Reader {
   stale = true;
+  /** The sources that its last run read. */
   readonly sources = new Set<Pick<Source<never>, "forget" | "recheck">>();
   /** The lists that its last run read in parts, by their keys. */
   lists: Map<string, Pick<Reader, "invalidate" | "release">> | undefined;
@@ -16,13 +30,17 @@ export class Reader {
     this.#onStale = onStale;
   }
 
+  /** Marks it stale, and tells its owner unless it was so already. */
   wake(): void {
     if (this.stale) return;
     this.stale = true;
     this.#onStale();
   }
 
-  /** Reads again all that it read, in case an event was lost or there never was one. */
+  /**
+   * Has the sources check all that it read, in case an event was lost or there never was one. It wakes
+   * only if something differs, which for sysfs is known after the host's next refresh.
+   */
   invalidate(): void {
     for (const source of this.sources) source.recheck(this);
     this.lists?.forEach((list) => list.invalidate());
@@ -44,7 +62,13 @@ export interface Scope {
   unclaimed?: Reader["lists"];
 }
 
-/** A cached part of the host, which wakes only the readers that a change concerns. */
+/**
+ * A cached part of the host, which wakes only the readers that a change concerns.
+ *
+ * A subclass calls {@linkcode note} for every question, also when the answer is that there is no such
+ * thing, and wakes {@linkcode readersOf} a thing when it changes. A question that is asked while no
+ * reader runs is not remembered.
+ */
 export abstract class Source<T> {
   readonly #scope: Scope;
   readonly #names = new Map<Reader, Set<string>>();
@@ -56,10 +80,12 @@ export abstract class Source<T> {
     this.#scope = scope;
   }
 
+  /** Whether no reader rests on it, so that it can be dropped. */
   get unread(): boolean {
     return this.#names.size + this.#tests.size === 0;
   }
 
+  /** Drops all that a reader asked for. */
   forget(reader: Reader): void {
     for (const { prefix = "" } of this.#tests.get(reader) ?? []) {
       const readers = this.#byPrefix.get(prefix);
@@ -70,13 +96,16 @@ export abstract class Source<T> {
     this.#tests.delete(reader);
   }
 
+  /** Looks again at all that a reader asked for. */
   recheck(reader: Reader): void {
     const interests = [...this.#names.get(reader) ?? [], ...this.#tests.get(reader) ?? []];
     for (const interest of interests) this.reread(interest);
   }
 
+  /** Compares what is cached of an interest with the host, now or at the next refresh. */
   protected abstract reread(interest: Interest<T>): void;
 
+  /** Remembers that the running reader asked for something. */
   protected note(interest: Interest<T>): void {
     const { reader } = this.#scope;
     if (reader === undefined) return;
@@ -103,10 +132,15 @@ export abstract class Source<T> {
   protected readersOf(name: string | undefined, item?: T): Reader[] {
     const readers = new Set<Reader>();
     if (name !== undefined) {
-      this.#names.forEach((names, reader) => names.has(name) && readers.add(reader));
+      this.#names.forEach((names, reader) => {
+        if (names.has(name)) readers.add(reader);
+      });
     }
-    for (let length = 0; item !== undefined && length <= (name?.length ?? 0); length++) {
-      this.#byPrefix.get(name?.slice(0, length) ?? "")?.forEach((reader) => {
+    if (item === undefined) return [...readers];
+    // Only a test whose prefix begins the name can pass: "", "t", "tt" and so on for "ttyUSB0".
+    const whole = name ?? "";
+    for (let length = 0; length <= whole.length; length++) {
+      this.#byPrefix.get(whole.slice(0, length))?.forEach((reader) => {
         if (this.#tests.get(reader)?.some((test) => test(item))) readers.add(reader);
       });
     }
@@ -114,7 +148,7 @@ export abstract class Source<T> {
   }
 }
 
-/** Remembers which readers asked about something that has no cache of its own. */
+/** Remembers which readers asked about something that has no cache. Its owner wakes them, if need be. */
 export class Askers<T> extends Source<T> {
   add(interest: Interest<T>): void {
     this.note(interest);

@@ -1,10 +1,20 @@
+// The host's files, above all /dev, as every scan sees them. The daemon may have them under a root such
+// as /host, where an absolute link would lead to its own files, so links are followed here and not by
+// the kernel.
+
 import type { Entry } from "../core/file_system.ts";
-import { MAX_LINKS, segments } from "../core/paths.ts";
+import { dirname, MAX_LINKS, segments } from "../core/paths.ts";
 import { Directory, type Resolved, type TreeOptions } from "./directory.ts";
 
 const DIRECTORY: Entry = { type: "dir" };
 
-/** The host's files as seen under a root, with links resolved inside it. It caches and watches. */
+/**
+ * The host's files as seen under a root, with links resolved inside it.
+ *
+ * Each directory that a question passes through is cached and watched from then on, so the running
+ * reader wakes when any step of its path changes. A poll closes those that nobody reads any more, so
+ * a caller that keeps a directory must have a listener on it.
+ */
 export class HostTree {
   readonly #options: TreeOptions;
   readonly #directories = new Map<string, Directory>();
@@ -16,26 +26,32 @@ export class HostTree {
   /** The directory at a resolved path. */
   directory(path: string): Directory {
     let directory = this.#directories.get(path);
-    if (!directory) this.#directories.set(path, directory = new Directory(path, this.#options));
+    if (!directory) {
+      directory = new Directory(path, this.#options);
+      this.#directories.set(path, directory);
+    }
     return directory;
   }
 
   /** Follows `path` from a resolved directory. Undefined if it leads nowhere or in a circle. */
   resolve(path: string, from = "/"): Resolved | undefined {
+    // The names that are still to be followed, with the next one last.
     const todo = segments(path).reverse();
     let at: Resolved = { path: path.startsWith("/") ? "/" : from, entry: DIRECTORY };
-    for (let name, links = 0; (name = todo.pop()) !== undefined;) {
+    let links = 0;
+    for (let name = todo.pop(); name !== undefined; name = todo.pop()) {
       if (at.entry.type !== "dir") return undefined;
       const next: Resolved | undefined = name === ".."
-        ? { path: at.path.slice(0, at.path.lastIndexOf("/")) || "/", entry: DIRECTORY }
+        ? { path: dirname(at.path), entry: DIRECTORY }
         : this.directory(at.path).child(name);
       if (next === undefined) return undefined;
-      if (next.entry.type !== "symlink") at = next;
-      else if (++links > MAX_LINKS) return undefined;
-      else {
-        if (next.entry.target.startsWith("/")) at = { path: "/", entry: DIRECTORY };
-        todo.push(...segments(next.entry.target).reverse());
+      if (next.entry.type !== "symlink") {
+        at = next;
+        continue;
       }
+      if (++links > MAX_LINKS) return undefined;
+      if (next.entry.target.startsWith("/")) at = { path: "/", entry: DIRECTORY };
+      todo.push(...segments(next.entry.target).reverse());
     }
     return at;
   }

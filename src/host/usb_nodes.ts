@@ -1,3 +1,6 @@
+// What drivers have made of one USB device: its interfaces, and the device files below each. A file's
+// role begins with the number of its interface, as in "if1-tty0", since that survives a replug.
+
 import { basename } from "../core/paths.ts";
 import { type DeviceNode, mayHoldNodes, nodesBelow } from "./device_nodes.ts";
 import type { Sysfs } from "./sysfs.ts";
@@ -25,13 +28,9 @@ export interface UsbFunctions {
 export function functionsOf(sys: Sysfs, name: string, directory: string): UsbFunctions {
   const children = sys.subdirectories(directory, mayHoldNodes);
   const interfaces = children.filter((child) => basename(child).startsWith(`${name}:`))
-    .map((directory) => ({
-      directory,
-      code: CLASS_FILES.map((file) => sys.read(`${directory}/${file}`) ?? "00").join("/")
-        .toLowerCase(),
-      driver: sys.linkName(directory, "driver"),
-    }));
-  // Some drivers, such as dvb-usb, put their nodes beside the interfaces.
+    .map((child) => interfaceAt(sys, child));
+  // Some drivers, such as dvb-usb, put their nodes beside the interfaces. A name such as "1-2:1.0" or
+  // "1-2.3" is that of an interface, or of a device behind a hub.
   const beside = children.filter((child) => !/^\d+-[\d.:]+$/.test(basename(child)));
   const nodes = [
     ...interfaces.flatMap(({ directory }) =>
@@ -40,4 +39,13 @@ export function functionsOf(sys: Sysfs, name: string, directory: string): UsbFun
     ...nodesBelow(sys, beside, { prefix: "dev" }),
   ];
   return { interfaces, driven: nodes.length > 0 && interfaces.every((face) => face.driver), nodes };
+}
+
+function interfaceAt(sys: Sysfs, directory: string): UsbInterface {
+  const codes = CLASS_FILES.map((file) => sys.read(`${directory}/${file}`) ?? "00");
+  return {
+    directory,
+    code: codes.join("/").toLowerCase(),
+    driver: sys.linkName(directory, "driver"),
+  };
 }

@@ -1,3 +1,7 @@
+// Searches all of /dev for the paths that pass a test, and keeps the result true. It serves the formats
+// of other plugins that match regular expressions, which unlike a glob do not say where to look. Links
+// can form cycles and users can fill some directories, so the search has limits.
+
 import { attempt, messageOf } from "../core/errors.ts";
 import type { Directory } from "./directory.ts";
 import type { Host } from "./host.ts";
@@ -41,6 +45,7 @@ interface Branch {
   readonly depth: number;
   readonly parent: Listing | undefined;
   readonly isLink: boolean;
+  /** Whose room it uses: "linked" if it is a link, or lies behind one. */
   readonly share: keyof typeof ROOM;
   /** Wakes when it may lead somewhere else. */
   readonly reader: Reader;
@@ -53,6 +58,7 @@ interface Listing {
   readonly path: string;
   readonly directory: Directory;
   readonly listener: (name: string) => void;
+  /** What it has taken of its share's room. */
   readonly cost: number;
   readonly matched: Set<string>;
   readonly branches: Map<string, Branch>;
@@ -61,12 +67,18 @@ interface Listing {
 /**
  * Follows the paths under /dev that pass a test, through links to directories too. An event costs a
  * look at the one entry that it names.
+ *
+ * Nothing is searched until the owner calls {@linkcode refresh}, which it must do again after each
+ * `onStale`. `onMatch` is called during a refresh, and also straight from an event. A directory that
+ * cannot be read or does not fit is not an error, and is listed by {@linkcode skipped}.
  */
 export class Walk {
   readonly #host: Host;
   readonly #options: WalkOptions;
   readonly #root: Branch;
+  /** How many more entries each share may look at. */
   readonly #room: Record<Branch["share"], number> = { ...ROOM };
+  /** The branches that the next refresh visits. */
   readonly #stale = { direct: new Set<Branch>(), linked: new Set<Branch>() };
   /** The directories that could not be searched, and why. */
   readonly #skipped = new Map<Branch, string>();
@@ -85,7 +97,8 @@ export class Walk {
 
   /** Searches the directories that have appeared, nearest first. Returns whether there were any. */
   refresh(): boolean {
-    const { direct, linked } = this.#stale, any = direct.size + linked.size > 0;
+    const { direct, linked } = this.#stale;
+    const any = direct.size + linked.size > 0;
     while (direct.size + linked.size > 0) {
       for (const stale of [direct, linked]) {
         for (const branch of stale) {
@@ -102,6 +115,7 @@ export class Walk {
     this.#drop(this.#root);
   }
 
+  /** Makes a branch, to be visited at the next refresh. */
   #branch(fields: Omit<Branch, "reader">): Branch {
     const branch: Branch = { ...fields, reader: new Reader(() => this.#queue(branch)) };
     fields.parent?.branches.set(fields.name, branch);
@@ -114,8 +128,10 @@ export class Walk {
     this.#options.onStale();
   }
 
+  /** Finds where a branch leads now, and lists that directory if it is another than before. */
   #visit(branch: Branch): void {
-    const host = this.#host, { name, parent, reader } = branch;
+    const host = this.#host;
+    const { name, parent, reader } = branch;
     this.#skipped.delete(branch);
     try {
       const found = host.track(reader, () => host.tree.resolve(name, parent?.path));
@@ -136,9 +152,12 @@ export class Walk {
     return KERNEL_FILES.test(path) || (scratch !== undefined && !this.#options.asksFor(scratch));
   }
 
+  /** Lists a directory and listens to it, if there is room. */
   #enter(branch: Branch, path: string): void {
-    const directory = this.#host.tree.directory(path), names = directory.names();
-    const cost = names.length + DIRECTORY_COST, { share } = branch;
+    const directory = this.#host.tree.directory(path);
+    const names = directory.names();
+    const cost = names.length + DIRECTORY_COST;
+    const { share } = branch;
     if (cost > this.#room[share]) {
       const where = share === "linked" ? "behind links" : "under /dev";
       const reason = `nodeplug searches at most ${ROOM[share]} entries ${where}; ` +
@@ -152,9 +171,12 @@ export class Walk {
     for (const name of names) listener(name);
   }
 
+  /** Brings one entry of a directory up to date: whether it matches, and whether it is a branch. */
   #look({ prefix, depth, share, listing }: Branch, name: string): void {
     if (listing === undefined) return;
-    const { matched, branches, directory } = listing, path = prefix + name, options = this.#options;
+    const { matched, branches, directory } = listing;
+    const path = prefix + name;
+    const options = this.#options;
     const isMatch = matched.has(name) || options.matches(path);
     const goesOn = depth + 1 < MAX_DEPTH && options.mayMatchBelow(`${path}/`);
     if (!isMatch && !goesOn) return;
@@ -165,7 +187,8 @@ export class Walk {
       options.onMatch(path, entry !== undefined);
     }
     const isLink = entry?.type === "symlink" && !KERNEL_FILES.test(entry.target);
-    const isBranch = goesOn && (isLink || entry?.type === "dir"), known = branches.get(name);
+    const isBranch = goesOn && (isLink || entry?.type === "dir");
+    const known = branches.get(name);
     if (isBranch && known?.isLink === isLink) return;
     if (known) this.#drop(known);
     if (!isBranch) return;
@@ -173,6 +196,7 @@ export class Walk {
     this.#branch({ ...place, isLink, share: isLink ? "linked" : share });
   }
 
+  /** Undoes `#enter`, for all that is below the branch too. The branch itself is still followed. */
   #leave(branch: Branch): void {
     const { listing, prefix, share } = branch;
     if (listing === undefined) return;
@@ -188,6 +212,7 @@ export class Walk {
     }
   }
 
+  /** Stops following a branch. */
   #drop(branch: Branch): void {
     this.#leave(branch);
     branch.reader.release();

@@ -1,3 +1,6 @@
+// Makes a `DevicePath` of what is at a path on the host: its device files, what those give access to,
+// and where the config puts it in a container. Every kind builds its hardware from these.
+
 import { attempt, quote } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { basename } from "../core/paths.ts";
@@ -27,7 +30,10 @@ export function atPath(host: Host, path: string, permissions = "rw"): DevicePath
   return matchPath(host, { path, found: host.tree.resolve(path) }, { permissions });
 }
 
-/** `{index}` is left for when the container's other devices are known. */
+/**
+ * Fills in the config's `containerPath`. A slash at its end stands for `/{name}`. `{index}` is left for
+ * when the container's other devices are known.
+ */
 function placed(
   { path, target, nodes }: Pick<DevicePath, "path" | "target" | "nodes">,
   { containerPath: template, permissions }: Placing,
@@ -41,6 +47,7 @@ function placed(
   return { path, target, nodes, containerPath, indexed, permissions };
 }
 
+/** Sysfs is read once for each node, however often its resource is scanned. */
 const numaNodes = new WeakMap<HostNode, number | undefined>();
 
 /** The NUMA node of the hardware behind some paths, if those that tell one agree. */
@@ -51,8 +58,10 @@ export function numaOf({ sys }: Host, paths: readonly DevicePath[]): number | un
       const directory = attempt(() => sys.deviceOf(node.entry));
       numaNodes.set(node, directory ? attempt(() => sys.numa(directory)) : undefined);
     }
-    const numa = numaNodes.get(node) ?? found;
-    if ((found ??= numa) !== numa) return undefined;
+    const numa = numaNodes.get(node);
+    if (numa === undefined) continue;
+    if (found !== undefined && found !== numa) return undefined;
+    found = numa;
   }
   return found;
 }

@@ -1,3 +1,6 @@
+// Scans a glob for the kinds that make one device of each match. A glob may match 10,000 paths, so a
+// long list of names is read in parts (see host/parted_list.ts), and a plug builds only one part again.
+
 import { byName, concat } from "../core/values.ts";
 import { candidatesFor, type Match } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
@@ -17,21 +20,22 @@ export function scanGlob(
   { manner, build }: { manner: unknown; build(match: Match, misses: Miss[]): Hardware | undefined },
 ): Scan {
   const directories = candidatesFor(host.tree, pattern);
-  const parts = directories.flatMap(({ path, target, names, match }) =>
-    host.inParts<Scan>(
-      names,
-      () => JSON.stringify([pattern, manner, path, target]),
-      (names, old) => {
-        const hardware: Hardware[] = [], misses: Miss[] = [];
-        for (const name of names) {
-          const found = match(name), one = found && build(found, misses);
-          if (one) hardware.push(one);
-        }
-        return { hardware: reuse(hardwareIn(old), hardware), misses };
-      },
-    )
-  );
-  const hardware = hardwareIn(parts), misses = concat(parts.map(({ misses }) => misses));
+  const parts = directories.flatMap(({ path, target, names, match }) => {
+    const readPart = (some: readonly string[], replaced: readonly Scan[]): Scan => {
+      const hardware: Hardware[] = [];
+      const misses: Miss[] = [];
+      for (const name of some) {
+        const found = match(name);
+        const one = found && build(found, misses);
+        if (one) hardware.push(one);
+      }
+      // Hardware that has not changed stays the same object, which spares later steps their work.
+      return { hardware: reuse(hardwareIn(replaced), hardware), misses };
+    };
+    return host.inParts(names, () => JSON.stringify([pattern, manner, path, target]), readPart);
+  });
+  const hardware = hardwareIn(parts);
+  const misses = concat(parts.map(({ misses }) => misses));
   if (hardware.length + misses.length === 0) misses.push(nothingAt(pattern));
   return { hardware: directories.length > 1 ? hardware.sort(byName) : hardware, misses };
 }

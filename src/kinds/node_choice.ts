@@ -1,31 +1,34 @@
-import { quote } from "../core/errors.ts";
-import { textMatcher } from "../core/glob.ts";
+// What the usb, hub, pci and sysfs kinds have in common. Each of their devices has several nodes, each
+// node has a role, and the config's `nodes` and `containerPath` choose among them. This file makes that
+// choice, for a scan and for a pod that holds the device. It does not read the host.
+
 import { nodeNumber } from "../core/host_node.ts";
 import { basename } from "../core/paths.ts";
 import type { DeviceNode } from "../host/device_nodes.ts";
 import type { KernelDevice } from "../host/devices.ts";
 import { uncounted } from "../host/place.ts";
+import type { GrantedPath } from "../model/entry.ts";
 import type { Found, Granted } from "../model/finding.ts";
 import type { DevicePath, Hardware, Miss } from "../model/hardware.ts";
 import type { Scan } from "../model/scan.ts";
 import type { NodeChoice } from "../model/spec.ts";
 import { collisionIn, nodePath } from "./device_path.ts";
+import { closest, describeLack, Fit, type Namer, namer, names } from "./node_names.ts";
 
-// What usb, hub, pci and sysfs have in common: a device has nodes, each with a role, and the config
-// chooses among them.
-
-/** The kinds of node that libraries open by the name that sysfs gives now. */
+/**
+ * The kinds of node that libraries find only by the name that sysfs gives now, as libusb does a bus
+ * node. With CDI, such a node moves to that name in a container that restarts after a replug.
+ */
 const REOPENED = new Set("bus hub drm accel apex infiniband_verbs infiniband_mad".split(" "));
-/** A glob that begins as a role does. Any other is for kernel names alone, or "p*" would match both. */
-const ROLE_GLOB = /^((if|p)[\d*?[][^-]*|dev)-/;
+const PARTITION_ROLE = /block\d+p\d+$/;
 const SETTLING = "its drivers are still making its nodes";
-const MAX_LISTED = 8;
 
 /** A device as the host shows it. */
 export interface Subject {
   readonly nodes: readonly DeviceNode[];
   /** The device files of its subfunctions, which only a pod that was already granted them keeps. */
   readonly formerNodes?: readonly DeviceNode[];
+  /** Whether its drivers have stopped making nodes. */
   readonly settled: boolean;
   /** Why it cannot be used, whatever the config says. */
   readonly problem: string | undefined;
@@ -46,26 +49,25 @@ export function choose(
   choice: NodeChoice,
   hardware: Omit<Hardware, "paths" | "count">,
 ): Choice {
-  const { nodes } = subject, { containerPaths, permissions, count } = choice;
-  const wanted = choice.nodes?.map(namer), placed = Object.keys(containerPaths).map(namer);
-  const chosen = nodes.filter((node) => wanted?.some(({ fit }) => fit(node)) ?? true);
+  const { containerPaths, permissions, count } = choice;
+  const wanted = choice.nodes?.map(namer);
+  const placed = Object.keys(containerPaths).map(namer);
+  const chosen = subject.nodes.filter((node) => wanted?.some((one) => names(one, node)) ?? true);
   const paths = chosen.flatMap((node) => {
-    const [best] = placed.filter(({ fit }) => fit(node)).sort((a, b) => b.fit(node) - a.fit(node));
-    const containerPath = best && containerPaths[best.entry];
-    // A pod that is given a disk may delete its partitions, and must still restart.
-    const required = [...wanted ?? [], ...placed]
-      .some(({ fit }) => fit(node) > (/block\d+p\d+$/.test(node.role) ? Fit.Name : Fit.None));
+    const entry = closest(placed, node)?.entry;
+    const containerPath = entry === undefined ? undefined : containerPaths[entry];
+    const required = isRequired(node, [...wanted ?? [], ...placed]);
     return pathOf(node, { containerPath, permissions, required });
   });
 
-  const present = chosen.filter(({ node }) => node);
-  const lacking = wanted?.filter(({ fit }) => !present.some(fit)) ?? [];
-  const unplaced = placed.some(({ fit }) => present.some(fit)) ? [] : placed;
-  const unfit = lacking.length > 0
-    ? lack(lacking, "nodes", nodes)
-    : unplaced.length > 0
-    ? lack(unplaced, "containerPath", chosen)
-    : collisionIn(paths);
+  // Every entry of `nodes` must name a node. Of the entries of `containerPath`, one is enough.
+  const isMet = (entry: Namer): boolean => chosen.some((one) => one.node && names(entry, one));
+  const lacking = wanted?.filter((entry) => !isMet(entry)) ?? [];
+  let unfit: string | undefined;
+  if (lacking.length > 0) unfit = describeLack(lacking, "nodes", subject.nodes);
+  else if (placed.length > 0 && !placed.some(isMet)) {
+    unfit = describeLack(placed, "containerPath", chosen);
+  } else unfit = collisionIn(paths);
   const absent = chosen.find(({ node }) => !node)?.path;
   return { ...subject, hardware: { ...hardware, count, paths }, unfit, absent };
 }
@@ -80,18 +82,25 @@ export function chooseBelow(
   return { ...chosen, settled: chosen.settled && !chosen.absent };
 }
 
-/** A scan that is being put together. Why a match is not offered comes before all other misses. */
+/**
+ * A scan that is being put together. A kind calls {@linkcode add} or {@linkcode miss} for each device
+ * that its selectors match, and then {@linkcode finish} once.
+ */
 export class ChoiceScan {
   readonly #hardware: Hardware[] = [];
   readonly #reserved: Hardware[] = [];
   readonly #misses: Miss[] = [];
 
   /** Offers a device, or reserves it with the reason that it is not ready. */
-  add({ hardware, problem, settled, unfit, absent }: Choice, subject: () => string): void {
-    const reason = problem ??
-      (settled ? unfit : absent ? `${absent} has not appeared` : unfit ?? SETTLING);
-    if (reason === undefined) return void this.#hardware.push(hardware);
+  add(choice: Choice, subject: () => string): void {
+    const { hardware, problem, settled, absent } = choice;
+    const reason = whyNotReady(choice);
+    if (reason === undefined) {
+      this.#hardware.push(hardware);
+      return;
+    }
     this.#reserved.push(hardware);
+    // A device that is merely settling will be offered in a moment, so the log can do without it.
     const minor = !problem && !settled && !absent;
     this.miss({ subject: subject(), reason, name: hardware.name, minor });
   }
@@ -100,6 +109,7 @@ export class ChoiceScan {
     this.#misses.push(miss);
   }
 
+  /** @param others The near misses. They come last, since why a match is not offered matters more. */
   finish(others: readonly Miss[]): Scan {
     const misses = [...this.#misses, ...others];
     return { hardware: this.#hardware, reserved: this.#reserved, misses };
@@ -111,36 +121,30 @@ export function forHolder(
   { hardware, nodes, formerNodes = [], settled, problem, unfit, absent }: Choice,
   { paths: granted }: Granted,
 ): Pick<Found, "hardware" | "settling" | "suspects"> {
-  const has = (paths: readonly { role?: string | undefined }[], role: string | undefined) =>
-    paths.some((path) => path.role === role);
-  const retained = [...nodes, ...formerNodes].flatMap((node) => {
-    const before = !has(hardware.paths, node.role) &&
-      granted.find(({ role, path }) => role === node.role && sortOf(path) === sortOf(node.path));
-    if (!before) return [];
-    const { containerPath, path, indexed = false, permissions = "rw", required = false } = before;
-    const isPlaced = containerPath !== path;
-    return pathOf(node, { permissions, required }).map((now) => (
-      { ...now, ...isPlaced && { containerPath, indexed, moves: false }, retained: true }
-    ));
-  });
+  const isNowChosen = ({ role }: DeviceNode): boolean => hasRole(hardware.paths, role);
+  const retained = [...nodes, ...formerNodes].filter((node) => !isNowChosen(node))
+    .flatMap((node) => retainedPath(node, granted));
   const paths = retained.length > 0 ? [...hardware.paths, ...retained] : hardware.paths;
-  const lost = granted.filter(({ role }) => !has(paths, role));
-  // A holder need not wait for nodes that it was not granted.
+  const lost = granted.filter(({ role }) => !hasRole(paths, role));
+
+  // A holder need not wait for nodes that it was not granted, nor have all that the config now asks.
   const isWhole = granted.length > 0 && lost.length === 0;
-  const settling = !settled && !problem && !isWhole;
   const suffices = granted.length > 0 && !lost.some(({ required }) => required);
-  const waiting = absent ? `${absent} has not appeared` : SETTLING;
-  const reason = problem ?? (settling ? waiting : suffices ? undefined : unfit);
+  const settling = !settled && !problem && !isWhole;
+  let reason = problem;
+  if (settling) reason = absent ? notAppeared(absent) : SETTLING;
+  else if (!suffices) reason ??= unfit;
+
+  // When libusb detaches a driver, the tty goes, and the bus node still gives access to what it was.
+  // Behind a hub, the roles of one device begin alike, as "p2-bus" and "p2-if0-tty0" do.
+  const hasLostNode = (bus: DeviceNode): boolean =>
+    lost.some(({ role }) => role?.startsWith(bus.role.replace(/bus$/, "")));
+  const suspects = numbersOf(nodes.filter((node) => node.kind === "bus" && hasLostNode(node)));
+  const isAsChosen = !reason && retained.length === 0;
   return {
-    hardware: reason || paths !== hardware.paths
-      ? { ...hardware, paths, problem: reason }
-      : hardware,
+    hardware: isAsChosen ? hardware : { ...hardware, paths, problem: reason },
     settling,
-    suspects: numbersOf(
-      nodes.filter(({ kind, role }) =>
-        kind === "bus" && lost.some((path) => path.role?.startsWith(role.replace(/bus$/, "")))
-      ),
-    ),
+    suspects,
   };
 }
 
@@ -169,52 +173,52 @@ export function givesAny(
   ].some((number) => numbers.has(number));
 }
 
-/** What a node's name has in common with its names after any replug. */
+function whyNotReady({ problem, settled, unfit, absent }: Choice): string | undefined {
+  if (problem !== undefined) return problem;
+  if (settled) return unfit;
+  return absent ? notAppeared(absent) : unfit ?? SETTLING;
+}
+
+function notAppeared(path: string): string {
+  return `${path} has not appeared`;
+}
+
+/** Whether the config names a node, so that a container must not start without it. */
+function isRequired(node: DeviceNode, entries: readonly Namer[]): boolean {
+  // A pod that is given a disk may delete its partitions, and must still restart.
+  const least = PARTITION_ROLE.test(node.role) ? Fit.Role : Fit.Kind;
+  return entries.some(({ fit }) => fit(node) >= least);
+}
+
+function hasRole(paths: readonly Pick<GrantedPath, "role">[], role: string | undefined): boolean {
+  return paths.some((path) => path.role === role);
+}
+
+/** A node that the config no longer chooses, as it was granted. There is none if it was not. */
+function retainedPath(node: DeviceNode, granted: readonly GrantedPath[]): DevicePath[] {
+  const before = granted
+    .find(({ role, path }) => role === node.role && sortOf(path) === sortOf(node.path));
+  if (!before) return [];
+  const { containerPath, path, indexed = false, permissions = "rw", required = false } = before;
+  const place = containerPath === path ? {} : { containerPath, indexed, moves: false };
+  return pathOf(node, { permissions, required }).map((now) => ({
+    ...now,
+    ...place,
+    retained: true,
+  }));
+}
+
+/** What a node's name has in common with its names after any replug: "sd" for sdb, "sr" for sr0. */
 function sortOf(path: string): string {
   return uncounted(basename(path)).replace(/\d/g, "");
 }
 
-/** How closely an entry of `nodes` or `containerPath` names a node. The closest decides its path. */
-const Fit = { None: 0, Kind: 1, Name: 2, Role: 3 } as const;
-
-interface Namer {
-  readonly entry: string;
-  readonly fit: (node: DeviceNode) => number;
-}
-
-function namer(entry: string): Namer {
-  const matches = textMatcher(entry), isRoleGlob = ROLE_GLOB.test(entry);
-  const fit = ({ role, kind, path }: DeviceNode): number => {
-    if (entry === role) return Fit.Role;
-    const name = entry.includes("/") ? path.slice("/dev/".length) : basename(path);
-    if (matches(name) || (isRoleGlob && matches(role))) return Fit.Name;
-    return entry === kind ? Fit.Kind : Fit.None;
-  };
-  return { entry, fit };
-}
-
+/** The path that gives a container a node. There is none while /dev lacks the node. */
 function pathOf(
   { node, kind, role }: DeviceNode,
   placing: { containerPath?: string | undefined; permissions: string; required: boolean },
 ): DevicePath[] {
   if (node === undefined) return [];
-  return [{
-    ...nodePath(node, placing),
-    kind,
-    role,
-    required: placing.required,
-    ...REOPENED.has(kind) && { moves: placing.containerPath === undefined },
-  }];
-}
-
-function lack(entries: readonly Namer[], key: string, nodes: readonly DeviceNode[]): string {
-  const names = entries.map(({ entry }) => /^[\w.-]+$/.test(entry) ? entry : quote(entry));
-  const others = nodes.filter(({ node }) => node).map(({ path, role }) =>
-    role === "bus" ? role : `${role} (${basename(path)})`
-  );
-  const more = others.length > MAX_LISTED ? ` and ${others.length - MAX_LISTED} more` : "";
-  const hint = others.some((other) => other !== "bus")
-    ? `it has ${others.slice(0, MAX_LISTED).join(", ")}${more}`
-    : "is its driver loaded?";
-  return `it has no ${names.join(" or ")} node for ${key}; ${hint}`;
+  const path = { ...nodePath(node, placing), kind, role, required: placing.required };
+  return [REOPENED.has(kind) ? { ...path, moves: placing.containerPath === undefined } : path];
 }

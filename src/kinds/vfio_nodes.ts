@@ -1,4 +1,8 @@
-import { type HostNode, nodeNumber } from "../core/host_node.ts";
+// The device files through which a container uses a VFIO device, for the vfio and mdev kinds. There are
+// two ways: "group" is the group's file with /dev/vfio/vfio, and "iommufd" is each device's own file
+// with /dev/iommu.
+
+import { nodeNumber } from "../core/host_node.ts";
 import { IOMMUFD, type IommuGroup, VFIO_CONTAINER, type VfioDevice } from "../host/iommu.ts";
 import type { GrantedPath } from "../model/entry.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
@@ -14,31 +18,33 @@ export interface VfioNodes {
   readonly lack: string | undefined;
 }
 
-/** Unasked, only one way is given: Kata would attach a function twice if it were given both. */
+type Way = NonNullable<VfioChoice["nodes"]>[number];
+
+/** The file that every user of a way also needs. */
+const COMMON: Record<Way, string> = { group: VFIO_CONTAINER, iommufd: IOMMUFD };
+
+/** Gives the ways that the config asks for, or else one: Kata would attach a function twice with both. */
 export function vfioNodes(
-  { name, node, container, iommufd }: IommuGroup,
+  group: IommuGroup,
   devices: readonly VfioDevice[],
   { nodes: asked, permissions }: VfioChoice,
 ): VfioNodes {
-  const cdevs = devices.flatMap(({ cdev }) => cdev ?? []);
-  const ways = asked ?? [node || cdevs.length === 0 ? "group" : "iommufd"];
-  const lacks = {
-    group: !node
-      ? `/dev/vfio/${name} does not exist`
-      : !container && `${VFIO_CONTAINER} does not exist`,
-    iommufd: cdevs.length < devices.length
-      ? "it has no node in /dev/vfio/devices; the kernel needs CONFIG_VFIO_DEVICE_CDEV"
-      : !iommufd && `${IOMMUFD} does not exist; load iommufd`,
+  const own = {
+    group: group.node ? [group.node] : [],
+    iommufd: devices.flatMap(({ cdev }) => cdev ?? []),
   };
-  const paths = ways.flatMap((kind) => {
-    const [own, common] = kind === "group" ? [node ? [node] : [], container] : [cdevs, iommufd];
-    const all: HostNode[] = common && own.length > 0 ? [...own, common] : own;
-    return all.map((one) => ({ ...nodePath(one, { permissions }), kind }));
+  const common = { group: group.container, iommufd: group.iommufd };
+  const hasOnlyIommufd = own.group.length === 0 && own.iommufd.length > 0;
+  const ways = asked ?? [hasOnlyIommufd ? "iommufd" : "group"];
+  const paths = ways.flatMap((way) => {
+    const last = common[way];
+    const nodes = last && own[way].length > 0 ? [...own[way], last] : own[way];
+    return nodes.map((node) => ({ ...nodePath(node, { permissions }), kind: way }));
   });
   return {
     paths,
-    covers: [...node ? [node] : [], ...cdevs].map(({ entry }) => nodeNumber(entry)),
-    lack: ways.map((way) => lacks[way] || undefined).find((lack) => lack),
+    covers: [...own.group, ...own.iommufd].map(({ entry }) => nodeNumber(entry)),
+    lack: ways.map((way) => lackOf(way, group, devices)).find((lack) => lack),
   };
 }
 
@@ -48,10 +54,23 @@ export function asGranted<C extends VfioChoice>(
   { paths }: Hardware,
   granted: readonly GrantedPath[],
 ): C {
-  const waysIn = (some: readonly { path: string }[]) =>
-    (["group", "iommufd"] as const).filter((way) =>
-      some.some(({ path }) => path === (way === "group" ? VFIO_CONTAINER : IOMMUFD))
-    );
-  const nodes = waysIn(granted), now = waysIn(paths);
-  return nodes.every((way) => now.includes(way)) ? choice : { ...choice, nodes };
+  const before = waysIn(granted);
+  const now = waysIn(paths);
+  return before.every((way) => now.includes(way)) ? choice : { ...choice, nodes: before };
+}
+
+function waysIn(paths: readonly { path: string }[]): Way[] {
+  return (["group", "iommufd"] as const)
+    .filter((way) => paths.some(({ path }) => path === COMMON[way]));
+}
+
+function lackOf(way: Way, group: IommuGroup, devices: readonly VfioDevice[]): string | undefined {
+  if (way === "group") {
+    if (!group.node) return `/dev/vfio/${group.name} does not exist`;
+    return group.container ? undefined : `${VFIO_CONTAINER} does not exist`;
+  }
+  if (devices.some(({ cdev }) => !cdev)) {
+    return "it has no node in /dev/vfio/devices; the kernel needs CONFIG_VFIO_DEVICE_CDEV";
+  }
+  return group.iommufd ? undefined : `${IOMMUFD} does not exist; load iommufd`;
 }
