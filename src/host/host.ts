@@ -9,6 +9,8 @@ import { watchNodes } from "./node_events.ts";
 import { PartedList, type ReadPart } from "./parted_list.ts";
 import { PciBus } from "./pci.ts";
 import type { Reader, Scope } from "./readers.ts";
+import { SlowAttributes } from "./slow_attributes.ts";
+import { SlowReads } from "./slow_reads.ts";
 import { Subsystems } from "./subsystems.ts";
 import { Sysfs } from "./sysfs.ts";
 import { Timers } from "../core/timers.ts";
@@ -45,6 +47,7 @@ export class Host {
   readonly mdev: MdevBus;
   readonly devices: Devices;
   readonly subsystems: Subsystems;
+  readonly slowAttributes: SlowAttributes;
   readonly #unseen: RegExp | undefined;
   readonly #isWatched: boolean;
   readonly #clock: Clock;
@@ -75,9 +78,11 @@ export class Host {
         watchNodes(this.tree, this.sys, (path) => listeners.forEach((tell) => tell(path)));
       },
     };
-    this.usb = new UsbBus(context, clock);
+    const reads = new SlowReads(clock);
+    this.slowAttributes = new SlowAttributes(context, reads);
+    this.usb = new UsbBus(context, clock, reads);
     this.devices = new Devices(context);
-    this.subsystems = new Subsystems(context, this.devices);
+    this.subsystems = new Subsystems(context, this.devices, this.slowAttributes);
     this.pci = new PciBus(context, this.devices);
     this.mdev = new MdevBus(context);
     if (onStale) this.#pollSlowly();
@@ -144,6 +149,7 @@ export class Host {
     this.tree.poll();
     for (const bus of [this.usb, this.pci, this.mdev, this.subsystems]) bus.poll();
     this.devices.prune();
+    this.slowAttributes.poll();
   }
 
   close(): void {

@@ -1,4 +1,4 @@
-import { segments } from "../core/paths.ts";
+import { basename, segments } from "../core/paths.ts";
 
 /** The form of a full PCI address. */
 export const PCI_ADDRESS = /^[\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}\.[0-7]$/;
@@ -17,4 +17,9 @@ export function usbDeviceAbove(directory: string): string | undefined {
   // Below a device's interface, an I2C client can have a name of the same form.
   const [, root, device] = /^.*\/(usb\d+)(?:\/(\d+-[\d.]+))*(?=\/|$)/.exec(directory) ?? [];
   return device ?? root;
+}
+
+/** Whether a directory of sysfs is a USB device's own. */
+export function isUsbDevice(directory: string): boolean {
+  return usbDeviceAbove(directory) === basename(directory);
 }

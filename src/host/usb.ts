@@ -6,10 +6,11 @@ import type { HostContext } from "./cache.ts";
 import type { DeviceNode } from "./device_nodes.ts";
 import { USB_NAME, usbDeviceAbove } from "./names.ts";
 import { Askers } from "./readers.ts";
+import type { SlowReads } from "./slow_reads.ts";
 import { functionsOf, type UsbFunctions } from "./usb_nodes.ts";
 import { numberedControllerOf, portOf, type UsbPort } from "./usb_port.ts";
-import { Settling, SHORT_MS } from "./usb_settling.ts";
-import { StringReads, type UsbStrings } from "./usb_strings.ts";
+import { isNewlyPlugged, Settling, SHORT_MS } from "./usb_settling.ts";
+import { stringsRead, type UsbStrings } from "./usb_strings.ts";
 
 /** What USB drivers usually name their nodes. Any other node is traced only through /sys/dev. */
 const USUAL_NODE = /^\/dev\/(tty[A-Z]|video|media|hidraw|sd|sg|sr|cdc-|(snd|input|dvb|usb)\/)/;
@@ -47,7 +48,8 @@ export interface UsbDevice extends UsbPort, UsbFunctions {
 
 /** The USB devices. Their strings are read once for each plug, and only if someone wants them. */
 export class UsbBus extends WatchedBus<UsbDevice> {
-  readonly reads: StringReads;
+  /** The host's one queue of slow reads, which has those of all other devices too. */
+  readonly reads: SlowReads;
   readonly #settling: Settling;
   /** The name of the device that each known path under /dev belongs to. */
   readonly #owners = new Map<string, string>();
@@ -55,10 +57,10 @@ export class UsbBus extends WatchedBus<UsbDevice> {
   /** The readers that want a device's strings. */
   readonly #askers = new Askers<UsbDevice>(this.context.scope);
 
-  constructor(context: HostContext, clock: Clock) {
+  constructor(context: HostContext, clock: Clock, reads: SlowReads) {
     super(context, "/sys/bus/usb/devices", USB_NAME);
     this.#settling = new Settling(clock);
-    this.reads = new StringReads(context.sys, clock);
+    this.reads = reads;
   }
 
   /**
@@ -126,7 +128,6 @@ export class UsbBus extends WatchedBus<UsbDevice> {
     const before = known && plugOf(known) === plugOf(device) ? known : undefined;
     // A driver that a program detaches takes its nodes along, and the device stays settled.
     const settled = (before?.settled && !problem) || this.#hasSettled(device);
-    if (settled) this.#settling.note(device);
     return { ...device, settled, strings: before?.strings };
   }
 
@@ -184,7 +185,8 @@ export class UsbBus extends WatchedBus<UsbDevice> {
   #hasSettled(device: UsbDevice): boolean {
     const { name, problem } = device;
     if (problem || !isWhole(device)) return false;
-    if (this.loading) return true;
+    // A device that was there at the start has its drivers, unless it came only a moment earlier.
+    if (this.loading && !isNewlyPlugged(this.context.sys, device.directory)) return true;
     const remaining = this.#settling.remaining(device, [plugOf(device), ...pathsOf(device)].join());
     if (remaining > 0) {
       this.context.timers.set(`${name} settled`, remaining, () => this.touch(name));
@@ -194,7 +196,7 @@ export class UsbBus extends WatchedBus<UsbDevice> {
 
   #ask(device: UsbDevice): void {
     const { name, directory, busPath, busNode } = device, plug = plugOf(device);
-    this.reads.start(plug, directory, (strings) => {
+    const read = stringsRead(this.context.sys, directory, (strings) => {
       const now = this.values.get(name);
       if (now === undefined || plugOf(now) !== plug) return;
       // After a replug in the middle of the read, the strings are the next device's.
@@ -203,6 +205,7 @@ export class UsbBus extends WatchedBus<UsbDevice> {
       this.set(name, { ...now, strings });
       if (strings.unknown) this.#askLater(name);
     });
+    this.reads.start(plug, read);
   }
 
   /** Asks again for a serial that could not be read, if by then a reader still wants it. */

@@ -1,3 +1,6 @@
+// The `bundle` kind: all the paths that some globs match go into a container together, as one device. The
+// paths in any resource's `with` are matched in the same way.
+
 import { matchesGlob } from "../core/glob.ts";
 import type { Host } from "../host/host.ts";
 import type { GrantedPath } from "../model/entry.ts";
@@ -6,7 +9,7 @@ import type { PathSource, PathSpec } from "../model/spec.ts";
 import { atPath, collisionIn, numaOf } from "./device_path.ts";
 import type { Kind } from "./kind.ts";
 import { matchAll } from "./path.ts";
-import { findByPaths } from "./path_identity.ts";
+import { behindLostLink, findByPaths } from "./granted_paths.ts";
 
 /** A resource has one bundle, so this name survives any edit of its paths. */
 export const BUNDLE = "bundle";
@@ -18,28 +21,41 @@ export const bundle: Kind<PathSource> = {
     const collision = collisionIn(paths);
     if (collision) misses.push({ subject: BUNDLE, reason: collision });
     const all = [{ name: BUNDLE, count, paths, numa: numa && numaOf(host, paths) }];
-    if (lacking.length === 0 && paths.length > 0 && !collision) return { hardware: all, misses };
-    return { hardware: [], reserved: all, misses };
+    const isWhole = lacking.length === 0 && paths.length > 0 && !collision;
+    return isWhole ? { hardware: all, misses } : { hardware: [], reserved: all, misses };
   },
 
   find(host, source, granted) {
     const { hardware: [whole], reserved: [part] = [] } = bundle.scan(host, source);
-    const byPath = new Map(granted.paths.map((path) => [path.path, path]));
-    const dropped = droppedFrom(source.paths, [...byPath.values()]);
+    const present = whole ?? part as Hardware;
+    // Each share of the bundle has its own record of the paths.
+    const given = [...new Map(granted.paths.map((path) => [path.path, path])).values()];
+    const dropped = droppedFrom(source.paths, given);
     // A shared bundle goes on being offered, while its older shares keep what an edit has dropped.
     const retains = source.count > 1 && dropped.length > 0;
-    const retained = retains ? retainedPaths(host, dropped) : [];
-    const base = whole ?? part as Hardware, paths = [...base.paths, ...retained];
-    // A pod does not wait for a path that was added after its grant.
+    const paths = [...present.paths, ...retains ? retainedPaths(host, dropped) : []];
+
+    const lost = given.filter(({ path }) =>
+      !paths.some((now) => now.path === path) && !isOptional(source.paths, path)
+    );
+    const standIns = lost.flatMap(({ path }) => behindLostLink(host, granted, path) ?? []);
+    paths.push(...standIns);
+    // A pod waits neither for an optional path nor for one that was added after its grant.
     const suffices = whole !== undefined ||
-      (byPath.size > 0 && [...byPath.keys()].every((path) => paths.some((p) => p.path === path)));
+      (given.length > 0 && paths.length > 0 && standIns.length === lost.length);
     return findByPaths(host, granted, {
-      hardware: suffices ? { ...base, paths } : undefined,
-      wanted: byPath.size > 0 ? [...byPath.keys()] : whole?.paths.map(({ path }) => path) ?? [],
-      selected: whole !== undefined && (retains || dropped.length === 0),
+      hardware: suffices ? { ...present, paths } : undefined,
+      wanted: (given.length > 0 ? given : whole?.paths ?? []).map(({ path }) => path),
+      selected: whole !== undefined && standIns.length === 0 && (retains || dropped.length === 0),
     });
   },
 };
+
+/** Whether the config says that a bundle can do without a path. */
+function isOptional(specs: readonly PathSpec[], path: string): boolean {
+  const matching = specs.filter(({ pattern }) => matchesGlob(pattern, path));
+  return matching.length > 0 && matching.every(({ optional }) => optional);
+}
 
 /** What a list of globs matches. */
 export interface Together {
@@ -51,7 +67,8 @@ export interface Together {
 
 /** Matches globs that go into a container together. `who` is what a miss says waits for them. */
 export function matchTogether(host: Host, specs: readonly PathSpec[], who: string): Together {
-  const misses: Miss[] = [], lacking: PathSpec[] = [];
+  const misses: Miss[] = [];
+  const lacking: PathSpec[] = [];
   const paths = specs.flatMap((spec) => {
     const { hardware, misses: own } = matchAll(host, spec, { count: 1 });
     const found = hardware.flatMap(({ paths }) => paths);
@@ -61,7 +78,7 @@ export function matchTogether(host: Host, specs: readonly PathSpec[], who: strin
       misses.push({ subject, reason: `${reason} (${effect})` });
     }
     if (blocking) lacking.push(spec);
-    return found;
+    return spec.optional ? found.map((path) => ({ ...path, optional: true })) : found;
   });
   return { paths, misses, lacking };
 }

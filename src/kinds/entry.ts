@@ -5,7 +5,7 @@ import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { EntrySource } from "../model/spec.ts";
 import { atPath } from "./device_path.ts";
 import type { Kind } from "./kind.ts";
-import { findByPaths } from "./path_identity.ts";
+import { findByPaths } from "./granted_paths.ts";
 
 /** Whatever is at one path is the one device, even a plain file or a link that leads nowhere. */
 export const entry: Kind<EntrySource> = {

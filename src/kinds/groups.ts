@@ -10,7 +10,7 @@ import type { Group, GroupPath, GroupsSource } from "../model/spec.ts";
 import { atPath, matchPath } from "./device_path.ts";
 import { nothingAt, scanGlob } from "./glob_scan.ts";
 import type { Kind } from "./kind.ts";
-import { findByPaths } from "./path_identity.ts";
+import { findByPaths } from "./granted_paths.ts";
 import { meets } from "./select.ts";
 import { selectUsb, USB_RULES } from "./usb_rules.ts";
 

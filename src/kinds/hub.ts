@@ -1,14 +1,23 @@
-import { equal } from "../core/values.ts";
+// The `hub` kind: a USB hub with all that is behind it, such as a test bench's probe and UART. The hub is
+// known as any USB device is, and its pod gets whatever is in the ports that it was granted.
+
 import type { Host } from "../host/host.ts";
 import { nodesOf, type UsbDevice } from "../host/usb.ts";
-import type { Keys } from "../model/hardware.ts";
+import { compare } from "../model/compare.ts";
+import type { Granted } from "../model/finding.ts";
+import type { Hardware } from "../model/hardware.ts";
+import { evidenceIn } from "../model/keys.ts";
 import type { HubSource } from "../model/spec.ts";
-import { hubDescriber } from "./hub_nodes.ts";
+import { usbEvidence } from "./evidence.ts";
+import { type Behind, hubDescriber } from "./hub_nodes.ts";
+import { hasLasted } from "./identify.ts";
 import type { Kind } from "./kind.ts";
-import { ChoiceScan, forHolder, givesAny, hasGrantedNode, numbersOf } from "./node_choice.ts";
+import { ChoiceScan, forHolder } from "./node_choice.ts";
+import { overlapsExcluded } from "./reach.ts";
 import { isSelected, meets, OVERLAPS_EXCLUDED } from "./select.ts";
-import { identifyUsb, usbKeys, usbSuspects } from "./usb_identity.ts";
-import { matchOf, selectUsb, USB_RULES } from "./usb_rules.ts";
+import { suspectsOf } from "./suspects.ts";
+import { deviceKeys, findUsbDevice, presentNodes } from "./usb_candidates.ts";
+import { selectUsb, USB_RULES } from "./usb_rules.ts";
 
 const RULES: typeof USB_RULES = {
   ...USB_RULES,
@@ -20,11 +29,13 @@ const RULES: typeof USB_RULES = {
 export const hub: Kind<HubSource> = {
   scan(host, source) {
     const { devices, misses } = selectUsb(host, source, RULES);
-    const scan = new ChoiceScan(), seen = new Set<UsbDevice>(), given = new Set<string>();
-    const excluded = excludedNodes(host, source);
+    const isExcluded = exclusionTest(host, source);
     const describe = hubDescriber(host, source, devices.filter(isHub));
+    const seenHalves = new Set<UsbDevice>();
+    const givenPaths = new Set<string>();
+    const scan = new ChoiceScan();
     for (const device of devices) {
-      if (seen.has(device)) continue;
+      if (seenHalves.has(device)) continue;
       const subject = (): string => RULES.subject(device);
       if (!isHub(device)) {
         const reason = device.hub
@@ -34,67 +45,74 @@ export const hub: Kind<HubSource> = {
         scan.miss({ subject: subject(), reason, minor: devices.some(isHub) });
         continue;
       }
-      const { choice, halves, doubt } = describe(device), { name } = choice.hardware;
-      for (const half of halves) seen.add(half);
-      const own = choice.hardware.paths.map(({ path }) => path);
-      if (givesAny(choice, excluded)) {
-        scan.miss({ subject: subject(), reason: OVERLAPS_EXCLUDED, name });
-      } // Most hubs with many ports are two chips, one behind the other.
-      else if (own.length === 0 || !own.every((path) => given.has(path))) {
-        const isEmpty = choice.settled && choice.nodes.every(({ kind }) => kind === "hub");
-        const problem = choice.problem ?? doubt ??
-          (isEmpty && !source.nodes ? "nothing is behind it" : undefined);
-        scan.add({ ...choice, problem }, subject);
-        for (const path of choice.unfit ? [] : own) given.add(path);
+      const { choice, halves, doubt } = describe(device);
+      for (const half of halves) seenHalves.add(half);
+      if (isExcluded(choice.hardware)) {
+        scan.miss({ subject: subject(), reason: OVERLAPS_EXCLUDED, name: choice.hardware.name });
+        continue;
       }
+      // Most hubs with many ports are two chips, one behind the other. The inner one comes with the outer.
+      const paths = choice.hardware.paths.map(({ path }) => path);
+      if (paths.length > 0 && paths.every((path) => givenPaths.has(path))) continue;
+      const isEmpty = choice.settled && choice.nodes.every(({ kind }) => kind === "hub");
+      const emptiness = isEmpty && !source.nodes ? "nothing is behind it" : undefined;
+      scan.add({ ...choice, problem: choice.problem ?? doubt ?? emptiness }, subject);
+      if (!choice.unfit) { for (const path of paths) givenPaths.add(path); }
     }
     return scan.finish(misses);
   },
 
+  // The first keys are the hub's own. The rest are of the devices in the ports that the pod was granted.
   find(host, source, granted) {
-    const verdict = identifyUsb(host, granted, {
-      matches: (device) => meets(RULES, source.selectors, device) !== false,
-      byPort: (device) => matchOf(source, device).byPort,
-    });
-    const { device } = verdict, [, ...before] = granted.keys;
-    if (!device) {
-      const keys = [verdict.keys, ...before];
-      const suspects = keys.flatMap((keys) => usbSuspects(host, keys));
-      return { problem: verdict.problem, unsure: verdict.unsure, keys, suspects };
+    const found = findUsbDevice(host, source, granted);
+    const [, ...before] = granted.keys;
+    if (!found.device) {
+      const keys = [found.keys, ...before];
+      const suspects = keys.flatMap((one) => suspectsOf(host, evidenceIn(one)));
+      return { problem: found.problem, unsure: found.unsure, keys, suspects };
     }
+    const { device } = found;
     const { choice, behind } = hubDescriber(host, source, [device])(device);
-    // What is in the hub's ports now may be another pod's, unless it is what was there before.
     const held = behind.filter(({ prefix }) =>
       granted.paths.some(({ role }) => role?.startsWith(prefix))
-    ).map(({ device, prefix }) => ({ device, keys: { ...usbKeys(device), place: prefix } }));
-    const isKnown = ({ device, keys }: { device: UsbDevice; keys: Keys }): boolean =>
-      hasGrantedNode(nodesOf(device), granted) ||
-      before.some((old) => equal({ ...old, port: keys.port }, keys));
-    const away = before.filter(({ place }) => !held.some(({ keys }) => keys.place === place));
+    );
+    const heldKeys = held.map(({ device, prefix }) => ({ ...deviceKeys(device), place: prefix }));
+    const awayKeys = before.filter(({ place }) => !held.some(({ prefix }) => prefix === place));
     return {
       ...forHolder(choice, granted),
-      keys: [verdict.keys, ...held.map(({ keys }) => keys), ...away],
-      sure: verdict.sure && held.every(isKnown),
+      keys: [found.keys, ...heldKeys, ...awayKeys],
+      // What is in the hub's ports now may be another pod's, unless it is what was there before.
+      sure: found.sure && held.every((one) => isAsGranted(one, granted)),
       selected: isSelected(RULES, source, device) && !choice.unfit &&
-        !givesAny(choice, excludedNodes(host, source)),
+        !exclusionTest(host, source)(choice.hardware),
     };
   },
 };
 
+/** Whether a device behind a hub is the one that was in that port of the hub before. */
+function isAsGranted({ device, prefix }: Behind, granted: Granted): boolean {
+  if (hasLasted(presentNodes(nodesOf(device)), granted)) return true;
+  const keys = granted.keys.find(({ place }) => place === prefix);
+  if (keys === undefined) return false;
+  // Its place is its port on the hub, which moves with the hub.
+  const before = evidenceIn({ ...keys, port: device.sockets[0] });
+  return compare(before, { evidence: usbEvidence(device), lasted: false }).is === "same";
+}
+
+/** A controller's root hub does not count. */
 function isHub({ hub, name }: UsbDevice): boolean {
   return hub && !name.startsWith("usb");
 }
 
-/** The numbers of the nodes of each device that is excluded, and of all that is behind such a hub. */
-function excludedNodes(host: Host, source: HubSource): Set<number> {
+/** A test for hardware that overlaps an excluded device, or anything behind an excluded hub. */
+function exclusionTest(host: Host, source: HubSource): (hardware: Hardware) => boolean {
   const { exclude } = source;
-  if (exclude === undefined) return new Set();
+  if (exclude === undefined) return () => false;
   const devices = host.usb.withStrings((device) => meets(RULES, exclude, device) !== false)
     .filter((device) => meets(RULES, exclude, device));
   const describe = hubDescriber(host, source, devices.filter(isHub));
-  return new Set(
-    devices.flatMap((device) =>
-      numbersOf(isHub(device) ? describe(device).choice.nodes : nodesOf(device))
-    ),
+  const nodes = devices.flatMap((device) =>
+    isHub(device) ? describe(device).choice.nodes : nodesOf(device)
   );
+  return overlapsExcluded(host, { nodes: presentNodes(nodes) });
 }

@@ -5,7 +5,7 @@ import type { Host } from "../host/host.ts";
 import { nodesOf, type UsbDevice } from "../host/usb.ts";
 import type { HubSource } from "../model/spec.ts";
 import { type Choice, choose } from "./node_choice.ts";
-import { usbKeys } from "./usb_identity.ts";
+import { deviceKeys } from "./usb_candidates.ts";
 import { matchOf, usbTraits } from "./usb_rules.ts";
 
 /** A hub with all that is behind it, as one resource would give it. */
@@ -13,9 +13,16 @@ export interface Description {
   readonly choice: Choice;
   /** A USB 3 hub is two devices, one on each generation's bus. */
   readonly halves: readonly UsbDevice[];
-  /** The devices behind it, each with how its roles begin. */
-  readonly behind: readonly { readonly device: UsbDevice; readonly prefix: string }[];
+  readonly behind: readonly Behind[];
+  /** Why it cannot be told whether the resource selects it, or which hub it is. */
   readonly doubt: string | undefined;
+}
+
+/** A device behind a hub. */
+export interface Behind {
+  readonly device: UsbDevice;
+  /** How its roles begin: "p2.1-" in port 1 of the hub that is in port 2. */
+  readonly prefix: string;
 }
 
 /** Describes any of `hubs`. Finding what is behind them all takes two passes over the bus. */
@@ -70,7 +77,7 @@ function describe(
     name: port,
     numa: hub.numa,
     label: `${strings?.label ?? ""} (${vendor}:${product})`.trim(),
-    keys: { ...usbKeys(hub), byPort: byPort || undefined },
+    keys: deviceKeys(hub, { byPort }),
     attributes: { port },
     traits: { ...usbTraits(hub), port },
   });

@@ -11,6 +11,7 @@ import type { Kind } from "./kind.ts";
 import { mdev } from "./mdev.ts";
 import { path } from "./path.ts";
 import { pci } from "./pci.ts";
+import { findWithReach, scanWithReach } from "./reach.ts";
 import { sysfs } from "./sysfs.ts";
 import { usb } from "./usb.ts";
 import { vfio } from "./vfio.ts";
@@ -31,12 +32,13 @@ const KINDS: { [S in Source as S["kind"]]: Kind<S> } = {
 /** All that a resource selects now, with what comes with each device. */
 export function scanFor(host: Host, spec: ResourceSpec): Scan {
   const kind: Kind<Source> = KINDS[spec.source.kind];
-  return scanAccompanied(host, spec, kind.scan(host, spec.source));
+  return scanAccompanied(host, spec, scanWithReach(host, kind.scan(host, spec.source)));
 }
 
 /** What has become of one piece of a resource's granted hardware. */
 export function findFor(host: Host, spec: ResourceSpec, granted: Granted): Finding {
   const kind: Kind<Source> = KINDS[spec.source.kind];
   const own = { ...granted, paths: granted.paths.filter(({ shared }) => !shared) };
-  return findAccompanied(host, spec, granted, kind.find(host, spec.source, own));
+  const finding = findWithReach(host, kind.find(host, spec.source, own));
+  return findAccompanied(host, spec, granted, finding);
 }

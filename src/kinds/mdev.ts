@@ -1,12 +1,20 @@
+// The `mdev` kind: a mediated device, such as a share of a GPU, which a pod reaches through VFIO. Whoever
+// makes one chooses its UUID, so that outlives a reboot while its IOMMU group's number does not.
+
 import { quote } from "../core/errors.ts";
 import { memo } from "../core/memo.ts";
 import type { Host } from "../host/host.ts";
 import type { IommuGroup } from "../host/iommu.ts";
 import type { MediatedDevice } from "../host/mdev.ts";
+import type { Evidence } from "../model/evidence.ts";
 import type { Hardware, Miss } from "../model/hardware.ts";
+import { cardKeys, evidenceIn } from "../model/keys.ts";
 import type { MdevKey, MdevSource } from "../model/spec.ts";
-import { GONE, type Kind } from "./kind.ts";
+import { cardEvidence } from "./evidence.ts";
+import { identify } from "./identify.ts";
+import type { Kind } from "./kind.ts";
 import { isSelected, type Rules, select } from "./select.ts";
+import { suspectsOf } from "./suspects.ts";
 import { asGranted, vfioNodes } from "./vfio_nodes.ts";
 
 const RULES: Rules<MediatedDevice, MdevKey> = {
@@ -38,16 +46,28 @@ export const mdev: Kind<MdevSource> = {
     return { hardware, misses };
   },
 
-  find(host, source, { name, paths: granted }) {
-    const device = host.mdev.get(name);
-    if (device === undefined) return { problem: GONE, suspects: [] };
-    const choice = asGranted(source, describer(host, source)(device), granted);
+  find(host, source, granted) {
+    // The only candidate is the device with its UUID, which may have been made anew as another type.
+    const before = evidenceIn({ ...granted.keys[0], address: granted.name });
+    const there = host.mdev.get(granted.name);
+    const candidates = there
+      ? [{ device: there, evidence: evidenceOf(there), nodes: [], lasted: false }]
+      : [];
+    const found = identify(before, candidates);
+    if (!found.device) return { problem: found.problem, suspects: suspectsOf(host, before) };
+    const { device } = found;
+    const choice = asGranted(source, describer(host, source)(device), granted.paths);
     const hardware = describer(host, choice)(device);
-    const selected = isSelected(RULES, source, device) &&
-      (hardware.problem ? !source.nodes : choice === source);
-    return { hardware, keys: [{ address: name }], sure: true, selected };
+    // While a device file is missing, only a config that names no `nodes` surely still suits the pod.
+    const hasSameNodes = hardware.problem ? !source.nodes : choice === source;
+    const selected = isSelected(RULES, source, device) && hasSameNodes;
+    return { hardware, keys: [cardKeys(found.evidence)], sure: true, selected };
   },
 };
+
+function evidenceOf({ name, type }: MediatedDevice): Evidence {
+  return cardEvidence(name, type);
+}
 
 function describer({ pci }: Host, source: MdevSource): (device: MediatedDevice) => Hardware {
   const build = memo(source, (device: MediatedDevice, group: IommuGroup | undefined): Hardware => {
@@ -63,6 +83,7 @@ function describer({ pci }: Host, source: MdevSource): (device: MediatedDevice) 
       numa,
       problem: lack,
       label: typeName ? `${typeName} (${type})` : type,
+      keys: cardKeys(evidenceOf(device)),
       attributes: { address: name },
       traits: { type, uuid: name, sysfs: device.directory },
       variables: { MDEV_PCI_RESOURCE: name },

@@ -1,24 +1,30 @@
+// The `path` kind: each device file, link or directory that a glob matches is one device. A pod is given
+// the path itself, so granted_paths.ts has to check that it still leads to the pod's device.
+
 import { isNode } from "../core/file_system.ts";
 import { matchesGlob } from "../core/glob.ts";
-import { type HostNode, nodeNumber } from "../core/host_node.ts";
+import type { HostNode } from "../core/host_node.ts";
 import { concat } from "../core/values.ts";
-import { expand, type Match } from "../host/glob.ts";
+import { expand, type Match, nodesAt } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
-import type { DevicePath, Hardware } from "../model/hardware.ts";
+import type { Hardware } from "../model/hardware.ts";
 import type { Scan } from "../model/scan.ts";
 import type { PathSource, PathSpec } from "../model/spec.ts";
-import { matchPath, mayCover, nodePath, numaOf } from "./device_path.ts";
+import { matchPath, nodePath, numaOf } from "./device_path.ts";
 import { scanGlob } from "./glob_scan.ts";
 import type { Kind } from "./kind.ts";
-import { findByPaths } from "./path_identity.ts";
+import { behindLostLink, findByPaths } from "./granted_paths.ts";
+import { mayCover, overlapsExcluded } from "./reach.ts";
 import { EXCLUDED } from "./select.ts";
 
 /** Each match is one device, named by its path. */
 export const path: Kind<PathSource> = {
   scan(host, source) {
-    const scans = source.paths.map((spec) => matchAll(host, spec, source)), [first] = scans;
-    if (first && scans.length === 1 && !source.exclude) return first;
-    const misses = concat(scans.map(({ misses }) => misses)), isExcluded = excluder(host, source);
+    const scans = source.paths.map((spec) => matchAll(host, spec, source));
+    // A lone glob's scan is passed on as it is, which spares a pass over thousands of matches.
+    if (scans.length === 1 && !source.exclude) return scans[0] as Scan;
+    const misses = concat(scans.map(({ misses }) => misses));
+    const isExcluded = exclusionTest(host, source);
     const byName = new Map<string, Hardware>();
     for (const hardware of concat(scans.map(({ hardware }) => hardware))) {
       if (isExcluded(hardware)) misses.push({ subject: hardware.name, reason: EXCLUDED });
@@ -28,26 +34,30 @@ export const path: Kind<PathSource> = {
   },
 
   find(host, source, granted) {
-    const { name } = granted, spec = source.paths.find(({ pattern }) => matchesGlob(pattern, name));
+    const { name } = granted;
+    const wanted = [name];
+    const standIn = behindLostLink(host, granted, name);
+    if (standIn) {
+      // The pod keeps its device, but the glob no longer matches it for the next pod.
+      const hardware = { name, count: source.count, paths: [standIn] };
+      return findByPaths(host, granted, { hardware, wanted, selected: false });
+    }
+    const spec = source.paths.find(({ pattern }) => matchesGlob(pattern, name));
     const match = { path: name, found: host.tree.resolve(name) };
     const hardware = hardwareAt(host, match, spec ?? { pattern: name, permissions: "rw" }, source);
-    const selected = spec !== undefined && !(hardware && excluder(host, source)(hardware));
-    return findByPaths(host, granted, { hardware, wanted: [name], selected });
+    const selected = spec !== undefined && !(hardware && exclusionTest(host, source)(hardware));
+    return findByPaths(host, granted, { hardware, wanted, selected });
   },
 };
 
+/** The part of a resource's config that applies to each of its matches. */
 type Manner = Pick<PathSource, "count" | "numa">;
 
-/** A test for hardware that gives access to a node which one of `exclude` leads to, or is part of one. */
-function excluder(host: Host, { exclude = [] }: PathSource): (hardware: Hardware) => boolean {
-  const numbersOf = ({ nodes, covers = [] }: DevicePath): number[] => [
-    ...nodes.map(({ entry }) => nodeNumber(entry)),
-    ...covers,
-  ];
-  const paths = exclude.flatMap((glob) => expand(host.tree, glob))
-    .map((match) => matchPath(host, match, { permissions: "" }));
-  const numbers = new Set(paths.flatMap(numbersOf));
-  return ({ paths }) => numbers.size > 0 && paths.flatMap(numbersOf).some((n) => numbers.has(n));
+/** A test for hardware that overlaps whatever the globs in `exclude` lead to. */
+function exclusionTest(host: Host, { exclude = [] }: PathSource): (hardware: Hardware) => boolean {
+  const nodes = exclude.flatMap((glob) => expand(host.tree, glob))
+    .flatMap(({ found }) => found ? nodesAt(host.tree, found) : []);
+  return overlapsExcluded(host, { nodes });
 }
 
 /** One device for each match of a glob that a container can be given. */
@@ -80,6 +90,7 @@ function hardwareAt(
   const isPlain = found?.path === name && isNode(found.entry) && !mayCover(found as HostNode);
   const only = isPlain ? nodePath(found as HostNode, spec) : matchPath(host, match, spec);
   if (only.nodes.length === 0) return undefined;
-  const paths = [only], node = numa && numaOf(host, paths);
+  const paths = [only];
+  const node = numa && numaOf(host, paths);
   return node === undefined ? { name, count, paths } : { name, count, paths, numa: node };
 }

@@ -1,136 +1,113 @@
-import { quote } from "../core/errors.ts";
+// The `sysfs` kind: any device that the kernel lists under /sys/bus or /sys/class, with the device
+// files at and below it. It is for hardware that is not a whole USB device or PCI function, such as a
+// disk, a UART or a GPIO chip.
+
 import { memo } from "../core/memo.ts";
-import { MultiMap } from "../core/values.ts";
 import type { KernelDevice } from "../host/devices.ts";
 import type { Host } from "../host/host.ts";
-import { pciFunctionAbove, usbDeviceAbove } from "../host/names.ts";
+import { usbDeviceAbove } from "../host/names.ts";
 import { Ranks } from "../host/place.ts";
 import type { Member } from "../host/subsystems.ts";
 import type { UsbDevice } from "../host/usb.ts";
-import type { SysfsKey, SysfsSource } from "../model/spec.ts";
+import type { Hardware } from "../model/hardware.ts";
+import { memberId, memberKeys } from "../model/keys.ts";
+import type { SysfsSource } from "../model/spec.ts";
+import { evidenceAt } from "./evidence.ts";
 import type { Kind } from "./kind.ts";
+import { type Choice, ChoiceScan, chooseBelow, forHolder } from "./node_choice.ts";
+import { overlapsExcluded } from "./reach.ts";
+import { type Candidates, isSelected, meets, OVERLAPS_EXCLUDED, select } from "./select.ts";
+import { findMember } from "./sysfs_candidates.ts";
+import { namer, placeName } from "./sysfs_names.ts";
 import {
-  type Choice,
-  ChoiceScan,
-  chooseBelow,
-  forHolder,
-  givesAny,
-  numbersOf,
-} from "./node_choice.ts";
-import {
-  type Candidates,
-  isSelected,
-  meets,
-  OVERLAPS_EXCLUDED,
-  type Rules,
-  select,
-} from "./select.ts";
-import { identifyMember } from "./sysfs_identity.ts";
-import { usbKeys } from "./usb_identity.ts";
-
-const ATTRIBUTE = "attributes/";
-
-const RULES: Rules<Member, SysfsKey> = {
-  bus: "sysfs",
-  none: "no device in sysfs matches",
-  naming: ["name", "attributes/wwid", "attributes/serial"],
-  valuesOf(member, key) {
-    if (key === "subsystem" || key === "name" || key === "driver") return member[key] ?? [];
-    // An ID has "_" for the spaces in a wwid, and people copy it from there.
-    const text = member.attributes[key.slice(ATTRIBUTE.length)];
-    return text?.includes(" ") ? [text, text.replace(/\s+/g, "_")] : text ?? [];
-  },
-  isNear: (_, passed) => passed.length > 0,
-  subject: ({ subsystem, name }) => `${subsystem} ${name}`,
-};
+  attributesIn,
+  attributesMatched,
+  membersOf,
+  subsystemsOf,
+  SYSFS_RULES,
+} from "./sysfs_rules.ts";
 
 /** Each device of a bus or a class is one device, named by its wwid, its serial or its place. */
 export const sysfs: Kind<SysfsSource> = {
   scan(host, source) {
-    const candidates = candidatesOf(host, source), excluded = excludedNodes(host, source);
-    const { devices, misses } = select(candidates, RULES, source);
-    const scan = new ChoiceScan(), names = new Map<string, Member>();
-    const describe = describer(host, source, devices), alike = new MultiMap<string, Member>();
-    const idOf = ({ subsystem, wwid, serial }: Member): string =>
-      wwid ?? serial ? `${subsystem} ${wwid ?? serial}` : "";
-    // Under multipath, each hidden path to an NVMe disk has the disk's wwid and no node.
-    const hasNodes = ({ directory }: Member): boolean =>
-      host.devices.get(directory).nodes.length > 0;
+    const candidates = candidatesOf(host, source);
+    const { devices, misses } = select(candidates, SYSFS_RULES, source);
+    const isExcluded = exclusionTest(host, source);
+    const describe = describer(host, source, devices);
+    const namingOf = namer(host, devices);
+    const offered = new Map<string, Member>();
+    const scan = new ChoiceScan();
     for (const member of devices) {
-      if (idOf(member) && hasNodes(member)) alike.add(idOf(member), member);
-    }
-    for (const member of devices) {
-      const twin = alike.get(idOf(member)).find((other) => other !== member);
-      const choice = twin && !hasNodes(member) ? undefined : describe(member, twin !== undefined);
-      if (choice === undefined) continue;
-      const { name } = choice.hardware, subject = (): string => RULES.subject(member);
+      const naming = namingOf(member);
+      const choice = naming && describe(member, naming.byPlace);
+      if (!naming || !choice) continue;
+      const subject = (): string => SYSFS_RULES.subject(member);
       const miss = (reason: string): void => scan.miss({ subject: subject(), reason });
-      const namesake = names.get(name);
-      if (givesAny(choice, excluded)) miss(OVERLAPS_EXCLUDED);
-      else if (twin && member.wwid) {
-        miss(`${twin.name} has the same wwid, ${quote(member.wwid)}; select one of them`);
-      } else if (namesake) miss(`it is offered as ${RULES.subject(namesake)} already`);
+      const { name } = choice.hardware;
+      const namesake = offered.get(name);
+      const unread = whyUnread(member, choice);
+      if (unread) scan.add({ ...choice, problem: unread }, subject);
+      else if (isExcluded(choice.hardware)) miss(OVERLAPS_EXCLUDED);
+      else if (naming.refusal) miss(naming.refusal);
+      else if (namesake) miss(`it is offered as ${SYSFS_RULES.subject(namesake)} already`);
       else {
-        names.set(name, member);
+        offered.set(name, member);
         scan.add(choice, subject);
       }
     }
-    if (devices.length === 0 && candidates.devices(() => true).length === 0) {
-      const reason = "no bus or class of that name has a device; is its driver loaded?";
-      scan.miss({ subject: `subsystem ${subsystemsOf(source.selectors).join(" or ")}`, reason });
-      return scan.finish(misses.filter(({ reason }) => reason !== RULES.none));
-    }
-    return scan.finish(misses);
+    if (devices.length > 0 || hasMembers(candidates)) return scan.finish(misses);
+    const reason = "no bus or class of that name has a device; is its driver loaded?";
+    scan.miss({ subject: `subsystem ${subsystemsOf(source.selectors).join(" or ")}`, reason });
+    return scan.finish(misses.filter(({ reason }) => reason !== SYSFS_RULES.none));
   },
 
   find(host, source, granted) {
-    const verdict = identifyMember(host, granted, candidatesOf(host, source));
-    if ("problem" in verdict) return verdict;
-    const { member, cloned } = verdict,
-      byPlace = cloned === true && !member.wwid && !!member.serial;
-    const choice = describer(host, source, [member])(member, byPlace);
+    const found = findMember(host, source, granted);
+    if ("problem" in found) return found;
+    const { member, keys } = found;
+    const choice = describer(host, source, [member])(member, keys.cloned === true);
     if (!choice) {
       return { problem: "its USB device has not answered yet", suspects: [], unsure: true };
     }
     return {
       ...forHolder(choice, granted),
-      keys: [{ ...choice.hardware.keys, cloned }],
+      keys: [keys],
       sure: true,
-      selected: isSelected(RULES, source, member) && !choice.unfit &&
-        !givesAny(choice, excludedNodes(host, source)),
+      selected: isSelected(SYSFS_RULES, source, member) && !choice.unfit &&
+        !exclusionTest(host, source)(choice.hardware),
     };
   },
 };
 
-/** The numbers of the nodes at or below all that is excluded, such as a disk's partitions. */
-function excludedNodes(host: Host, source: SysfsSource): Set<number> {
+function candidatesOf(host: Host, { selectors, exclude = [] }: SysfsSource): Candidates<Member> {
+  return membersOf(host, subsystemsOf(selectors), attributesIn([...selectors, ...exclude]));
+}
+
+function hasMembers(candidates: Candidates<Member>): boolean {
+  return candidates.devices(() => true).length > 0;
+}
+
+/** A free device is not offered until it can be told from others. A pod's is known already. */
+function whyUnread({ unread, slow }: Member, { hardware: { keys } }: Choice): string | undefined {
+  if (unread) {
+    const names = new Set(slow.map(({ name }) => name));
+    return `its ${[...names].join(" or ")} cannot be read: ${unread}`;
+  }
+  const goesByUsbDevice = keys?.port !== undefined;
+  return goesByUsbDevice && keys.unread
+    ? `the serial of its USB device cannot be read: ${keys.unread}`
+    : undefined;
+}
+
+/** A test for hardware that overlaps a device which `exclude` matches, or may match once it answers. */
+function exclusionTest(host: Host, source: SysfsSource): (hardware: Hardware) => boolean {
   const { exclude = [], selectors } = source;
-  if (exclude.length === 0) return new Set();
+  if (exclude.length === 0) return () => false;
+  // An entry of `exclude` that names no subsystem is about those of the selectors.
   const searched = [...selectors, ...exclude.filter(({ subsystem }) => subsystem)];
   const members = candidatesOf(host, { ...source, selectors: searched })
-    .devices((member) => meets(RULES, exclude, member) === true);
-  return new Set(members.flatMap(({ directory }) => {
-    // A SCSI disk can be reached through its sg node too, which lies beside it.
-    const { nodes, namespaces } = host.devices.get(
-      directory.replace(/(?<=:\d+)\/block\/[^/]+$/, ""),
-    );
-    return numbersOf([...nodes, ...namespaces]);
-  }));
-}
-
-function subsystemsOf(selectors: SysfsSource["selectors"]): string[] {
-  return [...new Set(selectors.flatMap(({ subsystem = ["*"] }) => subsystem))];
-}
-
-function candidatesOf({ subsystems }: Host, source: SysfsSource): Candidates<Member> {
-  const { selectors, exclude = [] } = source;
-  const attributes = [...selectors, ...exclude].flatMap(Object.keys)
-    .filter((key) => key.startsWith(ATTRIBUTE)).map((key) => key.slice(ATTRIBUTE.length));
-  const all = subsystems.named(subsystemsOf(selectors), [...new Set(attributes)].sort());
-  return {
-    devices: (test) => all.flatMap((subsystem) => subsystem.devices(test)),
-    unreadable: () => new Map(all.flatMap((subsystem) => [...subsystem.unreadable()])),
-  };
+    .devices((member) => meets(SYSFS_RULES, exclude, member) !== false);
+  return overlapsExcluded(host, { directories: members.map(({ directory }) => directory) });
 }
 
 /** Describes one of `members`. The result is undefined while its USB device is being asked its strings. */
@@ -139,64 +116,60 @@ function describer(
   source: SysfsSource,
   members: readonly Member[],
 ): (member: Member, byPlace: boolean) => Choice | undefined {
-  const ranks = new Ranks(host.sys), neighbours = neighboursOf(candidatesOf(host, source), members);
-  const build = memo(
-    source,
-    (
-      member: Member,
-      device: KernelDevice,
-      usb: UsbDevice | undefined,
-      byPlace: boolean,
-      _: string,
-    ) => {
-      const { directory, subsystem: family, wwid, serial, model } = member, id = wwid ?? serial;
-      const { place, siblings } = ranks.of(directory), unknown = !id && usb?.strings?.unknown;
-      const problem = device.problem ??
-        (unknown ? `the serial of its USB device cannot be read: ${unknown}` : undefined) ??
-        (device.nodes.length > 0 ? undefined : "it has no node");
-      const where = [usb?.port, place].filter((part) => part).join("/");
-      const address = usb ? undefined : pciFunctionAbove(directory);
-      return chooseBelow({ ...device, problem }, source, {
-        name: id && !byPlace ? id : where,
-        numa: host.sys.numa(directory),
-        label: [RULES.subject(member), model].filter((part) => part).join(", "),
-        keys: usb && !id
-          ? { ...usbKeys(usb), place, family }
-          : { wwid, serial, model, place: where, siblings, address, family },
-        attributes: { name: member.name, wwid, serial },
-        traits: {
-          subsystem: family,
-          name: member.name,
-          driver: member.driver,
-          wwid,
-          serial,
-          sysfs: directory,
-        },
-      });
-    },
-  );
+  const ranks = new Ranks(host.sys);
+  const neighbours = neighboursOf(candidatesOf(host, source), members);
+  // The memo goes by all the arguments, so a description is made anew when the neighbours change.
+  const build = memo(source, (
+    member: Member,
+    device: KernelDevice,
+    usb: UsbDevice | undefined,
+    byPlace: boolean,
+    _neighbours: string | undefined,
+  ): Choice => {
+    const { name, directory, subsystem, driver, model, partition } = member;
+    const wwid = memberId(member.wwid, partition);
+    const serial = memberId(member.serial, partition);
+    const attributes = attributesMatched(source.selectors, member);
+    const evidence = evidenceAt(host, directory, { attributes, ranks });
+    const problem = device.problem ?? (device.nodes.length > 0 ? undefined : "it has no node");
+    // A USB device or interface waits for its drivers, as it does under `usb`.
+    const settled = device.settled && (subsystem !== "usb" || usb?.settled !== false);
+    return chooseBelow({ ...device, problem, settled }, source, {
+      name: (byPlace ? undefined : wwid ?? serial) ?? placeName(evidence),
+      numa: host.sys.numa(directory),
+      label: [SYSFS_RULES.subject(member), model].filter((part) => part).join(", "),
+      keys: memberKeys(evidence, subsystem),
+      attributes: { name, wwid, serial },
+      traits: { subsystem, name, driver, wwid, serial, sysfs: directory },
+    });
+  });
   return (member, byPlace) => {
-    const name = usbDeviceAbove(member.directory), usb = name ? host.usb.answered(name) : undefined;
-    if (name && !usb && host.usb.get(name)) return undefined;
+    const usbName = usbDeviceAbove(member.directory);
+    const usb = usbName === undefined ? undefined : host.usb.answered(usbName);
+    if (usbName !== undefined && !usb && host.usb.get(usbName)) return undefined;
     const device = host.devices.get(member.directory);
-    return build(member, device, usb, byPlace, neighbours.get(groupOf(member)) ?? "");
+    return build(member, device, usb, byPlace, neighbours.get(groupOf(member)));
   };
 }
 
-/** The names of all that share each place of a member with no wwid. Its rank changes only with these. */
+/**
+ * The names of all that share the place of each of `members`, by {@linkcode groupOf}. A member's rank
+ * changes only with these. One with a name that is its own alone does not go by its rank.
+ */
 function neighboursOf(
   candidates: Candidates<Member>,
   members: readonly Member[],
 ): Map<string, string> {
-  const ranked = members.filter(({ wwid }) => !wwid), places = new Set(ranked.map((m) => m.place));
+  const ranked = members.filter(({ wwid, subfunction }) => !wwid && !subfunction);
   const names = new Map(ranked.map((member) => [groupOf(member), ""]));
-  for (const other of places.size > 0 ? candidates.devices(({ place }) => places.has(place)) : []) {
-    const before = names.get(groupOf(other));
-    if (before !== undefined) names.set(groupOf(other), `${before}/${other.name}`);
+  if (ranked.length === 0) return names;
+  for (const other of candidates.devices((member) => names.has(groupOf(member)))) {
+    names.set(groupOf(other), `${names.get(groupOf(other))}/${other.name}`);
   }
   return names;
 }
 
+/** A place on USB starts below the USB device, so it takes that device's name to be one place. */
 function groupOf({ directory, place }: Member): string {
   return directory.includes("/usb") ? `${usbDeviceAbove(directory)}/${place}` : place;
 }

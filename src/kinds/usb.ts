@@ -1,3 +1,6 @@
+// The `usb` kind: one physical USB device, with its bus node and the device files that its drivers made.
+// Free hardware is named by its port, or by its serial if the resource selects it by that.
+
 import { quote } from "../core/errors.ts";
 import { memo } from "../core/memo.ts";
 import { MultiMap } from "../core/values.ts";
@@ -5,8 +8,9 @@ import { nodesOf, type UsbDevice } from "../host/usb.ts";
 import type { UsbSource } from "../model/spec.ts";
 import type { Kind } from "./kind.ts";
 import { type Choice, ChoiceScan, choose, forHolder } from "./node_choice.ts";
-import { isSelected, meets } from "./select.ts";
-import { identifyUsb, usbKeys, usbSuspects } from "./usb_identity.ts";
+import { isSelected } from "./select.ts";
+import { suspectsOf } from "./suspects.ts";
+import { deviceKeys, findUsbDevice } from "./usb_candidates.ts";
 import { matchOf, selectUsb, USB_RULES, usbTraits } from "./usb_rules.ts";
 
 /** How the name of a device that goes by its serial begins. */
@@ -15,66 +19,71 @@ export const BY_SERIAL = "serial-";
 /** Each physical device is one device, named by its port or its serial. */
 export const usb: Kind<UsbSource> = {
   scan(host, source) {
-    const { devices, misses } = selectUsb(host, source), describe = describer(source);
-    const scan = new ChoiceScan(), named = new MultiMap<string, UsbDevice>();
+    const { devices, misses } = selectUsb(host, source);
+    const describe = describer(source);
+    const named = new MultiMap<string, UsbDevice>();
     for (const device of devices) {
       named.add(device.port, device);
       if (device.strings?.serial) named.add(BY_SERIAL + device.strings.serial, device);
     }
+    const scan = new ChoiceScan();
     for (const device of devices) {
-      const { choice, doubt } = describe(device), { name } = choice.hardware;
+      const { choice, doubt } = describe(device);
+      const { name } = choice.hardware;
       const subject = (): string => USB_RULES.subject(device);
-      const miss = (reason: string): void => scan.miss({ subject: subject(), reason, name });
       const twin = named.get(name).find((other) => other !== device && other.busNode);
-      if (device.hub) miss("it is a hub; select the devices behind it, or all of them with hub");
-      else if (name === BY_SERIAL && !device.strings?.unknown) {
-        miss("it has no serial to be known by; select it by port");
-      } else if (twin) {
-        const what = name === device.port
-          ? "port"
-          : `serial ${quote(device.strings?.serial ?? "")}`;
-        miss(`USB ${twin.name} has the same ${what}; select them by port`);
-      } else scan.add(doubt ? { ...choice, problem: choice.problem ?? doubt } : choice, subject);
+      const reason = whyUnnamed(device, name, twin);
+      if (reason) scan.miss({ subject: subject(), reason, name });
+      else scan.add(doubt ? { ...choice, problem: choice.problem ?? doubt } : choice, subject);
     }
     return scan.finish(misses);
   },
 
   find(host, source, granted) {
-    const verdict = identifyUsb(host, granted, {
-      matches: (device) => meets(USB_RULES, source.selectors, device) !== false,
-      byPort: (device) => matchOf(source, device).byPort,
-    });
-    const { device, keys } = verdict;
-    if (!device) {
-      const { problem, unsure } = verdict;
-      return { problem, unsure, keys: [keys], suspects: usbSuspects(host, keys) };
+    const found = findUsbDevice(host, source, granted);
+    const keys = [found.keys];
+    if (!found.device) {
+      const { problem, unsure, evidence } = found;
+      return { problem, unsure, keys, suspects: suspectsOf(host, evidence) };
     }
+    const { device, sure } = found;
     const { choice } = describer(source)(device);
-    return {
-      ...forHolder(choice, granted),
-      keys: [keys],
-      sure: verdict.sure,
-      selected: isSelected(USB_RULES, source, device) && !choice.unfit &&
-        choice.hardware.name.startsWith(BY_SERIAL) === granted.name.startsWith(BY_SERIAL),
-    };
+    // After an edit of `identity`, the resource offers the device under another sort of ID.
+    const hasSameSortOfId =
+      choice.hardware.name.startsWith(BY_SERIAL) === granted.name.startsWith(BY_SERIAL);
+    const selected = isSelected(USB_RULES, source, device) && !choice.unfit && hasSameSortOfId;
+    return { ...forHolder(choice, granted), keys, sure, selected };
   },
 };
 
+/** Why a selected device cannot be offered under `name`. `twin` is another that has that name. */
+function whyUnnamed(device: UsbDevice, name: string, twin?: UsbDevice): string | undefined {
+  const { hub, port, strings } = device;
+  if (hub) return "it is a hub; select the devices behind it, or all of them with hub";
+  if (name === BY_SERIAL && !strings?.unknown) {
+    return "it has no serial to be known by; select it by port";
+  }
+  if (twin === undefined) return undefined;
+  const what = name === port ? "port" : `serial ${quote(strings?.serial ?? "")}`;
+  return `USB ${twin.name} has the same ${what}; select them by port`;
+}
+
 interface Description {
   readonly choice: Choice;
+  /** Why it cannot be told whether the resource selects it, or which device it is. */
   readonly doubt: string | undefined;
 }
 
 function describer(source: UsbSource): (device: UsbDevice) => Description {
   return memo(source, (device: UsbDevice): Description => {
-    const { port, vendor, product, settled, problem, strings: { serial, label = "" } = {} } =
-      device;
+    const { port, vendor, product, settled, problem } = device;
+    const { serial, label = "" } = device.strings ?? {};
     const { bySerial, byPort, doubt } = matchOf(source, device);
     const choice = choose({ nodes: nodesOf(device), settled, problem }, source, {
       name: bySerial ? BY_SERIAL + (serial ?? "") : port,
       numa: device.numa,
       label: `${label} (${vendor}:${product})`.trim(),
-      keys: { ...usbKeys(device), byPort: byPort || undefined },
+      keys: deviceKeys(device, { byPort }),
       attributes: { port, serial },
       traits: usbTraits(device),
       witness: device.busPath,

@@ -1,19 +1,14 @@
-import { nodeNumber } from "../core/host_node.ts";
+// The `vfio` kind: an IOMMU group, for a VM or a user-space driver. The kernel hands over a whole group or
+// none of it, so the group is the device, and it is known by one of its PCI functions.
+
 import { memo } from "../core/memo.ts";
 import type { IommuGroup } from "../host/iommu.ts";
 import { isBridge, isVfio, type PciFunction } from "../host/pci.ts";
 import type { Hardware, Miss } from "../model/hardware.ts";
 import type { VfioSource } from "../model/spec.ts";
-import { GONE, type Kind } from "./kind.ts";
-import {
-  functionAt,
-  functionNumber,
-  functionSuspects,
-  modelOf,
-  namesInterface,
-  PCI_RULES,
-  pciTraits,
-} from "./pci_rules.ts";
+import type { Kind } from "./kind.ts";
+import { findFunction, functionKeys } from "./pci_candidates.ts";
+import { functionNumber, modelOf, namesInterface, PCI_RULES, pciTraits } from "./pci_rules.ts";
 import { meets, select } from "./select.ts";
 import { asGranted, vfioNodes } from "./vfio_nodes.ts";
 
@@ -43,22 +38,22 @@ export const vfio: Kind<VfioSource> = {
     return { hardware, misses: [...misses, ...selected.misses], reserved };
   },
 
-  find(host, source, { name, keys: [keys = {}], paths: granted }) {
-    const { member, problem: absence } = functionAt(host, keys.address ?? name, keys.model);
-    const group = member?.group === undefined ? undefined : host.pci.group(member.group);
-    const problem = absence ?? (member && whyUnbound(member));
-    if (problem || !member || !group) {
-      const node = group?.node ? [nodeNumber(group.node.entry)] : [];
-      return { problem: problem ?? GONE, suspects: [...functionSuspects(host, member), ...node] };
-    }
-    const choice = asGranted(source, describer(source)(group).found, granted);
+  find(host, source, granted) {
+    const member = findFunction(host, granted, whyUnbound);
+    if ("problem" in member) return member;
+    const group = host.pci.group(member.group as string);
+    const choice = asGranted(source, describer(source)(group).found, granted.paths);
     const { found, matches, barred, unready, unsafe } = describer(choice)(group);
+    const problem = unsafe ?? unready;
+    // After an edit of `identity`, the resource offers a group's number in place of an address.
+    const hasSameSortOfId = found.name.includes(":") === granted.name.includes(":");
+    // While a device file is missing, only a config that names no `nodes` surely still suits the pod.
+    const hasSameNodes = unready ? !source.nodes : choice === source;
     return {
-      hardware: unsafe ?? unready ? { ...found, problem: unsafe ?? unready } : found,
-      keys: [{ address: member.name, model: modelOf(member) }],
+      hardware: problem ? { ...found, problem } : found,
+      keys: [functionKeys(member)],
       sure: true,
-      selected: matches && !barred && found.name.includes(":") === name.includes(":") &&
-        (unready ? !source.nodes : choice === source),
+      selected: matches && !barred && hasSameSortOfId && hasSameNodes,
     };
   },
 };
@@ -109,7 +104,7 @@ function describer(source: VfioSource): (group: IommuGroup) => Description {
         )
           .join("; ") || undefined,
         label: `${model} in IOMMU group ${group.name}`,
-        keys: { address, model },
+        keys: functionKeys(first),
         attributes: { address, addresses: bound.map(({ name }) => name) },
         traits: pciTraits(first),
         variables: { PCI_RESOURCE: address, PCIDEVICE: address },

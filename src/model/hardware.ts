@@ -1,7 +1,11 @@
+// What the kinds find and delivery hands over: pieces of hardware, each with its device files. It is
+// all plain data that never changes. Paths are the host's, without the host root.
+
 import type { Mount } from "../core/device.ts";
 import type { HostNode } from "../core/host_node.ts";
+import type { Keys } from "./keys.ts";
 
-// What the kinds find and delivery hands over. Paths are the host's, without the host root.
+export type { Keys };
 
 /** One path of a piece of hardware: a node, a link to one or a directory of them. */
 export interface DevicePath {
@@ -27,6 +31,10 @@ export interface DevicePath {
   readonly moves?: boolean;
   /** Whether the config has dropped it, so that it is only for the shares that were granted it. */
   readonly retained?: boolean;
+  /** Whether the config says that the hardware can do without it, so that its pods restart if it goes. */
+  readonly optional?: boolean;
+  /** The granted link that has gone, if this is the device file that it led to. */
+  readonly standsFor?: string;
   /** Whether it comes with every device of the resource, and so is not this one's own. */
   readonly shared?: boolean;
 }
@@ -61,30 +69,6 @@ export interface Hardware {
 
 /** A device's values for its kind's selector keys, and as `sysfs` its directory there. */
 export type Traits = Readonly<Record<string, string | undefined>>;
-
-/** The ways to know one physical device again after a replug or a reboot. */
-export interface Keys {
-  /** The host path that it was granted by. */
-  readonly path?: string | undefined;
-  readonly serial?: string | undefined;
-  readonly wwid?: string | undefined;
-  /** Its vendor and product IDs, or a disk's model. */
-  readonly model?: string | undefined;
-  /** Its USB port. */
-  readonly port?: string | undefined;
-  /** Its PCI address, or a mediated device's UUID. */
-  readonly address?: string | undefined;
-  /** Where it is in sysfs, or below its USB device, without the numbers that can change. */
-  readonly place?: string | undefined;
-  /** How many siblings there are at each numbered step of its place. */
-  readonly siblings?: string | undefined;
-  /** Where to look for it: "hub", a subsystem, or its node's type and major number, as "char/226". */
-  readonly family?: string | undefined;
-  /** Whether the config takes whatever matches in the port for this device. */
-  readonly byPort?: true | undefined;
-  /** Whether a second device has shown the same serial. */
-  readonly cloned?: true | undefined;
-}
 
 /** Something that a resource nearly matched, or matched and held back. */
 export interface Miss {

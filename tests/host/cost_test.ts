@@ -10,6 +10,12 @@ const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
 const stick = (host, i) => plugUsb(host, i + 1, { number: i + 2, ttys: [i], serial: `S${i}` });
 const address = (i) => `0000:${(i + 1).toString(16).padStart(2, "0")}:00.0`;
 
+function virtio(host, i) {
+  const node = `vd${String.fromCharCode(97 + Math.floor(i / 26), 97 + i % 26)}`;
+  const directory = `${pciDirectory(address(i))}/virtio${i}/block/${node}`;
+  machineOf(host).device(directory, "block", { node, files: { serial: `V${i}` } });
+}
+
 /** The calls that are made on a host's files while `work` runs. */
 async function callsDuring({ host, settle }, work) {
   const calls = [], methods = ["entry", "list", "read", "readSlow", "write", "link"];
@@ -65,6 +71,19 @@ const MACHINES = {
           (i) => [`r${i}`, `sysfs: { subsystem: block, attributes: { wwid: W${i} } }`],
         ),
       ),
+  ],
+  "virtio disks by serial": [
+    virtio,
+    () => ({ r0: "sysfs: { subsystem: block, attributes: { serial: V* } }" }),
+  ],
+  "virtio disks by path": [virtio, () => ({ r0: "path: /dev/vd*" })],
+  "subfunctions": [
+    (host, i) => {
+      const at = `${pciDirectory(address(0))}/mlx5_core.sf.${i}`;
+      machineOf(host).device(at, "auxiliary", { files: { sfnum: i } });
+      machineOf(host).nodes(at, { infiniband_verbs: [`infiniband/uverbs${i}`] });
+    },
+    () => ({ r0: "sysfs: { subsystem: auxiliary }" }),
   ],
   "benches": [
     (host, i) => {

@@ -186,3 +186,19 @@ test("a GPU that is renamed or excluded stays its pod's, and another card in its
   await rig.settle(SETTLE_MS);
   await assert.rejects(rig.restart(second), /another device \(1002:6900\) is at its address/);
 });
+
+for (const code of ["0c0900", "ff0000"]) {
+  test(`a CAN card of class ${code} is offered for its interface, and stays its pod's inside the pod`, async () => {
+    const machine = new Machine();
+    machine.pci(A, { id: "001c:0013", code, driver: "peak_pciefd", netdev: "can0" });
+    await using rig = await startRig({ can: "pci: { driver: peak_pciefd }" }, machine.host);
+    const pod = await rig.admit("can", [A]);
+    await rig.restartDaemon(() => {
+      for (const path of ["/sys/class/net/can0", `${pciDirectory(A)}/net`]) {
+        machine.host.unplug(path);
+      }
+    });
+    await rig.restart(pod);
+    assert.deepEqual(rig.view("can").healthy, [A]);
+  });
+}

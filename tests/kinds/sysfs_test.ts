@@ -180,18 +180,36 @@ test("a class that a module brings later is found at once, by its name or a glob
   assert.deepEqual([rig.view("named").allocatable, rig.view("globbed").allocatable], [0, 0]);
 });
 
-test("no attribute that can block is read", async () => {
-  const machine = new Machine(), { host } = machine, { read } = host;
-  machine.gpu("0000:01:00.0", 0);
-  host.write(`${pciDirectory("0000:01:00.0")}/uevent`, "x");
-  machine.usb(1, { number: 2, serial: "A" });
-  host.readSlow = (path) => Promise.resolve(read.call(host, path));
-  const paths = [];
-  host.read = (path) => (paths.push(path), read.call(host, path));
-  await using rig = await startRig({
-    any:
-      "sysfs: [{ attributes: { serial: A } }, { attributes: { uevent: x } }, { subsystem: usb }]",
-  }, host);
-  assert.equal(rig.view("any").allocatable, 1);
-  assert.deepEqual(paths.filter((path) => /serial$|00\.0\/uevent$/.test(path)), []);
+for (
+  const keys of [
+    "path: /dev/*, exclude: [/dev/sda]",
+    "sysfs: { subsystem: [block, scsi_generic] }, exclude: [{ subsystem: block, name: sda }]",
+  ]
+) {
+  test(`${keys} also leaves out the disk's sg, its partition and the volume on that`, async () => {
+    const machine = new Machine(), volume = "/sys/devices/virtual/block/dm-0";
+    scsi(machine, 0, { block: "sda", sg: "sg0", wwid: "naa.A", partitions: [1] });
+    machine.device(volume, "block", { node: "dm-0" });
+    machine.host.link(`${AHCI}/host0/target0:0:0/0:0:0:0/block/sda/sda1/holders/dm-0`, volume);
+    machine.device("/sys/devices/virtual/block/loop0", "block", { node: "loop0" });
+    await using rig = await startRig({ d: keys }, machine.host);
+    assert.deepEqual(rig.view("d").healthy.map((id) => id.split("/").at(-1)), ["loop0"]);
+  });
+}
+
+test("a path that excludes an NVMe controller leaves out its namespaces", async () => {
+  const machine = new Machine();
+  for (const n of [0, 1]) {
+    const controller = `${pciDirectory(`0000:0${n}:00.0`)}/nvme/nvme${n}`;
+    machine.device(controller, "nvme", { node: `nvme${n}` });
+    machine.device(`${controller}/nvme${n}n1`, "block", {
+      node: `nvme${n}n1`,
+      hardware: controller,
+    });
+  }
+  await using rig = await startRig(
+    { d: "path: /dev/nvme?n1, exclude: [/dev/nvme0]" },
+    machine.host,
+  );
+  assert.deepEqual(rig.view("d").healthy, ["/dev/nvme1n1"]);
 });

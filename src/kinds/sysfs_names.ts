@@ -1,0 +1,76 @@
+// What the free hardware of a `sysfs` resource is called: by its wwid, or else its serial, or else its
+// place. Pods hold IDs that are made from these names, so a change to them strands those pods.
+
+import { quote } from "../core/errors.ts";
+import { MultiMap } from "../core/values.ts";
+import type { Host } from "../host/host.ts";
+import type { Member } from "../host/subsystems.ts";
+import { agree, conflict, type Evidence } from "../model/evidence.ts";
+import { memberId, memberPlace } from "../model/keys.ts";
+
+/** The directory of a SCSI device, which has the device files of all its protocols below it. */
+const SCSI_DEVICE = /^.*\/\d+:\d+:\d+:\d+(?=\/|$)/;
+
+/** The name of a device that has no wwid or serial of its own, or shares them with another. */
+export function placeName(evidence: Evidence): string {
+  const { subfunction } = evidence;
+  const place = memberPlace(evidence);
+  // Subfunctions can be made in any order, so their `sfnum` stands in for their rank.
+  return subfunction ? place.replace(/^.*\.sf\.(\+\d+)?/, subfunction) : place;
+}
+
+/** How a member is offered, given the others that show its wwid or serial. */
+export interface Naming {
+  /** Set if it has to go by its place. */
+  readonly byPlace: boolean;
+  /** Why it cannot be offered at all. */
+  readonly refusal?: string;
+}
+
+/** Returns the naming of each of `members`, or undefined for one that is only a hidden path to another. */
+export function namer(
+  host: Host,
+  members: readonly Member[],
+): (member: Member) => Naming | undefined {
+  const hasNodes = ({ directory }: Member): boolean => host.devices.get(directory).nodes.length > 0;
+  const alike = new MultiMap<string, Member>();
+  for (const member of members) {
+    const key = keyOf(member);
+    if (key !== undefined && hasNodes(member)) alike.add(key, member);
+  }
+  return (member) => {
+    // The modes of one tape drive, such as st0 and nst0, are not twins of each other.
+    const twins = alike.get(keyOf(member) ?? "")
+      .filter((other) => member.wwid ? driveOf(other) !== driveOf(member) : other !== member);
+    if (twins.length === 0) return { byPlace: false };
+    // Under multipath, each hidden path to an NVMe disk has the disk's wwid and no device file.
+    if (!hasNodes(member)) return undefined;
+    const path = member.wwid && twins.find((twin) => areOneDrive(host, member, twin));
+    if (!path) return { byPlace: true };
+    const wwid = quote(memberId(member.wwid, member.partition) ?? "");
+    return {
+      byPlace: true,
+      refusal: `${path.name} has the same wwid, ${wwid}; select one of them`,
+    };
+  };
+}
+
+function keyOf({ subsystem, wwid, serial, partition }: Member): string | undefined {
+  const id = memberId(wwid ?? serial, partition);
+  return id && `${subsystem} ${id}`;
+}
+
+function driveOf({ directory }: Member): string {
+  return SCSI_DEVICE.exec(directory)?.[0] ?? directory;
+}
+
+/**
+ * Whether two devices with one wwid are paths to one drive. Their serials tell, if they have any.
+ * Failing that two disks are taken to be, since multipath is common and two writers ruin a disk.
+ */
+function areOneDrive(host: Host, a: Member, b: Member): boolean {
+  if (conflict(a.unitSerial, b.unitSerial)) return false;
+  if (agree(a.unitSerial, b.unitSerial)) return true;
+  if (conflict(a.serial, b.serial)) return false;
+  return host.devices.get(driveOf(a)).nodes.some(({ kind }) => kind === "block" || kind === "nvme");
+}

@@ -1,0 +1,110 @@
+// Attributes whose read can block: none is read on the main thread, and a stalled device costs only itself.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { port, usbDirectory } from "../support/fixtures.ts";
+import { Machine, pciDirectory } from "../support/machine.ts";
+import { SETTLE_MS, startRig } from "../support/rig.ts";
+
+const DISKS = "sysfs: { subsystem: block }";
+
+function virtio(machine, slot, name, serial) {
+  const directory = `${pciDirectory(`0000:00:0${slot}.0`)}/virtio${slot}/block/${name}`;
+  return machine.device(directory, "block", { node: name, files: { serial } });
+}
+
+/** Records what is read in each way, and keeps the slow reads of `stalled` paths from ending. */
+function watchReads(host, stalled = /^$/) {
+  const { read } = host, waiting = [];
+  const reads = { blocking: [], slow: [], stalled };
+  host.read = (path) => (reads.blocking.push(path), read.call(host, path));
+  host.readSlow = async (path) => {
+    reads.slow.push(path);
+    const text = read.call(host, path);
+    if (reads.stalled.test(path)) await new Promise((resolve) => waiting.push(resolve));
+    return text;
+  };
+  reads.resume = () => {
+    reads.stalled = /^$/;
+    for (const resolve of waiting) resolve();
+  };
+  return reads;
+}
+
+test("a stalled virtio disk holds back only itself, is asked once, and is offered when it answers", async () => {
+  const machine = new Machine();
+  virtio(machine, 1, "vda", "A");
+  virtio(machine, 2, "vdb", "B");
+  const reads = watchReads(machine.host, /vda\/serial/);
+  await using rig = await startRig({ d: DISKS }, machine.host);
+  assert.deepEqual(rig.view("d").healthy, ["B"]);
+  assert.match(rig.misses("d"), /vda: its serial cannot be read: it does not answer/);
+  assert.deepEqual(await rig.restart(await rig.admit("d")), { "/dev/vdb": "/dev/vdb" });
+  await rig.settle(120_000);
+  assert.equal(reads.slow.length, 2);
+  reads.resume();
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual(rig.view("d").healthy, ["A", "B"]);
+  assert.deepEqual(reads.blocking.filter((path) => path.endsWith("/serial")), []);
+});
+
+for (const keys of [DISKS, "path: /dev/vd*"]) {
+  test(`with ${keys}, a pod waits for a silent disk only if its device file is new`, async () => {
+    const machine = new Machine();
+    const unplug = virtio(machine, 1, "vda", "A");
+    const reads = watchReads(machine.host);
+    await using rig = await startRig({ d: keys }, machine.host);
+    const pod = await rig.admit("d");
+    reads.stalled = /serial/;
+    await rig.restartDaemon();
+    assert.deepEqual(await rig.restart(pod), { "/dev/vda": "/dev/vda" });
+    unplug();
+    virtio(machine, 1, "vda", "B");
+    await assert.rejects(rig.restart(pod), /cannot be read: it does not answer/);
+    // The first disk's answer comes only now, and is not taken for the second's.
+    reads.resume();
+    await rig.settle(SETTLE_MS);
+    await assert.rejects(rig.restart(pod), /"B"/);
+    assert.deepEqual(reads.blocking.filter((path) => path.endsWith("/serial")), []);
+  });
+}
+
+test("a disk that no selector could match is never asked", async () => {
+  const machine = new Machine();
+  virtio(machine, 1, "vda", "A");
+  virtio(machine, 2, "vdb", "B");
+  const reads = watchReads(machine.host);
+  const d = "sysfs: { subsystem: block, name: vdb, attributes: { serial: B } }";
+  await using rig = await startRig({ d }, machine.host);
+  assert.deepEqual(rig.view("d").healthy, ["B"]);
+  assert.deepEqual(reads.slow.filter((path) => path.includes("vda")), []);
+});
+
+for (const name of ["bNumInterfaces", "bmAttributes", "bMaxPower", "bConfigurationValue"]) {
+  test(`a selector on a USB device's ${name} works, off the main thread`, async () => {
+    const machine = new Machine();
+    for (const [chain, value] of [[1, "1"], [2, "2"], [3, "1"]]) {
+      machine.usb(chain, { number: chain + 1 });
+      machine.host.write(`${usbDirectory(chain)}/${name}`, `${value}\n`);
+    }
+    const reads = watchReads(machine.host, new RegExp(`1-3/${name}`));
+    const u = `sysfs: { subsystem: usb, attributes: { ${name}: "1" } }`;
+    await using rig = await startRig({ u }, machine.host);
+    assert.deepEqual(rig.view("u").healthy, [port(1)]);
+    assert.match(rig.misses("u"), new RegExp(`1-3: its ${name} cannot be read`));
+    assert.deepEqual(reads.blocking.filter((path) => path.endsWith(name)), []);
+  });
+}
+
+test("a PCI function's uevent is read off the main thread, and a change to it is seen", async () => {
+  const machine = new Machine(), uevent = `${pciDirectory("0000:01:00.0")}/uevent`;
+  machine.gpu("0000:01:00.0", 0);
+  machine.host.write(uevent, "x");
+  const reads = watchReads(machine.host);
+  const g = "sysfs: { subsystem: pci, attributes: { uevent: x } }";
+  await using rig = await startRig({ g }, machine.host);
+  assert.equal(rig.view("g").allocatable, 1);
+  machine.host.write(uevent, "y");
+  await rig.settle(30_000 + SETTLE_MS);
+  assert.equal(rig.view("g").allocatable, 0);
+  assert.ok(!reads.blocking.includes(uevent));
+});
