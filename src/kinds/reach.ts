@@ -21,7 +21,6 @@
 
 import { attempt } from "../core/errors.ts";
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
-import { equal } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { usbDeviceAbove } from "../host/names.ts";
 import type { UsbDevice } from "../host/usb.ts";
@@ -42,8 +41,11 @@ export function mayCover(node: HostNode): boolean {
 export function coveredBy(host: Host, node: HostNode): number[] {
   if (!mayCover(node)) return [];
   if (isBusNode(node)) {
-    const nodes = usbDeviceOf(host, node)?.nodes.flatMap(({ node }) => node ?? []) ?? [];
-    return [...new Set(numbersReached(host, nodes))];
+    const numbers = new Set<number>();
+    for (const { node: part } of usbDeviceOf(host, node)?.nodes ?? []) {
+      if (part) { for (const number of numbersReached(host, [part])) numbers.add(number); }
+    }
+    return [...numbers];
   }
   const own = nodeNumber(node.entry);
   return host.devices.stacks.of(node.entry).numbers.filter((number) => number !== own);
@@ -51,7 +53,7 @@ export function coveredBy(host: Host, node: HostNode): number[] {
 
 /** A path with its `covers` filled. It is the same object if it covers nothing. */
 export function withCovers(host: Host, path: DevicePath): DevicePath {
-  const covers = path.nodes.flatMap((node) => coveredBy(host, node));
+  const covers = coveredByAll(host, path.nodes);
   return covers.length > 0 ? { ...path, covers } : path;
 }
 
@@ -96,7 +98,13 @@ export function overlapsExcluded(
 
 /** The numbers of some device files, and of all that they give access to. */
 function numbersReached(host: Host, nodes: readonly HostNode[]): number[] {
-  return nodes.flatMap((node) => [nodeNumber(node.entry), ...coveredBy(host, node)]);
+  return nodes.map(({ entry }) => nodeNumber(entry)).concat(coveredByAll(host, nodes));
+}
+
+function coveredByAll(host: Host, nodes: readonly HostNode[]): number[] {
+  const numbers: number[] = [];
+  for (const node of nodes) numbers.push(...coveredBy(host, node));
+  return numbers;
 }
 
 /** The last result for each piece of hardware. Later steps skip hardware that is the same object. */
@@ -104,10 +112,13 @@ const lastWithReach = new WeakMap<Hardware, Hardware>();
 
 function withReach(host: Host, hardware: Hardware): Hardware {
   if (!hardware.paths.some(({ nodes }) => nodes.some(mayCover))) return hardware;
-  const paths = hardware.paths.map((path) => withCovers(host, path));
   const last = lastWithReach.get(hardware);
-  if (last && paths.every(({ covers }, i) => equal(covers, last.paths[i]?.covers))) return last;
-  const result = { ...hardware, paths };
+  const isCurrent = last?.paths.every(({ nodes, covers = [] }) => {
+    const now = coveredByAll(host, nodes);
+    return now.length === covers.length && now.every((number, i) => number === covers[i]);
+  });
+  if (last && isCurrent) return last;
+  const result = { ...hardware, paths: hardware.paths.map((path) => withCovers(host, path)) };
   lastWithReach.set(hardware, result);
   return result;
 }
@@ -124,13 +135,16 @@ function isBusNode({ entry }: HostNode): boolean {
 const usbNames = new WeakMap<HostNode, string>();
 
 function usbDeviceOf({ sys, usb }: Host, node: HostNode): UsbDevice | undefined {
-  const number = nodeNumber(node.entry);
-  const hasNode = ({ busNode }: UsbDevice): boolean =>
-    busNode !== undefined && nodeNumber(busNode.entry) === number;
   const name = usbNames.get(node) ?? usbDeviceAbove(attempt(() => sys.deviceOf(node.entry)) ?? "");
   const named = name === undefined ? undefined : usb.get(name);
   // If sysfs does not show the device yet, the search has the reader woken once it does.
-  const device = named && hasNode(named) ? named : usb.devices(hasNode)[0];
+  const device = named && hasBusNode(named, node)
+    ? named
+    : usb.devices((other) => hasBusNode(other, node))[0];
   if (device) usbNames.set(node, device.name);
   return device;
+}
+
+function hasBusNode({ busNode }: UsbDevice, { entry }: HostNode): boolean {
+  return busNode !== undefined && nodeNumber(busNode.entry) === nodeNumber(entry);
 }
