@@ -22,6 +22,11 @@ function serveAll(transport, pluginDirectory) {
   return { plugins, [Symbol.asyncDispose]: () => Promise.all(plugins.map(({ close }) => close())) };
 }
 
+/** Waits for one name at a time, so that a busy machine gets a whole deadline for each. */
+async function listed(kubelet, names) {
+  for (const name of names) await kubelet.waitFor(name, { healthy: [name] });
+}
+
 test("many resources share their watch, their readings and their connection", async (t) => {
   using folder = temporaryFolder();
   await using kubelet = await startKubelet({ pluginDirectory: folder.path });
@@ -29,13 +34,12 @@ test("many resources share their watch, their readings and their connection", as
   const spies = ["watch", "attach", "connect"].map((name) => t.mock.method(transport, name));
   spies.push(t.mock.method(fs, "readdirSync"));
   syncBuiltinESMExports();
-  const listed = () => Promise.all(NAMES.map((name) => kubelet.waitFor(name, { healthy: [name] })));
 
   await using _ = serveAll(transport, folder.path);
-  await listed();
+  await listed(kubelet, NAMES);
   assert.deepEqual(spies.map(({ mock }) => mock.callCount()), [1, 1, 1, 2]);
   await kubelet.restart();
-  await listed();
+  await listed(kubelet, NAMES);
   for (const { mock } of spies) assert.ok(mock.callCount() < 30, `${mock.callCount()} calls`);
 });
 
@@ -60,5 +64,5 @@ test("registrations take turns, and a kubelet that never answers holds nobody", 
 
   await frozen.close();
   await using kubelet = await startKubelet({ pluginDirectory: folder.path });
-  await Promise.all(NAMES.slice(1, -1).map((name) => kubelet.waitFor(name, { healthy: [name] })));
+  await listed(kubelet, NAMES.slice(1, -1));
 });

@@ -4,7 +4,7 @@ import process from "node:process";
 import { test } from "node:test";
 import { createNodeTransport } from "../../mod.ts";
 import { Kubelet } from "../../testing.ts";
-import { eventually, ROOT, run, RUNTIMES, start } from "../support/process.ts";
+import { eventually, placesIn, ROOT, run, RUNTIMES, start } from "../support/process.ts";
 import { temporaryFolder } from "../support/serving.ts";
 
 const sockets = ({ transport, pluginDirectory }) => transport.sockets(pluginDirectory);
@@ -26,14 +26,7 @@ export function blackBox(runtime) {
       });
       const yaml = (...lines) =>
         `domain: t.io\nresources:\n${lines.map((l) => `  ${l}\n`).join("")}`;
-      const flags = [
-        "--config",
-        config,
-        "--plugin-directory",
-        pluginDirectory,
-        "--cdi-directory",
-        `${dir}/cdi`,
-      ];
+      const flags = ["--config", config, ...placesIn(dir)];
       const write = (...lines) => fs.writeFileSync(config, yaml(...lines));
       await body({
         dir,
@@ -135,8 +128,9 @@ export function blackBox(runtime) {
 
   scenario("takes other plugins' flags, environment and default file", async ({ dir, kubelet }) => {
     await kubelet.start();
+    const cdi = `--cdi-directory=${dir}/cdi`;
     await using _hostdev = start(
-      nodeplug("-devs", "/dev/zero:r", `--plugin-directory=${kubelet.pluginDirectory}`),
+      nodeplug("-devs", "/dev/zero:r", `--plugin-directory=${kubelet.pluginDirectory}`, cdi),
     );
     fs.writeFileSync(
       `${dir}/config.yaml`,
@@ -147,7 +141,7 @@ export function blackBox(runtime) {
       LISTEN: "127.0.0.1:0",
       PLUGIN_DIRECTORY: kubelet.pluginDirectory,
     };
-    await using _generic = start(nodeplug(), { cwd: dir, env });
+    await using _generic = start(nodeplug(cdi), { cwd: dir, env });
     await kubelet.waitFor("hostdev.k8s.io/dev_zero", { healthy: ["/dev/zero"] });
     await kubelet.waitFor("squat.ai/null-node", { allocatable: 1 });
   });
@@ -163,7 +157,7 @@ export function blackBox(runtime) {
       for (const name of ["config", "dev"]) fs.mkdirSync(`${dir}/${name}`);
       write(1);
       await kubelet.start();
-      const places = ["--host-root", dir, "--plugin-directory", kubelet.pluginDirectory];
+      const places = ["--host-root", dir, ...placesIn(dir)];
       await using daemon = start(nodeplug("-logtostderr=true", "-v=0", ...places), { cwd: dir });
       await daemon.logged(/nothing under \/dev matches/);
       fs.mkdirSync(`${dir}/dev/usb`);

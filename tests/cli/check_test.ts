@@ -16,6 +16,7 @@ test("nodeplug passes all its own checks", async () => {
     "resources: { t.io/a: { path: [/dev/zero, /dev/full] }, t.io/b: { path: /dev/null, count: 2 } }",
   );
   const plugin = [...nodeplug, "--config", config, "--plugin-directory={dir}"];
+  plugin.push("--cdi-directory", `${folder.path}/cdi`);
   const { code, stdout, stderr } = await run([...nodeplug, "check", "--json", "--", ...plugin]);
   assert.deepEqual(JSON.parse(stdout).checks.filter(({ verdict }) => verdict !== "pass"), []);
   assert.match(stderr, /^PASS +registration/);

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
-import { writeFileSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import process from "node:process";
 import { test } from "node:test";
-import { ROOT, start } from "../support/process.ts";
+import { placesIn, ROOT, start } from "../support/process.ts";
 import { temporaryFolder } from "../support/serving.ts";
 
 const filled = (unit, length = 250_000) => unit.repeat(length / unit.length);
@@ -40,9 +40,10 @@ test("any config is reloaded or refused in a small heap", async () => {
   using folder = temporaryFolder();
   const config = `${folder.path}/c.yaml`;
   writeFileSync(config, "resources: {}");
+  mkdirSync(`${folder.path}/plugins`);
   // The idle daemon takes half of this heap, and V8 ends a process that outgrows it.
   const node = [process.execPath, "--max-old-space-size=18", "--max-semi-space-size=1"];
-  const flags = ["--config", config, "--plugin-directory", folder.path];
+  const flags = ["--config", config, ...placesIn(folder.path)];
   await using daemon = start([...node, `${ROOT}/build/nodeplug.cjs`, ...flags]);
   await daemon.logged(/Starting/);
   for (const [i, text] of HOSTILE.entries()) {

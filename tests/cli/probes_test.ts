@@ -4,7 +4,7 @@ import { writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { test } from "node:test";
 import { Changes } from "../../src/core/changes.ts";
-import { RUNTIMES, start } from "../support/process.ts";
+import { placesIn, RUNTIMES, start } from "../support/process.ts";
 import { patience, temporaryFolder } from "../support/serving.ts";
 
 for (const runtime of ["tsx", "deno"]) {
@@ -12,7 +12,7 @@ for (const runtime of ["tsx", "deno"]) {
     using folder = temporaryFolder();
     const config = `${folder.path}/c.yaml`;
     writeFileSync(config, "resources: {}");
-    const flags = ["--config", config, "--plugin-directory", folder.path];
+    const flags = ["--config", config, ...placesIn(folder.path)];
     await using daemon = start([...RUNTIMES[runtime], ...flags, "--listen", "127.0.0.1:0"]);
     const { listen } = await daemon.logged(/Starting/);
 

@@ -5,7 +5,7 @@ import { writeFileSync } from "node:fs";
 import process from "node:process";
 import { test } from "node:test";
 import { startKubelet } from "../../testing.ts";
-import { ROOT, RUNTIMES, start } from "../support/process.ts";
+import { placesIn, ROOT, RUNTIMES, start } from "../support/process.ts";
 import { patience, temporaryFolder } from "../support/serving.ts";
 
 /** Runs with a kubelet, and the flags for a daemon that offers it one resource. */
@@ -14,8 +14,10 @@ function scenario(name, body) {
     using folder = temporaryFolder();
     const dir = folder.path, config = `${dir}/c.yaml`, pluginDirectory = `${dir}/plugins`;
     writeFileSync(config, "resources: { t.io/z: { path: /dev/zero } }");
-    await using kubelet = await startKubelet({ pluginDirectory });
-    const flags = ["--config", config, "--plugin-directory", pluginDirectory];
+    // Without this socket the daemon logs a warning after a few seconds, which would upset a count.
+    const podResourcesSocket = `${dir}/pod-resources/kubelet.sock`;
+    await using kubelet = await startKubelet({ pluginDirectory, podResourcesSocket });
+    const flags = ["--config", config, ...placesIn(dir)];
     await body({ dir, config, kubelet, flags });
   });
 }

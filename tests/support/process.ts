@@ -24,6 +24,14 @@ export const RUNTIMES = {
 /** How to run nodeplug on Node: as the executable that ships, unless this Node cannot make it. */
 export const NODE_RUNTIME = process.env.NODEPLUG_NO_EXECUTABLE ? "tsx" : "executable";
 
+/**
+ * The flags that keep a daemon inside a test's folder, away from the host's own CDI specs. It looks
+ * for the kubelet's other sockets beside the plugin directory, so that is one level down.
+ */
+export function placesIn(folder) {
+  return ["--plugin-directory", `${folder}/plugins`, "--cdi-directory", `${folder}/cdi`];
+}
+
 /** Starts a command that is killed at the end of the block. */
 export function start([program, ...args], { env, cwd } = {}) {
   const child = spawn(program, args, { cwd, env: { ...process.env, ...env } });
