@@ -1,3 +1,6 @@
+// Works out what one container sees of its hardware: the path of each device file, and the variables.
+// Allocate responses, CDI specs and `follow` all use these functions, so they agree with each other.
+
 import { quote } from "../core/errors.ts";
 import { joinValues } from "../core/grant.ts";
 import type { HostNode } from "../core/host_node.ts";

@@ -1,3 +1,6 @@
+// Clears up after resources that have gone from the config and have no pods left. No Delivery exists for
+// those, so nothing else would remove their files.
+
 import { join } from "../core/paths.ts";
 import { stateDirectory } from "../core/state_files.ts";
 import type { DeliveryOptions } from "./delivery.ts";

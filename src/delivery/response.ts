@@ -1,10 +1,12 @@
+// Builds the answer to the kubelet's Allocate, from the hardware that the inventory has granted.
+
 import type { FullGrant, Grant } from "../core/device.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
 import { place, variablesFor } from "./container_view.ts";
 import type { Layout } from "./layout.ts";
 
-/** What a container would find inside, given its hardware in order of name. */
+/** The device files, mounts and variables of a response with no CDI name. `hardware` is in order of name. */
 export function directGrant(
   spec: ResourceSpec,
   hardware: readonly Hardware[],

@@ -1,3 +1,9 @@
+// Decides where a container has its device files when it restarts, after the host or the config has changed.
+//
+// If its response has only a CDI name, the spec is all that counts, and the paths follow the config. If the
+// response lists device files, the kubelet replays those at their first paths. The spec must then agree with
+// them, and can only add the present path of a file that programs look for by the host's name.
+
 import { attempt } from "../core/errors.ts";
 import { type GrantedPath, type GrantedResponse, isNamedBy } from "../model/entry.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
@@ -28,7 +34,10 @@ function asConfigured(member: Member): Hardware {
   return { ...hardware, paths };
 }
 
-/** The hardware as it was granted, except for a path that programs look for where the host has it now. */
+/**
+ * The hardware at the paths that it was granted. The exception is a path that `moves`, such as a USB bus
+ * file, which libusb looks for where the host has it now.
+ */
 function asGranted(member: Member): Hardware {
   return atGrantedPlaces(
     member,

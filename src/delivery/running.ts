@@ -1,3 +1,7 @@
+// Works out which device files a container that is still running should have now, for `follow`. That is
+// what a restart would give it. It also keeps the paths that it started with, since its programs may open
+// those again, and gets any files that its devices have gained.
+
 import { attempt } from "../core/errors.ts";
 import { byName } from "../core/values.ts";
 import type { HeldShare } from "../model/binding.ts";
@@ -6,7 +10,10 @@ import type { Hardware } from "../model/hardware.ts";
 import { type ContainerNode, nodesAt, place, type Placement } from "./container_view.ts";
 import { atGrantedPlaces, atRestart, type Member } from "./restart.ts";
 
-/** Why a node is at its path. Where two are at one path, the higher rank stands. */
+/**
+ * Why a device file is at its path: the device has gained it since the grant, the response put it there,
+ * or a restart would put it there now. Where two are at one path, the higher rank wins.
+ */
 export const Rank = { Gained: 1, Granted: 2, Current: 3 } as const;
 
 /** A node of a running container. */
@@ -14,7 +21,7 @@ export interface RankedNode extends ContainerNode {
   readonly rank: number;
 }
 
-/** What a running container should have of one resource. The paths in `with` are not its to lose. */
+/** What a running container should have of one resource. `follow` leaves the paths in `with` alone. */
 export interface RunningView {
   /** The container paths that its Allocate response named for its own devices. */
   readonly granted: readonly string[];
@@ -93,7 +100,7 @@ function keepingPlaces(member: Member): Member {
   return isWhole ? member : { ...member, response: { ...response, cdi: "also" } };
 }
 
-/** Each path that the response did not name and the config gives. One may have no room. */
+/** Each path that the config gives and the response did not name. They come one by one, as some may clash. */
 function gained({ hardware, response }: Member): Hardware[] {
   const paths = hardware.paths.filter((path) =>
     !path.retained && !response.paths.some((granted) => isNamedBy(granted, path))

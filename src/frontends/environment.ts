@@ -1,3 +1,6 @@
+// What the front ends are given from outside: the ports through which they reach the kubelet, the disk,
+// the clock and the API server, and the paths from the command line. Tests give ones in memory.
+
 import type { ApiServer } from "../core/api_server.ts";
 import type { Clock } from "../core/clock.ts";
 import type { Logger } from "../core/logger.ts";

@@ -1,3 +1,9 @@
+// Settles which of two running instances serves a resource or a DRA driver.
+//
+// Say that a pod still holds a resource of installation A, and A is down. Installation B shares the ledger,
+// so it serves that resource as a *leftover*, to keep the pod's containers restarting. When A is back it
+// finds the socket taken and stands by, and B has to be told to let go.
+
 import type { Clock } from "../core/clock.ts";
 import { attempt } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
@@ -5,8 +11,9 @@ import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import { stateDirectory } from "../core/state_files.ts";
 
-/** How long a leftover stays away, for the instance that has it in its config to take it. */
+/** How long an instance that has given way keeps off the socket, so that the other can take it. */
 export const GIVE_WAY_MS = 1000;
+/** How soon to try again if the mark cannot be made, as on a full disk. */
 const RETRY_MS = 5000;
 
 /** Where this instance stands with a resource or a driver. */
@@ -18,8 +25,9 @@ export interface Standing {
 }
 
 /**
- * Any instance serves a resource that pods still hold, even if its own config lacks it. It must give
- * way to one whose config has it, which says so with a mark on disk while it stands by.
+ * One instance's side of a handover. The instance that wants the resource leaves a mark on disk, and the
+ * one that has it only as a leftover watches for that mark. `negotiate` must be called at each change of
+ * standing, and replaces what the last call began.
  */
 export class Handover {
   readonly #fs: FileSystem;
@@ -38,7 +46,7 @@ export class Handover {
     this.#clock = clock;
   }
 
-  /** Asks for what is wanted while on standby, and calls `giveWay` when asked for what is not. */
+  /** Leaves the mark if this instance wants the resource and stands by. Calls `giveWay` if it should let go. */
   negotiate({ isOwner, isStandingBy, isWanted }: Standing, giveWay: () => void): void {
     this.stop();
     if (isOwner && isWanted) this.#clear();

@@ -1,3 +1,7 @@
+// Answers the kubelet's GetPreferredAllocation for a resource with `sharing`: which of the free IDs one
+// container should get. "spread" takes shares of different devices, and the idlest first. "pack" fills one
+// device before it starts on the next.
+
 import { groupBy } from "../core/values.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { Preference } from "../plugin/plugin.ts";
@@ -35,6 +39,8 @@ export function prefer<S extends Share>(
 
   const shares = (pool: Pool<S>): number => pool.free.length;
   const worth = sharing === "pack" ? shares : (pool: Pool<S>): number => pool.held > 0 ? 0 : 1;
+  // NUMA nodes, best first: one that the container is on already, that has enough, and that is known.
+  // Between equals, spreading takes the one with the idlest device, and then the tightest fit wins.
   const home = new Set(required.map(({ hardware }) => hardware.numa));
   const nodes = ranked([...groupBy(pools, ({ numa }) => numa)], ([numa, pools]) => {
     const [short, spare] = fit(pools.reduce((sum, pool) => sum + worth(pool), 0), wanted);
@@ -48,6 +54,7 @@ export function prefer<S extends Share>(
       (pool) => sharing === "pack" ? [-pool.held, ...fit(shares(pool), wanted)] : [-shares(pool)],
     )
   );
+  // Spreading goes in rounds, so every device gives its first share before any gives a second.
   const candidates = ordered.flatMap(({ free, held }) =>
     free.slice(0, wanted).map((share, i) => ({ share, round: sharing === "pack" ? 0 : held + i }))
   );

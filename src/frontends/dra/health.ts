@@ -1,3 +1,6 @@
+// The stream on which the kubelet hears whether each claimed device is there. The kubelet opens it only
+// with the feature gate ResourceHealthStatus, and shows the answer in the pod's status.
+
 import {
   DRAResourceHealth,
   HealthStatus,

@@ -1,3 +1,5 @@
+// The YAML that `explain` prints for a resource with `dra`: its DeviceClass, and a claim to paste into a pod.
+
 import { quote } from "../../core/errors.ts";
 import { digest } from "../../core/ids.ts";
 

@@ -1,3 +1,7 @@
+// Tells pods what has become of their devices, with Events that `kubectl describe pod` shows. For each grant
+// it remembers what the pods were last told, and posts what has changed since. So a device that flaps while
+// Events are held back costs one Event for where it ends up, and not one for each change.
+
 import type { Clock } from "../../core/clock.ts";
 import { deviceId } from "../../core/ids.ts";
 import { Timers } from "../../core/timers.ts";
@@ -12,6 +16,7 @@ import { findPods, type Holding, type HoldingPod, type PodFinderOptions } from "
 const LASTING_MS = 2000;
 /** A device that keeps coming and going is reported this often, after a first few times. */
 const LIMIT = { burst: 4, everyMs: 300_000 } as const;
+/** How soon to try again after the API server has failed. */
 const RETRY_MS = 30_000;
 
 /** What an Event says. */
@@ -38,7 +43,7 @@ interface Story {
   toldStale: readonly string[];
   /** The numbers that its claims' containers are taken to have. */
   numbers: NodeNumbers | undefined;
-  /** When its allowance of Events is whole again. */
+  /** When it may again have a full burst of Events. Each Event puts that off by `LIMIT.everyMs`. */
   restedAt: number;
 }
 
@@ -71,7 +76,7 @@ export class Events {
       restedAt: -Infinity,
     };
     this.#stories.set(key, story);
-    // No container has the numbers of an earlier boot.
+    // After a reboot every container has started anew, so the numbers from before it are forgotten.
     const { claims, boot } = story.held.entry;
     if (!claims || boot !== held.entry.boot) story.numbers = undefined;
     story.numbers ??= held.entry.numbers;
@@ -113,7 +118,8 @@ export class Events {
   /** @throws If some pod could not be told. The others are told all the same, and only once. */
   async #tell(story: Story): Promise<void> {
     const { clock, owns } = this.#options, errors: unknown[] = [];
-    // A try that gets nowhere is free, or an outage would use up hours of the allowance.
+    // Only an Event that is posted counts against the limit. Otherwise the retries during an outage of
+    // the API server would silence the grant for hours afterwards.
     const restedAt = Math.max(story.restedAt, clock.now()) + LIMIT.everyMs;
     for (const { notice, to, told } of this.#noticesOf(story)) {
       const pods = owns(to.resource) ? await findPods(to, this.#options) : [];

@@ -1,3 +1,7 @@
+// Carries out `evictAfter`: deletes a pod whose device has been away for that long, so that its controller
+// makes a new one where the device is. A deletion cannot be undone, so just before it the host is read
+// again, and the pod is deleted only by the UID that is known to hold the device.
+
 import type { Clock } from "../../core/clock.ts";
 import { messageOf } from "../../core/errors.ts";
 import type { Logger } from "../../core/logger.ts";
@@ -12,7 +16,7 @@ import {
   podPath,
 } from "./pod_finder.ts";
 
-/** A device that this daemon has never seen may only be slow to appear, as after a boot. */
+/** The least wait for a device that this daemon has never seen. It may only be slow to appear after a boot. */
 const UNSEEN_MS = 120_000;
 /** How soon to look again, for a pod that could not be found or removed. */
 const RETRY_MS = 10_000;
@@ -24,7 +28,7 @@ export interface Absence {
   readonly id: string;
   /** Whether this daemon saw it go. */
   readonly wasSeen: boolean;
-  /** Looks again. */
+  /** Reads the host again. It is false if the device is back, and also if that cannot be told. */
   isAway(): Promise<boolean>;
   holding(): Holding;
 }
@@ -42,6 +46,7 @@ interface Pending {
   readonly absence: Absence;
   readonly since: number;
   delayMs?: number | undefined;
+  /** The last reason that was logged for not removing its pods. */
   told?: string;
 }
 
@@ -112,7 +117,7 @@ export class Evictor {
     if (isDue()) this.#timers.set(key, RETRY_MS, () => void this.#evict(key, pending));
   }
 
-  /** A DELETE, unlike an Eviction, shows an admission policy which node the pod is on. */
+  /** Uses a DELETE, which the chart's admission policy can limit to this node's pods. An Eviction names no node. */
   async #remove(
     pod: HoldingPod,
     { absence: { resource, id }, delayMs = 0 }: Pending,
