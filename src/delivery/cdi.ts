@@ -1,45 +1,99 @@
+// Writes the text of a CDI spec: the device files, variables and mounts that a container runtime adds
+// to a container that names the spec's device. The runtime reads the spec anew at every start, so
+// unlike an Allocate response it can follow a replug or an edit of the config.
+
+import { attempt } from "../core/errors.ts";
+import { isNode } from "../core/file_system.ts";
+import type { HostNode } from "../core/host_node.ts";
+import { asPrefix } from "../core/paths.ts";
+import type { Ownership } from "../model/spec.ts";
 import { claimMounts, claimVariable } from "./claim_edits.ts";
-import { nodesAt, ownVariable, place, variablesFor } from "./container_view.ts";
+import { type ContainerNode, nodesAt, ownVariable, place, variablesFor } from "./container_view.ts";
 import type { Layout } from "./layout.ts";
 import { atRestart, type Member } from "./restart.ts";
+import { type HostFiles, witnessesOf } from "./witnesses.ts";
+
+/** A device file in a CDI spec. */
+interface CdiNode {
+  readonly path: string;
+  readonly hostPath: string;
+  readonly type: string | undefined;
+  readonly major: number;
+  readonly minor: number;
+  readonly fileMode: number;
+  readonly permissions: string;
+  readonly uid: number;
+  readonly gid: number;
+}
 
 /**
  * The text of a CDI spec with one device, which stands for all that a container holds of a resource,
  * since `{index}` and the variables depend on the whole set.
  *
- * @throws If two of its nodes would be at one path.
+ * @returns Undefined if a claim's device file has been removed or made anew since its hardware was
+ * found. It may be other hardware then, and the inventory is about to say so.
+ * @throws If two of its device files would be at one path.
  */
-export function cdiSpec(layout: Layout, name: string, members: readonly Member[]): string {
+export function cdiSpec(
+  name: string,
+  members: readonly Member[],
+  { layout, host }: { layout: Layout; host: HostFiles },
+): string | undefined {
+  const { spec, response: { claim, cdi } } = members[0] as Member, { ownership } = spec;
   const hardware = atRestart(members);
   const placements = place(hardware).filter(({ path }) => path.nodes.length > 0);
-  const first = members[0] as Member;
-  const { ownership } = first.spec, isBeside = first.response.cdi === "also";
-  const nodes = placements
-    // The response's own nodes are left to the runtime, which may give them the pod's owner.
-    .filter(({ path }) => !isBeside || ownership || path.moves)
+  const placed = placements
+    // Files that the Allocate response lists are left to the runtime, which may give them the pod's owner.
+    .filter(({ path }) => cdi !== "also" || ownership || path.moves)
     // CDI takes neither links nor directories.
-    .flatMap(nodesAt)
-    .map(({ containerPath, node: { path, entry }, permissions }) => ({
-      path: containerPath,
-      hostPath: path,
-      type: entry.type[0],
-      major: entry.major,
-      minor: entry.minor,
-      fileMode: ownership?.mode ?? entry.mode,
-      permissions,
-      uid: ownership?.uid ?? entry.uid,
-      gid: ownership?.gid ?? entry.gid,
-    }));
-  const { spec: resource, response: { claim } } = first;
-  const env = { ...variablesFor(resource, hardware, placements), ...claim && resource.env };
-  const own = env[ownVariable(resource.name)];
-  if (claim && own && resource.follow) env[claimVariable(resource.name, claim)] = own;
+    .flatMap(nodesAt);
+  const files = [...new Map(placed.map((one) => [one.containerPath, one])).values()];
+  // Only a claim's spec has to guard itself, and not even that if its files cannot change their meaning.
+  const metadata = claim && !spec.fixed ? layout.onHost(layout.claimFile(claim)) : undefined;
+  const witnesses = metadata ? files.flatMap(({ node }) => witnessesOf(node, metadata, host)) : [];
+  // The witnesses rest on what sysfs says of each file's numbers. The files are read after that, so one
+  // that is still the same shows that sysfs spoke of the right device.
+  const current = files.map(({ node }) => reread(node, host));
+  if (claim && current.includes(undefined)) return undefined;
+  const nodes = files.map((file, i) =>
+    nodeFor({ ...file, node: current[i] ?? file.node }, ownership)
+  );
+
+  const env = { ...variablesFor(spec, hardware, placements), ...claim && spec.env };
+  const own = env[ownVariable(spec.name)];
+  if (claim && own && spec.follow) env[claimVariable(spec.name, claim)] = own;
   const containerEdits = {
-    deviceNodes: [...new Map(nodes.map((node) => [node.path, node])).values()],
+    deviceNodes: nodes,
     env: Object.entries(env).map((pair) => pair.join("=")),
-    mounts: claim && claimMounts(claim, members, layout),
+    mounts: claim && claimMounts(claim, { spec, layout, witnesses }),
   };
   // 0.5.0 is the first version with hostPath.
-  const spec = { cdiVersion: "0.5.0", kind: layout.cdiKind, devices: [{ name, containerEdits }] };
-  return `${JSON.stringify(spec, null, 1)}\n`;
+  const text = { cdiVersion: "0.5.0", kind: layout.cdiKind, devices: [{ name, containerEdits }] };
+  return `${JSON.stringify(text, null, 1)}\n`;
+}
+
+function nodeFor(
+  { containerPath, node: { path, entry }, permissions }: ContainerNode,
+  ownership: Ownership | undefined,
+): CdiNode {
+  return {
+    path: containerPath,
+    hostPath: path,
+    type: entry.type[0],
+    major: entry.major,
+    minor: entry.minor,
+    fileMode: ownership?.mode ?? entry.mode,
+    permissions,
+    uid: ownership?.uid ?? entry.uid,
+    gid: ownership?.gid ?? entry.gid,
+  };
+}
+
+/**
+ * A device file as it is now, or undefined if it is no longer the same file. udev sets the owner and mode
+ * a moment after the kernel makes a file. No event need tell of that, so the inventory may have the old ones.
+ */
+function reread({ path, entry }: HostNode, { fs, hostRoot }: HostFiles): HostNode | undefined {
+  const now = attempt(() => fs.entry(asPrefix(hostRoot) + path));
+  return isNode(now) && now.stamp === entry.stamp ? { path, entry: now } : undefined;
 }

@@ -1,10 +1,12 @@
+// What a claim's CDI spec has beyond a device plugin's. A claim gets no Allocate response, so the
+// mounts and variables that a response would carry go into its spec. It gets no start check either, so
+// the spec also has mounts that fail once it is out of date.
+
 import { digest } from "../core/ids.ts";
 import type { ClaimRequest } from "../model/entry.ts";
+import type { ResourceSpec } from "../model/spec.ts";
 import { ownVariable } from "./container_view.ts";
 import type { Layout } from "./layout.ts";
-import type { Member } from "./restart.ts";
-
-// A claim has no Allocate response and no start check, so its CDI device does their work too.
 
 /** Where Kubernetes has drivers describe a claim's devices. KubeVirt reads it. */
 const METADATA = "/var/run/kubernetes.io/dra-device-attributes";
@@ -16,33 +18,39 @@ export interface CdiMount {
   readonly options: readonly string[];
 }
 
-/** The mounts of one request of a claim. */
+/** What {@linkcode claimMounts} works from. */
+export interface ClaimMountsOptions {
+  readonly spec: ResourceSpec;
+  readonly layout: Layout;
+  /** Host paths that exist only while the request's device files are its own. See witnesses.ts. */
+  readonly witnesses: readonly string[];
+}
+
+/**
+ * The mounts of one request of a claim: the resource's own, the metadata file, and the witnesses of its
+ * device files. `follow` knows that a running container has the request by the metadata file's host path.
+ */
 export function claimMounts(
   claim: ClaimRequest,
-  members: readonly Member[],
-  layout: Layout,
+  { spec, layout, witnesses }: ClaimMountsOptions,
 ): CdiMount[] {
   const { podClaimName, name, request, driver } = claim;
   const owner = podClaimName ? `resourceclaimtemplates/${podClaimName}` : `resourceclaims/${name}`;
   const bind = (hostPath: string, containerPath: string, readOnly = true): CdiMount => (
     { hostPath, containerPath, options: ["rbind", "rprivate", readOnly ? "ro" : "rw"] }
   );
+  const metadata = layout.onHost(layout.claimFile(claim));
   return [
-    ...(members[0]?.spec.mounts ?? []).map((m) =>
-      bind(m.path, m.containerPath ?? m.path, m.readOnly === true)
-    ),
-    bind(
-      layout.onHost(layout.claimFile(claim)),
-      `${METADATA}/${owner}/${request}/${driver}-metadata.json`,
-    ),
-    // If the daemon has crashed, the spec outlives a replug. A mount whose source is gone stops the start.
-    ...members.flatMap(({ hardware: { witness } }) =>
-      witness ? bind(witness, `/dev/.plugged/${digest(witness, 8)}`) : []
-    ),
+    ...(spec.mounts ?? []).map((m) => bind(m.path, m.containerPath ?? m.path, m.readOnly === true)),
+    bind(metadata, `${METADATA}/${owner}/${request}/${driver}-metadata.json`),
+    ...[...new Set(witnesses)].map((path) => bind(path, `/dev/.plugged/${digest(path, 8)}`)),
   ];
 }
 
-/** A second name for the resource's own variable, which another claim in the container cannot replace. */
+/**
+ * A second name for the resource's `NODEPLUG_` variable. `follow` reads that variable to learn which
+ * device files a container started with, and two claims of one resource would overwrite each other's.
+ */
 export function claimVariable(resource: string, { uid, request }: ClaimRequest): string {
   return `${ownVariable(resource)}_${digest(`${uid} ${request}`, 8).toUpperCase()}`;
 }

@@ -1,3 +1,6 @@
+// The names of all the files and CDI devices that delivery makes. The kubelet stores many of them for as
+// long as a pod lives, so a change to how one is made strands running pods.
+
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import { stateDirectory } from "../core/state_files.ts";
@@ -17,6 +20,8 @@ export interface Places {
 export class Layout {
   readonly directory: string;
   readonly links: string;
+  /** Which hardware DRA first published in each place. */
+  readonly placesFile: string;
   readonly cdiKind: string;
   readonly #key: string;
   readonly #places: Places;
@@ -27,6 +32,7 @@ export class Layout {
     this.#places = places;
     this.directory = join(stateDirectory(places.pluginDirectory), key);
     this.links = join(this.directory, "links");
+    this.placesFile = join(this.directory, "places.json");
     this.cdiKind = `nodeplug.local/r-${key}`;
   }
 
@@ -40,7 +46,7 @@ export class Layout {
     return join(this.directory, `claims/${safeName(`${uid} ${request}`)}.json`);
   }
 
-  /** One of these paths as the kubelet and the runtime are told it, which leaves out the host root. */
+  /** One of these paths as the host knows it. The daemon may see the host's files below a root, such as /host. */
   onHost(path: string): string {
     const root = join(this.#places.hostRoot, "");
     return path.startsWith(root) ? path.slice(root.length - 1) : path;

@@ -1,15 +1,23 @@
+// The links that an Allocate response names in place of device files. The kubelet replays the response at
+// every restart, and the runtime follows each link anew. So when a stick comes back as ttyUSB1, pointing
+// its link there is enough for the container to get it.
+
 import type { FileSystem } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
 import type { Binding } from "../model/binding.ts";
 import { responsesOf } from "../model/entry.ts";
+import { setLink } from "./files.ts";
 import type { Layout } from "./layout.ts";
 
-/** A link to an empty directory delivers nothing, and does not fail the container's start. */
+/**
+ * Where a link leads while its device is there and only an optional file has gone, as when libusb detaches
+ * a driver. A runtime gives a container every device file in a directory, so an empty one gives nothing.
+ */
 const NOTHING = "../empty";
 
 /**
- * The links of a grant, each with where it should lead or undefined if it should be absent. A runtime
- * follows a link at each start, so an old response finds a replugged device and waits for a missing one.
+ * The links of a grant by their paths, each with where it should lead. That is undefined for a link that
+ * should be absent, so that the container's start fails until its device is back.
  */
 export function linksOf(
   { entry, hardware }: Binding,
@@ -30,12 +38,11 @@ export function linksOf(
 }
 
 /** Makes a link lead to `target`, unless it does already. */
-export function setLink(fs: FileSystem, path: string, target: string, layout: Layout): void {
+export function pointLink(fs: FileSystem, path: string, target: string, layout: Layout): void {
   const empty = join(layout.directory, "empty");
   if (target === NOTHING && fs.entry(empty) === undefined) {
-    fs.link(join(empty, "x"), "x"); // The port makes a directory only as a parent.
+    fs.link(join(empty, "x"), "x"); // FileSystem has no mkdir, but it makes a link's parents.
     fs.remove(join(empty, "x"));
   }
-  const entry = fs.entry(path);
-  if (entry?.type !== "symlink" || entry.target !== target) fs.link(path, target);
+  setLink(fs, path, target);
 }

@@ -1,3 +1,10 @@
+// One resource as the kubelet sees it through the device plugin API: its list, Allocate, and the check
+// before each container start. The inventory decides each answer. This file carries the calls to it, and
+// keeps the resource's links and CDI specs through a Delivery.
+//
+// Whichever instance has the resource's socket *owns* it, and only the owner writes its grants and files.
+// Any other stands by, as a new pod of the DaemonSet does during a rolling update.
+
 import type { Device, Grant } from "../core/device.ts";
 import { Code, RpcError } from "../core/errors.ts";
 import { delay } from "../core/waiting.ts";
@@ -28,6 +35,9 @@ export interface DevicePluginOptions {
 /**
  * Serves one resource of the snapshot to the kubelet, and keeps its files while no other instance does.
  * A resource that only DRA needs has its socket all the same, since that says which instance owns it.
+ *
+ * It serves from its construction until `close`. The daemon calls `deliver` for each grant that has changed
+ * and then `update`, so that the kubelet never hears of a device whose files are outdated.
  */
 export class DevicePlugin {
   /** Undefined until it has first looked for the kubelet. */
@@ -44,8 +54,11 @@ export class DevicePlugin {
   #serving: { stop: AbortController; done: Promise<void> };
   /** Set while this instance owns the resource. It resolves once its files are in order. */
   #owning: Promise<void> | undefined;
+  /** Whether another instance owned it just before, so that the ledger may have changed unseen. */
   #stoodBy = false;
+  /** Set while another instance has the resource's DRA driver. This one then leaves the socket to it. */
   #yielding = false;
+  /** Whether this instance has the resource's DRA driver. */
   #hasDriver = false;
   /** It is made at first need, since most resources never meet another instance. */
   #handover: Handover | undefined;
@@ -54,7 +67,13 @@ export class DevicePlugin {
     const { environment, inventory } = options, { name } = snapshot.spec;
     this.snapshot = snapshot;
     this.#options = options;
-    this.#delivery = new Delivery(name, environment);
+    this.#delivery = new Delivery(name, environment, ({ reason }) => {
+      this.counts.failures.delivery++;
+      environment.logger.error("Cannot keep a grant's links and CDI spec", {
+        resource: name,
+        reason,
+      });
+    });
     this.list = new DeviceList(environment.clock, (id) => inventory.offer(name, id) !== undefined);
     this.list.replace(listed(snapshot));
     this.#serving = this.#serve(Promise.resolve(), 0);
@@ -65,6 +84,7 @@ export class DevicePlugin {
     return this.#owning !== undefined;
   }
 
+  /** Takes the resource's new snapshot, and sends the kubelet its list if that has changed. */
   update(snapshot: ResourceSnapshot): void {
     const before = this.snapshot;
     this.snapshot = snapshot;
@@ -100,18 +120,19 @@ export class DevicePlugin {
   /**
    * Puts back whatever is amiss with some hardware's files.
    *
-   * @throws {RpcError} If that cannot be done.
+   * @throws {RpcError} If a file that a container needs cannot be put right.
    */
   repair(names: readonly string[]): void {
-    const failure = this.#report(this.#delivery.repair(names));
+    const failure = this.#delivery.repair(names).find(({ stopsStart }) => stopsStart);
     if (failure === undefined) return;
-    const message = `Its files cannot be kept: ${failure}. The container starts once they can`;
+    const message =
+      `Its files cannot be kept: ${failure.reason}. The container starts once they can`;
     throw new RpcError(Code.FailedPrecondition, message);
   }
 
   /** Brings the files of a grant in line with it. */
   deliver(held: Binding): void {
-    this.#report(this.#delivery.update(held));
+    this.#delivery.update(held);
   }
 
   /** Stops serving. The files of the device plugin's pods stay, for the instance that comes next. */
@@ -136,7 +157,8 @@ export class DevicePlugin {
       ...spec.sharing && { prefer: (question) => this.#prefer(question) },
       ...startCheck && { preStart: (devices, signal) => this.#checkStart(devices, signal) },
     };
-    // The inventory judges each ID, and says why it refuses one. A start may name one that is unlisted.
+    // Every ID is let through to the inventory, which can say why it refuses one. A restarting container
+    // may also hold an ID that is no longer listed.
     const catalog = { list: this.list, get: (id: string) => ({ id }), isHealthy: () => true };
     const stop = new AbortController(), { signal } = stop;
     const done = after.then(async () => {
@@ -161,7 +183,11 @@ export class DevicePlugin {
       cdi = this.#delivery.modeFor(wanted);
     await this.#owning;
     const { hardware, set } = await this.#options.inventory.allocate({ resource, ids, cdi }, place);
-    return respond(this.snapshot.spec, hardware, { layout: this.#delivery.layout, cdi, set });
+    const { spec } = this.snapshot, { layout } = this.#delivery;
+    // A runtime refuses a CDI name that has no spec, as when the CDI directory is full. So the name is
+    // left out then, unless the container needs it for its device files or for their owner.
+    const goesWithout = cdi === "also" && !spec.ownership && this.#delivery.lacksSpec(set);
+    return respond(spec, hardware, { layout, cdi: goesWithout ? undefined : cdi, set });
   }
 
   #prefer({ available, required, size }: Preference): Share[] {
@@ -198,7 +224,7 @@ export class DevicePlugin {
       if (this.#owning === owning) {
         await this.#options.inventory.own(this.snapshot.spec.name, takeover);
       }
-      if (this.#owning === owning) this.#report(this.#delivery.setActive(true));
+      if (this.#owning === owning) this.#delivery.setActive(true);
     });
     return owning;
   }
@@ -211,9 +237,10 @@ export class DevicePlugin {
     this.#options.inventory.disown(this.snapshot.spec.name);
   }
 
-  /** Asks for the resource while on standby for it, and gives a leftover one up when asked. */
+  /** Asks for the resource while on standby for it, or gives it up if it is a leftover. See handover.ts. */
   #negotiate(): void {
-    // A resource that has claims goes with their driver, which another installation may not reach.
+    // While this instance has the driver it keeps the resource too. The installation that asks for the
+    // resource may be unable to serve the driver, and the claims need both in one instance.
     const { spec } = this.snapshot, leftover = this.snapshot.leftover && !this.#hasDriver;
     this.#handover?.stop();
     if (!leftover && this.#owning && !this.#stoodBy) return;
@@ -226,17 +253,12 @@ export class DevicePlugin {
       this.#restart(GIVE_WAY_MS);
     });
   }
-
-  #report(failure: string | undefined): string | undefined {
-    if (failure === undefined) return undefined;
-    this.counts.failures.delivery++;
-    const fields = { resource: this.snapshot.spec.name, reason: failure };
-    this.#options.environment.logger.error("Cannot keep a grant's links and CDI spec", fields);
-    return failure;
-  }
 }
 
-/** With `dra`, the list is only for the pods from before it. No new one may take a device from it. */
+/**
+ * What the kubelet is sent. After `dra` is turned on, the list stays for the pods from before, so that they
+ * can restart. Every device in it is unhealthy then, so that no new pod takes one.
+ */
 function listed({ spec, offers, byPlugin }: ResourceSnapshot): readonly Offer[] {
   if (!byPlugin) return [];
   return spec.dra ? offers.map((offer) => ({ ...offer, healthy: false })) : offers;

@@ -86,6 +86,8 @@ export interface ClaimRequest {
   readonly podClaimName?: string | undefined;
   /** How many of the driver's devices the whole claim has, which tells if its record is whole. */
   readonly size: number;
+  /** The names of all the request's hardware, in order, if it came from several pools of one resource. */
+  readonly together?: readonly string[] | undefined;
 }
 
 /** All that pods have been given of an entry's hardware, by either front end. */

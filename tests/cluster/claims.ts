@@ -57,8 +57,8 @@ export function stickHost() {
   let number = 1;
   return {
     ...{ root: folder.path, sys: `${folder.path}/sys` },
-    plug(serial, tty) {
-      const port = serial.charCodeAt(0) - 64;
+    files: host,
+    plug(serial, tty, port = serial.charCodeAt(0) - 64) {
       plugged.set(serial, plugUsb(host, port, { serial, number: ++number, ttys: [tty] }));
     },
     unplug: (serial) => (plugged.get(serial)(), plugged.delete(serial)),

@@ -14,6 +14,8 @@ const configWith = (resources) =>
 const BASE = {
   stick: `${STICK}, dra: true, env: { MODE: test }`,
   Many_Fuses: "path: /dev/fuse, count: 200, dra: yes",
+  linked: "path: /dev/test-link, dra: true",
+  phone: "usb: { serial: [P, Q] }, nodes: [tty], containerPath: { tty: /dev/phone }, dra: true",
   radio: "usb: { serial: C }, nodes: [tty], containerPath: { tty: /dev/radio }",
 };
 
@@ -21,6 +23,22 @@ const host = stickHost();
 const apply = (resources = BASE, values = {}) =>
   install({ config: configWith(resources), ...values }, { sys: host.sys });
 let release, stopApi, holder;
+
+const failedStart = (pod, cause) =>
+  soon(async () => assert.match((await pod.status()).lastState.terminated.message, cause));
+
+/** Runs `work` while the daemon is frozen, which leaves its files just as a crash does. */
+async function whileCrashed(work) {
+  const [{ containerID }] = (await theDaemon()).status.containerStatuses;
+  const task = (action) =>
+    sh("ctr", "-n", "k8s.io", "tasks", action, containerID.replace("containerd://", ""));
+  await task("pause");
+  try {
+    await work();
+  } finally {
+    await task("resume");
+  }
+}
 
 before(async () => {
   stopApi = await serveApiToPods();
@@ -118,24 +136,60 @@ test("a restarted container follows its stick, and does not start on a neighbour
 
 test("it does not start on a neighbour's after a crash of the daemon either", async () => {
   const { restartCount } = await holder.running();
-  const id = (await theDaemon()).status.containerStatuses[0].containerID.replace(
-    "containerd://",
-    "",
-  );
-  await sh("ctr", "-n", "k8s.io", "tasks", "pause", id);
-  try {
+  await whileCrashed(async () => {
     for (const serial of ["A", "B"]) host.unplug(serial);
     host.plug("B", 0);
     host.plug("A", 1);
     await holder.kill();
-    await soon(async () =>
-      assert.match((await holder.status()).lastState.terminated.message, /dev\/bus\/usb/)
-    );
-  } finally {
-    await sh("ctr", "-n", "k8s.io", "tasks", "resume", id);
-  }
+    await failedStart(holder, /dev\/bus\/usb/);
+  });
   await soon(async () => assert.equal(await holder.number("/dev/stick"), "bc:0"));
   assert.ok((await holder.running()).restartCount > restartCount);
+});
+
+test("after a crash, a path's claim starts only while sysfs has its device in the same place", async () => {
+  // The runtime walks the kernel's sysfs, so this needs a device that is really there.
+  const place = "/sys/devices/virtual/mem";
+  host.files.link("/sys/dev/char/1:11", "../../devices/virtual/mem/kmsg");
+  host.files.write(`${place}/kmsg/dev`, "1:11\n");
+  host.files.plug("/dev/test-log", { type: "char", major: 1, minor: 11 });
+  host.files.link("/dev/test-link", "test-log");
+  await using pod = await claimPod("linked.t.io");
+  await pod.restart();
+  assert.equal(await pod.number("/dev/test-link"), "1:b");
+  await whileCrashed(async () => {
+    // The mount is only in the test cluster's namespace, where it stands in for an unplug.
+    await sh("mount", "-t", "tmpfs", "tmpfs", place);
+    try {
+      await pod.kill();
+      await failedStart(pod, /sys\/devices\/virtual\/mem\/kmsg/);
+    } finally {
+      await sh("umount", place);
+    }
+  });
+  await pod.running(2);
+  for (const path of ["/dev/test-link", "/dev/test-log"]) host.files.unplug(path);
+});
+
+test("a claim waits for the phone that it selected while another has its port", async () => {
+  host.plug("P", 7, 9);
+  await published("phone", 1);
+  let pod;
+  await whileCrashed(async () => {
+    pod = await claimPod("phone.t.io", { where: 'serial == "P"' });
+    await soon(async () => assert.ok((await get("pod", pod.name)).spec.nodeName));
+    host.unplug("P");
+    host.plug("Q", 7, 9);
+  });
+  const other = await claimPod("phone.t.io", { where: 'serial == "Q"' });
+  await other.running();
+  assert.equal((await pod.status()).phase, "Pending");
+  await other.delete();
+  host.unplug("Q");
+  host.plug("P", 8, 9);
+  await pod.running();
+  assert.equal(await pod.number("/dev/phone"), "bc:8");
+  await pod.delete();
 });
 
 test("with follow, a claim's running containers get the new node", async () => {

@@ -1,22 +1,12 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { DRAResourceHealth } from "../../gen/drahealth/v1alpha1/api_pb.ts";
-import { ListPodResourcesResponseSchema } from "../../gen/podresources/v1/api_pb.ts";
-import { encode } from "../../src/core/rpc.ts";
 import { Daemon } from "../../src/daemon/daemon.ts";
 import { deviceClassName } from "../../src/frontends/dra/manifests.ts";
 import { MemoryHost } from "../../testing.ts";
-import { busNode, plugPci, plugUsb } from "../support/fixtures.ts";
-import {
-  config,
-  END_MS,
-  hostWith,
-  interceptList,
-  load,
-  SETTLE_MS,
-  startRig,
-  STATE,
-} from "../support/rig.ts";
+import { listClaims } from "../support/claims.ts";
+import { plugPci, plugUsb } from "../support/fixtures.ts";
+import { config, END_MS, hostWith, load, SETTLE_MS, startRig, STATE } from "../support/rig.ts";
 
 const PLAIN = "usb: { vendor: '0403' }, nodes: [tty], containerPath: { tty: '/dev/s{index}' }";
 const STICKS = `${PLAIN}, dra: true`;
@@ -32,23 +22,6 @@ async function withSticks(keys = STICKS, options = {}) {
   return Object.assign(rig, { unplug });
 }
 
-/** Has the kubelet's list show that each pod names its claim. */
-function listClaims(rig, pods) {
-  const dynamic = (
-    { name, results },
-  ) => [{ claimName: name, claimResources: [{ driverName: results[0].driver }] }];
-  const podResources = () =>
-    pods.map((pod) => (
-      {
-        name: pod.name,
-        namespace: "default",
-        containers: [{ name: "main", dynamicResources: dynamic(pod) }],
-      }
-    ));
-  interceptList(rig).answer = () =>
-    Promise.resolve(encode(ListPodResourcesResponseSchema, { podResources: podResources() }));
-}
-
 test("a claim gets its nodes, mounts, variables and description, with no device plugin", async () => {
   const host = new MemoryHost({ "/opt/lib": { type: "dir" } });
   stick(host, "A", 2, 0);
@@ -60,12 +33,8 @@ test("a claim gets its nodes, mounts, variables and description, with no device 
     "/dev/s1": "/dev/ttyUSB1",
   });
   assert.deepEqual([rig.env(pod).X, rig.env(pod).USB_RESOURCE_T_IO_S], ["y", "1:2,1:3"]);
-  const [library, file, ...witnesses] = rig.cdi(pod.cdi[0]).mounts;
-  assert.deepEqual([library.hostPath, ...witnesses.map((m) => m.hostPath)], [
-    "/opt/lib",
-    busNode(2),
-    busNode(3),
-  ]);
+  const [library, file] = rig.cdi(pod.cdi[0]).mounts;
+  assert.equal(library.hostPath, "/opt/lib");
   assert.match(
     file.containerPath,
     /attributes\/resourceclaims\/claimer-1\/dev\/nodeplug.local-metadata.json$/,
@@ -80,16 +49,18 @@ test("a claim gets its nodes, mounts, variables and description, with no device 
 });
 
 test("each request of a claim has a CDI device of its own", async () => {
-  await using rig = await withSticks();
+  await using rig = await withSticks("usb: { vendor: '0403' }, nodes: [tty], dra: true");
   const [a, b] = rig.claims.free();
   const pod = rig.claims.allocate([{ ...a, request: "one" }, { ...b, request: "two/sub" }]);
   await rig.during(pod.prepare());
   assert.deepEqual(
-    pod.cdi.map((name) => rig.cdi(name)).map(({ deviceNodes: [node], mounts: [file] }) => [
-      ...[node.path, node.hostPath],
-      file.containerPath.split("/").at(-2),
+    pod.cdi.map((
+      name,
+    ) => [
+      rig.inside({ ...pod, cdi: [name] }),
+      rig.cdi(name).mounts[0].containerPath.split("/").at(-2),
     ]),
-    [["/dev/s0", "/dev/ttyUSB0", "one"], ["/dev/s0", "/dev/ttyUSB1", "two"]],
+    [[{ "/dev/ttyUSB0": "/dev/ttyUSB0" }, "one"], [{ "/dev/ttyUSB1": "/dev/ttyUSB1" }, "two"]],
   );
 });
 

@@ -2,11 +2,23 @@
 import assert from "node:assert/strict";
 import { DRAPlugin } from "../../gen/dra/v1/api_pb.ts";
 import { Registration } from "../../gen/pluginregistration/v1/api_pb.ts";
-import { Client } from "../../src/core/rpc.ts";
+import { ListPodResourcesResponseSchema } from "../../gen/podresources/v1/api_pb.ts";
+import { Client, encode } from "../../src/core/rpc.ts";
 import { NODE } from "./api_server.ts";
+import { interceptList } from "./rig.ts";
 
 export const REGISTRY = "/var/lib/kubelet/plugins_registry";
 const NEVER = new AbortController().signal;
+
+/** Has the kubelet's list show that each pod names its claim. */
+export function listClaims(rig, pods) {
+  const podOf = ({ name, results: [{ driver }] }) => {
+    const dynamicResources = [{ claimName: name, claimResources: [{ driverName: driver }] }];
+    return { name, namespace: "default", containers: [{ name: "main", dynamicResources }] };
+  };
+  interceptList(rig).answer = () =>
+    Promise.resolve(encode(ListPodResourcesResponseSchema, { podResources: pods.map(podOf) }));
+}
 
 export class Claims {
   /** The pods whose claims are allocated. */
@@ -101,11 +113,12 @@ export class Claims {
       /** There is no start check. Only the runtime can refuse, and only after a reboot is it prepared again. */
       async restartContainer() {
         if (!pod.isPrepared) await pod.prepare();
-        const sources = pod.cdi.map((name) =>
-          rig.cdi(name) ?? assert.fail("unresolvable CDI devices")
-        )
-          .flatMap(({ mounts }) => mounts.map(({ hostPath }) => hostPath));
-        for (const path of sources) assert.ok(rig.host.entry(path), `${path} cannot be mounted`);
+        for (const name of pod.cdi) {
+          const { mounts } = rig.cdi(name) ?? assert.fail("unresolvable CDI devices");
+          for (const { hostPath } of mounts) {
+            assert.ok(rig.host.entry(hostPath), `${hostPath} cannot be mounted`);
+          }
+        }
       },
       /** Deletes the pod from the API server, as by force. The node is not told. */
       vanish: () => {

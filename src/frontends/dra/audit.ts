@@ -1,3 +1,7 @@
+// Compares the ledger's claims with the kubelet's and the API server's. The kubelet makes each prepare and
+// unprepare only once. If the ledger is lost, or an unprepare never comes, nothing else would ever correct
+// the record: a running pod's device would look free, or a free one would stay held.
+
 import type { Clock } from "../../core/clock.ts";
 import { messageOf, RpcError } from "../../core/errors.ts";
 import type { Logger } from "../../core/logger.ts";
@@ -7,7 +11,10 @@ import { type ClaimName, getClaim } from "../../kube/resource_claims.ts";
 import type { HolderSource } from "../../model/holder.ts";
 import type { Preparer } from "./preparer.ts";
 
-/** A pod that is deleted by force is gone from the API server before its containers have ended. */
+/**
+ * How long a claim must look abandoned before it is released. A pod that is deleted by force is gone
+ * from the API server before its containers have ended.
+ */
 const DOUBT_MS = 60_000;
 /** A kubelet that has just started lists no pods, so it is asked again. */
 const AGAIN_MS = 20_000;
@@ -24,8 +31,8 @@ export interface AuditOptions {
 }
 
 /**
- * Makes good what the kubelet tells only once. A claim that is in use and not in the ledger is prepared
- * again, and one that the ledger has and nobody else knows is unprepared.
+ * Prepares each claim that is in use and not in the ledger. Then unprepares each that the ledger has,
+ * that no pod uses, and that is gone from the API server or has been allocated other devices.
  *
  * @throws If the kubelet or the API server could not say, or a claim may yet be prepared.
  */
@@ -42,7 +49,7 @@ export async function auditClaims(options: AuditOptions): Promise<void> {
   const orphans = async (claims: readonly ClaimName[]): Promise<ClaimName[]> => {
     const used = await inUse(), found = [];
     for (const claim of new Map(claims.map((one) => [one.uid, one])).values()) {
-      // The kubelet lists only names, and has one claim of each.
+      // The kubelet's list has no UIDs. If two recorded claims have one name, it may mean either.
       const hasNamesake = recorded().some((one) =>
         keyOf(one) === keyOf(claim) && one.uid !== claim.uid
       );
@@ -53,13 +60,13 @@ export async function auditClaims(options: AuditOptions): Promise<void> {
     return found;
   };
 
-  /** Returns whether there is nothing to try again. */
+  /** Prepares the claims that are in use and have no record. Returns whether there is nothing to try again. */
   const recover = async (): Promise<boolean> => {
     let isDone = true;
     for (const [key, claim] of await inUse()) {
       if (byKey(recorded()).has(key)) continue;
       try {
-        await preparer.prepare(claim, signal);
+        await preparer.prepare(claim, signal, { isInUse: true });
         logger.info("Prepared a claim that had no record", { claim: key });
       } catch (error) {
         signal.throwIfAborted();

@@ -1,17 +1,22 @@
+// The DRA driver as the kubelet sees it: one socket, with registration, prepare, unprepare and health.
+// This file holds the socket and wires the parts together. preparer.ts does the work of a prepare,
+// slices.ts publishes the devices, and audit.ts makes up for calls that were lost.
+
 import { type Claim, DRAPlugin } from "../../../gen/dra/v1/api_pb.ts";
 import { Registration } from "../../../gen/pluginregistration/v1/api_pb.ts";
 import { messageOf } from "../../core/errors.ts";
 import { unaryRoute } from "../../core/rpc.ts";
 import type { Routes } from "../../core/transport.ts";
 import { backoff, delay } from "../../core/waiting.ts";
+import { deviceName } from "../../delivery/dra_device.ts";
 import type { HolderSource } from "../../model/holder.ts";
 import type { ResourceSnapshot } from "../../model/snapshot.ts";
 import type { Status } from "../../plugin/plugin.ts";
 import { holdSocket } from "../../plugin/socket_claim.ts";
 import { GIVE_WAY_MS, Handover } from "../handover.ts";
 import { auditClaims } from "./audit.ts";
-import { deviceName } from "./devices.ts";
 import { type DeviceReport, Health } from "./health.ts";
+import { Pools } from "./pools.ts";
 import { Preparer, type PreparerOptions } from "./preparer.ts";
 import { Slices } from "./slices.ts";
 
@@ -47,6 +52,7 @@ export class Driver {
   /** The UIDs of the claims whose last prepare failed. Their pods cannot end without an unprepare. */
   readonly failed = new Set<string>();
   readonly #options: DriverOptions;
+  readonly #pools: Pools;
   readonly #preparer: Preparer;
   readonly #health: Health;
   readonly #handover: Handover;
@@ -59,7 +65,8 @@ export class Driver {
 
   constructor(options: DriverOptions) {
     const { driver, environment } = this.#options = options;
-    this.#preparer = new Preparer(options);
+    this.#pools = new Pools({ environment, claims: () => this.#preparer.recorded() });
+    this.#preparer = new Preparer(options, this.#pools);
     this.#health = new Health(() => this.#reports(), environment.clock);
     this.#handover = new Handover(`driver ${driver}`, environment);
     this.#serving = this.#serve(Promise.resolve(), 0);
@@ -76,13 +83,17 @@ export class Driver {
     this.#resources = resources;
     this.#active?.slices.update(
       resources.filter(({ spec, leftover }) => spec.dra === driver && !leftover)
-        .map((snapshot) => ({ snapshot, isOwned: plugin(snapshot.spec.name)?.isOwner === true })),
+        .map((snapshot) => ({
+          snapshot,
+          isOwned: plugin(snapshot.spec.name)?.isOwner === true,
+          claimed: this.#pools.claimed(snapshot.spec.name),
+        })),
     );
     this.#health.touch();
     if (wasConfigured !== this.isConfigured) this.#negotiate();
   }
 
-  /** Its slices stay for the next instance. If none comes, the kubelet deletes them after 30 s. */
+  /** Stops serving. Its slices stay for the next instance. If none comes, the kubelet deletes them after 30 s. */
   async close(): Promise<void> {
     this.#stop();
     await this.#serving.done;
@@ -193,12 +204,13 @@ export class Driver {
       this.#active = undefined;
     } else if (this.#active === undefined) {
       const stop = new AbortController();
-      this.#active = { stop, slices: new Slices({ api, clock, driver, signal: stop.signal }) };
-      // Until it has the resources, it takes all of the last instance's slices for leftovers.
+      const slices = new Slices({ api, clock, driver, pools: this.#pools, signal: stop.signal });
+      this.#active = { stop, slices };
+      // Slices deletes every slice that no resource accounts for, so it must have the resources at once.
       this.update(this.#resources);
     }
     if (state === "registered") void this.#audit();
-    // A reason has the name of a socket, which differs at each try.
+    // A reason names a socket that differs at each try, so a new reason alone is not worth a log line.
     if (this.isConfigured && (state !== before?.state || !reason !== !before.reason)) {
       const fields = { driver, directory: registryDirectory, reason };
       logger[reason ? "warn" : "info"](MESSAGES[state], fields);
@@ -207,6 +219,7 @@ export class Driver {
     onStatus();
   }
 
+  /** Runs an audit of the claims, and tries again until one succeeds. Only one runs at a time. */
   async #audit(): Promise<void> {
     const active = this.#active, { clock, logger } = this.#options.environment;
     if (active === undefined || active.auditing) return;
@@ -219,7 +232,10 @@ export class Driver {
     }
   }
 
-  /** Asks for the driver while on standby for it, and gives it up when it is only another's claims. */
+  /**
+   * Any instance serves a driver that still has claims, even one that is not in its config. This makes
+   * such an instance give way to one whose config has the driver. See handover.ts.
+   */
   #negotiate(): void {
     const isOwner = this.#active !== undefined, isStandingBy = this.status?.state === "standby";
     this.#handover.negotiate({ isOwner, isStandingBy, isWanted: this.isConfigured }, () => {

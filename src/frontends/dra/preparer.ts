@@ -1,19 +1,36 @@
-import { attempt, Code, messageOf, quote, RpcError } from "../../core/errors.ts";
+// Prepares a ResourceClaim, which the kubelet asks for once before the first container of its pod, and
+// unprepares it after the last. A prepare reads the claim from the API server, records its devices in the
+// ledger, and answers with the names of CDI devices. The kubelet does not call again when a container
+// restarts, so from then on it is the CDI spec that must stay true.
+
+import { attempt, Code, RpcError } from "../../core/errors.ts";
 import { safeName } from "../../core/ids.ts";
 import { delay, withDeadline } from "../../core/waiting.ts";
+import { assertNoClash } from "../../delivery/clashes.ts";
 import { place } from "../../delivery/container_view.ts";
+import { deviceName } from "../../delivery/dra_device.ts";
 import { Layout } from "../../delivery/layout.ts";
-import type { Wanted } from "../../inventory/claims.ts";
 import type { Inventory } from "../../inventory/inventory.ts";
 import { type ApiClient, ApiError } from "../../kube/api_client.ts";
 import { type ClaimName, getClaim, type ResourceClaim } from "../../kube/resource_claims.ts";
 import type { ClaimGrant } from "../../model/entry.ts";
 import type { DevicePlugin } from "../device_plugin.ts";
 import type { Environment } from "../environment.ts";
-import { attributesOf, byDeviceName, deviceName, poolName } from "./devices.ts";
-import { metadataFile } from "./metadata_file.ts";
+import {
+  allocatedTo,
+  type Listed,
+  lookUp,
+  partsOf,
+  type Placed,
+  wantedOf,
+  withResource,
+} from "./allocation.ts";
+import type { Pools } from "./pools.ts";
 
-/** The kubelet waits 45 s for a prepare, and after a failure over a minute before it tries again. */
+/**
+ * How long a prepare waits for a device. The kubelet allows the call 45 s, and after a failure waits over
+ * a minute before the next, so a late device is better waited for here.
+ */
 const WAIT = { forMs: 30_000, everyMs: 250 } as const;
 /** How long a claim that is recorded waits for the API server to confirm it. */
 const CONFIRM_MS = 2000;
@@ -31,7 +48,7 @@ export interface PreparedDevice {
 export interface Unprepared {
   readonly claim: ClaimName;
   readonly resource: string;
-  /** The device's ID or, while no offer has it, its name in the pool. */
+  /** The device's ID. While that is not listed, or stands for other hardware, it is its name in the pool. */
   readonly id: () => string;
 }
 
@@ -46,12 +63,17 @@ export interface PreparerOptions {
   readonly onWaiting: (uid: string, waiting: Unprepared | undefined) => void;
 }
 
-/** Prepares and unprepares one driver's claims. Either may be repeated, by any instance. */
+/**
+ * Prepares and unprepares one driver's claims. It keeps no state outside the ledger, so either call may be
+ * repeated, and by another instance. A prepare records all of a claim's devices or none.
+ */
 export class Preparer {
   readonly #options: PreparerOptions;
+  readonly #pools: Pools;
 
-  constructor(options: PreparerOptions) {
+  constructor(options: PreparerOptions, pools: Pools) {
     this.#options = options;
+    this.#pools = pools;
   }
 
   /** What the ledger has of this driver's claims, or of one. */
@@ -61,11 +83,10 @@ export class Preparer {
   }
 
   /** Whether a claim's allocation has all that the ledger records for it. */
-  isAsRecorded({ metadata, status }: ResourceClaim): boolean {
-    const results = status?.allocation?.devices?.results
-      ?.filter(({ driver }) => driver === this.#options.driver) ?? [];
-    const given = new Set(results.map((r) => `${r.request.split("/")[0]} ${r.pool} ${r.device}`));
-    return this.recorded(metadata.uid).every(({ response: { ids, claim } }) =>
+  isAsRecorded(now: ResourceClaim): boolean {
+    const allocated = allocatedTo(now, this.#options.driver);
+    const given = new Set(allocated.map((one) => `${one.request} ${one.pool} ${one.device}`));
+    return this.recorded(now.metadata.uid).every(({ response: { ids, claim } }) =>
       ids.every((id) => given.has(`${claim.request} ${claim.pool} ${deviceName(id)}`))
     );
   }
@@ -73,8 +94,14 @@ export class Preparer {
   /**
    * Records a claim and writes its files. It waits for a device that is late or still someone else's.
    * A claim that is recorded needs no API server.
+   *
+   * @param options.isInUse Says that containers run with it already, and its record has been lost.
    */
-  async prepare(name: ClaimName, signal: AbortSignal): Promise<PreparedDevice[]> {
+  async prepare(
+    name: ClaimName,
+    signal: AbortSignal,
+    { isInUse = false } = {},
+  ): Promise<PreparedDevice[]> {
     const { clock } = this.#options.environment, until = clock.now() + WAIT.forMs;
     let claim = await this.#confirm(name, signal);
     while (true) {
@@ -82,10 +109,12 @@ export class Preparer {
         // A claim keeps its UID when it is allocated anew, and its unprepare may have been lost.
         if (claim && !this.isAsRecorded(claim)) await this.unprepare(claim.metadata.uid);
         if (!this.#isRecorded(name.uid ?? claim?.metadata.uid ?? "")) {
-          await this.#record(claim ??= await this.#get(name, signal), name.namespace, signal);
+          claim ??= await this.#get(name, signal);
+          await this.#record(claim, { namespace: name.namespace, isInUse, signal });
         }
         return await this.#deliver(name.uid ?? claim?.metadata.uid ?? "", signal);
       } catch (error) {
+        // An RpcError says that a device is not to be had yet. Any other error of ours will not go away.
         const mayPass = error instanceof RpcError ||
           (error instanceof ApiError && ((error.status ?? 500) >= 500 || error.status === 429));
         if (!mayPass || clock.now() >= until) throw error;
@@ -94,6 +123,7 @@ export class Preparer {
     }
   }
 
+  /** Releases a claim's devices and removes its files. It does nothing for a claim that has no record. */
   async unprepare(uid: string): Promise<void> {
     const { inventory, environment, driver, onWaiting } = this.#options,
       grants = this.recorded(uid);
@@ -105,12 +135,16 @@ export class Preparer {
     }
   }
 
+  /** Whether the ledger has all of a claim. A crash or a damaged file can leave only a part. */
   #isRecorded(uid: string): boolean {
     const responses = this.recorded(uid).map(({ response }) => response);
     return responses.flatMap(({ ids }) => ids).length === responses[0]?.claim.size;
   }
 
-  /** A recorded claim as it is now, if the API server can say so at once. */
+  /**
+   * Reads a claim that is recorded already, in case it has been allocated anew. Returns undefined if it
+   * is not recorded, or if the API server is slow or away: the record is then trusted.
+   */
   async #confirm(name: ClaimName, signal: AbortSignal): Promise<ResourceClaim | undefined> {
     const { api, environment: { clock } } = this.#options;
     const isDown = api.problems.list().some(({ right }) => right === undefined);
@@ -127,93 +161,63 @@ export class Preparer {
     );
   }
 
-  async #record(claim: ResourceClaim, namespace: string, signal: AbortSignal): Promise<void> {
-    const { api, driver, inventory, onWaiting } = this.#options,
-      { node } = api.identity(),
-      { name, uid, annotations } = claim.metadata;
-    const results =
-      claim.status?.allocation?.devices?.results?.filter((r) => r.driver === driver) ?? [];
-    if (results.some(({ adminAccess }) => adminAccess)) {
+  async #record(
+    claim: ResourceClaim,
+    { namespace, isInUse, signal }: { namespace: string; isInUse: boolean; signal: AbortSignal },
+  ): Promise<void> {
+    const { api, driver, inventory, onWaiting } = this.#options;
+    const { name, uid, annotations } = claim.metadata, allocated = allocatedTo(claim, driver);
+    if (allocated.some(({ adminAccess }) => adminAccess)) {
       throw new Error("adminAccess is refused, as it would put an exclusive device in two pods");
     }
     const about = { driver, namespace, name, uid, podClaimName: annotations?.[POD_CLAIM_NAME] };
-    const wanted = new Map<string, Wanted>();
-    for (const { request: full, pool, device } of results) {
-      // A pod with a nodeName can name a claim that was allocated on another node.
-      const resource = [...inventory.snapshot.keys()].find((name) => poolName(node, name) === pool);
-      if (resource === undefined) {
-        throw new Error(
-          `No resource in this node's config has the pool ${quote(pool)}. Delete the pod`,
-        );
-      }
-      await this.#owner(resource);
-      const id = this.#idOf(resource, device), [request = ""] = full.split("/");
-      if (!id || !inventory.offer(resource, id)?.hardware) {
-        onWaiting(uid, {
-          claim: about,
-          resource,
-          id: () => this.#idOf(resource, device) ?? device,
-        });
-      }
-      if (!id) {
-        const message = `The device ${quote(device)} is absent. The pod starts once it is back`;
-        throw new RpcError(Code.NotFound, message);
-      }
-      const key = `${request} ${pool}`, ids = [...wanted.get(key)?.ids ?? [], id];
-      wanted.set(key, { resource, ids, claim: { ...about, request, pool, size: results.length } });
-    }
+    const catalog = { node: api.identity().node, inventory, pools: this.#pools };
+    const placed = allocated.map((one) => withResource(one, catalog));
+    for (const { resource } of placed) await this.#owner(resource);
     signal.throwIfAborted();
-    await inventory.claims.record([...wanted.values()], place);
+
+    const find = (one: Placed): Listed => {
+      const found = lookUp(one, catalog);
+      if (found instanceof RpcError || !found.hardware) {
+        const id = (): string => {
+          const now = lookUp(one, catalog);
+          return now instanceof RpcError ? one.device : now.id;
+        };
+        onWaiting(uid, { claim: about, resource: one.resource, id });
+      }
+      if (found instanceof RpcError) throw found;
+      return found;
+    };
+    // A claim whose containers may be running is recorded as it is. Refusing it would only free its devices.
+    const isNew = !isInUse && this.recorded(uid).length === 0;
+    const wanted = wantedOf(placed.map(find), about);
+    // Recording waits for the kubelet, and a device can be swapped meanwhile. This runs at the last moment.
+    await inventory.claims.record(wanted, () => {
+      const parts = partsOf(placed.map(find));
+      if (isNew) assertNoClash(parts);
+      else for (const { hardware } of parts) place(hardware);
+    });
     onWaiting(uid, undefined);
-    for (const { resource } of wanted.values()) (await this.#owner(resource)).counts.allocations++;
+    for (const { resource } of wanted) (await this.#owner(resource)).counts.allocations++;
   }
 
-  /** Writes the files afresh, since a reboot empties the CDI directory. */
+  /** Checks a recorded claim's hardware and its files, which a reboot removes from the CDI directory. */
   async #deliver(uid: string, signal: AbortSignal): Promise<PreparedDevice[]> {
-    const { inventory, environment: { fs } } = this.#options;
     for (const { entry } of this.recorded(uid)) await this.#owner(entry.spec.name);
-    await inventory.claims.check(uid, signal);
-    const grants = this.recorded(uid), prepared: PreparedDevice[] = [];
-    for (
-      const { entry: { spec, name }, response: { claim, ids, tag, sets: [set = []] } } of grants
-    ) {
-      const layout = this.#layout(spec.name), isFirst = tag === set[0];
-      if (isFirst) {
-        const together = grants.filter((other) =>
-          other.entry.spec.name === spec.name && set.includes(other.response.tag)
-        );
-        const text = metadataFile(claim, together.flatMap((grant) => this.#describe(grant)));
-        try {
-          if (fs.read(layout.claimFile(claim)) !== text) fs.write(layout.claimFile(claim), text);
-        } catch (cause) {
-          throw new Error(`Its files cannot be kept: ${messageOf(cause)}`, { cause });
-        }
-      }
+    await this.#options.inventory.claims.check(uid, signal);
+    const prepared: PreparedDevice[] = [];
+    for (const { entry: { spec, name }, response } of this.recorded(uid)) {
+      const { claim, ids, tag, sets: [set = []] } = response;
       (await this.#owner(spec.name)).repair([name]);
-      // One CDI device stands for the whole request, so that `{index}` counts across its devices.
+      // One CDI device stands for a whole set, so only the first device of the set names it.
       prepared.push(...ids.map((id, i) => ({
         requestNames: [claim.request],
         poolName: claim.pool,
         deviceName: deviceName(id),
-        cdiDeviceIds: isFirst && i === 0 ? [layout.cdiName(set)] : [],
+        cdiDeviceIds: tag === set[0] && i === 0 ? [this.#layout(spec.name).cdiName(set)] : [],
       })));
     }
     return prepared;
-  }
-
-  #describe({ entry: { spec }, response: { ids } }: ClaimGrant) {
-    return ids.map((id) => {
-      const hardware = this.#options.inventory.share(spec.name, id)?.present;
-      return { name: deviceName(id), attributes: hardware ? attributesOf(spec, hardware) : {} };
-    });
-  }
-
-  #idOf(resource: string, device: string): string | undefined {
-    for (const { ids } of this.#options.inventory.snapshot.get(resource)?.offers ?? []) {
-      const id = byDeviceName(ids).get(device);
-      if (id) return id;
-    }
-    return undefined;
   }
 
   /** Only the instance that owns a resource writes its grants. */

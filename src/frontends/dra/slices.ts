@@ -1,38 +1,51 @@
+// Publishes a driver's devices to the scheduler, as ResourceSlices on the API server. pools.ts says which
+// pool each device is in, and slice_layout.ts which slice. This file compares that with what the server
+// has, and writes the difference.
+
 import { Changes } from "../../core/changes.ts";
 import type { Clock } from "../../core/clock.ts";
 import { Timers } from "../../core/timers.ts";
+import { equal } from "../../core/values.ts";
 import { backoff, delay, onAbort } from "../../core/waiting.ts";
+import { deviceName } from "../../delivery/dra_device.ts";
 import { type ApiClient, ApiError, ignoreNotFound, type Metadata } from "../../kube/api_client.ts";
 import { RESOURCE_API } from "../../kube/resource_claims.ts";
 import type { ResourceSnapshot } from "../../model/snapshot.ts";
-import { deviceName, poolName } from "./devices.ts";
-import { type Layout, layOut, type SliceDevice } from "./pool.ts";
+import { findHome, type Home } from "./home.ts";
+import type { ClaimedPools, Pools } from "./pools.ts";
+import { type Layout, layOut, type SliceDevice } from "./slice_layout.ts";
 
 const SLICES = `${RESOURCE_API}/resourceslices`;
-/** The pool's generation is here too, since only metadata is listed. */
+/** An annotation that repeats the pool's generation. Only metadata is listed, to keep the answer small. */
 const GENERATION = "nodeplug.local/pool-generation";
+/** The longest wait between two tries, while the API server fails or refuses. */
 const LONGEST_PAUSE_MS = 15_000;
-/** A new owner of the driver has its resources a moment later, and their slices must stay until then. */
+/** An instance that takes over the driver owns the resources a moment later. No slice is deleted meanwhile. */
 const TAKEOVER_MS = 1000;
-/** A slice that is spoilt again this soon after its repair waits, and longer each time. */
+/** If someone changes or deletes a slice this soon after its repair, the next repair waits, longer each time. */
 const REST_MS = 1000;
 
-interface Pool {
-  snapshot: ResourceSnapshot;
+/** One of the driver's resources. */
+export interface Published {
+  readonly snapshot: ResourceSnapshot;
   /** Whether this instance owns the resource. Only then is it published. */
-  isOwned: boolean;
-  /** The snapshot that `layout` was made from. */
-  laidOut?: ResourceSnapshot;
-  layout: Layout;
-  /** Undefined until it is first written. */
-  generation?: number;
-  names?: Names;
+  readonly isOwned: boolean;
+  readonly claimed: ClaimedPools;
 }
 
-interface Names {
-  readonly pool: string;
+interface Resource extends Published {
+  /** Whether `pools` have been worked out since the last change. */
+  isLaidOut: boolean;
+  pools: readonly Pool[];
+}
+
+interface Pool {
+  readonly name: string;
   /** How its slices' names begin. */
   readonly prefix: string;
+  readonly layout: Layout;
+  /** Undefined until it is first written. */
+  generation?: number | undefined;
 }
 
 /** What this instance last wrote to a slice, and what the server made of it. */
@@ -47,13 +60,8 @@ export interface SlicesOptions {
   readonly api: ApiClient;
   readonly clock: Clock;
   readonly driver: string;
+  readonly pools: Pools;
   readonly signal: AbortSignal;
-}
-
-/** The node that the slices are for, and what has them deleted with it. */
-interface Home {
-  readonly node: string;
-  readonly ownerReferences: readonly object[];
 }
 
 /**
@@ -64,7 +72,7 @@ export class Slices {
   readonly #options: SlicesOptions;
   readonly #changes = new Changes();
   readonly #timers: Timers;
-  #pools = new Map<string, Pool>();
+  #resources = new Map<string, Resource>();
   /** The slices on the server by name, as of the latest list, event or write. */
   #onServer = new Map<string, Metadata>();
   readonly #written = new Map<string, Written>();
@@ -84,18 +92,16 @@ export class Slices {
   }
 
   /** Takes the driver's resources. */
-  update(resources: readonly Pick<Pool, "snapshot" | "isOwned">[]): void {
-    const before = this.#pools;
-    const isSame = resources.length === before.size && resources.every(({ snapshot, isOwned }) => {
-      const known = before.get(snapshot.spec.name);
-      return known?.snapshot === snapshot && known.isOwned === isOwned;
-    });
-    if (isSame) return;
-    this.#pools = new Map(resources.map((now) => {
-      const { name } = now.snapshot.spec;
-      return [name, Object.assign(before.get(name) ?? { layout: [] }, now)];
+  update(resources: readonly Published[]): void {
+    const before = this.#resources;
+    this.#resources = new Map(resources.map((now) => {
+      const { name } = now.snapshot.spec, known = before.get(name);
+      const isSame = known?.snapshot === now.snapshot && known.isOwned === now.isOwned &&
+        equal([...known.claimed], [...now.claimed]);
+      return [name, isSame ? known : { ...now, isLaidOut: false, pools: known?.pools ?? [] }];
     }));
-    this.#touch();
+    const isChanged = [...this.#resources].some(([name, now]) => now !== before.get(name));
+    if (isChanged || before.size !== this.#resources.size) this.#touch();
   }
 
   #touch(): void {
@@ -104,9 +110,9 @@ export class Slices {
   }
 
   async #run(): Promise<never> {
-    const { clock, driver, signal } = this.#options;
+    const { api, clock, signal } = this.#options;
     let home: Home | undefined;
-    for (let tries = 0; !(home = await this.#findHome().catch(() => undefined)); tries++) {
+    for (let tries = 0; !(home = await findHome(api, signal).catch(() => undefined)); tries++) {
       await delay(backoff(tries, 100, LONGEST_PAUSE_MS), signal, clock);
     }
     this.#watch(home.node);
@@ -115,19 +121,14 @@ export class Slices {
       this.#isDirty = false;
       // A Node that is made anew has another UID, and slices that name the old one are collected.
       if ([...this.#written.keys()].some((name) => !this.#onServer.has(name))) {
-        home = await this.#findHome().catch(() => undefined) ?? home;
+        home = await findHome(api, signal).catch(() => undefined) ?? home;
       }
       const errors: unknown[] = [], { node } = home;
-      const pools = [...this.#pools.values()].map((pool) => {
-        if (pool.laidOut !== pool.snapshot) {
-          pool.layout = layOut(pool.laidOut = pool.snapshot, pool.layout);
-        }
-        return Object.assign(pool, { names: pool.names ?? namesOf(node, pool.snapshot, driver) });
-      });
+      const pools = [...this.#resources.values()].flatMap((one) => this.#poolsOf(one, node));
       // Hardware that has moved to another resource leaves its old pool first.
       await this.#deleteOthers(pools).catch((error) => errors.push(error));
       // One pool that is refused must not keep the others back.
-      for (const pool of pools.filter(({ isOwned }) => isOwned)) {
+      for (const pool of pools) {
         await this.#publish(pool, home).catch((error) => errors.push(error));
       }
       const retry = (): void => this.#touch();
@@ -136,14 +137,19 @@ export class Slices {
     }
   }
 
-  async #findHome(): Promise<Home> {
-    const { api, signal } = this.#options, { node, nodeUid, isKubelet } = api.identity();
-    const path = `/api/v1/nodes/${encodeURIComponent(node)}`;
-    const uid = nodeUid ?? (isKubelet &&
-      (await api.call<{ metadata: Metadata }>("get nodes", path, { signal, brief: true })).metadata
-        .uid);
-    const owner = { apiVersion: "v1", kind: "Node", name: node, uid, controller: true };
-    return { node, ownerReferences: uid ? [owner] : [] };
+  /** The pools that this instance publishes for a resource. They are laid out again only after a change. */
+  #poolsOf(resource: Resource, node: string): readonly Pool[] {
+    const { driver, pools } = this.#options,
+      { snapshot, isOwned, claimed, pools: before } = resource;
+    if (!isOwned) return [];
+    if (resource.isLaidOut) return before;
+    resource.isLaidOut = true;
+    return resource.pools = [...pools.publish(node, snapshot, claimed)].map(([name, offers]) => {
+      const { prefix = prefixOf(name, driver), layout = [], generation } = before.find((pool) =>
+        pool.name === name
+      ) ?? {};
+      return { name, prefix, generation, layout: layOut(snapshot.spec, offers, layout) };
+    });
   }
 
   #watch(node: string): void {
@@ -167,7 +173,7 @@ export class Slices {
     }, signal);
   }
 
-  /** An event can come before or after the answer to the write that caused it. */
+  /** Notes a slice as the server has it, unless a newer state is known. Events and answers come in any order. */
   #see({ name, uid, generation = 0, annotations }: Metadata): void {
     const known = this.#onServer.get(name);
     if (this.#deleted.has(uid) || (known?.uid === uid && generation < (known.generation ?? 0))) {
@@ -189,10 +195,10 @@ export class Slices {
       (now.generation ?? 0) <= (metadata.generation ?? 0);
   }
 
-  async #publish(pool: Pool & { names: Names }, { node, ownerReferences }: Home): Promise<void> {
-    const { driver } = this.#options, { layout, names: { pool: name, prefix } } = pool;
+  async #publish(pool: Pool, { node, ownerReferences }: Home): Promise<void> {
+    const { driver } = this.#options, { layout, name, prefix } = pool;
     const resourceSliceCount = layout.length;
-    const generation = pool.generation = this.#generationFor(pool, prefix);
+    const generation = pool.generation = this.#generationFor(pool);
     for (const [i, devices] of layout.entries()) {
       const slice = prefix + i, written = this.#written.get(slice);
       const isCurrent = written?.devices === devices && written.pool.generation === generation;
@@ -210,7 +216,7 @@ export class Slices {
     }
   }
 
-  /** Whatever undoes each repair must not draw writes as fast as the server takes them. */
+  /** Pauses the repairs of a slice. If something undid each at once, the two would flood the server. */
   #rest(slice: string): void {
     const repairs = this.#repairs.get(slice) ?? 0;
     this.#repairs.set(slice, repairs + 1);
@@ -220,8 +226,11 @@ export class Slices {
     });
   }
 
-  /** A change that takes several writes has a new generation, so that nobody acts on half of it. */
-  #generationFor({ generation, layout }: Pool, prefix: string): number {
+  /**
+   * The generation to write a pool with. A change that takes several writes gets a new one, since the
+   * scheduler ignores a generation until all its slices are there, and so never acts on half a change.
+   */
+  #generationFor({ generation, layout, prefix }: Pool): number {
     if (generation === undefined) {
       const earlier = [...this.#onServer.values()].filter(({ name }) => name.startsWith(prefix));
       return Math.max(
@@ -256,14 +265,14 @@ export class Slices {
     return { name, uid, generation };
   }
 
-  async #deleteOthers(pools: readonly (Pool & { names: Names })[]): Promise<void> {
-    const { api, signal } = this.#options, isTakingOver = this.#timers.has("takeover");
-    const wanted = new Set(pools.flatMap(({ isOwned, layout, names: { prefix } }) => {
-      if (isOwned) return layout.map((_, i) => prefix + i);
-      return isTakingOver
-        ? [...this.#onServer.keys()].filter((name) => name.startsWith(prefix))
-        : [];
-    }));
+  /** Deletes this node's slices of the driver that none of `pools` has. */
+  async #deleteOthers(pools: readonly Pool[]): Promise<void> {
+    const { api, signal } = this.#options;
+    const wanted = new Set(pools.flatMap(({ layout, prefix }) => layout.map((_, i) => prefix + i)));
+    // Which pools a resource has is known only once it is owned, so until then no slice is sure to be a leftover.
+    const isOwningSoon = this.#timers.has("takeover") &&
+      [...this.#resources.values()].some(({ isOwned }) => !isOwned);
+    if (isOwningSoon) return;
     for (const name of this.#written.keys()) if (!wanted.has(name)) this.#written.delete(name);
     for (const name of [...this.#onServer.keys()].filter((name) => !wanted.has(name))) {
       const path = `${SLICES}/${encodeURIComponent(name)}`;
@@ -274,7 +283,6 @@ export class Slices {
 }
 
 /** A slice's name is made from its pool and driver, so that a new instance finds the last one's. */
-function namesOf(node: string, { spec }: ResourceSnapshot, driver: string): Names {
-  const pool = poolName(node, spec.name);
-  return { pool, prefix: `${deviceName(`${pool} ${driver}`)}-` };
+function prefixOf(pool: string, driver: string): string {
+  return `${deviceName(`${pool} ${driver}`)}-`;
 }

@@ -1,7 +1,11 @@
+// Divides the devices of one pool among its ResourceSlices, since a slice holds only so many.
+
 import { equal } from "../../core/values.ts";
+import { type Attributes, attributesOf } from "../../delivery/dra_device.ts";
 import type { Hardware } from "../../model/hardware.ts";
-import type { ResourceSnapshot } from "../../model/snapshot.ts";
-import { type Attributes, attributesOf, byDeviceName } from "./devices.ts";
+import type { Offer } from "../../model/snapshot.ts";
+import type { ResourceSpec } from "../../model/spec.ts";
+import { byDeviceName } from "./names.ts";
 
 /** The API's limit on the devices in one ResourceSlice. */
 const SLICE_SIZE = 128;
@@ -20,12 +24,12 @@ export type Layout = readonly (readonly SliceDevice[])[];
 const described = new WeakMap<Hardware, Attributes>();
 
 /**
- * Lays out the devices that can be had now. Each stays in its slice, so that a change to one is one
- * write. One that is absent or unhealthy is left out, as a taint needs a feature gate.
+ * Divides one pool's devices into slices. A device stays in the slice that it had in `before`, so that
+ * a plug or an unplug rewrites only one slice.
  */
-export function layOut({ spec, offers }: ResourceSnapshot, before: Layout): Layout {
-  const shares = offers.flatMap(({ hardware, healthy, ids }) => {
-    if (!hardware || !healthy) return [];
+export function layOut(spec: ResourceSpec, offers: readonly Offer[], before: Layout): Layout {
+  const shares = offers.flatMap(({ hardware, ids }) => {
+    if (!hardware) return [];
     const attributes = described.get(hardware) ?? attributesOf(spec, hardware);
     described.set(hardware, attributes);
     return [...byDeviceName(ids).keys()].map((name, share) => ({ name, attributes, share }));

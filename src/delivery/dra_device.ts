@@ -1,38 +1,26 @@
-import { deviceId, digest, type IdList, safeName } from "../../core/ids.ts";
-import { byteLength } from "../../core/names.ts";
-import type { Hardware } from "../../model/hardware.ts";
-import type { ResourceSpec } from "../../model/spec.ts";
+// The name and the attributes that DRA knows a device by. The scheduler reads them in a ResourceSlice,
+// and a container in its claim's metadata file.
 
-// An allocated claim holds these names, so a change to them strands its pods.
+import { deviceId, digest, safeName } from "../core/ids.ts";
+import { byteLength } from "../core/names.ts";
+import type { Hardware } from "../model/hardware.ts";
+import type { ResourceSpec } from "../model/spec.ts";
 
-const MAX_POOL_NAME = 253;
 const MAX_VALUE_BYTES = 64;
 const STANDARD = "resource.kubernetes.io";
 
 /** A device's attributes, as a ResourceSlice has them. */
 export type Attributes = Readonly<Record<string, { string: string } | { int: number }>>;
 
-const names = new WeakMap<IdList, ReadonlyMap<string, string>>();
-
-/** The pool of one resource on one node. */
-export function poolName(node: string, resource: string): string {
-  const key = deviceName(resource), name = `${node}/${key}`;
-  return name.length <= MAX_POOL_NAME ? name : `${deviceName(node)}/${key}`;
-}
-
-/** The DNS label that stands for a device ID. */
+/** The DNS label that stands for a device ID. Allocated claims hold it, so it must never change. */
 export function deviceName(id: string): string {
   return safeName(id).toLowerCase();
 }
 
-/** Some IDs by their device names, in order. Each name costs a hash, so they are made once. */
-export function byDeviceName(ids: IdList): ReadonlyMap<string, string> {
-  const known = names.get(ids) ?? new Map([...ids].map((id) => [deviceName(id), id]));
-  names.set(ids, known);
-  return known;
-}
-
-/** Every device of a kind has the same names, as a selector fails on a device that lacks one. */
+/**
+ * The attributes that a claim can select hardware by. Every device of a kind has all the kind's names,
+ * empty if need be, because a selector that meets one device without its attribute fails for them all.
+ */
 export function attributesOf({ name, source }: ResourceSpec, hardware: Hardware): Attributes {
   const { sysfs = "", ...traits } = hardware.traits ?? { path: hardware.paths[0]?.path };
   const isFunction = source.kind === "pci" || source.kind === "vfio";
@@ -53,7 +41,7 @@ export function attributesOf({ name, source }: ResourceSpec, hardware: Hardware)
   };
 }
 
-/** One value that is too long would have the whole slice refused. */
+/** Shortens a value to the API's limit. The server refuses a whole slice for one that is too long. */
 function cut(text: string): string {
   if (byteLength(text) <= MAX_VALUE_BYTES) return text;
   const hash = `~${digest(text, 16)}`;

@@ -1,0 +1,39 @@
+// The names of pools, and the way back from a device's name to its ID. An allocated claim holds a pool's
+// name and a device's, so a change to how either is made strands its pods.
+
+import { digest, type IdList } from "../../core/ids.ts";
+import { deviceName } from "../../delivery/dra_device.ts";
+
+const MAX_POOL_NAME = 253;
+const MARK_LENGTH = 12;
+
+const names = new WeakMap<IdList, ReadonlyMap<string, string>>();
+
+/** The pool that most of a resource's devices on one node are in. */
+export function mainPool(node: string, resource: string): string {
+  return below(node, deviceName(resource));
+}
+
+/** The pool of hardware that is in a place where other hardware was published before. See pools.ts. */
+export function ownPool(node: string, resource: string, mark: string): string {
+  return below(node, `${deviceName(resource)}/${digest(mark, MARK_LENGTH)}`);
+}
+
+/** Whether a pool is one of a resource's on this node. */
+export function isPoolOf(pool: string, node: string, resource: string): boolean {
+  return pool === mainPool(node, resource) ||
+    pool.slice(0, -MARK_LENGTH) === ownPool(node, resource, "").slice(0, -MARK_LENGTH);
+}
+
+/** Some IDs by their device names, in order. Each name costs a hash, so they are made once. */
+export function byDeviceName(ids: IdList): ReadonlyMap<string, string> {
+  const known = names.get(ids) ?? new Map([...ids].map((id) => [deviceName(id), id]));
+  names.set(ids, known);
+  return known;
+}
+
+/** Pools are named after their node, since the names of a driver's pools are shared by the whole cluster. */
+function below(node: string, rest: string): string {
+  const name = `${node}/${rest}`;
+  return name.length <= MAX_POOL_NAME ? name : `${deviceName(node)}/${rest}`;
+}
