@@ -27,7 +27,6 @@ export interface KernelDevice {
    * Release 0.2.0 gave them with their parent, so a running pod may hold them under these roles.
    */
   readonly formerNodes: readonly DeviceNode[];
-  readonly namespaces: readonly DeviceNode[];
   /** Whether its driver has stopped making nodes. A pod that came earlier would lack some for good. */
   readonly settled: boolean;
   /** Why its nodes are not known. */
@@ -86,10 +85,10 @@ export class Devices extends DemandCache<KernelDevice> {
       const nodes = all.filter((node) => !isOfChild(node, name));
       const formerNodes = all.filter((node) => isOfChild(node, name));
       const settled = this.#hasSettled(name, nodes);
-      return { name, nodes, formerNodes, namespaces: [], settled, problem: undefined };
+      return { name, nodes, formerNodes, settled, problem: undefined };
     } catch (error) {
       const problem = `it cannot be read: ${messageOf(error)}`;
-      return { name, nodes: [], formerNodes: [], namespaces: [], settled: false, problem };
+      return { name, nodes: [], formerNodes: [], settled: false, problem };
     }
   }
 

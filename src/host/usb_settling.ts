@@ -34,8 +34,6 @@ export class Settling {
     this.#clock = clock;
   }
 
-  note(_device: UsbDevice): void {}
-
   /** How soon to look at a new device again, or 0 if it has settled. `shape` differs with any change. */
   remaining(device: UsbDevice, shape: string): number {
     const now = this.#clock.now();

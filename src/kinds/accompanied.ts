@@ -14,7 +14,6 @@ import type { PathSpec, ResourceSpec } from "../model/spec.ts";
 import { droppedFrom, matchTogether, retainedPaths } from "./bundle.ts";
 import { asCompanion, type Companion, companionsOf, isLink, ownedBy } from "./companions.ts";
 import { collisionIn } from "./device_path.ts";
-import { findWithReach, scanWithReach } from "./reach.ts";
 
 /** Any count above 1 shares a node with others that share it, and with no exclusive user. */
 const SHARED = 2;
@@ -34,7 +33,6 @@ interface Joined {
 
 /** Adds to a scan what comes with its devices, or reserves them while some of that is missing. */
 export function scanAccompanied(host: Host, spec: ResourceSpec, scan: Scan): Scan {
-  scan = scanWithReach(host, scan);
   const { hardware, reserved = [] } = scan;
   if (hardware.length + reserved.length === 0 || !(spec.with ?? spec.mounts?.length)) return scan;
   const { paths, lacking, misses } = matchTogether(host, spec.with ?? [], "each device");
@@ -78,7 +76,6 @@ export function findAccompanied(
   granted: Granted,
   finding: Finding,
 ): Finding {
-  finding = findWithReach(host, finding);
   const before = granted.paths.filter(({ shared }) => shared);
   if (!finding.hardware || !(spec.with ?? before.length)) return finding;
   const { hardware } = finding;

@@ -153,26 +153,6 @@ export function numbersOf(nodes: readonly DeviceNode[]): number[] {
   return nodes.flatMap(({ node }) => node ? nodeNumber(node.entry) : []);
 }
 
-/** Whether one of the nodes is the very one that a pod was granted. */
-export function hasGrantedNode(nodes: readonly DeviceNode[], granted: Granted): boolean {
-  return nodes.some(({ node }) =>
-    granted.nodes.some(({ path, entry }) => path === node?.path && entry.stamp === node.entry.stamp)
-  );
-}
-
-/** Whether a device would give a container one of these nodes. */
-export function givesAny(
-  { hardware: { paths, covers = [] } }: Choice,
-  numbers: Set<number>,
-): boolean {
-  return numbers.size > 0 && [
-    ...covers,
-    ...paths.flatMap((
-      { nodes, covers = [] },
-    ) => [...nodes.map((n) => nodeNumber(n.entry)), ...covers]),
-  ].some((number) => numbers.has(number));
-}
-
 function whyNotReady({ problem, settled, unfit, absent }: Choice): string | undefined {
   if (problem !== undefined) return problem;
   if (settled) return unfit;

@@ -10,8 +10,8 @@
 // as two volumes of one disk, do not overlap. Two disks under one volume do, since a write to either
 // is a write to that volume.
 //
-// A kind need not call anything here to have `covers` filled. For its `exclude`, it makes a test once
-// in each scan, and tries each piece of hardware on it:
+// kinds.ts fills `covers` after a kind has run, so a kind calls this file only for its `exclude`. It
+// makes a test once in each scan, and tries each piece of hardware on it:
 //
 //     const isExcluded = overlapsExcluded(host, { nodes });  // Or { directories }, in sysfs.
 //     if (isExcluded(hardware)) ...

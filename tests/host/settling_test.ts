@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { usbDirectory } from "../support/fixtures.ts";
+import { morph, port, usbDirectory, usbTree } from "../support/fixtures.ts";
 import { Machine } from "../support/machine.ts";
 import { startRig } from "../support/rig.ts";
 
@@ -19,6 +19,12 @@ async function waitFor(rig, plug) {
 
 const stick = ({ host }, port, device) => () =>
   new Machine(host).usb(port, { number: port + 1, ...device });
+
+/** What a driver adds to the device in a port when it makes ttyUSB0. */
+function ttyOf(chain) {
+  const [bare, driven] = [[], [0]].map((ttys) => usbTree(chain, { number: chain + 1, ttys }));
+  return Object.fromEntries(Object.entries(driven).filter(([path]) => !(path in bare)));
+}
 
 test("a device is waited for by what it has, whatever others of its model had", async () => {
   await using rig = await startRig(FTDI);
@@ -95,4 +101,26 @@ test("each hub is waited for, since its devices come after it", async () => {
     };
     assert.equal(await waitFor(rig, plug), 1500);
   }
+});
+
+test("at the start, only a device that was plugged in a moment ago is waited for", async () => {
+  const machine = new Machine();
+  for (const [chain, age] of [[1, 86_400_000], [2, 200]]) {
+    machine.host.write(`${usbDirectory(chain)}/power/connected_duration`, `${age}\n`);
+    machine.usb(chain, { number: chain + 1, interfaces: ["ff/ff/ff"] });
+  }
+  await using rig = await startRig(FTDI, machine.host);
+  await rig.settle(500);
+  assert.deepEqual(rig.view("a").healthy, [port(1)]);
+  const loadDriver = () => morph(machine.host, {}, ttyOf(2));
+  assert.equal(await waitFor(rig, loadDriver), 100);
+});
+
+test("a USB device that sysfs selects waits for its driver too", async () => {
+  await using rig = await startRig({ a: "sysfs: { subsystem: usb, name: 1-1 }" });
+  rig.host.write(`${usbDirectory(1)}/power/connected_duration`, "0\n");
+  stick(rig, 1, { interfaces: ["ff/ff/ff"] })();
+  await rig.settle(1000);
+  assert.equal(rig.view("a").allocatable, 0);
+  assert.equal(await waitFor(rig, () => morph(rig.host, {}, ttyOf(1))), 100);
 });

@@ -189,3 +189,19 @@ test("a multipath NVMe drive comes with its namespaces, which keep their roles",
   await rig.settle(SETTLE_MS);
   assert.deepEqual(await rig.restart(pod), same("nvme0", "nvme0n2", "ng0n2"));
 });
+
+for (
+  const a of [
+    'path: "/dev/[ds][gm]*[01]", exclude: [/dev/sda]',
+    'sysfs: { name: ["dm-*", "sg[01]"] }, exclude: [{ subsystem: block, name: sda }]',
+  ]
+) {
+  test(`exclude keeps out a disk's volumes and other protocols: ${a}`, async () => {
+    const m = new Machine();
+    volume(m, "dm-0", [scsiUnit(m, 0, { disk: "sda" })]);
+    scsiUnit(m, 1, { disk: "sdb" });
+    await using rig = await startRig({ a }, m.host);
+    assert.deepEqual(await rig.restart(await rig.admit("a")), { "/dev/sg1": "/dev/sg1" });
+    assert.equal(rig.view("a").allocatable, 1);
+  });
+}
