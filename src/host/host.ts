@@ -1,3 +1,6 @@
+// The way into this folder: one object with all the caches of the host, and the timers that poll them. A
+// scan or a search for a grant runs inside `track`, which is how the caches learn whom to wake.
+
 import type { Clock } from "../core/clock.ts";
 import { attempt } from "../core/errors.ts";
 import type { FileReader } from "../core/file_system.ts";
@@ -19,8 +22,9 @@ import { UsbBus } from "./usb.ts";
 
 /** How often to look for what only a lost event could hide. */
 const SLOW_POLL_MS = 30_000;
-/** How often to look at what changes with no event. */
+/** How often to look at what changes with no event: network interfaces, and drivers in a VFIO group. */
 const POLL_MS = 5000;
+/** Many containers can be refused at once, and each asks for a poll. Those within this long share one. */
 const SHARED_POLL_MS = 1000;
 /** A list of up to this many names is read whole. In hundreds of resources, parts would take megabytes. */
 const SHORT_LIST = 64;
@@ -38,6 +42,9 @@ export interface HostOptions {
 /**
  * The one view of /dev and /sys that every resource and grant reads. It remembers what each reader
  * read, rereads only what an event concerns, and wakes only the readers that would see a difference.
+ *
+ * Its owner calls `refresh` before each round of reading, waits for `usb.reads` before it believes the
+ * result, and calls `close` at the end. No call blocks on a device.
  */
 export class Host {
   readonly tree: HostTree;
@@ -74,7 +81,9 @@ export class Host {
         onStale?.();
       },
       onNodeChange: (listener) => {
-        if (listeners.push(listener) > 1 || !onStale) return;
+        listeners.push(listener);
+        // Watching all of /dev starts with the first listener, so a config of plain paths is spared it.
+        if (listeners.length > 1 || !onStale) return;
         watchNodes(this.tree, this.sys, (path) => listeners.forEach((tell) => tell(path)));
       },
     };
@@ -90,7 +99,9 @@ export class Host {
 
   /** Runs `work`, and notes all that it reads as what `reader` rests on. */
   track<T>(reader: Reader, work: () => T): T {
-    const scope = this.#scope, { reader: outer, unclaimed } = scope;
+    const scope = this.#scope;
+    const { reader: outer, unclaimed } = scope;
+    // The lists of its last run are kept for this one to claim. Any that it does not are let go.
     scope.unclaimed = reader.lists;
     reader.lists = undefined;
     reader.release();
@@ -114,7 +125,8 @@ export class Host {
   inParts<R>(names: readonly string[], key: () => string, read: ReadPart<R>): R[] {
     const { reader, unclaimed } = this.#scope;
     if (!reader || !this.#isWatched || names.length <= SHORT_LIST) return [read(names, [])];
-    const lists = reader.lists ??= new Map(), name = key();
+    const lists = reader.lists ??= new Map();
+    const name = key();
     const list: PartedList<R> = lists.get(name) ?? unclaimed?.get(name) ?? new PartedList(reader);
     lists.set(name, list);
     unclaimed?.delete(name);
@@ -125,7 +137,9 @@ export class Host {
   lacks(path: string): boolean {
     if (this.#unseen?.test(path)) return false;
     const has = (path: string): boolean => this.tree.resolve(path) !== undefined;
-    return attempt(() => !has(path) && (has(`/${segments(path)[0]}`) || has("/etc"))) ?? false;
+    // Its absence means something if its top directory is mounted, or the whole host is.
+    const isVisible = (): boolean => has(`/${segments(path)[0]}`) || has("/etc");
+    return attempt(() => !has(path) && isVisible()) ?? false;
   }
 
   /** Whether {@linkcode refresh} has work. */
@@ -143,7 +157,6 @@ export class Host {
 
   /** Looks for changes whose events were lost. Node does not report an overflow of inotify. */
   poll(): void {
-    // Calls that arrive together share one look.
     if (this.#clock.now() - this.#polledAt < SHARED_POLL_MS) return;
     this.#polledAt = this.#clock.now();
     this.tree.poll();

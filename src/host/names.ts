@@ -1,3 +1,6 @@
+// The forms of the names in sysfs. A directory's path alone tells which USB device or PCI function it lies
+// under, so nothing here reads the host.
+
 import { basename, segments } from "../core/paths.ts";
 
 /** The form of a full PCI address. */

@@ -1,8 +1,13 @@
+// A device's place is its path in sysfs, without the numbers that the kernel hands out in order of arrival.
+// So ".../0000:04:00.0/drm/renderD129" is at "0000:04:00.0/drm/renderD" after any reboot. Siblings that differ
+// only by such a number are told apart by their rank among them, as in "video" and "video+1".
+//
+// The IDs that pods hold are made from what this file returns. A change to it strands them.
+
 import { basename, dirname, segments } from "../core/paths.ts";
+import { groupBy } from "../core/values.ts";
 import { PCI_ADDRESS, usbDeviceAbove, UUID } from "./names.ts";
 import type { Sysfs } from "./sysfs.ts";
-
-// The IDs that pods hold are made from what this file returns. A change to it strands them.
 
 /** A name from the device tree, which begins with the device's address: "fe200000.gpio". */
 const ADDRESSED = /^[\da-f]{4,}\.[a-z]/;
@@ -14,6 +19,7 @@ const SERIAL_CORE = /\/([^/]+:\d+)\/(\1\.(\d+))\/tty\//;
 const COUNTED = [
   [/^(sd|vd|xvd|dasd)[a-z]+(\d*)$/, "$1$2"],
   [/^(\w{4}:\w{4}:\w{4})\.\w+$/, "$1"], // A HID device.
+  // Any other name loses its first number: renderD129, nvme3n2, pcmC2D7p. Some words have a digit.
   [/^((?:i[23]c|v4l|mlx\d|[A-Za-z_:.-])*)(?:\d+$|\d{1,3}(?=[:._-]|[npcD]\d))/, "$1"],
 ] as const;
 
@@ -32,9 +38,13 @@ export function placeOf(directory: string): string {
   return stepsOf(directory).map(({ stem }) => stem).join("/");
 }
 
-/** Tells apart the siblings that differ only by number. It lists each parent once, so keep it briefly. */
+/**
+ * Tells apart the siblings that differ only by number. It lists each parent once and never again, so make
+ * one for each look at the host.
+ */
 export class Ranks {
   readonly #sys: Sysfs;
+  /** The children of each directory that has been listed, by their stems and in order of number. */
   readonly #parents = new Map<string, Map<string, string[]>>();
 
   constructor(sys: Sysfs) {
@@ -46,7 +56,8 @@ export class Ranks {
    * step. A rank names the same device only for as long as those counts stay.
    */
   of(directory: string): { place: string; siblings: string } {
-    const line = SERIAL_CORE.exec(directory)?.[3], counts: number[] = [];
+    const line = SERIAL_CORE.exec(directory)?.[3];
+    const counts: number[] = [];
     const names = stepsOf(directory).map(({ stem, counted }) => {
       if (counted === undefined) return stem;
       const siblings = this.#childrenOf(dirname(counted)).get(stem) ?? [];
@@ -58,11 +69,10 @@ export class Ranks {
   }
 
   #childrenOf(parent: string): Map<string, string[]> {
-    const known = this.#parents.get(parent), byStem = known ?? new Map<string, string[]>();
-    for (const child of known ? [] : this.#sys.subdirectories(parent, () => true)) {
-      const stem = uncounted(basename(child));
-      if (!byStem.get(stem)?.push(child)) byStem.set(stem, [child]);
-    }
+    const known = this.#parents.get(parent);
+    if (known) return known;
+    const children = this.#sys.subdirectories(parent, () => true);
+    const byStem = groupBy(children, (child) => uncounted(basename(child)));
     this.#parents.set(parent, byStem);
     return byStem;
   }
@@ -73,11 +83,14 @@ export function pastSerialCore(directory: string): string {
   return SERIAL_CORE.test(`${directory}/tty/`) ? dirname(dirname(directory)) : directory;
 }
 
+/** The steps of a place, from the directory's names below /sys/devices. */
 function stepsOf(directory: string): Step[] {
-  const names = segments(directory).slice(2), usb = usbDeviceAbove(directory);
+  const names = segments(directory).slice(2);
+  const usb = usbDeviceAbove(directory);
   // A virtual device has no parent to be known by, so its name is all that there is.
   if (names[0] === "virtual" && !usb) return names.slice(1).map((stem) => ({ stem }));
   const core: readonly string[] = SERIAL_CORE.exec(directory)?.slice(1, 3) ?? [];
+  // The place starts at the last name that is the same at every boot.
   const anchor = names.findLastIndex((name) =>
     usb ? name === usb : isFixed(name) && !core.includes(name)
   );
@@ -85,6 +98,7 @@ function stepsOf(directory: string): Step[] {
   const lastKept = anchor >= 0 || names[0] === "platform" ? anchor : 1;
   return names.flatMap((name, i): Step | [] => {
     if (i < anchor || (i === anchor && usb) || core.includes(name)) return [];
+    // An interface is named after its device's port, as "1-3:1.0". Only its own number is kept.
     if (usb && name.startsWith(`${usb}:`)) return { stem: `if${/\d*$/.exec(name)?.[0]}` };
     const stem = i <= lastKept ? name : uncounted(name);
     if (stem === name) return { stem };

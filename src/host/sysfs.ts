@@ -1,3 +1,6 @@
+// The plain reads of /sys that all of this folder is built on. Paths are the host's own, and the place where
+// the host is mounted is added here.
+
 import { attempt, quote } from "../core/errors.ts";
 import { type FileReader, isNode, type NodeEntry } from "../core/file_system.ts";
 import type { HostNode } from "../core/host_node.ts";

@@ -1,3 +1,6 @@
+// The host's USB devices, each with its port, its device files and its strings. Sysfs gives no events, so a
+// device is read again when one of its device files comes or goes.
+
 import type { Clock } from "../core/clock.ts";
 import { attempt, messageOf } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
@@ -15,7 +18,7 @@ import { stringsRead, type UsbStrings } from "./usb_strings.ts";
 /** What USB drivers usually name their nodes. Any other node is traced only through /sys/dev. */
 const USUAL_NODE = /^\/dev\/(tty[A-Z]|video|media|hidraw|sd|sg|sr|cdc-|(snd|input|dvb|usb)\/)/;
 const HUB_CLASS = "09";
-/** How soon to ask again for a serial that could not be read. */
+/** How soon to ask again for a serial that could not be read. A busy device soon recovers. */
 const RETRY_MS = 1000;
 
 /** One USB device. */
@@ -46,13 +49,18 @@ export interface UsbDevice extends UsbPort, UsbFunctions {
   readonly strings: UsbStrings | undefined;
 }
 
-/** The USB devices. Their strings are read once for each plug, and only if someone wants them. */
+/**
+ * The USB devices. Each is one object until something about it changes, and that wakes the readers that
+ * asked for it. No call waits. A device's strings are read off the main thread, once for each plug and
+ * only if someone wants them, so a caller waits for `reads` and then asks again.
+ */
 export class UsbBus extends WatchedBus<UsbDevice> {
   /** The host's one queue of slow reads, which has those of all other devices too. */
   readonly reads: SlowReads;
   readonly #settling: Settling;
   /** The name of the device that each known path under /dev belongs to. */
   readonly #owners = new Map<string, string>();
+  /** The devices whose strings have not been read. */
   readonly #unasked = new Map<string, UsbDevice>();
   /** The readers that want a device's strings. */
   readonly #askers = new Askers<UsbDevice>(this.context.scope);
@@ -95,7 +103,8 @@ export class UsbBus extends WatchedBus<UsbDevice> {
     const { sys } = this.context;
     const hex = (file: string): string => sys.attribute(`${directory}/${file}`, /^[\da-f]{4}$/i);
     const decimal = (file: string): string => sys.attribute(`${directory}/${file}`, /^\d{1,3}$/);
-    const bus = decimal("busnum"), number = decimal("devnum");
+    const bus = decimal("busnum");
+    const number = decimal("devnum");
     const busPath = `/dev/bus/usb/${bus.padStart(3, "0")}/${number.padStart(3, "0")}`;
     const hub = name.startsWith("usb") || sys.read(`${directory}/bDeviceClass`) === HUB_CLASS;
     let functions: UsbFunctions = { interfaces: [], driven: false, nodes: [] };
@@ -133,7 +142,8 @@ export class UsbBus extends WatchedBus<UsbDevice> {
 
   protected override nodeChanged(path: string): void {
     const { sys, defer } = this.context;
-    const node = sys.node(path), directory = node && sys.deviceOf(node.entry);
+    const node = sys.node(path);
+    const directory = node && sys.deviceOf(node.entry);
     for (const name of [this.#owners.get(path), directory && usbDeviceAbove(directory)]) {
       if (name) this.touch(name);
     }
@@ -145,7 +155,9 @@ export class UsbBus extends WatchedBus<UsbDevice> {
   }
 
   protected override explains(path: string): boolean {
-    const { sys } = this.context, node = sys.node(path), owned = this.#owners.has(path);
+    const { sys } = this.context;
+    const node = sys.node(path);
+    const owned = this.#owners.has(path);
     if (node === undefined) return !owned;
     const directory = sys.deviceOf(node.entry);
     return owned || (directory !== undefined && usbDeviceAbove(directory) === undefined);
@@ -195,7 +207,8 @@ export class UsbBus extends WatchedBus<UsbDevice> {
   }
 
   #ask(device: UsbDevice): void {
-    const { name, directory, busPath, busNode } = device, plug = plugOf(device);
+    const { name, directory, busPath, busNode } = device;
+    const plug = plugOf(device);
     const read = stringsRead(this.context.sys, directory, (strings) => {
       const now = this.values.get(name);
       if (now === undefined || plugOf(now) !== plug) return;
@@ -210,7 +223,8 @@ export class UsbBus extends WatchedBus<UsbDevice> {
 
   /** Asks again for a serial that could not be read, if by then a reader still wants it. */
   #askLater(name: string): void {
-    const { timers } = this.context, timer = `${name} strings`;
+    const { timers } = this.context;
+    const timer = `${name} strings`;
     if (timers.has(timer)) return;
     timers.set(timer, RETRY_MS, () => {
       const device = this.values.get(name);

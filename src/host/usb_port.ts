@@ -1,3 +1,6 @@
+// Names the port that a USB device is plugged into. The kernel's own name, such as "1-3.1", begins with a
+// bus number that can differ after a reboot, so a port is named after its controller instead.
+
 import { basename, dirname, segments } from "../core/paths.ts";
 import type { Sysfs } from "./sysfs.ts";
 
@@ -20,9 +23,11 @@ export interface UsbPort {
 export function numberedControllerOf(
   directory: string,
 ): { parent: string; controller: string } | undefined {
-  const names = segments(directory), root = names.findLastIndex((step) => /^usb\d+$/.test(step));
+  const names = segments(directory);
+  const root = names.findLastIndex((step) => /^usb\d+$/.test(step));
   const fixed = names.slice(0, root).findLastIndex((step) => !NUMBERED.test(step));
-  if (fixed >= root - 1) return undefined;
+  const isControllerFixed = fixed >= root - 1;
+  if (isControllerFixed) return undefined;
   const parent = `/${names.slice(0, fixed + 1).join("/")}/`;
   return { parent, controller: `${parent}${names[fixed + 1]}/` };
 }
@@ -32,6 +37,7 @@ export function portOf(sys: Sysfs, name: string, directory: string): UsbPort {
   const own = halfOf(sys, name, directory);
   const [, hub, number] = /^(.*)[-.](\d+)$/.exec(name) ?? [];
   const parent = basename(dirname(directory));
+  // If the device has no link to its port, that is looked for in the interface of its hub.
   const socket = sys.link(directory, "port") ??
     `${dirname(directory)}/${parent === hub ? hub : `${hub}-0`}:1.0/${parent}-port${number}`;
   // A port's peer is named "usb2-port1" on a root hub, and "2-3-port1" on another.
@@ -46,6 +52,7 @@ export function portOf(sys: Sysfs, name: string, directory: string): UsbPort {
   };
 }
 
+/** The names of one generation's half of a socket. */
 function halfOf(
   sys: Sysfs,
   name: string,
@@ -56,19 +63,21 @@ function halfOf(
   if (root < 0) throw new Error("it is under no root hub");
   const path = (length: number): string => `/${names.slice(0, length).join("/")}`;
   // A controller has one bus for each generation, and both number their ports from 1.
-  const speed = Number(sys.read(`${path(root + 1)}/speed`)), chain = name.split("-")[1] ?? "0";
-  const on = (at: number): string => `${names[at]}-usbv${speed >= 5000 ? 3 : 2}-${chain}`;
+  const speed = Number(sys.read(`${path(root + 1)}/speed`));
+  const chain = name.split("-")[1] ?? "0";
+  const portOn = (at: number): string => `${names[at]}-usbv${speed >= 5000 ? 3 : 2}-${chain}`;
   const above = names.slice(0, root);
+  // IDs skip only the controllers that end in ".auto". `socket` skips all that are numbered.
   const named = above.findLastIndex((step) => !step.endsWith(".auto"));
   const fixed = above.findLastIndex((step) => !NUMBERED.test(step));
   // A parent cannot stand for its controller if it has two.
   const hasBus = (child: string): boolean =>
     sys.list(`${path(fixed + 1)}/${child}`).some((step) => /^usb\d+$/.test(step));
-  const twin = fixed < root - 1 && sys.list(path(fixed + 1))
+  const hasTwin = fixed < root - 1 && sys.list(path(fixed + 1))
     .some((child) => child !== names[fixed + 1] && NUMBERED.test(child) && hasBus(child));
   return {
-    port: on(twin ? root - 1 : named),
-    socket: on(twin ? root - 1 : fixed),
-    others: [on(named), name, chain],
+    port: portOn(hasTwin ? root - 1 : named),
+    socket: portOn(hasTwin ? root - 1 : fixed),
+    others: [portOn(named), name, chain],
   };
 }

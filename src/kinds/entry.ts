@@ -1,3 +1,6 @@
+// The kind behind smarter-device-manager's format, in which each entry of /dev that a rule matches is a
+// resource of its own. As under that plugin, the entry need not be a device file.
+
 import { basename, dirname } from "../core/paths.ts";
 import type { Host } from "../host/host.ts";
 import { isDeviceDirectory } from "../host/walk.ts";
@@ -17,13 +20,15 @@ export const entry: Kind<EntrySource> = {
   },
 
   find(host, { path, count }, granted) {
-    const { name } = granted, hardware = hardwareAt(host, name, count);
+    const { name } = granted;
+    const hardware = hardwareAt(host, name, count);
     return findByPaths(host, granted, { hardware, wanted: [name], selected: name === path });
   },
 };
 
 function hardwareAt(host: Host, path: string, count: number): Hardware | undefined {
-  const { tree } = host, parent = tree.resolve(dirname(path));
+  const { tree } = host;
+  const parent = tree.resolve(dirname(path));
   if (parent?.entry.type !== "dir" || !tree.directory(parent.path).child(basename(path))) {
     return undefined;
   }

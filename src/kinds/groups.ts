@@ -1,3 +1,7 @@
+// The kind behind generic-device-plugin's format. A group's globs are paired by position into units, and
+// each unit is one device. Pods that the other plugin admitted must keep their IDs, so this file follows
+// what that plugin does, oddities included.
+
 import type { Mount } from "../core/device.ts";
 import { quote } from "../core/errors.ts";
 import { isGlob } from "../core/glob.ts";
@@ -24,19 +28,10 @@ export const groups: Kind<GroupsSource> = {
     const byGroup = source.groups.map((group) =>
       (group.usb.length > 0 ? usbUnits : pathUnits)(host, group, misses)
     );
-    const [only] = source.groups, units = concat(byGroup);
-    if (byGroup.length === 1 && only?.paths.length === 1) return { hardware: units, misses };
-    // Units with the same paths have the same IDs. A later one replaces as many as it has shares.
-    const replaced = new Map<string, number>();
-    const hardware = units.reverse().flatMap((unit): Hardware | [] => {
-      const { name, count } = unit, share = replaced.get(name) ?? 0;
-      if (count <= share) return [];
-      replaced.set(name, count);
-      if (share === 0) return unit;
-      const continues = { name, share };
-      return { ...unit, name: `${name} from ${share}`, count: count - share, continues };
-    });
-    return { hardware: hardware.reverse(), misses };
+    const units = concat(byGroup);
+    // The matches of a lone glob all differ, which spares a pass over thousands of them.
+    const isLoneGlob = source.groups.length === 1 && source.groups[0]?.paths.length === 1;
+    return { hardware: isLoneGlob ? units : withoutReplaced(units), misses };
   },
 
   find(host, _source, granted) {
@@ -48,9 +43,32 @@ export const groups: Kind<GroupsSource> = {
   },
 };
 
+/**
+ * Units with the same paths have the same IDs, so a later one replaces as many of an earlier one's shares
+ * as it has itself. If the earlier one has more, it keeps the rest.
+ */
+function withoutReplaced(units: readonly Hardware[]): Hardware[] {
+  const replacedShares = new Map<string, number>();
+  const kept: Hardware[] = [];
+  for (const unit of units.toReversed()) {
+    const { name, count } = unit;
+    const share = replacedShares.get(name) ?? 0;
+    if (count <= share) continue;
+    replacedShares.set(name, count);
+    const rest = {
+      name: `${name} from ${share}`,
+      count: count - share,
+      continues: { name, share },
+    };
+    kept.push(share === 0 ? unit : { ...unit, ...rest });
+  }
+  return kept.reverse();
+}
+
 /** Pairs the matches of a group's globs by position. */
 function pathUnits(host: Host, group: Group, misses: Miss[]): readonly Hardware[] {
-  const { paths, count } = group, [only] = paths;
+  const { paths, count } = group;
+  const [only] = paths;
   if (only && paths.length === 1) {
     const scan = scanGlob(host, only.pattern, {
       manner: group,
@@ -66,6 +84,7 @@ function pathUnits(host: Host, group: Group, misses: Miss[]): readonly Hardware[
     return { spec, matches };
   }).filter(({ spec, matches }) => matches.length > 0 || !spec.optional);
 
+  // The longest column sets the number of units. A shorter one repeats, but only `limit` times.
   const length = Math.min(
     Math.max(0, ...columns.map(({ matches }) => matches.length)),
     ...columns.map(({ spec, matches }) => matches.length * spec.limit),
@@ -90,15 +109,18 @@ function counts({ pattern }: GroupPath, { found }: Match): boolean {
   return found !== undefined || isGlob(pattern);
 }
 
+/** One unit, from one match of each of its group's globs. */
 function unitOf(
   host: Host,
   row: readonly { spec: GroupPath; match: Match }[],
   { count, misses }: { count: number; misses: Miss[] },
 ): Hardware {
-  const paths: DevicePath[] = [], mounts: Mount[] = [];
+  const paths: DevicePath[] = [];
+  const mounts: Mount[] = [];
   let name = "";
   for (const { spec, match } of row) {
-    const { path } = match, { permissions } = spec;
+    const { path } = match;
+    const { permissions } = spec;
     const containerPath = (spec.mountPath || path).replace(/\/$/, () => `/${basename(path)}`);
     name += path;
     const earlier = (spec.type === "mount" ? mounts : paths)

@@ -1,3 +1,6 @@
+// Puts a hub and all that is behind it together as one piece of hardware. Each device file gets a role
+// that begins with its port on the hub, such as "p2-if0-tty0", so it keeps that role through a replug.
+
 import { memo } from "../core/memo.ts";
 import { byNumber, MultiMap } from "../core/values.ts";
 import type { DeviceNode } from "../host/device_nodes.ts";
@@ -31,25 +34,37 @@ export function hubDescriber(
   source: HubSource,
   hubs: readonly UsbDevice[],
 ): (hub: UsbDevice) => Description {
+  // The hubs in the same sockets as `hubs`, which adds the other half of each USB 3 hub.
   const sockets = new Set(hubs.map(({ sockets }) => sockets[0]));
-  const inSocket = new MultiMap<string, UsbDevice>(), behind = new MultiMap<string, UsbDevice>();
-  const all = usb.withStrings((other) => other.hub && other.sockets.some((s) => sockets.has(s)));
-  for (const half of all) for (const socket of half.sockets) inSocket.add(socket, half);
-  const names = new Set(all.map(({ name }) => name));
+  const allHalves = usb.withStrings((other) =>
+    other.hub && other.sockets.some((socket) => sockets.has(socket))
+  );
+  const inSocket = new MultiMap<string, UsbDevice>();
+  for (const half of allHalves) {
+    for (const socket of half.sockets) inSocket.add(socket, half);
+  }
+
+  const names = new Set(allHalves.map(({ name }) => name));
   const hubsAbove = ({ name }: UsbDevice): string[] =>
-    Array.from(name.matchAll(/\./g), ({ index }) => name.slice(0, index)).filter((n) =>
-      names.has(n)
-    );
+    namesAbove(name).filter((above) => names.has(above));
+  const behind = new MultiMap<string, UsbDevice>();
   for (const device of usb.withStrings((device) => hubsAbove(device).length > 0)) {
     for (const name of hubsAbove(device)) behind.add(name, device);
   }
+
   return (hub) => {
     const halves = inSocket.get(hub.sockets[0] ?? "")
-      .toSorted((a, b) => +isSuperSpeed(a) - +isSuperSpeed(b));
+      .toSorted((a, b) => Number(isSuperSpeed(a)) - Number(isSuperSpeed(b)));
     const devices = halves.flatMap(({ name }) => behind.get(name));
+    // The arguments are only for the memo, which describes the hub anew when any of them has changed.
     const build = (..._: [UsbDevice, ...UsbDevice[]]) => describe(source, hub, { halves, devices });
     return memo(source, build)(hub, ...halves, ...devices);
   };
+}
+
+/** The names of the hubs that a device is behind: "1-3" and "1-3.1" for "1-3.1.4". */
+function namesAbove(name: string): string[] {
+  return Array.from(name.matchAll(/\./g), ({ index }) => name.slice(0, index));
 }
 
 function describe(
@@ -59,11 +74,13 @@ function describe(
 ): Description {
   const prefixes = halves.map(({ name }) => `${name}.`);
   const behind = devices.map((device) => {
-    const { length } = prefixes.find((at) => device.name.startsWith(at)) ?? "";
-    return { device, prefix: `p${device.name.slice(length)}-` };
+    const hubPart = prefixes.find((prefix) => device.name.startsWith(prefix)) ?? "";
+    return { device, prefix: `p${device.name.slice(hubPart.length)}-` };
   }).sort((a, b) => byNumber(a.prefix, b.prefix));
   const all = [...halves.map((device) => ({ device, prefix: "" })), ...behind];
-  const { byPort, doubt } = matchOf(source, hub), { vendor, product, strings } = hub;
+  const { byPort, doubt } = matchOf(source, hub);
+  const { vendor, product, strings } = hub;
+  // A USB 3 hub has one ID whichever half is selected.
   const port = hub.aliases.find((alias) => alias.includes("-usbv2-")) ?? hub.port;
   const subject = {
     nodes: all.flatMap(({ device, prefix }) => benchNodes(device, prefix)),
@@ -86,10 +103,12 @@ function describe(
 
 /** A hub's own node switches its ports, and gives no access to what is in them. */
 function benchNodes(device: UsbDevice, prefix: string): DeviceNode[] {
-  const own = { kind: "hub", role: `${prefix}hub${isSuperSpeed(device) ? 3 : ""}` };
-  return nodesOf(device).map((node) => (
-    { ...node, role: prefix + node.role, ...device.hub && node.kind === "bus" && own }
-  ));
+  const hubRole = `${prefix}hub${isSuperSpeed(device) ? 3 : ""}`;
+  return nodesOf(device).map((node) =>
+    device.hub && node.kind === "bus"
+      ? { ...node, kind: "hub", role: hubRole }
+      : { ...node, role: prefix + node.role }
+  );
 }
 
 function isSuperSpeed({ port }: UsbDevice): boolean {

@@ -1,3 +1,6 @@
+// A kind is one way of selecting hardware, such as `usb` or `path`. This file has what each kind must
+// provide. Which device is a pod's is not a kind's to decide: it hands its candidates to identify.ts.
+
 import { equal, sharedEnds } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import type { Finding, Granted } from "../model/finding.ts";
@@ -15,12 +18,17 @@ export interface Kind<S> {
 /** The problem of a device that is simply away. */
 export const GONE = "it is gone. The container starts once it is back";
 
-/** `after`, with the objects of `before` in place of those that are equal to them. */
+/**
+ * `after`, with the objects of `before` in place of those that are equal to them. Later steps skip
+ * hardware that is the same object as last time.
+ */
 export function reuse(
   before: readonly Hardware[],
   after: readonly Hardware[],
 ): readonly Hardware[] {
-  const [head, tail] = sharedEnds(before, after), end = after.length - tail;
+  const [head, tail] = sharedEnds(before, after);
+  const end = after.length - tail;
+  // Nothing was replaced, only added or removed.
   if (head + tail === Math.min(before.length, after.length)) return after;
   const known = new Map(before.slice(head, before.length - tail).map((old) => [old.name, old]));
   const middle = after.slice(head, end).map((hardware) => {

@@ -1,3 +1,7 @@
+// The two ways into this folder: what a resource selects now, and what has become of one grant. Each runs
+// the resource's kind, and then adds what all kinds share: what its device files give access to, and the
+// paths and mounts that come with each device.
+
 import type { Host } from "../host/host.ts";
 import type { Finding, Granted } from "../model/finding.ts";
 import type { Scan } from "../model/scan.ts";

@@ -30,18 +30,19 @@ const RULES: Rules<MediatedDevice, MdevKey> = {
 /** Each mediated device of a wanted type is one device, named by its UUID. */
 export const mdev: Kind<MdevSource> = {
   scan(host, source) {
-    const misses: Miss[] = [], hardware: Hardware[] = [];
-    const selected = select(host.mdev, RULES, source), describe = describer(host, source);
+    const misses: Miss[] = [];
+    const hardware: Hardware[] = [];
+    const selected = select(host.mdev, RULES, source);
+    const describe = describer(host, source);
     for (const device of selected.devices) {
-      const found = describe(device), { name, problem: reason } = found;
+      const found = describe(device);
+      const { name, problem: reason } = found;
       if (reason) misses.push({ subject: RULES.subject(device), reason, name });
       else hardware.push(found);
     }
     for (const miss of selected.misses) {
-      const types = miss.reason === RULES.none && host.mdev.devices(() => true).map((d) => d.type);
-      const others = types &&
-        `; the host has ${[...new Set(types)].map(quote).join(", ") || "none"}`;
-      misses.push({ ...miss, reason: miss.reason + (others || "") });
+      const hint = miss.reason === RULES.none ? `; the host has ${typesOn(host)}` : "";
+      misses.push({ ...miss, reason: miss.reason + hint });
     }
     return { hardware, misses };
   },
@@ -64,6 +65,11 @@ export const mdev: Kind<MdevSource> = {
     return { hardware, keys: [cardKeys(found.evidence)], sure: true, selected };
   },
 };
+
+function typesOn(host: Host): string {
+  const types = new Set(host.mdev.devices(() => true).map(({ type }) => type));
+  return [...types].map(quote).join(", ") || "none";
+}
 
 function evidenceOf({ name, type }: MediatedDevice): Evidence {
   return cardEvidence(name, type);

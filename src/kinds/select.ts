@@ -1,3 +1,9 @@
+// Applies a resource's selectors and `exclude` to the devices of any bus, given that bus's `Rules`. It also
+// words the misses: which selector matches nothing, and which devices it nearly matches.
+//
+// A match has three values. A device whose serial cannot be read may or may not be the one that is wanted,
+// so it is passed on as a match, and its kind withholds it with the reason.
+
 import { quote } from "../core/errors.ts";
 import { isGlob, textMatcher } from "../core/glob.ts";
 import type { Miss } from "../model/hardware.ts";
@@ -29,13 +35,15 @@ export interface Candidates<D> {
 
 type Test<Key> = readonly [key: Key, matches: (value: string) => boolean];
 
+/** The tests of each selector, since every event tries them again. */
 const compiled = new WeakMap<object, readonly Test<string>[]>();
 
 function testsOf<Key extends string>(selector: Selector<Key>): readonly Test<Key>[] {
   let tests = compiled.get(selector);
   if (tests === undefined) {
     tests = entriesOf(selector).map(([key, globs]) => {
-      const exact = new Set(globs), matchers = globs.filter(isGlob).map(textMatcher);
+      const exact = new Set(globs);
+      const matchers = globs.filter(isGlob).map(textMatcher);
       return [key, (value) => exact.has(value) || matchers.some((matches) => matches(value))];
     });
     compiled.set(selector, tests);
@@ -64,15 +72,26 @@ export function meets<D, Key extends string>(
 ): boolean | undefined {
   let best: false | undefined = false;
   for (const selector of selectors ?? []) {
-    let verdict: boolean | undefined = true;
-    for (const test of testsOf(selector)) {
-      const passed = passes(rules, test, device);
-      if (passed !== true && (verdict = passed) === false) break;
-    }
+    const verdict = meetsOne(rules, selector, device);
     if (verdict) return true;
     if (verdict === undefined) best = undefined;
   }
   return best;
+}
+
+/** One key that fails settles it, even if another is not known. */
+function meetsOne<D, Key extends string>(
+  rules: Rules<D, Key>,
+  selector: Selector<Key>,
+  device: D,
+): boolean | undefined {
+  let verdict: true | undefined = true;
+  for (const test of testsOf(selector)) {
+    const passed = passes(rules, test, device);
+    if (passed === false) return false;
+    if (passed === undefined) verdict = undefined;
+  }
+  return verdict;
 }
 
 /** Whether a device is, or may be, among those that are selected and not excluded. */
@@ -129,10 +148,13 @@ function unmetParts<D, Key extends string>(
   if (key === undefined) return matches.length === 0 ? [selector] : [];
   const values = matches.map((device) => rules.valuesOf(device, key));
   const present = new Set(values.flat());
-  return present.has(undefined) ? [] : selector[key]?.filter((name) => !present.has(name))
-    .map((name) => ({ ...selector, [key]: [name] })) ?? [];
+  // A device whose value is not known may be any of those that are named.
+  if (present.has(undefined)) return [];
+  const absent = selector[key]?.filter((name) => !present.has(name)) ?? [];
+  return absent.map((name) => ({ ...selector, [key]: [name] }));
 }
 
+/** The few devices that come closest to the selectors that match nothing, each with how it differs. */
 function nearMisses<D, Key extends string>(
   candidates: Candidates<D>,
   rules: Rules<D, Key>,

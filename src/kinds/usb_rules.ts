@@ -1,3 +1,6 @@
+// How selectors apply to USB devices, for the `usb` and `hub` kinds. A device's serial and names are
+// read off the main thread, so a selector that goes by them may not know yet whether it matches.
+
 import type { Host } from "../host/host.ts";
 import type { UsbDevice } from "../host/usb.ts";
 import type { Traits } from "../model/hardware.ts";
@@ -17,7 +20,9 @@ export const USB_RULES: Rules<UsbDevice, UsbKey> = {
     if (strings === undefined || strings.unknown !== undefined) return undefined;
     if (key === "serial") return strings.serial ?? [];
     const { label, product = "" } = strings;
-    return label === undefined ? undefined : [label, product].flatMap((n) => n.toLowerCase() || []);
+    if (label === undefined) return undefined;
+    // A name matches with or without its maker's before it, and in any case.
+    return [label, product].filter((name) => name).map((name) => name.toLowerCase());
   },
   isNear: ({ hub }, passed) => !hub && passed.length > 0,
   subject: ({ name, vendor, product }) => `USB ${name} (${vendor}:${product})`,
@@ -59,11 +64,15 @@ export function matchOf(
   const isUnsure = [selectors, exclude].some((some) =>
     meets(USB_RULES, some, device) === undefined
   );
-  const { unknown } = device.strings ?? {};
-  const doubt = unknown
-    ? isUnsure || !byPort ? `its serial cannot be read: ${unknown}` : undefined
-    : isUnsure
-    ? "its name cannot be read"
-    : undefined;
-  return { bySerial, byPort, doubt };
+  return { bySerial, byPort, doubt: doubtOf(device, { isUnsure, byPort }) };
+}
+
+/** @param match.isUnsure Whether a selector or `exclude` rests on a string that is not known. */
+function doubtOf(
+  { strings }: UsbDevice,
+  { isUnsure, byPort }: { isUnsure: boolean; byPort: boolean },
+): string | undefined {
+  if (!strings?.unknown) return isUnsure ? "its name cannot be read" : undefined;
+  // Only a device that goes by its port can be granted without its serial being recorded.
+  return isUnsure || !byPort ? `its serial cannot be read: ${strings.unknown}` : undefined;
 }

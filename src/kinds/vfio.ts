@@ -19,21 +19,29 @@ const HARMLESS_DRIVERS = ["pci-stub", "pcieport"];
 export const vfio: Kind<VfioSource> = {
   scan({ pci }, source) {
     if (namesInterface(source)) pci.followInterfaces();
-    const misses: Miss[] = [], hardware: Hardware[] = [], reserved: Hardware[] = [];
-    const selected = select(pci, PCI_RULES, source), describe = describer(source);
+    const misses: Miss[] = [];
+    const hardware: Hardware[] = [];
+    const reserved: Hardware[] = [];
+    const selected = select(pci, PCI_RULES, source);
+    const describe = describer(source);
     for (const member of selected.devices) {
       const miss = (reason: string) =>
         misses.push({ subject: PCI_RULES.subject(member), reason, name: member.name });
       // An unbound function's group is read too, so that its drivers are polled once it has a node.
       const group = member.group === undefined ? undefined : pci.group(member.group);
       const unbound = whyUnbound(member);
-      if (unbound || !group) miss(unbound ?? "");
-      else {
-        const { first, found, barred, unready } = describe(group);
-        if (first.name !== member.name) continue;
-        if (barred ?? unready) miss(barred ?? unready ?? "");
-        if (!barred) (unready ? reserved : hardware).push(found);
+      if (unbound || !group) {
+        miss(unbound ?? "");
+        continue;
       }
+      const { first, found, barred, unready } = describe(group);
+      // A group with several matching functions is offered once.
+      if (first.name !== member.name) continue;
+      if (barred) miss(barred);
+      else if (unready) {
+        miss(unready);
+        reserved.push(found);
+      } else hardware.push(found);
     }
     return { hardware, misses: [...misses, ...selected.misses], reserved };
   },
@@ -67,24 +75,33 @@ interface Description {
   /** The function that stands for the group. */
   readonly first: PciFunction;
   readonly found: Hardware;
+  /** Whether the resource selects one of its functions. */
   readonly matches: boolean;
+  /** Why no pod may have it, not even one that was granted it. */
   readonly unsafe: string | undefined;
   /** Why it is not for this resource: it is unsafe, or has a member that is excluded. */
   readonly barred: string | undefined;
+  /** What it still lacks, such as its device file. */
   readonly unready: string | undefined;
 }
 
 function describer(source: VfioSource): (group: IommuGroup) => Description {
   return memo(source, (group: IommuGroup): Description => {
-    const { members, unread, noIommu } = group, bound = members.filter(isVfio);
+    const { members, unread, noIommu } = group;
+    const bound = members.filter(isVfio);
     const excluded = bound.filter((member) => meets(PCI_RULES, source.exclude, member));
     const matched = bound.find((member) =>
       !excluded.includes(member) && meets(PCI_RULES, source.selectors, member)
     );
-    const first = matched ?? bound[0] as PciFunction, address = first.name, model = modelOf(first);
+    const first = matched ?? bound[0] as PciFunction;
+    const address = first.name;
+    const model = modelOf(first);
     const { paths, covers, lack } = vfioNodes(group, bound, source);
     const blocking = members.filter((member) =>
       member.driver !== undefined && !isVfio(member) && !HARMLESS_DRIVERS.includes(member.driver)
+    );
+    const blockers = blocking.map(({ name, driver }) =>
+      `${name} in the same group is bound to ${driver}`
     );
     const lowest = members.find((member) => !isBridge(member)) ?? first;
     const unsafe = noIommu && !source.allowNoIommu
@@ -99,10 +116,7 @@ function describer(source: VfioSource): (group: IommuGroup) => Description {
         paths,
         covers: [...covers, ...bound.map(({ name }) => functionNumber(name))],
         numa: first.numa,
-        problem: blocking.map(({ name, driver }) =>
-          `${name} in the same group is bound to ${driver}`
-        )
-          .join("; ") || undefined,
+        problem: blockers.join("; ") || undefined,
         label: `${model} in IOMMU group ${group.name}`,
         keys: functionKeys(first),
         attributes: { address, addresses: bound.map(({ name }) => name) },

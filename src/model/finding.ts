@@ -1,3 +1,6 @@
+// What a kind is asked about one grant, and what it answers. A finding says only what the host shows. Whether
+// the pod may have the hardware also depends on other grants and resources, which a kind knows nothing of.
+
 import type { HostNode } from "../core/host_node.ts";
 import type { GrantedPath } from "./entry.ts";
 import type { Hardware, Keys } from "./hardware.ts";
@@ -14,8 +17,10 @@ export interface Granted {
 /** Granted hardware that is there, or the reason that it is not. */
 export type Finding = Found | Missing;
 
+/** Hardware that a grant stands for. It may have a problem of its own, such as a lost device file. */
 export interface Found {
   readonly hardware: Hardware;
+  /** What to know it by from now on. */
   readonly keys: readonly Keys[];
   /** Whether it is the same physical device, and not merely what the rule accepts in its place. */
   readonly sure: boolean;
@@ -27,13 +32,15 @@ export interface Found {
   readonly suspects?: readonly number[];
 }
 
+/** Why there is nothing that a grant's pod may be given. */
 export interface Missing {
   readonly hardware?: undefined;
+  /** What to know it by from now on, which differs once a second device has shown its name. */
   readonly keys?: readonly Keys[];
   /** What happened to the device, and what to do. */
   readonly problem: string;
   /** The numbers of the nodes of whatever shares a key with it, and so may be it. */
   readonly suspects: readonly number[];
-  /** Set if something could not be read, so that it may well be there. */
+  /** Set if it may well be there: something could not be read, or its pod still has its device files. */
   readonly unsure?: boolean | undefined;
 }

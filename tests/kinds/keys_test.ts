@@ -1,11 +1,12 @@
 // The keys in the ledger, as release 0.2.0 wrote and reads them.
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { nodeNumber } from "../../src/core/host_node.ts";
 import { Host } from "../../src/host/host.ts";
 import { findFor } from "../../src/kinds/kinds.ts";
 import { mayBeSame } from "../../src/model/keys.ts";
-import { ManualClock } from "../../testing.ts";
-import { port } from "../support/fixtures.ts";
+import { ManualClock, MemoryHost } from "../../testing.ts";
+import { fixture, port } from "../support/fixtures.ts";
 import { Machine, pciDirectory, usbPlace } from "../support/machine.ts";
 import { config } from "../support/rig.ts";
 
@@ -35,10 +36,10 @@ function machine(mark) {
   return m.host;
 }
 
-async function find(fs, resource, keys) {
+async function find(fs, resource, keys, name = keys.path ?? "id") {
   const host = new Host({ fs, hostRoot: "/", clock: new ManualClock() });
   const [spec] = config({ r: resource }).resources;
-  const granted = { name: keys.path ?? "id", keys: [keys], paths: [], nodes: [] };
+  const granted = { name, keys: [keys], paths: [], nodes: [] };
   findFor(host, spec, granted);
   await host.usb.reads.finished(1000, new AbortController().signal);
   return findFor(host, spec, granted);
@@ -129,4 +130,14 @@ test("two records may be of one device if they share a name, a place or a path, 
       JSON.stringify([a, b]),
     );
   }
+});
+
+test("a mediated device that is made anew as another type is not the granted one", async () => {
+  const fs = new MemoryHost(fixture("base")), uuid = "11111111-1111-4111-8111-111111111111";
+  const found = (keys) => find(fs, "mdev: { type: mtty-* }", keys, uuid);
+  const { keys: [keys] } = await found({ address: uuid });
+  assert.ok((await found(keys)).hardware);
+  const { problem, suspects } = await found({ ...keys, model: "mtty-2" });
+  assert.match(problem, /another device \(mtty-1\)/);
+  assert.ok(suspects.includes(nodeNumber(fs.entry("/dev/vfio/29"))));
 });
