@@ -162,7 +162,11 @@ function whyRefused(
   }
   const other = (how: string) => ({ problem: `${path} is other hardware now: ${how}. ${ADVICE}` });
   if (verdict.is === "other") return other(worded(verdict.difference));
-  if (conflict(granted.address, seen.address)) {
+  // Release 0.2.0 recorded no place, and did not say whether a device was virtual.
+  if (granted.place !== undefined && conflict(granted.bus, seen.bus)) {
+    return other(`it is ${seen.bus === "virtual" ? "a" : "not a"} virtual device`);
+  }
+  if (granted.bus && seen.bus && granted.address !== seen.address) {
     return other(worded({ word: "address", granted: granted.address, seen: seen.address }));
   }
   return isElsewhere ? other("the granted device has another number") : undefined;

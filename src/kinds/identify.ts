@@ -4,7 +4,14 @@
 import { quote } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { compare, hasShifted, isNamesake, type Sighting } from "../model/compare.ts";
-import { type Evidence, hasName, NAMES, sharePlace, withoutSpaces } from "../model/evidence.ts";
+import {
+  type Evidence,
+  hasName,
+  isNamedByAttributes,
+  NAMES,
+  sharePlace,
+  withoutSpaces,
+} from "../model/evidence.ts";
 import type { Granted } from "../model/finding.ts";
 import { GONE } from "./kind.ts";
 
@@ -46,7 +53,10 @@ export function identify<D>(before: Evidence, candidates: readonly Candidate<D>[
     // A silent device in the granted place may be the granted one, and its namesake a twin.
     (unread.some(isInPlace) ? undefined : same[0]);
   if (chosen === undefined) {
-    return { evidence: granted, problem: absence(granted, candidates), unsure: unread.length > 0 };
+    // A pod can change the attributes of its own virtual device, and has not lost it for that.
+    const hasChanged = isNamedByAttributes(granted) && candidates.some(({ lasted }) => lasted);
+    const unsure = unread.length > 0 || hasChanged;
+    return { evidence: granted, problem: absence(granted, candidates), unsure };
   }
   const sure = chosen.is === "same";
   const seen = chosen.evidence;

@@ -61,6 +61,23 @@ test("two UARTs of a board that swap numbers are told apart", async () => {
   await assert.rejects(rig.restart(pod), /the granted device has another number/);
 });
 
+for (
+  const [before, after, reason] of [
+    ["platform/codec", "virtual", /it is a virtual device/],
+    ["pci0000:00/0000:03:00.0", "platform/codec", /its address is none, not "0000:03:00.0"/],
+  ]
+) {
+  test(`a path that led to ${before} is refused once it leads to ${after}`, async () => {
+    const m = new Machine();
+    const video = (at) => m.nodes(`/sys/devices/${at}`, { video4linux: ["video0"] });
+    const unplug = video(before);
+    await using rig = await startRig({ v: "path: /dev/video0" }, m.host);
+    const pod = await rig.admit("v");
+    await rig.restartDaemon(() => [unplug(), video(after)]);
+    await assert.rejects(rig.restart(pod), reason);
+  });
+}
+
 test("a path is refused when another card is in its slot", async () => {
   const m = new Machine(), unplug = m.gpu("0000:01:00.0", 0);
   await using rig = await startRig({ g: "path: /dev/dri/renderD128" }, m.host);
@@ -164,6 +181,17 @@ test("a second virtual gamepad of the same name does not stand for the first", a
   const pod = await rig.admit("pad", ["input/input5/event5"]);
   unplug();
   await assert.rejects(rig.restart(pod), /two devices have shown its attributes/);
+});
+
+test("a loop device that is given another file is refused, but is not away", async () => {
+  const m = new Machine(), at = "/sys/devices/virtual/block/loop0";
+  m.device(at, "block", { node: "loop0", files: { "loop/backing_file": "/a.img" } });
+  const d = "sysfs: { subsystem: block, attributes: { loop/backing_file: /a.img } }";
+  await using rig = await startRig({ d }, m.host);
+  const pod = await rig.admit("d");
+  m.host.write(`${at}/loop/backing_file`, "/b.img\n");
+  await assert.rejects(rig.restart(pod), /another device \("\/b.img"\)/);
+  assert.equal(isAway(rig), false);
 });
 
 test("an attribute rules out a device with no name, but only once its device file is new", async () => {
