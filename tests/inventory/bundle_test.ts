@@ -72,3 +72,16 @@ for (const cdi of [false, true]) {
     assert.deepEqual([await rig.restart(old), await rig.restart(next)], [{ ...A, ...B }, A]);
   });
 }
+
+test("a pod restarts without an optional path, even while a path that an edit added is missing", async () => {
+  const keys = (more) => ({
+    b: `bundle: [/dev/a, { path: /dev/b, optional: true }${more}], cdi: true`,
+  });
+  await using rig = await startRig(keys(""), hostWith("/dev/a", "/dev/b"));
+  const [{ hardware }] = rig.served("b").plugin.snapshot.offers;
+  assert.deepEqual(hardware.paths.map(({ optional }) => optional), [undefined, true]);
+  const pod = await rig.admit("b");
+  await rig.configure(keys(", /dev/c"));
+  rig.host.unplug("/dev/b");
+  assert.deepEqual(await rig.restart(pod), A);
+});
