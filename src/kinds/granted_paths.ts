@@ -47,6 +47,8 @@ interface Outcome {
   readonly keys: Keys;
   /** Whether it surely leads to the granted device. */
   readonly sure: boolean;
+  /** Whether it is taken only because the granted device is nowhere to be seen. */
+  readonly presumed?: boolean;
   /** Why no container may have what it leads to. */
   readonly problem?: string;
   /** Whether the granted device may be there in spite of the problem. */
@@ -64,7 +66,8 @@ export function findByPaths(host: Host, granted: Granted, now: AtPaths): Finding
   const refused = outcomes.filter(({ problem }) => problem);
   if (hardware && refused.length === 0) {
     const keys = outcomes.map(({ keys }) => keys);
-    return { hardware, keys, sure: outcomes.every(({ sure }) => sure), selected };
+    const sure = outcomes.every(({ sure }) => sure);
+    return { hardware, keys, sure, presumed: outcomes.some(({ presumed }) => presumed), selected };
   }
 
   // Nothing is delivered, so each path is still known by the device that it was granted for.
@@ -136,7 +139,8 @@ function judge(
   const known = { ...before, cloned };
   const refusal = whyRefused(known, here, { path, isElsewhere: found.device !== undefined });
   if (refusal) return { ...refusal, keys: { ...keys, cloned }, sure: false };
-  return { keys: pathKeys(seen, path, family), sure: false };
+  const presumed = before.bus !== undefined && compare(known, here).is === "unknown";
+  return { keys: pathKeys(seen, path, family), sure: false, presumed };
 }
 
 /** Why a path will not do, given that it leads to `here`, which is not surely the granted device. */

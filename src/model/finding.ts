@@ -24,6 +24,12 @@ export interface Found {
   readonly keys: readonly Keys[];
   /** Whether it is the same physical device, and not merely what the rule accepts in its place. */
   readonly sure: boolean;
+  /**
+   * Set if a path is taken only because the granted device is nowhere to be seen. That device may yet turn
+   * up, as when two sticks are plugged back in one after the other. So `keys` and the new device files
+   * should replace the recorded ones only once a container has started on them.
+   */
+  readonly presumed?: boolean;
   /** Whether the source offers it, under the kind of ID that it was granted by. */
   readonly selected: boolean;
   /** Whether the hardware's problem will pass in a moment. */

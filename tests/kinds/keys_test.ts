@@ -141,3 +141,13 @@ test("a mediated device that is made anew as another type is not the granted one
   assert.match(problem, /another device \(mtty-1\)/);
   assert.ok(suspects.includes(nodeNumber(fs.entry("/dev/vfio/29"))));
 });
+
+test("a stick with no serial is only presumed to be the granted one in another port", async () => {
+  const keys = { path: "/dev/ttyUSB0", port: port(1), model: "0403:6001" };
+  for (const [chain, isMoved] of [[1, false], [2, true]]) {
+    const m = new Machine();
+    m.usb(chain, { number: 2, ttys: [0] });
+    const { sure, presumed } = await find(m.host, "path: /dev/ttyUSB0", keys);
+    assert.deepEqual([sure, presumed], [!isMoved, isMoved]);
+  }
+});
