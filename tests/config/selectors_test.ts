@@ -38,7 +38,6 @@ test("what can never match, or does not suit its kind, is the one error and has 
     "sysfs: { name: ^/dev/sda }": /with no slash/,
     "sysfs: { attributes: ^{} }": /the mapping is empty/,
     "sysfs: { attributes: { ^../x: y } }": /is not an attribute's name/,
-    "sysfs: ^{ subsystem: usb, attributes: { serial: A } }": /select it with usb/,
     "usb: { vendor: 1 }, exclude: [{ ^address: 00:01.0 }]": /Unknown key "address"/,
     "usb: { vendor: 1 }, exclude: [^/dev/ttyUSB0]": /expected a mapping/,
     "path: /dev/a, exclude: [^{ serial: A }]": /an absolute path/,

@@ -151,12 +151,6 @@ function selectors<T extends object>(schema: field.Field<T>): field.Field<T[]> {
 
 const sysfs = v.pipe(
   mapping(SYSFS),
-  v.check(
-    ({ subsystem, attributes }) =>
-      subsystem?.join() !== "usb" ||
-      !["serial", "product", "manufacturer"].some((name) => attributes?.[name]),
-    "a USB device's strings are not read here, since they can block; select it with usb",
-  ),
   v.transform(({ attributes = {}, ...rest }): Selector<SysfsKey> => ({
     ...rest,
     ...Object.fromEntries(
