@@ -6,6 +6,9 @@ import process from "node:process";
 const CORE = ["src/core/"];
 const PORTABLE = [...CORE, "gen/", "src/plugin/", "src/kubelet/"];
 const MODEL = [...CORE, "src/model/"];
+/** What is left of the core without the clock, the file system and the other ports. */
+const PURE_CORE = ["errors", "host_node", "ids", "memo", "protocol", "values"]
+  .map((name) => `src/core/${name}.ts`);
 const KINDS = [...MODEL, "src/host/", "src/kinds/"];
 const MIDDLE = [
   ...PORTABLE,
@@ -29,6 +32,7 @@ const RULES: Record<string, { may: string[]; runtime?: true }> = {
   "src/host/": { may: CORE },
   "src/kinds/": { may: KINDS },
   "src/ledger/": { may: MODEL },
+  "src/decide/": { may: [...PURE_CORE, "src/model/"] },
   "src/inventory/": { may: [...KINDS, "src/ledger/", "src/decide/"] },
   "src/scan/": { may: KINDS },
   "src/delivery/": { may: MODEL },

@@ -14,6 +14,11 @@ export function nodeNumber(
   return type === "char" ? number : -1 - number;
 }
 
+/** Whether a number from {@linkcode nodeNumber} is a block device's. */
+export function isBlock(number: number): boolean {
+  return number < 0;
+}
+
 /** Reads a `dev_t`, which has 12 bits of major number with the 20 of minor on either side of them. */
 export function unpackDevice(device: number): Pick<NodeEntry, "major" | "minor"> {
   return { major: device >>> 8 & 0xfff, minor: device & 0xff | device >>> 12 & 0xfff00 };

@@ -97,15 +97,13 @@ async function findHolders(options: CleanOptions): Promise<string[]> {
   const isRecorded = ({ resource, id }: Shown): boolean =>
     ledger.find(resource, id) !== undefined ||
     (keys.has(safeName(resource)) && files.readVersion1(resource) !== undefined);
-  const claims = ledger.live().flatMap(({ entry }) =>
-    entry.claims?.map(({ claim }) => claim) ?? []
-  );
+  const claims = ledger.live.flatMap(({ entry }) => entry.claims?.map(({ claim }) => claim) ?? []);
   const named = source.checkpoint()?.filter(isRecorded);
   // The checkpoint has every holder, but also pods that have gone since it was written.
   const doubted = [
     ...named?.map((one) => `whatever holds ${holderKey(one)}`) ??
-      ledger.live().filter(({ sightings }) => sightings.size > 0).map((one) =>
-        `whatever holds ${one.resource}`
+      ledger.live.filter(({ holders }) => holders.size > 0).map((one) =>
+        `whatever holds ${one.entry.spec.name}`
       ),
     ...claims.map(({ namespace, name }) => `the pods of the ResourceClaim ${namespace}/${name}`),
   ];

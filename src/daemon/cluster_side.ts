@@ -14,8 +14,8 @@ import { ApiClient } from "../kube/api_client.ts";
 import type { Right } from "../kube/api_problems.ts";
 import { reviewRights, rightsFor } from "../kube/api_rights.ts";
 import { holderSource } from "../kube/pod_resources.ts";
-import type { Binding } from "../model/binding.ts";
-import type { Snapshot } from "../model/snapshot.ts";
+import { type Binding, boundId } from "../model/binding.ts";
+import { offerOf, type Snapshot } from "../model/snapshot.ts";
 
 /** A driver outlasts its last resource, as the scheduler may have given out a device just before. */
 const LINGER_MS = 60_000;
@@ -46,7 +46,7 @@ export class ClusterSide {
   readonly #waiting = new Map<string, Unprepared>();
   readonly #lacking = new Set<Right>();
   #rights: readonly Right[] = [];
-  #snapshot: Snapshot | undefined;
+  #resources: Snapshot["resources"] | undefined;
 
   constructor(options: ClusterSideOptions) {
     const { inventory, plugin } = this.#options = options, { signal } = this.#closed;
@@ -61,7 +61,7 @@ export class ClusterSide {
     this.evictor = new Evictor({
       ...shared,
       delayOf: (resource) => {
-        const { spec, leftover } = inventory.snapshot.get(resource) ?? {};
+        const { spec, leftover } = inventory.snapshot.resources.get(resource) ?? {};
         return owns(resource) && !leftover ? spec?.evictAfterMs : undefined;
       },
       onEvicted: (pod, message) =>
@@ -69,18 +69,18 @@ export class ClusterSide {
           () => {},
         ),
     });
-    this.update(inventory.held());
+    this.update(inventory.snapshot.bindings);
   }
 
   /** Takes the grants that have changed, and the inventory's snapshot. */
   update(grants: readonly Binding[]): void {
     for (const held of grants.filter(({ entry }) => entry.spec.policy.guarded)) this.#follow(held);
-    const { snapshot } = this.#options.inventory;
-    if (snapshot === this.#snapshot && !grants.some(({ entry }) => entry.claims)) return;
-    this.#snapshot = snapshot;
+    const { resources } = this.#options.inventory.snapshot;
+    if (resources === this.#resources && !grants.some(({ entry }) => entry.claims)) return;
+    this.#resources = resources;
     for (const [uid, waiting] of this.#waiting) this.#noteWaiting(uid, waiting);
     this.#refresh();
-    const specs = [...snapshot.values()].flatMap(({ spec, leftover }) => leftover ? [] : spec);
+    const specs = [...resources.values()].flatMap(({ spec, leftover }) => leftover ? [] : spec);
     const rights = rightsFor(specs, this.#options.events === true);
     if (equal(rights, this.#rights)) return;
     for (const right of this.#rights) if (!rights.includes(right)) this.api.problems.clear(right);
@@ -95,7 +95,8 @@ export class ClusterSide {
 
   /** Brings the drivers in line with the snapshot, and with which resources this instance owns. */
   #refresh(): void {
-    const { inventory, plugin } = this.#options, resources = [...inventory.snapshot.values()];
+    const { inventory, plugin } = this.#options,
+      resources = [...inventory.snapshot.resources.values()];
     for (const name of new Set(resources.flatMap(({ drivers }) => drivers))) {
       if (!this.drivers.has(name)) this.drivers.set(name, this.#start(name));
     }
@@ -173,7 +174,10 @@ export class ClusterSide {
         wasSeen: this.#seen.has(key),
         isAway: () => inventory.isAway(resource, id),
         holding: () =>
-          this.#holdingOf({ ...held, entry: inventory.share(resource, id)?.entry ?? held.entry }),
+          this.#holdingOf({
+            ...held,
+            entry: boundId(inventory.snapshot.bindings, resource, id)?.entry ?? held.entry,
+          }),
       },
     );
   }
@@ -184,7 +188,8 @@ export class ClusterSide {
     if (waiting) this.#waiting.set(uid, waiting);
     else this.#waiting.delete(uid);
     // The kubelet tries again only after a minute, and the device may come and go meanwhile.
-    const isAway = waiting && !inventory.offer(waiting.resource, waiting.id())?.hardware;
+    const isAway = waiting &&
+      !offerOf(inventory.snapshot, waiting.resource, waiting.id())?.hardware;
     this.evictor.set(
       `claim ${uid}`,
       !isAway ? undefined : {
@@ -199,7 +204,7 @@ export class ClusterSide {
 
   #holdingOf({ entry: { spec, name, claims = [], onlyClaimed } }: Binding): Holding {
     const picks = (id: string): boolean =>
-      this.#options.inventory.share(spec.name, id)?.entry.name === name;
+      boundId(this.#options.inventory.snapshot.bindings, spec.name, id)?.entry.name === name;
     return {
       resource: spec.name,
       picks: onlyClaimed ? undefined : picks,

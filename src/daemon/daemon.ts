@@ -1,6 +1,7 @@
 import { Changes } from "../core/changes.ts";
 import { messageOf } from "../core/errors.ts";
 import { safeName } from "../core/ids.ts";
+import { linkTargets } from "../delivery/link_targets.ts";
 import { prune } from "../delivery/prune.ts";
 import type { View } from "../explain/explainer.ts";
 import { type Piece, piecesOf } from "../explain/explanation.ts";
@@ -9,9 +10,9 @@ import { DevicePlugin } from "../frontends/device_plugin.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import { holderSource } from "../kube/pod_resources.ts";
-import type { Binding } from "../model/binding.ts";
+import { changedBindings, claimsIn, staleIdsIn } from "../model/binding.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
-import type { ResourceSnapshot, Snapshot } from "../model/snapshot.ts";
+import { EMPTY_SNAPSHOT, type ResourceSnapshot, type Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { checkPluginDirectory, findOtherInstance, socketPrefix } from "../plugin/ownership.ts";
 import type { Status } from "../plugin/plugin.ts";
@@ -40,7 +41,7 @@ export class Daemon {
   readonly #served = new Map<string, Served>();
   readonly #changes = new Changes();
   readonly #leaving = new Set<Promise<void>>();
-  #snapshot: Snapshot = new Map();
+  #snapshot = EMPTY_SNAPSHOT;
   #unserved: readonly Unserved[] = [];
   #configured = false;
   /** Set while a resource has `follow`. It resolves once there is a follower. */
@@ -54,14 +55,16 @@ export class Daemon {
     checkPluginDirectory(options.pluginDirectory);
     this.#options = options;
     const source = holderSource(options);
-    const ids = () => this.inventory.stale().filter(({ resource }) => this.#owns(resource));
+    const ids = () =>
+      staleIdsIn(this.#snapshot.bindings).filter(({ resource }) => this.#owns(resource));
     this.stale = new StaleHolders({ ...options, ids, list: source.list });
     this.inventory = new Inventory({
       ...options,
       holderSource: source,
+      linkTargets: (resource, name) => linkTargets(resource, name, options),
       listener: {
-        judged: (entries) => this.follower?.judged(entries),
-        changed: (snapshot, grants) => this.#apply(snapshot, grants),
+        bound: (bindings) => this.follower?.update(bindings),
+        published: (snapshot) => this.#apply(snapshot),
         nudge: () => this.#nudge(),
       },
     });
@@ -122,10 +125,10 @@ export class Daemon {
     this.#configured = true;
     await Promise.all([...this.#leaving, this.#following, this.#joining]);
     const { transport, pluginDirectory: directory, logger } = this.#options;
-    let ours: Set<string> | undefined, asOf: Snapshot | undefined;
+    let ours: Set<string> | undefined, asOf: Snapshot["resources"] | undefined;
     const isOurs = (key: string): boolean => {
-      if (asOf !== this.#snapshot) ours = new Set([...this.#served.keys()].map(safeName));
-      asOf = this.#snapshot;
+      if (asOf !== this.#snapshot.resources) ours = new Set([...this.#served.keys()].map(safeName));
+      asOf = this.#snapshot.resources;
       return ours?.has(key) === true;
     };
     await prune(this.#options, async (key) => {
@@ -150,14 +153,17 @@ export class Daemon {
   }
 
   /** Files come before lists, so that the kubelet never hears of a device whose links are not true. */
-  #apply(snapshot: Snapshot, grants: readonly Binding[]): void {
+  #apply(next: Snapshot): void {
     const environment = this.#options, inventory = this.inventory, { logger } = environment;
-    const changed = snapshot === this.#snapshot ? [] : [...snapshot.values()]
-      .filter((resource) => resource !== this.#snapshot.get(resource.spec.name));
-    const removed = snapshot === this.#snapshot
+    const { resources: before, bindings } = this.#snapshot;
+    const snapshot = next.resources;
+    const grants = changedBindings(bindings, next.bindings);
+    const changed = snapshot === before ? [] : [...snapshot.values()]
+      .filter((resource) => resource !== before.get(resource.spec.name));
+    const removed = snapshot === before
       ? []
       : [...this.#served].filter(([name]) => !snapshot.has(name));
-    this.#snapshot = snapshot;
+    this.#snapshot = next;
     logUnserved(logger, this.#unserved, inventory.unserved);
     this.#unserved = inventory.unserved;
     for (const resource of changed.filter(({ spec }) => !this.#served.has(spec.name))) {
@@ -216,7 +222,7 @@ export class Daemon {
   }
 
   #followerOf(resource: string): Follower | undefined {
-    return this.#snapshot.get(resource)?.spec.follow && this.follower;
+    return this.#snapshot.resources.get(resource)?.spec.follow && this.follower;
   }
 
   /** The code for following is loaded only for a config that has it. */
@@ -231,9 +237,10 @@ export class Daemon {
       const owns = (resource: string): boolean => this.#owns(resource);
       this.follower ??= new Follower({
         ...this.#options,
-        shares: this.inventory,
+        bindings: this.#snapshot.bindings,
+        onFollowed: (binding, id) => this.inventory.noteFollowed(binding, id),
         owns,
-        claims: () => this.inventory.claims.list(),
+        claims: () => claimsIn(this.inventory.snapshot.bindings),
       });
     });
   }

@@ -56,7 +56,7 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
   family("nodeplug_hardware", "Devices that are there, by model, each once.", each(modelsOf));
   inventory.recount();
   const held = new MultiMap<string, Binding>();
-  for (const grant of inventory.held()) held.add(grant.entry.spec.name, grant);
+  for (const grant of inventory.snapshot.bindings) held.add(grant.entry.spec.name, grant);
   family(
     "nodeplug_held_hardware",
     "Devices that pods hold, each once.",
@@ -68,7 +68,7 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
   family(
     "nodeplug_withheld_hardware",
     "Devices that match and cannot be offered.",
-    each((r) => inventory.withheld(nameOf(r))),
+    each(withheldBy),
   );
   family(
     "nodeplug_devices_lost_total",
@@ -176,6 +176,12 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
 
 function nameOf({ plugin }: Served): string {
   return plugin.snapshot.spec.name;
+}
+
+/** How much of a resource's hardware is found and has no healthy offer. */
+function withheldBy({ plugin: { snapshot } }: Served): number {
+  const offered = new Set(snapshot.offers.filter(({ healthy }) => healthy).map(({ name }) => name));
+  return Math.max(0, snapshot.matched - offered.size);
 }
 
 function modelsOf({ plugin }: Served): Sample[] {

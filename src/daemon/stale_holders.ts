@@ -37,7 +37,9 @@ export class StaleHolders {
 
   /** Takes the grants that have changed. */
   update(grants: readonly Binding[]): void {
-    const isNews = grants.some(({ entry }) => entry.stale || this.count(entry.spec.name) > 0);
+    const isNews = grants.some(({ entry, staleIds }) =>
+      staleIds.length > 0 || this.count(entry.spec.name) > 0
+    );
     if (isNews) this.lookSoon();
   }
 

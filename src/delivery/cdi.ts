@@ -10,6 +10,7 @@ import type { Ownership } from "../model/spec.ts";
 import { claimMounts, claimVariable } from "./claim_edits.ts";
 import { type ContainerNode, nodesAt, ownVariable, place, variablesFor } from "./container_view.ts";
 import type { Layout } from "./layout.ts";
+import { presentNames } from "./present_names.ts";
 import { atRestart, type Member } from "./restart.ts";
 import { type HostFiles, witnessesOf } from "./witnesses.ts";
 
@@ -45,6 +46,7 @@ export function cdiSpec(
   const placed = placements
     // Files that the Allocate response lists are left to the runtime, which may give them the pod's owner.
     .filter(({ path }) => cdi !== "also" || ownership || path.moves)
+    .concat(presentNames(members, place(hardware)))
     // CDI takes neither links nor directories.
     .flatMap(nodesAt);
   const files = [...new Map(placed.map((one) => [one.containerPath, one])).values()];

@@ -15,8 +15,6 @@ export type TagSet = readonly string[];
 export class CdiSets {
   readonly #held: ReadonlyMap<string, Binding>;
   readonly #byHardware = new MultiMap<string, TagSet>();
-  /** The tags of all the hardware that a set's spec gives, where that is more than the set. */
-  readonly #wholes = new WeakMap<TagSet, TagSet>();
 
   /** @param held The grants that have not ended, by the name of their hardware. The caller keeps it current. */
   constructor(held: ReadonlyMap<string, Binding>) {
@@ -29,14 +27,10 @@ export class CdiSets {
   }
 
   /** Notes the sets of one response for some hardware. */
-  add(name: string, { sets, tag, claim }: GrantedResponse): void {
+  add(name: string, { sets }: GrantedResponse): void {
     for (const set of sets) {
       if (this.#byHardware.get(name).some((known) => equal(known, set))) continue;
-      // A request of a claim is recorded as one set for each pool that its devices came from. They go
-      // into one container all the same, so the spec of each gives the hardware of all.
-      const whole = claim?.together?.map((other) => other + tag.slice(name.length));
-      if (whole) this.#wholes.set(set, whole);
-      for (const tag of whole ?? set) this.#byHardware.add(nameOf(tag), set);
+      for (const tag of set) this.#byHardware.add(nameOf(tag), set);
     }
   }
 
@@ -48,20 +42,19 @@ export class CdiSets {
   }
 
   forget(set: TagSet): void {
-    for (const tag of this.#wholes.get(set) ?? set) {
+    for (const tag of set) {
       this.#byHardware.remove(nameOf(tag), (known) => known === set);
     }
   }
 
   /** The hardware that a set's spec gives, or undefined if a container may not have some of it now. */
   members(set: TagSet): Member[] | undefined {
-    const tags = this.#wholes.get(set) ?? set;
-    const members = tags.flatMap((tag) => {
+    const members = set.flatMap((tag) => {
       const { entry, hardware } = this.#held.get(nameOf(tag)) ?? {};
       const response = this.#responses(tag).find(({ cdi }) => cdi);
       return entry && hardware && response ? { spec: entry.spec, hardware, response } : [];
     });
-    return members.length === tags.length ? members : undefined;
+    return members.length === set.length ? members : undefined;
   }
 
   #responses(tag: string): GrantedResponse[] {

@@ -189,7 +189,9 @@ export class Delivery {
     const list = (directory: string): string[] => attempt(() => fs.list(directory)) ?? [];
     const specs = list(cdiDirectory).filter((name) => layout.ownsSpec(name));
     const present = [
-      ...list(layout.links).map((name) => join(layout.links, name)),
+      ...[layout.links, layout.optionalLinks].flatMap((at) =>
+        list(at).map((name) => join(at, name))
+      ),
       ...specs.map((name) => join(cdiDirectory, name)),
     ];
     for (const path of present) if (!wanted.has(path)) attempt(() => fs.remove(path));

@@ -20,6 +20,8 @@ export interface Places {
 export class Layout {
   readonly directory: string;
   readonly links: string;
+  /** The links to optional paths. Release 0.2.0 would remove them from among the other links. */
+  readonly optionalLinks: string;
   /** Which hardware DRA first published in each place. */
   readonly placesFile: string;
   readonly cdiKind: string;
@@ -32,6 +34,7 @@ export class Layout {
     this.#places = places;
     this.directory = join(stateDirectory(places.pluginDirectory), key);
     this.links = join(this.directory, "links");
+    this.optionalLinks = join(this.directory, "optional");
     this.placesFile = join(this.directory, "places.json");
     this.cdiKind = `nodeplug.local/r-${key}`;
   }
@@ -39,6 +42,11 @@ export class Layout {
   /** The link to one node of some hardware. */
   link(name: string, role: string): string {
     return join(this.links, `${safeName(name)}.${role}`);
+  }
+
+  /** The link to a host path that some hardware can do without. */
+  optionalLink(name: string, path: string): string {
+    return join(this.optionalLinks, `${safeName(name)}.${safeName(path)}`);
   }
 
   /** The file that describes the devices of one request of a claim. */

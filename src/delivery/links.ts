@@ -25,7 +25,11 @@ export function linksOf(
 ): Map<string, string | undefined> {
   const links = new Map<string, string | undefined>();
   for (const { cdi, paths } of responsesOf(entry)) {
-    for (const { role, link = role, required } of cdi === "only" ? [] : paths) {
+    for (const { path, role, link = role, required, optional } of cdi === "only" ? [] : paths) {
+      if (optional) {
+        const isThere = hardware?.paths.some((now) => now.path === path);
+        links.set(layout.optionalLink(entry.name, path), isThere ? path : hardware && NOTHING);
+      }
       if (link === undefined) continue;
       const target = hardware?.paths.find((path) => path.role === role)?.target;
       links.set(

@@ -1,7 +1,7 @@
 // Builds the answer to the kubelet's Allocate, from the hardware that the inventory has granted.
 
 import type { FullGrant, Grant } from "../core/device.ts";
-import type { Hardware } from "../model/hardware.ts";
+import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
 import { place, variablesFor } from "./container_view.ts";
 import type { Layout } from "./layout.ts";
@@ -14,12 +14,8 @@ export function directGrant(
 ): Pick<FullGrant, "nodes" | "env"> & Required<Pick<Grant, "mounts">> {
   const placements = place(hardware);
   return {
-    nodes: placements.map(({ hardware, path: { path, role, permissions }, containerPath }) => (
-      {
-        path: role ? layout.onHost(layout.link(hardware.name, role)) : path,
-        containerPath,
-        permissions,
-      }
+    nodes: placements.map(({ hardware: { name }, path, containerPath }) => (
+      { path: hostPathOf(name, path, layout), containerPath, permissions: path.permissions }
     )),
     mounts: [...hardware.flatMap(({ mounts = [] }) => mounts), ...spec.mounts ?? []],
     env: { ...variablesFor(spec, hardware, placements), ...spec.env },
@@ -38,4 +34,10 @@ export function respond(
   // The kubelet expands $(VARIABLE) in a pod's arguments only from the response, so both have them.
   const { nodes, ...rest } = direct;
   return { ...rest, ...cdi === "also" && { nodes }, cdi: names };
+}
+
+/** A path that may be renamed or may go is given as a link, which nodeplug can point elsewhere. */
+function hostPathOf(name: string, { path, role, optional }: DevicePath, layout: Layout): string {
+  if (role) return layout.onHost(layout.link(name, role));
+  return optional ? layout.onHost(layout.optionalLink(name, path)) : path;
 }

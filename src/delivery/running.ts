@@ -4,10 +4,11 @@
 
 import { attempt } from "../core/errors.ts";
 import { byName } from "../core/values.ts";
-import type { HeldShare } from "../model/binding.ts";
+import type { BoundId } from "../model/binding.ts";
 import { isNamedBy } from "../model/entry.ts";
 import type { Hardware } from "../model/hardware.ts";
 import { type ContainerNode, nodesAt, place, type Placement } from "./container_view.ts";
+import { presentNames } from "./present_names.ts";
 import { atGrantedPlaces, atRestart, type Member } from "./restart.ts";
 
 /**
@@ -36,7 +37,7 @@ export interface RunningView {
  * @param startedWith Whether the container had a node of this resource at a path when it started.
  */
 export function runningView(
-  shares: readonly HeldShare[],
+  shares: readonly BoundId[],
   startedWith: (path: string) => boolean,
 ): RunningView {
   const distinct = new Map(shares.map((share) => [share.entry.name, share]));
@@ -70,6 +71,7 @@ export function runningView(
     ]
     : [
       ...ranked(Rank.Gained, grown.slice(granted.length)),
+      ...ranked(Rank.Gained, presentNames(members, grown)),
       ...ranked(Rank.Granted, granted),
       ...ranked(Rank.Current, moving([...grown.slice(granted.length), ...restarted])),
     ];

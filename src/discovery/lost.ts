@@ -1,6 +1,6 @@
 import type { Device } from "../core/device.ts";
 import { difference } from "../core/values.ts";
-import { LINGER_MS, MAX_LINGERING } from "../inventory/offers.ts";
+import { LINGER_MS, MAX_LINGERING } from "../decide/lingering.ts";
 
 /** Keeps the devices that a scan no longer gives in its list, so that their pods' status shows the loss. */
 export class LostDevices<D extends Device> {

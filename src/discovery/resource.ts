@@ -1,13 +1,15 @@
 import { loadConfig } from "../config/load.ts";
 import { messageOf } from "../core/errors.ts";
-import { memo } from "../core/memo.ts";
+import { memoize } from "../core/memo.ts";
 import { concat } from "../core/values.ts";
+import { withinLimits } from "../decide/limits.ts";
+import { type Match, matchesOf, overlapsOf } from "../decide/overlaps.ts";
 import { place } from "../delivery/container_view.ts";
 import type { Host } from "../host/host.ts";
-import { Overlaps } from "../inventory/overlaps.ts";
 import { Scanner } from "../inventory/scanner.ts";
-import type { Hardware, Miss } from "../model/hardware.ts";
+import type { Miss } from "../model/hardware.ts";
 import { shareIds } from "../model/ids.ts";
+import type { Scanned } from "../model/scan.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { DiscoveredDevice, ResourceConfig } from "./types.ts";
 
@@ -47,47 +49,40 @@ export function specOf(resource: ResourceConfig): ResourceSpec {
 export class WatchedResource {
   misses: readonly Miss[] = [];
   readonly #scanner: Scanner;
-  readonly #overlaps = new Overlaps();
   #devices: readonly DiscoveredDevice[] = [];
 
   constructor(spec: ResourceSpec, host: Host, onStale: () => void) {
-    const usage = { hardware: 0, ids: 0, lingering: 0 };
-    this.#scanner = new Scanner(spec, { host, overlaps: this.#overlaps, usage }, onStale);
+    this.#scanner = new Scanner(spec, host, onStale);
   }
 
   /** Whether its last scan threw, so that no event may tell when the next could work. */
   get failed(): boolean {
-    return this.#scanner.state === "failed";
+    return this.#scanner.failure !== undefined;
   }
 
   /** @throws If the host cannot be read, since an empty list would say that there are none. */
   devices(): readonly DiscoveredDevice[] {
-    const scanner = this.#scanner, overlaps = this.#overlaps;
+    const scanner = this.#scanner;
     if (!scanner.reader.stale && !this.failed) return this.#devices;
     scanner.rescan();
-    overlaps.resolve();
-    const { spec, scan } = scanner, lost: Miss[] = [];
-    if (this.failed) throw new Error(scan.misses[0]?.reason.replace("the scan failed: ", ""));
-    const hardware = scan.hardware.filter((one) => {
-      const reason = overlaps.whyLost(one);
-      return !reason || !lost.push({ subject: one.name, reason });
-    });
-    this.misses = [...scan.misses, ...lost]
+    if (this.failed) throw new Error(scanner.failure);
+    const resources = withinLimits([scanner.latest]);
+    const resource = resources[0] as Scanned;
+    const losers = overlapsOf(resources).losers.get(NAME) ?? new Map<Match, string>();
+    const lost = [...losers].map(([{ hardware }, reason]) => ({ subject: hardware.name, reason }));
+    this.misses = [...resource.scan.misses, ...lost]
       .map((miss) => miss.subject === NAME ? { ...miss, subject: "the resource" } : miss);
-    const topology = hardware.every(({ numa }) => numa !== undefined);
-    const describe = memo(
-      scanner,
-      (one: Hardware, topology: boolean) => devicesOf(spec, one, topology),
-    );
-    return this.#devices = concat(hardware.map((one) => describe(one, topology)));
+    const winners = matchesOf(resource).offerable.filter((match) => !losers.has(match));
+    const topology = winners.every(({ hardware }) => hardware.numa !== undefined);
+    return this.#devices = concat(winners.map((match) => devicesOf(match, topology)));
   }
 
   close(): void {
-    this.#scanner.clear();
+    this.#scanner.reader.release();
   }
 }
 
-function devicesOf(spec: ResourceSpec, hardware: Hardware, topology: boolean): DiscoveredDevice[] {
+const devicesOf = memoize(({ spec, hardware }: Match, topology: boolean): DiscoveredDevice[] => {
   const { problem, numa, paths: [first], traits = { path: first?.path } } = hardware;
   const device = {
     healthy: !problem,
@@ -103,4 +98,4 @@ function devicesOf(spec: ResourceSpec, hardware: Hardware, topology: boolean): D
     ),
   };
   return Array.from(shareIds(spec, hardware), (id) => ({ id, ...device }));
-}
+});

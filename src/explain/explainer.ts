@@ -11,11 +11,11 @@ import type { Obstacles } from "../follow/dry_run.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
 import { Sysfs } from "../host/sysfs.ts";
 import type { Inventory } from "../inventory/inventory.ts";
-import { UNOFFERED } from "../inventory/resource.ts";
 import { holderSource } from "../kube/pod_resources.ts";
+import { boundId, claimsIn, staleIdsIn } from "../model/binding.ts";
 import type { Hardware } from "../model/hardware.ts";
 import { type Holder, holderKey, holdersOf } from "../model/holder.ts";
-import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
+import { type Offer, offerOf, type ResourceSnapshot, UNOFFERED } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { adviceFor } from "./advice.ts";
 import type { ExplainedDevice, ExplainedResource, Explanation, Outline } from "./explanation.ts";
@@ -32,7 +32,7 @@ export interface View extends Pick<Explanation, "daemon" | "apiProblems"> {
 export async function explainView(view: View, options: DaemonOptions): Promise<Outline> {
   const { inventory, config, daemon, apiProblems } = view;
   const { holders, holdersUnknown } = await findHolders(inventory, options);
-  const resources = [...inventory.snapshot.values()].filter(({ leftover }) => !leftover);
+  const resources = [...inventory.snapshot.resources.values()].filter(({ leftover }) => !leftover);
   const usesDra = resources.some(({ spec }) => spec.dra);
   const { explainDra } = usesDra ? await import("./cluster.ts") : { explainDra: undefined };
   const summary = {
@@ -40,7 +40,7 @@ export async function explainView(view: View, options: DaemonOptions): Promise<O
     skipped: [...config.skipped ?? [], ...inventory.unserved],
     warnings: warningsOf(config),
     ...sortHolders(holders, resources, inventory),
-    stale: holdersOf(inventory.stale(), holders),
+    stale: holdersOf(staleIdsIn(inventory.snapshot.bindings), holders),
     apiProblems,
     holdersUnknown,
   };
@@ -77,7 +77,9 @@ async function findHolders(
   inventory: Inventory,
   options: DaemonOptions,
 ): Promise<{ holders: readonly Holder[]; holdersUnknown: string | undefined }> {
-  const source = holderSource(options), { socket } = source, claims = inventory.claims.list();
+  const source = holderSource(options),
+    { socket } = source,
+    claims = claimsIn(inventory.snapshot.bindings);
   if (source.run() === undefined) {
     return { holders: [], holdersUnknown: `no kubelet is to be seen at ${socket}` };
   }
@@ -106,7 +108,7 @@ function sortHolders(
   const sorted = { stranded: [] as Holder[], away: [] as Holder[], others: [] as Holder[] };
   for (const holder of holders) {
     const { resource, id } = holder;
-    const offer = names.includes(resource) ? inventory.offer(resource, id) : undefined;
+    const offer = names.includes(resource) ? offerOf(inventory.snapshot, resource, id) : undefined;
     if (offer?.hardware) continue;
     // A resource with the same domain or the same short name may be this one, renamed.
     const isOurs = resource.split(/(?=\/)/).some((part) => parts.has(part));
@@ -126,7 +128,9 @@ function explainResource(
     some.reduce((sum, { ids }) => sum + ids.length, 0);
   const absent = offers.filter(({ hardware }) => !hardware).map(
     ({ ids: [subject = ""], problem }) => {
-      const was = inventory.share(spec.name, subject) ? "it is granted" : "it was here";
+      const was = boundId(inventory.snapshot.bindings, spec.name, subject)
+        ? "it is granted"
+        : "it was here";
       return { subject, reason: `${was}, but ${problem}` };
     },
   );

@@ -14,7 +14,7 @@ export interface Obstacles {
 /** Looks once at what following some resources would meet, and changes nothing. */
 export async function findObstacles(
   resources: readonly string[],
-  options: Omit<FollowerOptions, "shares" | "owns">,
+  options: Omit<FollowerOptions, "bindings" | "onFollowed" | "owns">,
 ): Promise<Obstacles> {
   const finder = new HoldingContainers(options);
   try {

@@ -2,7 +2,7 @@ import { attempt } from "../core/errors.ts";
 import { type FileReader, isNode } from "../core/file_system.ts";
 import { asPrefix, dirname } from "../core/paths.ts";
 import type { ContainerNode } from "../delivery/container_view.ts";
-import type { HeldShare } from "../model/binding.ts";
+import type { BoundId } from "../model/binding.ts";
 import { isNamedBy } from "../model/entry.ts";
 
 // libusb forgets a device whose node it cannot find, but tries again one that it may not open. So
@@ -16,7 +16,7 @@ const AHEAD = 16;
 
 /** The bus nodes that a share's missing USB devices are likely to come back as. */
 export function expectedNodes(
-  { entry, response, present }: HeldShare,
+  { entry, response, present }: BoundId,
   { fs, hostRoot }: { fs: FileReader; hostRoot: string },
 ): ContainerNode[] {
   const missing = response.paths.filter((granted) =>

@@ -1,6 +1,6 @@
 import { messageOf } from "../core/errors.ts";
 import { equal } from "../core/values.ts";
-import type { HeldShare } from "../model/binding.ts";
+import type { BoundId } from "../model/binding.ts";
 import type { HoldingContainer } from "./holding_containers.ts";
 import type { Kernel, Node } from "./kernel.ts";
 import { type HostView, isStale, type Plan, planFor } from "./plan.ts";
@@ -50,7 +50,7 @@ export class Followed {
   }
 
   /** Gives it what its shares have now. */
-  update(shares: readonly HeldShare[], host: HostView): void {
+  update(shares: readonly BoundId[], host: HostView): void {
     const before = this.#plan;
     this.#try("plan", () => this.#plan = planFor(this.#started, shares, { before, host }));
     const plan = this.#plan;

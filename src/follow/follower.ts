@@ -3,8 +3,13 @@ import { isNode } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
 import { join } from "../core/paths.ts";
 import { Timers } from "../core/timers.ts";
-import type { HeldShare } from "../model/binding.ts";
-import type { LedgerEntry } from "../model/entry.ts";
+import {
+  type Binding,
+  bindingOf,
+  type BoundId,
+  boundId,
+  changedBindings,
+} from "../model/binding.ts";
 import { holderKey } from "../model/holder.ts";
 import type { Obstacles } from "./dry_run.ts";
 import { expectedNodes } from "./expected.ts";
@@ -28,16 +33,13 @@ const STARTING = { everyMs: 100, forMs: 10_000 } as const;
 /** A problem is logged only once it has lasted this long, since a container that ends has them all. */
 const LASTING_MS = 1000;
 
-/** What a {@linkcode Follower} reads of the inventory, and tells it. */
-export interface Shares {
-  share(resource: string, id: string): HeldShare | undefined;
-  noteCurrent(resource: string, id: string): void;
-}
-
 /** Options for a {@linkcode Follower}. */
 export interface FollowerOptions extends HoldingContainersOptions {
   readonly logger: Logger;
-  readonly shares: Shares;
+  /** The bindings to begin with. Later ones come through {@linkcode Follower.update}. */
+  readonly bindings: readonly Binding[];
+  /** Is told when the running container of an ID has just what its binding has `present`. */
+  readonly onFollowed: (binding: Binding, id: string) => void;
   /** Rejects with what is lacking, if nodeplug was not given the privileges. */
   readonly openKernel: () => Promise<Kernel>;
   /** Whether this instance serves a resource, and so looks after its containers. */
@@ -69,6 +71,7 @@ export class Follower {
       return isNode(now) && now.stamp === entry.stamp ? now : entry;
     },
   };
+  #bindings: readonly Binding[];
   #tracked = new Map<HoldingContainer, Tracked>();
   /** Until when to look for the container of each ID that has passed its start check. */
   readonly #starting = new Map<string, number>();
@@ -82,6 +85,7 @@ export class Follower {
 
   constructor(options: FollowerOptions) {
     this.#options = options;
+    this.#bindings = options.bindings;
     this.#finder = new HoldingContainers(options);
     this.#timers = new Timers(options.clock);
     this.look();
@@ -102,14 +106,14 @@ export class Follower {
     return { problem: this.problem, leftAlone };
   }
 
-  /** Takes the grants that have changed. The containers that are known are updated before it returns. */
-  judged(entries: readonly LedgerEntry[]): void {
-    const changed = new Set(entries), { shares } = this.#options;
-    const resources = new Set(entries.map(({ spec }) => spec.name));
-    const isChanged = ({ resource, id }: HeldId): boolean => {
-      const share = resources.has(resource) ? shares.share(resource, id) : undefined;
-      return share !== undefined && changed.has(share.entry);
-    };
+  /** Takes the latest bindings. The containers that are known are updated before it returns. */
+  update(bindings: readonly Binding[]): void {
+    const before = this.#bindings;
+    this.#bindings = bindings;
+    const entries = changedBindings(before, bindings).map(({ entry }) => entry);
+    if (entries.length === 0) return;
+    const isChanged = ({ resource, id }: HeldId): boolean =>
+      bindingOf(bindings, resource, id) !== bindingOf(before, resource, id);
     for (const [{ allocations }, { followed }] of this.#tracked) {
       if (followed && allocations.some(isChanged)) this.#update(followed);
     }
@@ -190,13 +194,14 @@ export class Follower {
   }
 
   #update(followed: Followed): void {
-    const { shares } = this.#options, { allocations } = followed.container;
+    const { allocations } = followed.container;
     // The instance that serves the resource has the newer view of it.
     if (!allocations.some((allocation) => this.#isFollowed(allocation))) return;
-    const held = allocations.flatMap(({ resource, id }) => shares.share(resource, id) ?? []);
+    const held = allocations.flatMap((allocation) => this.#boundId(allocation) ?? []);
     followed.update(held, this.#host);
-    for (const { resource, id } of followed.isCurrent ? allocations : []) {
-      if (this.#isFollowed({ resource, id })) shares.noteCurrent(resource, id);
+    for (const allocation of followed.isCurrent ? allocations : []) {
+      const binding = this.#isFollowed(allocation) && this.#boundId(allocation);
+      if (binding) this.#options.onFollowed(binding, allocation.id);
     }
     void this.#tellSystemd();
   }
@@ -239,8 +244,12 @@ export class Follower {
     logger.warn("Cannot follow replugs into a container", fields);
   }
 
-  #isFollowed({ resource, id }: HeldId): boolean {
-    const { shares, owns } = this.#options;
-    return owns(resource) && shares.share(resource, id)?.entry.spec.follow === true;
+  #isFollowed(allocation: HeldId): boolean {
+    return this.#options.owns(allocation.resource) &&
+      this.#boundId(allocation)?.entry.spec.follow === true;
+  }
+
+  #boundId({ resource, id }: HeldId): BoundId | undefined {
+    return boundId(this.#bindings, resource, id);
   }
 }

@@ -4,7 +4,7 @@ import { MultiMap } from "../core/values.ts";
 import { claimVariable } from "../delivery/claim_edits.ts";
 import { ownVariable } from "../delivery/container_view.ts";
 import { type RunningView, runningView } from "../delivery/running.ts";
-import type { HeldShare } from "../model/binding.ts";
+import type { BoundId } from "../model/binding.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { Node } from "./kernel.ts";
 import type { Started } from "./started.ts";
@@ -12,7 +12,7 @@ import type { Started } from "./started.ts";
 /** What a container has from one Allocate response, or from one request of a claim. */
 export interface Part {
   readonly spec: ResourceSpec;
-  readonly held: readonly HeldShare[];
+  readonly held: readonly BoundId[];
   readonly view: RunningView;
   /** The nodes that the container started with for these devices. */
   readonly own: readonly Node[];
@@ -25,16 +25,16 @@ export interface Part {
  */
 export function partsOf(
   started: Started,
-  shares: readonly HeldShare[],
+  shares: readonly BoundId[],
   { firstAt, shared }: { firstAt: MultiMap<string, Node>; shared: Set<string> },
 ): Part[] {
-  const keyOf = ({ entry: { spec }, response: { claim } }: HeldShare): string =>
+  const keyOf = ({ entry: { spec }, response: { claim } }: BoundId): string =>
     claim ? claimVariable(spec.name, claim) : spec.name;
-  const groups = new MultiMap<string, HeldShare>(), keys = new Set(shares.map(keyOf));
+  const groups = new MultiMap<string, BoundId>(), keys = new Set(shares.map(keyOf));
   for (const share of shares) groups.add(keyOf(share), share);
 
   return [...keys].map((key) => {
-    const held = groups.get(key), { entry: { spec }, response } = held[0] as HeldShare;
+    const held = groups.get(key), { entry: { spec }, response } = held[0] as BoundId;
     const variable = started.named.has(key) ? key : ownVariable(spec.name);
     // With CDI a path can differ at each start, and the variable says which it was. With CDI alone,
     // a granted path that it does not name may be another device's by now.

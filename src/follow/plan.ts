@@ -2,7 +2,7 @@ import type { NodeEntry } from "../core/file_system.ts";
 import type { HostNode } from "../core/host_node.ts";
 import type { ContainerNode } from "../delivery/container_view.ts";
 import { Rank } from "../delivery/running.ts";
-import type { HeldShare } from "../model/binding.ts";
+import type { BoundId } from "../model/binding.ts";
 import type { Ownership } from "../model/spec.ts";
 import type { Node } from "./kernel.ts";
 import { byPlace, partsOf } from "./parts.ts";
@@ -30,7 +30,7 @@ export interface Plan {
 /** What a plan needs of the host besides its shares. */
 export interface HostView {
   /** The nodes to make ahead for a share's missing hardware. They get no rule. */
-  expected(share: HeldShare): readonly ContainerNode[];
+  expected(share: BoundId): readonly ContainerNode[];
   /** A node as it is now. No event tells that udev has changed its owner or mode. */
   reread(node: HostNode): NodeEntry;
 }
@@ -41,7 +41,7 @@ export interface HostView {
  */
 export function planFor(
   started: Started,
-  shares: readonly HeldShare[],
+  shares: readonly BoundId[],
   options: { before: Plan | undefined; host: HostView },
 ): Plan {
   const ours = new Set(options.before?.ours), shapes = new Set(options.before?.shapes);

@@ -13,7 +13,7 @@ import { Delivery } from "../delivery/delivery.ts";
 import { respond } from "../delivery/response.ts";
 import type { Inventory } from "../inventory/inventory.ts";
 import type { Binding } from "../model/binding.ts";
-import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
+import { type Offer, offerOf, type ResourceSnapshot } from "../model/snapshot.ts";
 import { DeviceList } from "../plugin/device_list.ts";
 import type { Preference, Status } from "../plugin/plugin.ts";
 import { serveCatalog } from "../plugin/serve.ts";
@@ -74,7 +74,10 @@ export class DevicePlugin {
         reason,
       });
     });
-    this.list = new DeviceList(environment.clock, (id) => inventory.offer(name, id) !== undefined);
+    this.list = new DeviceList(
+      environment.clock,
+      (id) => offerOf(inventory.snapshot, name, id) !== undefined,
+    );
     this.list.replace(listed(snapshot));
     this.#serving = this.#serve(Promise.resolve(), 0);
   }
@@ -182,7 +185,10 @@ export class DevicePlugin {
     const { name: resource, cdi: wanted } = this.snapshot.spec,
       cdi = this.#delivery.modeFor(wanted);
     await this.#owning;
-    const { hardware, set } = await this.#options.inventory.allocate({ resource, ids, cdi }, place);
+    const { hardware, set } = await this.#options.inventory.grants.allocate(
+      { resource, ids, cdi },
+      place,
+    );
     const { spec } = this.snapshot, { layout } = this.#delivery;
     // A runtime refuses a CDI name that has no spec, as when the CDI directory is full. So the name is
     // left out then, unless the container needs it for its device files or for their owner.
@@ -194,7 +200,7 @@ export class DevicePlugin {
     const { name, sharing = "spread" } = this.snapshot.spec, { inventory } = this.#options;
     const shares = (devices: readonly Device[]): Share[] =>
       devices.flatMap(({ id }) => {
-        const { hardware, healthy } = inventory.offer(name, id) ?? {};
+        const { hardware, healthy } = offerOf(inventory.snapshot, name, id) ?? {};
         return hardware && healthy ? { id, hardware } : [];
       });
     return prefer({ available: shares(available), required: shares(required), size }, sharing);
@@ -203,7 +209,11 @@ export class DevicePlugin {
   async #checkStart(devices: readonly Device[], signal: AbortSignal): Promise<void> {
     await this.#owning;
     const ids = devices.map(({ id }) => id);
-    const names = await this.#options.inventory.checkStart(this.snapshot.spec.name, ids, signal);
+    const names = await this.#options.inventory.startCheck.container(
+      this.snapshot.spec.name,
+      ids,
+      signal,
+    );
     this.repair(names);
     this.#options.onStart(ids);
   }

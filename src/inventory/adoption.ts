@@ -1,5 +1,10 @@
+// Works out what an ID stands for when the ledger has no entry for it. Such an ID was granted by
+// release 0.1.0 or by another plugin, or its entry has been lost. The answer comes from the resource
+// that offers the ID now, or failing that from the ID's own form.
+
 import { attempt } from "../core/errors.ts";
 import { escapeGlob } from "../core/glob.ts";
+import type { HostNode } from "../core/host_node.ts";
 import { deviceId } from "../core/ids.ts";
 import { PCI_ADDRESS, UUID } from "../host/names.ts";
 import { BUNDLE } from "../kinds/bundle.ts";
@@ -9,12 +14,8 @@ import type { GrantedPath, GrantedResponse, LedgerEntry } from "../model/entry.t
 import type { Hardware, Keys } from "../model/hardware.ts";
 import { HUB } from "../model/keys.ts";
 import { genericId, shareId, shareOf, withoutShare } from "../model/ids.ts";
-import { ownNodes } from "../model/reach.ts";
-import { firstTag, grantedPaths } from "../model/responses.ts";
+import { entryFor, firstTag, grantedPaths, nodeKey } from "../model/responses.ts";
 import type { Policy, ResourceSpec, Source } from "../model/spec.ts";
-
-// An ID that the ledger lacks was granted by release 0.1.0 or by another plugin. What it stands for
-// is taken from the resource that offers it, or failing that from the ID's own form.
 
 const OURS: Policy = {
   format: "nodeplug",
@@ -41,19 +42,14 @@ export interface Clues {
   readonly namesake: (name: string) => ResourceSpec | undefined;
   /** Whether the ledger has a file for this hardware that cannot be read. */
   readonly isDamaged: (spec: ResourceSpec, name: string) => boolean;
+  /** The device file that each link of some hardware leads to, or undefined where it has gone. */
+  readonly linked: (resource: string, name: string) => readonly (HostNode | undefined)[];
 }
 
 /** An entry without the boot that it was made in. */
 type Adopted = Omit<LedgerEntry, "boot">;
 type Outline = Omit<Adopted, "responses">;
 type Form = { readonly source: Source; readonly keys: Keys };
-
-/** The start of an entry for hardware that is at hand. */
-export function entryFor(spec: ResourceSpec, hardware: Hardware): Outline {
-  const { name, count, continues, keys, paths } = hardware;
-  const nodes = ownNodes(paths).map(({ path, entry: { stamp } }) => ({ path, stamp }));
-  return { spec, name, count, continues, keys: keys ? [keys] : [], nodes };
-}
 
 /** Whether only nodeplug's own format could have made this ID. */
 export function looksOurs(id: string): boolean {
@@ -65,7 +61,23 @@ export function adopt(clues: Clues): Adopted | undefined {
   const { id, spec, offered } = clues;
   if (!offered && /^[\da-f]{40}$/.test(id)) return fromGeneric(clues);
   const entry = spec && offered ? entryFor(spec, offered) : fromOwnForm(clues);
-  return entry && { ...entry, responses: responsesOf(entry, clues) };
+  if (entry === undefined) return undefined;
+  const traces = clues.isDamaged(entry.spec, entry.name) ? tracesOf(entry, clues) : {};
+  return { ...entry, ...traces, responses: responsesOf(entry, clues) };
+}
+
+/**
+ * An ID that names a port or a place does not tell where its device is, as that may have moved since
+ * the grant. The grant's links show where it last was. If they do not, it may be any device.
+ */
+function tracesOf({ spec, name, nodes }: Outline, { linked }: Clues): Partial<Adopted> {
+  const mayHaveMoved = ["usb", "hub", "sysfs"].includes(spec.source.kind);
+  if (!mayHaveMoved || name.startsWith(BY_SERIAL)) return {};
+  const targets = linked(spec.name, name);
+  const found = targets.flatMap((node) => node ? nodeKey(node) : []);
+  const all = new Map([...nodes, ...found].map((node) => [node.path, node]));
+  const isTraced = found.length > 0 && found.length === targets.length;
+  return { nodes: [...all.values()], untraced: !isTraced || undefined };
 }
 
 /** What the ID's pod was given, as version 1 recorded it or else as the config would give it. */

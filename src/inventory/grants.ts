@@ -1,222 +1,186 @@
-import { attempt, Code, quote, RpcError } from "../core/errors.ts";
-import { byName, equal } from "../core/values.ts";
+// The calls that give hardware away or take it back: the kubelet's Allocate, and a DRA driver's
+// prepare and unprepare. Each makes sure that the snapshot is true, lets `decide/allocation.ts` say
+// what to record, and resolves once a pass has written that down and the grant's files are in place.
+
+import type { Clock } from "../core/clock.ts";
+import { attempt, Code, RpcError } from "../core/errors.ts";
+import {
+  allocation,
+  assertUnclaimed,
+  preparation,
+  select,
+  type Selected,
+  type Selection,
+  unpreparation,
+} from "../decide/allocation.ts";
+import type { Host } from "../host/host.ts";
+import { Reader } from "../host/readers.ts";
+import type { HostUses } from "../host/uses.ts";
 import { findFor } from "../kinds/kinds.ts";
-import type { Booking } from "../ledger/booking.ts";
-import type { LedgerFiles, Version1 } from "../ledger/files.ts";
-import { ALLOCATING_MS } from "../ledger/holders.ts";
-import type { GrantedResponse, LedgerEntry } from "../model/entry.ts";
+import { mayCover } from "../kinds/reach.ts";
+import type { Holders } from "../ledger/holders.ts";
+import type { Ledger } from "../ledger/ledger.ts";
+import type { ClaimRequest, LedgerEntry } from "../model/entry.ts";
 import type { Hardware, Keys } from "../model/hardware.ts";
-import { holderKey, type Shown } from "../model/holder.ts";
-import { usualId } from "../model/ids.ts";
+import { mayBeSame } from "../model/keys.ts";
 import { exclude, ownNodes } from "../model/reach.ts";
-import { grantedMounts, heldBy, inSet, responseFor, withResponse } from "../model/responses.ts";
-import type { Scan } from "../model/scan.ts";
+import { entryFor } from "../model/responses.ts";
+import type { Snapshot } from "../model/snapshot.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
-import { withoutStale } from "../model/stale.ts";
-import { adopt, entryFor } from "./adoption.ts";
-import type { Resource, Shared } from "./resource.ts";
+import type { Passes } from "./passes.ts";
 
 /** Before the kubelet's list is trusted, pods that are admitted within this long share one look at it. */
 const BURST_MS = 1000;
 
-/** One container's hardware, in the order that `{index}` follows, with the IDs that it has of each. */
-export interface Selection {
-  readonly spec: ResourceSpec;
-  readonly devices: readonly { readonly hardware: Hardware; readonly ids: readonly string[] }[];
+/** The IDs of one resource that a container asks for, and how CDI is to deliver them. */
+export interface AllocateRequest {
+  readonly resource: string;
+  readonly ids: readonly string[];
+  readonly cdi: CdiMode | undefined;
 }
 
+/** The IDs of one resource that the scheduler has given to one request of a claim. */
+export interface Wanted {
+  readonly resource: string;
+  readonly ids: readonly string[];
+  readonly claim: ClaimRequest;
+}
+
+/** Throws if some hardware cannot go into one container, as when two paths would be the same. */
+export type FitCheck = (hardware: readonly Hardware[]) => void;
+
 /** Options for {@linkcode Grants}. */
-export interface GrantsOptions extends Shared {
-  readonly files: LedgerFiles;
-  readonly resources: ReadonlyMap<string, Resource>;
+export interface GrantsOptions {
+  readonly passes: Passes;
+  readonly ledger: Ledger;
+  readonly holders: Holders;
+  readonly host: Host;
+  readonly hostUses: HostUses;
+  readonly clock: Clock;
+  /** The kernel's boot ID. */
   readonly boot: string;
 }
 
-/** Puts grants into the ledger, from an Allocate or by adoption. */
+/**
+ * Makes grants. Only the instance that serves a resource may call it for that resource. Calls may
+ * overlap: each selects and records in one turn of the event loop, so two never get the same device.
+ */
 export class Grants {
   readonly #options: GrantsOptions;
-  /** The records of 0.1.0 for the resources that this instance has taken over. */
-  readonly #version1 = new Map<string, Version1>();
-  /** The hashed IDs that fit no hardware yet. Each is tried once on each device, as that costs a hash. */
-  #unplaced = new Map<string, Shown>();
-  readonly #tried = new WeakSet<Scan | Hardware>();
-  #doubtedAt = -Infinity;
+  #askedAt = -Infinity;
 
   constructor(options: GrantsOptions) {
     this.#options = options;
   }
 
-  /** The hardware behind some IDs. Throws unless they are all healthy. */
-  select(resource: string, ids: readonly string[]): Selection {
-    const selected = new Map<Hardware, string[]>();
-    const { spec, offers } = this.#options.resources.get(resource) ?? {};
-    if (!spec || !offers) throw new RpcError(Code.NotFound, "The resource is no longer served");
-    for (const id of ids) {
-      const offer = offers.get(id);
-      if (!offer) throw new RpcError(Code.NotFound, `The device ${quote(id)} is unknown or absent`);
-      const { hardware, problem } = offer;
-      if (!hardware || problem) {
-        throw new RpcError(
-          Code.FailedPrecondition,
-          `The device ${quote(id)} is unhealthy: ${problem}`,
-        );
-      }
-      selected.set(hardware, [...selected.get(hardware) ?? [], id]);
+  /**
+   * Records an Allocate, and returns its hardware with the tags of its CDI device. It may wait up to
+   * 2 s for the kubelet's list. It answers even if the ledger cannot be written, since a failed
+   * Allocate fails the pod for good; the start check then keeps the container waiting.
+   *
+   * @throws {RpcError} If an ID is absent or unhealthy. Nothing has been recorded then.
+   */
+  async allocate(
+    { resource, ids, cdi }: AllocateRequest,
+    check: FitCheck,
+  ): Promise<{ hardware: readonly Hardware[]; set: readonly string[] }> {
+    const { passes, ledger, holders, boot } = this.#options;
+    await passes.run();
+    if (passes.snapshot.resources.get(resource)?.spec.dra) {
+      throw new RpcError(Code.FailedPrecondition, "The resource has dra, so ask for it by a claim");
     }
-    const devices = [...selected].map(([hardware, ids]) => ({ hardware, ids }));
-    return { spec, devices: devices.sort((a, b) => byName(a.hardware, b.hardware)) };
-  }
-
-  /** Whether a pod that the ledger does not count on may hold some of it under another ID. */
-  isInDoubt({ spec, devices }: Selection): boolean {
-    const now = this.#options.clock.now(), mayAsk = now - this.#doubtedAt >= BURST_MS;
-    const doubt = devices.some(({ hardware }) => this.#isInDoubt(spec, hardware, mayAsk));
-    if (doubt) this.#doubtedAt = now;
-    return doubt;
-  }
-
-  /** Records an Allocate. Returns the tags that name the container's CDI device. */
-  record({ spec, devices }: Selection, cdi: CdiMode | undefined): string[] {
-    const { ledger, holders, clock, boot } = this.#options, grantedAt = clock.now();
-    // A share joins the live booking of its hardware. Any other grant replaces the booking.
-    const joined = devices.map(({ hardware }) => {
-      const known = ledger.get(spec, hardware.name);
-      return known?.entry.ended || hardware.count === 1 ? undefined : known;
+    if (this.#lookAgain(select(passes.snapshot, resource, ids))) {
+      await holders.ask({ ending: false });
+    }
+    const { hardware, set } = await passes.withSnapshot((snapshot) => {
+      const selection = select(snapshot, resource, ids);
+      const hardware = selection.devices.map(({ hardware }) => hardware);
+      check(hardware);
+      const { edits, set } = allocation(selection, { cdi, boot });
+      ledger.apply(edits);
+      return { hardware, set };
     });
-    const mounts = grantedMounts(spec);
-    const responses = devices.map(({ hardware }, i) => (
-      { ...responseFor(hardware, cdi, joined[i]?.entry.responses ?? []), mounts }
-    ));
-    const set = responses.map(({ tag }) => tag);
-    for (const [i, { hardware, ids }] of devices.entries()) {
-      const next = inSet(responses[i] as GrantedResponse, set);
-      const known = joined[i], before = known?.entry.responses;
-      const entry: LedgerEntry = known
-        ? {
-          ...heldBy(withoutStale(known.entry, (id) => ids.includes(id)), true),
-          spec,
-          count: Math.max(known.entry.count, hardware.count),
-          responses: withResponse(known.entry.responses, {
-            next,
-            ids,
-            held: () => known.pluginIds(),
-          }),
-        }
-        : { ...entryFor(spec, hardware), boot, responses: [next] };
-      // Other instances learn of a share from a write, and may have ended the last one by now.
-      const rewrite = !known || known.entry.onlyClaimed ||
-        grantedAt - known.storedAt >= ALLOCATING_MS;
-      const booking = ledger.put(entry, { rewrite });
-      const isNews = booking.unrecorded.size > 0 || !equal(before, entry.responses);
-      for (const id of isNews ? ids : []) booking.unrecorded.add(id);
-      if (!known) booking.sightings.clear();
-      for (const id of ids) {
-        if (known && !booking.exceeds(hardware.count)) booking.sightings.set(id, { grantedAt });
-        else holders.see(booking, id, { grantedAt });
-      }
-    }
-    return set;
+    await passes.run();
+    passes.signal.throwIfAborted();
+    return { hardware, set };
   }
 
   /**
-   * Adopts the IDs that the kubelet has shown, and those that waited for their hardware to appear.
+   * Records all the requests of a claim, or none. It holds its hardware until {@linkcode unprepare}.
    *
-   * @param shown All that the ledger lacked in the kubelet's latest answer, if there is a new one.
+   * @throws {RpcError} If an ID is absent, unhealthy or someone else's.
    */
-  adoptAll(shown: readonly Shown[] | undefined): void {
-    const before = this.#unplaced, ids = shown ?? [...before.values()];
-    if (ids.length === 0) return before.clear();
-    const fresh = before.size > 0 ? this.#untried() : [];
-    if (!shown && fresh.length === 0) return;
-    this.#unplaced = new Map();
-    for (const one of ids) {
-      const key = holderKey(one);
-      const booking = this.adopt(one, () => {
-        this.#unplaced.set(key, one);
-        return before.has(key) ? fresh : this.#exclusive(this.#guarded());
+  async prepare(all: readonly Wanted[], check: FitCheck): Promise<void> {
+    const { passes, ledger, holders, boot } = this.#options;
+    const selectAll = (snapshot: Snapshot) =>
+      all.map(({ resource, ids, claim }) => {
+        const selection = select(snapshot, resource, ids);
+        assertUnclaimed(selection, claim.uid);
+        check(selection.devices.map(({ hardware }) => hardware));
+        return { selection, claim };
       });
-      if (booking) this.#unplaced.delete(key);
+    for (const { selection } of await passes.withSnapshot(selectAll)) this.#lookAgain(selection);
+    // The kubelet never gives an ID to two pods, but the scheduler does not know what it has given.
+    await holders.ask({ ending: false });
+    await passes.withSnapshot((snapshot) => ledger.apply(preparation(selectAll(snapshot), boot)));
+    await passes.run();
+  }
+
+  /** Takes one driver's part of a claim out of the ledger, if it is there. */
+  async unprepare(uid: string, driver: string): Promise<void> {
+    const { ledger, passes } = this.#options;
+    ledger.apply(unpreparation(ledger.live, uid, driver));
+    await passes.run();
+  }
+
+  /**
+   * Has the selected hardware read afresh by the next pass, since no event tells of a change to an
+   * attribute or of a mount.
+   *
+   * @returns Whether to ask the kubelet before granting it. The ledger can be wrong in two ways:
+   *   just after a start it may lack a running pod, and a grant that it has ended may still be
+   *   alive. Either way an exclusive device could end up in two pods.
+   */
+  #lookAgain({ spec, devices }: Selection): boolean {
+    const { holders, hostUses, clock } = this.#options;
+    if (!spec.policy.guarded) return false;
+    const now = clock.now();
+    const isUntrusted = !holders.trusted && now - this.#askedAt >= BURST_MS;
+    let mustAsk = false;
+    for (const device of devices) {
+      const { hardware, held } = device;
+      // A fixed device file, such as /dev/fuse, cannot have turned into anything else.
+      if (held && !spec.policy.startCheck && !spec.dra) continue;
+      const keys = this.#reread(spec, hardware);
+      mustAsk ||= !held && (isUntrusted || this.#mayBeInEndedGrant(spec, device, keys));
     }
+    const mayBeUsed = ({ hardware: { count, paths } }: Selected): boolean =>
+      count === 1 && paths.some(({ nodes, covers }) => covers || nodes.some(mayCover));
+    if (devices.some(mayBeUsed)) hostUses.refresh();
+    if (mustAsk) this.#askedAt = now;
+    return mustAsk;
   }
 
-  /** The booking for an ID that the kubelet shows, which is made if the ledger lacks one. */
-  adopt(
-    { resource, id, holder }: Shown,
-    candidates = (): readonly Hardware[] => this.#exclusive(this.#guarded()),
-  ): Booking | undefined {
-    const { ledger, holders, resources, files, clock, boot } = this.#options;
-    let booking = ledger.find(resource, id);
-    if (booking === undefined) {
-      const known = resources.get(resource);
-      const entry = adopt({
-        resource,
-        id,
-        spec: known?.leftover ? undefined : known?.spec,
-        offered: known?.offers.get(usualId(known.spec, id))?.hardware,
-        version1: this.#version1.get(resource) ?? files.readVersion1(resource),
-        candidates,
-        namesake: (name) =>
-          this.#guarded().find(({ scan }) => scan.hardware.some((h) => h.name === name))?.spec,
-        isDamaged: (spec, name) => ledger.isDamaged(spec, name),
-      });
-      if (entry === undefined) return undefined;
-      const before = ledger.get(entry.spec, entry.name)?.entry;
-      booking = ledger.put(
-        before ? { ...before, count: Math.max(before.count, entry.count) } : { ...entry, boot },
-      );
-    }
-    const before = booking.sightings.get(id);
-    holders.see(booking, id, { grantedAt: clock.now(), holder: holder ?? before?.holder });
-    return booking;
+  /** Searches for hardware as if it were granted, and has all that the search read, read again. */
+  #reread(spec: ResourceSpec, hardware: Hardware): readonly Keys[] {
+    const { host } = this.#options;
+    const { paths } = hardware;
+    const granted = { ...entryFor(spec, hardware), nodes: ownNodes(paths), paths };
+    const reader = new Reader(() => {});
+    const finding = attempt(() => host.track(reader, () => findFor(host, spec, granted)));
+    reader.invalidate();
+    reader.release();
+    return finding?.keys ?? [];
   }
 
-  /** Adopts the IDs in a resource's records from 0.1.0, and removes those once the ledger has them. */
-  migrate(resource: string): (() => void) | undefined {
-    const { files, ledger } = this.#options, version1 = files.readVersion1(resource);
-    if (version1 === undefined || version1.damaged) return undefined;
-    this.#version1.set(resource, version1);
-    for (const id of Object.keys(version1.paths)) {
-      if (!ledger.find(resource, id)) this.adopt({ resource, id });
-    }
-    return () => {
-      const stored = ledger.live(resource).every(({ stored }) => stored);
-      if (stored) attempt(() => files.removeVersion1(resource));
-    };
+  #mayBeInEndedGrant(spec: ResourceSpec, { hardware }: Selected, keys: readonly Keys[]): boolean {
+    const { ledger } = this.#options;
+    const own = ledger.get(spec, hardware.name);
+    const paths = ownNodes(hardware.paths).map(({ path }) => path);
+    const mayBeIt = ({ keys: theirs, nodes }: LedgerEntry): boolean =>
+      nodes.some(({ path }) => paths.includes(path)) ||
+      theirs.some((one) => keys.some((other) => mayBeSame(one, other)));
+    return ledger.ended()
+      .some((other) => other !== own && exclude(other.entry, hardware) && mayBeIt(other.entry));
   }
-
-  #isInDoubt(spec: ResourceSpec, hardware: Hardware, mayAsk: boolean): boolean {
-    const { ledger, holders, host } = this.#options, own = ledger.get(spec, hardware.name);
-    if (!spec.policy.guarded || (own && !own.entry.ended)) return false;
-    if (!holders.trusted && mayAsk) return true;
-    const others = [...ledger.ended.keys()].filter((b) => b !== own && exclude(b.entry, hardware));
-    if (others.length === 0) return false;
-    const entry = entryFor(spec, hardware), nodes = ownNodes(hardware.paths);
-    const granted = { ...entry, nodes, paths: hardware.paths };
-    const keys = attempt(() => findFor(host, spec, granted))?.keys ?? [];
-    const marks = new Set(marksOf({ keys, nodes: entry.nodes }));
-    return others.some((other) => marksOf(other.entry).some((mark) => marks.has(mark)));
-  }
-
-  #guarded(): Resource[] {
-    return [...this.#options.resources.values()].filter(({ spec }) => spec.policy.guarded);
-  }
-
-  #exclusive(resources: readonly Resource[]): Hardware[] {
-    return resources.flatMap(({ scan }) => scan.hardware.filter(({ count }) => count === 1));
-  }
-
-  /** The exclusive hardware that has appeared since the last call. */
-  #untried(): Hardware[] {
-    const changed = this.#guarded().filter(({ scan }) => !this.#tried.has(scan));
-    const fresh = this.#exclusive(changed).filter((hardware) => !this.#tried.has(hardware));
-    for (const item of [...changed.map(({ scan }) => scan), ...fresh]) this.#tried.add(item);
-    return fresh;
-  }
-}
-
-function marksOf({ keys, nodes }: Pick<LedgerEntry, "keys" | "nodes">): string[] {
-  const of = ({ path, serial, wwid, port, address }: Keys) => [path, serial, wwid, port, address];
-  return [...keys.flatMap(of), ...nodes.map(({ path }) => path)].filter((mark) =>
-    mark !== undefined
-  );
 }

@@ -1,236 +1,191 @@
+// The inventory's one loop. Whenever the host, the config or the ledger changes, a pass brings the
+// snapshot up to date:
+//
+//   1. Read: scan each resource and look for each grant's hardware, where those have turned stale.
+//   2. Decide the limits, overlaps and bindings, and apply the bindings' edits to the ledger.
+//   3. Tell the follower, as a running container cannot wait for the offers or the disk.
+//   4. Decide the offers, and adopt any ID that the kubelet has shown and the ledger lacks.
+//   5. Write the ledger, and publish the snapshot.
+//
+// A step that changes the ledger changes the inputs of the steps before it, so the pass then starts
+// a new round. That is cheap, since each pure step remembers its result for the inputs that it had.
+
 import { Changes } from "../core/changes.ts";
-import { equal } from "../core/values.ts";
-import type { Binding } from "../model/binding.ts";
-import type { LedgerEntry } from "../model/entry.ts";
-import type { ResourceSnapshot, Snapshot } from "../model/snapshot.ts";
-import type { ResourceSpec } from "../model/spec.ts";
-import type { Tracked } from "./binding.ts";
-import type { Match } from "./overlaps.ts";
-import { Resource, type Shared } from "./resource.ts";
+import type { Clock } from "../core/clock.ts";
+import type { Logger } from "../core/logger.ts";
+import { Timers } from "../core/timers.ts";
+import { bindAll } from "../decide/bindings.ts";
+import type { Inputs } from "../decide/interests.ts";
+import { withinLimits } from "../decide/limits.ts";
+import { overlapsOf } from "../decide/overlaps.ts";
+import { decideOffers, type Decision, NO_DECISION } from "../decide/snapshot.ts";
+import type { Host } from "../host/host.ts";
+import type { Ledger } from "../ledger/ledger.ts";
+import type { Binding, Located } from "../model/binding.ts";
+import type { Scanned } from "../model/scan.ts";
+import type { Snapshot } from "../model/snapshot.ts";
 
-/** How long a pass waits for a USB device's strings: at a plug, and when a config is applied. */
+/**
+ * How long a pass waits for a device to say its serial before it goes on without that device. At a
+ * plug every other resource is waiting too. When a config is applied, hundreds may be asked at once.
+ */
 export const PATIENCE_MS = { plug: 25, config: 500 } as const;
+/** A pass takes up to about six rounds. More means that two rules undo each other's edits. */
+const MAX_ROUNDS = 20;
+/** After a pass that did not settle, the next waits this long so as not to take a whole core. */
+const UNSETTLED_MS = 1000;
 
-/** What a pass tells its owner. */
-export interface PassHooks {
-  /** Runs first. Gives a new list of resources if the host has changed which there are. */
-  resources(): readonly ResourceSpec[] | undefined;
-  /** Runs once the offers are true. Whatever it puts in the ledger is part of the same pass. */
-  adopt(): void;
-  /** Is given the grants that have changed, before the ledger is written. */
-  judged(entries: readonly LedgerEntry[]): void;
-  /** Is given the snapshot, and the grants that have changed. One that has ended says so. */
-  publish(snapshot: Snapshot, grants: readonly Binding[]): void;
+/** Options for {@linkcode Passes}. */
+export interface PassesOptions {
+  /** The reads that wait on a device, which the host makes off the main thread. */
+  readonly reads: Pick<Host["usb"]["reads"], "busy" | "finished">;
+  readonly ledger: Ledger;
+  readonly clock: Clock;
+  readonly logger: Logger;
+  /** The kernel's boot ID. */
+  readonly boot: string;
+  readonly steps: Steps;
+}
+
+/** The steps of a pass that are not pure, in the order in which they run. */
+export interface Steps {
+  /** Takes in the host's events. */
+  prepare(): void;
+  /** Scans and searches whatever is stale. */
+  read(): Reading;
+  /** Is given the bindings as soon as they are settled. It may edit the ledger. */
+  bound(bindings: readonly Binding[]): void;
+  /** Is given the offers before they are published. It may edit the ledger. */
+  adopt(snapshot: Snapshot, resources: readonly Scanned[]): void;
+  publish(decision: Decision): void;
+}
+
+/** What a pass reads from outside. */
+export interface Reading extends Pick<Inputs, "hostUses" | "advice"> {
+  readonly scanned: readonly Scanned[];
+  readonly located: readonly Located[];
 }
 
 /**
- * Keeps the snapshot true as the host, the config and the grants change. Each pass goes one way, from
- * scans through overlaps and the ledger to offers, and touches only what has turned stale.
+ * Runs passes, one at a time. Whatever changes an input calls `schedule`, and whoever needs a true
+ * snapshot awaits `run`. A pass is synchronous, except while a device is being asked its serial.
+ * It keeps nothing but its last decision.
  */
 export class Passes {
-  snapshot: Snapshot = new Map();
-  /** Whether some resource holds hardware back for a pod, or else lists an ID only for one. */
-  need: "urgent" | "idle" | undefined;
   /** Is notified after each pass. */
   readonly done = new Changes();
-  /** The config's resources, and those that pods still hold. */
-  readonly resources = new Map<string, Resource>();
-  readonly closed = new AbortController();
-  readonly #shared: () => Shared;
-  readonly #hooks: PassHooks;
-  /** The resources to scan again, and those whose offers must be worked out again. */
-  readonly #stale = new Set<Resource>();
-  readonly #dirty = new Set<Resource>();
-  readonly #judged = new Set<Tracked>();
+  readonly #options: PassesOptions;
+  readonly #closed = new AbortController();
+  readonly #timers: Timers;
+  #decision = NO_DECISION;
+  /** Whether an input has changed since it was last read. */
+  #isDue = false;
   /** Undefined until there is a config. */
   #patienceMs: number | undefined;
-  #overlapsMoved = false;
-  #offersMoved = false;
   #waiting: Promise<void> | undefined;
-  #cancelTimer: (() => void) | undefined;
 
-  constructor(shared: () => Shared, hooks: PassHooks) {
-    this.#shared = shared;
-    this.#hooks = hooks;
+  constructor(options: PassesOptions) {
+    this.#options = options;
+    this.#timers = new Timers(options.clock);
   }
 
-  /** Takes a new list of resources. Those whose spec is unchanged are not scanned again. */
-  configure(specs: readonly ResourceSpec[]): void {
-    this.#replace(specs);
+  /** The last one that was published. */
+  get snapshot(): Snapshot {
+    return this.#decision.snapshot;
+  }
+
+  /** Aborts when it is closed. */
+  get signal(): AbortSignal {
+    return this.#closed.signal;
+  }
+
+  /** Has a pass run after this turn of the event loop, so that one plug's events share one. */
+  schedule(): void {
+    this.#isDue = true;
+    if (this.#patienceMs === undefined || this.#timers.has("pass")) return;
+    this.#timers.set("pass", 0, () => void this.run());
+  }
+
+  /** Runs the first pass for a config. None runs before the first call of this. */
+  runForConfig(): Promise<void> | void {
     this.#patienceMs = PATIENCE_MS.config;
+    this.#isDue = true;
+    return this.run();
   }
 
-  /** Has the reasons that name a holder worded again at the next pass. */
-  reword(): void {
-    for (const resource of this.resources.values()) if (resource.waiting) this.#dirty.add(resource);
-  }
-
-  /** Runs a pass after a turn, so that the events of one plug are dealt with together. */
-  readonly schedule = (): void => {
-    if (this.#patienceMs === undefined || this.closed.signal.aborted) return;
-    this.#cancelTimer ??= this.#shared().clock.after(0, () => void this.run());
-  };
-
-  /** Brings the snapshot up to date. It waits only while a USB device is being asked its strings. */
+  /** Brings the snapshot up to date, if anything has changed. It never rejects. */
   run(): Promise<void> | void {
-    const { signal } = this.closed, { reads } = this.#shared().host.usb;
-    if (this.#waiting || signal.aborted) return this.#waiting;
-    do {
-      this.#read();
-      if (reads.busy) {
-        const finished = reads.finished(this.#patienceMs ?? 0, signal).catch(() => {});
-        return this.#waiting = finished.then(() => {
-          this.#waiting = undefined;
-          return this.run();
-        });
-      }
-    } while (this.#decide());
-    this.#cancelTimer?.();
-    this.#cancelTimer = undefined;
-    this.#patienceMs = PATIENCE_MS.plug;
-    this.#publish();
+    if (this.#waiting) return this.#waiting;
+    if (!this.#isDue || this.#patienceMs === undefined || this.signal.aborted) return;
+    const { reads, steps } = this.#options;
+    for (let round = 1;; round++) {
+      steps.prepare();
+      this.#isDue = false;
+      const reading = steps.read();
+      if (reads.busy) return this.#waiting = this.#runAfterReads(this.#patienceMs);
+      const decision = this.#decide(reading, round === MAX_ROUNDS);
+      if (decision) return this.#publish(decision);
+    }
+  }
+
+  /**
+   * Calls `work` with a snapshot that is true at that very moment, so that what it decides can go
+   * into the ledger before anything else changes. After a bare `await run()`, something may have.
+   */
+  async withSnapshot<T>(work: (snapshot: Snapshot) => T): Promise<T> {
+    for (let waiting = this.run(); waiting; waiting = this.run()) await waiting;
+    this.signal.throwIfAborted();
+    return work(this.snapshot);
   }
 
   close(): void {
-    this.closed.abort();
-    this.#cancelTimer?.();
-    for (const resource of this.resources.values()) resource.close();
+    this.#closed.abort();
+    this.#timers.close();
   }
 
-  #replace(specs: readonly ResourceSpec[]): void {
-    const { ledger } = this.#shared(), names = new Set(specs.map(({ name }) => name));
-    const edit = (resource: Resource): void => {
-      this.#stale.add(resource);
-      for (const booking of ledger.live(resource.spec.name)) ledger.changed.add(booking);
-    };
-    for (const resource of this.resources.values()) {
-      if (resource.state === "cut") this.#stale.add(resource);
-      if (names.has(resource.spec.name) || resource.leftover) continue;
-      resource.close();
-      resource.order = Infinity;
-      edit(resource);
-    }
-    for (const [order, spec] of specs.entries()) {
-      const resource = this.#resource(spec), { source, policy } = resource.spec;
-      if (resource.leftover || !equal(resource.spec, spec)) {
-        if (!equal([source, policy.ids], [spec.source, spec.policy.ids])) resource.offers.reset();
-        resource.spec = spec;
-        edit(resource);
-      }
-      resource.order = order;
-    }
-    this.#overlapsMoved = true;
+  /** Returns nothing if a step has changed an input, unless this is the last round. */
+  #decide({ scanned, located, ...rest }: Reading, isLast: boolean): Decision | undefined {
+    const { ledger, clock, boot, steps } = this.#options;
+    const mustRepeat = (): boolean => this.#isDue && !isLast;
+    if (mustRepeat()) return undefined;
+
+    const resources = withinLimits(scanned);
+    const overlaps = overlapsOf(resources);
+    const { bindings, edits } = bindAll(located, overlaps, boot);
+    ledger.apply(edits);
+    if (mustRepeat()) return undefined;
+
+    steps.bound(bindings);
+    if (mustRepeat()) return undefined;
+
+    const inputs = { resources, overlaps, bindings, ...rest };
+    const decision = decideOffers(inputs, this.#decision, clock.now());
+    steps.adopt(decision.snapshot, resources);
+    return mustRepeat() ? undefined : decision;
   }
 
-  #resource(spec: ResourceSpec): Resource {
-    const known = this.resources.get(spec.name);
-    if (known) return known;
-    const resource: Resource = new Resource(spec, this.#shared(), () => {
-      this.#stale.add(resource);
-      this.schedule();
-    });
-    this.resources.set(spec.name, resource);
-    return resource;
-  }
+  #publish(decision: Decision): void {
+    const { ledger, clock, logger, steps } = this.#options;
+    const timers = this.#timers;
+    if (this.#isDue) {
+      logger.error("Cannot settle the offers", { reason: `they changed in ${MAX_ROUNDS} rounds` });
+      timers.set("pass", UNSETTLED_MS, () => void this.run());
+    } else timers.clear("pass");
+    const { expiresAt } = decision;
+    if (expiresAt === Infinity) timers.clear("expiry");
+    else timers.set("expiry", Math.max(1, expiresAt - clock.now()), () => this.schedule());
 
-  /** Reads what has turned stale. */
-  #read(): void {
-    const specs = this.#hooks.resources();
-    if (specs) this.#replace(specs);
-    const { host, bindings, usage } = this.#shared(), { ids, hardware } = usage;
-    host.refresh();
-    for (const resource of this.#stale) {
-      this.#stale.delete(resource);
-      this.#dirty.add(resource);
-      if (resource.leftover) continue;
-      resource.rescan();
-      this.#overlapsMoved = true;
-    }
-    if (usage.ids < ids || usage.hardware < hardware) {
-      for (const { state, reader } of this.resources.values()) if (state === "cut") reader.wake();
-    }
-    bindings.find();
-  }
-
-  /** Works out overlaps, bindings and offers. Returns whether that has left more to read. */
-  #decide(): boolean {
-    const { host, overlaps, bindings, ledger } = this.#shared(), dirty = this.#dirty;
-    const isUnfinished = (): boolean => ledger.changed.size + this.#stale.size > 0 || host.stale;
-    if (this.#overlapsMoved) {
-      for (const match of overlaps.resolve()) this.#doubt(match);
-      for (const resource of this.resources.values()) {
-        if (resource.displaced.size > 0) dirty.add(resource);
-      }
-    }
-    bindings.judge(this.#overlapsMoved, (binding, numbers) => this.#noteJudged(binding, numbers));
-    this.#overlapsMoved = false;
-    if (isUnfinished()) return true;
-    for (const resource of dirty) resource.update();
-    this.#offersMoved ||= dirty.size > 0;
-    dirty.clear();
-    this.#hooks.adopt();
-    return isUnfinished();
-  }
-
-  /** A grant of hardware that stays where it is changes no offer, so it costs the same at any size. */
-  #noteJudged(binding: Tracked, numbers: readonly number[]): void {
-    const { overlaps, ledger } = this.#shared(),
-      { booking } = binding,
-      { spec, ended } = booking.entry;
-    this.#judged.add(binding);
-    const own = spec.policy.guarded && !ended
-      ? this.#resource(spec)
-      : this.resources.get(spec.name);
-    const mayRespell = spec.policy.ids === "number";
-    if (
-      own && (own.displaced.has(binding) || own.waiting || !own.isInPlace(binding) || mayRespell)
-    ) {
-      this.#dirty.add(own);
-    }
-    for (const match of numbers.flatMap((number) => overlaps.matchesOf(number))) {
-      // Once its grant has ended, hardware also yields to the suspicion of others.
-      if (ended || ledger.get(match.resource.spec, match.hardware.name) !== booking) {
-        this.#doubt(match);
-      }
-    }
-  }
-
-  #doubt({ resource, hardware }: Match): void {
-    (resource as Resource).verdicts.doubt(hardware);
-    this.#dirty.add(resource as Resource);
-  }
-
-  #publish(): void {
-    if (this.#judged.size > 0) this.#hooks.judged([...this.#judged].map((b) => b.booking.entry));
-    this.#shared().ledger.save();
-    if (this.#offersMoved) this.#takeSnapshot();
-    const grants = [...this.#judged].map(heldDevice);
-    this.#offersMoved = false;
-    this.#judged.clear();
-    this.#hooks.publish(this.snapshot, grants);
+    this.#patienceMs = PATIENCE_MS.plug;
+    this.#decision = decision;
+    ledger.save();
+    steps.publish(decision);
     this.done.notify();
   }
 
-  #takeSnapshot(): void {
-    const snapshot = new Map<string, ResourceSnapshot>(), before = this.snapshot;
-    const all = [...this.resources.values()].sort((a, b) => a.order - b.order || 0);
-    for (const resource of all) {
-      const { spec: { name }, leftover, displaced } = resource;
-      if (leftover && displaced.size === 0) {
-        this.resources.delete(name);
-        resource.close();
-      } else if (resource.snapshot) snapshot.set(name, resource.snapshot);
-    }
-    const same = snapshot.size === before.size &&
-      all.every(({ spec: { name } }) => before.get(name) === snapshot.get(name));
-    if (!same) this.snapshot = snapshot;
-    const listsHeld = all.some(({ displaced }) => displaced.size > 0);
-    this.need = all.some(({ waiting }) => waiting) ? "urgent" : listsHeld ? "idle" : undefined;
+  async #runAfterReads(patienceMs: number): Promise<void> {
+    await this.#options.reads.finished(patienceMs, this.signal).catch(() => {});
+    this.#waiting = undefined;
+    this.#isDue = true;
+    return this.run();
   }
-}
-
-/** A grant as the front ends see it. */
-export function heldDevice({ booking: { entry }, delivered, finding }: Tracked): Binding {
-  const away = delivered === undefined && !(finding.hardware === undefined && finding.unsure);
-  return { entry, hardware: delivered?.problem ? undefined : delivered, away };
 }

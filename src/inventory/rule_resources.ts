@@ -1,11 +1,11 @@
 import type { Clock } from "../core/clock.ts";
 import { MAX_RESOURCES } from "../core/protocol.ts";
 import { equal } from "../core/values.ts";
+import { LINGER_MS } from "../decide/lingering.ts";
 import type { Host } from "../host/host.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { Matches } from "./matches.ts";
-import { LINGER_MS } from "./offers.ts";
 
 /** How many resources may outlast their paths at once. Each keeps a socket, and some paths are new at every replug. */
 const MAX_LINGERING = 50;

@@ -1,137 +1,114 @@
-import { attempt, InputError, messageOf } from "../core/errors.ts";
-import { listedSize, MAX_HARDWARE, MAX_IDS, MAX_MESSAGE_BYTES } from "../core/protocol.ts";
-import { difference, equal } from "../core/values.ts";
+// Keeps each resource's scan of the host up to date. A scan is made again only when its `Reader`
+// says that something it read has changed.
+
+import type { Clock } from "../core/clock.ts";
+import { messageOf } from "../core/errors.ts";
+import { keepIfSame } from "../core/memo.ts";
+import { Timers } from "../core/timers.ts";
+import { equal } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
 import { reuse } from "../kinds/kind.ts";
 import { scanFor } from "../kinds/kinds.ts";
-import type { Hardware } from "../model/hardware.ts";
-import { shareId } from "../model/ids.ts";
-import { claimedBy, NO_SCAN, type Scan } from "../model/scan.ts";
+import { claimedBy, NO_SCAN, type Scan, type Scanned } from "../model/scan.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import type { Usage } from "./offers.ts";
-import type { Contender, Overlaps } from "./overlaps.ts";
 
-/** The daemon's limits on what resources match, for messages. */
-const LIMITS = `nodeplug lists at most ${MAX_IDS} IDs for ${MAX_HARDWARE} devices, and ` +
-  "the kubelet takes 4 MiB for each resource; lower count, or match fewer devices";
-
-type Amount = Pick<Usage, "hardware" | "ids">;
-const NOTHING: Amount = { hardware: 0, ids: 0 };
-
-/** One resource's latest scan, within the daemon's limits, and its place among the overlaps. */
-export class Scanner implements Contender {
-  spec: ResourceSpec;
-  order = Infinity;
-  scan = NO_SCAN;
-  /** Whether the latest scan threw, or found more than there was room for. */
-  state: "ok" | "failed" | "cut" = "ok";
-  readonly scans = { ok: 0, failed: 0 };
-  readonly reader: Reader;
-  readonly #shared: { host: Host; overlaps: Overlaps; usage: Usage };
-  /** What its scan uses of the limits. */
-  #used = NOTHING;
-
-  constructor(
-    spec: ResourceSpec,
-    shared: { host: Host; overlaps: Overlaps; usage: Usage },
-    onStale: () => void,
-  ) {
-    this.spec = spec;
-    this.#shared = shared;
-    this.reader = new Reader(onStale);
-  }
-
-  /** Scans. After a failure, what was found before stays reserved but is not offered. */
-  rescan(): void {
-    const { host, usage } = this.#shared, { spec } = this, { name } = spec, before = this.scan;
-    let scan: Scan;
-    try {
-      scan = host.track(this.reader, () => scanFor(host, spec));
-      this.state = "ok";
-    } catch (error) {
-      const misses = [{ subject: name, reason: `the scan failed: ${messageOf(error)}` }];
-      scan = { hardware: [], reserved: claimedBy(before), misses };
-      this.state = "failed";
-    }
-    this.scans[this.state === "failed" ? "failed" : "ok"]++;
-    const { length } = scan.hardware, others = sum(usage, this.#used, -1);
-    let used = amountOf(scan.hardware);
-    const fitting = howManyFit(spec, scan.hardware, { used, others });
-    if (fitting < length) {
-      const reason = `${length - fitting} of ${length} matches are left out: ${LIMITS}`;
-      const misses = [...scan.misses, { subject: name, reason }];
-      scan = { ...scan, hardware: scan.hardware.slice(0, fitting), misses };
-      used = amountOf(scan.hardware);
-      this.state = "cut";
-    }
-    this.#set({ ...scan, hardware: reuse(before.hardware, scan.hardware) }, used);
-  }
-
-  /** Stops scanning, and gives up all that it matched. */
-  clear(): void {
-    this.reader.release();
-    this.state = "ok";
-    this.#set(NO_SCAN, NOTHING);
-  }
-
-  #set(scan: Scan, used: Amount): void {
-    const { overlaps, usage } = this.#shared;
-    const { removed, added } = difference(claimedBy(this.scan), claimedBy(scan));
-    overlaps.update(this, removed, added);
-    Object.assign(usage, sum(sum(usage, this.#used, -1), used));
-    this.#used = used;
-    this.scan = scan;
-  }
-}
+/** How soon to scan again after a failure. No event tells when a file can be read again. */
+const RETRY_MS = 5000;
 
 /**
- * Throws if a config would match more than the limits allow.
- *
- * @param current The scanner of a resource in the present config, whose scan may serve again.
+ * One resource's latest scan. It never throws: after a failure, what was found before stays
+ * reserved but is not offered, so that a later resource does not take it meanwhile.
  */
-export function refuseExcess(
-  specs: readonly ResourceSpec[],
-  host: Host,
-  current: (name: string) => Scanner | undefined,
-): void {
-  let others = NOTHING;
-  for (const spec of specs) {
-    const { source, name } = spec, known = current(name);
-    const isScanned = known && equal(known.spec.source, source);
-    const scan = isScanned ? known.scan : attempt(() => scanFor(host, spec));
-    const hardware = scan?.hardware ?? [], used = amountOf(hardware);
-    if (howManyFit(spec, hardware, { used, others }) < hardware.length) {
-      throw new InputError(`${name} would pass a limit: ${LIMITS}`);
+export class Scanner {
+  /** It is one object for as long as the spec is, and the scans find the same. */
+  latest: Scanned;
+  /** Why the latest scan threw, if it did. */
+  failure: string | undefined;
+  readonly counts = { ok: 0, failed: 0 };
+  readonly reader: Reader;
+  readonly #host: Host;
+
+  /** @param onStale Is told when {@linkcode rescan} may find something else. */
+  constructor(spec: ResourceSpec, host: Host, onStale: () => void) {
+    this.latest = { spec, scan: NO_SCAN };
+    this.reader = new Reader(onStale);
+    this.#host = host;
+  }
+
+  rescan(): void {
+    const host = this.#host;
+    const { spec, scan: before } = this.latest;
+    let scan: Scan;
+    try {
+      const found = host.track(this.reader, () => scanFor(host, spec));
+      scan = { ...found, hardware: reuse(before.hardware, found.hardware) };
+      this.failure = undefined;
+      this.counts.ok++;
+    } catch (error) {
+      this.failure = messageOf(error);
+      this.counts.failed++;
+      const reason = `the scan failed: ${this.failure}`;
+      const misses = [{ subject: spec.name, reason, unsure: true as const }];
+      scan = { hardware: [], reserved: claimedBy(before), misses };
     }
-    others = sum(others, used);
+    if (!equal(before, scan)) this.latest = { spec, scan };
+  }
+
+  /** Takes a new spec, unless it says the same as the last. The old scan stands until the next. */
+  edit(spec: ResourceSpec): void {
+    if (equal(this.latest.spec, spec)) return;
+    this.latest = { ...this.latest, spec };
+    this.reader.wake();
   }
 }
 
-function amountOf(hardware: readonly Hardware[]): Amount {
-  return { hardware: hardware.length, ids: hardware.reduce((ids, { count }) => ids + count, 0) };
-}
+/** The scanners of the config's resources. Only the inventory's loop calls `configure` and `refresh`. */
+export class Scanners {
+  readonly #host: Host;
+  readonly #timers: Timers;
+  readonly #onStale: () => void;
+  #byName = new Map<string, Scanner>();
+  #all: readonly Scanned[] = [];
 
-function sum(a: Amount, b: Amount, sign: 1 | -1 = 1): Amount {
-  return { hardware: a.hardware + sign * b.hardware, ids: a.ids + sign * b.ids };
-}
+  /** @param onStale Is told when {@linkcode refresh} has work. */
+  constructor(host: Host, clock: Clock, onStale: () => void) {
+    this.#host = host;
+    this.#timers = new Timers(clock);
+    this.#onStale = onStale;
+  }
 
-/** How much of a resource's hardware fits beside what `others` use. */
-function howManyFit(
-  spec: ResourceSpec,
-  all: readonly Hardware[],
-  { used, others }: Record<"used" | "others", Amount>,
-): number {
-  const total = sum(others, used);
-  // Half the IDs fit in a list however long they are.
-  if (total.hardware <= MAX_HARDWARE && total.ids <= MAX_IDS / 2) return all.length;
-  let { ids } = others, bytes = 0;
-  const over = all.findIndex((hardware, i) => {
-    const { count, numa } = hardware;
-    const longest = spec.policy.ids === "sha1" ? 40 : shareId(spec, hardware, count - 1).length;
-    bytes += count * listedSize(longest, numa === undefined ? 0 : 1);
-    return (ids += count) > MAX_IDS || others.hardware + i >= MAX_HARDWARE ||
-      bytes > MAX_MESSAGE_BYTES;
-  });
-  return over < 0 ? all.length : over;
+  get(resource: string): Scanner | undefined {
+    return this.#byName.get(resource);
+  }
+
+  /** Takes a new list of resources. One whose spec is unchanged is not scanned again. */
+  configure(specs: readonly ResourceSpec[]): void {
+    const before = this.#byName;
+    this.#byName = new Map(specs.map((spec) => {
+      const scanner = before.get(spec.name) ?? new Scanner(spec, this.#host, this.#onStale);
+      scanner.edit(spec);
+      return [spec.name, scanner];
+    }));
+    for (const [name, { reader }] of before) if (!this.#byName.has(name)) reader.release();
+  }
+
+  /** Scans what is stale. Returns every resource in order, as one array until any changes. */
+  refresh(): readonly Scanned[] {
+    const all: Scanned[] = [];
+    for (const [name, scanner] of this.#byName) {
+      if (scanner.reader.stale) {
+        scanner.rescan();
+        if (scanner.failure === undefined) this.#timers.clear(name);
+        else this.#timers.set(name, RETRY_MS, () => this.get(name)?.reader.wake());
+      }
+      all.push(scanner.latest);
+    }
+    return this.#all = keepIfSame(this.#all, all);
+  }
+
+  close(): void {
+    this.#timers.close();
+    this.configure([]);
+  }
 }

@@ -1,134 +1,182 @@
-import { Code, quote, RpcError } from "../core/errors.ts";
-import { nodeNumber } from "../core/host_node.ts";
-import { byName } from "../core/values.ts";
-import { withDeadline } from "../core/waiting.ts";
-import type { Booking } from "../ledger/booking.ts";
-import { type GrantedPath, isNamedBy } from "../model/entry.ts";
-import { reach } from "../model/reach.ts";
-import { inSet, responseOf } from "../model/responses.ts";
-import { withoutStale } from "../model/stale.ts";
-import type { Tracked } from "./binding.ts";
-import type { Passes } from "./passes.ts";
-import type { Shared } from "./resource.ts";
+// The start check, which the kubelet calls as PreStartContainer before every start of a container.
+// It reads the container's hardware afresh, lets `decide/start.ts` say whether it may start, and
+// records which device numbers the container then has.
 
-/** How long a start waits for a device that has just been plugged in to settle. */
+import type { Clock } from "../core/clock.ts";
+import { Code, quote, RpcError } from "../core/errors.ts";
+import { withDeadline } from "../core/waiting.ts";
+import { meet } from "../decide/holding.ts";
+import { setOf, started, type Starting, whyNoStart, withoutOldNodes } from "../decide/start.ts";
+import type { Host } from "../host/host.ts";
+import type { HostUses } from "../host/uses.ts";
+import type { Ledger } from "../ledger/ledger.ts";
+import { bindingOf, claimsIn } from "../model/binding.ts";
+import type { LedgerEntry } from "../model/entry.ts";
+import type { Holder } from "../model/holder.ts";
+import { responseOf } from "../model/responses.ts";
+import { offerOf } from "../model/snapshot.ts";
+import { withStopped } from "../model/stale.ts";
+import type { Adopter } from "./adopter.ts";
+import { looksOurs } from "./adoption.ts";
+import type { Locator } from "./locator.ts";
+import type { Passes } from "./passes.ts";
+
+/** How long a start waits for a device that has just been plugged in. A refusal costs it 10 s. */
 const SETTLE_MS = 3000;
 
-/** One of a container's IDs, and the grant behind it. */
-export interface Held {
-  readonly booking: Booking;
-  readonly id: string;
+/** Options for a {@linkcode StartCheck}. */
+export interface StartCheckOptions {
+  readonly passes: Passes;
+  readonly ledger: Ledger;
+  readonly locator: Locator;
+  readonly adopter: Adopter;
+  readonly host: Host;
+  readonly hostUses: HostUses;
+  readonly clock: Clock;
 }
 
-/** The error that keeps a container waiting. `reason` follows the ID in a sentence. */
-export function refuseStart(id: string, reason: string): RpcError {
-  return new RpcError(Code.FailedPrecondition, `The device ${quote(id)} ${reason}`);
-}
+type Id = Pick<Holder, "resource" | "id">;
 
 /**
- * Looks again at the hardware behind one container's IDs.
- *
- * @throws {RpcError} With what happened and what to do, unless the container may start.
+ * Checks containers and claims. A check may wait 3 s for a device to settle. When it resolves, the
+ * snapshot that it passed on has been published, so the links and CDI specs are in line with it.
  */
-export async function checkStart(
-  held: readonly Held[],
-  { shared, passes, signal }: { shared: Shared; passes: Passes; signal: AbortSignal },
-): Promise<void> {
-  const { bindings, host, clock } = shared;
-  // A claim can be prepared again while its containers run.
-  const starting = held.filter(({ booking, id }) => !responseOf(booking.entry, id).claim);
-  const refusal = (): RpcError | undefined => {
-    for (const { booking, id } of held) {
-      // A runtime would make a directory for a mount's source that is missing.
-      const source = responseOf(booking.entry, id).mounts?.find((path) => host.lacks(path));
-      const reason = whyNot(booking, bindings.get(booking), id) ??
-        (source && `comes with ${source}, which is missing. The container starts once it is back`);
-      if (reason) return refuseStart(id, reason);
-    }
-  };
-  const look = async (): Promise<void> => {
-    for (const { booking } of held) bindings.invalidate(booking);
-    await passes.run();
-    for (const { booking } of starting) releaseOldNodes(booking, shared);
-    await passes.run();
-  };
-  const isSettling = ({ booking }: Held): boolean => {
-    const { finding } = bindings.get(booking) ?? {};
-    return finding?.hardware !== undefined && finding.settling === true;
-  };
+export class StartCheck {
+  readonly #options: StartCheckOptions;
 
-  await look();
-  if (refusal()) {
+  constructor(options: StartCheckOptions) {
+    this.#options = options;
+  }
+
+  /**
+   * Checks one container's IDs, and returns the names of their hardware. It adopts an ID that the
+   * ledger lacks.
+   *
+   * @throws {RpcError} With what happened and what to do, unless the container may start.
+   */
+  async container(
+    resource: string,
+    all: readonly string[],
+    signal: AbortSignal,
+  ): Promise<string[]> {
+    const { passes, adopter, ledger } = this.#options;
+    await passes.run();
+    const ids = all.map((id) => ({ resource, id })).filter((one) => {
+      const held = adopter.adopt(one);
+      if (held || !looksOurs(one.id)) return held?.entry.spec.policy.guarded;
+      throw refusal(one.id, "is unknown or absent. The container starts once it is back");
+    });
+    await this.#check(ids, signal);
+
+    const container = await passes.withSnapshot(() => {
+      const container = this.#boundNow(ids);
+      const error = this.#refusalOf(container);
+      const set = setOf(container);
+      for (const { binding: { onceStarted: entry } } of error ? [] : container) {
+        if (entry) ledger.apply([{ type: "update", entry }]);
+      }
+      // Either way the container is down now, and no longer has the numbers that it had.
+      for (const one of container) {
+        this.#update(one, (entry) => error ? withStopped(entry, one.id) : started(entry, one, set));
+      }
+      if (error) throw error;
+      return container;
+    });
+    await passes.run();
+    passes.signal.throwIfAborted();
+    return container.map(({ binding }) => binding.entry.name);
+  }
+
+  /**
+   * Checks a recorded claim. Its containers may be running, as a claim can be prepared again.
+   *
+   * @throws {RpcError} With what happened and what to do, unless its containers may start.
+   */
+  async claim(uid: string, signal: AbortSignal): Promise<void> {
+    const { passes, ledger } = this.#options;
+    const ids = claimsIn(ledger.live, uid).flatMap(({ entry, response }) =>
+      response.ids.map((id) => ({ resource: entry.spec.name, id }))
+    );
+    await this.#check(ids, signal);
+    passes.signal.throwIfAborted();
+    const error = this.#refusalOf(this.#boundNow(ids));
+    if (error) throw error;
+  }
+
+  /** Looks at the hardware, and if it will not do, gives it every chance to turn up. */
+  async #check(ids: readonly Id[], signal: AbortSignal): Promise<void> {
+    const { passes, host, hostUses, clock } = this.#options;
+    await this.#look(ids);
+    if (this.#refusalOf(this.#boundNow(ids)) === undefined) return;
     // The device may be elsewhere, with the event lost, or may need only a moment more.
     host.poll();
-    await look();
+    hostUses.refresh();
+    await this.#look(ids);
+    const isSettling = ({ binding: { finding } }: Starting): boolean =>
+      finding.hardware !== undefined && finding.settling === true;
     await withDeadline(
-      (signal) => passes.done.until(() => !held.some(isSettling), signal),
+      (signal) => passes.done.until(() => !this.#boundNow(ids).some(isSettling), signal),
       { what: "The device", ms: SETTLE_MS, signal, clock },
     ).catch(() => {});
   }
-  const error = refusal();
-  if (error) throw error;
-  noteSet(starting, shared);
-  for (const one of starting) noteCurrent(one, shared);
-  await passes.run();
-}
 
-/** Notes that an ID's container has the numbers that its device has now. */
-export function noteCurrent({ booking, id }: Held, { ledger }: Shared): void {
-  ledger.put(withoutStale(booking.entry, (other) => other === id));
-}
-
-/** Why the response that `id` was given no longer leads to its hardware. */
-function whyNot(booking: Booking, binding: Tracked | undefined, id: string): string | undefined {
-  const { entry, unrecorded, writeFailure } = booking;
-  const { delivered: hardware, problem } = binding ?? {};
-  const { cdi, paths, guessed, damaged } = responseOf(entry, id);
-  if (damaged) return "has a damaged record, so what it stands for is not known. Delete the pod";
-  if (unrecorded.has(id)) {
-    return `cannot be recorded: ${writeFailure}. The container starts once it can be`;
+  async #look(ids: readonly Id[]): Promise<void> {
+    const { passes, locator } = this.#options;
+    await passes.run();
+    for (const { binding } of this.#boundNow(ids)) {
+      // A grant that stands in its way may be out of date too.
+      const { suspects } = binding;
+      const rivals = suspects.length === 0
+        ? []
+        : passes.snapshot.bindings.filter((other) =>
+          meet(other.holds.concat(other.suspects), suspects)
+        );
+      for (const one of [binding, ...rivals]) locator.invalidate(one);
+    }
+    await passes.withSnapshot(({ bindings }) => {
+      for (const one of this.#boundNow(ids)) {
+        const isClaim = responseOf(one.binding.entry, one.id).claim !== undefined;
+        if (!isClaim) this.#update(one, () => withoutOldNodes(one.binding, bindings));
+      }
+    });
+    await passes.run();
   }
-  if (!hardware || hardware.problem) return `is unhealthy: ${hardware?.problem ?? problem}`;
-  const has = (path: GrantedPath): boolean => hardware.paths.some((now) => isNamedBy(path, now));
-  const lost = paths.find((path) => (path.role ? path.required : cdi !== "only") && !has(path));
-  if (lost === undefined) return undefined;
-  if (lost.role) {
-    return `has lost its node ${lost.role}, which the config names. The container starts once ` +
-      "its driver is back; if the pod does not need that node, delete the pod";
+
+  /** @throws {RpcError} If a grant has ended during the check, as when its pod was deleted. */
+  #boundNow(ids: readonly Id[]): Starting[] {
+    const { snapshot, signal } = this.#options.passes;
+    signal.throwIfAborted();
+    return ids.map(({ resource, id }) => {
+      const binding = bindingOf(snapshot.bindings, resource, id);
+      if (binding === undefined) throw refusal(id, "is no longer granted");
+      return { binding, id };
+    });
   }
-  const moved = hardware.paths.find(({ path, role, shared }) =>
-    !role && !shared === !lost.shared && !paths.some((granted) => granted.path === path)
-  );
-  // A guess may name an optional path that the container never had.
-  if (guessed && !moved) return undefined;
-  return `was granted as ${lost.path}, ${
-    moved ? `but is now at ${moved.path}` : "which is gone"
-  }. ` +
-    "Delete the pod so that it is allocated again; with cdi: true, pods follow such a change";
+
+  #refusalOf(container: readonly Starting[]): RpcError | undefined {
+    const { passes, ledger, host } = this.#options;
+    for (const one of container) {
+      const { binding, id } = one;
+      const { spec, provisional } = binding.entry;
+      const reason = whyNoStart(one, {
+        offer: provisional && offerOf(passes.snapshot, spec.name, id),
+        unwritten: ledger.whyUnwritten(binding, id),
+        missingMount: responseOf(binding.entry, id).mounts?.find((path) => host.lacks(path)),
+      });
+      if (reason) return refusal(id, reason);
+    }
+    return undefined;
+  }
+
+  /** A container may have several shares of one entry, so each change starts from the last. */
+  #update({ binding }: Starting, change: (entry: LedgerEntry) => LedgerEntry): void {
+    const { ledger } = this.#options;
+    const { entry } = ledger.get(binding.entry.spec, binding.entry.name) ?? binding;
+    ledger.apply([{ type: "update", entry: change(entry) }]);
+  }
 }
 
-/**
- * An exclusive device's container is down at its start check, so it has no nodes from before, and
- * gives way to a pod that has come to have the same ones.
- */
-function releaseOldNodes(booking: Booking, { ledger, bindings }: Shared): void {
-  const { entry } = booking, binding = bindings.get(booking);
-  if (entry.count > 1 || !binding?.finding.hardware) return;
-  const present = reach(binding.finding.hardware);
-  const old = binding.alive.filter((node) =>
-    !present.includes(nodeNumber(node.entry)) || bindings.isDisputed(binding, node)
-  );
-  const nodes = entry.nodes.filter(({ path }) => !old.some((node) => node.path === path));
-  if (old.length > 0) ledger.put({ ...entry, nodes });
-}
-
-/** Notes which hardware the container has together, since that names its CDI device. */
-function noteSet(held: readonly Held[], { ledger }: Shared): void {
-  const members = held.toSorted((a, b) => byName(a.booking.entry, b.booking.entry));
-  const set = [...new Set(members.map(({ booking, id }) => responseOf(booking.entry, id).tag))];
-  for (const { booking, id } of members) {
-    const { entry } = booking, own = responseOf(entry, id), next = inSet(own, set);
-    const responses = entry.responses.map((response) => response === own ? next : response);
-    if (next !== own) ledger.put({ ...entry, responses });
-  }
+/** The error that keeps a container waiting. `reason` follows the ID in a sentence. */
+function refusal(id: string, reason: string): RpcError {
+  return new RpcError(Code.FailedPrecondition, `The device ${quote(id)} ${reason}`);
 }

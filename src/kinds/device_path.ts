@@ -10,8 +10,6 @@ import type { DevicePath } from "../model/hardware.ts";
 import type { PathSpec } from "../model/spec.ts";
 import { withCovers } from "./reach.ts";
 
-export { coveredBy, mayCover } from "./reach.ts";
-
 type Placing = Pick<PathSpec, "containerPath" | "permissions">;
 
 /** Gives a node its place in the container. */

@@ -86,7 +86,6 @@ function describer(source: UsbSource): (device: UsbDevice) => Description {
       keys: deviceKeys(device, { byPort }),
       attributes: { port, serial },
       traits: usbTraits(device),
-      witness: device.busPath,
       variables: { USB_RESOURCE: device.address },
     });
     return { choice, doubt };

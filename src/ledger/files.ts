@@ -1,14 +1,26 @@
+// The ledger's files: where they are, what they are called and what they must hold. Each entry has
+// a JSON file of its own, in a folder that every instance of nodeplug on the node reads.
+
 import * as v from "valibot";
 import type { FileSystem } from "../core/file_system.ts";
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import { stateDirectory } from "../core/state_files.ts";
+import { equal } from "../core/values.ts";
 import type { LedgerEntry } from "../model/entry.ts";
+import { nameInResource } from "../model/held.ts";
+import { pathSpecOf } from "../model/path_specs.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 
 const VERSION = 2;
+/** A resource's list of paths is stored whole up to this length, at which it is most of the file. */
+const LONG_LIST = 16;
 
-const texts = v.array(v.string()), numbers = v.record(v.string(), v.number());
+// These check as much of a file as the code would trip over. Keys that they do not name are kept,
+// so that a file from a later release loses nothing here.
+const texts = v.array(v.string());
+const numbers = v.record(v.string(), v.number());
+const nodes = v.array(v.looseObject({ path: v.string() }));
 const response = {
   ids: v.optional(texts),
   tag: v.string(),
@@ -25,9 +37,11 @@ const fileSchema = v.looseObject({
     source: v.looseObject({ kind: v.string() }),
   }),
   keys: v.array(v.looseObject({})),
-  nodes: v.array(v.looseObject({ path: v.string() })),
+  nodes,
   numbers: v.optional(numbers),
   stale: v.optional(v.array(v.looseObject({ ids: texts, numbers }))),
+  opened: v.optional(v.array(v.looseObject({ ids: texts, numbers: v.array(v.number()) }))),
+  formerNodes: v.optional(nodes),
   responses: v.pipe(v.array(v.looseObject(response)), v.nonEmpty()),
   claims: v.optional(v.array(v.looseObject({
     ...response,
@@ -51,15 +65,27 @@ export interface Version1 {
   readonly damaged?: true;
 }
 
-/** What tells a resource's entries apart. One name can be held under two spellings of ID. */
-export function keyOf({ policy }: ResourceSpec, hardware: string): string {
-  return policy.ids === "name" ? hardware : `${policy.ids} ${hardware}`;
+/**
+ * An entry as its file has it. A resource may list a thousand paths, and only the one that the entry
+ * was granted by is needed to find its hardware again.
+ */
+export function asStored(entry: LedgerEntry): LedgerEntry {
+  const { spec, name } = entry;
+  const { source } = spec;
+  if (source.kind === "groups" && source.groups.length > LONG_LIST) {
+    return { ...entry, spec: { ...spec, source: { ...source, groups: [] } } };
+  }
+  if (source.kind !== "path" || source.paths.length <= LONG_LIST) return entry;
+  const own = pathSpecOf(source, name);
+  return { ...entry, spec: { ...spec, source: { ...source, paths: own ? [own] : [] } } };
 }
 
-/** The ledger on disk: one file for each entry, so that a grant costs one small write. */
+/** Reads and writes the ledger's files. A method throws if the file system does. */
 export class LedgerFiles {
   readonly #fs: FileSystem;
   readonly #state: string;
+  /** The spec that was last read for each resource, so that its entries can share one copy. */
+  readonly #specs = new Map<string, ResourceSpec>();
   readonly directory: string;
 
   constructor(fs: FileSystem, pluginDirectory: string) {
@@ -68,8 +94,9 @@ export class LedgerFiles {
     this.directory = join(this.#state, "ledger");
   }
 
+  /** The name of the file for a resource's hardware. */
   static nameOf(spec: ResourceSpec, hardware: string): string {
-    return `${safeName(spec.name)}.${safeName(keyOf(spec, hardware))}.json`;
+    return `${safeName(spec.name)}.${safeName(nameInResource(spec, hardware))}.json`;
   }
 
   list(): string[] {
@@ -88,7 +115,9 @@ export class LedgerFiles {
     const entry = fields as unknown as LedgerEntry;
     // Nobody would ever end an entry that its owner looks for under another name.
     if (file !== LedgerFiles.nameOf(entry.spec, entry.name)) throw new Error("it is misnamed");
-    return entry;
+    const spec = sharing(this.#specs.get(entry.spec.name), entry.spec);
+    this.#specs.set(spec.name, spec);
+    return asStored({ ...entry, spec });
   }
 
   write(file: string, entry: LedgerEntry): void {
@@ -118,4 +147,13 @@ export class LedgerFiles {
   #version1Path(resource: string): string {
     return `${this.#state}/${safeName(resource)}/grants.json`;
   }
+}
+
+/** `next`, made of the objects of `known` wherever they say the same. */
+function sharing<T>(known: T | undefined, next: T): T {
+  if (equal(known, next)) return known as T;
+  if (!(known instanceof Object) || !(next instanceof Object) || Array.isArray(next)) return next;
+  const fields = Object.entries(next)
+    .map(([key, value]) => [key, sharing(known[key as keyof T], value)]);
+  return Object.fromEntries(fields);
 }

@@ -1,17 +1,17 @@
+// Learns from the kubelet which grants still have a pod. No call tells a device plugin that a pod
+// has gone, so nodeplug has two things to go by, and each can mislead. The pod-resources list leaves
+// out init containers, and is empty just after the kubelet starts. The checkpoint has every holder,
+// but keeps a deleted pod until its next write. A grant ends only when they leave no doubt.
+
 import type { Clock } from "../core/clock.ts";
 import { holderKey, type HolderSource, type Shown } from "../model/holder.ts";
-import { heldBy, withoutIds } from "../model/responses.ts";
-import { withoutStale } from "../model/stale.ts";
-import type { Booking, Sighting } from "./booking.ts";
-import type { Ledger } from "./ledger.ts";
+import { ALLOCATING_MS, type Ledger } from "./ledger.ts";
 
 /** A kubelet that has just started lists no pods, so a list is believed only after this long. */
 export const TRUST_MS = 20_000;
-/** The kubelet writes its checkpoint only once all of a container's Allocates have returned. */
-export const ALLOCATING_MS = 2000;
 /** An ID that a checkpoint has confirmed is not doubted for this long, or asking would never end. */
 const CONFIRMED_MS = 1000;
-/** How often to ask while hardware waits, while a doubt runs its course, and while only a list does. */
+/** How often to ask: while hardware waits, while an ID's absence runs its course, and otherwise. */
 const PAUSE_MS = { urgent: 2000, doubtful: 5000, idle: 30_000 } as const;
 
 /** The keys of the IDs in the kubelet's list and in its checkpoint, of each that could be had. */
@@ -19,6 +19,16 @@ interface Answer {
   readonly askedAt: number;
   readonly listed: Set<string> | undefined;
   readonly named: Set<string> | undefined;
+}
+
+/** What is known of a held ID that the kubelet's list lacks. Times are the clock's. */
+interface Absence {
+  /** The grant that this is about. If the ID is allocated again, the count starts over. */
+  readonly grantedAt: number;
+  /** Since when every list has lacked it. */
+  missedSince?: number | undefined;
+  /** When a checkpoint last named it although the list did not. */
+  confirmedAt?: number;
 }
 
 /** Options for {@linkcode Holders}. */
@@ -33,8 +43,9 @@ export interface HoldersOptions {
 }
 
 /**
- * Learns from the kubelet which grants have ended. No call tells a plugin that, so it asks, but only
- * while something waits on the answer.
+ * Asks the kubelet who holds what, and applies what it learns to the ledger as `see` and `end`
+ * edits. It asks only while something waits on the answer, which the inventory says through
+ * `schedule` after each pass. One question is in flight at a time, and none ever rejects.
  */
 export class Holders {
   /** Whether every ID that a pod holds is known to be in the ledger. */
@@ -43,13 +54,20 @@ export class Holders {
   readonly #stopWatching: () => void;
   #asking: Promise<void> | undefined;
   #askedAt = -Infinity;
+  /** Which run of the kubelet was last asked, and since when it has answered without a break. */
   #run: string | undefined;
   #answeringSince: number | undefined;
-  #doubtedAt = -Infinity;
+  /** When another instance or config was last in a position to grant what the ledger lacks. */
+  #distrustedAt = -Infinity;
+  /** When the checkpoint was last written, and when the grant of some ID last ended. */
   #writtenAt = -Infinity;
-  #doubtful = false;
-  #nudged = false;
-  #blind = false;
+  #endedAt = -Infinity;
+  /** The held IDs that the last list lacked, by their entry's key and the ID. */
+  #absences = new Map<string, Absence>();
+  /** Whether the kubelet has been made to write a checkpoint, which is then worth reading at once. */
+  #awaitsCheckpoint = false;
+  /** Whether the last answer showed no holder at all, as while the API server is away. */
+  #wasEmpty = false;
   #timer: { at: number; cancel: () => void } | undefined;
   #closed = false;
 
@@ -57,63 +75,62 @@ export class Holders {
     this.#options = options;
     this.#stopWatching = options.source.watchCheckpoint(() => {
       this.#writtenAt = options.clock.now();
-      if (this.#nudged) this.#askAt(this.#writtenAt);
+      if (this.#awaitsCheckpoint) this.#askAt(this.#writtenAt);
     });
   }
 
   /** How to let nodeplug ask, if it has no way to. It follows a reason that names a holder. */
   get advice(): string {
-    const { socket } = this.#options.source;
-    return this.#options.source.run() === undefined
-      ? `; nodeplug cannot ask the kubelet, so mount ${socket}`
-      : "";
+    const { source } = this.#options;
+    if (source.run() !== undefined) return "";
+    return `; nodeplug cannot ask the kubelet, so mount ${source.socket}`;
   }
 
-  /** Notes that another instance or config may have granted IDs that the ledger lacks. */
-  doubt(): void {
+  /** Notes that another instance or config may have granted IDs that the ledger lacks, and asks. */
+  distrust(): void {
     this.trusted = false;
-    this.#askAt(this.#doubtedAt = this.#options.clock.now());
+    this.#distrustedAt = this.#options.clock.now();
+    this.#askAt(this.#distrustedAt);
   }
 
-  /** Asks again in a while if there is cause to. */
+  /**
+   * Asks again in a while if there is cause to.
+   *
+   * @param need "urgent" if hardware or a container waits for a pod to go, and "idle" if only a
+   *   list or a count would be tidier for it.
+   */
   schedule(need: "urgent" | "idle" | undefined): void {
-    const answering = this.#answeringSince !== undefined;
-    const pace = need !== "urgent" && answering && (this.#doubtful || !this.trusted)
-      ? "doubtful"
-      : need ?? (this.trusted && !this.#mayRevive() ? undefined : "idle");
+    const isInDoubt = !this.trusted ||
+      [...this.#absences.values()].some(({ missedSince }) => missedSince !== undefined);
+    // A grant that ended on empty lists may be alive, and only another list can tell.
+    const mayRevive = this.#wasEmpty && this.#options.ledger.ended().length > 0;
+    let pace: keyof typeof PAUSE_MS | undefined = need;
+    if (need !== "urgent" && isInDoubt && this.#answeringSince !== undefined) pace = "doubtful";
+    else if (!this.trusted || mayRevive) pace ??= "idle";
     if (pace) this.#askAt(this.#askedAt + PAUSE_MS[pace]);
   }
 
-  /** Asks now. With `ending` off, it only looks for holders, at a cost that follows the pods. */
+  /**
+   * Asks now, and resolves once the ledger has the answer, or the kubelet has failed to give one.
+   *
+   * @param options.ending Whether grants may end. Without it the question only looks for holders.
+   */
   ask({ ending = true } = {}): Promise<void> {
     return this.#asking ??= this.#ask(ending).finally(() => this.#asking = undefined);
   }
 
   /** Takes in the checkpoint alone, which needs no waiting. Returns whether it could be read. */
   readCheckpoint(): boolean {
-    const { source, clock, onAnswer } = this.#options, named = source.checkpoint();
+    const { source, clock, onAnswer } = this.#options;
+    const named = source.checkpoint();
     if (named) onAnswer(this.#seeAll(named, clock.now()));
     return named !== undefined;
-  }
-
-  /** Notes that a pod holds an ID, which brings its grant back if that had ended. */
-  see(booking: Booking, id: string, sighting: Sighting): void {
-    const { ledger } = this.#options;
-    if (booking.entry.ended || booking.entry.onlyClaimed) ledger.put(heldBy(booking.entry, true));
-    const before = booking.sightings.get(id);
-    booking.sightings.set(id, sighting);
-    if (!before || before.holder?.pod !== sighting.holder?.pod) ledger.changed.add(booking);
   }
 
   close(): void {
     this.#closed = true;
     this.#timer?.cancel();
     this.#stopWatching();
-  }
-
-  /** Whether a grant ended on lists that showed no holder at all, as while the API server is away. */
-  #mayRevive(): boolean {
-    return this.#blind && this.#options.ledger.ended.size > 0;
   }
 
   #askAt(at: number): void {
@@ -129,7 +146,8 @@ export class Holders {
 
   async #ask(ending: boolean): Promise<void> {
     const { source, clock, onAnswer } = this.#options;
-    const askedAt = clock.now(), run = source.run();
+    const askedAt = clock.now();
+    const run = source.run();
     if (ending) this.#askedAt = askedAt;
     const listed = run === undefined ? undefined : await source.list().catch(() => undefined);
     if (this.#closed) return;
@@ -138,69 +156,80 @@ export class Holders {
     this.#run = run;
     if (listed) {
       this.#answeringSince ??= askedAt;
-      this.trusted ||= askedAt - Math.max(this.#answeringSince, this.#doubtedAt) >= TRUST_MS;
+      this.trusted ||= askedAt - Math.max(this.#answeringSince, this.#distrustedAt) >= TRUST_MS;
     }
 
     const named = source.checkpoint();
-    const unrecorded = this.#seeAll([
-      ...named ?? [],
-      ...listed?.map((h) => ({ ...h, holder: h })) ?? [],
-    ], askedAt);
-    this.#blind = !named && !listed?.length;
-    if (ending) this.#end({ askedAt, listed: keysOf(listed), named: keysOf(named) });
+    const shown = [...named ?? [], ...listed?.map((holder) => ({ ...holder, holder })) ?? []];
+    const unrecorded = this.#seeAll(shown, askedAt);
+    this.#wasEmpty = !named && !listed?.length;
+    if (ending) this.#endGrants({ askedAt, listed: keysOf(listed), named: keysOf(named) });
     onAnswer(unrecorded);
   }
 
   /** Notes each ID that the kubelet shows, and returns those that the ledger lacks. */
   #seeAll(all: readonly Shown[], askedAt: number): Shown[] {
-    return all.filter(({ resource, id, holder }) => {
-      const booking = this.#options.ledger.find(resource, id);
-      if (booking === undefined) return true;
-      const grantedAt = booking.sightings.get(id)?.grantedAt;
-      // A deleted pod stays in the checkpoint until its next write.
-      const isNews = grantedAt === undefined && this.#writtenAt >= booking.endedAt;
-      if (holder || isNews) this.see(booking, id, { grantedAt: grantedAt ?? askedAt, holder });
-    });
-  }
-
-  #end(answer: Answer): void {
-    const { ledger, clock, nudge } = this.#options, now = clock.now();
-    this.#doubtful = this.#nudged = false;
-    for (const booking of ledger.live()) {
-      const { resource, sightings, entry } = booking, before = sightings.size;
-      for (const [id, sighting] of sightings) {
-        if (this.#hasEnded(holderKey({ resource, id }), sighting, answer)) sightings.delete(id);
+    const { ledger } = this.#options;
+    const unrecorded: Shown[] = [];
+    for (const shown of all) {
+      const { resource, id, holder } = shown;
+      const held = ledger.find(resource, id);
+      if (held === undefined) {
+        unrecorded.push(shown);
+        continue;
       }
-      if (sightings.size === before) continue;
-      booking.endedAt = now;
-      const held = new Set(entry.responses.length > 1 || entry.stale ? booking.pluginIds() : []);
-      const isOver = (id: string): boolean => !held.has(id);
-      const responses = withoutIds(entry.responses, isOver);
-      ledger.put(heldBy({ ...withoutStale(entry, isOver), responses }, sightings.size > 0));
-      ledger.changed.add(booking);
+      // A deleted pod stays in the checkpoint until its next write, so an old one revives nothing.
+      const isFresh = this.#writtenAt >= Math.max(this.#endedAt, ledger.endedAt(held) ?? -Infinity);
+      if (!holder && (held.holders.has(id) || !isFresh)) continue;
+      const grantedAt = ledger.grantedAt(held, id) ?? askedAt;
+      ledger.apply([{ type: "see", entry: held.entry, id, holder, grantedAt }]);
+      this.#absences.delete(`${held.key} ${id}`);
     }
-    if (this.#nudged) nudge();
+    return unrecorded;
   }
 
-  /** Whether an answer shows that no pod holds an ID. Notes any doubt that it leaves. */
-  #hasEnded(key: string, sighting: Sighting, { askedAt, listed, named }: Answer): boolean {
-    const { grantedAt, missedSince = Infinity } = sighting, now = this.#options.clock.now();
-    if (listed?.has(key) || grantedAt > askedAt) return false;
+  #endGrants(answer: Answer): void {
+    const { ledger, clock, nudge } = this.#options;
+    const before = this.#absences;
+    this.#absences = new Map();
+    this.#awaitsCheckpoint = false;
+    for (const held of ledger.live) {
+      const { key, entry, holders } = held;
+      const ids = [...holders.keys()].filter((id) => {
+        const grantedAt = ledger.grantedAt(held, id) ?? -Infinity;
+        const shownAs = holderKey({ resource: entry.spec.name, id });
+        if (answer.listed?.has(shownAs) || grantedAt > answer.askedAt) return false;
+        const known = before.get(`${key} ${id}`);
+        const absence = known?.grantedAt === grantedAt ? known : { grantedAt };
+        if (this.#hasEnded(shownAs, absence, answer)) return true;
+        this.#absences.set(`${key} ${id}`, absence);
+        return false;
+      });
+      if (ids.length === 0) continue;
+      this.#endedAt = clock.now();
+      ledger.apply([{ type: "end", entry, ids }]);
+    }
+    if (this.#awaitsCheckpoint) nudge();
+  }
+
+  /** Whether an answer shows that no pod holds an ID which the list lacks. It updates `absence`. */
+  #hasEnded(key: string, absence: Absence, { listed, named }: Answer): boolean {
+    const { grantedAt, missedSince = Infinity } = absence;
+    const now = this.#options.clock.now();
     const settledAt = grantedAt + ALLOCATING_MS;
     if (named && !named.has(key) && this.#writtenAt >= settledAt) return true;
     // The list leaves out init containers. A checkpoint that is newer than the list has them, and
     // no longer has the pods that the kubelet forgot as it made the list.
-    const isConfirmed = named?.has(key) === true && this.#writtenAt >= missedSince;
-    if (isConfirmed) sighting.confirmedAt = now;
-    if (!listed || now - (sighting.confirmedAt ?? -Infinity) < CONFIRMED_MS) {
-      sighting.missedSince = undefined;
+    if (named?.has(key) && this.#writtenAt >= missedSince) absence.confirmedAt = now;
+    if (!listed || now - (absence.confirmedAt ?? -Infinity) < CONFIRMED_MS) {
+      absence.missedSince = undefined;
       return false;
     }
     const isUnbroken = missedSince < Infinity && missedSince >= (this.#answeringSince ?? Infinity);
-    sighting.missedSince = isUnbroken ? missedSince : now;
-    if (now - sighting.missedSince >= TRUST_MS) return true;
-    this.#doubtful = true;
-    this.#nudged ||= named !== undefined && now >= settledAt;
+    absence.missedSince = isUnbroken ? missedSince : now;
+    if (now - absence.missedSince >= TRUST_MS) return true;
+    // A new checkpoint would settle it in a moment, where the list takes twenty seconds.
+    this.#awaitsCheckpoint ||= named !== undefined && now >= settledAt;
     return false;
   }
 }

@@ -1,18 +1,28 @@
+// The ledger says which hardware each granted ID stands for. It is all that nodeplug has to
+// remember, since the kubelet keeps only the IDs. Every instance on the node reads every entry, and
+// writes only those of the resources that it serves.
+
 import type { Clock } from "../core/clock.ts";
 import { attempt, messageOf } from "../core/errors.ts";
 import type { Logger } from "../core/logger.ts";
+import { Timers } from "../core/timers.ts";
 import { equal } from "../core/values.ts";
+import type { Allocation, Edit } from "../model/edit.ts";
 import type { LedgerEntry } from "../model/entry.ts";
+import { ANY_SHARE, findById, type HeldEntry, nameInResource } from "../model/held.ts";
+import { shareId } from "../model/ids.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import { ANY_SHARE, Booking } from "./booking.ts";
-import { shareId, withoutShare } from "../model/ids.ts";
-import { keyOf, LedgerFiles } from "./files.ts";
+import { edited, NO_HOLDERS } from "./edits.ts";
+import { asStored, LedgerFiles } from "./files.ts";
+import { Writer } from "./writer.ts";
 
+/** The kubelet writes its checkpoint only once all of a container's Allocates have returned. */
+export const ALLOCATING_MS = 2000;
 /** A kubelet lists no pods while the API server is away, so an ended grant may yet come back. */
 const KEEP_ENDED_MS = 3 * 24 * 3600_000;
+/** Each ended grant takes a file and some memory, so only the newest are kept. */
 const MAX_ENDED = 500;
-/** How soon to try a failed write again. */
-const RETRY_MS = 5000;
+/** Other instances' files are read again this often, as an event about one can be lost. */
 const POLL_MS = 30_000;
 
 /** Options for a {@linkcode Ledger}. */
@@ -20,59 +30,74 @@ export interface LedgerOptions {
   readonly files: LedgerFiles;
   readonly clock: Clock;
   readonly logger: Logger;
-  /** Is told when {@linkcode Ledger.changed} gains a booking, or a write is due. */
+  /** Is told when an entry has changed, or {@linkcode Ledger.save} has work. */
   readonly onChange: () => void;
   /** If set, no file is ever written, removed or watched. */
   readonly readOnly: boolean;
 }
 
 /**
- * Which hardware each granted ID stands for, for every instance of nodeplug on the node. A resource's
- * entries are written only by the instance that serves it, and followed by all the others.
+ * The entries of the whole node, in memory. They change in two ways only: through `apply`, and when
+ * another instance writes a file. What it hands out is immutable, and is one object until it
+ * changes. An edit is seen at once by every method, and reaches the disk at the next `save`.
  */
 export class Ledger {
-  /** The bookings that have changed or gone, for the inventory to take. */
-  readonly changed = new Set<Booking>();
-  /** The ended bookings, oldest first, each with how to cancel its expiry. */
-  readonly ended = new Map<Booking, () => void>();
   readonly #options: LedgerOptions;
-  readonly #byFile = new Map<string, Booking>();
-  readonly #byResource = new Map<string, Map<string, Booking>>();
+  readonly #writer: Writer;
+  readonly #timers: Timers;
+  readonly #byKey = new Map<string, HeldEntry>();
+  readonly #byResource = new Map<string, Map<string, HeldEntry>>();
+  /** The entries that have not ended. It is worked out at the first need after a change. */
+  #live: readonly HeldEntry[] | undefined;
+  /** When each held ID was last allocated, at the latest, by its entry's key. */
+  readonly #grantedAt = new Map<string, Map<string, number>>();
+  /** When each ended entry did, oldest first. */
+  readonly #endedAt = new Map<string, number>();
   readonly #damaged = new Set<string>();
+  /** The resources that this instance serves. */
   readonly #owned = new Set<string>();
-  readonly #unsaved = new Set<Booking>();
   readonly #stopWatching: (() => void) | undefined;
-  #cancelPoll: (() => void) | undefined;
-  #cancelRetry: (() => void) | undefined;
 
+  /** Reads the files before it returns. */
   constructor(options: LedgerOptions) {
-    this.#options = options;
-    if (!options.readOnly) {
-      this.#stopWatching = options.files.watch((file) =>
-        file ? this.#load(file, true) : this.#reload()
-      );
+    const { files, clock, logger, onChange, readOnly } = this.#options = options;
+    this.#writer = new Writer({ files, clock, logger, onDue: onChange });
+    this.#timers = new Timers(clock);
+    if (!readOnly) {
+      this.#stopWatching = files.watch((file) => file ? this.#load(file, true) : this.#loadAll());
       this.#poll();
     }
-    this.#reload();
+    this.#loadAll();
   }
 
-  /** The booking for a resource's hardware, ended or not. */
-  get(spec: ResourceSpec, name: string): Booking | undefined {
-    return this.#byResource.get(spec.name)?.get(keyOf(spec, name));
+  /** The entries that have not ended. */
+  get live(): readonly HeldEntry[] {
+    return this.#live ??= [...this.#byKey.values()].filter(({ entry }) => !entry.ended);
   }
 
-  /** The booking that an ID is a share of, ended or not. */
-  find(resource: string, id: string): Booking | undefined {
-    const likely = this.#byResource.get(resource)?.get(withoutShare(id));
-    if (likely?.has(id)) return likely;
-    const all = [...this.#byResource.get(resource)?.values() ?? []];
-    return all.find(({ sightings }) => sightings.has(id)) ?? all.find((other) => other.has(id));
+  /** The entries that have ended, and are kept in case a pod turns out to hold one. */
+  ended(): HeldEntry[] {
+    return [...this.#endedAt.keys()].map((key) => this.#byKey.get(key) as HeldEntry);
   }
 
-  /** The bookings that have not ended, of one resource or of all. */
-  live(resource?: string): Booking[] {
-    const bookings = resource === undefined ? this.#byFile : this.#byResource.get(resource);
-    return [...bookings?.values() ?? []].filter(({ entry }) => !entry.ended);
+  /** The entry for a resource's hardware, ended or not. */
+  get(spec: ResourceSpec, name: string): HeldEntry | undefined {
+    return this.#byResource.get(spec.name)?.get(nameInResource(spec, name));
+  }
+
+  /** The entry that an ID is a share of, ended or not. */
+  find(resource: string, id: string): HeldEntry | undefined {
+    return findById(this.#byResource.get(resource), id);
+  }
+
+  /** The latest moment at which an ID may have been allocated, if a pod may hold it. */
+  grantedAt({ key, holders }: HeldEntry, id: string): number | undefined {
+    return holders.has(id) ? this.#grantedAt.get(key)?.get(id) : undefined;
+  }
+
+  /** When an entry ended, or was first read as ended, if it has. */
+  endedAt({ key }: HeldEntry): number | undefined {
+    return this.#endedAt.get(key);
   }
 
   /** Whether the file for this hardware is there but cannot be read. */
@@ -80,152 +105,178 @@ export class Ledger {
     return this.#damaged.size > 0 && this.#damaged.has(LedgerFiles.nameOf(spec, name));
   }
 
+  /** Whether an entry has a file, and has not only ever been in this process's memory. */
+  isStored({ key }: HeldEntry): boolean {
+    return this.#writer.stored.has(key);
+  }
+
+  /** Why the grant of an ID is not on disk, if it is not. */
+  whyUnwritten({ key }: HeldEntry, id: string): string | undefined {
+    return this.#writer.whyUnwritten(key, id);
+  }
+
+  /** Carries out edits, in order. */
+  apply(edits: readonly Edit[]): void {
+    for (const edit of edits) {
+      const { spec, name } = edit.entry;
+      const before = this.get(spec, name);
+      if (edit.type === "forget") {
+        if (before) this.#remove(before);
+        continue;
+      }
+      const key = before?.key ?? LedgerFiles.nameOf(spec, name);
+      const after = edited(before ?? { key, entry: edit.entry, holders: NO_HOLDERS }, edit);
+      if (after !== before) this.#set(after);
+      if (edit.type === "see") this.#noteGranted(key, [edit.id], edit.grantedAt);
+      if (edit.type === "allocate") this.#noteGranted(key, edit.ids, this.#options.clock.now());
+
+      if (!this.#owned.has(spec.name)) continue;
+      if (edit.type === "allocate") this.#writeAllocation(before, after, edit);
+      else if (edit.type === "prepare") this.#writer.write(key, after.entry, edit.ids);
+      else if (after.entry !== before?.entry) this.#writer.update(key, after.entry);
+    }
+  }
+
+  /** Writes what has changed, and waits for the disk. A failure is logged, and tried again. */
+  save(): void {
+    this.#writer.flush();
+  }
+
   /** Says whether this instance serves a resource, and so writes its entries. */
   own(resource: string, owned: boolean): void {
-    if (!owned) return void this.#owned.delete(resource);
-    const bookings = [...this.#byResource.get(resource)?.values() ?? []];
-    for (const { file } of bookings) this.#load(file, false);
+    const entries = (): HeldEntry[] => [...this.#byResource.get(resource)?.values() ?? []];
+    if (!owned) {
+      this.#owned.delete(resource);
+      for (const { key } of entries()) this.#writer.cancel(key);
+      return;
+    }
+    for (const { key } of entries()) this.#load(key, false);
     this.#owned.add(resource);
     // What was learnt on standby is not on disk yet.
-    for (const booking of bookings) {
-      if (!equal(booking.stored, booking.entry)) this.#unsaved.add(booking);
-    }
-  }
-
-  /** Adds an entry, or replaces the one for the same hardware. It is written at the next save. */
-  put(entry: LedgerEntry, { rewrite = false } = {}): Booking {
-    const known = this.get(entry.spec, entry.name), before = known?.entry;
-    const booking = known ?? new Booking(LedgerFiles.nameOf(entry.spec, entry.name), entry);
-    booking.entry = entry;
-    if (equal(before, entry) && !rewrite) return booking;
-    if (this.#owned.has(booking.resource)) this.#unsaved.add(booking);
-    this.#index(booking);
-    return booking;
-  }
-
-  /** Forgets a booking, and leaves its file alone. */
-  drop(booking: Booking): void {
-    booking.entry = { ...booking.entry, ended: true };
-    this.#unend(booking);
-    this.#byFile.delete(booking.file);
-    this.#unsaved.delete(booking);
-    const siblings = this.#byResource.get(booking.resource);
-    siblings?.delete(keyOf(booking.entry.spec, booking.entry.name));
-    if (siblings?.size === 0) this.#byResource.delete(booking.resource);
-    this.changed.add(booking);
-    this.#options.onChange();
-  }
-
-  /** Writes what has changed. A failure is kept on the booking, and tried again. */
-  save(): void {
-    const { files, clock, logger, onChange } = this.#options;
-    for (const booking of this.#unsaved) {
-      // One failure stands for the rest until the retry, except for a grant that a pod waits for.
-      if (this.#cancelRetry && booking.unrecorded.size === 0) continue;
-      try {
-        if (this.#owned.has(booking.resource)) files.write(booking.file, booking.entry);
-        this.#unsaved.delete(booking);
-        this.#damaged.delete(booking.file);
-        booking.stored = booking.entry;
-        booking.storedAt = clock.now();
-        booking.unrecorded.clear();
-        booking.writeFailure = "";
-      } catch (error) {
-        const reason = messageOf(error), { resource } = booking;
-        if (booking.writeFailure !== reason) {
-          logger.error("Cannot write to the ledger", { resource, reason });
-        }
-        booking.writeFailure = reason;
-        // After a restart, the file of the ID's last pod would pass for this one's.
-        if (booking.stored && booking.entry.count === 1 && booking.unrecorded.size > 0) {
-          booking.stored = undefined;
-          attempt(() => files.remove(booking.file));
-        }
-        this.#cancelRetry ??= clock.after(RETRY_MS, () => {
-          this.#cancelRetry = undefined;
-          onChange();
-        });
-      }
-    }
+    for (const { key, entry } of entries()) this.#writer.update(key, entry);
   }
 
   close(): void {
     this.#stopWatching?.();
-    this.#cancelRetry?.();
-    this.#cancelPoll?.();
-    for (const cancel of this.ended.values()) cancel();
+    this.#writer.close();
+    this.#timers.close();
+  }
+
+  /** A hundred pods may share /dev/fuse, so one more share that says nothing new is rarely written. */
+  #writeAllocation(before: HeldEntry | undefined, after: HeldEntry, { ids }: Allocation): void {
+    const { key, entry } = after;
+    const isNews = entry.count === 1 || !before || before.holders.size === 0 ||
+      this.#writer.isAwaited(key) || !equal(before.entry.responses, entry.responses);
+    // Other instances learn of a share only from a write, and may have ended the last one by now.
+    const age = this.#options.clock.now() - (this.#writer.stored.get(key)?.at ?? -Infinity);
+    if (isNews || age >= ALLOCATING_MS) this.#writer.write(key, entry, isNews ? ids : []);
+    else if (entry !== before.entry) this.#writer.update(key, entry);
+  }
+
+  #noteGranted(key: string, ids: readonly string[], at: number): void {
+    const times = this.#grantedAt.get(key) ?? new Map<string, number>();
+    for (const id of ids) times.set(id, at);
+    this.#grantedAt.set(key, times);
+  }
+
+  #set(held: HeldEntry): void {
+    const { key, entry: { spec, name, ended } } = held;
+    const siblings = this.#byResource.get(spec.name) ?? new Map<string, HeldEntry>();
+    this.#byResource.set(spec.name, siblings.set(nameInResource(spec, name), held));
+    this.#byKey.set(key, held);
+    this.#damaged.delete(key);
+    this.#live = undefined;
+    if (held.holders.size === 0) this.#grantedAt.delete(key);
+    if (!ended) this.#endedAt.delete(key);
+    else if (!this.#endedAt.has(key)) {
+      this.#endedAt.set(key, this.#options.clock.now());
+      this.#expire();
+    }
+    this.#options.onChange();
+  }
+
+  #remove({ key, entry: { spec, name } }: HeldEntry): void {
+    const siblings = this.#byResource.get(spec.name);
+    siblings?.delete(nameInResource(spec, name));
+    if (siblings?.size === 0) this.#byResource.delete(spec.name);
+    for (const map of [this.#byKey, this.#grantedAt, this.#endedAt, this.#writer.stored]) {
+      map.delete(key);
+    }
+    this.#writer.cancel(key);
+    this.#live = undefined;
+    this.#options.onChange();
+  }
+
+  /** Removes the ended entries that are too old or too many, and sets a timer for the next. */
+  #expire(): void {
+    const { clock, files, readOnly } = this.#options;
+    for (const [key, endedAt] of this.#endedAt) {
+      const left = endedAt + KEEP_ENDED_MS - clock.now();
+      if (left > 0 && this.#endedAt.size <= MAX_ENDED) {
+        return this.#timers.set("expire", left, () => this.#expire());
+      }
+      this.#remove(this.#byKey.get(key) as HeldEntry);
+      if (!readOnly) attempt(() => files.remove(key));
+    }
   }
 
   #poll(): void {
-    this.#cancelPoll = this.#options.clock.after(POLL_MS, () => {
+    this.#timers.set("poll", POLL_MS, () => {
       this.#poll();
-      this.#reload();
+      this.#loadAll();
     });
   }
 
-  /** Reads other instances' files again, in case an event was lost. */
-  #reload(): void {
+  /** Reads the files of other instances again, and looks for any of its own that has gone. */
+  #loadAll(): void {
     const listed = new Set(attempt(() => this.#options.files.list()));
-    for (const file of new Set([...listed, ...this.#byFile.keys()])) {
-      const isOwn = this.#owned.has(this.#byFile.get(file)?.resource ?? "");
+    for (const file of new Set([...listed, ...this.#byKey.keys()])) {
+      const isOwn = this.#owned.has(this.#byKey.get(file)?.entry.spec.name ?? "");
       if (!isOwn || !listed.has(file)) this.#load(file, false);
     }
   }
 
-  /** @param written Whether an event told of a write, which may be a new grant in the same words. */
-  #load(file: string, written: boolean): void {
+  /** @param isWritten Whether an event told of a write, which may be a new grant in the same words. */
+  #load(file: string, isWritten: boolean): void {
     if (!file.endsWith(".json")) return;
-    const { files, clock, logger, onChange } = this.#options, known = this.#byFile.get(file);
-    let entry: LedgerEntry | undefined;
+    const known = this.#byKey.get(file);
+    const entry = this.#read(file);
+    if (known && this.#owned.has(known.entry.spec.name)) {
+      // What the owner remembers is the truth, so it mends a file that someone else has changed.
+      if (!equal(entry, asStored(known.entry))) this.#writer.write(file, known.entry, []);
+    } else if (entry === undefined) {
+      if (known?.entry.ended) this.#remove(known);
+    } else if (isWritten || !equal(entry, this.#writer.stored.get(file)?.entry)) {
+      const now = this.#options.clock.now();
+      const before = known ?? { key: file, entry, holders: NO_HOLDERS };
+      const id = entry.count === 1 ? shareId(entry.spec, entry) : ANY_SHARE;
+      const isHeld = !entry.ended && !entry.onlyClaimed;
+      this.#writer.stored.set(file, { entry, at: now });
+      this.#set(
+        edited(
+          before,
+          isHeld
+            ? { type: "see", entry, id, holder: undefined, grantedAt: now }
+            : { type: "update", entry },
+        ),
+      );
+      if (isHeld) this.#noteGranted(file, [id], now);
+    }
+  }
+
+  /** The entry in a file, or undefined if the file is missing or damaged. */
+  #read(file: string): LedgerEntry | undefined {
+    const { files, logger } = this.#options;
     try {
-      entry = files.read(file);
+      const entry = files.read(file);
       this.#damaged.delete(file);
+      return entry;
     } catch (error) {
-      if (!known && !this.#damaged.has(file)) {
+      if (!this.#byKey.has(file) && !this.#damaged.has(file)) {
         this.#damaged.add(file);
         logger.warn("Cannot read a file of the ledger", { file, reason: messageOf(error) });
       }
+      return undefined;
     }
-    if (known && this.#owned.has(known.resource)) {
-      // What the owner remembers is the truth, so it mends its own files.
-      if (!equal(entry, known.entry) && this.#unsaved.add(known)) onChange();
-    } else if (entry) {
-      if (!written && equal(entry, known?.stored)) return;
-      const booking = known ?? new Booking(file, entry), grantedAt = clock.now();
-      booking.entry = booking.stored = entry;
-      booking.storedAt = grantedAt;
-      const id = entry.count === 1 ? shareId(entry.spec, entry) : ANY_SHARE;
-      booking.sightings.set(id, {
-        ...booking.sightings.get(id),
-        grantedAt,
-        missedSince: undefined,
-      });
-      this.#index(booking);
-    } else if (known?.entry.ended) this.drop(known);
-  }
-
-  #index(booking: Booking): void {
-    const { resource, file, entry } = booking, { clock, files, readOnly, onChange } = this.#options;
-    this.#byFile.set(file, booking);
-    const siblings = this.#byResource.get(resource) ?? new Map<string, Booking>();
-    this.#byResource.set(resource, siblings.set(keyOf(entry.spec, entry.name), booking));
-    if (entry.ended || entry.onlyClaimed) booking.sightings.clear();
-    if (!entry.ended) this.#unend(booking);
-    else if (!this.ended.has(booking)) {
-      const expire = (old: Booking): void => {
-        this.drop(old);
-        if (!readOnly) attempt(() => files.remove(old.file));
-      };
-      booking.endedAt = clock.now();
-      this.ended.set(booking, clock.after(KEEP_ENDED_MS, () => expire(booking)));
-      if (this.ended.size > MAX_ENDED) expire(this.ended.keys().next().value as Booking);
-    }
-    this.changed.add(booking);
-    onChange();
-  }
-
-  #unend(booking: Booking): void {
-    this.ended.get(booking)?.();
-    this.ended.delete(booking);
   }
 }

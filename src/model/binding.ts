@@ -1,18 +1,130 @@
-import type { GrantedResponse, LedgerEntry } from "./entry.ts";
-import type { Hardware } from "./hardware.ts";
+// Where the hardware of each grant is now. `Located` is what a look at the host found for one entry
+// on its own, and a `Binding` adds what its pods may have of that, given all the other grants.
 
-/** A grant that has not ended, with its hardware as it is now if a container may have that. */
-export interface Binding {
-  readonly entry: LedgerEntry;
-  readonly hardware: Hardware | undefined;
-  /** Whether it is surely unplugged or replaced, and not merely unreadable or short of a node. */
-  readonly away: boolean;
+import type { HostNode } from "../core/host_node.ts";
+import { memoize } from "../core/memo.ts";
+import { difference } from "../core/values.ts";
+import type { ClaimGrant, GrantedResponse, LedgerEntry } from "./entry.ts";
+import type { Finding } from "./finding.ts";
+import type { Hardware } from "./hardware.ts";
+import { findById, type HeldEntry, nameInResource } from "./held.ts";
+import type { Shown } from "./holder.ts";
+import { responseOf } from "./responses.ts";
+import type { ResourceSpec } from "./spec.ts";
+
+/** An entry that has not ended, with what the host shows of its hardware. */
+export interface Located extends HeldEntry {
+  /** The spec that the hardware was looked for by: the config's, or else the entry's own. */
+  readonly spec: ResourceSpec;
+  readonly finding: Finding;
+  /** Whether the entry's device files and numbers were recorded since the host last booted. */
+  readonly isThisBoot: boolean;
+  /** Those of the entry's device files that have not been removed or made anew. */
+  readonly lasting: readonly HostNode[];
+  /** The numbers of the lasting device files, and of all that they give access to. */
+  readonly kept: readonly number[];
+  /** Other hardware that is now at the paths of device files which the entry has lost. */
+  readonly successors: readonly Successor[];
 }
 
-/** One ID of a grant that has not ended, as a running container may have it. */
-export interface HeldShare {
-  readonly entry: LedgerEntry;
-  readonly response: GrantedResponse;
-  /** As much of the hardware as is there, even while it is settling or lacks a node that it needs. */
+/** A device file that the kernel has made where a granted one used to be. */
+export interface Successor {
+  readonly number: number;
+  /** The numbers of the others that it gives access to, such as a disk's partitions. */
+  readonly covers: readonly number[];
+}
+
+/** An entry, and where its hardware is now. It is immutable. Numbers are those of `nodeNumber`. */
+export interface Binding extends Located {
+  /** What a container gets if it starts now. Undefined if there is a `problem`. */
+  readonly hardware: Hardware | undefined;
+  /** Why its containers may not start. */
+  readonly problem: string | undefined;
+  /** As much of it as a running container may have, even while it is settling or incomplete. */
   readonly present: Hardware | undefined;
+  /** The hardware as a new share of it would get it. Undefined if it is missing or someone else's. */
+  readonly offered: Hardware | undefined;
+  /** Whether it is surely unplugged or replaced, and not merely unreadable or short of a file. */
+  readonly away: boolean;
+  /** The entry to record once a container has started, if the hardware is only presumed to be its. */
+  readonly onceStarted?: LedgerEntry | undefined;
+  /** The numbers of the device files that its pods have or would get. */
+  readonly files: readonly number[];
+  /** The numbers of those, and of all that they give access to. */
+  readonly holds: readonly number[];
+  /** The numbers of the device files that may be it, while it is missing. */
+  readonly suspects: readonly number[];
+  /** The numbers of the device files that came with it through `with`, which others may share. */
+  readonly shares: readonly number[];
+  /** The numbers that are no longer its own, but that its running containers can still open. */
+  readonly exposes: readonly number[];
+  /** The IDs whose containers have device files that lead nowhere, or to other hardware. */
+  readonly staleIds: readonly string[];
+}
+
+/** A binding as one of its IDs has it. */
+export interface BoundId extends Binding {
+  /** What the ID's Allocate or prepare said. */
+  readonly response: GrantedResponse;
+}
+
+/** The binding that an ID is a share of. */
+export function bindingOf(
+  bindings: readonly Binding[],
+  resource: string,
+  id: string,
+): Binding | undefined {
+  return findById(byResource(bindings).get(resource), id);
+}
+
+/** The binding behind an ID, if it is in nodeplug's format and what it stands for is known. */
+export function boundId(
+  bindings: readonly Binding[],
+  resource: string,
+  id: string,
+): BoundId | undefined {
+  const binding = bindingOf(bindings, resource, id);
+  if (!binding?.entry.spec.policy.guarded) return undefined;
+  const response = responseOf(binding.entry, id);
+  return response.damaged ? undefined : { ...binding, response };
+}
+
+/** The bindings by their resource, and within it by {@linkcode nameInResource}. */
+export const byResource: (
+  bindings: readonly Binding[],
+) => ReadonlyMap<string, ReadonlyMap<string, Binding>> = memoize((bindings) => {
+  const resources = new Map<string, Map<string, Binding>>();
+  for (const binding of bindings) {
+    const { spec, name } = binding.entry;
+    const own = resources.get(spec.name) ?? new Map<string, Binding>();
+    resources.set(spec.name, own.set(nameInResource(spec, name), binding));
+  }
+  return resources;
+});
+
+/** What each request of each prepared ResourceClaim was given, or of the claim with this UID. */
+export function claimsIn(entries: readonly HeldEntry[], uid?: string): ClaimGrant[] {
+  return entries.flatMap(({ entry }) =>
+    (entry.claims ?? [])
+      .filter(({ claim }) => uid === undefined || claim.uid === uid)
+      .map((response) => ({ entry, response }))
+  );
+}
+
+/** The bindings that are new or have changed. One that has gone comes last, marked as ended. */
+export function changedBindings(before: readonly Binding[], after: readonly Binding[]): Binding[] {
+  if (before === after) return [];
+  const { removed, added } = difference(before, after);
+  const replaced = new Set(added.map(({ key }) => key));
+  const ended = removed.filter(({ key }) => !replaced.has(key)).map((binding): Binding => (
+    { ...binding, entry: { ...binding.entry, ended: true }, hardware: undefined }
+  ));
+  return [...added, ...ended];
+}
+
+/** The IDs whose containers are stale. */
+export function staleIdsIn(bindings: readonly Binding[]): Shown[] {
+  return bindings.flatMap(({ entry, staleIds }) =>
+    staleIds.map((id) => ({ resource: entry.spec.name, id }))
+  );
 }

@@ -1,3 +1,6 @@
+// What the ledger stores for each piece of hardware that has been granted. These types are the
+// format of its files, and earlier releases read them after a rollback: add keys, and change none.
+
 import type { DevicePath, Hardware, Keys } from "./hardware.ts";
 import type { CdiMode, ResourceSpec } from "./spec.ts";
 
@@ -9,6 +12,8 @@ export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continue
   readonly keys: readonly Keys[];
   /** The nodes that a running container may have. */
   readonly nodes: readonly NodeKey[];
+  /** The device files that it used to have, for as long as a container has their numbers. */
+  readonly formerNodes?: readonly NodeKey[] | undefined;
   /** The kernel's boot ID when `nodes` were seen. */
   readonly boot: string;
   /** Newest first. There are several only if the hardware changed between two of its shares. */
@@ -21,6 +26,15 @@ export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continue
   readonly numbers?: NodeNumbers | undefined;
   /** The IDs whose containers last started when its nodes had other numbers. */
   readonly stale?: readonly StaleIds[] | undefined;
+  /**
+   * The IDs whose containers can open other numbers than `stale` or `numbers` says: none after a
+   * start that was refused, or fewer if a device file was away at the start.
+   */
+  readonly opened?: readonly OpenedNumbers[] | undefined;
+  /** Set from an Allocate of hardware that had a `problemOnceFree` until its container first starts. */
+  readonly provisional?: true | undefined;
+  /** Set if its record was damaged, and nothing else showed which hardware its pod has. */
+  readonly untraced?: true | undefined;
   /** Set once no pod seems to hold it. The entry is kept in case one turns out to. */
   readonly ended?: true | undefined;
 }
@@ -34,10 +48,18 @@ export interface StaleIds {
   readonly numbers: NodeNumbers;
 }
 
+/** Some IDs, and all the numbers that their containers can open. */
+export interface OpenedNumbers {
+  readonly ids: readonly string[];
+  readonly numbers: readonly number[];
+}
+
 /** Identifies one node by its inode too, because the kernel reuses numbers after an unplug. */
 export interface NodeKey {
   readonly path: string;
   readonly stamp: number;
+  /** Its `nodeNumber`. Release 0.2.0 did not store it. */
+  readonly number?: number | undefined;
 }
 
 /** What an Allocate response said of one piece of hardware. The kubelet replays it at each start. */
@@ -106,6 +128,8 @@ export interface GrantedPath {
   /** The role as the link's name spells it, if that differs. */
   readonly link?: string | undefined;
   readonly required?: boolean | undefined;
+  /** Set if the config can do without it. The response then named a link, which can lead to nothing. */
+  readonly optional?: boolean | undefined;
   readonly shared?: boolean | undefined;
 }
 

@@ -61,8 +61,6 @@ export interface Hardware {
   /** What the resource's own variable tells a container about it. */
   readonly attributes?: Readonly<Record<string, string | readonly string[] | undefined>>;
   readonly traits?: Traits;
-  /** A node that goes at an unplug and does not come back at a replug, such as a USB bus node. */
-  readonly witness?: string;
   /** Values for the variables that other software reads, by prefix, such as `PCI_RESOURCE`. */
   readonly variables?: Readonly<Record<string, string>>;
 }

@@ -23,6 +23,11 @@ export function reach({ paths, covers = NONE }: Pick<Hardware, "paths" | "covers
   return numbers.length === 1 ? numbers : [...new Set(numbers)];
 }
 
+/** The numbers of what some hardware is itself given, without what those give access to. */
+export function filesOf({ paths, covers = NONE }: Pick<Hardware, "paths" | "covers">): number[] {
+  return ownNodes(paths).map(({ entry }) => nodeNumber(entry)).concat(covers);
+}
+
 /** The numbers of all that the paths in `with` give access to. */
 export function sharedReach(paths: readonly DevicePath[]): number[] {
   return paths.flatMap((path) => path.shared ? reach({ paths: [{ ...path, shared: false }] }) : []);

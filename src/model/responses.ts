@@ -1,19 +1,37 @@
+// The kubelet calls Allocate once, and replays the response at each start of the container. So an
+// entry keeps what each response said, and these functions make and change that part of it.
+
+import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { digest } from "../core/ids.ts";
 import { equal } from "../core/values.ts";
-import type { GrantedPath, GrantedResponse, LedgerEntry } from "./entry.ts";
+import type { GrantedPath, GrantedResponse, LedgerEntry, NodeKey } from "./entry.ts";
 import type { Hardware } from "./hardware.ts";
+import { ownNodes } from "./reach.ts";
 import type { CdiMode, ResourceSpec } from "./spec.ts";
-
-// The kubelet replays an Allocate response at each start, so the ledger keeps what each one said.
 
 /** Sets that one response remembers. The start check brings back any that is still in use. */
 const MAX_SETS = 64;
 
+/** The start of an entry for hardware that is at hand. */
+export function entryFor(
+  spec: ResourceSpec,
+  { name, count, continues, keys, paths }: Hardware,
+): Omit<LedgerEntry, "boot" | "responses"> {
+  const nodes = ownNodes(paths).map(nodeKey);
+  return { spec, name, count, continues, keys: keys ? [keys] : [], nodes };
+}
+
+/** How an entry records a device file. */
+export function nodeKey({ path, entry }: HostNode): NodeKey {
+  return { path, stamp: entry.stamp, number: nodeNumber(entry) };
+}
+
 /** What a response that is given now says of the hardware's paths. */
 export function grantedPaths({ paths }: Pick<Hardware, "paths">): GrantedPath[] {
-  return paths.map(({ path, containerPath, indexed, permissions, role, required, shared }) => (
-    { path, containerPath, indexed, permissions, role, required, shared }
-  ));
+  return paths.map((one) => {
+    const { path, containerPath, indexed, permissions, role, required, optional, shared } = one;
+    return { path, containerPath, indexed, permissions, role, required, optional, shared };
+  });
 }
 
 /** What a response that is given now says of the resource's mounts. */

@@ -1,4 +1,5 @@
 import type { Hardware, Miss } from "./hardware.ts";
+import type { ResourceSpec } from "./spec.ts";
 
 /** What one look at the host found for one resource. */
 export interface Scan {
@@ -18,4 +19,10 @@ export const NO_SCAN: Scan = { hardware: [], misses: [] };
 /** All that a scan keeps from later resources, in the order in which it is given nodes. */
 export function claimedBy({ shared = [], hardware, reserved = [] }: Scan): readonly Hardware[] {
   return shared.length + reserved.length > 0 ? shared.concat(hardware, reserved) : hardware;
+}
+
+/** A resource of the config, with its latest scan. It is one object until either changes. */
+export interface Scanned {
+  readonly spec: ResourceSpec;
+  readonly scan: Scan;
 }

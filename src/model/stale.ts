@@ -1,49 +1,97 @@
+// A container keeps the device numbers that it started with. If its stick is replugged and gets
+// other numbers, the container is stale: its device files lead nowhere, or to whatever the kernel
+// gives the old numbers to. These functions keep an entry's record of which container has which.
+
 import { nodeNumber } from "../core/host_node.ts";
 import { equal } from "../core/values.ts";
 import type { LedgerEntry, NodeNumbers } from "./entry.ts";
 import type { DevicePath } from "./hardware.ts";
 
-// A container keeps the device numbers that it started with. It is stale once its device has others.
-
-/** What is wrong with a stale container, and the cure. It follows the container in a sentence. */
+/** What is wrong with a stale container, and the fix. It follows the container in a sentence. */
 export const STALE = "has not restarted since its device was given other numbers, so its nodes " +
   "lead nowhere or to other hardware. Restart it; only one that nodeplug follows needs no restart";
 
+/** The part of an entry that says which numbers its containers have. */
+export type ContainerNumbers = Pick<LedgerEntry, "numbers" | "stale" | "opened">;
+
 /**
- * The entry's numbers and stale IDs once its hardware has `paths`.
+ * The entry's numbers once its hardware has `paths`. If they differ, every holder turns stale.
  *
  * @param held The IDs that pods may hold. It is called only if the numbers have changed.
  */
 export function renumbered(
-  { numbers: before = {}, stale = [] }: Pick<LedgerEntry, "numbers" | "stale">,
+  { numbers: before = {}, stale = [], opened }: ContainerNumbers,
   paths: readonly DevicePath[],
   held: () => string[],
-): Pick<LedgerEntry, "numbers" | "stale"> {
-  // A node that is away keeps its last number, which is what a container still has.
+): ContainerNumbers {
+  // A device file that is away keeps its last number, which is what a container still has.
   const numbers = { ...before, ...numbersOf(paths) };
   const known = new Set(stale.flatMap(({ ids }) => ids));
   const ids = differs(before, numbers) ? held().filter((id) => !known.has(id)) : [];
-  const all = [...stale, { ids, numbers: before }].filter((group) =>
-    group.ids.length > 0 && differs(group.numbers, numbers)
-  );
-  return { numbers: equal(numbers, before) ? before : numbers, stale: orNone(all) };
+  const groups = [...stale, { ids, numbers: before }]
+    .filter((group) => group.ids.length > 0 && differs(group.numbers, numbers));
+  return { numbers, stale: orNone(groups), opened };
 }
 
-/** Whether a node that a container has is another now. */
+/** Whether a device file that a container has is another now. */
 export function differs(had: NodeNumbers, now: NodeNumbers): boolean {
   return Object.keys(had).some((name) => had[name] !== now[name]);
 }
 
-/** The entry once the IDs that `picks` picks are not stale. It is the same object if none was. */
-export function withoutStale(entry: LedgerEntry, picks: (id: string) => boolean): LedgerEntry {
-  if (!entry.stale?.some(({ ids }) => ids.some(picks))) return entry;
-  const rest = entry.stale.map((group) => ({
-    ...group,
-    ids: group.ids.filter((id) => !picks(id)),
-  }));
-  return { ...entry, stale: orNone(rest.filter(({ ids }) => ids.length > 0)) };
+/** The numbers that the running container of an ID can open. */
+export function openedBy({ numbers, stale, opened }: ContainerNumbers, id: string): number[] {
+  const exception = opened?.find(({ ids }) => ids.includes(id));
+  if (exception) return [...exception.numbers];
+  return Object.values(stale?.find(({ ids }) => ids.includes(id))?.numbers ?? numbers ?? {});
 }
 
+/** The entry once an ID's container has just these paths, as after a start or after following. */
+export function withCurrent(
+  entry: LedgerEntry,
+  id: string,
+  paths: readonly DevicePath[],
+): LedgerEntry {
+  const current = withoutContainers(entry, (other) => other === id);
+  return withOpened(current, id, Object.values(numbersOf(paths)));
+}
+
+/** The entry once an ID's container is known to be down, and so can open nothing. */
+export function withStopped(entry: LedgerEntry, id: string): LedgerEntry {
+  return withOpened(entry, id, []);
+}
+
+/** The entry with nothing recorded about the containers of the IDs that `picks` picks. */
+export function withoutContainers(entry: LedgerEntry, picks: (id: string) => boolean): LedgerEntry {
+  if (!entry.stale && !entry.opened) return entry;
+  return {
+    ...entry,
+    stale: withoutIds(entry.stale, picks),
+    opened: withoutIds(entry.opened, picks),
+  };
+}
+
+/** An exception is recorded only where it says something, so most starts write nothing. */
+function withOpened(entry: LedgerEntry, id: string, numbers: readonly number[]): LedgerEntry {
+  if (entry.numbers === undefined) return entry;
+  const others = withoutIds(entry.opened, (other) => other === id) ?? [];
+  const usual = openedBy({ ...entry, opened: undefined }, id);
+  if (equal(usual.toSorted(), numbers.toSorted())) return { ...entry, opened: orNone(others) };
+  const alike = others.find((group) => equal(group.numbers, numbers));
+  const group = { ids: [...alike?.ids ?? [], id].sort(), numbers };
+  const opened = [...others.filter((other) => other !== alike), group];
+  // A fixed order keeps a check that is refused again from changing the entry.
+  return { ...entry, opened: opened.sort((a, b) => `${a.numbers}` < `${b.numbers}` ? -1 : 1) };
+}
+
+function withoutIds<Group extends { readonly ids: readonly string[] }>(
+  groups: readonly Group[] = [],
+  picks: (id: string) => boolean,
+): Group[] | undefined {
+  const rest = groups.map((group) => ({ ...group, ids: group.ids.filter((id) => !picks(id)) }));
+  return orNone(rest.filter(({ ids }) => ids.length > 0));
+}
+
+/** The number of each of the hardware's own device files, by its role or else its path. */
 function numbersOf(paths: readonly DevicePath[]): NodeNumbers {
   return Object.fromEntries(
     paths.filter(({ shared }) => !shared).flatMap(({ role, path, target, nodes }) =>

@@ -157,10 +157,10 @@ test("the node of a device that does not follow never leads to a followed one", 
 
 test("a directory's holder keeps its nodes when another pod's device appears there", async () => {
   const host = new MemoryHost({ "/dev/bus/usb/001/001": char(189, 0) });
-  const unplug = stick(host, "A", 2);
+  const unplug = plugUsb(host, "1", { serial: "A", number: 2, bus: 2 });
   await using rig = await startFollowing({
     one: "usb: { serial: A }, follow: true",
-    all: "path: /dev/bus/usb, follow: true",
+    all: "path: /dev/bus/usb/001, follow: true",
   }, host);
   const one = await rig.run("one");
   unplug();

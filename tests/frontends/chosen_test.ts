@@ -1,6 +1,7 @@
 // A prepare gives the hardware that the scheduler chose, though a device's name may be only its place.
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { claimsIn } from "../../src/model/binding.ts";
 import { deviceName } from "../../src/delivery/dra_device.ts";
 import { listClaims } from "../support/claims.ts";
 import { plugPci, plugUsb } from "../support/fixtures.ts";
@@ -83,12 +84,12 @@ test("a claim for the second phone in a port does not take the first, or a third
 
 test("a phone that is swapped while the prepare waits for the kubelet is not taken", async () => {
   await using rig = await withPlace(PHONES, phone("A"));
-  const pod = rig.allocate(), { claims } = rig.daemon.inventory, { record } = claims;
-  claims.record = async (...args) => {
-    claims.record = record;
+  const pod = rig.allocate(), { grants } = rig.daemon.inventory;
+  grants.prepare = async (...args) => {
+    delete grants.prepare;
     rig.put(phone("B"));
     await new Promise((resolve) => rig.clock.after(SETTLE_MS, resolve));
-    return await claims.record(...args);
+    return await grants.prepare(...args);
   };
   await assert.rejects(rig.during(pod.prepare()), REPLACED);
 });
@@ -130,7 +131,7 @@ test("a claim is recorded under the names that 0.2.0 would work out for its allo
   await using rig = await withPlace(PHONES, phone("A"));
   await rig.swap(phone("B"));
   const { results: [{ pool, device }] } = await rig.claims.admit("r");
-  const [{ response: { claim, ids: [id] } }] = rig.daemon.inventory.claims.list();
+  const [{ response: { claim, ids: [id] } }] = claimsIn(rig.daemon.inventory.snapshot.bindings);
   assert.deepEqual([claim.pool, deviceName(id)], [pool, device]);
 });
 

@@ -1,6 +1,7 @@
 // Two requests of one claim must not put different things at one container path.
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { claimsIn } from "../../src/model/binding.ts";
 import { listClaims } from "../support/claims.ts";
 import { hostWith, startRig, STATE } from "../support/rig.ts";
 
@@ -39,7 +40,10 @@ for (const [name, [resources, requests]] of Object.entries(CLASHES)) {
       rig.during(rig.pod.prepare()),
       /would be at .* one request with a count.* its own claim/,
     );
-    assert.deepEqual([rig.clock.now() - started < 1000, rig.daemon.inventory.claims.list()], [
+    assert.deepEqual([
+      rig.clock.now() - started < 1000,
+      claimsIn(rig.daemon.inventory.snapshot.bindings),
+    ], [
       true,
       [],
     ]);
@@ -69,5 +73,5 @@ test("a claim that is in use keeps its devices though its requests clash", async
   await rig.restartDaemon(() => rig.host.unplug(STATE));
   await rig.claims.call("nodeplug.local");
   await rig.settle(3000);
-  assert.equal(rig.daemon.inventory.claims.list().length, 2);
+  assert.equal(claimsIn(rig.daemon.inventory.snapshot.bindings).length, 2);
 });

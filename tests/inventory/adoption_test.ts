@@ -39,13 +39,13 @@ const generic = (count) =>
   );
 const hashed = (...paths) => ({ id: genericId(paths.join(""), 0), paths });
 
-test("another plugin's format is never held back, and its grants hold back only nodeplug's", async () => {
+test("an edit to another plugin's format, and one back, each wait for the pods from before", async () => {
   await using rig = await startRig({ s: TTY }, STICK);
   const native = await rig.admit("s");
   await rig.configure(generic(1));
   assert.deepEqual(rig.kubelet.plugin("t.io/ss").options, { preStart: false, prefer: false });
+  await assertHeldThenFree(rig, native, "ss");
   const pod = await rig.admit("ss");
-  native.release();
   await rig.restartDaemon(undefined, { ss: TTY });
   assert.equal(rig.view("ss").capacity, 0);
   await assertHeldThenFree(rig, pod, "ss");

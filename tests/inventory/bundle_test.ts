@@ -17,14 +17,26 @@ test("a bundle keeps its old paths for its pod when an edit gives it others", as
   assert.deepEqual(Object.values(rig.inside(await rig.admit("b"))), ["/dev/c"]);
 });
 
-test("a share that was granted an optional path waits for it, and later shares do not", async () => {
+test("a pod restarts without an optional path that has gone, and has it again once it is back", async () => {
   const bundle = "bundle: [/dev/a, { path: /dev/b, optional: true }], count: 2";
   await using rig = await startRig({ b: bundle }, hostWith("/dev/a", "/dev/b"));
   const early = await rig.admit("b");
   rig.host.unplug("/dev/b");
   await rig.settle();
   assert.equal((await rig.admit("b")).waiting, undefined);
-  await assert.rejects(rig.restart(early), /granted as \/dev\/b, which is gone/);
+  assert.deepEqual(await rig.restart(early), A);
+  rig.host.plug("/dev/b");
+  await rig.restartDaemon();
+  assert.deepEqual(await rig.restart(early), { ...A, "/dev/b": "/dev/b" });
+});
+
+test("so does a pod whose optional path is in with", async () => {
+  const keys = "path: /dev/a, with: [{ path: /dev/b, optional: true }]";
+  await using rig = await startRig({ b: keys }, hostWith("/dev/a", "/dev/b"));
+  const pod = await rig.admit("b");
+  assert.deepEqual(rig.inside(pod), { ...A, "/dev/b": "/dev/b" });
+  rig.host.unplug("/dev/b");
+  assert.deepEqual(await rig.restart(pod), A);
 });
 
 test("a pod does not wait for a path that an edit added after its grant", async () => {

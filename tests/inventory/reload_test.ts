@@ -139,16 +139,18 @@ for (
   });
 }
 
-test("other hardware that gets an unplugged device's numbers is not held back", async () => {
+test("other hardware that gets an unplugged device's numbers is free once its container is down", async () => {
   await using rig = await startRig({ a: "path: /dev/by/a", rest: "path: /dev/ttyUSB*" });
   const unplug = plugUsb(rig.host, 1, { number: 2, ttys: [0], serial: "A" });
   rig.host.link("/dev/by/a", "../ttyUSB0");
   await rig.settle();
-  await rig.admit("a");
+  const pod = await rig.admit("a");
   rig.host.unplug("/dev/by");
   unplug();
   plugUsb(rig.host, 2, { number: 3, ttys: [0], serial: "B" });
   await rig.settle();
+  assert.equal(rig.view("rest").allocatable, 0);
+  await assert.rejects(rig.restart(pod));
   assert.equal(rig.view("rest").allocatable, 1);
 });
 

@@ -12,7 +12,7 @@ const stick = (m, chain, ttys, serial) =>
   m.usb(chain, { number: busNumber++ % 120 + 2, ttys: [ttys].flat(), serial });
 
 /** Whether a pod's device counts as away, which is what `evictAfter` goes by. */
-const isAway = (rig) => [...rig.daemon.inventory.held()].some(({ away }) => away);
+const isAway = (rig) => [...rig.daemon.inventory.snapshot.bindings].some(({ away }) => away);
 
 for (const serial of [undefined, "CLONE"]) {
   test(`sticks with ${serial ?? "no"} serial that swap numbers do not swap pods`, async () => {
@@ -21,7 +21,9 @@ for (const serial of [undefined, "CLONE"]) {
     await using rig = await startRig({ s: "path: /dev/ttyUSB*" }, m.host);
     const pods = [await rig.admit("s"), await rig.admit("s")];
     unplug();
-    unplug = all([stick(m, 2, 0, serial), stick(m, 1, 1, serial)]);
+    const unplugFirst = stick(m, 2, 0, serial);
+    await assert.rejects(rig.restart(pods[0]), "the first to return is the other pod's");
+    unplug = all([unplugFirst, stick(m, 1, 1, serial)]);
     for (const pod of pods) await assert.rejects(rig.restart(pod), /other hardware now/);
     unplug();
     stick(m, 1, 0, serial);
@@ -31,6 +33,17 @@ for (const serial of [undefined, "CLONE"]) {
     }
   });
 }
+
+test("a free twin that comes back first is not taken for the pod's stick once that is back too", async () => {
+  const m = new Machine(), unplug = all([stick(m, 1, 0), stick(m, 2, 1)]);
+  await using rig = await startRig({ s: "path: /dev/ttyUSB*" }, m.host);
+  const pod = await rig.admit("s", ["/dev/ttyUSB0"]);
+  unplug();
+  stick(m, 2, 0);
+  await rig.settle(SETTLE_MS);
+  stick(m, 1, 1);
+  await assert.rejects(rig.restart(pod), /the granted device has another number/);
+});
 
 test("a lone stick with no serial keeps its path in another port", async () => {
   const m = new Machine(), unplug = stick(m, 1, 0);
@@ -169,7 +182,10 @@ for (const name of ["event*", "input*"]) {
     await assert.rejects(rig.restart(pod), /another device \("Keyboard"\) is in its place/);
     virtualInput(m, 6, "Pad");
     await rig.settle(SETTLE_MS);
-    assert.deepEqual(await rig.restart(pod), { "/dev/input/event5": "/dev/input/event6" });
+    assert.deepEqual(await rig.restart(pod), {
+      "/dev/input/event5": "/dev/input/event6",
+      "/dev/input/event6": "/dev/input/event6",
+    });
   });
 }
 

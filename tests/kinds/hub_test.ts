@@ -31,8 +31,10 @@ test("a bench's probe comes with its own UART, whichever numbers a replug gives 
   all(uarts)();
   uart(2, 0, 30);
   await rig.settle(SETTLE_MS);
-  assert.deepEqual(rig.view("bench").healthy, [port(2)]);
+  // The other bench's UART has the numbers that the pod's container has, until that goes down.
+  assert.deepEqual(rig.view("bench").healthy, []);
   await assert.rejects(rig.restart(pod), /no p2-if0-tty0 node for nodes/);
+  assert.deepEqual(rig.view("bench").healthy, [port(2)]);
   uart(1, 1, 31);
   await rig.settle(SETTLE_MS);
   assert.equal((await rig.restart(pod))["/dev/uart"], "/dev/ttyUSB1");

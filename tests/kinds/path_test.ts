@@ -123,8 +123,8 @@ test("a bundle needs its required paths, and keeps its ID as optional ones come"
   rig.host.plug("/dev/ttyUSB0");
   await rig.settle();
   assert.deepEqual(rig.view("b").healthy, healthy);
-  const { nodes } = await rig.admit("b");
-  assert.deepEqual(nodes.map((n) => `${n.path} ${n.permissions}`), [
+  const pod = await rig.admit("b"), inside = rig.inside(pod);
+  assert.deepEqual(pod.nodes.map((n) => `${inside[n.containerPath]} ${n.permissions}`), [
     "/dev/ttyS0 rw",
     "/dev/ttyUSB0 r",
     "/dev/ttyUSB1 r",

@@ -4,7 +4,7 @@
 import { Code, quote, RpcError } from "../../core/errors.ts";
 import { byName, groupBy } from "../../core/values.ts";
 import type { RequestPart } from "../../delivery/clashes.ts";
-import type { Wanted } from "../../inventory/claims.ts";
+import type { Wanted } from "../../inventory/grants.ts";
 import type { Inventory } from "../../inventory/inventory.ts";
 import type { ResourceClaim } from "../../kube/resource_claims.ts";
 import type { ClaimRequest } from "../../model/entry.ts";
@@ -50,7 +50,9 @@ export function allocatedTo({ status }: ResourceClaim, driver: string) {
 /** @throws If the pool is not this node's, as when a pod with a `nodeName` names another node's claim. */
 export function withResource(allocated: Allocated, { node, inventory }: Catalog): Placed {
   const { pool } = allocated;
-  const resource = [...inventory.snapshot.keys()].find((name) => isPoolOf(pool, node, name));
+  const resource = [...inventory.snapshot.resources.keys()].find((name) =>
+    isPoolOf(pool, node, name)
+  );
   if (resource !== undefined) return { ...allocated, resource };
   throw new Error(`No resource in this node's config has the pool ${quote(pool)}. Delete the pod`);
 }
@@ -58,7 +60,7 @@ export function withResource(allocated: Allocated, { node, inventory }: Catalog)
 /** An allocated device as it is listed now, or the error to wait with if it is not, or is other hardware. */
 export function lookUp(placed: Placed, { node, inventory, pools }: Catalog): Listed | RpcError {
   const { resource, pool, device } = placed,
-    { spec, offers } = inventory.snapshot.get(resource) ?? {};
+    { spec, offers } = inventory.snapshot.resources.get(resource) ?? {};
   const { ids = [], hardware } = offers?.find(({ ids }) => byDeviceName(ids).has(device)) ?? {};
   const id = byDeviceName(ids).get(device);
   if (spec === undefined || id === undefined) {

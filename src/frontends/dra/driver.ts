@@ -180,7 +180,7 @@ export class Driver {
   }
 
   #reports(): DeviceReport[] {
-    const held = this.#options.inventory.held();
+    const held = this.#options.inventory.snapshot.bindings;
     return held.flatMap(({ entry: { claims = [] }, hardware }) =>
       claims.filter(({ claim }) => claim.driver === this.#options.driver).flatMap((
         { claim, ids },

@@ -13,6 +13,7 @@ import { Layout } from "../../delivery/layout.ts";
 import type { Inventory } from "../../inventory/inventory.ts";
 import { type ApiClient, ApiError } from "../../kube/api_client.ts";
 import { type ClaimName, getClaim, type ResourceClaim } from "../../kube/resource_claims.ts";
+import { claimsIn } from "../../model/binding.ts";
 import type { ClaimGrant } from "../../model/entry.ts";
 import type { DevicePlugin } from "../device_plugin.ts";
 import type { Environment } from "../environment.ts";
@@ -79,7 +80,9 @@ export class Preparer {
   /** What the ledger has of this driver's claims, or of one. */
   recorded(uid?: string): ClaimGrant[] {
     const { inventory, driver } = this.#options;
-    return inventory.claims.list(uid).filter(({ response }) => response.claim.driver === driver);
+    return claimsIn(inventory.snapshot.bindings, uid).filter(({ response }) =>
+      response.claim.driver === driver
+    );
   }
 
   /** Whether a claim's allocation has all that the ledger records for it. */
@@ -129,7 +132,7 @@ export class Preparer {
       grants = this.recorded(uid);
     onWaiting(uid, undefined);
     for (const { entry } of grants) await this.#owner(entry.spec.name);
-    await inventory.claims.release(uid, driver);
+    await inventory.grants.unprepare(uid, driver);
     for (const { entry, response } of grants) {
       attempt(() => environment.fs.remove(this.#layout(entry.spec.name).claimFile(response.claim)));
     }
@@ -192,7 +195,7 @@ export class Preparer {
     const isNew = !isInUse && this.recorded(uid).length === 0;
     const wanted = wantedOf(placed.map(find), about);
     // Recording waits for the kubelet, and a device can be swapped meanwhile. This runs at the last moment.
-    await inventory.claims.record(wanted, () => {
+    await inventory.grants.prepare(wanted, () => {
       const parts = partsOf(placed.map(find));
       if (isNew) assertNoClash(parts);
       else for (const { hardware } of parts) place(hardware);
@@ -204,7 +207,7 @@ export class Preparer {
   /** Checks a recorded claim's hardware and its files, which a reboot removes from the CDI directory. */
   async #deliver(uid: string, signal: AbortSignal): Promise<PreparedDevice[]> {
     for (const { entry } of this.recorded(uid)) await this.#owner(entry.spec.name);
-    await this.#options.inventory.claims.check(uid, signal);
+    await this.#options.inventory.startCheck.claim(uid, signal);
     const prepared: PreparedDevice[] = [];
     for (const { entry: { spec, name }, response } of this.recorded(uid)) {
       const { claim, ids, tag, sets: [set = []] } = response;

@@ -309,3 +309,17 @@ test("doubts that are out of step do not make the kubelet write without pause", 
   assert.ok(list.calls < 50, `${list.calls} calls`);
   assert.equal(rig.view("new").allocatable, 0);
 });
+
+test("an instance that gives a resource up while it is still taking it over writes none of its files", async () => {
+  await using rig = await startRig({ s: TTY }, STICK);
+  await rig.admit("s");
+  const { inventory } = await rig.another({ "other.io/x": "path: /dev/x" });
+  const owning = inventory.own("t.io/s", true);
+  inventory.disown("t.io/s");
+  await owning;
+  const { write } = rig.host, written = [];
+  rig.host.write = (path, text) => (written.push(path), write.call(rig.host, path, text));
+  rig.host.unplug(`${LEDGER}/${rig.host.list(LEDGER)}`);
+  await rig.settle();
+  assert.equal(written.length, 1);
+});

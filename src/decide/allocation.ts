@@ -1,0 +1,162 @@
+// Decides what an Allocate or a prepare gets, and what the ledger must record of it.
+
+import { Code, quote, RpcError } from "../core/errors.ts";
+import { digest } from "../core/ids.ts";
+import { byName } from "../core/values.ts";
+import { byResource } from "../model/binding.ts";
+import type { Edit } from "../model/edit.ts";
+import type { ClaimRequest, ClaimResponse, LedgerEntry } from "../model/entry.ts";
+import type { Hardware } from "../model/hardware.ts";
+import { describeHolder, type HeldEntry, nameInResource, pluginIds } from "../model/held.ts";
+import {
+  entryFor,
+  grantedMounts,
+  grantedPaths,
+  heldBy,
+  inSet,
+  responseFor,
+  withResponse,
+} from "../model/responses.ts";
+import { offerOf, type Snapshot } from "../model/snapshot.ts";
+import type { CdiMode, ResourceSpec } from "../model/spec.ts";
+import { withoutContainers } from "../model/stale.ts";
+
+/** One container's hardware of one resource, in the order that `{index}` follows. */
+export interface Selection {
+  readonly spec: ResourceSpec;
+  readonly devices: readonly Selected[];
+}
+
+/** One piece of hardware, with the IDs that a container asks for of it. */
+export interface Selected {
+  readonly hardware: Hardware;
+  readonly ids: readonly string[];
+  /** The grant that it has already, if that has not ended. */
+  readonly held: HeldEntry | undefined;
+  /** Whether it would be withheld but for that grant. */
+  readonly hasProblemOnceFree: boolean;
+}
+
+/**
+ * The hardware behind some IDs.
+ *
+ * @throws {RpcError} Unless they are all healthy.
+ */
+export function select(snapshot: Snapshot, resource: string, ids: readonly string[]): Selection {
+  const spec = snapshot.resources.get(resource)?.spec;
+  if (!spec) throw new RpcError(Code.NotFound, "The resource is no longer served");
+  const grants = byResource(snapshot.bindings).get(resource);
+  const selected = new Map<Hardware, Selected>();
+  for (const id of ids) {
+    const offer = offerOf(snapshot, resource, id);
+    if (!offer) throw new RpcError(Code.NotFound, `The device ${quote(id)} is unknown or absent`);
+    const { hardware, problem, problemOnceFree } = offer;
+    if (!hardware || problem) {
+      const message = `The device ${quote(id)} is unhealthy: ${problem}`;
+      throw new RpcError(Code.FailedPrecondition, message);
+    }
+    selected.set(hardware, {
+      hardware,
+      ids: [...selected.get(hardware)?.ids ?? [], id],
+      held: grants?.get(nameInResource(spec, hardware.name)),
+      hasProblemOnceFree: problemOnceFree !== undefined,
+    });
+  }
+  return { spec, devices: [...selected.values()].sort((a, b) => byName(a.hardware, b.hardware)) };
+}
+
+/** The edits that record an Allocate, and the tags that name the container's CDI device. */
+export function allocation(
+  { spec, devices }: Selection,
+  { cdi, boot }: { cdi: CdiMode | undefined; boot: string },
+): { edits: Edit[]; set: string[] } {
+  const mounts = grantedMounts(spec);
+  const grants = devices.map((device) => {
+    // A share joins the grant of its hardware. Exclusive hardware's last pod has gone.
+    const joined = device.hardware.count > 1 ? device.held : undefined;
+    const response = responseFor(device.hardware, cdi, joined?.entry.responses ?? []);
+    return { device, joined, response: { ...response, mounts } };
+  });
+  const set = grants.map(({ response }) => response.tag);
+  const edits = grants.map(({ device, joined, response }): Edit => {
+    const { hardware, ids, hasProblemOnceFree } = device;
+    const next = inSet(response, set);
+    if (joined === undefined) {
+      const provisional = hasProblemOnceFree || undefined;
+      const entry = { ...entryFor(spec, hardware), boot, responses: [next], provisional };
+      return { type: "allocate", entry, ids };
+    }
+    const { count, responses } = joined.entry;
+    const entry = {
+      ...heldBy(withoutContainers(joined.entry, (id) => ids.includes(id)), true),
+      spec,
+      count: Math.max(count, hardware.count),
+      responses: withResponse(responses, { next, ids, held: () => pluginIds(joined) }),
+    };
+    return { type: "allocate", entry, ids };
+  });
+  return { edits, set };
+}
+
+/**
+ * The scheduler can give a device to the next claim while the last one's containers still run.
+ *
+ * @param uid The claim that asks.
+ * @throws {RpcError} If another claim or a pod of the device plugin has one of the IDs.
+ */
+export function assertUnclaimed({ devices }: Selection, uid: string): void {
+  for (const { hardware, ids, held } of devices) {
+    if (held === undefined) continue;
+    const others = held.entry.claims?.filter(({ claim }) => claim.uid !== uid) ?? [];
+    const taken = new Set([...pluginIds(held), ...others.flatMap(({ ids }) => ids)]);
+    const id = ids.find((id) => taken.has(id) || (hardware.count === 1 && taken.size > 0));
+    if (id === undefined) continue;
+    const message = `The device ${quote(id)} is not free yet: ${describeHolder(held)}`;
+    throw new RpcError(Code.FailedPrecondition, message);
+  }
+}
+
+/** The edits that record all the requests of a claim, each with what it has selected. */
+export function preparation(
+  requests: readonly { selection: Selection; claim: ClaimRequest }[],
+  boot: string,
+): Edit[] {
+  // Two requests may have shares of one device, so each builds on what the last one made of it.
+  const entries = new Map<Hardware, LedgerEntry>();
+  return requests.flatMap(({ selection: { spec, devices }, claim }) => {
+    // The kubelet keeps the first CDI names that it is given, so these rest on nothing that changes.
+    const suffix = digest(`${claim.uid} ${claim.request}`, 16);
+    const tagOf = (name: string): string => `${name}\0${suffix}`;
+    // A request whose devices came from several pools is recorded pool by pool, but has one CDI device.
+    const names = claim.together ?? devices.map(({ hardware }) => hardware.name);
+    const common = {
+      cdi: "only",
+      sets: [names.map(tagOf)],
+      mounts: grantedMounts(spec),
+    } as const;
+    return devices.map((device): Edit => {
+      const { hardware, ids, held } = device;
+      const tag = tagOf(hardware.name);
+      const response: ClaimResponse = { ...common, tag, paths: grantedPaths(hardware), ids, claim };
+      const known = entries.get(hardware) ?? held?.entry;
+      const base: LedgerEntry = known
+        ? { ...known, spec, count: Math.max(known.count, hardware.count) }
+        : { ...entryFor(spec, hardware), boot, responses: [responseFor(hardware, "only", [])] };
+      const claims = [...base.claims?.filter((other) => other.tag !== tag) ?? [], response];
+      const entry = heldBy({ ...base, claims }, (held?.holders.size ?? 0) > 0);
+      entries.set(hardware, entry);
+      return { type: "prepare", entry, ids };
+    });
+  });
+}
+
+/** The edits that take one driver's part of a claim out of the ledger. */
+export function unpreparation(live: readonly HeldEntry[], uid: string, driver: string): Edit[] {
+  return live.flatMap(({ entry, holders }): Edit | [] => {
+    const claims = entry.claims?.filter(({ claim }) =>
+      claim.uid !== uid || claim.driver !== driver
+    );
+    if (claims?.length === entry.claims?.length) return [];
+    return { type: "update", entry: heldBy({ ...entry, claims }, holders.size > 0) };
+  });
+}

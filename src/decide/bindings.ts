@@ -1,0 +1,90 @@
+// Binds every grant to its hardware. The host has been searched for each entry on its own, so two
+// grants may have found the same device file. This takes them in order of how sure they are, and
+// lets each have only what no other has. `bind.ts` decides about one grant.
+
+import { nodeNumber } from "../core/host_node.ts";
+import { memoize } from "../core/memo.ts";
+import type { Binding, Located } from "../model/binding.ts";
+import type { Edit } from "../model/edit.ts";
+import { ownNodes, reach, sharedReach } from "../model/reach.ts";
+import { bind, hasGrown, unbound } from "./bind.ts";
+import { NumberIndex } from "./number_index.ts";
+import { earlierOwners, type Overlaps } from "./overlaps.ts";
+
+/** The bindings, and the edits that bring the ledger in line with them. */
+export interface Bound {
+  /** In the order of the entries. Each is the same object as before if nothing about it changed. */
+  readonly bindings: readonly Binding[];
+  /** Once these have been applied, binding again gives no more. */
+  readonly edits: readonly Edit[];
+}
+
+/** One grant while the bindings are worked out. */
+interface Turn {
+  readonly located: Located;
+  readonly interest: Interest;
+  /** Until its turn comes, it holds only the device files that it has never lost. */
+  binding: Binding;
+}
+
+/** All that a grant has or may ask for. Only grants whose interests meet can be rivals. */
+interface Interest {
+  readonly own: readonly number[];
+  /** The paths in `with`, which many grants share without being rivals. */
+  readonly shared: readonly number[];
+  /** Who goes first: the highest. */
+  readonly rank: number;
+}
+
+/**
+ * Binds each entry that has not ended.
+ *
+ * @param boot The kernel's boot ID.
+ */
+export const bindAll: (all: readonly Located[], overlaps: Overlaps, boot: string) => Bound =
+  memoize((all, overlaps, boot) => {
+    const turns = all.map((located): Turn => (
+      { located, interest: interestOf(located), binding: unbound(located) }
+    ));
+    const owners = new NumberIndex<Turn>();
+    const sharers = new NumberIndex<Turn>();
+    for (const turn of turns) {
+      owners.add(turn, turn.interest.own);
+      sharers.add(turn, turn.interest.shared);
+    }
+
+    const edits: Edit[] = [];
+    for (const turn of turns.toSorted((a, b) => b.interest.rank - a.interest.rank)) {
+      const { located, interest: { own, shared, rank } } = turn;
+      const rivals = owners.at(own, turn).concat(owners.at(shared, turn), sharers.at(own, turn));
+      // A grant that is sure of all its hardware yields to no resource, so a plug does not touch it.
+      const earlier = rank === Rank.Unchanged
+        ? []
+        : earlierOwners(overlaps, located.spec.name, own);
+      const { binding, edit } = bind(located, rivals.map(({ binding }) => binding), earlier, boot);
+      turn.binding = binding;
+      if (edit) edits.push(edit);
+    }
+    return { bindings: turns.map(({ binding }) => binding), edits };
+  });
+
+/** A new device file in a followed directory may be any device, so every other grant comes first. */
+const Rank = { Unchanged: 3, Sure: 2, Unsure: 1, Grown: 0 } as const;
+
+const interestOf = memoize((located: Located): Interest => {
+  const { finding, kept } = located;
+  const { hardware, suspects = [] } = finding;
+  const own = [...new Set([...kept, ...suspects, ...hardware ? reach(hardware) : []])];
+  return { own, shared: sharedReach(hardware?.paths ?? []), rank: rankOf(located) };
+});
+
+function rankOf(located: Located): number {
+  const { finding, kept } = located;
+  if (hasGrown(located)) return Rank.Grown;
+  if (finding.hardware === undefined) return Rank.Unchanged;
+  const isKept = ownNodes(finding.hardware.paths).every(({ entry }) =>
+    kept.includes(nodeNumber(entry))
+  );
+  if (isKept) return Rank.Unchanged;
+  return finding.sure ? Rank.Sure : Rank.Unsure;
+}

@@ -1,0 +1,36 @@
+// A running container keeps the device numbers that it started with, and the kernel reuses them. If
+// stick A is unplugged and stick B becomes /dev/ttyUSB0, then A's container can open B. This works
+// out which numbers a grant's containers can open that are no longer the grant's own.
+
+import { nodeNumber } from "../core/host_node.ts";
+import type { Binding, Located } from "../model/binding.ts";
+import { ANY_SHARE, pluginIds } from "../model/held.ts";
+import { openedBy } from "../model/stale.ts";
+import { meet } from "./holding.ts";
+
+/** What a grant's containers can open by mistake, and which of them are stale. */
+export function exposureOf(located: Located): Pick<Binding, "exposes" | "staleIds"> {
+  const { entry, holders, finding, kept, successors, isThisBoot } = located;
+  const renumbered = entry.stale?.flatMap(({ ids }) => ids) ?? [];
+  // No container outlives a reboot.
+  if (!isThisBoot) return { exposes: [], staleIds: renumbered };
+
+  const nodes = finding.hardware?.paths.flatMap(({ nodes }) => nodes) ?? [];
+  const own = new Set([...kept, ...nodes.map(({ entry }) => nodeNumber(entry))]);
+  const foreignTo = (id: string): number[] =>
+    openedBy(entry, id).filter((number) => !own.has(number));
+
+  // Where any share may be held, those with a record of their own are not among the holders.
+  const recorded = [...entry.stale ?? [], ...entry.opened ?? []].flatMap(({ ids }) => ids);
+  const ids = [...holders.keys(), ...holders.has(ANY_SHARE) ? recorded : []];
+  const foreign = new Set(ids.flatMap(foreignTo));
+  const strangers = successors.filter(({ number }) => foreign.has(number));
+  const taken = strangers.map(({ number }) => number);
+  const misled = taken.length > 0
+    ? pluginIds(located).filter((id) => meet(foreignTo(id), taken))
+    : [];
+  return {
+    exposes: [...foreign, ...strangers.flatMap(({ covers }) => covers)],
+    staleIds: [...new Set([...renumbered, ...misled])],
+  };
+}

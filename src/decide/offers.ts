@@ -1,0 +1,174 @@
+// Works out one resource's offers: what it matches, less what is withheld, plus the IDs that its
+// pods hold. `withholding.ts` has the rules, and this file only gathers what they need to know.
+
+import { memoize } from "../core/memo.ts";
+import { byName } from "../core/values.ts";
+import type { Binding } from "../model/binding.ts";
+import type { Miss } from "../model/hardware.ts";
+import { nameInResource } from "../model/held.ts";
+import type { Scanned } from "../model/scan.ts";
+import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
+import {
+  type Displaced,
+  isInPlace,
+  isStillOffered,
+  onlyForItsPod,
+  underHeldName,
+} from "./displaced.ts";
+import type { Interests } from "./interests.ts";
+import { earlierOwners, type Match, matchesOf, matchOf } from "./overlaps.ts";
+import {
+  type Exception,
+  exceptionTo,
+  hasTopology,
+  renamed,
+  type Verdict,
+  verdictsOn,
+} from "./verdicts.ts";
+import { type Objection, objectionTo, waitFor } from "./withholding.ts";
+
+/** A resource's offers for the hardware that is there and the pods that are running. */
+export interface Offered {
+  readonly snapshot: ResourceSnapshot;
+  /** "urgent" if hardware waits for a pod to go, and "idle" if a pod's going would change the list. */
+  readonly need: "urgent" | "idle" | undefined;
+}
+
+const NO_GRANTS: ReadonlyMap<string, Binding> = new Map();
+
+/** The offers of a resource. They are the same object as last time if nothing that matters differs. */
+export function offersOf(resource: Scanned, interests: Interests): Offered {
+  const { spec } = resource;
+  const { overlaps, advice } = interests;
+  const grants = interests.grants.get(spec.name) ?? NO_GRANTS;
+  const common = commonObjection(resource, grants, interests);
+  const verdicts = verdictsOn(resource, overlaps.losers.get(spec.name), common);
+  const named = (name: string): Verdict | undefined => byHardwareName(verdicts).get(name);
+  const verdictOn = (match: Match): Verdict | [] => {
+    const verdict = named(match.hardware.name);
+    return verdict?.match === match ? verdict : [];
+  };
+  const grantOf = ({ offer }: Verdict): Binding | undefined =>
+    grants.get(nameInResource(spec, offer.name));
+
+  const displaced = new Set<Binding>();
+  const concerned = new Set(interests.concerned.get(spec.name)?.flatMap(verdictOn));
+  for (const binding of grants.values()) {
+    const namesake = named(binding.entry.name);
+    if (namesake) concerned.add(namesake);
+    if (!isInPlace(binding, namesake)) displaced.add(binding);
+  }
+
+  const leftover = !overlaps.order.has(spec.name);
+  const exceptions = new Map<Verdict, Exception>();
+  const moved = [...displaced].map((own) => {
+    if (!own.offered || leftover || !isStillOffered(own, spec)) return onlyForItsPod(own);
+    const match = matchOf(own.offered, spec);
+    for (const verdict of overlaps.matches.at(own.files).flatMap(verdictOn)) {
+      const grant = grantOf(verdict);
+      if (!grant || displaced.has(grant)) exceptions.set(verdict, renamed(verdict));
+    }
+    const earlier = earlierOwners(overlaps, spec.name, match.numbers);
+    const others = interests.othersIn(match, own);
+    const uses = interests.hostUsesOf(match);
+    return underHeldName(own, match, earlier, common, others, uses, advice, hasTopology(resource));
+  });
+  for (const verdict of concerned) {
+    if (exceptions.has(verdict)) continue;
+    const { match } = verdict;
+    const grant = grantOf(verdict);
+    const [own, namesake] = grant && displaced.has(grant) ? [undefined, grant] : [grant];
+    const others = interests.othersIn(match, own);
+    const uses = interests.hostUsesOf(match);
+    const exception = exceptionTo(verdict, own, namesake, others, uses, advice);
+    if (exception) exceptions.set(verdict, exception);
+  }
+  return assembled(verdicts, resource, leftover, [...exceptions.values()], moved, [...displaced]);
+}
+
+const byHardwareName = memoize((verdicts: readonly Verdict[]) => {
+  const index = new Map<string, Verdict>();
+  for (const verdict of verdicts) index.set(verdict.offer.name, verdict);
+  return index;
+});
+
+/** What stands in the way of all a resource's hardware, if anything does. */
+function commonObjection(
+  resource: Scanned,
+  grants: ReadonlyMap<string, Binding>,
+  interests: Interests,
+): Objection | undefined {
+  const { spec, scan: { lack } } = resource;
+  const { overlaps, advice } = interests;
+  if (lack) return sameObjection(spec, lack, false, false);
+  for (const match of matchesOf(resource).shared) {
+    const lost = overlaps.losers.get(spec.name)?.get(match);
+    // Only what a pod surely has counts here, or one missing device could stop a whole resource.
+    const others = interests.othersIn(match, undefined).map(withoutSuspects);
+    const { reason, awaitsPod = false } = objectionTo({ ...match, lost, others, advice }) ?? {};
+    if (reason === undefined) continue;
+    const text = `it comes with ${match.hardware.name}, and ${reason}`;
+    return sameObjection(spec, text, awaitsPod, false);
+  }
+  for (const binding of grants.values()) {
+    if (!binding.entry.untraced) continue;
+    const preface = "it may be the device of a record that is damaged. Delete that pod: ";
+    return sameObjection(spec, waitFor(binding, preface, advice).reason, true, true);
+  }
+  return undefined;
+}
+
+function withoutSuspects(binding: Binding): Binding {
+  return { ...binding, suspects: [] };
+}
+
+/** Keeps an objection one object for as long as it says the same, as every verdict rests on it. */
+const sameObjection = memoize((
+  _spec: object,
+  reason: string,
+  awaitsPod: boolean,
+  onlyIfFree: boolean,
+): Objection => ({ reason, awaitsPod, onlyIfFree }));
+
+/** Puts the list together. This is the only step here that goes over all of the hardware. */
+const assembled = memoize((
+  verdicts: readonly Verdict[],
+  { spec, scan }: Scanned,
+  leftover: boolean,
+  exceptions: readonly Exception[],
+  moved: readonly Displaced[],
+  displaced: readonly Binding[],
+): Offered => {
+  const excepted = new Map(exceptions.map((exception) => [exception.verdict, exception]));
+  const movedOffers = moved.flatMap(({ offers }) => offers);
+  // A scan may have a complaint about hardware that is offered after all, under a held ID.
+  const misses: Miss[] = scan.misses.filter(({ name }) =>
+    !movedOffers.some((offer) => offer.healthy && offer.name === name)
+  );
+  const offers: Offer[] = [];
+  let awaitsPod = moved.some(({ awaitsPod }) => awaitsPod);
+  for (const verdict of verdicts) {
+    const exception = excepted.get(verdict);
+    const { offer, objection } = exception ?? verdict;
+    if (offer && (exception || !objection)) offers.push(offer);
+    if (objection) misses.push({ subject: verdict.offer.name, reason: objection.reason });
+    if (objection?.awaitsPod) awaitsPod = true;
+  }
+
+  // Pods from before an edit may need a start check or a front end that the config no longer has.
+  const driver = leftover ? undefined : spec.dra;
+  const claims = displaced.flatMap(({ entry }) => entry.claims ?? []);
+  const snapshot: ResourceSnapshot = {
+    spec,
+    offers: moved.length > 0 ? offers.concat(movedOffers).sort(byName) : offers,
+    misses,
+    matched: scan.hardware.length + (scan.reserved?.length ?? 0),
+    leftover,
+    startCheck: (!leftover && spec.policy.startCheck) ||
+      displaced.some(({ entry }) => entry.spec.policy.startCheck),
+    byPlugin: (!leftover && !driver) || displaced.some(({ holders }) => holders.size > 0),
+    drivers: [...new Set([driver ?? [], claims.map(({ claim }) => claim.driver)].flat())],
+  };
+  const mayChange = moved.length > 0 || exceptions.some(({ offer }) => offer?.problemOnceFree);
+  return { snapshot, need: awaitsPod ? "urgent" : mayChange ? "idle" : undefined };
+});

@@ -1,0 +1,167 @@
+// Looks on the host for the hardware of each grant. Every entry is looked for on its own, by its own
+// `Reader`, and again only when what it read, the entry or its resource's spec has changed.
+
+import { messageOf } from "../core/errors.ts";
+import { isNode } from "../core/file_system.ts";
+import { type HostNode, nodeNumber } from "../core/host_node.ts";
+import { keepIfSame } from "../core/memo.ts";
+import { equal } from "../core/values.ts";
+import type { Host } from "../host/host.ts";
+import { Reader } from "../host/readers.ts";
+import { findFor } from "../kinds/kinds.ts";
+import { coveredBy } from "../kinds/reach.ts";
+import type { Located } from "../model/binding.ts";
+import { type LedgerEntry, type NodeKey, responsesOf } from "../model/entry.ts";
+import type { Finding } from "../model/finding.ts";
+import type { HeldEntry } from "../model/held.ts";
+import { reach } from "../model/reach.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+
+/** What a look at the host adds to an entry. */
+type Whereabouts = Omit<Located, keyof HeldEntry>;
+
+/** The last search for one entry's hardware. */
+interface Search {
+  readonly reader: Reader;
+  /** The config's spec of the entry's resource at the time. */
+  readonly configured: ResourceSpec | undefined;
+  readonly whereabouts: Whereabouts;
+  readonly located: Located;
+}
+
+/** Options for a {@linkcode Locator}. */
+export interface LocatorOptions {
+  readonly host: Host;
+  /** The kernel's boot ID. */
+  readonly boot: string;
+  /** The config's spec of a resource, if the config has it. */
+  readonly specOf: (resource: string) => ResourceSpec | undefined;
+  /** Is told when {@linkcode Locator.refresh} has work. */
+  readonly onStale: () => void;
+}
+
+/**
+ * Keeps the last search for each entry that has not ended. It never throws: hardware that cannot be
+ * read is reported as missing, with `unsure` set, and goes on holding back all that it did before.
+ */
+export class Locator {
+  readonly #options: LocatorOptions;
+  readonly #searches = new Map<string, Search>();
+  #all: readonly Located[] = [];
+
+  constructor(options: LocatorOptions) {
+    this.#options = options;
+  }
+
+  /** Locates the entries. The result is one array, of the same objects, until something changes. */
+  refresh(live: readonly HeldEntry[]): readonly Located[] {
+    const all = live.map((held) => this.#locate(held));
+    if (this.#searches.size > live.length) {
+      const keys = new Set(live.map(({ key }) => key));
+      for (const [key, { reader }] of this.#searches) {
+        if (!keys.has(key) && this.#searches.delete(key)) reader.release();
+      }
+    }
+    return this.#all = keepIfSame(this.#all, all);
+  }
+
+  /** Has all that an entry's search read, read afresh at the next refresh, in case an event was lost. */
+  invalidate({ key }: HeldEntry): void {
+    const reader = this.#searches.get(key)?.reader;
+    reader?.invalidate();
+    reader?.wake();
+  }
+
+  #locate(held: HeldEntry): Located {
+    const { host, specOf, onStale } = this.#options;
+    const { key, entry, holders } = held;
+    const configured = specOf(entry.spec.name);
+    const last = this.#searches.get(key);
+    const isCurrent = last !== undefined && !last.reader.stale && last.located.entry === entry &&
+      last.configured === configured;
+    if (isCurrent && last.located.holders === holders) return last.located;
+
+    const reader = last?.reader ?? new Reader(onStale);
+    const whereabouts = isCurrent
+      ? last.whereabouts
+      : host.track(reader, () => this.#search(entry, configured, last?.whereabouts));
+    const isSame = last?.located.entry === entry && last.located.holders === holders &&
+      last.whereabouts.spec === whereabouts.spec && equal(last.whereabouts, whereabouts);
+    const located = isSame ? last.located : { ...held, ...whereabouts };
+    this.#searches.set(key, { reader, configured, whereabouts, located });
+    return located;
+  }
+
+  #search(entry: LedgerEntry, configured?: ResourceSpec, before?: Whereabouts): Whereabouts {
+    const { host, boot } = this.#options;
+    const isThisBoot = entry.boot === boot;
+    try {
+      return search(host, entry, { configured, isThisBoot });
+    } catch (error) {
+      const { finding: last, spec = entry.spec, lasting = [], kept = [] } = before ?? {};
+      const suspects = [
+        ...new Set([...last?.hardware ? reach(last.hardware) : [], ...last?.suspects ?? []]),
+      ];
+      const finding = { problem: `it cannot be read: ${messageOf(error)}`, suspects, unsure: true };
+      return { spec, finding, isThisBoot, lasting, kept, successors: [] };
+    }
+  }
+}
+
+function search(
+  host: Host,
+  entry: LedgerEntry,
+  { configured, isThisBoot }: { configured: ResourceSpec | undefined; isThisBoot: boolean },
+): Whereabouts {
+  const lasting: HostNode[] = [];
+  const remade: HostNode[] = [];
+  // An inode's number means nothing after a reboot.
+  const recorded: readonly NodeKey[] = isThisBoot
+    ? entry.nodes.concat(entry.formerNodes ?? [])
+    : [];
+  for (const { path, stamp } of recorded) {
+    const found = host.tree.resolve(path);
+    if (isNode(found?.entry)) {
+      (found.entry.stamp === stamp ? lasting : remade).push(found as HostNode);
+    }
+  }
+
+  const paths = responsesOf(entry).flatMap(({ paths }) => paths);
+  const granted = { name: entry.name, keys: entry.keys, nodes: lasting, paths };
+  const [preferred, fallback] = specsFor(entry.spec, configured);
+  let spec = preferred;
+  let finding: Finding = findFor(host, spec, granted);
+  if (fallback && !(finding.hardware && finding.selected)) {
+    spec = fallback;
+    finding = findFor(host, spec, granted);
+  }
+
+  const found = new Set(finding.hardware?.paths.flatMap(({ nodes }) => nodes.map((n) => n.path)));
+  const isElse = ({ path }: HostNode): boolean => !found.has(path);
+  const kept = [
+    ...lasting.map(({ entry }) => nodeNumber(entry)),
+    // What the found hardware covers is granted anew each time, as another pod may have some of it.
+    ...lasting.filter(isElse).flatMap((node) => coveredBy(host, node)),
+  ];
+  const successors = remade.filter(isElse).map((node) => (
+    { number: nodeNumber(node.entry), covers: coveredBy(host, node) }
+  ));
+  return { spec, finding, isThisBoot, lasting, kept, successors };
+}
+
+/**
+ * The specs to look for a grant's hardware by. A grant follows an edit of the config as far as the
+ * config still offers its hardware, and otherwise keeps the spec that last did.
+ */
+function specsFor(
+  stored: ResourceSpec,
+  configured: ResourceSpec | undefined,
+): [preferred: ResourceSpec, fallback?: ResourceSpec] {
+  const isAlike = configured?.source.kind === stored.source.kind &&
+    configured.policy.format === stored.policy.format;
+  if (!isAlike) return [stored];
+  if (equal(configured, stored)) return [configured];
+  // An edit of `follow` is for the running containers, even if the config has dropped their hardware.
+  const { follow } = configured;
+  return [configured, follow === stored.follow ? stored : { ...stored, follow }];
+}
