@@ -24,6 +24,7 @@ jobs:
       - run: npm ci
       - run: npm run check
       - run: npm test
+      - run: DENO_NO_PACKAGE_JSON=1 npx deno task test
       - run: bash tests/package/run.sh
 
   image:
