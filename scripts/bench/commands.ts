@@ -5,8 +5,8 @@ import { cpuCgroup } from "./cgroup.ts";
 import { needRoot } from "./flags.ts";
 import { type Machine, paths } from "./machine.ts";
 import { median, timed } from "./sampler.ts";
-import { type Scenario, SCENARIOS } from "./scenarios.ts";
 import { DAEMON_FLAGS, Subject } from "./subject.ts";
+import { sticks } from "./usb.ts";
 
 const ROUNDS = 3;
 const MAIN = "src/cli/main.ts";
@@ -15,10 +15,9 @@ const RUNTIMES = {
   tsx: [process.execPath, "--import", "tsx", MAIN],
   Deno: ["node_modules/deno/deno", "run", "-A", MAIN],
 };
-const sticks = (SCENARIOS["usb-serials"] as Scenario).machine;
 const MACHINES: Record<string, Machine> = {
-  "3 sticks": sticks(3),
-  "150 sticks": sticks(150),
+  "3 sticks": sticks(3, { bySerial: true }),
+  "150 sticks": sticks(150, { bySerial: true }),
   "7,000 paths": paths({ devices: 7000, resources: 7, directories: true }),
 };
 const COMMANDS = {

@@ -72,12 +72,13 @@ function disk(index: number): Entry[] {
   ];
 }
 
-/** Disks in one resource, or in a resource each. */
-export function disks(count: number, { byWwid = false } = {}): Machine {
-  const matching = (wwid: string) => ({ sysfs: { subsystem: "block", attributes: { wwid } } });
+/** Disks in one resource. */
+export function disks(count: number): Machine {
   return {
     fixed: card(0, "1000:00e6:010700", "mpt3sas"),
     devices: times(count, disk),
-    resources: offering(count, byWwid ? (i) => matching(wwid(i)) : matching(`${MAKER}*`)),
+    resources: offering(count, {
+      sysfs: { subsystem: "block", attributes: { wwid: `${MAKER}*` } },
+    }),
   };
 }

@@ -128,8 +128,8 @@ console.log(
   "| Kind | Size | Plug, ms | Bare update, ms | Requests a change | At rest | MiB | Without | Peak |",
 );
 for (const kind of KINDS) {
-  const { usual, machine } = SCENARIOS[kind] as Scenario;
-  for (const size of [usual, usual * 10]) {
+  const { largest, machine } = SCENARIOS[kind] as Scenario;
+  for (const size of [largest / 10, largest]) {
     const { plug, bare, each, idle, mebibytes, peak } = await measure(machine(size), true);
     const without = (await measure(machine(size), false)).mebibytes;
     const figures = [plug, bare, each, idle, mebibytes, without, peak].map((n) => +n.toFixed(1));

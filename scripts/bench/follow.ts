@@ -116,8 +116,8 @@ fs.mkdirSync("/run/cdi", { recursive: true });
 console.log("| Kind | Size | Held | Lose, ms | Slowest | Gain, ms | Slowest | Anonymous MiB |");
 const rows = ["path", "usb", "hub", "pci", "sysfs"].map((kind) => ({ kind, all: false }));
 for (const { kind, all } of [...rows, { kind: "usb", all: true }]) {
-  const { usual, machine } = SCENARIOS[kind] as Scenario;
-  for (const size of [usual, usual * 10]) {
+  const { largest, machine } = SCENARIOS[kind] as Scenario;
+  for (const size of [largest / 10, largest]) {
     const { lose, gain, mebibytes } = await measure(`${kind}-${size}-${all}`, machine(size), all);
     const figures = [lose, gain].flatMap((waits) => [median(waits), Math.max(...waits)]);
     const cells = [

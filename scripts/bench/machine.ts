@@ -1,5 +1,5 @@
 import type { Entry } from "./host.ts";
-import { virtual } from "./sysfs.ts";
+import { card, cardAt, device, virtual } from "./sysfs.ts";
 
 /** A major number that is kept for local use, so that no driver has it. */
 const UNUSED_MAJOR = 60;
@@ -7,7 +7,11 @@ const UNUSED_MAJOR = 60;
 /** One entry of a config, and how many IDs it should list. */
 export interface Resource {
   readonly name: string;
-  readonly config: { readonly path?: string; readonly count?: number; [key: string]: unknown };
+  readonly config: {
+    readonly path?: string | readonly string[];
+    readonly count?: number;
+    [key: string]: unknown;
+  };
   readonly ids: number;
 }
 
@@ -15,11 +19,9 @@ export interface Resource {
 export interface Machine {
   /** Controllers, hubs and whatever else no resource offers. */
   readonly fixed: readonly Entry[];
-  /** The last is the one to hot-plug. It must be one ID of each of the last `takers` resources. */
+  /** The last is the one to hot-plug. It must be one ID of the last resource. */
   readonly devices: readonly (readonly Entry[])[];
   readonly resources: readonly Resource[];
-  /** How many resources take nodes of the last device, if more than one. */
-  readonly takers?: number;
 }
 
 export function times<T>(length: number, make: (index: number) => T): T[] {
@@ -38,7 +40,7 @@ export function offering(
 
 /** Resources that are each a glob, either of /dev itself or of a directory of their own. */
 export function paths(
-  shape: { devices: number; resources: number; directories?: boolean; cdi?: boolean },
+  shape: { devices: number; resources: number; directories?: boolean },
 ): Machine {
   const each = shape.devices / shape.resources;
   const stem = (r: number): string => `r${r}${shape.directories ? "/" : ""}d`;
@@ -50,7 +52,7 @@ export function paths(
     ),
     resources: times(shape.resources, (r) => ({
       name: `r${r}`,
-      config: { path: `/dev/${stem(r)}*`, ...shape.cdi && { cdi: true } },
+      config: { path: `/dev/${stem(r)}*` },
       ids: each,
     })),
   };
@@ -69,9 +71,24 @@ export function byLinks({ fixed, devices }: Machine, isLinked: (path: string) =>
   };
 }
 
-/** A node in /dev that no resource matches. */
-export function unrelated(index: number): Entry[] {
-  return virtual("other", [`other${index}`, UNUSED_MAJOR + 1, index]);
+/** One resource that names each of its paths. */
+export function listedPaths(devices: number): Machine {
+  const path = times(devices, (i) => `/dev/r0d${i}`);
+  return { ...paths({ devices, resources: 1 }), resources: offering(devices, { path }) };
+}
+
+/** The channels of one card, each a device in sysfs with one device file. */
+export function singleFiles(count: number): Machine {
+  const channel = (i: number): Entry[] =>
+    device(`${cardAt(0)}/bench/channel${i}`, {
+      subsystem: "class/bench",
+      node: [`channel${i}`, UNUSED_MAJOR, i],
+    });
+  return {
+    fixed: card(0, "1b36:0005:ff0000", "bench"),
+    devices: times(count, channel),
+    resources: offering(count, { sysfs: { subsystem: "bench" } }),
+  };
 }
 
 /** The resource that offers /dev/fuse to `count` containers. */

@@ -1,6 +1,6 @@
 // What containers ask a subject for.
 import type { Pod } from "../../testing.ts";
-import { type Resource, times } from "./machine.ts";
+import type { Resource } from "./machine.ts";
 import { fullName, type Subject } from "./subject.ts";
 import { bounded } from "./waiting.ts";
 
@@ -13,19 +13,24 @@ export interface Request {
   readonly ids: readonly string[];
 }
 
-/** A request that begins at each device that none of `pods` holds. */
-export function requests(subject: Subject, atOnce = 1, pods: readonly Pod[] = []): Request[] {
-  return subject.resources.flatMap((resource) => {
-    const name = fullName(resource), held = pods.flatMap(({ ids }) => ids[name] ?? []);
-    const free = subject.kubelet.view(name).healthy.filter((id) => !held.includes(id));
-    return free.map((_, first) => (
-      { resource, ids: times(atOnce, (i) => free[(first + i) % free.length] ?? "") }
-    ));
+/** A request for each ID that none of the subject's pods holds. */
+export function requests({ resources, kubelet, pods }: Subject): Request[] {
+  return resources.flatMap((resource) => {
+    const name = fullName(resource);
+    const held = pods.flatMap(({ ids }) => ids[name] ?? []);
+    const free = kubelet.view(name).healthy.filter((id) => !held.includes(id));
+    return free.map((id) => ({ resource, ids: [id] }));
   });
 }
 
-export function isShared({ resource }: Request): boolean {
-  return resource.config.count !== undefined;
+/** Gives the request for each exclusive device that is free now, by its place among them. */
+export function freeDevices(subject: Subject): (index: number) => Request {
+  const free = requests(subject).filter(({ resource }) => resource.config.count === undefined);
+  return (index) => {
+    const request = free[index];
+    if (request === undefined) throw new Error(`Only ${free.length} devices are free`);
+    return request;
+  };
 }
 
 /** Admits a pod, and throws if its container cannot start. */
@@ -37,18 +42,13 @@ export async function admit(subject: Subject, { resource, ids }: Request): Promi
 }
 
 /** Admits a few pods that hold the first exclusive devices, and that the kubelet will list. */
-export async function admitPods(subject: Subject, atOnce = 1): Promise<Pod[]> {
-  const pods: Pod[] = [];
-  while (pods.length < PODS) {
-    const request = requests(subject, atOnce, pods).find((request) => !isShared(request));
-    if (request === undefined) break;
-    pods.push(await admit(subject, request));
-  }
-  return pods;
+export async function admitPods(subject: Subject): Promise<void> {
+  const free = freeDevices(subject);
+  for (let i = 0; i < PODS; i++) subject.pods.push(await admit(subject, free(i)));
 }
 
 /** Calls Allocate with no pod behind it, and throws if the answer grants nothing. */
 export async function allocate({ kubelet }: Subject, { resource, ids }: Request): Promise<void> {
-  const { nodes, cdi } = await kubelet.plugin(fullName(resource)).allocate(ids);
-  if ((resource.config.cdi ? cdi : nodes).length === 0) throw new Error(`No device for ${ids}`);
+  const { nodes } = await kubelet.plugin(fullName(resource)).allocate(ids);
+  if (nodes.length === 0) throw new Error(`No device for ${ids}`);
 }

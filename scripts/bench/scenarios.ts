@@ -1,73 +1,43 @@
+// The kinds of machine that a hot-plug is measured on.
 import { disks } from "./disks.ts";
 import { gpus } from "./gpus.ts";
-import { byLinks, type Machine, paths } from "./machine.ts";
-import { benches, splitSticks, sticks } from "./usb.ts";
+import { byLinks, listedPaths, type Machine, paths, singleFiles } from "./machine.ts";
+import { benches, sticks } from "./usb.ts";
 import { mediatedDevices, virtualFunctions } from "./vfio.ts";
 
-/** A kind of machine, which is measured at its usual size and at ten times that. */
+/** A kind of machine, which can be made at any size. */
 export interface Scenario {
   /** What its size counts. */
   readonly of: string;
-  readonly usual: number;
+  readonly largest: number;
   readonly machine: (size: number) => Machine;
-  /** How many devices a container asks for, if more than one. */
-  readonly atOnce?: number;
-  /** Whether the large size must idle on no more CPU than the peer does with 1,000 paths. */
-  readonly idlesLikePeer?: true;
+  /** Set if a new device is listed only once its device files have stopped coming. */
+  readonly settles?: true;
 }
 
 export const SCENARIOS: Readonly<Record<string, Scenario>> = {
-  path: { of: "paths", usual: 100, machine: (devices) => paths({ devices, resources: 1 }) },
+  path: { of: "paths", largest: 1000, machine: (devices) => paths({ devices, resources: 1 }) },
+  listed: { of: "listed paths", largest: 1000, machine: listedPaths },
   links: {
     of: "links to nodes",
-    usual: 100,
+    largest: 1000,
     machine: (devices) => byLinks(paths({ devices, resources: 1 }), () => true),
   },
   "disk-links": {
     of: "links to disks",
-    usual: 24,
+    largest: 1000,
     machine: (size) => byLinks(disks(size), (path) => /sd[a-z]+$/.test(path)),
   },
-  usb: { of: "sticks in one resource", usual: 12, machine: sticks, idlesLikePeer: true },
-  "usb-serials": {
-    of: "sticks in a resource each",
-    usual: 12,
-    machine: (size) => sticks(size, { bySerial: true }),
-    idlesLikePeer: true,
-  },
-  "usb-split": {
-    of: "sticks that two resources split by nodes",
-    usual: 12,
-    machine: splitSticks,
-    idlesLikePeer: true,
-  },
-  hub: { of: "benches of four sticks", usual: 6, machine: benches, idlesLikePeer: true },
-  pci: { of: "GPUs with /dev/kfd", usual: 8, machine: gpus, idlesLikePeer: true },
-  sysfs: { of: "disks in one resource", usual: 24, machine: disks, idlesLikePeer: true },
-  "sysfs-wwids": {
-    of: "disks in a resource each",
-    usual: 12,
-    machine: (size) => disks(size, { byWwid: true }),
-    idlesLikePeer: true,
-  },
-  vfio: { of: "VFs in one resource", usual: 64, machine: virtualFunctions },
-  "vfio-pools": {
-    of: "VFs in 8 pools",
-    usual: 64,
-    machine: (size) => virtualFunctions(size, { pools: true }),
-    idlesLikePeer: true,
-  },
-  mdev: { of: "mediated devices", usual: 64, machine: mediatedDevices },
-  cdi: {
-    of: "paths through CDI, two to a container",
-    usual: 100,
-    machine: (devices) => paths({ devices, resources: 1, cdi: true }),
-    atOnce: 2,
-  },
+  vfio: { of: "VFs", largest: 1000, machine: virtualFunctions },
+  mdev: { of: "mediated devices", largest: 1000, machine: mediatedDevices },
+  "sysfs-files": { of: "sysfs devices of one file", largest: 1000, machine: singleFiles },
   resources: {
-    of: "resources of two paths",
-    usual: 50,
-    // The shared device's resource makes up the number, and 500 is the most that a config may have.
-    machine: (size) => paths({ devices: (size - 1) * 2, resources: size - 1 }),
+    of: "paths in resources of two",
+    largest: 1000,
+    machine: (devices) => paths({ devices, resources: devices / 2 }),
   },
+  usb: { of: "USB sticks", largest: 120, machine: sticks, settles: true },
+  hub: { of: "hubs of four sticks", largest: 60, machine: benches, settles: true },
+  pci: { of: "PCI GPUs", largest: 80, machine: gpus, settles: true },
+  sysfs: { of: "sysfs disks", largest: 240, machine: disks, settles: true },
 };

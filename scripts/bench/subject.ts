@@ -4,7 +4,8 @@ import * as fs from "node:fs";
 import process from "node:process";
 import { createNodeTransport } from "../../mod.ts";
 import { Changes } from "../../src/core/changes.ts";
-import { Kubelet } from "../../testing.ts";
+import { stateDirectory } from "../../src/core/state_files.ts";
+import { Kubelet, type Pod } from "../../testing.ts";
 import { Host } from "./host.ts";
 import type { Machine, Resource } from "./machine.ts";
 import { bounded } from "./waiting.ts";
@@ -32,17 +33,21 @@ export function configOf(resources: readonly Resource[]): string {
 
 /** A plugin command, driven from outside: a kubelet, and a made-up host to plug devices into. */
 export class Subject {
-  readonly #folder = fs.mkdtempSync("/dev/shm/np-");
-  readonly host = new Host(this.#folder);
+  readonly folder = fs.mkdtempSync("/dev/shm/np-");
+  readonly host = new Host(this.folder);
   /** What `{dir}` and the like stand for in a command. */
   readonly places = {
-    dir: `${this.#folder}/plugins`,
-    cdi: `${this.#folder}/cdi`,
+    dir: `${this.folder}/plugins`,
+    cdi: `${this.folder}/cdi`,
     root: this.host.root,
-    config: `${this.#folder}/config/own.yaml`,
-    generic: `${this.#folder}/config/generic.yaml`,
+    config: `${this.folder}/config/own.yaml`,
+    generic: `${this.folder}/config/generic.yaml`,
   };
+  /** The folder of the daemon's grants. */
+  readonly ledger = `${stateDirectory(this.places.dir)}/ledger`;
   readonly kubelet: Kubelet;
+  /** The pods that `admitPods` has admitted. */
+  readonly pods: Pod[] = [];
   readonly #machine: Machine;
   readonly #changes = new Changes();
   /** Each resource's healthy devices. A view of the kubelet's would add sorting to the timings. */
@@ -56,7 +61,7 @@ export class Subject {
     this.kubelet = new Kubelet({
       transport: createNodeTransport(),
       pluginDirectory: this.places.dir,
-      podResourcesSocket: `${this.#folder}/pod-resources/kubelet.sock`,
+      podResourcesSocket: `${this.folder}/pod-resources/kubelet.sock`,
       onEvent: (event) => {
         if (event.type !== "listed") return;
         const healthy = event.devices.reduce((sum, { health }) => sum + +(health === "Healthy"), 0);
@@ -65,11 +70,11 @@ export class Subject {
       },
     });
     try {
-      for (const name of ["config", "cdi"]) fs.mkdirSync(`${this.#folder}/${name}`);
+      for (const name of ["config", "cdi"]) fs.mkdirSync(`${this.folder}/${name}`);
       this.host.prepare([machine.fixed, ...machine.devices].flat())();
       this.configure(machine.resources);
     } catch (error) {
-      fs.rmSync(this.#folder, { recursive: true });
+      fs.rmSync(this.folder, { recursive: true });
       throw error;
     }
   }
@@ -81,8 +86,11 @@ export class Subject {
   /** Writes the resources in nodeplug's format, and their paths in generic-device-plugin's. */
   configure(resources: readonly Resource[]): void {
     this.#resources = resources;
+    const groupOf = (path: string, count: number) => (
+      { count, paths: [{ path: this.host.root + path }] }
+    );
     const devices = resources.flatMap(({ name, config: { path, count = 1 } }) =>
-      path ? { name, groups: [{ count, paths: [{ path: this.host.root + path }] }] } : []
+      path ? { name, groups: [path].flat().map((one) => groupOf(one, count)) } : []
     );
     fs.writeFileSync(this.places.generic, JSON.stringify({ domain: DOMAIN, devices }));
     this.writeConfig(configOf(resources));
@@ -90,8 +98,8 @@ export class Subject {
 
   /** Replaces nodeplug's config in one step, so that it never reads half of one. */
   writeConfig(text: string): void {
-    fs.writeFileSync(`${this.#folder}/next.yaml`, text);
-    fs.renameSync(`${this.#folder}/next.yaml`, this.places.config);
+    fs.writeFileSync(`${this.folder}/next.yaml`, text);
+    fs.renameSync(`${this.folder}/next.yaml`, this.places.config);
   }
 
   /** Starts a command with its {@linkcode places} filled in. The caller must see that it ends. */
@@ -132,7 +140,7 @@ export class Subject {
   prepareReplug(): Record<"unplug" | "plug", () => Promise<void>> {
     const entries = this.#machine.devices.at(-1) ?? [], plug = this.host.prepare(entries);
     return {
-      unplug: () => (this.host.unplug(entries), this.listed(this.#machine.takers ?? 1)),
+      unplug: () => (this.host.unplug(entries), this.listed(1)),
       plug: () => (plug(), this.listed()),
     };
   }
@@ -153,9 +161,16 @@ export class Subject {
     clearTimeout(timer);
   }
 
+  /** Stops the plugin, and leaves the host as if no pod had ever had a device. */
+  async forgetGrants(): Promise<void> {
+    await this.stop();
+    for (const pod of this.pods.splice(0)) pod.release();
+    fs.rmSync(stateDirectory(this.places.dir), { recursive: true, force: true });
+  }
+
   async [Symbol.asyncDispose](): Promise<void> {
     await this.stop();
     await this.kubelet.stop();
-    fs.rmSync(this.#folder, { recursive: true });
+    fs.rmSync(this.folder, { recursive: true });
   }
 }

@@ -10,8 +10,6 @@ const BUS_HUBS = 8;
 const ROOT_HUB = { vendor: "1d6b", product: "0002", class: "09", driver: "hub" };
 const HUB = { vendor: "05e3", product: "0610", class: "09", driver: "hub" };
 const FTDI = { vendor: "0403", product: "6001", class: "ff", driver: "ftdi_sio" };
-/** A stick with a Z-Wave and a Zigbee radio, each on an interface of its own. */
-const COMBO = { vendor: "10c4", product: "8a2a", class: "ff", driver: "cp210x", interfaces: 2 };
 const BENCH_STICKS = 4;
 
 type Model = typeof HUB & { readonly interfaces?: number };
@@ -132,21 +130,6 @@ export function sticks(count: number, { bySerial = false } = {}): Machine {
     fixed: hubs(count),
     devices: times(count, stick),
     resources: offering(count, bySerial ? own : { usb }),
-  };
-}
-
-/** Sticks with two ttys, each of which goes to a different resource. */
-export function splitSticks(count: number): Machine {
-  const { vendor, product, interfaces } = COMBO;
-  return {
-    fixed: hubs(count),
-    devices: times(count, (i) => stick(i, { ...COMBO, serial: serial(i) })),
-    resources: times(interfaces, (face) => ({
-      name: `r${face}`,
-      config: { usb: { vendor, product }, nodes: [`if${face}-tty0`] },
-      ids: count,
-    })),
-    takers: interfaces,
   };
 }
 

@@ -21,9 +21,9 @@ function bound(directory: string, index: number): Entry[] {
   ];
 }
 
-/** The VFs of eight network cards, in one resource or in a pool for each card. */
-export function virtualFunctions(count: number, { pools = false } = {}): Machine {
-  const each = count / NETWORK_CARDS;
+/** The VFs of eight network cards, in one resource. */
+export function virtualFunctions(count: number): Machine {
+  const each = Math.ceil(count / NETWORK_CARDS);
   const physical = (slot: number): Entry[] => [
     ...card(slot, "8086:1592:020000", "ice"),
     ...files(cardAt(slot), { sriov_numvfs: each, sriov_totalvfs: 128 }),
@@ -39,15 +39,10 @@ export function virtualFunctions(count: number, { pools = false } = {}): Machine
       ...bound(directory, index),
     ];
   };
-  const pool = (slot: number) => (
-    { name: `r${slot}`, config: { vfio: { physfn: basename(cardAt(slot)) } }, ids: each }
-  );
   return {
     fixed: [...CONTAINER, ...times(NETWORK_CARDS, physical).flat()],
     devices: times(count, vf),
-    resources: pools
-      ? times(NETWORK_CARDS, pool)
-      : offering(count, { vfio: { vendor: "8086", device: "1889" } }),
+    resources: offering(count, { vfio: { vendor: "8086", device: "1889" } }),
   };
 }
 

@@ -70,7 +70,7 @@ export async function atTheLimits({ program, limitMiB }: Settings, extent: Exten
       resources.reduce((sum, { ids }) => sum + ids, 0)
     } IDs in ${resources.length} resources`,
   );
-  const pods = await admitPods(subject);
+  await admitPods(subject);
   for (let i = 0; i < 5; i++) {
     await subject.restartKubelet();
     await subject.listed();
@@ -78,7 +78,7 @@ export async function atTheLimits({ program, limitMiB }: Settings, extent: Exten
   done("Followed 5 kubelet restarts");
   for (let i = 0; i < 10; i++) await replug(subject);
   done("Followed 10 replugs");
-  const all = requests(subject, 1, pods), step = Math.ceil(all.length / GRANTS);
+  const all = requests(subject), step = Math.ceil(all.length / GRANTS);
   const some = all.filter((_, i) => i % step === 0);
   for (const request of some) await bounded("allocate", () => allocate(subject, request));
   done(`Answered ${some.length} allocations`);
