@@ -67,9 +67,15 @@ export interface GrantedResponse {
   /** The IDs that it was given for. The newest response has none, and stands for all the others. */
   readonly ids?: readonly string[] | undefined;
   readonly cdi?: CdiMode | undefined;
-  /** What stands for this response in the name of a CDI device. */
+  /**
+   * What stands for this response when its CDI device is named. It is the hardware's name, and may
+   * go on with a NUL and a suffix that tells two responses for the same hardware apart.
+   */
   readonly tag: string;
-  /** The tags of all the hardware in each container that got it through CDI. */
+  /**
+   * A container that has two sticks gets one CDI device for both, which is named after the list of
+   * their tags. That list is a *set*, and these are the sets of the containers that got this response.
+   */
   readonly sets: readonly (readonly string[])[];
   /** Empty if another plugin or release gave the response, and the hardware has not been seen. */
   readonly paths: readonly GrantedPath[];

@@ -54,12 +54,17 @@ export interface Hardware {
   /** Why it is unhealthy. */
   readonly problem?: string | undefined;
   readonly numa?: number | undefined;
-  /** A name for people. */
+
+  // The rest describes it, each field for a different reader. `usb`, `hub`, `pci`, `sysfs`, `vfio` and
+  // `mdev` fill them in. The kinds that go by paths fill in none, as their scans do not read sysfs.
+
+  /** For people, in `explain`. Its wording may change. */
   readonly label?: string;
-  /** What it can be known by, as far as finding it has shown. */
+  /** For the ledger: the evidence of which device it is, spelt as it is stored. */
   readonly keys?: Keys;
-  /** What the resource's own variable tells a container about it. */
+  /** For its container, in the resource's own environment variable. */
   readonly attributes?: Readonly<Record<string, string | readonly string[] | undefined>>;
+  /** For DRA selectors, the library and any rule that needs a fact, such as `traits.serial`. */
   readonly traits?: Traits;
   /** Values for the variables that other software reads, by prefix, such as `PCI_RESOURCE`. */
   readonly variables?: Readonly<Record<string, string>>;

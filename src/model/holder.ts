@@ -1,3 +1,6 @@
+// What the kubelet says about who has which device: the holders of IDs, the containers that name a
+// claim, and the port through which they are asked for.
+
 /** A device ID that the kubelet has given to a container. */
 export interface Holder {
   /** The resource's full name. */

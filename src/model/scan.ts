@@ -1,3 +1,5 @@
+// What one look at the host finds for one resource, before anyone has asked who else wants it.
+
 import type { Hardware, Miss } from "./hardware.ts";
 import type { ResourceSpec } from "./spec.ts";
 

@@ -1,6 +1,7 @@
-import type { Mount } from "../core/device.ts";
+// A spec is what the config asks of one resource. Every config format is translated into these
+// types. Hex IDs and addresses are in lower case, and in full.
 
-// What every config format is translated into. Hex IDs and addresses are in lower case, in full.
+import type { Mount } from "../core/device.ts";
 
 /** One resource, as plain data. The ledger stores it, so a change of shape needs a migration. */
 export interface ResourceSpec {
