@@ -3,15 +3,17 @@
 
 import { attempt } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
-import { basename } from "../core/paths.ts";
+import { basename, dirname } from "../core/paths.ts";
 import type { Host } from "../host/host.ts";
-import { identityOf } from "../host/identity.ts";
+import { identityOf, partitionOf } from "../host/identity.ts";
 import { devicesIn, groupAt } from "../host/iommu.ts";
 import { pciFunctionAbove, usbDeviceAbove } from "../host/names.ts";
 import { Ranks, uncounted, withoutRanks } from "../host/place.ts";
 import { NO_ANSWER } from "../host/slow_reads.ts";
+import { disksUnder } from "../host/storage.ts";
 import type { UsbDevice } from "../host/usb.ts";
 import { type Evidence, hasOwnName } from "../model/evidence.ts";
+import { memberId } from "../model/keys.ts";
 
 /** How much to gather. */
 export interface Gathering {
@@ -33,6 +35,7 @@ export function evidenceAt(host: Host, directory: string, gathering: Gathering =
     ...ranks.of(directory),
     partition: identity.partition ?? "",
     attributes: attributes.length > 0 ? identity.attributes : undefined,
+    bases: basesOf(host, directory),
   };
 
   const usbName = usbDeviceAbove(directory);
@@ -77,6 +80,24 @@ export function usbEvidence(device: UsbDevice): Evidence {
 /** The evidence of a whole PCI function or mediated device. `card` is its IDs, or its type. */
 export function cardEvidence(address: string, card: string | undefined): Evidence {
   return { bus: "other", address, card };
+}
+
+/** The names of the disks, partitions and volumes that a device is built on, if it is built on any. */
+function basesOf({ sys, slowAttributes }: Host, start: string): string[] | undefined {
+  const ask = (owner: string, name: string) => slowAttributes.ask(owner, name);
+  const names = new Set<string>();
+  // The loop also visits what is added to the set while it runs.
+  const directories = new Set([start]);
+  for (const directory of directories) {
+    const isVolume = directory.startsWith("/sys/devices/virtual/block/");
+    const disks = isVolume ? attempt(() => disksUnder(sys, directory)) ?? [] : [];
+    for (const base of partitionOf(sys, directory) ? [dirname(directory)] : disks) {
+      directories.add(base);
+      const { wwid, serial, partition } = identityOf(sys, base, { attributes: [], ask });
+      for (const name of [wwid, serial]) if (name) names.add(memberId(name, partition) as string);
+    }
+  }
+  return names.size > 0 ? [...names].sort() : undefined;
 }
 
 /** The vendor and device IDs of the PCI function at a directory, if it is one. */

@@ -62,7 +62,9 @@ export function identify<D>(before: Evidence, candidates: readonly Candidate<D>[
   const seen = chosen.evidence;
   if (!sure) return { device: chosen.device, sure, evidence: seen };
   // A device that has stopped answering is still known by the name that it gave.
-  const evidence = seen.unread && hasName(granted) ? granted : { ...seen, cloned: granted.cloned };
+  if (seen.unread && hasName(granted)) return { device: chosen.device, sure, evidence: granted };
+  // The kernel unlinks a volume from its disks just before it takes the volume away.
+  const evidence = { ...seen, cloned: granted.cloned, bases: seen.bases ?? granted.bases };
   return { device: chosen.device, sure, evidence };
 }
 

@@ -3,15 +3,19 @@
 // or the pod has ended. This file finds those suspects, for every kind.
 
 import { nodeNumber } from "../core/host_node.ts";
+import { basename } from "../core/paths.ts";
 import type { Host } from "../host/host.ts";
 import type { MediatedDevice } from "../host/mdev.ts";
 import { PCI_ADDRESS, UUID } from "../host/names.ts";
 import { isVfio, type PciFunction } from "../host/pci.ts";
+import type { Member } from "../host/subsystems.ts";
 import { nodesOf, type UsbDevice } from "../host/usb.ts";
 import { type Evidence, hasOwnName, mayBe, sharePort } from "../model/evidence.ts";
+import { memberId } from "../model/keys.ts";
 import type { Candidate } from "./identify.ts";
 import { numbersOf } from "./node_choice.ts";
 import { functionNumber } from "./pci_rules.ts";
+import { membersOf } from "./sysfs_rules.ts";
 import { usbRelatives } from "./usb_candidates.ts";
 
 /**
@@ -30,7 +34,26 @@ export function suspectsOf(
     ...alike.flatMap(({ nodes }) => nodes.map(({ entry }) => nodeNumber(entry))),
     ...usbSuspects(host, missing),
     ...functionSuspects(host, missing),
+    ...baseSuspects(host, missing),
   ];
+}
+
+/**
+ * A volume that is not active, as just after a reboot, still has its data on its disks. A pod that was
+ * given one of those would have the volume too. Other volumes on them do not reach it, and stay free.
+ */
+function baseSuspects(host: Host, { bases }: Evidence): number[] {
+  if (bases === undefined) return [];
+  const isBase = ({ wwid, serial, partition }: Member): boolean =>
+    [wwid, serial].some((name) => bases.includes(memberId(name, partition) ?? ""));
+  return membersOf(host, ["block"], []).devices(isBase).flatMap(({ directory }) =>
+    // A disk's other partitions lie below it, and are no more the missing one than before.
+    numbersOf(
+      host.devices.get(directory).nodes.filter(({ path }) =>
+        basename(path) === basename(directory)
+      ),
+    )
+  );
 }
 
 function usbSuspects(host: Host, missing: Evidence): number[] {

@@ -23,6 +23,11 @@ export interface Evidence {
   readonly part?: string | undefined;
   /** Its number if it is a partition, and "" if it is not. */
   readonly partition?: string | undefined;
+  /**
+   * The names of all that a partition or a volume is built on, at any depth, spelt as IDs. They do not
+   * say which device it is, only what must be kept from other pods while it is missing.
+   */
+  readonly bases?: readonly string[] | undefined;
   /** Why its name could not be read. It may then have any name. */
   readonly unread?: string | undefined;
   /** Set once a second device has shown its name, which from then on does not say which it is. */

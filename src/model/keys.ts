@@ -18,7 +18,7 @@ export const HUB = "hub";
 /** The evidence that 0.2.0 did not store, which is stored as it is. */
 type Added = Pick<
   Evidence,
-  "unitSerial" | "subfunction" | "part" | "partition" | "unread" | "card" | "attributes"
+  "unitSerial" | "subfunction" | "part" | "partition" | "unread" | "card" | "attributes" | "bases"
 >;
 
 /** The stored ways to know one physical device again after a replug or a reboot. */
@@ -159,8 +159,8 @@ function ownKeys(from: Evidence & Keys): Omit<Evidence & Keys, "usb" | "bus"> {
 }
 
 function added(from: Added): Added {
-  const { unitSerial, subfunction, part, partition, unread, card, attributes } = from;
-  return { unitSerial, subfunction, part, partition, unread, card, attributes };
+  const { unitSerial, subfunction, part, partition, unread, card, attributes, bases } = from;
+  return { unitSerial, subfunction, part, partition, unread, card, attributes, bases };
 }
 
 function storedUsb(usb: UsbEvidence | undefined): Keys["usb"] {
