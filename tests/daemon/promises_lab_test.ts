@@ -36,12 +36,12 @@ const CONFIGS = [
 const NAMES = [...Object.keys(RADIOS), GPUS[0], ...DISKS];
 const PAIRS = [["x", "y"], GPUS, DISKS, ["duo", "x"], ["duo", "y"], GPUS];
 
+const isBehindHub = ({ port }) => port?.startsWith("4.");
+
 class Workshop extends Play {
   world = new Lab();
   configs = CONFIGS;
   otherInstallation = { "other.io/any": "sysfs: [{ subsystem: tty }, { subsystem: drm }]" };
-  /** Each stick that has been both behind the hub of one pod and in the hands of another. */
-  contested = new Set();
 
   events = {
     plug: (n, extra) => this.world.plug(NAMES[n], extra),
@@ -57,75 +57,44 @@ class Workshop extends Play {
     detach: (n) => this.world.detach(NAMES[n % 3]),
   };
 
-  /** Each path in a container, with the thing behind it and the parts of that which it reaches. */
-  reached(pod, runtime) {
-    const inside = Object.entries(this.rig.inside(pod, runtime));
-    return inside.filter(([, path]) => path !== "/dev/kfd").map(([at, path]) => {
-      assert.ok(this.world.at(path), `${pod.resource} ${pod.id} has nothing at ${at}`);
-      return { at, ...this.world.at(path) };
-    });
-  }
-
   admitted(pod) {
-    pod.granted = this.reached(pod);
     pod.isBench = pod.resource === "t.io/bench";
   }
 
-  /** Promises 1 and 2, on what a container that has just passed its start check really gets. */
-  started(pod) {
-    const has = this.reached(pod, pod.nodes.length > 0 ? this.runtime : { cdi: true });
-    const about = `${pod.resource} ${pod.id} ${JSON.stringify(this.rig.inside(pod))}`;
-    assert.ok(has.length > 0, about);
-    for (const { at, thing, parts } of has) {
+  /** Promise 1, on what a container that has just passed its start check really gets. */
+  started(pod, nodes) {
+    const about = this.about(pod);
+    for (const { at, thing, parts } of nodes) {
       const before = pod.granted.find((node) => node.at === at);
-      if (pod.isBench) assert.ok(thing.name === "hub" || thing.port.startsWith("4."), about);
+      if (pod.isBench) assert.ok(thing.name === "hub" || isBehindHub(thing), about);
       else assert.equal(thing.name, pod.granted[0].thing.name, about);
       // With no CDI name beside the response, nothing can have moved to a granted path.
       if (before && !pod.isBench && pod.cdi.length === 0) {
         assert.deepEqual(parts, before.parts, about);
       }
     }
-    if (!pod.isBench) {
-      const reaches = (part) => has.some(({ parts }) => parts.includes(part));
-      for (const [part] of pod.granted.map(({ parts }) => parts)) {
-        assert.ok(reaches(part) || !this.isThere(pod.granted[0].thing.name, part), about);
-      }
-    }
-    for (const other of this.pods.filter((other) => other !== pod && other.running)) {
-      const common = has.some(({ thing, parts }) =>
-        other.has.some((its) => its.thing === thing && its.parts.some((p) => parts.includes(p)))
-      );
-      assert.ok(!common || (pod.shared && other.shared), `${about} is in ${other.resource} too`);
-    }
-    Object.assign(pod, { has, running: true });
-    for (const { thing: { name } } of has) {
-      const rivals = this.pods.filter(({ has, granted }) =>
-        [...has, ...granted].some(({ thing }) => thing.name === name)
-      );
-      if (new Set(rivals.map(({ isBench }) => isBench)).size > 1) this.contested.add(name);
+    if (pod.isBench) return;
+    for (const { parts: [part] } of pod.granted) {
+      assert.ok(nodes.some(({ parts }) => parts.includes(part)) || !this.world.has(part), about);
     }
   }
 
-  isThere(name, part) {
-    return Object.values(this.world.things.get(name)?.parts ?? {}).some(([own]) => own === part);
-  }
-
-  /** Whether nothing excuses a refusal: all that was granted is there, and for a bench in its port. */
-  mustStart({ granted, isBench }) {
-    const { things } = this.world;
-    const strangers = [...things.values()].filter(({ name, port }) =>
-      port?.startsWith("4.") && !granted.some(({ thing }) => thing.name === name)
-    );
-    return !(isBench && strangers.length > 0) &&
-      granted.every(({ thing: { name, port }, parts: [part] }) =>
-        this.isThere(name, part) && !this.contested.has(name) &&
-        (!isBench || things.get(name).port === port)
-      );
+  /**
+   * Whether nothing excuses a refusal: all that was granted is there. A bench is granted ports, so
+   * its sticks must be in them, and it may be refused over a stick that another pod holds.
+   */
+  mustStart(pod) {
+    const { world } = this, { granted, isBench } = pod;
+    if (!granted.every(({ parts: [part] }) => world.has(part))) return false;
+    if (!isBench) return true;
+    const isAnothers = ({ name }) =>
+      this.pods.some((other) => !other.isBench && other.granted[0].thing.name === name);
+    return granted.every(({ thing: { name, port } }) => world.things.get(name).port === port) &&
+      !world.all().filter(isBehindHub).some(isAnothers);
   }
 }
 
-test("nor does any history with GPUs, disks, a bench and a stick that two resources split", () =>
-  playHistories(
-    Workshop,
-    "plug unplug unplug unplug move move swap swap detach detach".split(" "),
-  ));
+test("nor does any history with GPUs, disks, a bench and a stick that two resources split", (t) =>
+  playHistories(t, Workshop, "plug unplug unplug unplug move move swap swap detach detach", [
+    "stale",
+  ]));

@@ -1,10 +1,15 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { startFollowing } from "../support/containers.ts";
 import { busNode } from "../support/fixtures.ts";
-import { Play, playHistories } from "../support/play.ts";
+import { OneThingEach } from "../support/one_thing_each.ts";
+import { playHistories } from "../support/play.ts";
 import { SERIALS, World } from "../support/world.ts";
 
 const FTDI = "usb: { vendor: 0403 }", GPU = "vfio: { vendor: 10de }";
+
+/** Long enough for a new container to be found, and for a stick to settle. */
+const FOLLOW_MS = 2000;
 
 /** The configs that edits move between: they rename, reorder, and change kind, count and delivery. */
 const CONFIGS = [
@@ -19,110 +24,33 @@ const CONFIGS = [
   { a: "bundle: [/dev/by-id/a]", shared: `${FTDI}, cdi: false`, cards: `${GPU}, owner: 1000` },
   { shared: `${FTDI}, count: 2, owner: 1000`, link: "path: /dev/by-id/*" },
 ];
-const NAMES = Object.keys(SERIALS);
 
-/** How a pod's device is known, from its ID alone. */
-function ruleOf(resource, id) {
-  if (resource === "t.io/slot") return "port";
-  if (id === "bundle" || id.startsWith("/dev/by-id/")) return "link";
-  return id.startsWith("/dev/")
-    ? "path"
-    : id.includes("usbv") || id.startsWith("serial")
-    ? "stick"
-    : "card";
-}
-
-class SticksAndCards extends Play {
-  world = new World();
+class SticksAndCards extends OneThingEach {
+  world = new World(["a", "b", "c", "blank"]);
   configs = CONFIGS;
   otherInstallation = { "other.io/tty": "path: /dev/ttyUSB*" };
-  /** Whether a clone has ever been plugged in, after which a serial no longer tells its two apart. */
-  cloned = false;
+  names = Object.keys(SERIALS);
+  pairs = ["a b", "b c", "c clone", "blank blank2", "blank a", "c blank"];
 
-  events = {
-    plug: (n, extra) => this.plug(NAMES[n % 5], extra),
-    unplug: (n) => this.world.unplug(NAMES[n % 5]),
-    move: (n, extra) => [this.world.unplug(NAMES[n % 5]), this.plug(NAMES[n % 5], extra)],
-    swap: (n, extra) => {
-      const sticks = [n, n + 1].flatMap((i) => this.world.sticks.get(NAMES[i % 5]) ?? []);
-      for (const { name } of sticks) this.world.unplug(name);
-      for (const [i, { name }] of sticks.toReversed().entries()) {
-        this.plug(name, sticks.at(extra % 2 ? i : -1 - i).slot);
-      }
-    },
-    detach: (n) => this.world.detach(NAMES[n % 5]),
-  };
-
-  plug(name, from) {
-    this.cloned ||= name === "clone";
-    this.world.plug(name, from % 6);
+  slotOf({ place }) {
+    return place - 1;
   }
 
-  admitted(pod) {
-    [pod.granted] = this.thingsIn(this.rig.inside(pod));
-    pod.rule = ruleOf(pod.resource, pod.id);
-    this.everByPort ||= pod.rule === "port";
+  started(pod, nodes) {
+    super.started(pod, nodes);
+    const { address } = nodes[0].thing, { rig } = this;
+    if (pod.cdi.length > 0 && address !== undefined && pod.path === undefined) {
+      const [, numbers] = Object.entries(rig.env(pod)).find(([name]) => name.startsWith("USB_"));
+      assert.equal(numbers, `1:${address}`, this.about(pod));
+      assert.equal(rig.inside(pod)[busNode(address)], busNode(address), this.about(pod));
+    }
   }
 
-  thingsIn(inside) {
-    const paths = Object.values(inside).filter((path) => path !== "/dev/vfio/vfio");
-    return [...new Set(paths.map((path) => this.world.at(path)))];
-  }
-
-  /** Promises 1 and 2, on what a container that has just passed its start check really gets. */
-  started(pod) {
-    const { world, rig } = this, { granted, rule, id } = pod;
-    const inside = rig.inside(pod, pod.nodes.length > 0 ? this.runtime : { cdi: true });
-    const [thing, ...more] = this.thingsIn(inside),
-      about = `${pod.resource} ${id} ${JSON.stringify(inside)}`;
-    assert.ok(thing && more.length === 0, about);
-    if (rule === "port") assert.equal(thing.slot, 1, about);
-    else if (rule === "link") assert.equal(thing.name, id === "bundle" ? "a" : id.slice(11), about);
-    else if (thing.serial !== "C" || !this.cloned) assert.equal(thing.name, granted.name, about);
-    else assert.equal(thing.serial, granted.serial, about);
-    if (rule === "stick" && [...world.sticks.values()].includes(pod.has)) {
-      assert.equal(thing, pod.has, about);
-    }
-
-    if (
-      pod.cdi.length > 0 && thing.address !== undefined && (rule === "stick" || rule === "port")
-    ) {
-      const number = thing.address + 2, env = Object.entries(rig.env(pod));
-      assert.equal(env.find(([name]) => name.startsWith("USB_"))[1], `1:${number}`, about);
-      assert.equal(rig.inside(pod)[busNode(number)], busNode(number), about);
-    }
-    for (
-      const other of this.pods.filter((other) =>
-        other !== pod && other.running && other.has === thing
-      )
-    ) {
-      // Raising a resource's count is how to share what its pods hold.
-      const agreed = (pod.shared && other.shared) ||
-        (pod.resource === "t.io/shared" && pod.resource === other.resource &&
-          (pod.shared || other.shared));
-      assert.ok(agreed, `${about} is also in ${other.resource} ${other.id}`);
-    }
-    Object.assign(pod, { has: thing, running: true });
-  }
-
-  /** Whether nothing excuses a refusal: the granted thing is there, and the response can still reach it. */
-  mustStart({ granted, rule, id, nodes, has }) {
-    const { sticks, cards } = this.world;
-    if (granted.group !== undefined) {
-      const { group } = cards.find(({ name }) => name === granted.name);
-      return nodes.length === 0 || group === granted.group;
-    }
-    const now = sticks.get(granted.name);
-    if (rule !== "stick" && rule !== "port" && now?.tty === undefined) return false;
-    if ([...sticks.values()].includes(has) && (rule !== "path" || id === `/dev/ttyUSB${has.tty}`)) {
-      return true;
-    }
-    if (now === undefined || (granted.serial === "C" && this.cloned) || rule === "port") {
-      return false;
-    }
-    if (rule === "link") return granted.serial !== undefined && !this.everByPort;
-    const inPlace = granted.serial !== undefined || now.slot === granted.slot;
-    return inPlace && (rule === "stick" || (id === `/dev/ttyUSB${now.tty}` && !this.everByPort));
+  mustStart(pod) {
+    const { name, group } = pod.granted[0].thing;
+    // Without CDI the container's path has the group's number in it, and cannot follow a new one.
+    const isRenumbered = pod.nodes.length > 0 && this.world.things.get(name)?.group !== group;
+    return !isRenumbered && super.mustStart(pod);
   }
 }
 
@@ -138,12 +66,88 @@ class BothFrontEnds extends SticksAndCards {
   ];
 }
 
-const EVENTS = ["plug", "unplug", "move", "move", "swap", "swap", "detach"];
+/** Every stick has a twin, and pods get them by path, by link and by selector, on both front ends. */
+class Twins extends SticksAndCards {
+  world = new World(["blank", "blank2", "c", "clone"]);
+  names = ["blank", "blank2", "c", "clone"];
+  pairs = ["blank blank2", "c clone"];
+  configs = [
+    { tty: "path: /dev/ttyUSB*" },
+    { link: "path: /dev/by-id/*" },
+    { pool: FTDI },
+    { tty: "path: /dev/ttyUSB*, dra: true" },
+    { link: "path: /dev/by-id/c, cdi: true", pool: `${FTDI}, dra: true` },
+    { tty: "path: /dev/ttyUSB0, cdi: true", pool: `${FTDI}, cdi: true` },
+  ];
+}
 
-test("no history gives a pod other hardware, books any twice, strands a pod or leaks a device", async () => {
-  await playHistories(SticksAndCards, EVENTS);
-});
+/** With `follow`, a running container's numbers change with its device, so none may be stale. */
+class Followed extends SticksAndCards {
+  world = new World(["a", "b", "blank", "blank2"]);
+  otherInstallation = { "other.io/b": "usb: { serial: B }, follow: true" };
+  configs = [
+    { a: "usb: { serial: A }", pool: FTDI },
+    { a: "usb: { serial: A }, cdi: true", pool: `${FTDI}, cdi: false` },
+    { a: "path: /dev/by-id/a", pool: FTDI },
+    { a: "usb: { serial: [A, B] }", pool: `${FTDI}, dra: true` },
+    { a: "usb: { serial: A }, dra: true", pool: FTDI },
+    { a: "path: /dev/by-id/b, cdi: true", pool: `${FTDI}, cdi: true` },
+  ].map(({ a, pool }) => ({ a: `${a}, follow: true`, pool: `${pool}, follow: true` }));
 
-test("nor does one that mixes the device plugin and DRA", async () => {
-  assert.ok((await playHistories(BothFrontEnds, EVENTS)).claimed > 0);
-});
+  startRig(config) {
+    return startFollowing(config, this.world.host);
+  }
+
+  start(pod) {
+    pod.container = this.rig.create(pod, { cdi: pod.nodes.length === 0 || this.runtime.cdi });
+    super.start(pod);
+  }
+
+  stop(pod) {
+    pod.container?.end();
+    super.stop(pod);
+  }
+
+  /** What the container's cgroup allows, whatever device files it has or could make. */
+  opens({ running, container }) {
+    const allowed = running && container ? container.allowed() : [];
+    return this.world.files()
+      .filter(({ number }) => allowed.some((rule) => rule.startsWith(`${number} `)))
+      .map((node) => ({ ...node, was: node, isReused: false }));
+  }
+
+  async look() {
+    await this.rig.settle(FOLLOW_MS);
+    await super.look();
+    for (const pod of this.pods.filter(({ running }) => running)) {
+      const open = this.opens(pod), about = this.about(pod);
+      for (const { thing } of open) {
+        assert.ok(this.mayHave(pod, thing), `${about} can open ${thing.name}`);
+      }
+      const own = this.world.things.get(pod.last.name);
+      if (own !== pod.last && own?.tty !== undefined && this.mustStart(pod)) {
+        assert.ok(open.some(({ thing }) => thing === own), `${about} was not followed`);
+        this.count("followed");
+      }
+    }
+  }
+}
+
+const EVENTS = "plug plug unplug move move swap trickle usurp usurp detach";
+
+test("no history gives a pod other hardware, books any twice, strands a pod or leaks a device", (t) =>
+  playHistories(t, SticksAndCards, EVENTS, ["stale"]));
+
+test("nor does one that mixes the device plugin and DRA", (t) =>
+  playHistories(t, BothFrontEnds, EVENTS, ["stale", "claimed"]));
+
+test("nor does one of twins with no serial or with the same one", (t) =>
+  playHistories(t, Twins, `${EVENTS} trickle trickle swap`, [
+    "stale",
+    "claimed",
+    "twinWithNoSerial",
+    "twinWithOneName",
+  ]));
+
+test("with follow, no running container can open anything but its own device", (t) =>
+  playHistories(t, Followed, EVENTS, ["followed", "claimed"]));

@@ -1,5 +1,6 @@
 import { busNode } from "./fixtures.ts";
-import { all, Machine, pciDirectory, usbPlace } from "./machine.ts";
+import { all, pciDirectory, usbPlace } from "./machine.ts";
+import { Things } from "./things.ts";
 
 /** The ports for sticks. The last two are behind the hub. */
 export const PORTS = ["1", "2", "3", "4.1", "4.2"];
@@ -9,9 +10,7 @@ export const DISKS = ["eui.A", "eui.B"];
 const SLOTS = ["0000:05:00.0", "0000:06:00.0", "0000:07:00.0"];
 
 /** A host with GPUs, disks, a hub and sticks, which knows the physical parts behind each node. */
-export class Lab extends Machine {
-  /** Each thing that is there, by its name. One object stands for one plug. */
-  things = new Map();
+export class Lab extends Things {
   #addresses = 0;
 
   constructor() {
@@ -41,16 +40,11 @@ export class Lab extends Machine {
     }
   }
 
-  unplug(name) {
-    this.things.get(name)?.undo();
-    this.things.delete(name);
-  }
-
   /** Takes the driver off a stick's first interface, as libusb does. */
   detach(name) {
     const thing = this.things.get(name);
     const [path] =
-      Object.entries(thing?.parts ?? {}).find(([, parts]) => `${parts}` === "radio0") ??
+      Object.entries(thing?.parts ?? {}).find(([, parts]) => `${parts}` === `${name}/radio0`) ??
         [];
     if (!path) return;
     const { minor } = this.host.entry(path), face = `${usbPlace(thing.port)}/1-${thing.port}:1.0`;
@@ -71,18 +65,13 @@ export class Lab extends Machine {
     for (const { name, port, slot } of shift % 2 ? things.reverse() : things) {
       this.plug(name, Math.max(PORTS.indexOf(port), SLOTS.indexOf(slot), 0));
     }
-    this.host.unplug("/run/cdi");
-    this.host.plug("/run/cdi", { type: "dir" });
-  }
-
-  /** The thing behind a node, and which of its parts the node gives access to. */
-  at(path) {
-    const thing = [...this.things.values()].find(({ parts }) => path in parts);
-    return thing && { thing, parts: thing.parts[path] };
+    this.newBoot();
   }
 
   #place(name, where, make) {
-    this.things.set(name, { name, ...where, ...make() });
+    const { parts, undo } = make();
+    for (const path in parts) parts[path] = parts[path].map((part) => `${name}/${part}`);
+    this.add({ name, ...where, parts, undo });
   }
 
   #numbers(pathOf, count) {

@@ -1,76 +1,89 @@
-import { MemoryHost } from "../../testing.ts";
 import { busNode, detach, plugPci, plugUsb } from "./fixtures.ts";
+import { Things } from "./things.ts";
 
-/** The sticks there are, with their serials. Two share one, and one has none. */
-export const SERIALS = { a: "A", b: "B", c: "C", clone: "C", blank: undefined };
+/** The sticks there are, all of one model, with their serials. Two share one, and two have none. */
+export const SERIALS = { a: "A", b: "B", c: "C", clone: "C", blank: undefined, blank2: undefined };
 export const CARDS = ["0000:01:00.0", "0000:02:00.0"];
+const PORTS = [1, 2, 3, 4, 5, 6, 7];
 
-/** A host that knows which physical thing is behind each node, and numbers them as a kernel does. */
-export class World {
-  host = new MemoryHost();
-  /** Each stick that is plugged in. One object stands for one plug. */
-  sticks = new Map();
-  cards = [];
-  #boots = 0;
+/** A host with USB sticks and VFIO cards, which numbers them as a kernel does. */
+export class World extends Things {
+  #shift = 0;
 
-  constructor() {
-    ["a", "b", "c", "blank"].forEach((name, i) => this.plug(name, i));
-    this.boot(0);
+  constructor(sticks) {
+    super();
+    sticks.forEach((name, i) => this.plug(name, i));
+    this.#plugCards(0);
   }
 
   /** Plugs a stick into the first free port from `from`, with the lowest free tty. */
   plug(name, from) {
-    if (this.sticks.has(name)) return;
-    const free = (key, first) =>
-      [0, 1, 2, 3, 4, 5].map((i) => (first + i) % 6)
-        .find((n) => ![...this.sticks.values()].some((stick) => stick[key] === n));
-    const stick = { name, serial: SERIALS[name], slot: free("slot", from), tty: free("tty", 0) };
-    stick.address = free("address", from + this.#boots);
-    const device = { number: stick.address + 2, ttys: [stick.tty], serial: stick.serial };
-    stick.unplug = plugUsb(this.host, stick.slot + 1, device);
-    this.sticks.set(name, stick);
-    this.host.link(`/dev/by-id/${name}`, `../ttyUSB${stick.tty}`);
+    if (this.things.has(name)) return;
+    const serial = SERIALS[name], place = this.freePlace(PORTS, from);
+    const tty = this.freeNumber((n) => `/dev/ttyUSB${n}`);
+    const addressOf = (n) => (from + this.#shift + n) % PORTS.length + 2;
+    const address = addressOf(this.freeNumber((n) => busNode(addressOf(n))));
+    const unplugUsb = plugUsb(this.host, place, { number: address, ttys: [tty], serial });
+    const undo = () => {
+      this.detach(name);
+      // The tty's number may be another stick's by now.
+      const { unplug } = this.host;
+      this.host.unplug = (path) =>
+        /^\/dev\/tty|char\/188/.test(path) || unplug.call(this.host, path);
+      unplugUsb();
+      delete this.host.unplug;
+    };
+    const parts = {
+      [`/dev/ttyUSB${tty}`]: [`${name}/tty`],
+      [busNode(address)]: [`${name}/bus`, `${name}/tty`],
+    };
+    const look = serial?.toLowerCase() ?? "blank", isNamed = serial !== undefined;
+    this.add({ name, look, isNamed, place, tty, address, parts, undo });
+    this.#link(look);
   }
 
-  unplug(name) {
-    const stick = this.sticks.get(name);
-    if (!stick) return;
-    this.detach(name);
-    // The tty's number may be another stick's by now.
-    const { unplug } = this.host;
-    this.host.unplug = (path) => /^\/dev\/tty|char\/188/.test(path) || unplug.call(this.host, path);
-    stick.unplug();
-    delete this.host.unplug;
-    this.sticks.delete(name);
-  }
-
+  /** Takes the driver off a stick, as libusb does. */
   detach(name) {
-    const stick = this.sticks.get(name);
+    const stick = this.things.get(name);
     if (stick?.tty === undefined) return;
-    this.host.unplug(`/dev/by-id/${name}`);
-    detach(this.host, stick.slot + 1, stick.tty);
+    const { tty } = stick;
     stick.tty = undefined;
+    delete stick.parts[`/dev/ttyUSB${tty}`];
+    this.#link(stick.look);
+    detach(this.host, stick.place, tty);
   }
 
   /** Makes every node anew, with the sticks in another order and the groups renumbered by `shift`. */
   boot(shift) {
-    const sticks = [...this.sticks.values()];
+    const sticks = this.all().filter(({ name }) => name in SERIALS);
     if (shift % 2) sticks.reverse();
-    for (const { name } of sticks) this.unplug(name);
-    this.#boots++;
-    for (const { name, slot } of sticks) this.plug(name, slot);
-    this.host.unplug("/dev/vfio");
-    this.cards = CARDS.map((name, i) => ({ name, group: (i + (shift >> 1)) % 2 }));
-    for (const { name, group } of this.cards) plugPci(this.host, name, { group });
-    this.host.unplug("/run/cdi");
-    this.host.plug("/run/cdi", { type: "dir" });
+    for (const { name } of this.all()) this.unplug(name);
+    this.#shift++;
+    for (const { name, place } of sticks) this.plug(name, place - 1);
+    this.#plugCards(shift >> 1);
+    this.newBoot();
   }
 
-  /** The stick or card behind a node. */
-  at(path) {
-    return this.cards.find(({ group }) => path === `/dev/vfio/${group}`) ??
-      [...this.sticks.values()].find(({ tty, address }) =>
-        path === `/dev/ttyUSB${tty}` || path === busNode(address + 2)
-      );
+  /** udev makes a link from the model and the serial, so twins have one, and the last to come gets it. */
+  #link(look) {
+    const last = this.all().findLast((stick) => stick.look === look && stick.tty !== undefined);
+    if (last) this.host.link(`/dev/by-id/${look}`, `../ttyUSB${last.tty}`);
+    else this.host.unplug(`/dev/by-id/${look}`);
+  }
+
+  #plugCards(shift) {
+    for (const [i, name] of CARDS.entries()) {
+      const group = (i + shift) % 2, path = `/dev/vfio/${group}`;
+      plugPci(this.host, name, { group });
+      const undo = () => this.host.unplug(path);
+      this.add({
+        name,
+        isNamed: true,
+        place: name,
+        group,
+        parts: { [path]: [`${name}/group`] },
+        undo,
+      });
+    }
   }
 }
