@@ -44,6 +44,10 @@ const addMedium = (name, mebibytes) =>
     "read-zeroes": true,
   });
 
+/** Waits for a line in the daemon's log. */
+const logged = (pattern) =>
+  vm("exec", `until grep -q '${pattern}' /share/nodeplug.log; do sleep 0.2; done`);
+
 /** Opens a disk and asks for its size. */
 const mebibytesAt = async (path) => Number(await vm("exec", `blockdev --getsize64 ${path}`)) >> 20;
 
@@ -198,11 +202,24 @@ test("a SCSI disk's holder gets its sd and sg after another disk has taken their
   await vm("unplug", "disk");
   await kubelet("waitFor", "disk", { unhealthy: [id] });
   await vm("exec", "while [ -e /sys/bus/usb/devices/2-5 ]; do sleep 0.1; done");
-  await addMedium("larger", 32);
+  writeFileSync(`${VM}/larger.img`, new Uint8Array(32 << 20));
+  await qmp("blockdev-add", {
+    driver: "file",
+    "node-name": "larger",
+    filename: `${VM}/larger.img`,
+  });
   await plug("stranger", "larger", "6", "DISK0002");
-  await kubelet("waitFor", "disk", { allocatable: 1, unhealthy: [id] });
+  // The pod's container has the stranger's numbers, until a refused start shows that it is down.
+  await logged("a running container can open it");
   assert.equal(await mebibytesAt("/dev/sda"), 32);
   await assert.rejects(kubelet("restart", "disk"), /is unhealthy/);
+  await kubelet("waitFor", "disk", { allocatable: 1, unhealthy: [id] });
+
+  await vm("exec", "mkswap /dev/sda && swapon /dev/sda");
+  await kubelet("waitFor", "disk", { allocatable: 0 });
+  await logged("the host.*swap");
+  await vm("exec", "swapoff /dev/sda");
+  await kubelet("waitFor", "disk", { allocatable: 1 });
 
   await plug("disk", "stick", "7", "DISK0001");
   await kubelet("waitFor", "disk", { unhealthy: [] });
@@ -218,7 +235,7 @@ test("a sound card has the nodes that the kernel made for it", async () => {
   assert.deepEqual(nodes, await kernelNodes("3-1:1.0"));
 });
 
-test("a USB device of a known model has all its nodes in a pod that is admitted at once", async () => {
+test("a USB device has all its nodes in a pod that is admitted at once", async () => {
   for (const n of [1, 2, 3]) {
     await kubelet("ambush", "speakers", n);
     const place = { bus: "xhci1.0", port: `${n + 1}` };
