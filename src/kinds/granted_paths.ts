@@ -2,7 +2,7 @@
 // question is not where the device is now, but whether a container may have what each path leads to.
 //
 // - A path that the kernel named, such as /dev/ttyUSB0, must lead to the granted device. If the evidence
-//   cannot tell, it will do unless the granted device is seen elsewhere.
+//   cannot tell, it will do unless the granted device is seen elsewhere, or is known to have a twin.
 // - A link stands for whatever it leads to, except a twin of the granted device while that one is still
 //   plugged in: udev gives a by-id link to whichever twin came last.
 // - A directory stands for whatever is in it.
@@ -13,11 +13,20 @@ import { nodesAt } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
 import { groupAt } from "../host/iommu.ts";
 import { compare, type Difference, type Verdict } from "../model/compare.ts";
-import { agree, conflict, type Evidence, hasName, shareName, wholeOf } from "../model/evidence.ts";
+import {
+  agree,
+  conflict,
+  type Evidence,
+  hasName,
+  shareName,
+  sharePort,
+  wholeOf,
+} from "../model/evidence.ts";
 import type { Finding, Granted } from "../model/finding.ts";
 import type { DevicePath, Hardware, Keys } from "../model/hardware.ts";
 import { evidenceIn, pathKeys } from "../model/keys.ts";
 import { atPath } from "./device_path.ts";
+import { usbEvidence } from "./evidence.ts";
 import { type Candidate, hasLasted, identify } from "./identify.ts";
 import { GONE } from "./kind.ts";
 import {
@@ -135,7 +144,10 @@ function judge(
     return { keys: seen.bus ? pathKeys(found.evidence, path, family) : keys, sure };
   }
 
-  const { cloned } = found.evidence;
+  // A stick whose driver is detached has no device file of this sort, but its port still shows it.
+  const isAtHome = owners.some((owner) => isGrantedStick(before, usbEvidence(owner)));
+  const hasTwin = isAtHome && isInOtherPort(before, seen) && compare(before, here).is === "unknown";
+  const cloned = found.evidence.cloned ?? (hasTwin || undefined);
   const known = { ...before, cloned };
   const refusal = whyRefused(known, here, { path, isElsewhere: found.device !== undefined });
   if (refusal) return { ...refusal, keys: { ...keys, cloned }, sure: false };
@@ -173,7 +185,21 @@ function whyRefused(
   if (granted.bus && seen.bus && granted.address !== seen.address) {
     return other(worded({ word: "address", granted: granted.address, seen: seen.address }));
   }
-  return isElsewhere ? other("the granted device has another number") : undefined;
+  if (isElsewhere) return other("the granted device has another number");
+  if (!granted.cloned || !isInOtherPort(granted, seen)) return undefined;
+  const problem = `${path} may be a twin of the granted device, which is known by its port since ` +
+    "two like it have been seen. Plug it in there again, or delete the pod";
+  return { problem };
+}
+
+/** Whether a whole USB device is in the granted one's port, and nothing shows it to be another. */
+function isGrantedStick(granted: Evidence, evidence: Evidence): boolean {
+  const whole = { bus: granted.bus, usb: granted.usb, cloned: true } as const;
+  return compare(whole, { evidence, lasted: false }).is === "same";
+}
+
+function isInOtherPort(granted: Evidence, seen: Evidence): boolean {
+  return granted.usb?.port !== undefined && !sharePort(granted.usb, seen.usb);
 }
 
 /** Whether udev could have taken one device for the other. */

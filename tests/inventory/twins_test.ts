@@ -1,7 +1,7 @@
 // Devices that look alike, swap numbers or lose their links. A pod gets its own, or does not start.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { morph, nodeTree } from "../support/fixtures.ts";
+import { detach, morph, nodeTree } from "../support/fixtures.ts";
 import { all, Machine, pciDirectory } from "../support/machine.ts";
 import { SETTLE_MS, startRig } from "../support/rig.ts";
 
@@ -44,6 +44,19 @@ test("a free twin that comes back first is not taken for the pod's stick once th
   stick(m, 1, 1);
   await assert.rejects(rig.restart(pod), /the granted device has another number/);
 });
+
+for (const serial of [undefined, "CLONE"]) {
+  test(`a twin with ${serial ?? "no"} serial is not taken for a stick whose driver is detached`, async () => {
+    const m = new Machine(), unplug = stick(m, 1, 0, serial);
+    await using rig = await startRig({ s: "path: /dev/ttyUSB*" }, m.host);
+    const pod = await rig.admit("s");
+    detach(m.host, 1, 0);
+    const unplugTwin = stick(m, 2, 0, serial);
+    await assert.rejects(rig.restart(pod), /may be a twin/);
+    await rig.restartDaemon(() => (unplug(), unplugTwin(), stick(m, 3, 0, serial)));
+    await assert.rejects(rig.restart(pod), /may be a twin/, "nor once that has gone");
+  });
+}
 
 test("a lone stick with no serial keeps its path in another port", async () => {
   const m = new Machine(), unplug = stick(m, 1, 0);
