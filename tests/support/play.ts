@@ -33,7 +33,7 @@ export class Play {
   pods = [];
   standbys = [];
   kubeletUp = true;
-  /** Pods that were deleted while their containers ran. Nothing tells the daemon of that. */
+  /** What deleted pods were granted and could open. No call tells the daemon that a pod has gone. */
   deleted = [];
   /** What has happened so far, which is shown if a promise is broken. */
   story = [];
@@ -65,7 +65,7 @@ export class Play {
       await this.steps.stopKubelet();
       await this.rig.restartDaemon(async () => {
         this.world.boot(n);
-        this.deleted = [];
+        for (const pod of this.deleted) pod.running = undefined;
         for (const pod of this.pods) this.stop(pod);
         for (const pod of this.rig.claims.pods) pod.isPrepared = false;
         if (extra % 2) await this.steps.restartKubelet();
@@ -178,7 +178,7 @@ export class Play {
     if (!pod) return;
     this.story.push(`  ${pod.name} is deleted`);
     this.pods.splice(this.pods.indexOf(pod), 1);
-    if (pod.running) this.deleted.push({ running: pod.running });
+    this.deleted.push({ granted: pod.granted, running: pod.running });
     this.stop(pod);
     // A driver whose last claim ends may give way to a standby mid-call. The kubelet calls again.
     await pod.release()?.catch(async (error) => {
@@ -297,17 +297,30 @@ export class Play {
       // The kubelet skips the start check until a plugin has registered.
       if (!this.isServed(pod) || !((pick >> i % 6) & 1)) continue;
       this.stop(pod);
-      const refusal = await rig.restart(pod).then(() => undefined, (error) => error.message);
+      const restart = () => rig.restart(pod).then(() => undefined, (error) => error.message);
+      let refusal = await restart();
+      const grace = refusal && this.mustStart(pod) && this.graceFor(pod, refusal);
+      if (grace) {
+        this.count("retried");
+        await rig.settle(grace);
+        refusal = await restart();
+      }
       this.count(refusal ? "refused" : "started");
       if (refusal === undefined) this.start(pod);
-      else if (!this.isBetweenDaemons(pod)) this.judgeRefusal(pod, refusal);
+      else this.judgeRefusal(pod, refusal);
     }
   }
 
-  /** A daemon gives a resource up for a second when a standby has asked for it, even a dead one. */
-  isBetweenDaemons({ resource }) {
-    const daemons = [this.rig.daemon, this.other, ...this.standbys.map(([daemon]) => daemon)];
-    return !daemons.some((daemon) => daemon && this.rig.served(resource, daemon)?.plugin.isOwner);
+  /** How long a refusal may last though the device is there, if it may at all. The kubelet retries. */
+  graceFor(pod, refusal) {
+    // A start check waits for a stick to settle, or for one daemon to take over from another. A
+    // claim has none, so its start fails meanwhile.
+    if (pod.claim) return SETTLE_MS;
+    // Two installations find out separately that the device's last pod has gone.
+    const hadAPod = this.deleted.some(({ granted }) =>
+      granted.some((node) => pod.granted.some((own) => overlap(own, node)))
+    );
+    return this.other && hadAPod && /may still hold/.test(refusal) ? POLL_MS : undefined;
   }
 
   isServed(pod) {
@@ -322,7 +335,7 @@ export class Play {
     await this.steps.restartKubelet();
     await rig.settle(35_000);
     for (const pod of this.pods) {
-      assert.ok(this.isServed(pod) && !this.isBetweenDaemons(pod), `${pod.resource} is not served`);
+      assert.ok(this.isServed(pod), `${pod.resource} is not served`);
     }
     await this.restartContainers(ALL);
     for (const pod of [...this.pods]) await this.release(pod);
