@@ -2,12 +2,12 @@
 // the path itself, so granted_paths.ts has to check that it still leads to the pod's device.
 
 import { isNode } from "../core/file_system.ts";
-import { matchesGlob } from "../core/glob.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { concat } from "../core/values.ts";
 import { expand, type Match, nodesAt } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
 import type { Hardware } from "../model/hardware.ts";
+import { pathSpecOf } from "../model/path_specs.ts";
 import type { Scan } from "../model/scan.ts";
 import type { PathSource, PathSpec } from "../model/spec.ts";
 import { matchPath, nodePath, numaOf } from "./device_path.ts";
@@ -42,7 +42,7 @@ export const path: Kind<PathSource> = {
       const hardware = { name, count: source.count, paths: [standIn] };
       return findByPaths(host, granted, { hardware, wanted, selected: false });
     }
-    const spec = source.paths.find(({ pattern }) => matchesGlob(pattern, name));
+    const spec = pathSpecOf(source, name);
     const match = { path: name, found: host.tree.resolve(name) };
     const hardware = hardwareAt(host, match, spec ?? { pattern: name, permissions: "rw" }, source);
     const selected = spec !== undefined && !(hardware && exclusionTest(host, source)(hardware));

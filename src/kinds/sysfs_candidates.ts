@@ -1,6 +1,7 @@
 // Where to look for a granted member of a subsystem: among the members that have its name, and those in
 // its place. The host's cache narrows them down, and only those few are read afresh.
 
+import { above } from "../host/devices.ts";
 import type { Host } from "../host/host.ts";
 import { usbDeviceAbove } from "../host/names.ts";
 import { Ranks, withoutRanks } from "../host/place.ts";
@@ -58,8 +59,8 @@ export function findMember(
     isNamed && (member.unread !== undefined || mayHaveName(before, member));
 
   const ranks = new Ranks(host.sys);
-  const search = (test: (member: Member) => boolean): Candidate<Member>[] =>
-    members.devices(test).flatMap((member) => {
+  const candidatesAmong = (some: readonly Member[]): Candidate<Member>[] =>
+    some.flatMap((member) => {
       const nodes = host.devices.get(member.directory).nodes;
       // Under multipath, each hidden path to an NVMe disk has the disk's wwid and no device file.
       if (nodes.length === 0 && !isInPlace(member)) return [];
@@ -72,10 +73,15 @@ export function findMember(
     lasted || recorded.length > 0 || hasName(before) || hasAttributesOf(source.selectors, device);
 
   // Hundreds of members can share a place or a cloned name, so the likely search is tried by itself.
-  let candidates = search(isNamed && !before.cloned ? hasItsName : isInPlace);
+  // For a device with no name, that is the one above a granted device file which has lasted.
+  const likely = members.devices(isNamed && !before.cloned ? hasItsName : isInPlace);
+  let candidates = isNamed
+    ? candidatesAmong(likely)
+    : candidatesAmong(aboveGrantedNodes(host, likely, granted)).filter(({ lasted }) => lasted);
   let found = identify(before, candidates.filter(mayBeGranted));
-  if (!found.device && isNamed) {
-    candidates = search((member) => hasItsName(member) || isInPlace(member));
+  if (!found.device) {
+    const related = members.devices((member) => hasItsName(member) || isInPlace(member));
+    candidates = candidatesAmong(related);
     found = identify(before, candidates.filter(mayBeGranted));
   }
 
@@ -94,6 +100,12 @@ export function findMember(
     keys: [{ ...keys, cloned: found.evidence.cloned }],
     suspects: suspectsOf(host, before, candidates),
   };
+}
+
+/** Those of some members that a granted device file lies below. */
+function aboveGrantedNodes(host: Host, members: readonly Member[], { nodes }: Granted): Member[] {
+  const directories = new Set(nodes.flatMap(({ entry }) => above(host.sys.deviceOf(entry) ?? "")));
+  return members.filter(({ directory }) => directories.has(directory));
 }
 
 /** The values of some of a device's attributes. */

@@ -1,6 +1,7 @@
 // How the selectors of a `sysfs` resource apply to the members of buses and classes, and which of those
 // have to be read for them.
 
+import { concat } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import type { Member } from "../host/subsystems.ts";
 import { withoutSpaces } from "../model/evidence.ts";
@@ -61,7 +62,7 @@ export function membersOf(
   // Resources that go by the same attributes, in whatever order, share one reading.
   const all = host.subsystems.named(globs, [...new Set(attributes)].sort());
   return {
-    devices: (test) => all.flatMap((subsystem) => subsystem.devices(test)),
+    devices: (test) => concat(all.map((subsystem) => subsystem.devices(test))),
     unreadable: () => new Map(all.flatMap((subsystem) => [...subsystem.unreadable()])),
   };
 }
