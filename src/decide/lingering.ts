@@ -31,8 +31,8 @@ interface Gone {
 export interface LingeringOptions {
   readonly before: Listing | undefined;
   readonly now: number;
-  /** How many IDs are listed on the whole node, apart from this resource's vanished ones. */
-  readonly otherIds: () => number;
+  /** How many IDs are listed on the whole node, apart from one resource's vanished ones. */
+  readonly otherIds: (resource: string) => number;
 }
 
 /** Adds to a resource's present offers those that have lately gone. */
@@ -42,7 +42,9 @@ export function withLingering(present: ResourceSnapshot, options: LingeringOptio
   const candidates = before && !isEdited(before.present, present)
     ? vanished(before, present, now)
     : [];
-  const gone = candidates.length > 0 ? fitting(candidates, present.offers, otherIds()) : [];
+  const gone = candidates.length > 0
+    ? fitting(candidates, present.offers, otherIds(present.spec.name))
+    : [];
   if (gone.length === 0) return { present, gone, snapshot: present };
   const offers = present.offers.concat(gone.map(({ offer }) => offer)).sort(byName);
   return { present, gone, snapshot: { ...present, offers } };

@@ -34,15 +34,47 @@ export interface Offered {
   readonly need: "urgent" | "idle" | undefined;
 }
 
+/** How a resource's list differs from what it would be if there were no pods. */
+interface Departures {
+  readonly exceptions: readonly Exception[];
+  /** The resource's grants whose hardware is not under its usual ID, and what is listed for each. */
+  readonly displaced: readonly Binding[];
+  readonly moved: readonly Displaced[];
+}
+
+/** What bears on all of a resource's hardware. */
+interface Circumstances {
+  readonly grants: ReadonlyMap<string, Binding>;
+  readonly common: Objection | undefined;
+  readonly leftover: boolean;
+  readonly interests: Interests;
+}
+
+const NO_DEPARTURES: Departures = { exceptions: [], displaced: [], moved: [] };
 const NO_GRANTS: ReadonlyMap<string, Binding> = new Map();
 
 /** The offers of a resource. They are the same object as last time if nothing that matters differs. */
 export function offersOf(resource: Scanned, interests: Interests): Offered {
+  const { name } = resource.spec;
+  const grants = interests.grants.get(name) ?? NO_GRANTS;
+  const common = commonObjection(resource, grants, interests);
+  const verdicts = verdictsOn(resource, interests.overlaps.losers.get(name), common);
+  const leftover = !interests.overlaps.order.has(name);
+  // On a node with hundreds of resources, most have no pod and are of no concern to any.
+  const { exceptions, moved, displaced } = grants.size > 0 || interests.concerned.has(name)
+    ? departuresFrom(verdicts, resource, { grants, common, leftover, interests })
+    : NO_DEPARTURES;
+  return assembled(verdicts, resource, leftover, exceptions, moved, displaced);
+}
+
+/** Judges again the hardware that a grant or the host has a say in. */
+function departuresFrom(
+  verdicts: readonly Verdict[],
+  resource: Scanned,
+  { grants, common, leftover, interests }: Circumstances,
+): Departures {
   const { spec } = resource;
   const { overlaps, advice } = interests;
-  const grants = interests.grants.get(spec.name) ?? NO_GRANTS;
-  const common = commonObjection(resource, grants, interests);
-  const verdicts = verdictsOn(resource, overlaps.losers.get(spec.name), common);
   const named = (name: string): Verdict | undefined => byHardwareName(verdicts).get(name);
   const verdictOn = (match: Match): Verdict | [] => {
     const verdict = named(match.hardware.name);
@@ -59,7 +91,6 @@ export function offersOf(resource: Scanned, interests: Interests): Offered {
     if (!isInPlace(binding, namesake)) displaced.add(binding);
   }
 
-  const leftover = !overlaps.order.has(spec.name);
   const exceptions = new Map<Verdict, Exception>();
   const moved = [...displaced].map((own) => {
     if (!own.offered || leftover || !isStillOffered(own, spec)) return onlyForItsPod(own);
@@ -83,7 +114,7 @@ export function offersOf(resource: Scanned, interests: Interests): Offered {
     const exception = exceptionTo(verdict, own, namesake, others, uses, advice);
     if (exception) exceptions.set(verdict, exception);
   }
-  return assembled(verdicts, resource, leftover, [...exceptions.values()], moved, [...displaced]);
+  return { exceptions: [...exceptions.values()], moved, displaced: [...displaced] };
 }
 
 const byHardwareName = memoize((verdicts: readonly Verdict[]) => {

@@ -34,24 +34,18 @@ const MANY_GRANTS = 256;
 
 /** Works out the snapshot. Each part of it that has not changed is the same object as in `before`. */
 export function decideOffers(inputs: Inputs, before: Decision, now: number): Decision {
-  const { resources, bindings } = inputs;
-  const interests = interestsIn(inputs);
+  const { resources, overlaps, bindings, hostUses, advice } = inputs;
   const needs = new Set<Offered["need"]>();
   const listings = new Map<string, Listing>();
-  for (const resource of resources.concat(leftovers(interests))) {
-    const { name } = resource.spec;
-    const { snapshot, need } = offersOf(resource, interests);
-    const otherIds = (): number => {
-      const others = [...new Map([...before.listings, ...listings])].filter(([key]) =>
-        key !== name
-      );
-      return resources.reduce((sum, { scan }) => sum + amountOf(scan).ids, 0) +
-        others.reduce((sum, [, listing]) => sum + lingeringIds(listing), 0);
-    };
-    listings.set(
-      name,
-      withLingering(snapshot, { before: before.listings.get(name), now, otherIds }),
-    );
+  const otherIds = (name: string): number => {
+    const others = [...new Map([...before.listings, ...listings])].filter(([key]) => key !== name);
+    return resources.reduce((sum, { scan }) => sum + amountOf(scan).ids, 0) +
+      others.reduce((sum, [, listing]) => sum + lingeringIds(listing), 0);
+  };
+  for (const { snapshot, need } of allOffers(resources, overlaps, bindings, hostUses, advice)) {
+    const { name } = snapshot.spec;
+    const listing = withLingering(snapshot, { before: before.listings.get(name), now, otherIds });
+    listings.set(name, listing);
     needs.add(need);
   }
 
@@ -65,6 +59,18 @@ export function decideOffers(inputs: Inputs, before: Decision, now: number): Dec
     listings,
   };
 }
+
+/** Each resource's present offers. A call's passes mostly find that the host is as it was. */
+const allOffers = memoize((
+  resources: Inputs["resources"],
+  overlaps: Inputs["overlaps"],
+  bindings: Inputs["bindings"],
+  hostUses: Inputs["hostUses"],
+  advice: string,
+): Offered[] => {
+  const interests = interestsIn({ resources, overlaps, bindings, hostUses, advice });
+  return resources.concat(leftovers(interests)).map((resource) => offersOf(resource, interests));
+});
 
 /** The resources that the config lacks, and that are served only because pods still hold them. */
 function leftovers({ grants, overlaps }: Interests): Scanned[] {
