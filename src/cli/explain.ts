@@ -4,7 +4,7 @@ import { assemble, type Explanation } from "../explain/explanation.ts";
 import type { Command, Values } from "./command.ts";
 import { askDaemon } from "./explain_socket.ts";
 import { render } from "./explanation_text.ts";
-import { collectGarbage, keepHeapSmall } from "./heap.ts";
+import { keepHeapSmall } from "./heap.ts";
 import { paint, print, printJson, printPieces } from "./output.ts";
 import {
   DAEMON_FLAGS,
@@ -13,8 +13,6 @@ import {
   pluginDirectoriesOf,
   withSettings,
 } from "./setup.ts";
-
-const MANY_RESOURCES = 100;
 
 const FLAGS = {
   ...DAEMON_FLAGS,
@@ -58,10 +56,7 @@ function* linesOf(explanation: Explanation): Generator<string> {
 async function dryRun(flags: Values<typeof FLAGS>): Promise<Explanation> {
   const source = findConfig(flags), config = await source.load(source.read());
   const options = daemonOptions(withSettings(flags, config), silentLogger);
-  const explanation = await (await import("../explain/dry_run.ts")).explain(config, options);
-  // On a large node the scan leaves megabytes behind, which the printing can use.
-  if (config.resources.length >= MANY_RESOURCES) collectGarbage();
-  return explanation;
+  return (await import("../explain/dry_run.ts")).explain(config, options);
 }
 
 function viewOf({ daemon }: Explanation, others: number): string {

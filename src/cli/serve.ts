@@ -15,7 +15,7 @@ import { renderMetrics } from "../daemon/metrics.ts";
 import type { Command } from "./command.ts";
 import { isFile } from "./config_file.ts";
 import { ExplainSocket } from "./explain_socket.ts";
-import { collectGarbage, keepHeapSmall } from "./heap.ts";
+import { keepHeapSmall } from "./heap.ts";
 import { LastGood } from "./last_good.ts";
 import { createLogger } from "./output.ts";
 import { Reloader } from "./reloader.ts";
@@ -122,11 +122,7 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
         ...options,
         path,
         ...broken ?? { text: first.text, problem: undefined },
-        async apply(text) {
-          // Reading a large config takes megabytes, and memory that the heap has taken is seldom returned.
-          collectGarbage();
-          await apply(await source.load(text), text);
-        },
+        apply: async (text) => apply(await source.load(text), text),
       });
     }
     daemon.started(signal).then(() => {

@@ -111,7 +111,10 @@ export class LedgerFiles {
   read(file: string): LedgerEntry | undefined {
     const text = this.#fs.read(join(this.directory, file));
     if (text === undefined) return undefined;
-    const { version: _, ...fields } = v.parse(fileSchema, JSON.parse(text));
+    // The parsed objects are kept, since the copies that `v.parse` would return take more memory.
+    const parsed: unknown = JSON.parse(text);
+    v.assert(fileSchema, parsed);
+    const { version: _, ...fields } = parsed;
     const entry = fields as unknown as LedgerEntry;
     // Nobody would ever end an entry that its owner looks for under another name.
     if (file !== LedgerFiles.nameOf(entry.spec, entry.name)) throw new Error("it is misnamed");

@@ -120,7 +120,7 @@ export class Registration {
     };
 
     this.#used = true;
-    const call = new AbortController();
+    let call: AbortController | undefined = new AbortController();
     const request = {
       version: API_VERSION,
       endpoint: this.#socket.name ?? "",
@@ -139,6 +139,8 @@ export class Registration {
       }
     } finally {
       if (!accepted) call.abort(); // An abort costs a stack trace.
+      // This method runs for as long as the kubelet listens, and a signal takes a kilobyte.
+      call = undefined;
     }
 
     const since = clock.now();

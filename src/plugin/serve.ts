@@ -14,13 +14,19 @@ import { type Catalog, createService, type Hooks } from "./service.ts";
 import { followSource } from "./source.ts";
 import { SourcedDevices } from "./sourced_devices.ts";
 
+/** Options for {@linkcode serveCatalog}. */
+type CatalogOptions = ServeOptions & {
+  readonly transport: Transport;
+  readonly signal: AbortSignal;
+};
+
 /**
  * Offers one resource to the kubelet over the given transport until `options.signal` aborts. It
  * waits for a kubelet that is absent, and registers again after any restart or dropped stream.
  *
  * @throws If the resource name, the plugin directory or the first device list can never work.
  */
-export function serve<D extends Device>(
+export async function serve<D extends Device>(
   plugin: Plugin<D>,
   options: ServeOptions & { readonly transport: Transport },
 ): Promise<void> {
@@ -43,29 +49,64 @@ export function serve<D extends Device>(
     const reason = [status.reason, trouble].filter((part) => part).join("; ");
     options.onStatus?.(reason ? { ...status, reason } : status);
   };
-  return serveCatalog(guardedHooks(plugin), devices, { ...options, onStatus, feed })
-    .finally(() => devices.list.close());
+  // If the source or the registration fails, the other is stopped too.
+  const stop = new AbortController();
+  const hooks = guardedHooks(plugin);
+  const context = contextFor(plugin.resource, { ...options, onStatus, signal: stop.signal });
+  const detach = onAbort(options.signal, () => stop.abort());
+  const tasks = [feed(context), register(hooks, devices, context)];
+  try {
+    await Promise.all(tasks);
+  } catch (error) {
+    if (!stop.signal.aborted) throw error;
+  } finally {
+    detach();
+    stop.abort();
+    await Promise.allSettled(tasks);
+    devices.list.close();
+  }
 }
 
-/** Like {@linkcode serve}, for a caller that keeps the catalog itself, or has `feed` keep it. */
+/** Like {@linkcode serve}, for a caller that keeps the catalog itself. */
 export async function serveCatalog<D extends Device>(
   plugin: Hooks<D>,
   catalog: Catalog<D>,
-  options: ServeOptions & {
-    readonly transport: Transport;
-    readonly feed?: (context: Context) => Promise<void>;
-  },
+  options: CatalogOptions,
 ): Promise<void> {
-  const problem = resourceNameProblem(plugin.resource);
-  if (problem) throw new TypeError(`Cannot serve ${quote(plugin.resource)}: ${problem}`);
+  try {
+    await register(plugin, catalog, contextFor(plugin.resource, options));
+  } catch (error) {
+    if (!options.signal.aborted) throw error;
+  }
+}
+
+/** Keeps a resource registered until the context's signal aborts, and then throws its reason. */
+async function register<D extends Device>(
+  plugin: Hooks<D>,
+  catalog: Catalog<D>,
+  context: Context,
+): Promise<never> {
+  // A kubelet that starts fails pods whose devices are missing from the first list.
+  await catalog.list.encoded.ready(context.signal);
+  return new Registration(createService(plugin, catalog, context), context).run();
+}
+
+/**
+ * The options with their defaults filled in.
+ *
+ * @throws If the resource name or an option can never work.
+ */
+function contextFor(resource: string, options: CatalogOptions): Context {
+  const problem = resourceNameProblem(resource);
+  if (problem) throw new TypeError(`Cannot serve ${quote(resource)}: ${problem}`);
   const { logger = silentLogger, hookTimeoutMs = 10_000 } = options;
   if (!(hookTimeoutMs > 0)) {
-    throw new RangeError(`Cannot serve ${quote(plugin.resource)}: hookTimeoutMs must be above 0`);
+    throw new RangeError(`Cannot serve ${quote(resource)}: hookTimeoutMs must be above 0`);
   }
   // A fault in a probe or a metric is no reason to fail a pod.
   const harmless = <A extends unknown[]>(name: string, callback?: (...args: A) => unknown) => {
     const report = (error: unknown): void =>
-      logger.error(`${name} threw`, { resource: plugin.resource, reason: messageOf(error) });
+      logger.error(`${name} threw`, { resource, reason: messageOf(error) });
     return (...args: A): void => {
       try {
         const result = callback?.(...args);
@@ -75,10 +116,9 @@ export async function serveCatalog<D extends Device>(
       }
     };
   };
-  const stop = new AbortController();
   const context: Context = {
-    resource: plugin.resource,
-    signal: stop.signal,
+    resource,
+    signal: options.signal,
     transport: options.transport,
     pluginDirectory: options.pluginDirectory ?? DEFAULT_PLUGIN_DIRECTORY,
     logger,
@@ -88,21 +128,5 @@ export async function serveCatalog<D extends Device>(
     clock: options.clock ?? systemClock,
   };
   checkPluginDirectory(context.pluginDirectory);
-
-  const register = async (): Promise<void> => {
-    // A kubelet that starts fails pods whose devices are missing from the first list.
-    await catalog.list.encoded.ready(stop.signal);
-    await new Registration(createService(plugin, catalog, context), context).run();
-  };
-  const detach = onAbort(options.signal, () => stop.abort());
-  const tasks = [options.feed?.(context), register()];
-  try {
-    await Promise.all(tasks);
-  } catch (error) {
-    if (!stop.signal.aborted) throw error;
-  } finally {
-    detach();
-    stop.abort();
-    await Promise.allSettled(tasks);
-  }
+  return context;
 }
