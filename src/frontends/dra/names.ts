@@ -2,12 +2,11 @@
 // name and a device's, so a change to how either is made strands its pods.
 
 import { digest, type IdList } from "../../core/ids.ts";
+import { memoize } from "../../core/memo.ts";
 import { deviceName } from "../../delivery/dra_device.ts";
 
 const MAX_POOL_NAME = 253;
 const MARK_LENGTH = 12;
-
-const names = new WeakMap<IdList, ReadonlyMap<string, string>>();
 
 /** The pool that most of a resource's devices on one node are in. */
 export function mainPool(node: string, resource: string): string {
@@ -26,11 +25,9 @@ export function isPoolOf(pool: string, node: string, resource: string): boolean 
 }
 
 /** Some IDs by their device names, in order. Each name costs a hash, so they are made once. */
-export function byDeviceName(ids: IdList): ReadonlyMap<string, string> {
-  const known = names.get(ids) ?? new Map([...ids].map((id) => [deviceName(id), id]));
-  names.set(ids, known);
-  return known;
-}
+export const byDeviceName: (ids: IdList) => ReadonlyMap<string, string> = memoize((ids) =>
+  new Map([...ids].map((id) => [deviceName(id), id]))
+);
 
 /** Pools are named after their node, since the names of a driver's pools are shared by the whole cluster. */
 function below(node: string, rest: string): string {

@@ -1,5 +1,6 @@
 // Divides the devices of one pool among its ResourceSlices, since a slice holds only so many.
 
+import { memoize } from "../../core/memo.ts";
 import { equal } from "../../core/values.ts";
 import { type Attributes, attributesOf } from "../../delivery/dra_device.ts";
 import type { Hardware } from "../../model/hardware.ts";
@@ -21,7 +22,7 @@ export interface SliceDevice {
 /** Each slice's devices. A slice that has not changed is the same array as before. */
 export type Layout = readonly (readonly SliceDevice[])[];
 
-const described = new WeakMap<Hardware, Attributes>();
+const described = memoize((hardware: Hardware, spec: ResourceSpec) => attributesOf(spec, hardware));
 
 /**
  * Divides one pool's devices into slices. A device stays in the slice that it had in `before`, so that
@@ -30,8 +31,7 @@ const described = new WeakMap<Hardware, Attributes>();
 export function layOut(spec: ResourceSpec, offers: readonly Offer[], before: Layout): Layout {
   const shares = offers.flatMap(({ hardware, ids }) => {
     if (!hardware) return [];
-    const attributes = described.get(hardware) ?? attributesOf(spec, hardware);
-    described.set(hardware, attributes);
+    const attributes = described(hardware, spec);
     return [...byDeviceName(ids).keys()].map((name, share) => ({ name, attributes, share }));
   });
   // The scheduler takes the first that fits, so order is all there is of `sharing`.
