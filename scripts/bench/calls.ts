@@ -107,7 +107,8 @@ async function costsIn(subject: Subject, daemon: readonly string[], earlier = 0)
       await allocate(subject, request);
       await checkStart(request);
     }));
-  const next = (i: number): Request => free(earlier + 1 + i);
+  // These are the last in the list, where a search from its start would cost the most.
+  const next = (i: number): Request => free(-1 - i);
   return {
     "Allocate": await costOfCalls(subject.pid, BATCH, (i) => allocate(subject, next(i))),
     "A start check": await costOfCalls(subject.pid, BATCH, (i) => checkStart(next(i))),

@@ -77,8 +77,8 @@ export function listedPaths(devices: number): Machine {
   return { ...paths({ devices, resources: 1 }), resources: offering(devices, { path }) };
 }
 
-/** The channels of one card, each a device in sysfs with one device file. */
-export function singleFiles(count: number): Machine {
+/** The channels of one card, each with one device file. Only their ranks tell them apart. */
+export function channels(count: number): Machine {
   const channel = (i: number): Entry[] =>
     device(`${cardAt(0)}/bench/channel${i}`, {
       subsystem: "class/bench",

@@ -23,11 +23,11 @@ export function requests({ resources, kubelet, pods }: Subject): Request[] {
   });
 }
 
-/** Gives the request for each exclusive device that is free now, by its place among them. */
+/** Gives the request for each exclusive device that is free now, by its place as `at` takes it. */
 export function freeDevices(subject: Subject): (index: number) => Request {
   const free = requests(subject).filter(({ resource }) => resource.config.count === undefined);
   return (index) => {
-    const request = free[index];
+    const request = free.at(index);
     if (request === undefined) throw new Error(`Only ${free.length} devices are free`);
     return request;
   };

@@ -1,9 +1,9 @@
 // The kinds of machine that a hot-plug is measured on.
 import { disks } from "./disks.ts";
 import { gpus } from "./gpus.ts";
-import { byLinks, listedPaths, type Machine, paths, singleFiles } from "./machine.ts";
+import { byLinks, channels, listedPaths, type Machine, paths } from "./machine.ts";
 import { benches, sticks } from "./usb.ts";
-import { mediatedDevices, virtualFunctions } from "./vfio.ts";
+import { mediatedDevices, uioDevices, virtualFunctions } from "./vfio.ts";
 
 /** A kind of machine, which can be made at any size. */
 export interface Scenario {
@@ -30,7 +30,8 @@ export const SCENARIOS: Readonly<Record<string, Scenario>> = {
   },
   vfio: { of: "VFs", largest: 1000, machine: virtualFunctions },
   mdev: { of: "mediated devices", largest: 1000, machine: mediatedDevices },
-  "sysfs-files": { of: "sysfs devices of one file", largest: 1000, machine: singleFiles },
+  "sysfs-files": { of: "sysfs devices of one file", largest: 1000, machine: uioDevices },
+  "sysfs-ranks": { of: "sysfs siblings with no name", largest: 1000, machine: channels },
   resources: {
     of: "paths in resources of two",
     largest: 1000,

@@ -21,6 +21,11 @@ function bound(directory: string, index: number): Entry[] {
   ];
 }
 
+/** The directory of a card's `n`th VF. */
+function functionOf(card: string, n: number): string {
+  return card.replace(/00\.0$/, `${hex(1 + (n >> 3), 2)}.${n & 7}`);
+}
+
 /** The VFs of eight network cards, in one resource. */
 export function virtualFunctions(count: number): Machine {
   const each = Math.ceil(count / NETWORK_CARDS);
@@ -30,7 +35,7 @@ export function virtualFunctions(count: number): Machine {
   ];
   const vf = (index: number): Entry[] => {
     const parent = cardAt(Math.floor(index / each)), n = index % each;
-    const directory = parent.replace(/00\.0$/, `${hex(1 + (n >> 3), 2)}.${n & 7}`);
+    const directory = functionOf(parent, n);
     const group = FIRST_GROUP + index;
     return [
       ...pciFunction(directory, { id: "8086:1889:020000", driver: "vfio-pci", group }),
@@ -43,6 +48,28 @@ export function virtualFunctions(count: number): Machine {
     fixed: [...CONTAINER, ...times(NETWORK_CARDS, physical).flat()],
     devices: times(count, vf),
     resources: offering(count, { vfio: { vendor: "8086", device: "1889" } }),
+  };
+}
+
+/** The one device file that UIO gives each of some VFs, selected through sysfs. */
+export function uioDevices(count: number): Machine {
+  const each = Math.ceil(count / NETWORK_CARDS);
+  const vf = (index: number): Entry[] => {
+    const directory = functionOf(cardAt(Math.floor(index / each)), index % each);
+    const group = FIRST_GROUP + index;
+    return [
+      ...pciFunction(directory, { id: "8086:1889:020000", driver: "uio_pci_generic", group }),
+      ...device(`${directory}/uio/uio${index}`, {
+        subsystem: "class/uio",
+        node: [`uio${index}`, 243, index],
+        links: { device: directory },
+      }),
+    ];
+  };
+  return {
+    fixed: times(NETWORK_CARDS, (slot) => card(slot, "8086:1592:020000", "ice")).flat(),
+    devices: times(count, vf),
+    resources: offering(count, { sysfs: { subsystem: "uio" } }),
   };
 }
 
