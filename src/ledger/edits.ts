@@ -41,7 +41,9 @@ function ended(before: HeldEntry, { ids }: Ending): HeldEntry {
   for (const id of ids) holders.delete(id);
   const remaining = new Set(pluginIds({ ...before, holders }));
   const isOver = (id: string): boolean => !remaining.has(id);
-  const responses = withoutIds(before.entry.responses, isOver);
+  // If no holder is left, the kubelet's list may only have been empty. Its pods then come back with
+  // the entry, and still need the CDI names of their own responses.
+  const responses = withoutIds(before.entry.responses, (id) => holders.size > 0 && isOver(id));
   const entry = { ...withoutContainers(before.entry, isOver), responses };
   return replaced(before, heldBy(entry, holders.size > 0), holders);
 }
