@@ -29,8 +29,8 @@ const parts: Record<string, () => Promise<void>> = {
   ...Object.fromEntries(
     Object.entries(SCENARIOS).map(([name, scenario]) => [name, () => hotPlug(daemon, scenario)]),
   ),
-  "1000": () => besidePeer({ daemon, peer }, 1000),
-  "10000": () => besidePeer({ daemon, peer }, 10_000),
+  "peer-1000": () => besidePeer({ daemon, peer }, 1000),
+  "peer-10000": () => besidePeer({ daemon, peer }, 10_000),
   idle: () => idle({ daemon, peer }),
   shared: () => besideBareServer(daemon),
   devices: () => byDevices(daemon),
