@@ -12,7 +12,7 @@ import type { Scan } from "../model/scan.ts";
 import type { PathSource, PathSpec } from "../model/spec.ts";
 import { matchPath, nodePath, numaOf } from "./device_path.ts";
 import { scanGlob } from "./glob_scan.ts";
-import type { Kind } from "./kind.ts";
+import { type Kind, reuse } from "./kind.ts";
 import { behindLostLink, findByPaths } from "./granted_paths.ts";
 import { mayCover, overlapsExcluded } from "./reach.ts";
 import { EXCLUDED } from "./select.ts";
@@ -20,9 +20,9 @@ import { EXCLUDED } from "./select.ts";
 /** Each match is one device, named by its path. */
 export const path: Kind<PathSource> = {
   scan(host, source) {
-    const scans = source.paths.map((spec) => matchAll(host, spec, source));
+    const scans = matchEach(host, source);
     // A lone glob's scan is passed on as it is, which spares a pass over thousands of matches.
-    if (scans.length === 1 && !source.exclude) return scans[0] as Scan;
+    if (source.paths.length === 1 && !source.exclude) return scans[0] as Scan;
     const misses = concat(scans.map(({ misses }) => misses));
     const isExcluded = exclusionTest(host, source);
     const byName = new Map<string, Hardware>();
@@ -58,6 +58,21 @@ function exclusionTest(host: Host, { exclude = [] }: PathSource): (hardware: Har
   const nodes = exclude.flatMap((glob) => expand(host.tree, glob))
     .flatMap(({ found }) => found ? nodesAt(host.tree, found) : []);
   return overlapsExcluded(host, { nodes });
+}
+
+/** The matches of all a source's paths, in order. It may list a thousand, so they are read in parts. */
+function matchEach(host: Host, source: PathSource): Scan[] {
+  const { paths, count, numa } = source;
+  const readPart = (places: readonly string[], replaced: readonly Scan[]): Scan => {
+    const scans = places.map((at) => matchAll(host, paths[Number(at)] as PathSpec, source));
+    const hardware = concat(scans.map(({ hardware }) => hardware));
+    return {
+      hardware: reuse(concat(replaced.map(({ hardware }) => hardware)), hardware),
+      misses: concat(scans.map(({ misses }) => misses)),
+    };
+  };
+  // A path may be listed twice, so each goes by its place in the list.
+  return host.inParts(Object.keys(paths), () => JSON.stringify([paths, count, numa]), readPart);
 }
 
 /** One device for each match of a glob that a container can be given. */

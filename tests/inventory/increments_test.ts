@@ -21,11 +21,13 @@ function crowdedHost(size = SIZE) {
   return host;
 }
 
+const LISTED = Array.from({ length: SIZE }, (_, n) => `/dev/d${n % 2}/n${n}`).join(", ");
 const CONFIGS = [
   config({ links: "path: /dev/by/*", rest: "path: /dev/d*/n*" }),
   config({ rest: "path: /dev/d0/n*, count: 2", links: "path: /dev/by/l*, permissions: r" }),
   config({ links: 'path: "/dev/by/l*[13579]", with: [/dev/d0/n0]', rest: "path: /dev/d1/*" }),
   load("domain: t.io\ndevices: [{ name: links, groups: [{ paths: [{ path: /dev/by/* }] }] }]"),
+  config({ rest: `path: [${LISTED}, /dev/d1/n*]`, links: "path: /dev/by/*" }),
 ];
 
 test("after any history, the offers are those of a daemon that starts afresh", async () => {
@@ -36,7 +38,7 @@ test("after any history, the offers are those of a daemon that starts afresh", a
   let compared = 0;
   await fc.assert(
     fc.asyncProperty(
-      fc.nat(3),
+      fc.nat(CONFIGS.length - 1),
       fc.array(step, { maxLength: 30, size: "max" }),
       async (first, steps) => {
         await using rig = await startRig(CONFIGS[first], crowdedHost());
@@ -57,7 +59,7 @@ test("after any history, the offers are those of a daemon that starts afresh", a
           if (kind === "link") host.link(link, `../d${m % 2}/n${m}`);
           if (kind === "unlink") host.unplug(link);
           if (kind === "clear") { for (let i = n; i < n + m; i++) host.unplug(`/dev/by/l${i}`); }
-          if (kind === "edit") await rig.configure(current = CONFIGS[n % 4]);
+          if (kind === "edit") await rig.configure(current = CONFIGS[n % CONFIGS.length]);
           if (kind === "admit") {
             await rig.settle();
             const { name } = current.resources.at(-(n % 2)), { healthy } = rig.view(name);
