@@ -2,7 +2,7 @@
 // pods hold. `withholding.ts` has the rules, and this file only gathers what they need to know.
 
 import { memoize } from "../core/memo.ts";
-import { byName } from "../core/values.ts";
+import { byName, countLeading } from "../core/values.ts";
 import type { Binding } from "../model/binding.ts";
 import type { Miss } from "../model/hardware.ts";
 import { nameInResource } from "../model/held.ts";
@@ -75,7 +75,7 @@ function departuresFrom(
 ): Departures {
   const { spec } = resource;
   const { overlaps, advice } = interests;
-  const named = (name: string): Verdict | undefined => byHardwareName(verdicts).get(name);
+  const named = (name: string): Verdict | undefined => verdictNamed(verdicts, name);
   const verdictOn = (match: Match): Verdict | [] => {
     const verdict = named(match.hardware.name);
     return verdict?.match === match ? verdict : [];
@@ -117,11 +117,11 @@ function departuresFrom(
   return { exceptions: [...exceptions.values()], moved, displaced: [...displaced] };
 }
 
-const byHardwareName = memoize((verdicts: readonly Verdict[]) => {
-  const index = new Map<string, Verdict>();
-  for (const verdict of verdicts) index.set(verdict.offer.name, verdict);
-  return index;
-});
+/** The verdict on the hardware of some name. `verdicts` are in order of name. */
+function verdictNamed(verdicts: readonly Verdict[], name: string): Verdict | undefined {
+  const verdict = verdicts[countLeading(verdicts, ({ offer }) => offer.name <= name) - 1];
+  return verdict?.offer.name === name ? verdict : undefined;
+}
 
 /** What stands in the way of all a resource's hardware, if anything does. */
 function commonObjection(
