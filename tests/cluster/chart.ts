@@ -46,7 +46,11 @@ export async function install(
   const flags = [...NAMESPACE, "--values", `${folder.path}/values.json`];
   await sh("helm", "upgrade", "--install", "nodeplug", chart, ...flags);
   return {
-    [Symbol.asyncDispose]: () => sh("helm", "uninstall", "nodeplug", ...NAMESPACE, "--wait"),
+    async [Symbol.asyncDispose]() {
+      await sh("helm", "uninstall", "nodeplug", ...NAMESPACE, "--wait");
+      // Helm waits for the DaemonSet to go, but not for its pod, which may still write its files.
+      await soon(async () => assert.deepEqual(await daemons(), []));
+    },
   };
 }
 

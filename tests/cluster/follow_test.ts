@@ -8,6 +8,7 @@ import {
   readdirSync,
   readFileSync,
   rmSync,
+  symlinkSync,
   writeFileSync,
 } from "node:fs";
 import { after, before, test } from "node:test";
@@ -24,10 +25,15 @@ resources:
   kit: { bundle: [/dev/test-base, { path: /dev/test-extra, optional: true }], follow: true }
 `;
 
-const unplug = () => rmSync("/dev/test-stick", { force: true });
+// The path is a link, which stands for whatever it leads to. A device file that turned from one of
+// these devices into the other would be refused as other hardware.
+function unplug() {
+  for (const path of ["/dev/test-stick", "/dev/test-node"]) rmSync(path, { force: true });
+}
 function plug(numbers) {
   unplug();
-  execFileSync("mknod", ["-m", "666", "/dev/test-stick", "c", ...numbers.split(" ")]);
+  execFileSync("mknod", ["-m", "666", "/dev/test-node", "c", ...numbers.split(" ")]);
+  symlinkSync("test-node", "/dev/test-stick");
 }
 
 const ownNode = (pod, numbers) =>
