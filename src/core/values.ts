@@ -106,3 +106,8 @@ export function byNumber(a: string, b: string): number {
 export function byName(a: { readonly name: string }, b: { readonly name: string }): number {
   return a.name < b.name ? -1 : +(a.name > b.name);
 }
+
+/** Whether two lists have an item in common. */
+export function intersects<T>(some: readonly T[], others: readonly T[]): boolean {
+  return some.some((item) => others.includes(item));
+}

@@ -7,9 +7,11 @@ import { memoize } from "../core/memo.ts";
 import type { Binding, Located } from "../model/binding.ts";
 import type { Edit } from "../model/edit.ts";
 import { ownNodes, reach, sharedReach } from "../model/reach.ts";
-import { bind, hasGrown, unbound } from "./bind.ts";
+import { bind, unbound } from "./bind.ts";
+import { hasGrown } from "./blocking.ts";
 import { NumberIndex } from "./number_index.ts";
 import { earlierOwners, type Overlaps } from "./overlaps.ts";
+import { takenNamesIn } from "./taken_names.ts";
 
 /** The bindings, and the edits that bring the ledger in line with them. */
 export interface Bound {
@@ -53,23 +55,28 @@ export const bindAll: (all: readonly Located[], overlaps: Overlaps, boot: string
       sharers.add(turn, turn.interest.shared);
     }
 
+    const takenNames = takenNamesIn(all);
     const edits: Edit[] = [];
     for (const turn of turns.toSorted((a, b) => b.interest.rank - a.interest.rank)) {
       const { located, interest: { own, shared, rank } } = turn;
       const rivals = owners.at(own, turn).concat(owners.at(shared, turn), sharers.at(own, turn));
-      // A grant that is sure of all its hardware yields to no resource, so a plug does not touch it.
-      const earlier = rank === Rank.Unchanged
+      // A grant that asks for nothing new yields to no resource, so a plug does not touch it.
+      const earlier = rank === Rank.NothingNew
         ? []
         : earlierOwners(overlaps, located.spec.name, own);
-      const { binding, edit } = bind(located, rivals.map(({ binding }) => binding), earlier, boot);
+      const others = rivals.map(({ binding }) => binding);
+      const { binding, edit } = bind(located, others, earlier, takenNames(located), boot);
       turn.binding = binding;
       if (edit) edits.push(edit);
     }
     return { bindings: turns.map(({ binding }) => binding), edits };
   });
 
-/** A new device file in a followed directory may be any device, so every other grant comes first. */
-const Rank = { Unchanged: 3, Sure: 2, Unsure: 1, Grown: 0 } as const;
+/**
+ * A grant that asks for nothing new, because its device files have lasted or its hardware is missing,
+ * goes first. A new file in a followed directory may be any device, so that grant goes last.
+ */
+const Rank = { NothingNew: 3, Sure: 2, Unsure: 1, Grown: 0 } as const;
 
 const interestOf = memoize((located: Located): Interest => {
   const { finding, kept } = located;
@@ -81,10 +88,10 @@ const interestOf = memoize((located: Located): Interest => {
 function rankOf(located: Located): number {
   const { finding, kept } = located;
   if (hasGrown(located)) return Rank.Grown;
-  if (finding.hardware === undefined) return Rank.Unchanged;
+  if (finding.hardware === undefined) return Rank.NothingNew;
   const isKept = ownNodes(finding.hardware.paths).every(({ entry }) =>
     kept.includes(nodeNumber(entry))
   );
-  if (isKept) return Rank.Unchanged;
+  if (isKept) return Rank.NothingNew;
   return finding.sure ? Rank.Sure : Rank.Unsure;
 }

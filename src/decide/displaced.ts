@@ -4,10 +4,11 @@
 // the kubelet fails a pod whose ID it no longer knows.
 
 import { memoize } from "../core/memo.ts";
-import { equal } from "../core/values.ts";
+import { equal, intersects } from "../core/values.ts";
 import type { Binding } from "../model/binding.ts";
 import { listedIds, uncountedIds } from "../model/held.ts";
 import { shareOf } from "../model/ids.ts";
+import { directReach } from "../model/reach.ts";
 import { type Offer, unavailable, UNOFFERED } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { type Match, whyTaken } from "./overlaps.ts";
@@ -66,14 +67,17 @@ export const underHeldName: (
   topology: boolean,
 ) => Displaced = memoize((own, match, earlier, common, others, hostUses, advice, topology) => {
   const { name, count, problem } = match.hardware;
-  const lost = whyTaken(match, earlier);
+  // An earlier resource that only overlaps it through a drive's volumes takes it once its pod has gone.
+  const isDirect = ({ hardware }: Match): boolean => intersects(directReach(hardware), own.direct);
+  const lost = whyTaken(match, earlier.filter(isDirect));
   const found = objectionTo({ ...match, lost, common, own, others, hostUses, advice });
   const spare = listedIds(own).filter((id) => shareOf(id) >= count);
   let objection: Objection | undefined = found?.onlyIfFree ? undefined : found;
   if (problem) objection = { reason: problem };
   if (count === 1 && spare.length > 0) objection ??= waitFor(own, "count is lowered, and ", advice);
 
-  const offer = { ...offerFor(match, topology), problemOnceFree: found?.reason };
+  const problemOnceFree = found?.reason ?? whyTaken(match, earlier);
+  const offer = { ...offerFor(match, topology), problemOnceFree };
   const listed = objection
     ? {
       offers: [{ ...offer, healthy: false, problem: objection.reason }],

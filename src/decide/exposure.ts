@@ -6,7 +6,7 @@ import { nodeNumber } from "../core/host_node.ts";
 import type { Binding, Located } from "../model/binding.ts";
 import { ANY_SHARE, pluginIds } from "../model/held.ts";
 import { openedBy } from "../model/stale.ts";
-import { meet } from "./holding.ts";
+import { intersects } from "../core/values.ts";
 
 /** What a grant's containers can open by mistake, and which of them are stale. */
 export function exposureOf(located: Located): Pick<Binding, "exposes" | "staleIds"> {
@@ -27,7 +27,7 @@ export function exposureOf(located: Located): Pick<Binding, "exposes" | "staleId
   const strangers = successors.filter(({ number }) => foreign.has(number));
   const taken = strangers.map(({ number }) => number);
   const misled = taken.length > 0
-    ? pluginIds(located).filter((id) => meet(foreignTo(id), taken))
+    ? pluginIds(located).filter((id) => intersects(foreignTo(id), taken))
     : [];
   return {
     exposes: [...foreign, ...strangers.flatMap(({ covers }) => covers)],

@@ -1,6 +1,7 @@
 // Whether a grant keeps a device file from someone else. Both the bindings and the offers ask this,
 // so that an exclusive device is never in two pods.
 
+import { intersects } from "../core/values.ts";
 import type { Binding } from "../model/binding.ts";
 import type { Hardware } from "../model/hardware.ts";
 import { exclude } from "../model/reach.ts";
@@ -10,28 +11,22 @@ export interface Wish extends Pick<Hardware, "count"> {
   /** All that it would have access to. */
   readonly numbers: readonly number[];
   /**
-   * For hardware that is granted already, those of `numbers` that it is itself given. Two held disks
-   * may come to be under one volume, as when their pod makes it, and neither then yields to the other.
+   * Set for hardware that surely is a pod's own already, to its `directReach`. Only that must then be
+   * free. Two held disks may come to be under one volume, and neither yields to the other for that.
    */
-  readonly files?: readonly number[] | undefined;
+  readonly direct?: readonly number[] | undefined;
   /** Whether a device file that only may be a missing device's is kept from it too. */
   readonly heedsSuspects: boolean;
 }
 
 /** The first of `bindings` that stands in the way of a wish. */
-export function holderAmong(bindings: readonly Binding[], wish: Wish): Binding | undefined {
-  const { numbers, files = numbers, count, heedsSuspects } = wish;
+export function firstInTheWay(bindings: readonly Binding[], wish: Wish): Binding | undefined {
+  const { numbers, direct, count, heedsSuspects } = wish;
   return bindings.find((binding) => {
-    const { entry, holds, suspects, shares } = binding;
     // What came through `with` is shared with everyone who does not want it alone.
-    if (count === 1 && meet(shares, numbers)) return true;
-    if (!exclude(entry, wish)) return false;
-    const isTaken = meet(holds, files) || meet(binding.files, numbers);
-    return isTaken || (heedsSuspects && meet(suspects, numbers));
+    if (count === 1 && intersects(binding.companions, numbers)) return true;
+    if (!exclude(binding.entry, wish)) return false;
+    if (heedsSuspects && intersects(binding.suspects, numbers)) return true;
+    return direct ? intersects(binding.direct, direct) : intersects(binding.holds, numbers);
   });
-}
-
-/** Whether two lists have a number in common. */
-export function meet(some: readonly number[], others: readonly number[]): boolean {
-  return some.some((number) => others.includes(number));
 }

@@ -39,11 +39,11 @@ export function interestsIn(inputs: Inputs): Interests {
   const sharers = new NumberIndex<Binding>();
   const numbers = [...hostUses.keys()];
   for (const binding of bindings) {
-    const { holds, suspects, exposes, shares } = binding;
+    const { holds, suspects, exposes, companions } = binding;
     const own = holds.concat(suspects, exposes);
     holders.add(binding, own);
-    sharers.add(binding, shares);
-    numbers.push(...own, ...shares);
+    sharers.add(binding, companions);
+    numbers.push(...own, ...companions);
   }
   // A missing device has no number, so a directory that it will return to is not found by one.
   const directories = new Set(resources.flatMap((resource) => matchesOf(resource).directories));
@@ -52,7 +52,9 @@ export function interestsIn(inputs: Inputs): Interests {
   const concerned = new Map<string, Match[]>();
   for (const match of [...overlaps.matches.at(numbers), ...directories]) {
     const { name } = match.spec;
-    if (!concerned.get(name)?.push(match)) concerned.set(name, [match]);
+    const matches = concerned.get(name) ?? [];
+    matches.push(match);
+    concerned.set(name, matches);
   }
 
   const othersIn = (match: Match, own: Binding | undefined): readonly Binding[] => {

@@ -25,7 +25,7 @@ import {
   type Verdict,
   verdictsOn,
 } from "./verdicts.ts";
-import { type Objection, objectionTo, waitFor } from "./withholding.ts";
+import { type Objection, objectionTo } from "./withholding.ts";
 
 /** A resource's offers for the hardware that is there and the pods that are running. */
 export interface Offered {
@@ -57,7 +57,7 @@ const NO_GRANTS: ReadonlyMap<string, Binding> = new Map();
 export function offersOf(resource: Scanned, interests: Interests): Offered {
   const { name } = resource.spec;
   const grants = interests.grants.get(name) ?? NO_GRANTS;
-  const common = commonObjection(resource, grants, interests);
+  const common = commonObjection(resource, interests);
   const verdicts = verdictsOn(resource, interests.overlaps.losers.get(name), common);
   const leftover = !interests.overlaps.order.has(name);
   // On a node with hundreds of resources, most have no pod and are of no concern to any.
@@ -95,7 +95,7 @@ function departuresFrom(
   const moved = [...displaced].map((own) => {
     if (!own.offered || leftover || !isStillOffered(own, spec)) return onlyForItsPod(own);
     const match = matchOf(own.offered, spec);
-    for (const verdict of overlaps.matches.at(own.files).flatMap(verdictOn)) {
+    for (const verdict of overlaps.matches.at(own.direct).flatMap(verdictOn)) {
       const grant = grantOf(verdict);
       if (!grant || displaced.has(grant)) exceptions.set(verdict, renamed(verdict));
     }
@@ -126,12 +126,11 @@ function verdictNamed(verdicts: readonly Verdict[], name: string): Verdict | und
 /** What stands in the way of all a resource's hardware, if anything does. */
 function commonObjection(
   resource: Scanned,
-  grants: ReadonlyMap<string, Binding>,
   interests: Interests,
 ): Objection | undefined {
   const { spec, scan: { lack } } = resource;
   const { overlaps, advice } = interests;
-  if (lack) return sameObjection(spec, lack, false, false);
+  if (lack) return sameObjection(spec, { reason: lack });
   for (const match of matchesOf(resource).shared) {
     const lost = overlaps.losers.get(spec.name)?.get(match);
     // Only what a pod surely has counts here, or one missing device could stop a whole resource.
@@ -139,12 +138,7 @@ function commonObjection(
     const { reason, awaitsPod = false } = objectionTo({ ...match, lost, others, advice }) ?? {};
     if (reason === undefined) continue;
     const text = `it comes with ${match.hardware.name}, and ${reason}`;
-    return sameObjection(spec, text, awaitsPod, false);
-  }
-  for (const binding of grants.values()) {
-    if (!binding.entry.untraced) continue;
-    const preface = "it may be the device of a record that is damaged. Delete that pod: ";
-    return sameObjection(spec, waitFor(binding, preface, advice).reason, true, true);
+    return sameObjection(spec, { reason: text, awaitsPod });
   }
   return undefined;
 }
@@ -154,12 +148,13 @@ function withoutSuspects(binding: Binding): Binding {
 }
 
 /** Keeps an objection one object for as long as it says the same, as every verdict rests on it. */
-const sameObjection = memoize((
-  _spec: object,
-  reason: string,
-  awaitsPod: boolean,
-  onlyIfFree: boolean,
-): Objection => ({ reason, awaitsPod, onlyIfFree }));
+function sameObjection(owner: object, { reason, awaitsPod = false }: Objection): Objection {
+  return objectionOf(owner, reason, awaitsPod);
+}
+
+const objectionOf = memoize((_owner: object, reason: string, awaitsPod: boolean): Objection => (
+  { reason, awaitsPod }
+));
 
 /** Puts the list together. This is the only step here that goes over all of the hardware. */
 const assembled = memoize((

@@ -50,13 +50,24 @@ export const overlapsOf: (resources: readonly Scanned[]) => Overlaps = memoize((
     for (const match of shared.concat(offerable, reserved)) {
       // Other plugins offer a device under any number of names, and so do their formats here.
       const earlier = policy.guarded ? matches.at(match.numbers) : [];
-      const reason = earlier.length > 0 && whyTaken(match, earlier.filter(hasWon));
+      const reason = earlier.length > 0 &&
+        whyTaken(
+          match,
+          earlier.filter((other) => hasWon(other) && !comesWith(other, match, shared)),
+        );
       if (reason) losers.set(name, (losers.get(name) ?? new Map()).set(match, reason));
       matches.add(match, match.numbers);
     }
   }
   return { matches, losers, order: new Map(resources.map(({ spec }, i) => [spec.name, i])) };
 });
+
+/** Whether `other` is a path in `with` that is one more name for the shared device that it comes with. */
+function comesWith(other: Match, match: Match, shared: readonly Match[]): boolean {
+  const { name, count } = match.hardware;
+  return shared.includes(other) && !shared.includes(match) && count > 1 &&
+    name !== other.hardware.name;
+}
 
 /** A resource's scan as matches. */
 export const matchesOf: (resource: Scanned) => Matches = memoize(({ spec, scan }) => {
@@ -96,6 +107,15 @@ export function earlierOwners(
 
 /** Why a match cannot have its device files, if one of `owners` keeps any of them from it. */
 export function whyTaken(match: Match, owners: readonly Match[]): string | undefined {
+  const { cause, advice } = conflictOf(match, owners) ?? {};
+  return advice ? `${cause}; ${advice}` : cause;
+}
+
+/** Like {@linkcode whyTaken}, with the advice on how to share the device kept apart. */
+export function conflictOf(
+  match: Match,
+  owners: readonly Match[],
+): { cause: string; advice?: string } | undefined {
   const { spec, hardware, numbers } = match;
   for (const number of numbers) {
     // A resource never offers one device file twice, even if it shares its devices.
@@ -107,11 +127,13 @@ export function whyTaken(match: Match, owners: readonly Match[]): string | undef
     const nodes = ownNodes([...hardware.paths, ...owner.hardware.paths]);
     const path = nodes.find(({ entry }) => nodeNumber(entry) === number)?.path ?? "it";
     if (owner.spec.name === spec.name) {
-      return `${path} is offered as ${owner.hardware.name} already`;
+      return { cause: `${path} is offered as ${owner.hardware.name} already` };
     }
     const whom = hardware.count > 1 ? "that" : owner.hardware.count > 1 ? "this" : "both";
-    return `${path} belongs to ${owner.spec.name}, which is written first; to share it, ` +
-      `give ${whom} a count above 1`;
+    return {
+      cause: `${path} belongs to ${owner.spec.name}, which is written first`,
+      advice: `to share it, give ${whom} a count above 1`,
+    };
   }
   return undefined;
 }

@@ -6,6 +6,7 @@ import type { GrantedResponse, LedgerEntry, NodeKey } from "../model/entry.ts";
 import type { Found } from "../model/finding.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import { holdsBeyond, pluginIds } from "../model/held.ts";
+import { BY_SERIAL } from "../model/ids.ts";
 import { ownNodes } from "../model/reach.ts";
 import { grantedPaths, nodeKey } from "../model/responses.ts";
 import { type ContainerNumbers, renumbered } from "../model/stale.ts";
@@ -75,7 +76,9 @@ function completed(
 /** Whether a lost record could have said no more about which device it is than its ID does. */
 function isToldByItsId({ name, paths }: Hardware, [keys = {}]: Found["keys"]): boolean {
   const { serial, wwid, address, byPort } = keys;
-  const isNamed = [serial, wwid].some((own) => own !== undefined && name.endsWith(own));
+  const isNamed = [serial, wwid].some((own) =>
+    own !== undefined && [own, BY_SERIAL + own].includes(name)
+  );
   // A mediated device's address is a UUID, where a PCI address may have another card by now.
   const isUuid = name === address && !name.includes(":");
   const isLink = paths.some(({ path, target }) => path === name && target !== name);

@@ -6,16 +6,17 @@
 // else, since it is called again only when the situation has changed.
 
 import { isBlock } from "../core/host_node.ts";
+import { intersects } from "../core/values.ts";
 import type { Binding } from "../model/binding.ts";
 import { isNamedBy, responsesOf } from "../model/entry.ts";
 import { describeHolder } from "../model/held.ts";
-import { exclude, filesOf } from "../model/reach.ts";
-import { holderAmong, meet } from "./holding.ts";
+import { directReach, exclude } from "../model/reach.ts";
+import { firstInTheWay } from "./holding.ts";
 import { isDirectory, type Match } from "./overlaps.ts";
 
 /** One piece of a resource's hardware, and everyone who has a say in it. */
 export interface Situation extends Match {
-  /** Why an earlier resource has it, if one does. */
+  /** Why an earlier match has it, if one does. That may be of this resource, or of one written first. */
   readonly lost?: string | undefined;
   /** What stands in the way of all the resource's hardware, such as a path in `with`. */
   readonly common?: Objection | undefined;
@@ -44,8 +45,8 @@ export interface Objection {
 type Rule = (situation: Situation) => Objection | undefined;
 
 const RULES: readonly Rule[] = [
-  isEarlierResources,
-  sharesAProblem,
+  belongsToAnotherMatch,
+  lacksWhatAllNeed,
   isHeldUnderAnotherId,
   hasItsIdTaken,
   awaitsAReturn,
@@ -69,11 +70,11 @@ export function waitFor(binding: Binding, preface: string, advice = ""): Objecti
   return { reason: preface + describeHolder(binding) + advice, awaitsPod: true };
 }
 
-function isEarlierResources({ lost }: Situation): Objection | undefined {
+function belongsToAnotherMatch({ lost }: Situation): Objection | undefined {
   return lost === undefined ? undefined : { reason: lost };
 }
 
-function sharesAProblem({ common }: Situation): Objection | undefined {
+function lacksWhatAllNeed({ common }: Situation): Objection | undefined {
   return common;
 }
 
@@ -86,11 +87,19 @@ function isHeldUnderAnotherId(situation: Situation): Objection | undefined {
   const { hardware, numbers, others, own, namesake, advice } = situation;
   if (others.length === 0) return undefined;
   const wish = { numbers, count: hardware.count, heedsSuspects: !own && !namesake };
-  const holder = holderAmong(others, wish);
+  const holder = firstInTheWay(others, wish);
   if (holder === undefined) return undefined;
-  const preface = holder.offered ? "" : "it may be a device that is missing: ";
-  const onlyIfFree = !!own && !holderAmong(others, { ...wish, files: filesOf(hardware) });
-  return { ...waitFor(holder, preface, advice), onlyIfFree };
+  const onlyIfFree = own !== undefined &&
+    firstInTheWay(others, { ...wish, direct: directReach(hardware) }) === undefined;
+  return { ...waitFor(holder, doubtAbout(holder, numbers), advice), onlyIfFree };
+}
+
+/** How a reason begins if it is not certain that a grant has these device files. */
+function doubtAbout({ entry, holds, offered }: Binding, numbers: readonly number[]): string {
+  if (entry.untraced && !intersects(holds, numbers)) {
+    return "it may be the device of a record that is damaged. Delete that pod: ";
+  }
+  return offered ? "" : "it may be a device that is missing: ";
 }
 
 /** A pod's stick has moved out of port 3 and taken its ID along, and another stick is in there. */
@@ -115,7 +124,7 @@ function awaitsAReturn({ hardware, others, advice }: Situation): Objection | und
 /** The kernel has given it the numbers of an unplugged device, which a running container still has. */
 function isOpenInStaleContainer(situation: Situation): Objection | undefined {
   if (situation.others.length === 0 || !isGuardedAndExclusive(situation)) return undefined;
-  const holder = situation.others.find(({ exposes }) => meet(exposes, situation.numbers));
+  const holder = situation.others.find(({ exposes }) => intersects(exposes, situation.numbers));
   const preface = "it has the numbers of a device that was unplugged, so a running container can " +
     "open it. Restart that container: ";
   return holder && { ...waitFor(holder, preface, situation.advice), onlyIfFree: true };

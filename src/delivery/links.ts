@@ -27,8 +27,10 @@ export function linksOf(
   for (const { cdi, paths } of responsesOf(entry)) {
     for (const { path, role, link = role, required, optional } of cdi === "only" ? [] : paths) {
       if (optional) {
-        const isThere = hardware?.paths.some((now) => now.path === path);
-        links.set(layout.optionalLink(entry.name, path), isThere ? path : hardware && NOTHING);
+        // While all the hardware is away, the start check refuses. The link is kept then, because
+        // release 0.2.0 would not make it again after a rollback.
+        const isLeftOut = hardware?.paths.every((now) => now.path !== path);
+        links.set(layout.optionalLink(entry.name, path), isLeftOut ? NOTHING : path);
       }
       if (link === undefined) continue;
       const target = hardware?.paths.find((path) => path.role === role)?.target;

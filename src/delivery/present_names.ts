@@ -1,25 +1,14 @@
-// The second name that a container gets for a device file which the kernel has renamed. After a replug,
-// a camera that was granted as /dev/video0 may be video2, and the replayed response still puts it at
-// /dev/video0. A program that finds its device through sysfs then opens /dev/video2, so it gets that too.
+// The second name that a container gets for a device file which the kernel has renamed, so that a
+// program which finds the device through sysfs can open it. model/renamed.ts says which files get one.
 
-import { isNamedBy } from "../model/entry.ts";
+import { needsPresentName } from "../model/renamed.ts";
 import type { Placement } from "./container_view.ts";
 import type { Member } from "./restart.ts";
 
 /**
- * The kinds of device file that some programs open by the name in sysfs, and others by a path from their
- * config. Ttys and disks are not among them: programs list those in /dev, and would find each twice.
- */
-const LOOKED_UP = new Set([
-  ...["hidraw", "usbmisc", "input", "js", "mouse"],
-  ...["video", "media", "v4l-subdev", "sound"],
-  ...["iio", "uio", "ptp"],
-]);
-
-/**
- * One container's renamed device files at their present names, unless `containerPath` names them.
+ * One container's renamed device files at their present names.
  *
- * @param placed All else that the container has. A present name never displaces one of these.
+ * @param placed All else that the container has of the resource. A present name never displaces one.
  */
 export function presentNames(
   members: readonly Member[],
@@ -27,11 +16,8 @@ export function presentNames(
 ): Placement[] {
   const taken = new Set(placed.map(({ containerPath }) => containerPath));
   return members.flatMap(({ hardware, response }) =>
-    hardware.paths.filter((now) => {
-      const granted = response.paths.find((one) => isNamedBy(one, now));
-      const hasKernelName = granted !== undefined && granted.containerPath === granted.path &&
-        now.containerPath === now.path;
-      return hasKernelName && LOOKED_UP.has(now.kind ?? "") && !taken.has(now.path);
-    }).map((path) => ({ hardware, path, containerPath: path.path }))
+    hardware.paths
+      .filter((now) => needsPresentName(response, now) && !now.isNameTaken && !taken.has(now.path))
+      .map((path) => ({ hardware, path, containerPath: path.path }))
   );
 }

@@ -8,12 +8,11 @@ import type { HostNode } from "../core/host_node.ts";
 import { deviceId } from "../core/ids.ts";
 import { PCI_ADDRESS, UUID } from "../host/names.ts";
 import { BUNDLE } from "../kinds/bundle.ts";
-import { BY_SERIAL } from "../kinds/usb.ts";
 import type { Version1 } from "../ledger/files.ts";
 import type { GrantedPath, GrantedResponse, LedgerEntry } from "../model/entry.ts";
 import type { Hardware, Keys } from "../model/hardware.ts";
 import { HUB } from "../model/keys.ts";
-import { genericId, shareId, shareOf, withoutShare } from "../model/ids.ts";
+import { BY_SERIAL, genericId, shareId, shareOf, withoutShare } from "../model/ids.ts";
 import { entryFor, firstTag, grantedPaths, nodeKey } from "../model/responses.ts";
 import type { Policy, ResourceSpec, Source } from "../model/spec.ts";
 

@@ -100,7 +100,7 @@ export class Inventory {
     this.#made = new RuleResources({ host, clock, onStale });
     const scanners = this.#scanners = new Scanners(host, clock, onStale);
     const specOf = (resource: string) => scanners.get(resource)?.latest.spec;
-    const locator = this.#locator = new Locator({ host, boot, specOf, onStale });
+    const locator = this.#locator = new Locator({ host, clock, boot, specOf, onStale });
     const steps = this.#steps();
     const passes = this.#passes = new Passes({
       reads: host.usb.reads,
@@ -111,7 +111,16 @@ export class Inventory {
       steps,
     });
     this.grants = new Grants({ passes, ledger, holders, host, hostUses, clock, boot });
-    this.startCheck = new StartCheck({ passes, ledger, locator, adopter, host, hostUses, clock });
+    this.startCheck = new StartCheck({
+      passes,
+      ledger,
+      holders,
+      locator,
+      adopter,
+      host,
+      hostUses,
+      clock,
+    });
   }
 
   /** The last one that was published. */
@@ -176,6 +185,11 @@ export class Inventory {
     this.#ledger.apply([{ type: "update", entry }]);
   }
 
+  /** The `safeName` of each piece of a resource's hardware whose file in the ledger is damaged. */
+  damagedOf(resource: string): string[] {
+    return this.#ledger.damagedOf(resource);
+  }
+
   /** How often a resource has been scanned, by the result. */
   scans(resource: string): Scanner["counts"] {
     return this.#scanners.get(resource)?.counts ?? { ok: 0, failed: 0 };
@@ -202,8 +216,10 @@ export class Inventory {
   }
 
   close(): void {
-    const parts = [this.#passes, this.#made, this.#scanners, this.#holders, this.#ledger];
-    for (const part of [...parts, this.#hostUses, this.#host]) part.close();
+    const readers = [this.#made, this.#scanners, this.#locator, this.#hostUses];
+    for (const part of [this.#passes, ...readers, this.#holders, this.#ledger, this.#host]) {
+      part.close();
+    }
   }
 
   #steps(): Steps {

@@ -1,6 +1,7 @@
 // Looks on the host for the hardware of each grant. Every entry is looked for on its own, by its own
 // `Reader`, and again only when what it read, the entry or its resource's spec has changed.
 
+import type { Clock } from "../core/clock.ts";
 import { messageOf } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
@@ -8,7 +9,7 @@ import { keepIfSame } from "../core/memo.ts";
 import { equal } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
-import { findFor } from "../kinds/kinds.ts";
+import { findFor, scanFor } from "../kinds/kinds.ts";
 import { coveredBy } from "../kinds/reach.ts";
 import type { Located } from "../model/binding.ts";
 import { type LedgerEntry, type NodeKey, responsesOf } from "../model/entry.ts";
@@ -16,6 +17,12 @@ import type { Finding } from "../model/finding.ts";
 import type { HeldEntry } from "../model/held.ts";
 import { reach } from "../model/reach.ts";
 import type { ResourceSpec } from "../model/spec.ts";
+
+/**
+ * How long a device that is only presumed to be the granted one is held back, where no start check will
+ * ask again. Twins that were unplugged together come back within this time of each other, as do their links.
+ */
+const PRESUME_MS = 2000;
 
 /** What a look at the host adds to an entry. */
 type Whereabouts = Omit<Located, keyof HeldEntry>;
@@ -32,6 +39,7 @@ interface Search {
 /** Options for a {@linkcode Locator}. */
 export interface LocatorOptions {
   readonly host: Host;
+  readonly clock: Clock;
   /** The kernel's boot ID. */
   readonly boot: string;
   /** The config's spec of a resource, if the config has it. */
@@ -47,6 +55,8 @@ export interface LocatorOptions {
 export class Locator {
   readonly #options: LocatorOptions;
   readonly #searches = new Map<string, Search>();
+  /** For each grant whose device is presumed, whether that has held for long enough. */
+  readonly #presumptions = new Map<string, { isRipe: boolean; cancel: () => void }>();
   #all: readonly Located[] = [];
 
   constructor(options: LocatorOptions) {
@@ -59,7 +69,10 @@ export class Locator {
     if (this.#searches.size > live.length) {
       const keys = new Set(live.map(({ key }) => key));
       for (const [key, { reader }] of this.#searches) {
-        if (!keys.has(key) && this.#searches.delete(key)) reader.release();
+        if (keys.has(key)) continue;
+        this.#searches.delete(key);
+        this.#dropPresumption(key);
+        reader.release();
       }
     }
     return this.#all = keepIfSame(this.#all, all);
@@ -72,6 +85,10 @@ export class Locator {
     reader?.wake();
   }
 
+  close(): void {
+    for (const { cancel } of this.#presumptions.values()) cancel();
+  }
+
   #locate(held: HeldEntry): Located {
     const { host, specOf, onStale } = this.#options;
     const { key, entry, holders } = held;
@@ -82,14 +99,42 @@ export class Locator {
     if (isCurrent && last.located.holders === holders) return last.located;
 
     const reader = last?.reader ?? new Reader(onStale);
-    const whereabouts = isCurrent
-      ? last.whereabouts
-      : host.track(reader, () => this.#search(entry, configured, last?.whereabouts));
+    const whereabouts = isCurrent ? last.whereabouts : this.#afterWaiting(
+      held,
+      host.track(reader, () => this.#search(entry, configured, last?.whereabouts)),
+    );
     const isSame = last?.located.entry === entry && last.located.holders === holders &&
       last.whereabouts.spec === whereabouts.spec && equal(last.whereabouts, whereabouts);
     const located = isSame ? last.located : { ...held, ...whereabouts };
     this.#searches.set(key, { reader, configured, whereabouts, located });
     return located;
+  }
+
+  /** A claim or a followed container gets its device at once, so a presumed one is missing for a moment. */
+  #afterWaiting({ key, entry }: HeldEntry, whereabouts: Whereabouts): Whereabouts {
+    const { spec, finding } = whereabouts;
+    if (!finding.hardware || !finding.presumed || !(entry.claims || spec.follow)) {
+      this.#dropPresumption(key);
+      return whereabouts;
+    }
+    if (this.#presumptions.get(key)?.isRipe) return whereabouts;
+    if (!this.#presumptions.has(key)) {
+      const cancel = this.#options.clock.after(PRESUME_MS, () => {
+        this.#presumptions.set(key, { isRipe: true, cancel });
+        this.#searches.get(key)?.reader.wake();
+      });
+      this.#presumptions.set(key, { isRipe: false, cancel });
+    }
+    const problem = "what is there may be a twin of it, so it is given a moment to turn up";
+    return {
+      ...whereabouts,
+      finding: { problem, suspects: reach(finding.hardware), unsure: true },
+    };
+  }
+
+  #dropPresumption(key: string): void {
+    this.#presumptions.get(key)?.cancel();
+    this.#presumptions.delete(key);
   }
 
   #search(entry: LedgerEntry, configured?: ResourceSpec, before?: Whereabouts): Whereabouts {
@@ -134,6 +179,13 @@ function search(
   if (fallback && !(finding.hardware && finding.selected)) {
     spec = fallback;
     finding = findFor(host, spec, granted);
+  }
+
+  // If its record was damaged and nothing shows where its device went, that may be any that was selected.
+  if (entry.untraced) {
+    const { hardware, reserved = [] } = scanFor(host, spec);
+    const suspects = [...finding.suspects ?? [], ...hardware.concat(reserved).flatMap(reach)];
+    finding = { ...finding, suspects };
   }
 
   const found = new Set(finding.hardware?.paths.flatMap(({ nodes }) => nodes.map((n) => n.path)));

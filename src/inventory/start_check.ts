@@ -5,10 +5,11 @@
 import type { Clock } from "../core/clock.ts";
 import { Code, quote, RpcError } from "../core/errors.ts";
 import { withDeadline } from "../core/waiting.ts";
-import { meet } from "../decide/holding.ts";
+import { intersects } from "../core/values.ts";
 import { setOf, started, type Starting, whyNoStart, withoutOldNodes } from "../decide/start.ts";
 import type { Host } from "../host/host.ts";
 import type { HostUses } from "../host/uses.ts";
+import type { Holders } from "../ledger/holders.ts";
 import type { Ledger } from "../ledger/ledger.ts";
 import { bindingOf, claimsIn } from "../model/binding.ts";
 import type { LedgerEntry } from "../model/entry.ts";
@@ -28,6 +29,7 @@ const SETTLE_MS = 3000;
 export interface StartCheckOptions {
   readonly passes: Passes;
   readonly ledger: Ledger;
+  readonly holders: Holders;
   readonly locator: Locator;
   readonly adopter: Adopter;
   readonly host: Host;
@@ -59,14 +61,14 @@ export class StartCheck {
     all: readonly string[],
     signal: AbortSignal,
   ): Promise<string[]> {
-    const { passes, adopter, ledger } = this.#options;
+    const { passes, ledger, holders } = this.#options;
     await passes.run();
-    const ids = all.map((id) => ({ resource, id })).filter((one) => {
-      const held = adopter.adopt(one);
-      if (held || !looksOurs(one.id)) return held?.entry.spec.policy.guarded;
-      throw refusal(one.id, "is unknown or absent. The container starts once it is back");
-    });
+    const ids = this.#adoptAll(resource, all);
     await this.#check(ids, signal);
+    // Only the kubelet knows whether the grant that has a renamed file's present name is this pod's too.
+    const lacksAName = ({ binding }: Starting) =>
+      binding.hardware?.paths.some((p) => p.isNameTaken);
+    if (this.#boundNow(ids).some(lacksAName)) await holders.ask({ ending: false });
 
     const container = await passes.withSnapshot(() => {
       const container = this.#boundNow(ids);
@@ -103,6 +105,23 @@ export class StartCheck {
     if (error) throw error;
   }
 
+  /**
+   * Has the ledger take note of a container's IDs, and returns those that are in nodeplug's format.
+   *
+   * @throws {RpcError} If one is in that format, and nothing tells what it stands for.
+   */
+  #adoptAll(resource: string, all: readonly string[]): Id[] {
+    const guarded: Id[] = [];
+    for (const id of all) {
+      const held = this.#options.adopter.adopt({ resource, id });
+      if (held === undefined && looksOurs(id)) {
+        throw refusal(id, "is unknown or absent. The container starts once it is back");
+      }
+      if (held?.entry.spec.policy.guarded) guarded.push({ resource, id });
+    }
+    return guarded;
+  }
+
   /** Looks at the hardware, and if it will not do, gives it every chance to turn up. */
   async #check(ids: readonly Id[], signal: AbortSignal): Promise<void> {
     const { passes, host, hostUses, clock } = this.#options;
@@ -129,7 +148,7 @@ export class StartCheck {
       const rivals = suspects.length === 0
         ? []
         : passes.snapshot.bindings.filter((other) =>
-          meet(other.holds.concat(other.suspects), suspects)
+          intersects(other.holds.concat(other.suspects), suspects)
         );
       for (const one of [binding, ...rivals]) locator.invalidate(one);
     }

@@ -20,7 +20,7 @@ export interface Gathering {
   /** The attributes to read, if a selector goes by any. */
   readonly attributes?: readonly string[];
   /** One for all the directories of one look at the host saves listing their parents again. */
-  readonly ranks?: Ranks;
+  readonly ranks?: Ranks | undefined;
 }
 
 /** The evidence of the device at a directory of sysfs. It never waits: what is slow is `unread`. */
@@ -63,7 +63,10 @@ export function evidenceOfNode(host: Host, { path, entry }: HostNode, ranks?: Ra
     return cardEvidence(address, directory && cardAt(host, directory));
   }
   const directory = host.sys.deviceOf(entry);
-  return directory === undefined ? {} : evidenceAt(host, directory, ranks && { ranks });
+  if (directory === undefined) return {};
+  // Programs make virtual keyboards and pads as they start, so only the name tells one from another.
+  const attributes = directory.startsWith("/sys/devices/virtual/input/") ? ["name"] : [];
+  return evidenceAt(host, directory, { attributes, ranks });
 }
 
 /** The evidence of a whole USB device, from what the host has cached of it. */

@@ -67,11 +67,21 @@ interface Outcome {
 /** Judges hardware that is known by its paths. */
 export function findByPaths(host: Host, granted: Granted, now: AtPaths): Finding {
   const { hardware, wanted, selected } = now;
+  const nowAt = (path: string): DevicePath | undefined =>
+    hardware?.paths.find((one) => (one.standsFor ?? one.path) === path);
   const outcomes = wanted.map((path): Outcome => {
     const keys = keysOf(granted, path);
-    const at = hardware?.paths.find((one) => (one.standsFor ?? one.path) === path);
+    const at = nowAt(path);
     return at ? judge(host, at, { granted, keys }) : { keys, sure: true };
   });
+
+  // A pod does without an optional path that other hardware has taken, as it does if that is empty.
+  const taken = wanted.filter((path, i) => outcomes[i]?.problem && nowAt(path)?.optional);
+  if (hardware && taken.length > 0 && taken.length < hardware.paths.length) {
+    const paths = hardware.paths.filter(({ path }) => !taken.includes(path));
+    return findByPaths(host, granted, { ...now, hardware: { ...hardware, paths } });
+  }
+
   const refused = outcomes.filter(({ problem }) => problem);
   if (hardware && refused.length === 0) {
     const keys = outcomes.map(({ keys }) => keys);
@@ -129,6 +139,12 @@ function judge(
 
   const here = candidateAt(host, node, granted);
   const seen = here.evidence;
+  // A twin may have had the path, and been taken for the granted device, while that was unplugged.
+  const original = keys.presumedFor;
+  const isBack = original &&
+    compare(evidenceIn(original), { ...here, lasted: false }).is === "same";
+  if (isBack) return judge(host, at, { granted, keys: original });
+
   const { owners, evidence: before } = usbOwners(host, evidenceIn(keys));
   // A VFIO group is looked for at its PCI address, and not among device files.
   const family = seen.bus && groupAt(node.path) === undefined ? familyOf(node) : undefined;
@@ -141,7 +157,8 @@ function judge(
   if (found.device === node) {
     // The kernel numbers virtual devices in order of arrival, so one in the same place proves little.
     const sure = here.lasted || seen.bus !== "virtual" || hasName(seen);
-    return { keys: seen.bus ? pathKeys(found.evidence, path, family) : keys, sure };
+    const now = seen.bus ? pathKeys(found.evidence, path, family) : keys;
+    return { keys: { ...now, presumedFor: original }, sure };
   }
 
   // A stick whose driver is detached has no device file of this sort, but its port still shows it.
@@ -152,7 +169,8 @@ function judge(
   const refusal = whyRefused(known, here, { path, isElsewhere: found.device !== undefined });
   if (refusal) return { ...refusal, keys: { ...keys, cloned }, sure: false };
   const presumed = before.bus !== undefined && compare(known, here).is === "unknown";
-  return { keys: pathKeys(seen, path, family), sure: false, presumed };
+  const presumedFor = presumed ? original ?? keys : undefined;
+  return { keys: { ...pathKeys(seen, path, family), presumedFor }, sure: false, presumed };
 }
 
 /** Why a path will not do, given that it leads to `here`, which is not surely the granted device. */

@@ -26,9 +26,9 @@ import { usbDeviceAbove } from "../host/names.ts";
 import type { UsbDevice } from "../host/usb.ts";
 import type { Finding } from "../model/finding.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
+import { isBusNode } from "../model/reach.ts";
 import type { Scan } from "../model/scan.ts";
 
-const USB_BUS_MAJOR = 189;
 /** The character devices of drives. Most get their major number at boot, so they go by their names. */
 const DRIVE_PROTOCOL = /^\/dev\/(bsg\/.+|(sg|sch|nvme|ng\d+n)\d+|n?st\d+[lma]?|mtd\d+(ro)?)$/;
 
@@ -125,10 +125,6 @@ function withReach(host: Host, hardware: Hardware): Hardware {
 
 function hasPaths({ paths }: Hardware): boolean {
   return paths.length > 0;
-}
-
-function isBusNode({ entry }: HostNode): boolean {
-  return entry.type === "char" && entry.major === USB_BUS_MAJOR;
 }
 
 /** The name of each bus node's device, so that a scan of many sticks reads sysfs only for a new one. */

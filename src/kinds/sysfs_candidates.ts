@@ -25,6 +25,7 @@ import {
   attributesIn,
   attributesMatched,
   hasAttributesOf,
+  hasNameOf,
   membersOf,
   subsystemsOf,
 } from "./sysfs_rules.ts";
@@ -68,9 +69,13 @@ export function findMember(
       const present = presentNodes(nodes);
       return { device: member, evidence, nodes: present, lasted: hasLasted(present, granted) };
     });
-  // Release 0.2.0 did not record attributes, but the granted device had those of one of the selectors.
-  const mayBeGranted = ({ device, lasted }: Candidate<Member>): boolean =>
-    lasted || recorded.length > 0 || hasName(before) || hasAttributesOf(source.selectors, device);
+  const mayBeGranted = ({ device, lasted }: Candidate<Member>): boolean => {
+    if (lasted || hasName(before)) return true;
+    // Attributes such as `ro` fit many virtual devices, so the rest of the selector has to fit too.
+    if (isNamedByAttributes(before)) return hasNameOf(source.selectors, device);
+    // Release 0.2.0 did not record attributes, but the granted device had those of one of the selectors.
+    return recorded.length > 0 || hasAttributesOf(source.selectors, device);
+  };
 
   // Hundreds of members can share a place or a cloned name, so the likely search is tried by itself.
   // For a device with no name, that is the one above a granted device file which has lasted.

@@ -53,6 +53,11 @@ export function hasAttributesOf(selectors: Selectors, member: Member): boolean {
   return meets(SYSFS_RULES, onlyAttributes, member) !== false;
 }
 
+/** Whether a member has the kernel's name that one of the selectors asks for, if it asks for any. */
+export function hasNameOf(selectors: Selectors, member: Member): boolean {
+  return meets(SYSFS_RULES, selectors.map(({ name }) => ({ name })), member) !== false;
+}
+
 /** The members of the subsystems that `globs` name, each with the values of `attributes`. */
 export function membersOf(
   host: Host,

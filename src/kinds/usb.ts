@@ -5,6 +5,7 @@ import { quote } from "../core/errors.ts";
 import { memo } from "../core/memo.ts";
 import { MultiMap } from "../core/values.ts";
 import { nodesOf, type UsbDevice } from "../host/usb.ts";
+import { BY_SERIAL } from "../model/ids.ts";
 import type { UsbSource } from "../model/spec.ts";
 import type { Kind } from "./kind.ts";
 import { type Choice, ChoiceScan, choose, forHolder } from "./node_choice.ts";
@@ -12,9 +13,6 @@ import { isSelected } from "./select.ts";
 import { suspectsOf } from "./suspects.ts";
 import { deviceKeys, findUsbDevice } from "./usb_candidates.ts";
 import { matchOf, selectUsb, USB_RULES, usbTraits } from "./usb_rules.ts";
-
-/** How the name of a device that goes by its serial begins. */
-export const BY_SERIAL = "serial-";
 
 /** Each physical device is one device, named by its port or its serial. */
 export const usb: Kind<UsbSource> = {

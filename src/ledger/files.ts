@@ -99,6 +99,12 @@ export class LedgerFiles {
     return `${safeName(spec.name)}.${safeName(nameInResource(spec, hardware))}.json`;
   }
 
+  /** The part of a file's name that stands for its hardware, if the file is one of a resource's. */
+  static hardwareIn(file: string, resource: string): string | undefined {
+    const [owner, hardware] = file.split(".");
+    return owner === safeName(resource) ? hardware : undefined;
+  }
+
   list(): string[] {
     return this.#fs.list(this.directory);
   }

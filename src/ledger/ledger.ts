@@ -105,6 +105,11 @@ export class Ledger {
     return this.#damaged.size > 0 && this.#damaged.has(LedgerFiles.nameOf(spec, name));
   }
 
+  /** The `safeName` of each piece of a resource's hardware whose file cannot be read. */
+  damagedOf(resource: string): string[] {
+    return [...this.#damaged].flatMap((file) => LedgerFiles.hardwareIn(file, resource) ?? []);
+  }
+
   /** Whether an entry has a file, and has not only ever been in this process's memory. */
   isStored({ key }: HeldEntry): boolean {
     return this.#writer.stored.has(key);

@@ -21,7 +21,7 @@ export interface Located extends HeldEntry {
   readonly isThisBoot: boolean;
   /** Those of the entry's device files that have not been removed or made anew. */
   readonly lasting: readonly HostNode[];
-  /** The numbers of the lasting device files, and of all that they give access to. */
+  /** The numbers of those, and of all that is covered by any of them that the finding does not have. */
   readonly kept: readonly number[];
   /** Other hardware that is now at the paths of device files which the entry has lost. */
   readonly successors: readonly Successor[];
@@ -34,7 +34,17 @@ export interface Successor {
   readonly covers: readonly number[];
 }
 
-/** An entry, and where its hardware is now. It is immutable. Numbers are those of `nodeNumber`. */
+/**
+ * An entry, and where its hardware is now. It is immutable. Numbers are those of `nodeNumber`.
+ *
+ * It has three views of the hardware, which differ only in the odd cases. If a shared bundle of /dev/a
+ * and /dev/b has /dev/b edited out, `hardware` has both and `offered` has only /dev/a. If another pod then
+ * comes to have /dev/b, `present` has only /dev/a, and the other two are undefined.
+ *
+ * For a pod with the disk sda and `with: [/dev/fuse]`, `direct` has sda, `holds` has sda, sda1 and sg0,
+ * and `companions` has fuse. Once the disk is unplugged the first two are empty, and `exposes` has sda's
+ * old number. If a disk that does not give its serial then turns up in its place, that is in `suspects`.
+ */
 export interface Binding extends Located {
   /** What a container gets if it starts now. Undefined if there is a `problem`. */
   readonly hardware: Hardware | undefined;
@@ -48,14 +58,14 @@ export interface Binding extends Located {
   readonly away: boolean;
   /** The entry to record once a container has started, if the hardware is only presumed to be its. */
   readonly onceStarted?: LedgerEntry | undefined;
-  /** The numbers of the device files that its pods have or would get. */
-  readonly files: readonly number[];
-  /** The numbers of those, and of all that they give access to. */
+  /** The `directReach` of what its pods have or would get. */
+  readonly direct: readonly number[];
+  /** The numbers of that, and of all else that it gives access to. */
   readonly holds: readonly number[];
   /** The numbers of the device files that may be it, while it is missing. */
   readonly suspects: readonly number[];
   /** The numbers of the device files that came with it through `with`, which others may share. */
-  readonly shares: readonly number[];
+  readonly companions: readonly number[];
   /** The numbers that are no longer its own, but that its running containers can still open. */
   readonly exposes: readonly number[];
   /** The IDs whose containers have device files that lead nowhere, or to other hardware. */

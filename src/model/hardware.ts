@@ -29,6 +29,8 @@ export interface DevicePath {
   readonly required?: boolean;
   /** Whether programs look for it by the host's present path, as libusb does for a bus node. */
   readonly moves?: boolean;
+  /** Whether its container may have other hardware at `path`, and so must not get this there. */
+  readonly isNameTaken?: boolean;
   /** Whether the config has dropped it, so that it is only for the shares that were granted it. */
   readonly retained?: boolean;
   /** Whether the config says that the hardware can do without it, so that its pods restart if it goes. */

@@ -1,9 +1,15 @@
+// How hardware's names become device IDs, in nodeplug's format and in those of the plugins that it
+// stands in for. The kubelet's checkpoint stores these IDs, so none of the spellings may change.
+
 import { sha1 } from "@noble/hashes/legacy.js";
 import { bytesToHex, utf8ToBytes } from "@noble/hashes/utils.js";
 import { deviceId, type IdList } from "../core/ids.ts";
 import { MAX_ID_LENGTH } from "../core/protocol.ts";
 import type { Hardware } from "./hardware.ts";
 import type { ResourceSpec } from "./spec.ts";
+
+/** How the name of a USB device that goes by its serial begins. */
+export const BY_SERIAL = "serial-";
 
 type Named = Pick<Hardware, "name" | "count" | "continues">;
 

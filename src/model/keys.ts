@@ -1,6 +1,13 @@
 // How evidence is spelt in the ledger. Release 0.2.0 stored some of it, in a different way for each
 // kind of resource. Its files must be understood after an upgrade, and it must understand ours after a
 // rollback, so every field that it wrote keeps its meaning and all newer evidence has a field of its own.
+//
+// | Keys of                           | Told by                    | `serial` and `model` are |
+// |-----------------------------------|----------------------------|--------------------------|
+// | a USB device, a hub, or a part    | `port`                     | the USB device's         |
+// | a PCI function or mediated device | `address`, and no `family` | none, and the card's IDs |
+// | what is at a path, if not on USB  | `path` and `family`        | its own                  |
+// | a member of a subsystem           | `family`, and no `path`    | its own, spelt as in IDs |
 
 import {
   agree,
@@ -25,7 +32,7 @@ type Added = Pick<
 export interface Keys extends Added {
   /** The host path that it was granted by. */
   readonly path?: string | undefined;
-  /** Beside `port`, this and `model` are its USB device's. Otherwise they are its own. */
+  /** If `port` is set, this and `model` are its USB device's. Otherwise they are its own. */
   readonly serial?: string | undefined;
   readonly wwid?: string | undefined;
   /** Its vendor and product IDs, or a disk's model. */
@@ -54,6 +61,8 @@ export interface Keys extends Added {
   readonly virtual?: true | undefined;
   /** Set for a PCI function that has a network interface in place of a device file. */
   readonly nodeless?: true | undefined;
+  /** The device that was granted, if these are the keys of one that was only presumed to be it. */
+  readonly presumedFor?: Keys | undefined;
 }
 
 /** Whether two records share a name, a place or a path, and so may be of one physical device. */

@@ -1,12 +1,20 @@
+// What a piece of hardware gives its pod access to, as lists of device numbers. Two pieces of hardware
+// overlap if their lists have a number in common. kinds/reach.ts works out what each device file covers,
+// such as a disk's partitions, and the functions here only add that up.
+
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import type { DevicePath, Hardware } from "./hardware.ts";
 
 /** Nodes that come with many devices and give access to none of them. */
 const COMPANION =
   /^\/dev\/(vfio\/vfio|iommu|snd\/(timer|seq)|kfd|nvidia(ctl|-modeset|-uvm|-uvm-tools)|infiniband\/rdma_cm|dma_heap\/.+|udmabuf)$/;
+const USB_BUS_MAJOR = 189;
 const NONE: readonly number[] = [];
 
-/** The nodes that make some hardware that hardware and no other. */
+/**
+ * The nodes that make some hardware that hardware and no other. A companion that is all there is, as
+ * for a resource with `path: /dev/kfd`, is the hardware itself and does count.
+ */
 export function ownNodes(paths: readonly DevicePath[]): readonly HostNode[] {
   const [only] = paths;
   const nodes = only && paths.length === 1 && !only.shared
@@ -23,9 +31,21 @@ export function reach({ paths, covers = NONE }: Pick<Hardware, "paths" | "covers
   return numbers.length === 1 ? numbers : [...new Set(numbers)];
 }
 
-/** The numbers of what some hardware is itself given, without what those give access to. */
-export function filesOf({ paths, covers = NONE }: Pick<Hardware, "paths" | "covers">): number[] {
-  return ownNodes(paths).map(({ entry }) => nodeNumber(entry)).concat(covers);
+/**
+ * The part of its {@linkcode reach} that a pod must always have alone: its device files, and all of a
+ * USB device whose bus node it has. It leaves out what is built on a drive, and the drive's other
+ * protocols. Those can come to overlap between two grants, as when a pod makes a RAID of its two disks.
+ */
+export function directReach({ paths, covers }: Pick<Hardware, "paths" | "covers">): number[] {
+  const direct = paths.map((path) =>
+    path.covers && !path.nodes.some(isBusNode) ? { ...path, covers: NONE } : path
+  );
+  return reach({ paths: direct, covers });
+}
+
+/** Whether a device file is one of those in /dev/bus/usb. */
+export function isBusNode({ entry }: HostNode): boolean {
+  return entry.type === "char" && entry.major === USB_BUS_MAJOR;
 }
 
 /** The numbers of all that the paths in `with` give access to. */

@@ -20,7 +20,7 @@ export type ContainerNumbers = Pick<LedgerEntry, "numbers" | "stale" | "opened">
  * @param held The IDs that pods may hold. It is called only if the numbers have changed.
  */
 export function renumbered(
-  { numbers: before = {}, stale = [], opened }: ContainerNumbers,
+  { numbers: before = {}, stale = [], opened = [] }: ContainerNumbers,
   paths: readonly DevicePath[],
   held: () => string[],
 ): ContainerNumbers {
@@ -30,7 +30,14 @@ export function renumbered(
   const ids = differs(before, numbers) ? held().filter((id) => !known.has(id)) : [];
   const groups = [...stale, { ids, numbers: before }]
     .filter((group) => group.ids.length > 0 && differs(group.numbers, numbers));
-  return { numbers, stale: orNone(groups), opened };
+
+  // A device file that is new, such as a partition that the pod has made, is not in a running container.
+  const had = Object.values(before);
+  const hasGained = had.length > 0 && Object.keys(numbers).length > had.length;
+  const recorded = new Set([...groups, ...opened].flatMap(({ ids }) => ids));
+  const behind = hasGained ? held().filter((id) => !recorded.has(id)) : [];
+  const exceptions = behind.length > 0 ? [...opened, { ids: behind, numbers: had }] : [...opened];
+  return { numbers, stale: orNone(groups), opened: orNone(exceptions) };
 }
 
 /** Whether a device file that a container has is another now. */
@@ -91,10 +98,10 @@ function withoutIds<Group extends { readonly ids: readonly string[] }>(
   return orNone(rest.filter(({ ids }) => ids.length > 0));
 }
 
-/** The number of each of the hardware's own device files, by its role or else its path. */
+/** The number of each device file that comes with the hardware, by its role or else its path. */
 function numbersOf(paths: readonly DevicePath[]): NodeNumbers {
   return Object.fromEntries(
-    paths.filter(({ shared }) => !shared).flatMap(({ role, path, target, nodes }) =>
+    paths.flatMap(({ role, path, target, nodes }) =>
       nodes.map((node) => [(role ?? path) + node.path.slice(target.length), nodeNumber(node.entry)])
     ),
   );

@@ -76,3 +76,17 @@ test("a container that follows its device has the present name, and loses the la
     assert.deepEqual([...container.nodes.keys()].sort(), paths);
   }
 });
+
+for (const pods of [1, 2]) {
+  test(`cameras of two resources swap numbers under ${pods} pod(s), and keep their places`, async () => {
+    const m = new Machine(), unplug = all([plug(m, 1, 0, 0), plug(m, 2, 2, 1)]);
+    const camera = (serial) => `usb: { serial: ${serial} }, nodes: [video]`;
+    await using rig = await startRig({ a: camera("S1"), b: camera("S2") }, m.host);
+    const first = await rig.admit(pods === 1 ? ["a", "b"] : "a");
+    if (pods === 2) await rig.admit("b");
+    await rig.restartDaemon(() => [unplug(), plug(m, 1, 2, 0), plug(m, 2, 0, 1)]);
+    // With the other camera in another pod, nothing is in the way of the present name.
+    const atVideo2 = pods === 1 ? "video0" : "video2";
+    assert.deepEqual(await rig.restart(first), dev({ video0: "video2", video2: atVideo2 }));
+  });
+}

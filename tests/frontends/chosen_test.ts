@@ -194,3 +194,18 @@ test("evictAfter removes a pod whose chosen phone has been replaced", async () =
   await rig.settle(120_000);
   assert.equal(rig.api.pods.has(pod.name), false);
 });
+
+test("phones that go by their serials and never come back leave no record behind", async () => {
+  const machine = new Machine();
+  await using rig = await startRig({ p: `${PHONES}, identity: serial, dra: true` }, machine.host);
+  for (const serial of ["A", "B", "C"]) {
+    const unplug = phone(serial)(machine);
+    await rig.settle(SETTLE_MS);
+    assert.equal(rig.claims.free().length, 1);
+    unplug();
+  }
+  const kept = rig.host.list(STATE).filter((name) =>
+    rig.host.entry(`${STATE}/${name}/places.json`)
+  );
+  assert.deepEqual(kept, []);
+});

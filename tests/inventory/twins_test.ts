@@ -330,3 +330,96 @@ for (const keys of ["path: /dev/disk/by-label/*", "bundle: [/dev/disk/by-label/d
     });
   }
 }
+
+test("a shared stick's pod is not given the twin that another pod is missing", async () => {
+  const m = new Machine(), unplug = all([stick(m, 1, 0), stick(m, 2, 1)]);
+  await using rig = await startRig({ s: "path: /dev/ttyUSB*, count: 2" }, m.host);
+  const first = await rig.admit("s", ["/dev/ttyUSB0"]);
+  await rig.admit("s", ["/dev/ttyUSB1"]);
+  unplug();
+  stick(m, 2, 0);
+  await rig.settle(SETTLE_MS);
+  await assert.rejects(rig.restart(first), /holds? it/);
+});
+
+test("a claim is not given a twin that comes back just before its own stick", async () => {
+  const m = new Machine(), unplug = all([stick(m, 1, 0), stick(m, 2, 1)]);
+  await using rig = await startRig({ s: "path: /dev/ttyUSB*, dra: true" }, m.host);
+  const pod = await rig.claims.admit("s", ["/dev/ttyUSB0"]);
+  unplug();
+  await rig.settle(500);
+  stick(m, 2, 0);
+  await rig.settle(1000);
+  await assert.rejects(rig.restart(pod), /unresolvable/);
+  stick(m, 1, 1);
+  await rig.settle(10_000);
+  await assert.rejects(rig.restart(pod), /unresolvable/);
+});
+
+test("a claim follows a stick with no serial to another port, once no twin has turned up", async () => {
+  const m = new Machine(), unplug = stick(m, 1, 0);
+  await using rig = await startRig({ s: "path: /dev/ttyUSB0, dra: true" }, m.host);
+  const pod = await rig.claims.admit("s");
+  unplug();
+  stick(m, 2, 0);
+  await rig.settle(3000);
+  assert.deepEqual(await rig.restart(pod), { "/dev/ttyUSB0": "/dev/ttyUSB0" });
+});
+
+for (const dra of [false, true]) {
+  test(`a link that a twin had for a while is accepted when it is back, with dra: ${dra}`, async () => {
+    const m = new Machine(), unplug = stick(m, 1, 0);
+    stick(m, 2, 1);
+    m.host.link("/dev/stick", "ttyUSB0");
+    await using rig = await startRig({ s: `path: /dev/stick, dra: ${dra}` }, m.host);
+    const pod = await (dra ? rig.claims : rig).admit("s");
+    unplug();
+    m.host.link("/dev/stick", "ttyUSB1");
+    await rig.settle(10_000);
+    assert.deepEqual(await rig.restart(pod), { "/dev/stick": "/dev/ttyUSB1" });
+    stick(m, 1, 0);
+    m.host.link("/dev/stick", "ttyUSB0");
+    await rig.settle(SETTLE_MS);
+    assert.deepEqual(await rig.restart(pod), { "/dev/stick": "/dev/ttyUSB0" });
+  });
+}
+
+test("a pod does without an optional path that another stick has taken", async () => {
+  const m = new Machine(), unplug = stick(m, 2, 1, "B");
+  stick(m, 1, 0, "A");
+  const bundle = "bundle: [/dev/ttyUSB0, { path: /dev/ttyUSB1, optional: true }]";
+  await using rig = await startRig({ b: bundle }, m.host);
+  const pod = await rig.admit("b");
+  unplug();
+  stick(m, 3, 1, "C");
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual(await rig.restart(pod), { "/dev/ttyUSB0": "/dev/ttyUSB0" });
+});
+
+test("the path of a virtual pad is refused once a virtual keyboard has it", async () => {
+  const m = new Machine();
+  const input = (n, name) => {
+    const at = `/sys/devices/virtual/input/input${n}`;
+    const parent = m.device(at, "input", { files: { name } });
+    return all([parent, m.device(`${at}/event5`, "input", { node: "input/event5", hardware: at })]);
+  };
+  const unplug = input(5, "Pad");
+  await using rig = await startRig({ p: "path: /dev/input/event5" }, m.host);
+  const pod = await rig.admit("p");
+  unplug();
+  input(6, "Keyboard");
+  await assert.rejects(rig.restart(pod), /its name is "Keyboard", not "Pad"/);
+});
+
+test("a virtual device is not taken for its attribute if the selector names another", async () => {
+  const m = new Machine();
+  const loop = (node) =>
+    m.device(`/sys/devices/virtual/block/${node}`, "block", { node, files: { ro: 0 } });
+  const unplug = loop("loop100");
+  const keys = 'sysfs: { subsystem: block, name: loop100, attributes: { ro: "0" } }';
+  await using rig = await startRig({ l: keys }, m.host);
+  const pod = await rig.admit("l");
+  unplug();
+  loop("loop0");
+  await assert.rejects(rig.restart(pod), /it is gone/);
+});

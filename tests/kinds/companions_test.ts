@@ -84,3 +84,26 @@ test("a companion that the resource's glob also matches is not one of its device
   await rig.settle();
   assert.deepEqual(rig.view("a").healthy, []);
 });
+
+for (const source of [STICKS, "path: /dev/ttyUSB0", "bundle: [/dev/ttyUSB0]"]) {
+  test(`a shared device is offered with a link to itself: ${source}`, async () => {
+    await using rig = await startRig({ a: `${source}, with: [${LINK}0], count: 2` }, sticks(1));
+    assert.equal(rig.view("a").allocatable, 2);
+    assert.deepEqual(rig.inside(await rig.admit("a")), withLink(0));
+  });
+}
+
+test("a stick is withheld while a container can open it through a stale path from with", async () => {
+  const host = hostWith("/dev/x"), unplug = plugUsb(host, 1, { number: 2, ttys: [0], serial: "A" });
+  host.link(LINK, "../../ttyUSB0");
+  await using rig = await startRig(
+    { a: `path: /dev/x, with: [${LINK}]`, b: "usb: { serial: B }" },
+    host,
+  );
+  await rig.admit("a");
+  unplug();
+  host.unplug(LINK);
+  plugUsb(host, 2, { number: 3, ttys: [0], serial: "B" });
+  await rig.settle(SETTLE_MS);
+  assert.match(rig.misses("b"), /a running container can open it/);
+});

@@ -18,12 +18,15 @@ import { safeName } from "../../core/ids.ts";
 import { Layout } from "../../delivery/layout.ts";
 import type { ClaimGrant } from "../../model/entry.ts";
 import type { Hardware } from "../../model/hardware.ts";
+import { BY_SERIAL } from "../../model/ids.ts";
 import type { Offer, ResourceSnapshot } from "../../model/snapshot.ts";
 import type { ResourceSpec } from "../../model/spec.ts";
 import type { Environment } from "../environment.ts";
 import { mainPool, ownPool } from "./names.ts";
 
 const VERSION = 1;
+/** How many places with nothing in them are remembered. A claim is prepared long before they turn over. */
+const MAX_EMPTY_PLACES = 1000;
 const fileSchema = v.object({
   version: v.literal(VERSION),
   places: v.array(v.tuple([v.string(), v.string()])),
@@ -82,9 +85,11 @@ export class Pools {
         else places.set(offer.name, mark);
         isChanged = true;
       }
-      if (!pools.get(pool)?.push(offer)) pools.set(pool, [offer]);
+      const members = pools.get(pool) ?? [];
+      members.push(offer);
+      pools.set(pool, members);
     }
-    if (isChanged) this.#write(spec.name, places);
+    if (isChanged) this.#write(spec.name, withoutOldest(places, offers));
     return pools;
   }
 
@@ -131,6 +136,14 @@ export class Pools {
   }
 }
 
+/** Names that are never used again, such as the wwids of volumes that come and go, must not pile up. */
+function withoutOldest(places: Places, offers: readonly Offer[]): Places {
+  const listed = new Set(offers.map(({ name }) => name));
+  const empty = [...places.keys()].filter((name) => !listed.has(name));
+  const oldest = new Set(empty.slice(0, -MAX_EMPTY_PLACES));
+  return new Map([...places].filter(([name]) => !oldest.has(name)));
+}
+
 function hasMainPlace(places: Places, name: string, mark: string | undefined): boolean {
   return mark === undefined || (places.get(name) ?? mark) === mark;
 }
@@ -143,6 +156,8 @@ function markOf({ source: { kind } }: ResourceSpec, hardware: Hardware): string 
   const { keys: { serial, wwid, model, byPort } = {}, traits } = hardware;
   // A path's only attribute is the path, so whatever is there is what the scheduler chose.
   if (byPort || traits === undefined) return undefined;
+  // A name that is a serial is no place, and no other hardware can take it.
+  if (hardware.name === BY_SERIAL + serial) return undefined;
   // A USB device may change its model and stay the same device, as a Coral does when its firmware loads.
   if (kind === "usb" || kind === "hub") return serial ?? "";
   // A serial comes first, because a wwid that two drives report can move from one to the other.

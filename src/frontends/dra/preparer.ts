@@ -15,6 +15,7 @@ import { type ApiClient, ApiError } from "../../kube/api_client.ts";
 import { type ClaimName, getClaim, type ResourceClaim } from "../../kube/resource_claims.ts";
 import { claimsIn } from "../../model/binding.ts";
 import type { ClaimGrant } from "../../model/entry.ts";
+import type { HolderSource } from "../../model/holder.ts";
 import type { DevicePlugin } from "../device_plugin.ts";
 import type { Environment } from "../environment.ts";
 import {
@@ -27,6 +28,7 @@ import {
   withResource,
 } from "./allocation.ts";
 import type { Pools } from "./pools.ts";
+import { assertNoUntracedClaim } from "./untraced_claims.ts";
 
 /**
  * How long a prepare waits for a device. The kubelet allows the call 45 s, and after a failure waits over
@@ -58,6 +60,7 @@ export interface PreparerOptions {
   readonly driver: string;
   readonly api: ApiClient;
   readonly inventory: Inventory;
+  readonly holders: HolderSource;
   readonly environment: Environment;
   readonly plugin: (resource: string) => DevicePlugin | undefined;
   /** Is told what a claim waits for, and undefined once it does not. */
@@ -193,6 +196,10 @@ export class Preparer {
     };
     // A claim whose containers may be running is recorded as it is. Refusing it would only free its devices.
     const isNew = !isInUse && this.recorded(uid).length === 0;
+    if (isNew) {
+      const resources = placed.map(({ resource }) => resource);
+      await assertNoUntracedClaim({ uid, resources }, this.#options, signal);
+    }
     const wanted = wantedOf(placed.map(find), about);
     // Recording waits for the kubelet, and a device can be swapped meanwhile. This runs at the last moment.
     await inventory.grants.prepare(wanted, () => {
