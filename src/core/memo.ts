@@ -1,4 +1,4 @@
-// The one way in which nodeplug skips a computation: a pure function that is called again with the
+// How nodeplug skips a computation that reads nothing: a pure function that is called again with the
 // same objects returns what it returned before. What has not changed then stays one object, so the
 // next function that is given it can skip its work too.
 

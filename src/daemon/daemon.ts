@@ -1,3 +1,7 @@
+// The daemon, without its process: signals, the config file and the probes are in src/cli. It has an
+// inventory, and keeps one device plugin for each resource in the inventory's snapshot. What only some
+// configs need, which is following and all that talks to the API server, it loads at the first need.
+
 import { Changes } from "../core/changes.ts";
 import { messageOf } from "../core/errors.ts";
 import { safeName } from "../core/ids.ts";
@@ -29,7 +33,10 @@ export interface Served {
   readonly log: ResourceLog;
 }
 
-/** Serves a list of resources that can be replaced while it runs. */
+/**
+ * Serves a list of resources that can be replaced while it runs. It serves nothing before the first
+ * `configure`. A resource that is taken out of the list is served until its pods have gone.
+ */
 export class Daemon {
   readonly inventory: Inventory;
   readonly stale: StaleHolders;

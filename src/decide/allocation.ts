@@ -22,13 +22,13 @@ import type { CdiMode, ResourceSpec } from "../model/spec.ts";
 import { withoutContainers } from "../model/stale.ts";
 
 /** One container's hardware of one resource, in the order that `{index}` follows. */
-export interface Selection {
+export interface Choice {
   readonly spec: ResourceSpec;
-  readonly devices: readonly Selected[];
+  readonly devices: readonly Chosen[];
 }
 
 /** One piece of hardware, with the IDs that a container asks for of it. */
-export interface Selected {
+export interface Chosen {
   readonly hardware: Hardware;
   readonly ids: readonly string[];
   /** The grant that it has already, if that has not ended. */
@@ -42,11 +42,11 @@ export interface Selected {
  *
  * @throws {RpcError} Unless they are all healthy.
  */
-export function select(snapshot: Snapshot, resource: string, ids: readonly string[]): Selection {
+export function select(snapshot: Snapshot, resource: string, ids: readonly string[]): Choice {
   const spec = snapshot.resources.get(resource)?.spec;
   if (!spec) throw new RpcError(Code.NotFound, "The resource is no longer served");
   const grants = byResource(snapshot.bindings).get(resource);
-  const selected = new Map<Hardware, Selected>();
+  const selected = new Map<Hardware, Chosen>();
   for (const id of ids) {
     const offer = offerOf(snapshot, resource, id);
     if (!offer) throw new RpcError(Code.NotFound, `The device ${quote(id)} is unknown or absent`);
@@ -67,7 +67,7 @@ export function select(snapshot: Snapshot, resource: string, ids: readonly strin
 
 /** The edits that record an Allocate, and the tags that name the container's CDI device. */
 export function allocation(
-  { spec, devices }: Selection,
+  { spec, devices }: Choice,
   { cdi, boot }: { cdi: CdiMode | undefined; boot: string },
 ): { edits: Edit[]; set: string[] } {
   const mounts = grantedMounts(spec);
@@ -104,7 +104,7 @@ export function allocation(
  * @param uid The claim that asks.
  * @throws {RpcError} If another claim or a pod of the device plugin has one of the IDs.
  */
-export function assertUnclaimed({ devices }: Selection, uid: string): void {
+export function assertUnclaimed({ devices }: Choice, uid: string): void {
   for (const { hardware, ids, held } of devices) {
     if (held === undefined) continue;
     const others = held.entry.claims?.filter(({ claim }) => claim.uid !== uid) ?? [];
@@ -118,7 +118,7 @@ export function assertUnclaimed({ devices }: Selection, uid: string): void {
 
 /** The edits that record all the requests of a claim, each with what it has selected. */
 export function preparation(
-  requests: readonly { selection: Selection; claim: ClaimRequest }[],
+  requests: readonly { selection: Choice; claim: ClaimRequest }[],
   boot: string,
 ): Edit[] {
   // Two requests may have shares of one device, so each builds on what the last one made of it.

@@ -16,7 +16,11 @@ export class NumberIndex<T extends object> {
     for (const number of numbers) {
       const first = this.#first.get(number);
       if (first === undefined) this.#first.set(number, item);
-      else if (!this.#several.get(number)?.push(item)) this.#several.set(number, [first, item]);
+      else {
+        const items = this.#several.get(number) ?? [first];
+        items.push(item);
+        this.#several.set(number, items);
+      }
     }
   }
 

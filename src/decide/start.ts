@@ -70,8 +70,9 @@ function whyOutdated(
     return `has lost its node ${lost.role}, which the config names. The container starts once ` +
       "its driver is back; if the pod does not need that node, delete the pod";
   }
-  const moved = hardware.paths.find(({ path, role, shared }) =>
-    !role && !shared === !lost.shared && !paths.some((granted) => granted.path === path)
+  // A path that the response lacks is where the lost one went, if both or neither are from `with`.
+  const moved = hardware.paths.find(({ path, role, shared = false }) =>
+    !role && shared === (lost.shared ?? false) && !paths.some((granted) => granted.path === path)
   );
   // A guess may name an optional path that the container never had.
   if (guessed && !moved) return undefined;

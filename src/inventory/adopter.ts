@@ -68,11 +68,13 @@ export class Adopter {
     this.#unplaced = new Map();
     for (const shown of ids) {
       const key = holderKey(shown);
+      // Candidates are asked for only if the ID is a hash, and only then can new hardware explain it.
+      let isHash = false;
       const held = this.adopt(shown, () => {
-        this.#unplaced.set(key, shown);
+        isHash = true;
         return before.has(key) ? fresh : exclusiveIn(resources);
       });
-      if (held) this.#unplaced.delete(key);
+      if (isHash && !held) this.#unplaced.set(key, shown);
     }
   }
 
@@ -121,7 +123,7 @@ export class Adopter {
       offered: known && offerOf(this.#snapshot, resource, usualId(known.spec, id))?.hardware,
       version1: this.#version1.get(resource) ?? files.readVersion1(resource),
       candidates,
-      namesake: (name) =>
+      resourceWith: (name) =>
         this.#resources.find(({ spec, scan }) =>
           spec.policy.guarded && scan.hardware.some((hardware) => hardware.name === name)
         )?.spec,

@@ -1,6 +1,14 @@
 // Works out what an ID stands for when the ledger has no entry for it. Such an ID was granted by
 // release 0.1.0 or by another plugin, or its entry has been lost. The answer comes from the resource
-// that offers the ID now, or failing that from the ID's own form.
+// that offers the ID now, or failing that from the ID's own form:
+//
+//     /dev/ttyUSB0            a path, and with "#2" after it a share of that
+//     serial-A50285BI         a USB device, by its serial
+//     0000:00:14.0-usbv2-3    a USB device, by its port
+//     0000:01:00.0            a PCI function, or with a UUID a mediated device
+//     bundle                  the resource's bundle
+//     /dev/disk/by-…~9f2c…    a name that was too long, and ends in its hash
+//     40 hex digits           a hash of paths, from generic-device-plugin
 
 import { attempt } from "../core/errors.ts";
 import { escapeGlob } from "../core/glob.ts";
@@ -38,7 +46,7 @@ export interface Clues {
   /** The exclusive hardware in nodeplug's format, among which a hashed ID is looked for. */
   readonly candidates: () => readonly Hardware[];
   /** The resource in nodeplug's format that has hardware of this name, if one does. */
-  readonly namesake: (name: string) => ResourceSpec | undefined;
+  readonly resourceWith: (name: string) => ResourceSpec | undefined;
   /** Whether the ledger has a file for this hardware that cannot be read. */
   readonly isDamaged: (spec: ResourceSpec, name: string) => boolean;
   /** The device file that each link of some hardware leads to, or undefined where it has gone. */
@@ -133,25 +141,36 @@ function fromOwnForm(clues: Clues): Outline | undefined {
   const { resource, id, spec, version1 } = clues;
   const name = id.includes("~") ? unhash(id, clues.candidates()) : nameIn(id);
   if (name === undefined) return undefined;
-  // A resource in the same domain that has this very hardware is taken for the old one, renamed.
-  // Other plugins use addresses as IDs too, so for those it takes a record of version 1.
-  const isAddress = PCI_ADDRESS.test(name) || UUID.test(name);
-  const namesake = spec || (isAddress && !version1) ? undefined : clues.namesake(name);
-  const renamed = namesake?.name.startsWith(resource.replace(/[^/]*$/, "")) ? namesake : undefined;
-  const form = formIn(name === BUNDLE ? spec : spec ?? renamed, name) ?? formOf(name);
+  const current = spec ?? renamedFrom(name, clues);
+  // Every bundle has the same name, so another resource's says nothing about this one.
+  const form = formIn(name === BUNDLE ? spec : current, name) ?? formOf(name);
   if (form === undefined) return undefined;
-  const ours = spec?.policy.guarded ?? (version1 ?? renamed) !== undefined;
-  const model = ours ? spec ?? renamed : undefined;
-  const least = !ours ? FOREIGN_COUNT : model && "count" in model.source ? model.source.count : 1;
+
+  const isOurs = current ? current.policy.guarded : version1 !== undefined;
+  const isSameKind = isOurs && current?.source.kind === form.source.kind;
+  const made = { name: resource, policy: isOurs ? OURS : FOREIGN, source: form.source };
+  const count = isOurs ? countOf(current) : FOREIGN_COUNT;
   return {
-    spec: model?.source.kind === form.source.kind
-      ? spec ?? { ...model, name: resource }
-      : { name: resource, policy: ours ? OURS : FOREIGN, source: form.source },
+    spec: isSameKind ? spec ?? { ...current, name: resource } : made,
     name,
-    count: Math.max(least, shareOf(id) + 1),
+    count: Math.max(count, shareOf(id) + 1),
     keys: [form.keys],
     nodes: [],
   };
+}
+
+/** A resource in the same domain that has this very hardware is taken for the old one, renamed. */
+function renamedFrom(name: string, clues: Clues): ResourceSpec | undefined {
+  // Other plugins use addresses as IDs too, so for those it takes a record of version 1.
+  const isAddress = PCI_ADDRESS.test(name) || UUID.test(name);
+  if (isAddress && !clues.version1) return undefined;
+  const other = clues.resourceWith(name);
+  const domain = clues.resource.replace(/[^/]*$/, "");
+  return other?.name.startsWith(domain) ? other : undefined;
+}
+
+function countOf(spec: ResourceSpec | undefined): number {
+  return spec && "count" in spec.source ? spec.source.count : 1;
 }
 
 function nameIn(id: string): string | undefined {

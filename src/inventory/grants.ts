@@ -7,10 +7,10 @@ import { attempt, Code, RpcError } from "../core/errors.ts";
 import {
   allocation,
   assertUnclaimed,
+  type Choice,
+  type Chosen,
   preparation,
   select,
-  type Selected,
-  type Selection,
   unpreparation,
 } from "../decide/allocation.ts";
 import type { Host } from "../host/host.ts";
@@ -84,12 +84,14 @@ export class Grants {
     { resource, ids, cdi }: AllocateRequest,
     check: FitCheck,
   ): Promise<{ hardware: readonly Hardware[]; set: readonly string[] }> {
-    const { passes, ledger, holders, boot } = this.#options;
+    const { passes, ledger, holders, clock, boot } = this.#options;
     await passes.run();
     if (passes.snapshot.resources.get(resource)?.spec.dra) {
       throw new RpcError(Code.FailedPrecondition, "The resource has dra, so ask for it by a claim");
     }
-    if (this.#lookAgain(select(passes.snapshot, resource, ids))) {
+    const first = select(passes.snapshot, resource, ids);
+    if (this.#mustAsk(first.spec, this.#lookAgain(first))) {
+      this.#askedAt = clock.now();
       await holders.ask({ ending: false });
     }
     const { hardware, set } = await passes.withSnapshot((snapshot) => {
@@ -134,31 +136,35 @@ export class Grants {
   }
 
   /**
-   * Has the selected hardware read afresh by the next pass, since no event tells of a change to an
-   * attribute or of a mount.
-   *
-   * @returns Whether to ask the kubelet before granting it. The ledger can be wrong in two ways:
-   *   just after a start it may lack a running pod, and a grant that it has ended may still be
-   *   alive. Either way an exclusive device could end up in two pods.
+   * Has the chosen hardware read afresh by the next pass, since no event tells of a change to an
+   * attribute or of a mount. Returns the keys of each piece that no pod holds.
    */
-  #lookAgain({ spec, devices }: Selection): boolean {
-    const { holders, hostUses, clock } = this.#options;
-    if (!spec.policy.guarded) return false;
-    const now = clock.now();
-    const isUntrusted = !holders.trusted && now - this.#askedAt >= BURST_MS;
-    let mustAsk = false;
-    for (const device of devices) {
-      const { hardware, held } = device;
+  #lookAgain({ spec, devices }: Choice): Map<Hardware, readonly Keys[]> {
+    const free = new Map<Hardware, readonly Keys[]>();
+    if (!spec.policy.guarded) return free;
+    for (const { hardware, held } of devices) {
       // A fixed device file, such as /dev/fuse, cannot have turned into anything else.
       if (held && !spec.policy.startCheck && !spec.dra) continue;
       const keys = this.#reread(spec, hardware);
-      mustAsk ||= !held && (isUntrusted || this.#mayBeInEndedGrant(spec, device, keys));
+      if (!held) free.set(hardware, keys);
     }
-    const mayBeUsed = ({ hardware: { count, paths } }: Selected): boolean =>
+    const mayBeUsed = ({ hardware: { count, paths } }: Chosen): boolean =>
       count === 1 && paths.some(({ nodes, covers }) => covers || nodes.some(mayCover));
-    if (devices.some(mayBeUsed)) hostUses.refresh();
-    if (mustAsk) this.#askedAt = now;
-    return mustAsk;
+    if (devices.some(mayBeUsed)) this.#options.hostUses.refresh();
+    return free;
+  }
+
+  /**
+   * Whether to ask the kubelet before granting hardware that seems free. The ledger can be wrong in two
+   * ways: just after a start it may lack a running pod, and a grant that it has ended may still be
+   * alive. Either way an exclusive device could end up in two pods.
+   */
+  #mustAsk(spec: ResourceSpec, free: ReadonlyMap<Hardware, readonly Keys[]>): boolean {
+    const { holders, clock } = this.#options;
+    const isUntrusted = !holders.trusted && clock.now() - this.#askedAt >= BURST_MS;
+    return [...free].some(([hardware, keys]) =>
+      isUntrusted || this.#mayBeInEndedGrant(spec, hardware, keys)
+    );
   }
 
   /** Searches for hardware as if it were granted, and has all that the search read, read again. */
@@ -173,7 +179,7 @@ export class Grants {
     return finding?.keys ?? [];
   }
 
-  #mayBeInEndedGrant(spec: ResourceSpec, { hardware }: Selected, keys: readonly Keys[]): boolean {
+  #mayBeInEndedGrant(spec: ResourceSpec, hardware: Hardware, keys: readonly Keys[]): boolean {
     const { ledger } = this.#options;
     const own = ledger.get(spec, hardware.name);
     const paths = ownNodes(hardware.paths).map(({ path }) => path);

@@ -1,3 +1,6 @@
+// Turns the paths that a config's rules match into resources. A resource outlasts its path for a while,
+// so that the kubelet still knows it when an unplugged device comes back.
+
 import type { Clock } from "../core/clock.ts";
 import { MAX_RESOURCES } from "../core/protocol.ts";
 import { equal } from "../core/values.ts";
@@ -5,7 +8,7 @@ import { LINGER_MS } from "../decide/lingering.ts";
 import type { Host } from "../host/host.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import { Matches } from "./matches.ts";
+import { RuleMatches } from "./rule_matches.ts";
 
 /** How many resources may outlast their paths at once. Each keeps a socket, and some paths are new at every replug. */
 const MAX_LINGERING = 50;
@@ -20,7 +23,8 @@ export interface RuleResourcesOptions {
 
 /**
  * The resources that a config's rules make, as paths come and go. At the limit on resources, one whose
- * path has gone makes way for a new match, and one whose path is there never does.
+ * path has gone makes way for a new match, and one whose path is there never does. `specs` and `unserved`
+ * are current only after `refresh`, which each pass calls first.
  */
 export class RuleResources {
   /** It is one array until something in it changes. */
@@ -31,7 +35,7 @@ export class RuleResources {
   readonly #ending = new Map<string, number>();
   /** The names that there is no room for, oldest first. */
   readonly #waiting = new Set<string>();
-  #matches: Matches | undefined;
+  #matches: RuleMatches | undefined;
   #edited = false;
   #cancelTimer: (() => void) | undefined;
 
@@ -47,7 +51,7 @@ export class RuleResources {
   configure(rules: Rules | undefined): void {
     const { host, onStale } = this.#options;
     this.close();
-    const matches = this.#matches = rules && new Matches(host, rules, onStale);
+    const matches = this.#matches = rules && new RuleMatches(host, rules, onStale);
     this.#waiting.clear();
     this.#edited = true;
     for (const [name, { source }] of this.#specs) {
@@ -93,7 +97,7 @@ export class RuleResources {
     this.#matches?.close();
   }
 
-  #take(matches: Matches, now: number): void {
+  #take(matches: RuleMatches, now: number): void {
     for (const name of matches.changed) {
       const spec = matches.specOf(name), known = this.#specs.get(name);
       if (known === undefined) {
@@ -107,7 +111,7 @@ export class RuleResources {
     matches.changed.clear();
   }
 
-  #admit(matches: Matches): void {
+  #admit(matches: RuleMatches): void {
     for (const name of this.#waiting) {
       if (this.#specs.size >= MAX_RESOURCES) {
         const [oldest] = this.#ending.keys();

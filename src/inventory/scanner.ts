@@ -10,7 +10,7 @@ import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
 import { reuse } from "../kinds/kind.ts";
 import { scanFor } from "../kinds/kinds.ts";
-import { claimedBy, NO_SCAN, type Scan, type Scanned } from "../model/scan.ts";
+import { allHardwareIn, NO_SCAN, type Scan, type Scanned } from "../model/scan.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 
 /** How soon to scan again after a failure. No event tells when a file can be read again. */
@@ -50,7 +50,7 @@ export class Scanner {
       this.counts.failed++;
       const reason = `the scan failed: ${this.failure}`;
       const misses = [{ subject: spec.name, reason, unsure: true as const }];
-      scan = { hardware: [], reserved: claimedBy(before), misses };
+      scan = { hardware: [], reserved: allHardwareIn(before), misses };
     }
     if (!equal(before, scan)) this.latest = { spec, scan };
   }

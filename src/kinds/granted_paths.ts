@@ -12,7 +12,7 @@ import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { nodesAt } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
 import { groupAt } from "../host/iommu.ts";
-import { compare, type Difference, type Verdict } from "../model/compare.ts";
+import { compare, type Comparison, type Difference } from "../model/compare.ts";
 import {
   agree,
   conflict,
@@ -221,7 +221,7 @@ function isInOtherPort(granted: Evidence, seen: Evidence): boolean {
 }
 
 /** Whether udev could have taken one device for the other. */
-function isTwin(granted: Evidence, seen: Evidence, verdict: Verdict): boolean {
+function isTwin(granted: Evidence, seen: Evidence, verdict: Comparison): boolean {
   if (verdict.is === "other") return shareName(granted, seen);
   // These are two paths to one drive.
   if (agree(granted.wwid, seen.wwid) && agree(granted.unitSerial, seen.unitSerial)) return false;

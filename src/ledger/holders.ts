@@ -26,9 +26,9 @@ interface Absence {
   /** The grant that this is about. If the ID is allocated again, the count starts over. */
   readonly grantedAt: number;
   /** Since when every list has lacked it. */
-  missedSince?: number | undefined;
+  readonly missedSince?: number | undefined;
   /** When a checkpoint last named it although the list did not. */
-  confirmedAt?: number;
+  readonly confirmedAt?: number | undefined;
 }
 
 /** Options for {@linkcode Holders}. */
@@ -192,45 +192,48 @@ export class Holders {
     const { ledger, clock, nudge } = this.#options;
     const before = this.#absences;
     this.#absences = new Map();
-    this.#awaitsCheckpoint = false;
     for (const held of ledger.live) {
       const { key, entry, holders } = held;
-      const ids = [...holders.keys()].filter((id) => {
+      const ids: string[] = [];
+      for (const id of holders.keys()) {
         const grantedAt = ledger.grantedAt(held, id) ?? -Infinity;
         const shownAs = holderKey({ resource: entry.spec.name, id });
-        if (answer.listed?.has(shownAs) || grantedAt > answer.askedAt) return false;
+        if (answer.listed?.has(shownAs) || grantedAt > answer.askedAt) continue;
         const known = before.get(`${key} ${id}`);
         const absence = known?.grantedAt === grantedAt ? known : { grantedAt };
-        if (this.#hasEnded(shownAs, absence, answer)) return true;
-        this.#absences.set(`${key} ${id}`, absence);
-        return false;
-      });
+        const weighed = this.#weigh(shownAs, absence, answer);
+        if (weighed === "ended") ids.push(id);
+        else this.#absences.set(`${key} ${id}`, weighed);
+      }
       if (ids.length === 0) continue;
       this.#endedAt = clock.now();
       ledger.apply([{ type: "end", entry, ids }]);
     }
+
+    // A new checkpoint would settle a doubt in a moment, where the list takes twenty seconds.
+    const isInDoubt = ({ grantedAt, missedSince }: Absence): boolean =>
+      missedSince !== undefined && clock.now() >= grantedAt + ALLOCATING_MS;
+    this.#awaitsCheckpoint = answer.named !== undefined &&
+      [...this.#absences.values()].some(isInDoubt);
     if (this.#awaitsCheckpoint) nudge();
   }
 
-  /** Whether an answer shows that no pod holds an ID which the list lacks. It updates `absence`. */
-  #hasEnded(key: string, absence: Absence, { listed, named }: Answer): boolean {
+  /** What an answer adds to the absence of an ID that the list lacks, or "ended" if no pod holds it. */
+  #weigh(key: string, absence: Absence, { listed, named }: Answer): Absence | "ended" {
     const { grantedAt, missedSince = Infinity } = absence;
     const now = this.#options.clock.now();
-    const settledAt = grantedAt + ALLOCATING_MS;
-    if (named && !named.has(key) && this.#writtenAt >= settledAt) return true;
+    if (named && !named.has(key) && this.#writtenAt >= grantedAt + ALLOCATING_MS) return "ended";
     // The list leaves out init containers. A checkpoint that is newer than the list has them, and
     // no longer has the pods that the kubelet forgot as it made the list.
-    if (named?.has(key) && this.#writtenAt >= missedSince) absence.confirmedAt = now;
-    if (!listed || now - (absence.confirmedAt ?? -Infinity) < CONFIRMED_MS) {
-      absence.missedSince = undefined;
-      return false;
+    const isConfirmed = named?.has(key) && this.#writtenAt >= missedSince;
+    const confirmedAt = isConfirmed ? now : absence.confirmedAt;
+    if (!listed || now - (confirmedAt ?? -Infinity) < CONFIRMED_MS) {
+      return { grantedAt, confirmedAt };
     }
+
     const isUnbroken = missedSince < Infinity && missedSince >= (this.#answeringSince ?? Infinity);
-    absence.missedSince = isUnbroken ? missedSince : now;
-    if (now - absence.missedSince >= TRUST_MS) return true;
-    // A new checkpoint would settle it in a moment, where the list takes twenty seconds.
-    this.#awaitsCheckpoint ||= named !== undefined && now >= settledAt;
-    return false;
+    const since = isUnbroken ? missedSince : now;
+    return now - since >= TRUST_MS ? "ended" : { grantedAt, confirmedAt, missedSince: since };
   }
 }
 

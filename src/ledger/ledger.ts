@@ -37,9 +37,9 @@ export interface LedgerOptions {
 }
 
 /**
- * The entries of the whole node, in memory. They change in two ways only: through `apply`, and when
- * another instance writes a file. What it hands out is immutable, and is one object until it
- * changes. An edit is seen at once by every method, and reaches the disk at the next `save`.
+ * The entries of the whole node, in memory. They change through `apply` and when another instance
+ * writes a file, and one that has ended is dropped in time. What it hands out is immutable, and is
+ * one object until it changes. An edit is seen at once by every method, and reaches the disk at the next `save`.
  */
 export class Ledger {
   readonly #options: LedgerOptions;

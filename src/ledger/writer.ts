@@ -40,7 +40,10 @@ interface Pending {
  * so several edits of one entry cost one write. It never throws.
  */
 export class Writer {
-  /** What each file holds, as far as is known, by the file's name. */
+  /**
+   * What each file holds, as far as is known, by the file's name. The writer notes what it writes here,
+   * and the `Ledger` what it reads or removes.
+   */
   readonly stored = new Map<string, Stored>();
   readonly #options: WriterOptions;
   readonly #pending = new Map<string, Pending>();

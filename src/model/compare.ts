@@ -2,13 +2,15 @@
 // device that is there now is the one that a pod was granted. The first row that fits applies:
 //
 // 1. The granted device file has not been made anew, and shows no other name: the same.
-// 2. The resource takes whatever matches in a port, and this does: in its port.
-// 3. Its name cannot be read: unread, and so waited for.
-// 4. The names differ, only one has a serial, or the model differs; or there is no name and an
+// 2. Its name cannot be read: unread, and so waited for.
+// 3. The names differ, only one has a serial, or the model differs; or there is no name and an
 //    attribute differs: other hardware.
-// 5. The name agrees, and no second device has shown it: the same, wherever it is.
-// 6. The place agrees: the same.
-// 7. Otherwise: unknown.
+// 4. The name agrees, and no second device has shown it: the same, wherever it is.
+// 5. The place agrees: the same.
+// 6. Otherwise: unknown.
+//
+// If the resource takes whatever matches in a port, then a device there that is not the same is
+// "in its port", whichever row it fitted.
 
 import {
   agree,
@@ -56,12 +58,12 @@ export interface Difference {
 }
 
 /** What a device is to a grant. Each is one of the outcomes at the top of this file. */
-export type Verdict =
+export type Comparison =
   | { readonly is: "same" | "in its port" | "unread" | "unknown" }
   | { readonly is: "other"; readonly difference: Difference };
 
 /** Compares a device that is there with the one that was granted. */
-export function compare(granted: Evidence, sighting: Sighting): Verdict {
+export function compare(granted: Evidence, sighting: Sighting): Comparison {
   const { evidence: seen, lasted, byPort } = sighting;
   if (lasted && !otherName(granted, seen)) return { is: "same" };
   const verdict = compareAnew(granted, sighting);
@@ -81,8 +83,8 @@ export function hasShifted(granted: Evidence, seen: Evidence): boolean {
   return conflict(granted.siblings, seen.siblings);
 }
 
-/** Rows 3 to 7, for a device whose files are new. */
-function compareAnew(granted: Evidence, sighting: Sighting): Verdict {
+/** Rows 2 to 6, for a device whose files are new. */
+function compareAnew(granted: Evidence, sighting: Sighting): Comparison {
   const { evidence: seen } = sighting;
   if (granted.bus === undefined || seen.bus === undefined) return { is: "unknown" };
   if (seen.unread && !granted.unread) return { is: "unread" };
@@ -98,7 +100,7 @@ function compareAnew(granted: Evidence, sighting: Sighting): Verdict {
   return { is: isInPlace ? "same" : "unknown" };
 }
 
-/** Row 4: what shows a device to be other hardware, if anything does. */
+/** Row 3: what shows a device to be other hardware, if anything does. */
 function differenceOf(granted: Evidence, sighting: Sighting): Difference | undefined {
   const { evidence: seen, selected } = sighting;
   const of = (fact: Fact): Difference => differenceIn(fact, granted, seen);

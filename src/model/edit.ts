@@ -5,7 +5,7 @@ import type { LedgerEntry } from "./entry.ts";
 import type { Holder } from "./holder.ts";
 
 /** One change to one entry of the ledger. */
-export type Edit = Update | Allocation | Preparation | Sighting | Ending | Forgetting;
+export type Edit = Update | Allocation | Preparation | Showing | Ending | Forgetting;
 
 /** The entry says something new, as after a replug. Its holders stay. */
 export interface Update {
@@ -28,7 +28,7 @@ export interface Preparation {
 }
 
 /** The kubelet shows that a pod holds an ID. That brings back a grant which seemed to have ended. */
-export interface Sighting {
+export interface Showing {
   readonly type: "see";
   readonly entry: LedgerEntry;
   readonly id: string;

@@ -41,6 +41,8 @@ export function grantedMounts({ mounts }: ResourceSpec): string[] | undefined {
 
 /** The tag of some hardware's first response. It can be worked out again if the ledger is lost. */
 export function firstTag(name: string, cdi: CdiMode | undefined): string {
+  // A bare name is the tag of a CDI device that stands alone, as in release 0.1.0. One that goes beside
+  // device files has other contents, so it is told apart by a NUL with an empty suffix.
   return cdi === "also" ? `${name}\0` : name;
 }
 

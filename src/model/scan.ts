@@ -19,7 +19,7 @@ export interface Scan {
 export const NO_SCAN: Scan = { hardware: [], misses: [] };
 
 /** All that a scan keeps from later resources, in the order in which it is given nodes. */
-export function claimedBy({ shared = [], hardware, reserved = [] }: Scan): readonly Hardware[] {
+export function allHardwareIn({ shared = [], hardware, reserved = [] }: Scan): readonly Hardware[] {
   return shared.length + reserved.length > 0 ? shared.concat(hardware, reserved) : hardware;
 }
 

@@ -72,15 +72,15 @@ export function withoutContainers(entry: LedgerEntry, picks: (id: string) => boo
   if (!entry.stale && !entry.opened) return entry;
   return {
     ...entry,
-    stale: withoutIds(entry.stale, picks),
-    opened: withoutIds(entry.opened, picks),
+    stale: groupsWithout(entry.stale, picks),
+    opened: groupsWithout(entry.opened, picks),
   };
 }
 
 /** An exception is recorded only where it says something, so most starts write nothing. */
 function withOpened(entry: LedgerEntry, id: string, numbers: readonly number[]): LedgerEntry {
   if (entry.numbers === undefined) return entry;
-  const others = withoutIds(entry.opened, (other) => other === id) ?? [];
+  const others = groupsWithout(entry.opened, (other) => other === id) ?? [];
   const usual = openedBy({ ...entry, opened: undefined }, id);
   if (equal(usual.toSorted(), numbers.toSorted())) return { ...entry, opened: orNone(others) };
   const alike = others.find((group) => equal(group.numbers, numbers));
@@ -90,7 +90,7 @@ function withOpened(entry: LedgerEntry, id: string, numbers: readonly number[]):
   return { ...entry, opened: opened.sort((a, b) => `${a.numbers}` < `${b.numbers}` ? -1 : 1) };
 }
 
-function withoutIds<Group extends { readonly ids: readonly string[] }>(
+function groupsWithout<Group extends { readonly ids: readonly string[] }>(
   groups: readonly Group[] = [],
   picks: (id: string) => boolean,
 ): Group[] | undefined {

@@ -114,6 +114,7 @@ export async function startRig(
     },
     explain: () => explain(current, options),
     view: (name) => kubelet.view(full(name)),
+    /** Rejects if Allocate fails. If only the start is refused, the pod has the reason as `waiting`. */
     async admit(names, wanted = 1) {
       const limits = Object.fromEntries([names].flat().map((name) => [full(name), wanted]));
       const pod = await rig.during(kubelet.admit(limits)), { release } = pod;

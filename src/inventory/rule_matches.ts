@@ -1,3 +1,7 @@
+// smarter-device-manager's config names no resources. It has patterns, and each path below /dev that one
+// of them matches is a resource of its own. This file follows which paths match, and which name each has.
+// `rule_resources.ts` decides which of those are served.
+
 import { quote } from "../core/errors.ts";
 import { resourceNameProblem } from "../core/names.ts";
 import type { Host } from "../host/host.ts";
@@ -9,19 +13,23 @@ import type { ResourceSpec } from "../model/spec.ts";
 const MAX_REASONS = 20;
 
 /** A path, and the place of the last rule that matches it. */
-interface Match {
+interface MatchedPath {
   readonly path: string;
   readonly rule: number;
 }
 
-/** What one set of rules matches on the host now, by the name of the resource that it would be. */
-export class Matches {
+/**
+ * What one set of rules matches on the host now, by the name of the resource that it would be. When
+ * `onStale` is called, its owner calls `refresh`, asks `specOf` for each name in `changed`, and then
+ * clears that set. It watches the host until it is closed.
+ */
+export class RuleMatches {
   /** The names whose paths have changed, for the owner to take. */
   readonly changed = new Set<string>();
   readonly rules: Rules;
   readonly #walk: Walk;
-  /** The paths that have each name. The last gets it: of the last rule's paths, the lowest. */
-  readonly #byName = new Map<string, readonly Match[]>();
+  /** The paths that have each name. The one that gets it is last: a later rule wins, then a lower path. */
+  readonly #byName = new Map<string, readonly MatchedPath[]>();
   /** The names that the kubelet would refuse, or that several paths have. */
   readonly #troubled = new Set<string>();
   /** How many paths each rule matches. */
@@ -97,8 +105,8 @@ export class Matches {
     for (const name of this.#troubled) {
       const all = this.#byName.get(name) ?? [], problem = resourceNameProblem(name);
       const reason = problem
-        ? `the kubelet would refuse ${name}: ${problem}. Match another path to the device`
-        : `its name, ${name}, goes to /dev/${all.at(-1)?.path}. Match only one of them`;
+        ? `the kubelet would refuse ${name}: ${problem}. MatchedPath another path to the device`
+        : `its name, ${name}, goes to /dev/${all.at(-1)?.path}. MatchedPath only one of them`;
       for (const { path } of problem ? all : all.slice(0, -1)) {
         yield { name: `/dev/${path}`, reason };
       }
