@@ -143,7 +143,8 @@ function judge(
   const original = keys.presumedFor;
   const isBack = original &&
     compare(evidenceIn(original), { ...here, lasted: false }).is === "same";
-  if (isBack) return judge(host, at, { granted, keys: original });
+  // A container may still be running with the twin, so the record waits as it did for that.
+  if (isBack) return { keys: original, sure: false, presumed: true };
 
   const { owners, evidence: before } = usbOwners(host, evidenceIn(keys));
   // A VFIO group is looked for at its PCI address, and not among device files.

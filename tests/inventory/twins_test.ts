@@ -379,7 +379,7 @@ for (const dra of [false, true]) {
     assert.deepEqual(await rig.restart(pod), { "/dev/stick": "/dev/ttyUSB1" });
     stick(m, 1, 0);
     m.host.link("/dev/stick", "ttyUSB0");
-    await rig.settle(SETTLE_MS);
+    await rig.settle(3000);
     assert.deepEqual(await rig.restart(pod), { "/dev/stick": "/dev/ttyUSB0" });
   });
 }
