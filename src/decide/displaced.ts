@@ -25,15 +25,15 @@ export interface Displaced {
 /**
  * Whether a grant is for hardware that its resource offers anyway, just as it was granted.
  *
- * @param namesake The verdict on the resource's hardware that has the grant's name, if any does.
+ * @param usual The verdict on the resource's hardware that has the grant's name, if any does.
  */
-export const isInPlace: (binding: Binding, namesake: Verdict | undefined) => boolean = memoize(
-  (binding, namesake) => {
+export const isInPlace: (binding: Binding, usual: Verdict | undefined) => boolean = memoize(
+  (binding, usual) => {
     const { entry, spec, offered } = binding;
     // Another plugin's format lists what is there, whatever its pods hold.
     if (!entry.spec.policy.guarded) return true;
-    if (!namesake || namesake.lost || spec !== namesake.match.spec) return false;
-    return entry.count === offered?.count && equal(offered, namesake.match.hardware) &&
+    if (!usual || usual.lost || spec !== usual.match.spec) return false;
+    return entry.count === offered?.count && equal(offered, usual.match.hardware) &&
       uncountedIds(binding, spec.dra).length === 0;
   },
 );

@@ -1,5 +1,6 @@
 // Works out one resource's offers: what it matches, less what is withheld, plus the IDs that its
-// pods hold. `withholding.ts` has the rules, and this file only gathers what they need to know.
+// pods hold. The rules for what is withheld are in `withholding.ts`. This file puts each piece of hardware
+// to them, and each path in `with`. `displaced.ts` adds what is particular to a grant that has moved.
 
 import { memoize } from "../core/memo.ts";
 import { byName, countLeading } from "../core/values.ts";
@@ -86,14 +87,20 @@ function departuresFrom(
   const displaced = new Set<Binding>();
   const concerned = new Set(interests.concerned.get(spec.name)?.flatMap(verdictOn));
   for (const binding of grants.values()) {
-    const namesake = named(binding.entry.name);
-    if (namesake) concerned.add(namesake);
-    if (!isInPlace(binding, namesake)) displaced.add(binding);
+    const usual = named(binding.entry.name);
+    if (usual) concerned.add(usual);
+    if (!isInPlace(binding, usual)) displaced.add(binding);
   }
 
+  // A displaced grant is listed under the ID that its pod holds, and then not under its usual one.
   const exceptions = new Map<Verdict, Exception>();
-  const moved = [...displaced].map((own) => {
-    if (!own.offered || leftover || !isStillOffered(own, spec)) return onlyForItsPod(own);
+  const moved: Displaced[] = [];
+  const topology = hasTopology(resource);
+  for (const own of displaced) {
+    if (!own.offered || leftover || !isStillOffered(own, spec)) {
+      moved.push(onlyForItsPod(own));
+      continue;
+    }
     const match = matchOf(own.offered, spec);
     for (const verdict of overlaps.matches.at(own.direct).flatMap(verdictOn)) {
       const grant = grantOf(verdict);
@@ -102,13 +109,16 @@ function departuresFrom(
     const earlier = earlierOwners(overlaps, spec.name, match.numbers);
     const others = interests.othersIn(match, own);
     const uses = interests.hostUsesOf(match);
-    return underHeldName(own, match, earlier, common, others, uses, advice, hasTopology(resource));
-  });
+    moved.push(underHeldName(own, match, earlier, common, others, uses, advice, topology));
+  }
+
   for (const verdict of concerned) {
     if (exceptions.has(verdict)) continue;
     const { match } = verdict;
     const grant = grantOf(verdict);
-    const [own, namesake] = grant && displaced.has(grant) ? [undefined, grant] : [grant];
+    // The grant of this ID is this hardware's own, unless it has been displaced by it.
+    const namesake = grant && displaced.has(grant) ? grant : undefined;
+    const own = namesake ? undefined : grant;
     const others = interests.othersIn(match, own);
     const uses = interests.hostUsesOf(match);
     const exception = exceptionTo(verdict, own, namesake, others, uses, advice);
@@ -176,7 +186,9 @@ const assembled = memoize((
   for (const verdict of verdicts) {
     const exception = excepted.get(verdict);
     const { offer, objection } = exception ?? verdict;
-    if (offer && (exception || !objection)) offers.push(offer);
+    // A verdict always has its offer, in case a pod holds it. An exception has one only if it is listed.
+    const isListed = exception !== undefined || objection === undefined;
+    if (offer && isListed) offers.push(offer);
     if (objection) misses.push({ subject: verdict.offer.name, reason: objection.reason });
     if (objection?.awaitsPod) awaitsPod = true;
   }
