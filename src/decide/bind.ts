@@ -5,7 +5,7 @@
 import { nodeNumber } from "../core/host_node.ts";
 import { memoize } from "../core/memo.ts";
 import { equal } from "../core/values.ts";
-import type { Binding, Located } from "../model/binding.ts";
+import { type Binding, getsItAtOnce, type Located } from "../model/binding.ts";
 import type { Edit } from "../model/edit.ts";
 import type { LedgerEntry } from "../model/entry.ts";
 import type { DevicePath } from "../model/hardware.ts";
@@ -93,7 +93,7 @@ export const bind: (
   const updated = updatedEntry(located, found, { paths, boot, mayResize });
   // If two sticks come back one after the other, the first may be presumed to be the other one. So
   // that is not recorded before a container has it. For claims and following, the locator has waited.
-  const mayWait = found.presumed && spec.policy.startCheck && !spec.follow && !entry.claims;
+  const mayWait = found.presumed && spec.policy.startCheck && !getsItAtOnce(entry, located);
   return mayWait
     ? outcome({ ...binding, onceStarted: updated }, withFollow)
     : outcome(binding, updated);

@@ -67,7 +67,7 @@ export const underHeldName: (
   topology: boolean,
 ) => Displaced = memoize((own, match, earlier, common, others, hostUses, advice, topology) => {
   const { name, count, problem } = match.hardware;
-  // An earlier resource that only overlaps it through a drive's volumes takes it once its pod has gone.
+  // An earlier resource that only overlaps it through a drive's volumes waits until no pod has it.
   const isDirect = ({ hardware }: Match): boolean => intersects(directReach(hardware), own.direct);
   const lost = whyTaken(match, earlier.filter(isDirect));
   const found = objectionTo({ ...match, lost, common, own, others, hostUses, advice });
@@ -76,8 +76,7 @@ export const underHeldName: (
   if (problem) objection = { reason: problem };
   if (count === 1 && spare.length > 0) objection ??= waitFor(own, "count is lowered, and ", advice);
 
-  const problemOnceFree = found?.reason ?? whyTaken(match, earlier);
-  const offer = { ...offerFor(match, topology), problemOnceFree };
+  const offer = { ...offerFor(match, topology), problemOnceFree: found?.reason };
   const listed = objection
     ? {
       offers: [{ ...offer, healthy: false, problem: objection.reason }],

@@ -11,8 +11,9 @@ export interface Wish extends Pick<Hardware, "count"> {
   /** All that it would have access to. */
   readonly numbers: readonly number[];
   /**
-   * Set for hardware that surely is a pod's own already, to its `directReach`. Only that must then be
-   * free. Two held disks may come to be under one volume, and neither yields to the other for that.
+   * Set for hardware that surely is a pod's own already, to its `directReach`. It then yields only to a
+   * grant that has some of the same, or if one is built on the other. It does not for a volume that has
+   * been made over both, nor for being the same drive's other protocol, which release 0.2.0 allowed.
    */
   readonly direct?: readonly number[] | undefined;
   /** Whether a device file that only may be a missing device's is kept from it too. */
@@ -27,6 +28,9 @@ export function firstInTheWay(bindings: readonly Binding[], wish: Wish): Binding
     if (count === 1 && intersects(binding.companions, numbers)) return true;
     if (!exclude(binding.entry, wish)) return false;
     if (heedsSuspects && intersects(binding.suspects, numbers)) return true;
-    return direct ? intersects(binding.direct, direct) : intersects(binding.holds, numbers);
+    if (direct === undefined) return intersects(binding.holds, numbers);
+    const isBuiltOnIt = intersects(binding.holds, direct);
+    const isUnderIt = intersects(binding.direct, numbers);
+    return intersects(binding.direct, direct) || isBuiltOnIt !== isUnderIt;
   });
 }

@@ -86,12 +86,15 @@ function lacksWhatAllNeed({ common }: Situation): Objection | undefined {
 function isHeldUnderAnotherId(situation: Situation): Objection | undefined {
   const { hardware, numbers, others, own, namesake, advice } = situation;
   if (others.length === 0) return undefined;
-  const wish = { numbers, count: hardware.count, heedsSuspects: !own && !namesake };
+  const direct = own && directReach(hardware);
+  const wish = { numbers, direct, count: hardware.count, heedsSuspects: !own && !namesake };
   const holder = firstInTheWay(others, wish);
-  if (holder === undefined) return undefined;
-  const onlyIfFree = own !== undefined &&
-    firstInTheWay(others, { ...wish, direct: directReach(hardware) }) === undefined;
-  return { ...waitFor(holder, doubtAbout(holder, numbers), advice), onlyIfFree };
+  if (holder) return waitFor(holder, doubtAbout(holder, numbers), advice);
+
+  // Pods that release 0.2.0 gave sr0 and sg0 keep them, but neither goes to a new pod meanwhile.
+  const sharer = direct &&
+    others.find(({ entry, holds }) => exclude(entry, hardware) && intersects(holds, direct));
+  return sharer && { ...waitFor(sharer, "", advice), onlyIfFree: true };
 }
 
 /** How a reason begins if it is not certain that a grant has these device files. */

@@ -11,7 +11,7 @@ import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
 import { findFor, scanFor } from "../kinds/kinds.ts";
 import { coveredBy } from "../kinds/reach.ts";
-import type { Located } from "../model/binding.ts";
+import { getsItAtOnce, type Located } from "../model/binding.ts";
 import { type LedgerEntry, type NodeKey, responsesOf } from "../model/entry.ts";
 import type { Finding } from "../model/finding.ts";
 import type { HeldEntry } from "../model/held.ts";
@@ -112,8 +112,8 @@ export class Locator {
 
   /** A claim or a followed container gets its device at once, so a presumed one is missing for a moment. */
   #afterWaiting({ key, entry }: HeldEntry, whereabouts: Whereabouts): Whereabouts {
-    const { spec, finding } = whereabouts;
-    if (!finding.hardware || !finding.presumed || !(entry.claims || spec.follow)) {
+    const { finding } = whereabouts;
+    if (!finding.hardware || !finding.presumed || !getsItAtOnce(entry, whereabouts)) {
       this.#dropPresumption(key);
       return whereabouts;
     }
@@ -171,7 +171,10 @@ function search(
     }
   }
 
-  const paths = responsesOf(entry).flatMap(({ paths }) => paths);
+  // A response that had to be guessed may be from a release that gave no link for an optional path.
+  const paths = responsesOf(entry).flatMap(({ paths, guessed }) =>
+    guessed ? paths.map((path) => ({ ...path, optional: undefined })) : paths
+  );
   const granted = { name: entry.name, keys: entry.keys, nodes: lasting, paths };
   const [preferred, fallback] = specsFor(entry.spec, configured);
   let spec = preferred;

@@ -76,7 +76,11 @@ export function findByPaths(host: Host, granted: Granted, now: AtPaths): Finding
   });
 
   // A pod does without an optional path that other hardware has taken, as it does if that is empty.
-  const taken = wanted.filter((path, i) => outcomes[i]?.problem && nowAt(path)?.optional);
+  // That takes a link which can lead to nothing, so every response must have had it as optional.
+  const mayGo = (path: string): boolean =>
+    nowAt(path)?.optional === true &&
+    granted.paths.every((one) => one.path !== path || one.optional);
+  const taken = wanted.filter((path, i) => outcomes[i]?.problem && mayGo(path));
   if (hardware && taken.length > 0 && taken.length < hardware.paths.length) {
     const paths = hardware.paths.filter(({ path }) => !taken.includes(path));
     return findByPaths(host, granted, { ...now, hardware: { ...hardware, paths } });
@@ -139,13 +143,6 @@ function judge(
 
   const here = candidateAt(host, node, granted);
   const seen = here.evidence;
-  // A twin may have had the path, and been taken for the granted device, while that was unplugged.
-  const original = keys.presumedFor;
-  const isBack = original &&
-    compare(evidenceIn(original), { ...here, lasted: false }).is === "same";
-  // A container may still be running with the twin, so the record waits as it did for that.
-  if (isBack) return { keys: original, sure: false, presumed: true };
-
   const { owners, evidence: before } = usbOwners(host, evidenceIn(keys));
   // A VFIO group is looked for at its PCI address, and not among device files.
   const family = seen.bus && groupAt(node.path) === undefined ? familyOf(node) : undefined;
@@ -158,8 +155,7 @@ function judge(
   if (found.device === node) {
     // The kernel numbers virtual devices in order of arrival, so one in the same place proves little.
     const sure = here.lasted || seen.bus !== "virtual" || hasName(seen);
-    const now = seen.bus ? pathKeys(found.evidence, path, family) : keys;
-    return { keys: { ...now, presumedFor: original }, sure };
+    return { keys: seen.bus ? pathKeys(found.evidence, path, family) : keys, sure };
   }
 
   // A stick whose driver is detached has no device file of this sort, but its port still shows it.
@@ -170,8 +166,7 @@ function judge(
   const refusal = whyRefused(known, here, { path, isElsewhere: found.device !== undefined });
   if (refusal) return { ...refusal, keys: { ...keys, cloned }, sure: false };
   const presumed = before.bus !== undefined && compare(known, here).is === "unknown";
-  const presumedFor = presumed ? original ?? keys : undefined;
-  return { keys: { ...pathKeys(seen, path, family), presumedFor }, sure: false, presumed };
+  return { keys: pathKeys(seen, path, family), sure: false, presumed };
 }
 
 /** Why a path will not do, given that it leads to `here`, which is not surely the granted device. */

@@ -78,6 +78,15 @@ export interface BoundId extends Binding {
   readonly response: GrantedResponse;
 }
 
+/** Whether a grant's containers can get its hardware with no start check: by a claim, or by following. */
+export function getsItAtOnce(
+  { claims }: LedgerEntry,
+  { spec, isThisBoot }: Pick<Located, "spec" | "isThisBoot">,
+): boolean {
+  // After a reboot there is no container to follow until one has started.
+  return claims !== undefined || (isThisBoot && !!spec.follow);
+}
+
 /** The binding that an ID is a share of. */
 export function bindingOf(
   bindings: readonly Binding[],

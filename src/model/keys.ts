@@ -61,8 +61,6 @@ export interface Keys extends Added {
   readonly virtual?: true | undefined;
   /** Set for a PCI function that has a network interface in place of a device file. */
   readonly nodeless?: true | undefined;
-  /** The device that was granted, if these are the keys of one that was only presumed to be it. */
-  readonly presumedFor?: Keys | undefined;
 }
 
 /** Whether two records share a name, a place or a path, and so may be of one physical device. */

@@ -17,27 +17,48 @@ export type ContainerNumbers = Pick<LedgerEntry, "numbers" | "stale" | "opened">
 /**
  * The entry's numbers once its hardware has `paths`. If they differ, every holder turns stale.
  *
- * @param held The IDs that pods may hold. It is called only if the numbers have changed.
+ * @param held The IDs that pods may hold. It is called only if a device file has changed or is away.
  */
 export function renumbered(
-  { numbers: before = {}, stale = [], opened = [] }: ContainerNumbers,
+  record: ContainerNumbers,
   paths: readonly DevicePath[],
   held: () => string[],
 ): ContainerNumbers {
-  // A device file that is away keeps its last number, which is what a container still has.
-  const numbers = { ...before, ...numbersOf(paths) };
+  const { stale = [], opened = [] } = record;
+  const present = numbersOf(paths);
+  const before = stillInUse(record, present, held);
+  const numbers = { ...before, ...present };
   const known = new Set(stale.flatMap(({ ids }) => ids));
   const ids = differs(before, numbers) ? held().filter((id) => !known.has(id)) : [];
   const groups = [...stale, { ids, numbers: before }]
     .filter((group) => group.ids.length > 0 && differs(group.numbers, numbers));
 
   // A device file that is new, such as a partition that the pod has made, is not in a running container.
-  const had = Object.values(before);
-  const hasGained = had.length > 0 && Object.keys(numbers).length > had.length;
   const recorded = new Set([...groups, ...opened].flatMap(({ ids }) => ids));
-  const behind = hasGained ? held().filter((id) => !recorded.has(id)) : [];
-  const exceptions = behind.length > 0 ? [...opened, { ids: behind, numbers: had }] : [...opened];
-  return { numbers, stale: orNone(groups), opened: orNone(exceptions) };
+  const behind = hasGained(before, paths) ? held().filter((id) => !recorded.has(id)) : [];
+  const added = behind.length > 0 ? [{ ids: behind, numbers: Object.values(before) }] : [];
+  return { numbers, stale: orNone(groups), opened: orNone([...opened, ...added]) };
+}
+
+/** The recorded numbers. A device file that is away keeps its last one while a container has that. */
+function stillInUse(
+  record: ContainerNumbers,
+  present: NodeNumbers,
+  held: () => string[],
+): NodeNumbers {
+  const all = Object.entries(record.numbers ?? {});
+  const isAnyAway = all.some(([name]) => !(name in present));
+  const open = new Set(isAnyAway ? held().flatMap((id) => openedBy(record, id)) : []);
+  return Object.fromEntries(all.filter(([name, number]) => name in present || open.has(number)));
+}
+
+/** Whether some hardware has a device file that it lacked when its numbers were recorded. */
+function hasGained(before: NodeNumbers, paths: readonly DevicePath[]): boolean {
+  const own = Object.keys(numbersOf(paths.filter(({ shared }) => !shared)));
+  const shared = Object.keys(numbersOf(paths.filter(({ shared }) => shared)));
+  // Release 0.2.0 did not record the paths in `with`, though its containers have them.
+  const names = shared.some((name) => name in before) ? [...own, ...shared] : own;
+  return Object.keys(before).length > 0 && names.some((name) => !(name in before));
 }
 
 /** Whether a device file that a container has is another now. */

@@ -54,3 +54,12 @@ test("a claim's stick that has moved is not prepared for a second claim while th
   await rig.during(second.prepare());
   assert.equal(rig.inside(second)["/dev/ttyUSB0"], "/dev/ttyUSB0");
 });
+
+test("the damaged file of a finished claim stops no other, though the kubelet cannot be asked", async () => {
+  const m = new Machine();
+  stick(m, 1, "A");
+  await using rig = await startRig({ s: `${STICKS}, dra: true` }, m.host, { list: false });
+  await (await rig.claims.admit("s")).release();
+  await rig.restartDaemon(() => damage(rig));
+  assert.equal(rig.inside(await rig.claims.admit("s"))["/dev/ttyUSB0"], "/dev/ttyUSB0");
+});

@@ -29,7 +29,32 @@ for (const [what, [resources, build]] of Object.entries(CASES)) {
     assert.equal(pod.failure, undefined);
     assert.deepEqual(Object.values(await rig.restart(pod)).sort(), ["/dev/sda", "/dev/sdb"]);
   });
+
+  test(`a pod that is admitted in place of one that made ${what} starts`, async () => {
+    const m = new Machine(), disks = ["sda", "sdb"].map((disk, n) => scsiUnit(m, n, { disk }));
+    await using rig = await startRig(resources, m.host);
+    const pod = await rig.admit(["a", "b"]);
+    build(m, disks);
+    await rig.settle(60_000);
+    pod.release();
+    assert.equal((await rig.admit(["a", "b"])).waiting, undefined);
+  });
 }
+
+test("two pods do not both start once one's volume is on the other's disk", async () => {
+  const m = new Machine(), [sda, sdb] = ["sda", "sdb"].map((disk, n) => scsiUnit(m, n, { disk }));
+  const activate = (disk) => {
+    m.host.write("/sys/devices/virtual/block/dm-0/dm/uuid", "LVM-abc\n");
+    return volume(m, "dm-0", [disk]);
+  };
+  const deactivate = activate(sdb);
+  await using rig = await startRig({ a: "path: /dev/sda", v: "path: /dev/dm-0" }, m.host);
+  const ofDisk = await rig.admit("a"), ofVolume = await rig.admit("v");
+  // The disks have no serials, so nothing shows that they have changed places.
+  await rig.restartDaemon(() => [deactivate(), activate(sda)]);
+  await rig.restart(ofDisk);
+  await assert.rejects(rig.restart(ofVolume), /holds? it as t.io\/a/);
+});
 
 test("the numbers of a partition that came and went after the start are not withheld", async () => {
   const m = new Machine(), disk = scsiUnit(m, 0, { disk: "sda" });

@@ -1,9 +1,10 @@
 // Devices that look alike, swap numbers or lose their links. A pod gets its own, or does not start.
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { startFollowing } from "../support/containers.ts";
 import { detach, morph, nodeTree } from "../support/fixtures.ts";
 import { all, Machine, pciDirectory } from "../support/machine.ts";
-import { SETTLE_MS, startRig } from "../support/rig.ts";
+import { SETTLE_MS, startRig, STATE } from "../support/rig.ts";
 
 const HBA = pciDirectory("0000:03:00.0");
 
@@ -366,23 +367,20 @@ test("a claim follows a stick with no serial to another port, once no twin has t
   assert.deepEqual(await rig.restart(pod), { "/dev/ttyUSB0": "/dev/ttyUSB0" });
 });
 
-for (const dra of [false, true]) {
-  test(`a link that a twin had for a while is accepted when it is back, with dra: ${dra}`, async () => {
-    const m = new Machine(), unplug = stick(m, 1, 0);
-    stick(m, 2, 1);
-    m.host.link("/dev/stick", "ttyUSB0");
-    await using rig = await startRig({ s: `path: /dev/stick, dra: ${dra}` }, m.host);
-    const pod = await (dra ? rig.claims : rig).admit("s");
-    unplug();
-    m.host.link("/dev/stick", "ttyUSB1");
-    await rig.settle(10_000);
-    assert.deepEqual(await rig.restart(pod), { "/dev/stick": "/dev/ttyUSB1" });
-    stick(m, 1, 0);
-    m.host.link("/dev/stick", "ttyUSB0");
-    await rig.settle(3000);
-    assert.deepEqual(await rig.restart(pod), { "/dev/stick": "/dev/ttyUSB0" });
-  });
-}
+test("a claim keeps its stick if a twin has the link only while udev catches up", async () => {
+  const m = new Machine(), unplug = stick(m, 1, 0);
+  stick(m, 2, 1);
+  m.host.link("/dev/stick", "ttyUSB0");
+  await using rig = await startRig({ s: "path: /dev/stick, dra: true" }, m.host);
+  const pod = await rig.claims.admit("s");
+  unplug();
+  m.host.link("/dev/stick", "ttyUSB1");
+  await rig.settle(1000);
+  stick(m, 1, 0);
+  m.host.link("/dev/stick", "ttyUSB0");
+  await rig.settle(10_000);
+  assert.deepEqual(await rig.restart(pod), { "/dev/stick": "/dev/ttyUSB0" });
+});
 
 test("a pod does without an optional path that another stick has taken", async () => {
   const m = new Machine(), unplug = stick(m, 2, 1, "B");
@@ -422,4 +420,29 @@ test("a virtual device is not taken for its attribute if the selector names anot
   unplug();
   loop("loop0");
   await assert.rejects(rig.restart(pod), /it is gone/);
+});
+
+test("a pod whose response had to be guessed is refused a stranger at an optional path", async () => {
+  const m = new Machine(), unplug = stick(m, 2, 1, "B");
+  stick(m, 1, 0, "A");
+  const bundle = "bundle: [/dev/ttyUSB0, { path: /dev/ttyUSB1, optional: true }]";
+  await using rig = await startRig({ b: bundle }, m.host);
+  const pod = await rig.admit("b");
+  await rig.restartDaemon(() => m.host.unplug(`${STATE}/ledger`));
+  await rig.restart(pod);
+  unplug();
+  stick(m, 3, 1, "C");
+  await assert.rejects(rig.restart(pod), /other hardware now/);
+});
+
+test("with follow, a stick that has moved port over a reboot is healthy at once", async () => {
+  const m = new Machine(), unplug = stick(m, 1, 0);
+  await using rig = await startFollowing({ s: "path: /dev/ttyUSB0, follow: true" }, m.host);
+  await rig.admit("s");
+  await rig.restartDaemon(() => {
+    unplug();
+    stick(m, 2, 0);
+    m.host.write("/proc/sys/kernel/random/boot_id", "next");
+  });
+  assert.deepEqual(rig.view("s").healthy, ["/dev/ttyUSB0"]);
 });

@@ -107,3 +107,17 @@ test("a stick is withheld while a container can open it through a stale path fro
   await rig.settle(SETTLE_MS);
   assert.match(rig.misses("b"), /a running container can open it/);
 });
+
+test("the device files that come and go in a directory from with do not pile up in the ledger", async () => {
+  const host = hostWith("/dev/x", "/dev/mapper/control");
+  await using rig = await startRig({ a: "path: /dev/x, with: [/dev/mapper]" }, host);
+  await rig.admit("a");
+  for (const name of ["first", "second"]) {
+    host.plug(`/dev/mapper/${name}`);
+    await rig.settle(SETTLE_MS);
+    host.unplug(`/dev/mapper/${name}`);
+    await rig.settle(SETTLE_MS);
+  }
+  const [{ entry }] = rig.daemon.inventory.snapshot.bindings;
+  assert.deepEqual(Object.keys(entry.numbers), ["/dev/x", "/dev/mapper/control"]);
+});

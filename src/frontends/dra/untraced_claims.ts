@@ -29,7 +29,8 @@ export async function assertNoUntracedClaim(
   signal: AbortSignal,
 ): Promise<void> {
   const damaged = resources.flatMap((resource) => inventory.damagedOf(resource));
-  if (damaged.length === 0) return;
+  // With no way to ask the kubelet, a file whose claim ended long ago would stop the resource for good.
+  if (damaged.length === 0 || holders.run() === undefined) return;
   const devices = new Set(damaged.map((name) => name.toLowerCase()));
 
   for (const { namespace, pod, claim: name, drivers } of await holders.claimUsers()) {
