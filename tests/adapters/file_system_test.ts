@@ -21,6 +21,18 @@ for (const [adapter, create] of Object.entries(ADAPTERS)) {
       await body(create(), folder.path);
     });
 
+  contract("reports a new link that leads out of the directory, as udev's do", async (fs, dir) => {
+    const changes = new Changes(), names = [];
+    fs.write(`${dir}/other`, "");
+    const stop = fs.watch(dir, (name) => (names.push(name), changes.notify()));
+    try {
+      fs.link(`${dir}/stick`, "/dev/null");
+      await changes.until(() => names.includes("stick"), patience());
+    } finally {
+      stop();
+    }
+  });
+
   contract("describes a device node, and never opens it", async (fs) => {
     const { type, major, minor, mode } = fs.entry("/dev/null");
     assert.deepEqual({ type, major, minor, mode }, NULL);

@@ -3,6 +3,7 @@ import { basename, dirname, resolve } from "node:path";
 import { attempt, codeOf, messageOf } from "../../core/errors.ts";
 import type { Logger } from "../../core/logger.ts";
 import type { DirectoryListener } from "../../core/transport.ts";
+import { pollLinksOnDeno } from "./deno_links.ts";
 
 /** How often listeners are told to look for themselves while there is no watch to be had. */
 const POLL_MS = 1000;
@@ -57,6 +58,7 @@ class FollowedDirectory {
   readonly #writeListeners = new Set<DirectoryListener>();
   readonly #children = new Map<string, FollowedDirectory>();
   #watcher: FSWatcher | undefined;
+  #stopPollingLinks: (() => void) | undefined;
   /** The stamp of what was at the path when the watch began. */
   #stamp: string | undefined;
   /** The error, if the watch was denied. */
@@ -117,6 +119,7 @@ class FollowedDirectory {
         if (this.#parentDenial && name === basename(this.#path)) this.#renew();
         else this.#emit(name ?? undefined, event === "change");
       }).on("error", (error) => this.#failed(error));
+      this.#stopPollingLinks = pollLinksOnDeno(this.#path, (name) => this.#emit(name, false));
     } catch (error) {
       this.#failed(error);
     }
@@ -125,6 +128,7 @@ class FollowedDirectory {
   #stop(): void {
     clearTimeout(this.#timer);
     this.#watcher?.close();
+    this.#stopPollingLinks?.();
     this.#watcher = this.#denial = this.#timer = undefined;
   }
 
