@@ -11,9 +11,10 @@ export interface Wish extends Pick<Hardware, "count"> {
   /** All that it would have access to. */
   readonly numbers: readonly number[];
   /**
-   * Set for hardware that surely is a pod's own already, to its `directReach`. It then yields only to a
-   * grant that has some of the same, or if one is built on the other. It does not for a volume that has
-   * been made over both, nor for being the same drive's other protocol, which release 0.2.0 allowed.
+   * The `directReach` of hardware that surely is a pod's own already. Such hardware yields only to a grant
+   * that has one of the same device files, or where one is built on the other, as a volume is on a disk.
+   * Two disks with a RAID over both stay with their pods. So do sr0 and sg0 of one drive, which release
+   * 0.2.0 granted separately.
    */
   readonly direct?: readonly number[] | undefined;
   /** Whether a device file that only may be a missing device's is kept from it too. */

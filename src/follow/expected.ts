@@ -4,12 +4,12 @@ import { asPrefix, dirname } from "../core/paths.ts";
 import type { ContainerNode } from "../delivery/container_view.ts";
 import type { BoundId } from "../model/binding.ts";
 import { isNamedBy } from "../model/entry.ts";
+import { USB_BUS_MAJOR } from "../model/reach.ts";
 
 // libusb forgets a device whose node it cannot find, but tries again one that it may not open. So
 // while a USB device is away, its container has nodes for the next addresses, and no rule for them.
 
 const BUS_NODE = /^\/dev\/bus\/usb\/\d{3}\/\d{3}$/;
-const USB_MAJOR = 189;
 const ADDRESSES = 127;
 /** Each node is about 1 KiB of the daemon's memory, so not all addresses get one. */
 const AHEAD = 16;
@@ -44,6 +44,6 @@ function busNode(bus: string, address: number): ContainerNode {
   const path = `${bus}/${String(address).padStart(3, "0")}`;
   const minor = (Number(bus.slice(-3)) - 1) * (ADDRESSES + 1) + address - 1;
   const owner = { mode: 0o600, uid: 0, gid: 0 };
-  const entry = { type: "char", major: USB_MAJOR, minor, stamp: 0, ...owner } as const;
+  const entry = { type: "char", major: USB_BUS_MAJOR, minor, stamp: 0, ...owner } as const;
   return { containerPath: path, node: { path, entry }, permissions: "" };
 }

@@ -6,6 +6,7 @@ import { messageOf } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { keepIfSame } from "../core/memo.ts";
+import { Timers } from "../core/timers.ts";
 import { equal } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
@@ -55,12 +56,14 @@ export interface LocatorOptions {
 export class Locator {
   readonly #options: LocatorOptions;
   readonly #searches = new Map<string, Search>();
-  /** For each grant whose device is presumed, whether that has held for long enough. */
-  readonly #presumptions = new Map<string, { isRipe: boolean; cancel: () => void }>();
+  /** The keys of the grants whose device is only presumed. Each has a timer until its wait is over. */
+  readonly #presumed = new Set<string>();
+  readonly #timers: Timers;
   #all: readonly Located[] = [];
 
   constructor(options: LocatorOptions) {
     this.#options = options;
+    this.#timers = new Timers(options.clock);
   }
 
   /** Locates the entries. The result is one array, of the same objects, until something changes. */
@@ -86,7 +89,7 @@ export class Locator {
   }
 
   close(): void {
-    for (const { cancel } of this.#presumptions.values()) cancel();
+    this.#timers.close();
   }
 
   #locate(held: HeldEntry): Located {
@@ -117,14 +120,11 @@ export class Locator {
       this.#dropPresumption(key);
       return whereabouts;
     }
-    if (this.#presumptions.get(key)?.isRipe) return whereabouts;
-    if (!this.#presumptions.has(key)) {
-      const cancel = this.#options.clock.after(PRESUME_MS, () => {
-        this.#presumptions.set(key, { isRipe: true, cancel });
-        this.#searches.get(key)?.reader.wake();
-      });
-      this.#presumptions.set(key, { isRipe: false, cancel });
+    if (!this.#presumed.has(key)) {
+      this.#presumed.add(key);
+      this.#timers.set(key, PRESUME_MS, () => this.#searches.get(key)?.reader.wake());
     }
+    if (!this.#timers.has(key)) return whereabouts;
     const problem = "what is there may be a twin of it, so it is given a moment to turn up";
     return {
       ...whereabouts,
@@ -133,8 +133,8 @@ export class Locator {
   }
 
   #dropPresumption(key: string): void {
-    this.#presumptions.get(key)?.cancel();
-    this.#presumptions.delete(key);
+    this.#timers.clear(key);
+    this.#presumed.delete(key);
   }
 
   #search(entry: LedgerEntry, configured?: ResourceSpec, before?: Whereabouts): Whereabouts {

@@ -8,8 +8,10 @@ import type { DevicePath, Hardware } from "./hardware.ts";
 /** Nodes that come with many devices and give access to none of them. */
 const COMPANION =
   /^\/dev\/(vfio\/vfio|iommu|snd\/(timer|seq)|kfd|nvidia(ctl|-modeset|-uvm|-uvm-tools)|infiniband\/rdma_cm|dma_heap\/.+|udmabuf)$/;
-const USB_BUS_MAJOR = 189;
 const NONE: readonly number[] = [];
+
+/** The major number of the device files in /dev/bus/usb. */
+export const USB_BUS_MAJOR = 189;
 
 /**
  * The nodes that make some hardware that hardware and no other. A companion that is all there is, as
