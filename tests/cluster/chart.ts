@@ -67,6 +67,20 @@ export const theDaemon = (old) =>
     };
   });
 
+/**
+ * Replaces the daemon in a rolling update, and gives the new one. It waits for the old one to be
+ * ready first, since a DaemonSet deletes an unready pod without waiting for its successor.
+ */
+export async function rollOut() {
+  const old = await theDaemon();
+  await soon(async () => {
+    const { status } = await get("daemonset", ...NAMESPACE, "nodeplug");
+    assert.equal(status.numberAvailable, 1);
+  });
+  await sh("kubectl", "rollout", "restart", ...NAMESPACE, "daemonset/nodeplug");
+  return await theDaemon(old);
+}
+
 /** Gives pods the API server at its Service's address, which is on this cluster's loopback device. */
 export async function serveApiToPods() {
   const sockets = new Set();

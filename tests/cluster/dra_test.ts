@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
 import { parse } from "yaml";
-import { daemons, install, NAMESPACE, serveApiToPods, theDaemon } from "./chart.ts";
+import { daemons, install, NAMESPACE, rollOut, serveApiToPods, theDaemon } from "./chart.ts";
 import { claimPod, published, slicesOf, stickHost } from "./claims.ts";
 import { counts, create, createPod, get, kubelet, reboot, sh, soon } from "./cluster.ts";
 
@@ -89,13 +89,12 @@ test("shares work past one slice, by the class and the claim that explain prints
 });
 
 test("a pod outlasts a kubelet restart, a rolling update and an API server restart", async () => {
-  const { containerID } = await holder.running(), old = await theDaemon();
+  const { containerID } = await holder.running();
   const [{ metadata: { uid } }] = await slicesOf("stick");
   await kubelet("stop");
   await kubelet("start");
   await soon(async () => assert.notEqual((await published("stick", 2))[0].metadata.uid, uid));
-  await sh("kubectl", "rollout", "restart", ...NAMESPACE, "daemonset/nodeplug");
-  const next = await theDaemon(old);
+  const next = await rollOut();
   await soon(async () =>
     assert.match(await next.logs(), /Standing by.*driver[^]*Registered the driver/)
   );
