@@ -80,7 +80,7 @@ spec:
           readinessProbe:
             httpGet: { path: /readyz, port: metrics }
             timeoutSeconds: 5
-          resources: {"limits":{"memory":"64Mi"},"requests":{"cpu":"10m","memory":"32Mi"}}
+          resources: {"limits":{"memory":"128Mi"},"requests":{"cpu":"10m","memory":"32Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

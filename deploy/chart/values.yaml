@@ -59,8 +59,9 @@ hostPaths:
 
 resources:
   requests: { cpu: 10m, memory: 32Mi }
-  # It holds up to 200 resources. For more, make it 96Mi.
-  limits: { memory: 64Mi }
+  # The daemon needs about a quarter of this. The rest is for large configs, and for commands under
+  # kubectl exec, such as explain: each is a second Node in the same cgroup.
+  limits: { memory: 128Mi }
 
 # Each key here replaces the container's own, and a key set to {} takes it away. Its own are:
 #   runAsUser: 0, since the kubelet's directories are root's

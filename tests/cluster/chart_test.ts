@@ -43,14 +43,14 @@ test("the API server accepts every pod in the docs", async () => {
   );
 });
 
-test("the image serves from the chart under 64Mi, through a rolling update and an edit", async () => {
+test("the image serves from the chart under 128Mi, through a rolling update and an edit", async () => {
   await using _ = await install({});
   await counts(FUSE, 100);
   await using pod = await createPod({ [FUSE]: 1 });
   const { containerID } = await pod.running();
   await pod.exec(": <> /dev/fuse");
   const old = await theDaemon();
-  assert.equal(old.spec.containers[0].resources.limits.memory, "64Mi");
+  assert.equal(old.spec.containers[0].resources.limits.memory, "128Mi");
   assert.match(await old.run("explain"), new RegExp(`by pod default/${pod.name} `));
 
   await sh("kubectl", "rollout", "restart", ...NAMESPACE, "daemonset/nodeplug");
