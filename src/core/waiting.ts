@@ -55,7 +55,16 @@ export async function withDeadline<T>(
   }
 }
 
-/** A pause that doubles with each attempt from 0, with jitter so that resources drift apart. */
-export function backoff(attempt: number, firstMs: number, longestMs: number): number {
-  return Math.min(longestMs, firstMs * 2 ** attempt) * (0.75 + Math.random() / 4);
+/**
+ * A pause that doubles with each attempt from 0, with jitter so that resources drift apart.
+ *
+ * @param jitter The largest part of the pause that is taken off it at random.
+ */
+export function backoff(
+  attempt: number,
+  firstMs: number,
+  longestMs: number,
+  jitter = 0.25,
+): number {
+  return Math.min(longestMs, firstMs * 2 ** attempt) * (1 - Math.random() * jitter);
 }
