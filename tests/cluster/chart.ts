@@ -36,7 +36,13 @@ export async function install(
   await needImage(tag);
   writeFileSync(
     `${folder.path}/values.json`,
-    JSON.stringify({ image: { tag }, ...tag === "test" && { validate }, ...values }),
+    JSON.stringify({
+      image: { tag },
+      ...tag === "test" && { validate },
+      ...values,
+      ...values.follow &&
+        { hostPaths: { runtimeSocket: process.env.NODEPLUG_RUNTIME_SOCKET, ...values.hostPaths } },
+    }),
   );
   if (sys) {
     cpSync(chart, chart = `${folder.path}/chart`, { recursive: true });
@@ -68,15 +74,20 @@ export const theDaemon = (old) =>
   });
 
 /**
- * Replaces the daemon in a rolling update, and gives the new one. It waits for the old one to be
- * ready first, since a DaemonSet deletes an unready pod without waiting for its successor.
+ * Waits until the daemon counts as available. A test of a rolling update must, since a DaemonSet
+ * deletes an unready pod without waiting for its successor.
  */
-export async function rollOut() {
-  const old = await theDaemon();
+export async function readyDaemon() {
   await soon(async () => {
     const { status } = await get("daemonset", ...NAMESPACE, "nodeplug");
     assert.equal(status.numberAvailable, 1);
   });
+  return await theDaemon();
+}
+
+/** Replaces the daemon in a rolling update, and gives the new one. */
+export async function rollOut() {
+  const old = await readyDaemon();
   await sh("kubectl", "rollout", "restart", ...NAMESPACE, "daemonset/nodeplug");
   return await theDaemon(old);
 }

@@ -4,7 +4,7 @@ import process from "node:process";
 import { test } from "node:test";
 import { codeBlocks } from "../support/markdown.ts";
 import { temporaryFolder } from "../support/serving.ts";
-import { install, NAMESPACE, theDaemon } from "./chart.ts";
+import { install, readyDaemon, rollOut, theDaemon } from "./chart.ts";
 import { counts, createPod, sh, soon } from "./cluster.ts";
 
 const FUSE = "nodeplug.local/fuse";
@@ -53,8 +53,7 @@ test("the image serves from the chart under 128Mi, through a rolling update and 
   assert.equal(old.spec.containers[0].resources.limits.memory, "128Mi");
   assert.match(await old.run("explain"), new RegExp(`by pod default/${pod.name} `));
 
-  await sh("kubectl", "rollout", "restart", ...NAMESPACE, "daemonset/nodeplug");
-  const next = await theDaemon(old);
+  const next = await rollOut();
   await soon(async () => assert.match(await next.logs(), /Standing by[^]*Registered/));
 
   const config = "domain: nodeplug.local\nresources:\n  fuse: { path: /dev/fuse, count: 50 }\n" +
@@ -77,7 +76,7 @@ test("pods from the last release's chart restart after a rolling update to this 
   await using _ = await install({ config }, { chart, tag: "release" });
   await counts("t.io/owned", 1);
   await using pod = await createPod({ "t.io/plain": 1, "t.io/owned": 1 });
-  const { containerID } = await pod.running(), old = await theDaemon();
+  const { containerID } = await pod.running(), old = await readyDaemon();
   await install({ config }, { validate: true });
   const next = await theDaemon(old);
   assert.equal(next.spec.containers[0].image, "localhost/nodeplug:test");

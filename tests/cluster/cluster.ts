@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import * as fs from "node:fs";
 import { hostname } from "node:os";
 import { dirname } from "node:path";
@@ -10,6 +10,7 @@ import { temporaryFolder } from "../support/serving.ts";
 // These run inside the test cluster's namespaces, where /dev and the kubelet are its own.
 assert.equal(hostname(), "test-node", "use npm run test:cluster");
 
+export const IS_CRI_O = process.env.RUNTIME === "cri-o";
 export const PLUGIN_DIRECTORY = "/var/lib/kubelet/device-plugins";
 
 /** Retries for up to a minute or so, as the API server trails the kubelet. */
@@ -31,11 +32,12 @@ export async function create(manifest, ...flags) {
   assert.equal(code, 0, stderr);
 }
 
-export const kubelet = (action) => sh("tests/cluster/cluster.sh", `${action}-kubelet`);
+export const kubelet = (action) => sh("tests/cluster/node.sh", `${action}-kubelet`);
 
 /** Ends the kubelet and every container. The next kubelet hears of its pods after `beforePods`. */
 export async function reboot(beforePods = () => {}) {
-  await sh("tests/cluster/cluster.sh", "halt-node");
+  await sh("tests/cluster/node.sh", "halt");
+  await sh("tests/cluster/cluster.sh", "pause-apiserver");
   try {
     await kubelet("start");
     await beforePods();
@@ -45,7 +47,42 @@ export async function reboot(beforePods = () => {}) {
 }
 
 /** Restarts the container runtime with CDI on or off. Containers keep running. */
-export const setCdi = (on) => sh("tests/cluster/cluster.sh", "restart-containerd", String(on));
+export const setCdi = (on) => sh("tests/cluster/node.sh", "restart-runtime", String(on));
+
+/** Adds a node, which is removed at the end of the block. `root` has its /dev and /run. */
+export async function addSecondNode() {
+  await sh("tests/cluster/node.sh", "add");
+  return {
+    name: "second-node",
+    root: `${process.env.STATE}/second-node`,
+    [Symbol.asyncDispose]: () => sh("tests/cluster/node.sh", "remove"),
+  };
+}
+
+/** The folder of a container's cgroup for one controller. Each runtime names it by the container's ID. */
+export function cgroupOf(containerID, controller) {
+  const id = containerID.replace(/.*\//, "");
+  const named = ["(", "-name", id, "-o", "-name", `crio-${id}`, ")"];
+  // find fails if another container's cgroup goes while it looks, which does no harm.
+  const { stdout } = spawnSync("find", [`/sys/fs/cgroup/${controller}`, ...named], {
+    encoding: "utf8",
+  });
+  assert.ok(stdout, `${containerID} has no cgroup`);
+  return stdout.trim();
+}
+
+/** The IDs of a container's processes, with the oldest first. */
+export const processesOf = (containerID) =>
+  fs.readFileSync(`${cgroupOf(containerID, "freezer")}/cgroup.procs`, "utf8").match(/\d+/g)
+    .map(Number);
+
+/** Stops a container's processes until the end of the block. */
+export async function freeze(containerID) {
+  const state = `${cgroupOf(containerID, "freezer")}/freezer.state`;
+  fs.writeFileSync(state, "FROZEN");
+  await soon(() => assert.equal(fs.readFileSync(state, "utf8"), "FROZEN\n"));
+  return { [Symbol.dispose]: () => fs.writeFileSync(state, "THAWED") };
+}
 
 export function counts(resource, allocatable, capacity = allocatable) {
   return soon(async () => {
@@ -92,8 +129,8 @@ export async function createPod(limits, spec = {}, { metadata, main } = {}) {
     /** The major and minor number of a node in the container, in hex. */
     number: (path) => pod.exec(`stat -c %t:%T ${path}`),
     async kill() {
-      const id = (await pod.status()).containerID.replace("containerd://", "");
-      await sh("ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", id);
+      const [first] = processesOf((await pod.status()).containerID);
+      process.kill(first, "SIGKILL");
     },
     /** Kills the container, and waits for the next one. */
     async restart() {
@@ -115,9 +152,9 @@ export async function createPod(limits, spec = {}, { metadata, main } = {}) {
   return pod;
 }
 
-/** Writes entries in the fixtures' format below `root`. Nodes go in the cluster's own /dev. */
-export function diskHost(root) {
-  const at = (path) => path.startsWith("/dev/") ? path : root + path;
+/** Writes entries in the fixtures' format below `root`. Nodes go in the node's own /dev, below `nodeRoot`. */
+export function diskHost(root, nodeRoot = "") {
+  const at = (path) => (path.startsWith("/dev/") ? nodeRoot : root) + path;
   const host = {
     unplug: (path) => fs.rmSync(at(path), { recursive: true, force: true }),
     plug(path, { type, content, target, major, minor }) {

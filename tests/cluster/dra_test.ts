@@ -4,7 +4,7 @@ import { after, before, test } from "node:test";
 import { parse } from "yaml";
 import { daemons, install, NAMESPACE, rollOut, serveApiToPods, theDaemon } from "./chart.ts";
 import { claimPod, published, slicesOf, stickHost } from "./claims.ts";
-import { counts, create, createPod, get, kubelet, reboot, sh, soon } from "./cluster.ts";
+import { counts, create, createPod, freeze, get, kubelet, reboot, sh, soon } from "./cluster.ts";
 
 const STICK = "usb: { serial: [A, B] }, nodes: [tty], containerPath: { tty: /dev/stick }";
 const configWith = (resources) =>
@@ -30,14 +30,8 @@ const failedStart = (pod, cause) =>
 /** Runs `work` while the daemon is frozen, which leaves its files just as a crash does. */
 async function whileCrashed(work) {
   const [{ containerID }] = (await theDaemon()).status.containerStatuses;
-  const task = (action) =>
-    sh("ctr", "-n", "k8s.io", "tasks", action, containerID.replace("containerd://", ""));
-  await task("pause");
-  try {
-    await work();
-  } finally {
-    await task("resume");
-  }
+  using _ = await freeze(containerID);
+  await work();
 }
 
 before(async () => {

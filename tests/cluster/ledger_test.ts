@@ -3,7 +3,7 @@ import { readdirSync, rmSync } from "node:fs";
 import process from "node:process";
 import { test } from "node:test";
 import { busNode, detach, plugPci, plugUsb } from "../support/fixtures.ts";
-import { counts, createPod, kubelet, onNode, setCdi, soon } from "./cluster.ts";
+import { counts, createPod, IS_CRI_O, kubelet, onNode, setCdi, soon } from "./cluster.ts";
 
 const STICK = "usb: { vendor: 0403 }, containerPath: { tty: /dev/stick }";
 const stick = (node, serial, chain, tty, number = tty + 2) =>
@@ -109,36 +109,45 @@ test("a stick that moves port keeps its pod, and two that swap over a reboot kee
 });
 
 for (const cdi of [true, false]) {
-  test(`a libusb pod restarts after a detached driver and a replug, with CDI ${cdi ? "on" : "off"}`, async () => {
-    await using node = onNode();
-    await using _ = { [Symbol.asyncDispose]: () => cdi || setCdi(true) };
-    if (!cdi) await setCdi(false);
-    const unplug = stick(node, "UPS", 1, 0), name = `ups-${cdi}`;
-    node.configure([`${name}: { usb: { vendor: 0403 } }`]);
-    node.serve();
-    await counts(`t.io/${name}`, 1);
-    await using pod = await createPod({ [`t.io/${name}`]: 1 });
-    await pod.running();
-    const nodes = () => pod.exec("echo $(find /dev/bus /dev/tty?* -type c 2>/dev/null | sort)");
-    assert.equal(await nodes(), `${busNode(2)} /dev/ttyUSB0`);
+  test(
+    `a libusb pod restarts after a detached driver and a replug, with CDI ${cdi ? "on" : "off"}`,
+    {
+      skip: !cdi && IS_CRI_O && "CRI-O cannot turn CDI off",
+    },
+    async () => {
+      await using node = onNode();
+      await using _ = { [Symbol.asyncDispose]: () => cdi || setCdi(true) };
+      if (!cdi) await setCdi(false);
+      const unplug = stick(node, "UPS", 1, 0), name = `ups-${cdi}`;
+      node.configure([`${name}: { usb: { vendor: 0403 } }`]);
+      node.serve();
+      await counts(`t.io/${name}`, 1);
+      await using pod = await createPod({ [`t.io/${name}`]: 1 });
+      await pod.running();
+      const nodes = () => pod.exec("echo $(find /dev/bus /dev/tty?* -type c 2>/dev/null | sort)");
+      assert.equal(await nodes(), `${busNode(2)} /dev/ttyUSB0`);
 
-    detach(node.host, 1, 0);
-    await pod.restart();
-    assert.equal(await nodes(), busNode(2));
+      detach(node.host, 1, 0);
+      await pod.restart();
+      assert.equal(await nodes(), busNode(2));
 
-    unplug();
-    stick(node, "UPS", 1, 3, 9);
-    await pod.restart();
-    assert.equal(await nodes(), [busNode(2), ...cdi ? [busNode(9)] : [], "/dev/ttyUSB0"].join(" "));
-    assert.deepEqual([await pod.number(busNode(2)), await pod.number("/dev/ttyUSB0")], [
-      "bd:8",
-      "bc:3",
-    ]);
-    assert.match(
-      await pod.exec("tr '\\0' '\\n' < /proc/1/environ | grep ^USB_"),
-      cdi ? /=1:9$/ : /=1:2$/,
-    );
-  });
+      unplug();
+      stick(node, "UPS", 1, 3, 9);
+      await pod.restart();
+      assert.equal(
+        await nodes(),
+        [busNode(2), ...cdi ? [busNode(9)] : [], "/dev/ttyUSB0"].join(" "),
+      );
+      assert.deepEqual([await pod.number(busNode(2)), await pod.number("/dev/ttyUSB0")], [
+        "bd:8",
+        "bc:3",
+      ]);
+      assert.match(
+        await pod.exec("tr '\\0' '\\n' < /proc/1/environ | grep ^USB_"),
+        cdi ? /=1:9$/ : /=1:2$/,
+      );
+    },
+  );
 }
 
 test("pods that 0.1.0 admitted carry on, and follow their hardware", async () => {

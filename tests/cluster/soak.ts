@@ -7,7 +7,16 @@ import { atRest, usageOf } from "../../scripts/bench/usage.ts";
 import { plugUsb } from "../support/fixtures.ts";
 import { eventually, RUNTIMES, start } from "../support/process.ts";
 import { claimPod, published } from "./claims.ts";
-import { create, createPod, diskHost, kubelet, PLUGIN_DIRECTORY, sh, soon } from "./cluster.ts";
+import {
+  create,
+  createPod,
+  diskHost,
+  kubelet,
+  PLUGIN_DIRECTORY,
+  processesOf,
+  sh,
+  soon,
+} from "./cluster.ts";
 
 const ROUNDS = 48, SWAPS_A_ROUND = 25, PROBES = "127.0.0.1:8099";
 const SLACK = { heap: 1, descriptors: 0, watches: 0, files: 0 };
@@ -43,10 +52,7 @@ const plugBoth =
 
 /** Where the node can see a running pod's stick. */
 async function stickOf(pod) {
-  const id = (await pod.running()).containerID.replace("containerd://", "");
-  const [, pid] = new RegExp(`^${id}\\s+(\\d+)`, "m").exec(
-    await sh("ctr", "-n", "k8s.io", "tasks", "list"),
-  );
+  const [pid] = processesOf((await pod.running()).containerID);
   return `/proc/${pid}/root/dev/stick`;
 }
 
