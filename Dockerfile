@@ -1,20 +1,20 @@
-# The build stage needs Node as nodejs.org builds it, on glibc. It runs on the target's
-# architecture, since the executable is a copy of its Node.
+# The build stage needs a Node on glibc. It runs on the target's architecture, since that Node is
+# what the image runs. docs/executable.md has the command for each architecture.
 ARG BASE_IMAGE=node:26-slim
 
 FROM ${BASE_IMAGE} AS build
+# "executable" needs Node as nodejs.org builds it. "script" is for any other, and for 32-bit Arm.
+ARG FORM=executable
+RUN command -v strip || (apt-get -qq update && apt-get -qq install --no-install-recommends binutils)
 WORKDIR /source
 COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts --no-audit --no-fund
 COPY . .
-RUN npm run compile \
- && mkdir -p /image/usr/local/bin && mkdir -m 1777 /image/tmp \
- && cp build/nodeplug /image/usr/local/bin/ \
- && for library in $(LD_TRACE_LOADED_OBJECTS=1 build/nodeplug | grep -o '/[^ ]*'); do \
-      mkdir -p "/image${library%/*}" && cp -L "$library" "/image$library" || exit; \
-    done
+RUN sh scripts/image_root.sh "$FORM" /image
 
 FROM scratch
 COPY --from=build /image /
 ENV PATH=/usr/local/bin
+# This fails the build if the image lacks a library that Node or the native code of `follow` needs.
+RUN ["/usr/local/bin/nodeplug", "--nodeplug-self-check"]
 ENTRYPOINT ["/usr/local/bin/nodeplug"]

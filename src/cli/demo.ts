@@ -5,6 +5,7 @@ import { loadConfig } from "../config/load.ts";
 import { InputError } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
 import { silentLogger } from "../core/logger.ts";
+import { abortable } from "../core/waiting.ts";
 import { Daemon } from "../daemon/daemon.ts";
 import { Kubelet } from "../kubelet/kubelet.ts";
 import type { Command } from "./command.ts";
@@ -14,12 +15,14 @@ import { daemonOptions, HOST_FLAGS, hostOf } from "./setup.ts";
 /** The first three that the host has. The last are there even in a container. */
 const CANDIDATES = ["/dev/fuse", "/dev/kvm", "/dev/net/tun", "/dev/zero", "/dev/null"];
 const SHARES = 10;
+/** The build rehearses with the demo, and under emulation one step of it can take a minute. */
+const PATIENCE = { timeoutMs: 300_000 };
 
 export const demo: Command<typeof HOST_FLAGS> = {
   usage: "demo [FLAGS]",
   about: "Runs the daemon on this host's devices against the embedded kubelet. It needs no root.",
   flags: HOST_FLAGS,
-  async run({ flags }) {
+  async run({ flags, signal }) {
     const { tree } = hostOf(flags);
     const paths = CANDIDATES.filter((path) => isNode(tree.resolve(path)?.entry)).slice(0, 3);
     if (paths.length === 0) throw new InputError(`The host has none of ${CANDIDATES.join(", ")}`);
@@ -39,7 +42,7 @@ export const demo: Command<typeof HOST_FLAGS> = {
       daemon = new Daemon(options);
       await kubelet.start();
       await daemon.configure(resources);
-      await play(kubelet, resources.map(({ name }) => name));
+      await play(kubelet, resources.map(({ name }) => name), signal);
     } finally {
       await daemon?.close();
       await kubelet.stop();
@@ -50,8 +53,12 @@ export const demo: Command<typeof HOST_FLAGS> = {
   },
 };
 
-async function play(kubelet: Kubelet, names: readonly string[]): Promise<void> {
-  const listed = (name: string) => kubelet.waitFor(name);
+async function play(
+  kubelet: Kubelet,
+  names: readonly string[],
+  signal: AbortSignal,
+): Promise<void> {
+  const listed = (name: string) => abortable(kubelet.waitFor(name, {}, PATIENCE), signal);
   const views = await Promise.all(names.map(listed));
   step(
     "nodeplug registers with an embedded kubelet",

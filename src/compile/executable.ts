@@ -9,51 +9,76 @@ import {
   writeFileSync,
 } from "node:fs";
 import { createRequire } from "node:module";
-import { join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import process from "node:process";
+import type { Bundle } from "./bundle.ts";
+import { ADDON } from "./koffi.ts";
+import { runSelfCheck } from "./self_check.ts";
 
 const FUSE = "NODE_SEA_FUSE_fce680ab2cc467b6e072b8b5df1996b2";
-const REHEARSAL_LIMIT_MS = 120_000;
+/** It only ends a program that serves by mistake, so it leaves room for a build under emulation. */
+const REHEARSAL_LIMIT_MS = 600_000;
 
 /** Whether this Node can carry a program. One that is kept in a shared library cannot. */
 export const canCarryProgram = (): boolean => readFileSync(process.execPath).includes(FUSE);
 
 /**
- * Writes a copy of this Node, with the CommonJS file `script` inside it, to `output`. If `rehearsal`
- * has any arguments the script is first run with them, and the code that it used is cached.
+ * Whether this Node needs postject to put a program into itself. Newer ones have `--build-sea`, and
+ * must use it: on arm64, postject destroys the table by which an addon finds Node 26's symbols.
+ */
+export const needsPostject = (): boolean =>
+  !execFileSync(process.execPath, ["--help"], { encoding: "utf8" }).includes("--build-sea");
+
+/**
+ * Writes a copy of this Node, with the bundle inside it, to `output`. If `rehearsal` has any
+ * arguments the script is first run with them, and the code that it used is cached. A copy that
+ * fails its self-check never gets the name `output`.
  */
 export function makeExecutable(
-  script: string,
+  { script, addon }: Bundle,
   output: string,
-  { rehearsal, assets }: { rehearsal: readonly string[]; assets: Readonly<Record<string, string>> },
+  rehearsal: readonly string[],
 ): void {
   // It is beside the output, since a rename cannot cross file systems.
   const folder = mkdtempSync(`${resolve(output)}.`);
   const file = (name: string): string => join(folder, name);
   try {
     copyFileSync(new URL("bootstrap.cjs", import.meta.url), file("bootstrap.cjs"));
-    writeFileSync(file("program"), `(function (require) {${readFileSync(script, "utf8")}\n})`);
+    // The rehearsal runs as a script, so it looks for the addon beside itself.
+    if (addon) copyFileSync(addon, file(basename(addon)));
+    const body = readFileSync(script, "utf8").replace(/^#!.*/, "");
+    writeFileSync(file("program"), `(function (require) {${body}})`);
     node([file("bootstrap.cjs"), ...rehearsal], { timeout: REHEARSAL_LIMIT_MS });
 
-    // The paths are relative, because Node writes the main script's into the executable.
-    const config = {
-      main: "bootstrap.cjs",
-      assets: { ...assets, program: "program", cache: "cache" },
-      output: "blob",
-      disableExperimentalSEAWarning: true,
-    };
-    writeFileSync(file("sea.json"), JSON.stringify(config));
-    node(["--experimental-sea-config", "sea.json"], { cwd: folder });
-
-    copyFileSync(process.execPath, file("node"));
-    chmodSync(file("node"), 0o755);
-    const postject = createRequire(import.meta.url).resolve("postject/dist/cli.js");
-    node([postject, file("node"), "NODE_SEA_BLOB", file("blob"), "--sentinel-fuse", FUSE]);
+    const assets = { program: "program", cache: "cache", ...addon && { [ADDON]: basename(addon) } };
+    const executable = putIntoNode(folder, assets);
+    runSelfCheck(executable);
     // A copy that is running cannot be written to, but it can be replaced.
-    renameSync(file("node"), output);
+    renameSync(executable, output);
   } finally {
     rmSync(folder, { recursive: true, force: true });
   }
+}
+
+/** Makes an executable in `folder` from the bootstrap and the assets there, and returns its path. */
+function putIntoNode(folder: string, assets: Readonly<Record<string, string>>): string {
+  const executable = join(folder, "executable");
+  const build = (flag: string, output: string): void => {
+    // The paths are relative, because Node writes the main script's into the executable.
+    const config = { main: "bootstrap.cjs", assets, output, disableExperimentalSEAWarning: true };
+    writeFileSync(join(folder, "sea.json"), JSON.stringify(config));
+    node([flag, "sea.json"], { cwd: folder });
+  };
+  if (needsPostject()) {
+    build("--experimental-sea-config", "blob");
+    copyFileSync(process.execPath, executable);
+    chmodSync(executable, 0o755);
+    const postject = createRequire(import.meta.url).resolve("postject/dist/cli.js");
+    node([postject, executable, "NODE_SEA_BLOB", "blob", "--sentinel-fuse", FUSE], { cwd: folder });
+  } else {
+    build("--build-sea", basename(executable));
+  }
+  return executable;
 }
 
 /** Runs this Node quietly. If it fails, the error has its standard error. */

@@ -1,30 +1,69 @@
 #!/usr/bin/env bash
-# Builds the Dockerfile in each folder of TAG=FOLDER... inside the test cluster, and loads it as
-# localhost/nodeplug:TAG. There is no network, so the base image is made of this machine's Node, and
-# npm works from its cache.
+# Makes an image from each TAG=FOLDER... inside the test cluster, and loads it as localhost/nodeplug:TAG.
+#
+# The checkout, ".", is built by its Dockerfile. There is no network, so the base image is made of a
+# Node of this machine, and npm works from its cache. That Node is TEST_NODE, or else the first on the
+# PATH. The image has the executable if that Node can carry a program, and nodeplug.cjs if it cannot.
+#
+# Any other folder is an earlier release that has been compiled. Its image is its executable and that
+# one's libraries, as its own Dockerfile would make it.
 set -euo pipefail
-work=$STATE/image root=$STATE/image/base
-node=$(node -p process.execPath) npm=$(dirname "$(dirname "$(readlink -f "$(command -v npm)")")")
-mkdir -p "$root"/{bin,tmp,usr/bin,usr/lib,root/.npm}
-cp "$(command -v busybox)" "$root/bin/"
-for applet in $(busybox --list); do [[ $applet == busybox ]] || ln -s busybox "$root/bin/$applet"; done
-ln -s /bin/busybox "$root/usr/bin/env"
-cp "$node" "$root/usr/bin/node"
-cp -r "$npm" "$root/usr/lib/npm"
-ln -s /usr/lib/npm/bin/npm-cli.js "$root/usr/bin/npm"
-ldd "$node" | grep -o '/[^ ]*' | xargs cp --parents -Lt "$root"
-
+work=$STATE/image
 export BUILDAH_ISOLATION=chroot
 buildah() { command buildah --root "$work/storage" --runroot "$work/run" --storage-driver vfs "$@"; }
-base=$(buildah from scratch)
-buildah copy --quiet "$base" "$root" /
-buildah config --env PATH=/bin:/usr/bin --env npm_config_offline=true \
-  --env "npm_config_registry=$(npm config get registry)" --env npm_config_cache=/root/.npm "$base"
-buildah commit --quiet --rm "$base" localhost/base
+
+# ROOT PROGRAM DESTINATION: copies a program and its libraries. A Node with a shared libnode finds its
+# own libraries in ../lib, so those keep that place beside it.
+add_program() {
+  local prefix library
+  prefix=$(dirname "$2")/../
+  install -D "$2" "$1$3"
+  for library in $(ldd "$2" | grep -o '/[^ ]*'); do
+    install -D "$library" "$1${library/#"$prefix"/$(dirname "$3")/../}"
+  done
+}
+
+commit() { # ROOT IMAGE CONFIG...
+  local container
+  container=$(buildah from scratch)
+  buildah copy --quiet "$container" "$1" /
+  buildah config "${@:3}" "$container"
+  buildah commit --quiet --rm "$container" "$2"
+}
+
+build_checkout() { # IMAGE
+  local root=$work/base node npm applet form=script
+  node=$("${TEST_NODE:-node}" -p process.execPath)
+  npm=$(dirname "$(dirname "$(readlink -f "$(command -v npm)")")")
+  mkdir -p "$root"/{bin,tmp,usr/bin,usr/lib,root/.npm}
+  cp "$(command -v busybox)" "$root/bin/"
+  for applet in $(busybox --list); do [[ $applet == busybox ]] || ln -s busybox "$root/bin/$applet"; done
+  ln -s /bin/busybox "$root/usr/bin/env"
+  add_program "$root" "$node" /usr/local/bin/node
+  add_program "$root" "$(command -v strip)" /usr/bin/strip
+  cp -r "$npm" "$root/usr/lib/npm"
+  ln -s /usr/lib/npm/bin/npm-cli.js "$root/usr/bin/npm"
+  commit "$root" localhost/base --env PATH=/usr/local/bin:/usr/bin:/bin --env npm_config_offline=true \
+    --env "npm_config_registry=$(npm config get registry)" --env npm_config_cache=/root/.npm
+
+  if grep -q NODE_SEA_FUSE_ "$node"; then form=executable; fi
+  buildah bud --network host --pull-never --build-arg BASE_IMAGE=localhost/base --build-arg FORM=$form \
+    --volume "$(npm config get cache):/root/.npm" --tag "$1" .
+}
+
+pack_release() { # IMAGE FOLDER
+  local root
+  root=$(mktemp -d "$work/release.XXXXXX")
+  chmod 755 "$root"
+  mkdir -m 1777 "$root/tmp"
+  add_program "$root" "$2/build/nodeplug" /usr/local/bin/nodeplug
+  commit "$root" "$1" --env PATH=/usr/local/bin --entrypoint '["/usr/local/bin/nodeplug"]'
+}
+
+mkdir -p "$work"
 for pair in "$@"; do
-  image=localhost/nodeplug:${pair%%=*} archive=$work/${pair%%=*}.tar
-  buildah bud --network host --pull-never --build-arg BASE_IMAGE=localhost/base \
-    --volume "$(npm config get cache):/root/.npm" --tag "$image" "${pair#*=}"
+  image=localhost/nodeplug:${pair%%=*} archive=$work/${pair%%=*}.tar folder=${pair#*=}
+  if [[ $folder == . ]]; then build_checkout "$image"; else pack_release "$image" "$folder"; fi
   buildah push --quiet "$image" "docker-archive:$archive:$image"
   ctr -n k8s.io images import "$archive"
 done

@@ -18,7 +18,8 @@ export const RUNTIMES = {
     `${ROOT}/src/cli/main.ts`,
   ],
   deno: [`${ROOT}/node_modules/deno/deno`, "run", "-A", `${ROOT}/src/cli/main.ts`],
-  executable: [`${ROOT}/build/nodeplug`],
+  // NODEPLUG names another compiled form, such as build/nodeplug.cjs for the first Node on the PATH.
+  executable: [process.env.NODEPLUG ?? `${ROOT}/build/nodeplug`],
 };
 
 /** How to run nodeplug on Node: as the executable that ships, unless this Node cannot make it. */
