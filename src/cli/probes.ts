@@ -1,23 +1,16 @@
-import { once } from "node:events";
-import { createServer } from "node:http";
-import type { AddressInfo, Socket } from "node:net";
+import { Buffer } from "node:buffer";
+import { setTimeout as sleep } from "node:timers/promises";
 import { InputError, messageOf, quote } from "../core/errors.ts";
+import { type Answer, type HttpServer, serveHttp } from "./http_server.ts";
 
-/** Connections from the network must not use up the descriptors that the kubelet needs. */
-const MAX_CONNECTIONS = 128;
+/** The metrics of a large config take some milliseconds, which no client may take again and again. */
+const BETWEEN_RENDERINGS_MS = 100;
 
 /** What the endpoints report. A probe passes when it has no complaints. */
 export interface Probes {
   readonly dead: () => readonly string[];
   readonly unready: () => readonly string[];
   readonly metrics: () => string;
-}
-
-/** An HTTP server for probes and metrics. */
-export interface ProbeServer {
-  /** Where it listens, as `host:port`. */
-  readonly address: string;
-  close(): Promise<void>;
 }
 
 function refuse(address: string, reason: string): never {
@@ -34,40 +27,34 @@ export function parseAddress(address: string): { port: number; host?: string } {
 }
 
 /** Serves probes and metrics on `address`. */
-export async function serveProbes(address: string, probes: Probes): Promise<ProbeServer> {
-  const verdict = (complaints: readonly string[]): [number, string] =>
-    complaints.length === 0 ? [200, "ok\n"] : [503, `${complaints.join("\n")}\n`];
-  const answer = (path: string | undefined): [number, string] => {
-    if (path === "/health" || path === "/healthz") return verdict(probes.dead());
-    if (path === "/readyz") return verdict(probes.unready());
-    return path === "/metrics"
-      ? [200, probes.metrics()]
-      : [404, "Try /healthz, /readyz or /metrics\n"];
-  };
-  const server = createServer((request, response) => {
-    const [status, body] = answer(request.url?.split("?")[0]);
-    response.writeHead(status, { "content-type": "text/plain; version=0.0.4; charset=utf-8" });
-    response.end(body);
-  });
-  // The oldest connection makes room, since refusing the newest would refuse the liveness probe.
-  const connections = new Set<Socket>();
-  server.on("connection", (socket) => {
-    connections.add(socket.once("close", () => connections.delete(socket)));
-    const [oldest] = connections;
-    if (oldest && connections.size > MAX_CONNECTIONS) connections.delete(oldest.destroy());
-  });
-  server.setTimeout(10_000);
-  server.listen(parseAddress(address));
-  await once(server, "listening").catch((error) => refuse(address, messageOf(error)));
-  server.on("error", () => {}); // A failed accept costs only that connection.
+export function serveProbes(address: string, probes: Probes): Promise<HttpServer> {
+  const metrics = paced(() => answerOf(200, probes.metrics()));
+  return serveHttp(parseAddress(address), (path) => {
+    if (path === "/health" || path === "/healthz") return verdictOn(probes.dead());
+    if (path === "/readyz") return verdictOn(probes.unready());
+    if (path === "/metrics") return metrics();
+    return answerOf(404, "Try /healthz, /readyz or /metrics\n");
+  }).catch((error) => refuse(address, messageOf(error)));
+}
 
-  const bound = server.address() as AddressInfo;
-  return {
-    address: `${bound.address.includes(":") ? `[${bound.address}]` : bound.address}:${bound.port}`,
-    close: () =>
-      new Promise((resolve) => {
-        server.close(() => resolve());
-        server.closeAllConnections();
-      }),
-  };
+function answerOf(status: Answer["status"], text: string): Answer {
+  return { status, body: Buffer.from(text) };
+}
+
+function verdictOn(complaints: readonly string[]): Answer {
+  return complaints.length === 0
+    ? answerOf(200, "ok\n")
+    : answerOf(503, `${complaints.join("\n")}\n`);
+}
+
+/** Calls that come soon after one rendering wait for the next and share it, so none gets old figures. */
+function paced(render: () => Answer): () => Promise<Answer> {
+  let rested: Promise<void> = Promise.resolve();
+  let next: Promise<Answer> | undefined;
+  return () =>
+    next ??= rested.then(() => {
+      next = undefined;
+      rested = sleep(BETWEEN_RENDERINGS_MS);
+      return render();
+    });
 }

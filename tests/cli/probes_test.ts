@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { test } from "node:test";
+import { serveProbes } from "../../src/cli/probes.ts";
 import { Changes } from "../../src/core/changes.ts";
 import { placesIn, RUNTIMES, start } from "../support/process.ts";
 import { patience, temporaryFolder } from "../support/serving.ts";
@@ -31,3 +32,55 @@ for (const runtime of ["tsx", "deno"]) {
     assert.ok(idle.size > 0, "they were closed by their timeout, not to make room");
   });
 }
+
+/** Serves in this process, and counts the renderings of the metrics. */
+async function startProbes() {
+  const probes = { renderings: 0, dead: () => [], unready: () => ["é is late"] };
+  const server = await serveProbes("127.0.0.1:0", {
+    ...probes,
+    metrics: () => `renderings ${++probes.renderings}\n`,
+  });
+  const port = +server.address.split(":")[1];
+  return {
+    probes,
+    /** Sends the parts one by one, closes its own half, and gives all that comes back. */
+    async send(...parts) {
+      const socket = connect({ port, host: "127.0.0.1", noDelay: true }).on("error", () => {});
+      let text = "";
+      const closed = new Promise((resolve) => socket.on("close", resolve));
+      socket.setEncoding("utf8").on("data", (chunk) => text += chunk);
+      for (const part of parts) await new Promise((resolve) => socket.write(part, resolve));
+      socket.end();
+      await closed;
+      return text;
+    },
+    [Symbol.asyncDispose]: () => server.close(),
+  };
+}
+
+test("a connection gets one answer, however many requests it sends and however slowly", async () => {
+  await using server = await startProbes();
+  const request = "GET /readyz?verbose HTTP/1.1\r\nHost: node\r\n\r\n";
+  const expected = "HTTP/1.1 503 Service Unavailable\r\n" +
+    "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n" +
+    "Content-Length: 11\r\nConnection: close\r\n\r\n";
+  assert.equal(await server.send(request.repeat(100)), `${expected}é is late\n`);
+  assert.equal(await server.send(...request), `${expected}é is late\n`);
+  assert.equal(await server.send(request.replace("GET", "HEAD")), expected);
+  assert.match(await server.send("GET /healthz HTTP/1.0\n\n"), /^HTTP\/1.1 200 OK[^]*\nok\n$/);
+  assert.match(await server.send("GET /other HTTP/1.1\r\n\r\n"), /^HTTP\/1.1 404 /);
+  assert.match(await server.send("\x16\x03\x01\n"), /^HTTP\/1.1 400 /);
+  assert.equal(await server.send("GET /healthz"), "");
+  assert.equal(await server.send(`GET /${"a".repeat(17_000)} HTTP/1.1\r\n\r\n`), "");
+});
+
+test("scrapes that come together share a rendering, and a later one gets a new one", async () => {
+  await using server = await startProbes();
+  const scrape = () => server.send("GET /metrics HTTP/1.1\r\n\r\n");
+  for (const answer of await Promise.all(Array.from({ length: 100 }, scrape))) {
+    assert.match(answer, /\nrenderings \d+\n$/);
+  }
+  const { renderings } = server.probes;
+  assert.ok(renderings < 50, `${renderings} renderings`);
+  assert.match(await scrape(), new RegExp(`renderings ${renderings + 1}\n$`));
+});

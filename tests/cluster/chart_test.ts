@@ -3,9 +3,10 @@ import { readFileSync, writeFileSync } from "node:fs";
 import process from "node:process";
 import { test } from "node:test";
 import { codeBlocks } from "../support/markdown.ts";
+import { flood, RUDE_CLIENTS } from "../support/rude_clients.ts";
 import { temporaryFolder } from "../support/serving.ts";
 import { install, readyDaemon, rollOut, theDaemon } from "./chart.ts";
-import { counts, createPod, sh, soon } from "./cluster.ts";
+import { cgroupOf, counts, createPod, sh, soon } from "./cluster.ts";
 
 const FUSE = "nodeplug.local/fuse";
 
@@ -67,6 +68,30 @@ test("the image serves from the chart under 128Mi, through a rolling update and 
   assert.equal((await pod.running()).containerID, containerID);
   const { name, status } = await theDaemon();
   assert.deepEqual([name, status.containerStatuses[0].restartCount], [next.name, 0]);
+});
+
+test("pipelined, slow and oversized requests to the probe port leave the daemon serving", async (t) => {
+  // So many resources make each answer of /metrics about 200 kB.
+  const resources = Array.from({ length: 200 }, (_, i) => `  r${i}: { path: /dev/absent${i} }\n`);
+  const config = `domain: t.io\nresources:\n  served: { path: /dev/fuse }\n${resources.join("")}`;
+  await using _ = await install({ config });
+  await counts("t.io/served", 1);
+  const daemon = await theDaemon();
+  for (const [kind, client] of Object.entries(RUDE_CLIENTS)) {
+    using _ = await flood(daemon.status.podIP, 8080, client, 200);
+    assert.equal(await daemon.fetch("/healthz"), "ok\n", kind);
+    assert.match(await daemon.fetch("/metrics"), /\nnodejs_heap_size_used_bytes \d+\n$/, kind);
+  }
+  // A second Node in the same cgroup.
+  assert.match(await daemon.run("explain", "served"), /1 of 1/);
+  await using pod = await createPod({ "t.io/served": 1 });
+  await pod.running();
+  const [{ containerID, restartCount }] = (await theDaemon()).status.containerStatuses;
+  const memory = (file) => +readFileSync(`${cgroupOf(containerID, "memory")}/${file}`, "utf8");
+  assert.deepEqual([restartCount, memory("memory.limit_in_bytes")], [0, 128 * 2 ** 20]);
+  t.diagnostic(
+    `The cgroup peaked at ${Math.round(memory("memory.max_usage_in_bytes") / 2 ** 20)} MiB`,
+  );
 });
 
 test("pods from the last release's chart restart after a rolling update to this one", async () => {
