@@ -1,7 +1,7 @@
 // Installs the chart, with an image that is built from this checkout.
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { cpSync, readFileSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import process from "node:process";
 import { temporaryFolder } from "../support/serving.ts";
@@ -14,7 +14,7 @@ export const daemons = async () =>
 
 /** Builds the image with the tag "test", or "release" for the last release, unless the node has it. */
 export async function needImage(tag = "test") {
-  if ((await sh("ctr", "-n", "k8s.io", "images", "list", "-q")).includes(`nodeplug:${tag}`)) return;
+  if (existsSync(`${process.env.STATE}/img/${tag}.tar`)) return;
   await sh(
     "bash",
     "tests/cluster/image.sh",

@@ -83,7 +83,7 @@ test("pipelined, slow and oversized requests to the probe port leave the daemon 
     assert.match(await daemon.fetch("/metrics"), /\nnodejs_heap_size_used_bytes \d+\n$/, kind);
   }
   // A second Node in the same cgroup.
-  assert.match(await daemon.run("explain", "served"), /1 of 1/);
+  assert.match(await daemon.run("explain"), /t.io\/served/);
   await using pod = await createPod({ "t.io/served": 1 });
   await pod.running();
   const [{ containerID, restartCount }] = (await theDaemon()).status.containerStatuses;

@@ -171,7 +171,18 @@ export function diskHost(root, nodeRoot = "") {
   return host;
 }
 
-/** Runs build/nodeplug on the node, with a /sys that the test makes up. */
+/** Removes a test's device files and grants. The next test's hardware has the same names. */
+export function clearNode() {
+  const devices = fs.readdirSync("/dev").filter((name) => /^(bus|vfio|ttyUSB|test)/.test(name));
+  const paths = [
+    `${PLUGIN_DIRECTORY}/nodeplug`,
+    ...fs.readdirSync("/run/cdi").map((name) => `/run/cdi/${name}`),
+    ...devices.map((name) => `/dev/${name}`),
+  ];
+  for (const path of paths) fs.rmSync(path, { recursive: true, force: true });
+}
+
+/** Runs the built nodeplug on the node, with a /sys that the test makes up. */
 export function onNode() {
   const folder = temporaryFolder(),
     root = `${folder.path}/host`,
@@ -193,16 +204,9 @@ export function onNode() {
     nodeplug: (...words) => sh(...command(...words)),
     async [Symbol.asyncDispose]() {
       await daemon?.stop("SIGTERM");
-      // The next test's hardware has the same names, and must not wait for this one's grants to end.
-      fs.rmSync(`${PLUGIN_DIRECTORY}/nodeplug`, { recursive: true, force: true });
-      for (const name of fs.readdirSync("/run/cdi")) fs.rmSync(`/run/cdi/${name}`);
       execFileSync("umount", [`${root}/dev`]);
       folder[Symbol.dispose]();
-      for (
-        const path of fs.readdirSync("/dev").filter((name) => /^(bus|vfio|ttyUSB|test)/.test(name))
-      ) {
-        fs.rmSync(`/dev/${path}`, { recursive: true });
-      }
+      clearNode();
     },
   };
 }

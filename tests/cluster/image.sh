@@ -65,6 +65,6 @@ for pair in "$@"; do
   image=localhost/nodeplug:${pair%%=*} archive=$work/${pair%%=*}.tar folder=${pair#*=}
   if [[ $folder == . ]]; then build_checkout "$image"; else pack_release "$image" "$folder"; fi
   buildah push --quiet "$image" "docker-archive:$archive:$image"
-  ctr -n k8s.io images import "$archive"
+  tests/cluster/node.sh load-image "$archive"
 done
 rm -rf "$work"

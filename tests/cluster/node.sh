@@ -70,6 +70,9 @@ mount_own_files() {
       *) mount -t cgroup -o "$controllers" cgroup "$folder" ;;
     esac
   done </proc/self/cgroup
+  # The kubelet asks for a limit on each size of huge page that it finds, and CRI-O then fails on
+  # a machine that has no hugetlb cgroup.
+  [[ ! -d /sys/kernel/mm/hugepages ]] || mount -t tmpfs tmpfs /sys/kernel/mm/hugepages
   mount -t devpts -o newinstance,ptmxmode=666 devpts "$N/dev/pts"
   mount --rbind "$N/dev" /dev
   mount --bind "$N/run" /run
