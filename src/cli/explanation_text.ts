@@ -21,6 +21,8 @@ export function* render(explanation: Explanation): Generator<string[]> {
     stale,
     others,
     apiProblems,
+    // A daemon of an earlier release does not give these.
+    claimProblems = [],
     holdersUnknown,
   } = explanation;
   // Another plugin's format keeps no ID listed for a device that is away.
@@ -38,6 +40,7 @@ export function* render(explanation: Explanation): Generator<string[]> {
   yield [
     ...skipped.map(({ name, reason }) => `${paint(name, "bold")} is not served: ${paint(reason)}`),
     ...apiProblems.map(({ reason }) => paint(`Cannot use the API server: ${reason}`, "red")),
+    ...claimProblems.map(({ claim, reason }) => paint(`ResourceClaim ${claim}: ${reason}`, "red")),
     ...stranded.map((holder) =>
       paint(
         `${who(holder)} holds ${holder.id} of ${holder.resource}, which this config would no ` +

@@ -11,10 +11,11 @@ import type { View } from "../explain/explainer.ts";
 import { type Piece, piecesOf } from "../explain/explanation.ts";
 import type { Follower } from "../follow/follower.ts";
 import { DevicePlugin } from "../frontends/device_plugin.ts";
+import { driversWithUnfinishedClaims } from "../frontends/dra/unfinished_claims.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import { holderSource } from "../kube/pod_resources.ts";
-import { changedBindings, claimsIn, staleIdsIn } from "../model/binding.ts";
+import { changedBindings, claimsByOwnIds, staleIdsIn } from "../model/binding.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
 import { EMPTY_SNAPSHOT, type ResourceSnapshot, type Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
@@ -99,6 +100,10 @@ export class Daemon {
         inventory: this.inventory,
         obstacles: this.follower?.obstacles(),
         apiProblems: this.cluster?.api.problems.list() ?? [],
+        claimProblems: [
+          ...[...this.cluster?.drivers.values() ?? []].flatMap(({ stranded }) => stranded.list()),
+          ...this.cluster?.evictor.problems() ?? [],
+        ],
         statusOf: (resource) => this.statusOf(resource),
       }, this.#options),
     );
@@ -130,6 +135,7 @@ export class Daemon {
   async configure(specs: readonly ResourceSpec[], rules?: Rules): Promise<void> {
     await this.inventory.configure(specs, rules);
     this.#configured = true;
+    this.#joinForUnfinishedClaims();
     await Promise.all([...this.#leaving, this.#following, this.#joining]);
     const { transport, pluginDirectory: directory, logger } = this.#options;
     let ours: Set<string> | undefined, asOf: Snapshot["resources"] | undefined;
@@ -182,6 +188,8 @@ export class Daemon {
         onStatus: () => {
           this.#followerOf(name)?.look();
           this.stale.lookSoon();
+          // The instance that this one has stood by for may have left such a claim.
+          this.#joinForUnfinishedClaims();
           this.cluster?.refreshSoon();
           this.#changes.notify();
           if (plugin.status?.state === "registered") this.#checkPodResources();
@@ -211,6 +219,12 @@ export class Daemon {
     if (environment.events || changed.some(needsApi)) this.#joining ??= this.#join();
     if (changed.length + removed.length === 0) return;
     this.#setFollowing([...snapshot.values()].some(({ spec }) => spec.follow));
+  }
+
+  /** A pod whose claim could not be prepared needs the driver to end, whatever the config has now. */
+  #joinForUnfinishedClaims(): void {
+    if (this.#joining || driversWithUnfinishedClaims(this.#options).length === 0) return;
+    this.#joining = this.#join();
   }
 
   async #join(): Promise<void> {
@@ -247,7 +261,7 @@ export class Daemon {
         bindings: this.#snapshot.bindings,
         onFollowed: (binding, id) => this.inventory.noteFollowed(binding, id),
         owns,
-        claims: () => claimsIn(this.inventory.snapshot.bindings),
+        claims: () => claimsByOwnIds(this.inventory.snapshot.bindings),
       });
     });
   }

@@ -135,6 +135,13 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
     [...cluster?.drivers ?? []].map(([driver, { failures }]) => [failures, { driver }]),
   );
   family(
+    "nodeplug_stranded_claims",
+    "Prepared ResourceClaims whose pods cannot end, as the kubelet does not have their driver.",
+    [...cluster?.drivers ?? []].map((
+      [driver, { stranded }],
+    ) => [stranded.list().length, { driver }]),
+  );
+  family(
     "nodeplug_api_requests_total",
     "Requests to the API server.",
     split("result", cluster?.api.requests ?? {}),

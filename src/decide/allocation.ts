@@ -5,7 +5,7 @@ import { digest } from "../core/ids.ts";
 import { byName } from "../core/values.ts";
 import { byResource } from "../model/binding.ts";
 import type { Edit } from "../model/edit.ts";
-import type { ClaimRequest, ClaimResponse, LedgerEntry } from "../model/entry.ts";
+import { type ClaimRequest, type ClaimResponse, type LedgerEntry, ownIds } from "../model/entry.ts";
 import type { Hardware } from "../model/hardware.ts";
 import { describeHolder, type HeldEntry, nameInResource, pluginIds } from "../model/held.ts";
 import {
@@ -101,19 +101,37 @@ export function allocation(
 /**
  * The scheduler can give a device to the next claim while the last one's containers still run.
  *
- * @param uid The claim that asks.
+ * @param asking The request. With `adminAccess` it takes no share, so nobody is in its way.
  * @throws {RpcError} If another claim or a pod of the device plugin has one of the IDs.
  */
-export function assertUnclaimed({ devices }: Choice, uid: string): void {
+export function assertUnclaimed({ devices }: Choice, asking: ClaimRequest): void {
+  if (asking.adminAccess) return;
   for (const { hardware, ids, held } of devices) {
     if (held === undefined) continue;
-    const others = held.entry.claims?.filter(({ claim }) => claim.uid !== uid) ?? [];
-    const taken = new Set([...pluginIds(held), ...others.flatMap(({ ids }) => ids)]);
+    const others = held.entry.claims?.filter(({ claim }) => claim.uid !== asking.uid) ?? [];
+    const taken = new Set([...pluginIds(held), ...others.flatMap(ownIds)]);
     const id = ids.find((id) => taken.has(id) || (hardware.count === 1 && taken.size > 0));
     if (id === undefined) continue;
     const message = `The device ${quote(id)} is not free yet: ${describeHolder(held)}`;
     throw new RpcError(Code.FailedPrecondition, message);
   }
+}
+
+/**
+ * The scheduler gives a request with `adminAccess` a device whoever else has it, and goes on giving that
+ * device to others. Only shared hardware can bear that.
+ *
+ * @throws {Error} If the request has `adminAccess` and some of the hardware is exclusive. Waiting is no use.
+ */
+export function assertMayMonitor({ spec, devices }: Choice, { adminAccess }: ClaimRequest): void {
+  const exclusive = devices.find(({ hardware }) => hardware.count === 1);
+  if (!adminAccess || exclusive === undefined) return;
+  throw new Error(
+    `adminAccess is refused, as it would put the exclusive device ${
+      quote(exclusive.hardware.name)
+    } ` +
+      `in two pods. Ask without it, or share ${spec.name} by giving it a count above 1`,
+  );
 }
 
 /** The edits that record all the requests of a claim, each with what it has selected. */
@@ -145,7 +163,7 @@ export function preparation(
       const claims = [...base.claims?.filter((other) => other.tag !== tag) ?? [], response];
       const entry = heldBy({ ...base, claims }, (held?.holders.size ?? 0) > 0);
       entries.set(hardware, entry);
-      return { type: "prepare", entry, ids };
+      return { type: "prepare", entry, ids: ownIds(response) };
     });
   });
 }

@@ -6,7 +6,7 @@
 import { memoize } from "../core/memo.ts";
 import { equal, intersects } from "../core/values.ts";
 import type { Binding } from "../model/binding.ts";
-import { listedIds, uncountedIds } from "../model/held.ts";
+import { holdsBeyond, listedIds, uncountedIds } from "../model/held.ts";
 import { shareOf } from "../model/ids.ts";
 import { directReach } from "../model/reach.ts";
 import { type Offer, unavailable, UNOFFERED } from "../model/snapshot.ts";
@@ -33,6 +33,8 @@ export const isInPlace: (binding: Binding, usual: Verdict | undefined) => boolea
     // Another plugin's format lists what is there, whatever its pods hold.
     if (!entry.spec.policy.guarded) return true;
     if (!usual || usual.lost || spec !== usual.match.spec) return false;
+    // A claim keeps its driver running after an edit, even one that has no share to keep back.
+    if (entry.claims?.some(({ claim }) => claim.driver !== spec.dra)) return false;
     return entry.count === offered?.count && equal(offered, usual.match.hardware) &&
       uncountedIds(binding, spec.dra).length === 0;
   },
@@ -74,7 +76,9 @@ export const underHeldName: (
   const spare = listedIds(own).filter((id) => shareOf(id) >= count);
   let objection: Objection | undefined = found?.onlyIfFree ? undefined : found;
   if (problem) objection = { reason: problem };
-  if (count === 1 && spare.length > 0) objection ??= waitFor(own, "count is lowered, and ", advice);
+  if (count === 1 && (spare.length > 0 || holdsBeyond(own, count))) {
+    objection ??= waitFor(own, "count is lowered, and ", advice);
+  }
 
   const offer = { ...offerFor(match, topology), problemOnceFree: found?.reason };
   const listed = objection

@@ -3,7 +3,7 @@ import { linkTargets } from "../delivery/link_targets.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import { holderSource } from "../kube/pod_resources.ts";
-import { claimsIn } from "../model/binding.ts";
+import { claimsByOwnIds } from "../model/binding.ts";
 import { explainView } from "./explainer.ts";
 import { type Explanation, explanationOf } from "./explanation.ts";
 
@@ -22,11 +22,18 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
       ? await (await import("./cluster.ts")).findApiProblems(resources, options)
       : [];
     const followed = resources.filter(({ follow }) => follow).map(({ name }) => name);
-    const claims = () => claimsIn(inventory.snapshot.bindings);
+    const claims = () => claimsByOwnIds(inventory.snapshot.bindings);
     const obstacles = followed.length > 0
       ? await (await import("../follow/dry_run.ts")).findObstacles(followed, { ...options, claims })
       : undefined;
-    const view = { config, inventory, obstacles, apiProblems, daemon: undefined };
+    const view = {
+      config,
+      inventory,
+      obstacles,
+      apiProblems,
+      claimProblems: [],
+      daemon: undefined,
+    };
     return explanationOf(await explainView({ ...view, statusOf: () => undefined }, options));
   } finally {
     inventory.close();

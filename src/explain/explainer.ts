@@ -21,7 +21,7 @@ import { adviceFor } from "./advice.ts";
 import type { ExplainedDevice, ExplainedResource, Explanation, Outline } from "./explanation.ts";
 
 /** What is to be explained: a dry run's inventory, or the daemon's. */
-export interface View extends Pick<Explanation, "daemon" | "apiProblems"> {
+export interface View extends Pick<Explanation, "daemon" | "apiProblems" | "claimProblems"> {
   readonly config: Config;
   readonly inventory: Inventory;
   readonly obstacles: Obstacles | undefined;
@@ -30,7 +30,7 @@ export interface View extends Pick<Explanation, "daemon" | "apiProblems"> {
 
 /** Asks the kubelet who holds what, and gives an explanation that is worked out as it is read. */
 export async function explainView(view: View, options: DaemonOptions): Promise<Outline> {
-  const { inventory, config, daemon, apiProblems } = view;
+  const { inventory, config, daemon, apiProblems, claimProblems } = view;
   const { holders, holdersUnknown } = await findHolders(inventory, options);
   const resources = [...inventory.snapshot.resources.values()].filter(({ leftover }) => !leftover);
   const usesDra = resources.some(({ spec }) => spec.dra);
@@ -42,6 +42,7 @@ export async function explainView(view: View, options: DaemonOptions): Promise<O
     ...sortHolders(holders, resources, inventory),
     stale: holdersOf(staleIdsIn(inventory.snapshot.bindings), holders),
     apiProblems,
+    claimProblems,
     holdersUnknown,
   };
   const byId = new MultiMap<string, Holder>();

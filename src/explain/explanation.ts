@@ -2,6 +2,7 @@ import type { Config } from "../config/config.ts";
 import type { FullGrant } from "../core/device.ts";
 import type { Obstacles } from "../follow/dry_run.ts";
 import type { ApiProblem } from "../kube/api_problems.ts";
+import type { ClaimProblem } from "../kube/resource_claims.ts";
 import type { Miss } from "../model/hardware.ts";
 import type { Holder } from "../model/holder.ts";
 import type { Status } from "../plugin/plugin.ts";
@@ -62,6 +63,8 @@ export interface Explanation {
   readonly others: readonly Holder[];
   /** What would keep `dra`, `evictAfter` or Events from working. */
   readonly apiProblems: readonly ApiProblem[];
+  /** The ResourceClaims whose pods are stuck. Only a running daemon knows of any. */
+  readonly claimProblems: readonly ClaimProblem[];
   /** Why it is not known who holds what, if it is not. */
   readonly holdersUnknown: string | undefined;
 }

@@ -6,6 +6,7 @@ import type { Clock } from "../core/clock.ts";
 import { attempt, Code, RpcError } from "../core/errors.ts";
 import {
   allocation,
+  assertMayMonitor,
   assertUnclaimed,
   type Choice,
   type Chosen,
@@ -117,7 +118,8 @@ export class Grants {
     const selectAll = (snapshot: Snapshot) =>
       all.map(({ resource, ids, claim }) => {
         const selection = select(snapshot, resource, ids);
-        assertUnclaimed(selection, claim.uid);
+        assertMayMonitor(selection, claim);
+        assertUnclaimed(selection, claim);
         check(selection.devices.map(({ hardware }) => hardware));
         return { selection, claim };
       });

@@ -11,7 +11,7 @@ import type { Host } from "../host/host.ts";
 import type { HostUses } from "../host/uses.ts";
 import type { Holders } from "../ledger/holders.ts";
 import type { Ledger } from "../ledger/ledger.ts";
-import { bindingOf, claimsIn } from "../model/binding.ts";
+import { bindingOf, claimsByOwnIds } from "../model/binding.ts";
 import type { LedgerEntry } from "../model/entry.ts";
 import type { Holder } from "../model/holder.ts";
 import { responseOf } from "../model/responses.ts";
@@ -96,7 +96,7 @@ export class StartCheck {
    */
   async claim(uid: string, signal: AbortSignal): Promise<void> {
     const { passes, ledger } = this.#options;
-    const ids = claimsIn(ledger.live, uid).flatMap(({ entry, response }) =>
+    const ids = claimsByOwnIds(ledger.live, uid).flatMap(({ entry, response }) =>
       response.ids.map((id) => ({ resource: entry.spec.name, id }))
     );
     await this.#check(ids, signal);

@@ -13,6 +13,13 @@ export interface ClaimName {
   readonly uid?: string | undefined;
 }
 
+/** What is wrong with a claim, and the fix. */
+export interface ClaimProblem {
+  /** Its namespace and name, as in default/zigbee. */
+  readonly claim: string;
+  readonly reason: string;
+}
+
 /** One device that the scheduler has given to a claim. */
 export interface AllocatedDevice {
   readonly request: string;
@@ -22,11 +29,22 @@ export interface AllocatedDevice {
   readonly adminAccess?: boolean;
 }
 
+/** Parameters for a driver, which the scheduler has copied from a claim or from its DeviceClass. */
+export interface DeviceConfig {
+  readonly source: "FromClaim" | "FromClass";
+  readonly opaque?: { readonly driver: string };
+}
+
 /** The part of a ResourceClaim that nodeplug reads. */
 export interface ResourceClaim {
   readonly metadata: Metadata;
   readonly status?: {
-    readonly allocation?: { readonly devices?: { readonly results?: readonly AllocatedDevice[] } };
+    readonly allocation?: {
+      readonly devices?: {
+        readonly results?: readonly AllocatedDevice[];
+        readonly config?: readonly DeviceConfig[];
+      };
+    };
     readonly reservedFor?: readonly { resource: string; name: string; uid: string }[];
   };
 }

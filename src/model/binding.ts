@@ -4,7 +4,7 @@
 import type { HostNode } from "../core/host_node.ts";
 import { memoize } from "../core/memo.ts";
 import { difference } from "../core/values.ts";
-import type { ClaimGrant, GrantedResponse, LedgerEntry } from "./entry.ts";
+import { type ClaimGrant, type GrantedResponse, type LedgerEntry, ownIds } from "./entry.ts";
 import type { Finding } from "./finding.ts";
 import type { Hardware } from "./hardware.ts";
 import { findById, type HeldEntry, nameInResource } from "./held.ts";
@@ -128,6 +128,13 @@ export function claimsIn(entries: readonly HeldEntry[], uid?: string): ClaimGran
       .filter(({ claim }) => uid === undefined || claim.uid === uid)
       .map((response) => ({ entry, response }))
   );
+}
+
+/** Like {@linkcode claimsIn}, with the {@linkcode ownIds} that lead back to each response. */
+export function claimsByOwnIds(entries: readonly HeldEntry[], uid?: string): ClaimGrant[] {
+  return claimsIn(entries, uid).map(({ entry, response }) => (
+    { entry, response: { ...response, ids: ownIds(response) } }
+  ));
 }
 
 /** The bindings that are new or have changed. One that has gone comes last, marked as ended. */

@@ -116,6 +116,24 @@ export interface ClaimRequest {
   readonly size: number;
   /** The names of all the request's hardware, in order, if it came from several pools of one resource. */
   readonly together?: readonly string[] | undefined;
+  /**
+   * Set if the request has `adminAccess`, as a monitor's does. It holds the hardware but takes no
+   * share of it, so other pods may have the same IDs.
+   */
+  readonly adminAccess?: true | undefined;
+}
+
+/**
+ * The IDs that stand for one claim's response and for nobody else's. An ID is otherwise the way to
+ * its holder's response, so those of a request with `adminAccess` gain a part of its tag's suffix.
+ */
+export function ownIds({ ids, claim, tag }: ClaimResponse): readonly string[] {
+  return claim.adminAccess ? ids.map((id) => `${id}@admin-${tag.slice(-8)}`) : ids;
+}
+
+/** The claims that have shares of an entry's hardware, which are all but those with `adminAccess`. */
+export function claimsWithShares({ claims = [] }: LedgerEntry): ClaimResponse[] {
+  return claims.filter(({ claim }) => !claim.adminAccess);
 }
 
 /** All that pods have been given of an entry's hardware, by either front end. */

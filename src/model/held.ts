@@ -2,7 +2,7 @@
 // may have, and whom to name in a message.
 
 import { memoize } from "../core/memo.ts";
-import type { LedgerEntry } from "./entry.ts";
+import { claimsWithShares, type LedgerEntry, ownIds } from "./entry.ts";
 import type { Holder } from "./holder.ts";
 import { shareId, shareIds, shareOf, usualId, withoutShare } from "./ids.ts";
 import type { ResourceSpec } from "./spec.ts";
@@ -43,7 +43,8 @@ export function findById<T extends HeldEntry>(
   if (likely && (likely.holders.has(id) || isShareOf(likely.entry, id))) return likely;
   const all = [...entries?.values() ?? []];
   return all.find(({ holders }) => holders.has(id)) ??
-    all.find(({ entry }) => isShareOf(entry, id));
+    all.find(({ entry }) => isShareOf(entry, id)) ??
+    all.find(({ entry }) => entry.claims?.some((claimed) => ownIds(claimed).includes(id)));
 }
 
 /** The IDs that a pod may hold through the device plugin. */
@@ -71,20 +72,24 @@ export function listedIds(held: HeldEntry): string[] {
  * @param driver The DRA driver that hands the resource out now, or undefined for the device plugin.
  */
 export function uncountedIds(held: HeldEntry, driver: string | undefined): string[] {
-  const { claims = [] } = held.entry;
-  const claimed = claims.flatMap(({ ids, claim }) => claim.driver === driver ? [] : ids);
+  const claimed = claimsWithShares(held.entry).flatMap(({ ids, claim }) =>
+    claim.driver === driver ? [] : ids
+  );
   return driver ? [...new Set([...pluginIds(held), ...claimed])] : claimed;
 }
 
-/** Whether a pod may hold a share that hardware with only `count` shares does not have. */
+/** Whether a pod may hold more than hardware with only `count` shares allows. */
 export function holdsBeyond(held: HeldEntry, count: number): boolean {
-  return count < held.entry.count && heldIds(held).some((id) => shareOf(id) >= count);
+  if (count >= held.entry.count) return false;
+  // Exclusive hardware has no room for a claim with `adminAccess` beside its one user.
+  const hasMonitor = held.entry.claims?.some(({ claim }) => claim.adminAccess) === true;
+  return (count === 1 && hasMonitor) || heldIds(held).some((id) => shareOf(id) >= count);
 }
 
 /** Says who has the hardware, as in "pod default/a still holds it as example.com/stick". */
 export function describeHolder({ entry, holders }: HeldEntry): string {
   const holder = [...holders.values()].findLast((holder) => holder !== undefined);
-  const claim = entry.claims?.at(-1)?.claim;
+  const claim = (claimsWithShares(entry).at(-1) ?? entry.claims?.at(-1))?.claim;
   const resource = entry.spec.name;
   if (holder) return `pod ${holder.namespace}/${holder.pod} still holds it as ${resource}`;
   if (claim === undefined) return `a pod may still hold it as ${resource}`;

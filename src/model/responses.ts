@@ -4,7 +4,13 @@
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { digest } from "../core/ids.ts";
 import { equal } from "../core/values.ts";
-import type { GrantedPath, GrantedResponse, LedgerEntry, NodeKey } from "./entry.ts";
+import {
+  type GrantedPath,
+  type GrantedResponse,
+  type LedgerEntry,
+  type NodeKey,
+  ownIds,
+} from "./entry.ts";
 import type { Hardware } from "./hardware.ts";
 import { ownNodes } from "./reach.ts";
 import type { CdiMode, ResourceSpec } from "./spec.ts";
@@ -66,8 +72,8 @@ export function responseFor(
 
 /** The response that `id` was given. */
 export function responseOf({ responses, claims }: LedgerEntry, id: string): GrantedResponse {
-  const isFor = ({ ids }: GrantedResponse): boolean => ids?.includes(id) === true;
-  return claims?.find(isFor) ?? responses.find(isFor) ?? responses[0] as GrantedResponse;
+  return claims?.find((claimed) => ownIds(claimed).includes(id)) ??
+    responses.find(({ ids }) => ids?.includes(id)) ?? responses[0] as GrantedResponse;
 }
 
 /** The entry, given whether a pod holds it through the device plugin. With no claim either, it ends. */

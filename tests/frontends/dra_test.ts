@@ -104,14 +104,10 @@ test("a prepare waits for a late device, and in the end says what it waits for",
   assert.deepEqual(rig.inside(late), { "/dev/s0": "/dev/ttyUSB7" });
 });
 
-test("a prepare is refused for admin access, another claim of the name, or a failed write", async () => {
+test("a prepare is refused for another claim of the name, or a failed write", async () => {
   await using rig = await withSticks();
   const [device] = rig.claims.free(), started = rig.clock.now();
   const refusal = (edit) => rig.during(rig.claims.allocate([device], edit).prepare());
-  await assert.rejects(
-    refusal((c) => c.status.allocation.devices.results[0].adminAccess = true),
-    /adminAccess/,
-  );
   await assert.rejects(refusal((c) => c.metadata.uid = "newer"), /a newer one has its name/);
   await assert.rejects(
     refusal((c) => c.status.allocation.devices.results[0].pool = "x/y"),
@@ -120,6 +116,28 @@ test("a prepare is refused for admin access, another claim of the name, or a fai
   assert.ok(rig.clock.now() - started < 1000, "it waited for what cannot change");
   rig.host.write = () => assert.fail("ENOSPC");
   await assert.rejects(refusal(), /cannot be recorded: ENOSPC/);
+});
+
+test("opaque parameters for the driver are refused, except in a claim that has been prepared", async () => {
+  await using rig = await withSticks();
+  const give = (source, driver) => ({ status }) =>
+    status.allocation.devices.config = [{ source, opaque: { driver, parameters: { baud: 9600 } } }];
+  const prepare = (edit) => {
+    const pod = rig.claims.allocate(rig.claims.free().slice(0, 1), edit);
+    return rig.during(pod.prepare()).then(() => pod, (error) => (pod.vanish(), error.message));
+  };
+  assert.match(await prepare(give("FromClaim", "nodeplug.local")), /^The claim has opaque param/);
+  assert.match(await prepare(give("FromClass", "nodeplug.local")), /DeviceClass has opaque param/);
+  const pod = await prepare(give("FromClaim", "gpu.io"));
+
+  // Release 0.2.0 prepared such claims.
+  give("FromClaim", "nodeplug.local")(pod.claim);
+  await rig.during(pod.prepare());
+  listClaims(rig, [pod]);
+  await rig.restartDaemon(() => rig.host.unplug(STATE));
+  await rig.claims.call("nodeplug.local");
+  await rig.settle(3000);
+  assert.deepEqual(await rig.restart(pod), { "/dev/s0": "/dev/ttyUSB0" });
 });
 
 test("another node's device is not taken for this node's of the same name", async () => {
@@ -361,7 +379,7 @@ test("a claimed device's health is reported at a change, and again before it wou
         stop.signal,
       )
     ) {
-      reports.push(devices.map(({ health }) => health));
+      reports.push(devices.map(({ health, message }) => `${health} ${message}`).join());
     }
   }).catch(() => {});
   await rig.settle();
@@ -369,7 +387,8 @@ test("a claimed device's health is reported at a change, and again before it wou
   await rig.settle(1000);
   rig.unplug.A();
   await rig.settle(25_000);
-  assert.deepEqual(reports, [[1], [2], [2]]);
+  const gone = "2 The device is unhealthy: it is gone. The container starts once it is back";
+  assert.deepEqual(reports, ["1 ", gone, gone]);
   stop.abort();
   await reading;
 });

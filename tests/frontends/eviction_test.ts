@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { render } from "../../src/cli/explanation_text.ts";
+import { assemble } from "../../src/explain/explanation.ts";
 import { MemoryHost } from "../../testing.ts";
 import { detach, plugUsb } from "../support/fixtures.ts";
 import { config, SETTLE_MS, startRig } from "../support/rig.ts";
@@ -159,6 +161,71 @@ test("a return between two prepares starts the delay again", async () => {
   rig.unplug();
   const isThere = async (ms) => (await rig.settle(ms), rig.api.pods.has(pod.name));
   assert.deepEqual([await isThere(299_000), await isThere(2000)], [true, false]);
+});
+
+/** Has a controller replace each removed pod at once, with one that joins the same claim. */
+function replaceAtOnce({ api, pod: { claim } }) {
+  const removed = [];
+  api.onDeletePod = (old) => {
+    const name = `replacement-${removed.push(old)}`;
+    api.pods.set(name, { metadata: { name, uid: name }, spec: { nodeName: "node-1" } });
+    claim.status.reservedFor = claim.status.reservedFor.filter((user) => user.name !== old)
+      .concat({ resource: "pods", name, uid: name });
+  };
+  return removed;
+}
+
+test("a pod that has joined a claim whose last pod was removed is left, with the reason", async () => {
+  await using rig = await holding(", dra: true", { events: true });
+  const removed = replaceAtOnce(rig),
+    fix = /ResourceClaim default\/claimer-1.*ResourceClaimTemplate/;
+  rig.unplug();
+  await rig.settle(3_600_000);
+  assert.deepEqual(removed, [rig.pod.name]);
+  const logged = rig.logs.filter(({ reason }) => fix.test(reason));
+  const posted = [...rig.api.events.values()].filter(({ message }) => fix.test(message));
+  assert.deepEqual([logged.map(({ pod }) => pod), posted.map((one) => one.involvedObject.name)], [
+    ["default/replacement-1"],
+    ["replacement-1"],
+  ]);
+  const explained = async () => {
+    const pieces = await rig.during(rig.daemon.explain({ config: config({}), daemon: {} }));
+    return [...render(assemble(pieces))].flat().join("\n");
+  };
+  assert.match(await explained(), fix);
+
+  rig.plug();
+  await rig.settle(SETTLE_MS);
+  assert.doesNotMatch(await explained(), fix);
+  rig.unplug();
+  await rig.settle(3_600_000);
+  assert.deepEqual(removed, [rig.pod.name, "replacement-1"]);
+});
+
+test("there is no loop either if the claim is unprepared between its pods", async () => {
+  await using rig = await holding(", dra: true");
+  const removed = replaceAtOnce(rig);
+  rig.unplug();
+  await rig.settle(61_000);
+  await rig.during(rig.pod.unprepare());
+  await assert.rejects(rig.during(rig.pod.prepare()));
+  await rig.settle(600_000);
+  assert.deepEqual(removed, [rig.pod.name]);
+  assert.equal(rig.daemon.cluster.evictor.problems().length, 1);
+});
+
+test("all the pods that name one claim are removed, since only that frees it", async () => {
+  await using rig = await holding(", dra: true");
+  rig.api.pods.set("other", {
+    metadata: { name: "other", uid: "other" },
+    spec: { nodeName: "node-1" },
+  });
+  rig.pod.claim.status.reservedFor.push({ resource: "pods", name: "other", uid: "other" });
+  let deletions = 0;
+  rig.api.fault = (right) => right === "delete pods" && ++deletions === 2 && { status: 503 };
+  rig.unplug();
+  await rig.settle(120_000);
+  assert.deepEqual([[...rig.api.pods.keys()], rig.daemon.cluster.evictor.problems()], [[], []]);
 });
 
 test("a device that flaps makes few Events, and the last one is true", async () => {

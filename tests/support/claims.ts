@@ -34,7 +34,7 @@ export class Claims {
   /** The published devices that no claim has, each with its resource and its hardware's ID. */
   free() {
     const taken = [...this.pods].flatMap(({ results }) =>
-      results.map((r) => `${r.pool} ${r.device}`)
+      results.filter((r) => !r.adminAccess).map((r) => `${r.pool} ${r.device}`)
     );
     return this.#rig.api.devices().filter(({ pool, name }) => !taken.includes(`${pool} ${name}`))
       .map((one) => ({
@@ -69,14 +69,15 @@ export class Claims {
     throw new Error(`The driver ${driver} is not registered`);
   }
 
-  /** Gives a new pod's claim some devices, each of which may name its `request`. Nothing is prepared. */
+  /** Gives a new pod's claim some devices, each of which may have a `request` and `adminAccess`. Nothing is prepared. */
   allocate(devices, edit = () => {}, name = `claimer-${this.#made + 1}`) {
     const rig = this.#rig, { api } = rig, uid = `claim-uid-${++this.#made}`;
-    const results = devices.map(({ driver, pool, name: device, request = "dev" }) => ({
+    const results = devices.map(({ driver, pool, name: device, request = "dev", adminAccess }) => ({
       request,
       driver,
       pool,
       device,
+      adminAccess,
     }));
     const reservedFor = [{ resource: "pods", name, uid: name }];
     const claim = {

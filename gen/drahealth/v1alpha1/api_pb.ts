@@ -12,7 +12,7 @@ import type { Message, UnknownEnum } from "@bufbuild/protobuf";
  * Describes the file drahealth/v1alpha1/api.proto.
  */
 export const file_drahealth_v1alpha1_api: GenFile = /*@__PURE__*/
-  fileDesc("ChxkcmFoZWFsdGgvdjFhbHBoYTEvYXBpLnByb3RvEgh2MWFscGhhMSIbChlOb2RlV2F0Y2hSZXNvdXJjZXNSZXF1ZXN0IkUKGk5vZGVXYXRjaFJlc291cmNlc1Jlc3BvbnNlEicKB2RldmljZXMYASADKAsyFi52MWFscGhhMS5EZXZpY2VIZWFsdGgifQoMRGV2aWNlSGVhbHRoEioKBmRldmljZRgBIAEoCzIaLnYxYWxwaGExLkRldmljZUlkZW50aWZpZXISJgoGaGVhbHRoGAIgASgOMhYudjFhbHBoYTEuSGVhbHRoU3RhdHVzEhkKEWxhc3RfdXBkYXRlZF90aW1lGAMgASgDIjoKEERldmljZUlkZW50aWZpZXISEQoJcG9vbF9uYW1lGAEgASgJEhMKC2RldmljZV9uYW1lGAIgASgJKjcKDEhlYWx0aFN0YXR1cxILCgdVTktOT1dOEAASCwoHSEVBTFRIWRABEg0KCVVOSEVBTFRIWRACMnYKEURSQVJlc291cmNlSGVhbHRoEmEKEk5vZGVXYXRjaFJlc291cmNlcxIjLnYxYWxwaGExLk5vZGVXYXRjaFJlc291cmNlc1JlcXVlc3QaJC52MWFscGhhMS5Ob2RlV2F0Y2hSZXNvdXJjZXNSZXNwb25zZTABYgZwcm90bzM");
+  fileDesc("ChxkcmFoZWFsdGgvdjFhbHBoYTEvYXBpLnByb3RvEgh2MWFscGhhMSIbChlOb2RlV2F0Y2hSZXNvdXJjZXNSZXF1ZXN0IkUKGk5vZGVXYXRjaFJlc291cmNlc1Jlc3BvbnNlEicKB2RldmljZXMYASADKAsyFi52MWFscGhhMS5EZXZpY2VIZWFsdGgijgEKDERldmljZUhlYWx0aBIqCgZkZXZpY2UYASABKAsyGi52MWFscGhhMS5EZXZpY2VJZGVudGlmaWVyEiYKBmhlYWx0aBgCIAEoDjIWLnYxYWxwaGExLkhlYWx0aFN0YXR1cxIZChFsYXN0X3VwZGF0ZWRfdGltZRgDIAEoAxIPCgdtZXNzYWdlGAUgASgJIjoKEERldmljZUlkZW50aWZpZXISEQoJcG9vbF9uYW1lGAEgASgJEhMKC2RldmljZV9uYW1lGAIgASgJKjcKDEhlYWx0aFN0YXR1cxILCgdVTktOT1dOEAASCwoHSEVBTFRIWRABEg0KCVVOSEVBTFRIWRACMnYKEURSQVJlc291cmNlSGVhbHRoEmEKEk5vZGVXYXRjaFJlc291cmNlcxIjLnYxYWxwaGExLk5vZGVXYXRjaFJlc291cmNlc1JlcXVlc3QaJC52MWFscGhhMS5Ob2RlV2F0Y2hSZXNvdXJjZXNSZXNwb25zZTABYgZwcm90bzM");
 
 /**
  * @generated from message v1alpha1.NodeWatchResourcesRequest
@@ -64,6 +64,13 @@ export type DeviceHealth = Message<"v1alpha1.DeviceHealth"> & {
    * @generated from field: int64 last_updated_time = 3;
    */
   lastUpdatedTime: bigint;
+
+  /**
+   * Why the device has this health. A kubelet before 1.36 ignores it.
+   *
+   * @generated from field: string message = 5;
+   */
+  message: string;
 };
 
 /**

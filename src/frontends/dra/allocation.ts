@@ -20,6 +20,7 @@ export interface Allocated {
   readonly pool: string;
   /** Its name in the pool. */
   readonly device: string;
+  readonly adminAccess?: boolean;
 }
 
 /** An allocated device, and the resource whose pool it is from. */
@@ -45,6 +46,24 @@ export interface Catalog {
 export function allocatedTo({ status }: ResourceClaim, driver: string) {
   return (status?.allocation?.devices?.results ?? []).filter((one) => one.driver === driver)
     .map((one) => ({ ...one, request: one.request.replace(/\/.*/, "") }));
+}
+
+/**
+ * nodeplug takes no parameters. A claim that has some expects them to change what its pod gets, so they
+ * must not be dropped in silence.
+ *
+ * @throws If the claim or its DeviceClass has opaque parameters for the driver.
+ */
+export function assertNoParameters({ status }: ResourceClaim, driver: string): void {
+  const found = status?.allocation?.devices?.config?.find(({ opaque }) =>
+    opaque?.driver === driver
+  );
+  if (found === undefined) return;
+  const owner = found.source === "FromClass" ? "The claim's DeviceClass" : "The claim";
+  throw new Error(
+    `${owner} has opaque parameters for ${driver}, which takes none. Remove them and delete the ` +
+      "pod. Settings such as owner, mode and env belong in nodeplug's config",
+  );
 }
 
 /** @throws If the pool is not this node's, as when a pod with a `nodeName` names another node's claim. */
@@ -85,15 +104,16 @@ export function partsOf(devices: readonly Listed[]): RequestPart[] {
 /** What to record for a claim: one item for each request and pool. */
 export function wantedOf(
   devices: readonly Listed[],
-  about: Omit<ClaimRequest, "request" | "pool" | "size">,
+  about: Omit<ClaimRequest, "request" | "pool" | "size" | "adminAccess">,
 ): Wanted[] {
   return [...groupBy(devices, partKey).values()].flatMap((part) => {
     const byPool = groupBy(part, ({ pool }) => pool), { request, resource } = part[0];
     const together = byPool.size > 1 ? hardwareOf(part).map(({ name }) => name) : undefined;
+    const adminAccess = part[0].adminAccess || undefined;
     return [...byPool].map(([pool, own]) => ({
       resource,
       ids: own.map(({ id }) => id),
-      claim: { ...about, request, pool, size: devices.length, together },
+      claim: { ...about, request, pool, size: devices.length, together, adminAccess },
     }));
   });
 }

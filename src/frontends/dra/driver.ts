@@ -19,6 +19,8 @@ import { type DeviceReport, Health } from "./health.ts";
 import { Pools } from "./pools.ts";
 import { Preparer, type PreparerOptions } from "./preparer.ts";
 import { Slices } from "./slices.ts";
+import { StrandedClaims } from "./stranded_claims.ts";
+import { UnfinishedClaims } from "./unfinished_claims.ts";
 
 const VERSIONS = ["v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth", "v1.DRAPlugin"];
 /** A kubelet that has just started lists no pods, so the first audit waits. */
@@ -49,8 +51,9 @@ export class Driver {
   status: Status | undefined;
   /** How many prepares have failed. */
   failures = 0;
-  /** The UIDs of the claims whose last prepare failed. Their pods cannot end without an unprepare. */
-  readonly failed = new Set<string>();
+  /** The claims whose last prepare did not succeed. Their pods cannot end without an unprepare. */
+  readonly failed: UnfinishedClaims;
+  readonly stranded: StrandedClaims;
   readonly #options: DriverOptions;
   readonly #pools: Pools;
   readonly #preparer: Preparer;
@@ -65,6 +68,12 @@ export class Driver {
 
   constructor(options: DriverOptions) {
     const { driver, environment } = this.#options = options;
+    this.failed = new UnfinishedClaims(
+      driver,
+      environment,
+      () => this.status?.state === "registered",
+    );
+    this.stranded = new StrandedClaims(options);
     this.#pools = new Pools({ environment, claims: () => this.#preparer.recorded() });
     this.#preparer = new Preparer(options, this.#pools);
     this.#health = new Health(() => this.#reports(), environment.clock);
@@ -90,13 +99,23 @@ export class Driver {
         })),
     );
     this.#health.touch();
+    this.stranded.set(this.#strandedClaims());
     if (wasConfigured !== this.isConfigured) this.#negotiate();
   }
 
   /** Stops serving. Its slices stay for the next instance. If none comes, the kubelet deletes them after 30 s. */
   async close(): Promise<void> {
     this.#stop();
+    this.stranded.set([]);
     await this.#serving.done;
+  }
+
+  /** A claim whose resource another instance owns is left to that instance, which may well have the driver. */
+  #strandedClaims(): string[] {
+    if (this.status?.state === "registered" || this.status?.state === "standby") return [];
+    return this.#preparer.recorded()
+      .filter(({ entry }) => this.#options.plugin(entry.spec.name)?.isOwner)
+      .map(({ response: { claim } }) => `${claim.namespace}/${claim.name}`);
   }
 
   #stop(): void {
@@ -154,6 +173,7 @@ export class Driver {
 
   async #prepare({ namespace, name, uid }: Claim, signal: AbortSignal) {
     const { environment: { logger }, onStart } = this.#options;
+    this.failed.add(uid);
     try {
       const devices = await this.#preparer.prepare({ namespace, name, uid }, signal);
       this.failed.delete(uid);
@@ -163,7 +183,6 @@ export class Driver {
       return { devices };
     } catch (error) {
       this.failures++;
-      this.failed.add(uid);
       logger.warn("Cannot prepare a claim", {
         claim: `${namespace}/${name}`,
         reason: messageOf(error),
@@ -181,14 +200,14 @@ export class Driver {
 
   #reports(): DeviceReport[] {
     const held = this.#options.inventory.snapshot.bindings;
-    return held.flatMap(({ entry: { claims = [] }, hardware }) =>
+    return held.flatMap(({ entry: { claims = [] }, problem }) =>
       claims.filter(({ claim }) => claim.driver === this.#options.driver).flatMap((
         { claim, ids },
       ) =>
         ids.map((id) => ({
           poolName: claim.pool,
           deviceName: deviceName(id),
-          isHealthy: !!hardware,
+          problem,
         }))
       )
     );

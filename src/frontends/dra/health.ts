@@ -20,7 +20,8 @@ const REPEAT_MS = 20_000;
 export interface DeviceReport {
   readonly poolName: string;
   readonly deviceName: string;
-  readonly isHealthy: boolean;
+  /** Why its pods cannot have it now. Undefined if it is healthy. */
+  readonly problem: string | undefined;
 }
 
 /** Reports the health of claimed devices, which the kubelet shows in their pods' status. */
@@ -46,10 +47,11 @@ export class Health {
     while (true) {
       let seen = this.#version;
       const sent = reports(), lastUpdatedTime = BigInt(Math.floor(Date.now() / 1000));
-      const devices = sent.map(({ isHealthy, ...device }) => (
+      const devices = sent.map(({ problem, ...device }) => (
         {
           device,
-          health: isHealthy ? HealthStatus.HEALTHY : HealthStatus.UNHEALTHY,
+          health: problem === undefined ? HealthStatus.HEALTHY : HealthStatus.UNHEALTHY,
+          message: problem === undefined ? "" : `The device is unhealthy: ${problem}`,
           lastUpdatedTime,
         }
       ));

@@ -20,6 +20,7 @@ import type { DevicePlugin } from "../device_plugin.ts";
 import type { Environment } from "../environment.ts";
 import {
   allocatedTo,
+  assertNoParameters,
   type Listed,
   lookUp,
   partsOf,
@@ -173,9 +174,9 @@ export class Preparer {
   ): Promise<void> {
     const { api, driver, inventory, onWaiting } = this.#options;
     const { name, uid, annotations } = claim.metadata, allocated = allocatedTo(claim, driver);
-    if (allocated.some(({ adminAccess }) => adminAccess)) {
-      throw new Error("adminAccess is refused, as it would put an exclusive device in two pods");
-    }
+    // A claim whose containers may be running is recorded as it is. Refusing it would only free its devices.
+    const isNew = !isInUse && this.recorded(uid).length === 0;
+    if (isNew) assertNoParameters(claim, driver);
     const about = { driver, namespace, name, uid, podClaimName: annotations?.[POD_CLAIM_NAME] };
     const catalog = { node: api.identity().node, inventory, pools: this.#pools };
     const placed = allocated.map((one) => withResource(one, catalog));
@@ -194,8 +195,6 @@ export class Preparer {
       if (found instanceof RpcError) throw found;
       return found;
     };
-    // A claim whose containers may be running is recorded as it is. Refusing it would only free its devices.
-    const isNew = !isInUse && this.recorded(uid).length === 0;
     if (isNew) {
       const resources = placed.map(({ resource }) => resource);
       await assertNoUntracedClaim({ uid, resources }, this.#options, signal);

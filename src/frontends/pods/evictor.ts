@@ -7,7 +7,10 @@ import { messageOf } from "../../core/errors.ts";
 import type { Logger } from "../../core/logger.ts";
 import { Timers } from "../../core/timers.ts";
 import { onAbort } from "../../core/waiting.ts";
+import type { Inventory } from "../../inventory/inventory.ts";
 import { ApiError } from "../../kube/api_client.ts";
+import type { ClaimProblem } from "../../kube/resource_claims.ts";
+import { KEPT_ALLOCATION, KeptAllocations } from "./kept_allocations.ts";
 import {
   findPods,
   type Holding,
@@ -37,9 +40,12 @@ export interface Absence {
 export interface EvictorOptions extends PodFinderOptions {
   readonly clock: Clock;
   readonly logger: Logger;
+  readonly inventory: Pick<Inventory, "snapshot">;
   /** The resource's `evictAfter`, if it has one and this instance serves it. */
   readonly delayOf: (resource: string) => number | undefined;
   readonly onEvicted: (pod: HoldingPod, message: string) => void;
+  /** Is told once of each pod that is left because its replacement would get the same device. */
+  readonly onSpared?: (pod: HoldingPod, message: string) => void;
 }
 
 interface Pending {
@@ -48,6 +54,14 @@ interface Pending {
   delayMs?: number | undefined;
   /** The last reason that was logged for not removing its pods. */
   told?: string;
+  /** The pods that were left at the last look. */
+  spared: readonly Spared[];
+}
+
+/** A pod that it is no use to remove, with the namespace and name of the claim that is the cause. */
+interface Spared {
+  readonly pod: HoldingPod;
+  readonly claim: string;
 }
 
 /** Removes the pods whose device has been away for too long, so that their controllers replace them. */
@@ -57,6 +71,7 @@ export class Evictor {
   readonly #options: EvictorOptions;
   readonly #timers: Timers;
   readonly #pending = new Map<string, Pending>();
+  readonly #kept = new KeptAllocations();
 
   constructor(options: EvictorOptions) {
     this.#options = options;
@@ -69,8 +84,9 @@ export class Evictor {
     if (absence === undefined) {
       this.#pending.delete(key);
       this.#timers.clear(key);
+      this.#kept.forgetServed(this.#options.inventory.snapshot.bindings);
     } else if (!this.#pending.has(key)) {
-      const pending = { absence, since: this.#options.clock.now() };
+      const pending = { absence, since: this.#options.clock.now(), spared: [] };
       this.#pending.set(key, pending);
       this.#schedule(key, pending);
     }
@@ -81,11 +97,19 @@ export class Evictor {
     for (const [key, pending] of this.#pending) this.#schedule(key, pending);
   }
 
+  /** The claims whose pods are overdue and are not removed. */
+  problems(): ClaimProblem[] {
+    const spared = [...this.#pending.values()].flatMap(({ spared }) => spared);
+    const reason = `evictAfter leaves its pods, since it ${KEPT_ALLOCATION}`;
+    return [...new Set(spared.map(({ claim }) => claim))].map((claim) => ({ claim, reason }));
+  }
+
   #schedule(key: string, pending: Pending): void {
     const { absence: { resource, wasSeen }, since } = pending, { delayOf, clock } = this.#options;
     const delayMs = delayOf(resource);
     if (delayMs === pending.delayMs) return;
     pending.delayMs = delayMs;
+    pending.spared = [];
     if (delayMs === undefined) return this.#timers.clear(key);
     const at = since + (wasSeen ? delayMs : Math.max(delayMs, UNSEEN_MS));
     this.#timers.set(key, Math.max(0, at - clock.now()), () => void this.#evict(key, pending));
@@ -101,7 +125,8 @@ export class Evictor {
         if (isDue()) throw new Error("the host cannot be read, so the device may be there");
         return;
       }
-      const pods = await findPods(absence.holding(), this.#options);
+      const { pods, spared } = await this.#sortPods(absence.holding());
+      if (isDue()) this.#noteSpared(spared, pending);
       // The device may come back while the API server is slow.
       for (const pod of pods) if (pod.isSure && isDue()) await this.#remove(pod, pending);
       if (pods.some(({ isSure }) => !isSure)) {
@@ -115,6 +140,42 @@ export class Evictor {
       pending.told = reason;
     }
     if (isDue()) this.#timers.set(key, RETRY_MS, () => void this.#evict(key, pending));
+  }
+
+  /** The holders that are to be removed, and those that are to be left. */
+  async #sortPods(holding: Holding): Promise<{ pods: HoldingPod[]; spared: Spared[] }> {
+    const all = await findPods({ ...holding, claims: [] }, this.#options);
+    const spared: Spared[] = [];
+    for (const [uid = "", claim] of new Map(holding.claims.map((one) => [one.uid, one]))) {
+      const users = await findPods(
+        { ...holding, picks: undefined, claims: [claim] },
+        this.#options,
+      );
+      all.push(...users);
+      for (const pod of this.#kept.latecomers(uid, users)) {
+        spared.push({ pod, claim: `${claim.namespace}/${claim.name}` });
+      }
+    }
+    const byUid = new Map(all.map((pod) => [pod.uid, pod]));
+    for (const { pod } of spared) byUid.delete(pod.uid);
+    return { pods: [...byUid.values()], spared };
+  }
+
+  #noteSpared(spared: readonly Spared[], pending: Pending): void {
+    const { logger, onEvicted, onSpared = onEvicted } = this.#options;
+    const { resource, id } = pending.absence;
+    const told = new Set(pending.spared.map(({ pod }) => pod.uid));
+    pending.spared = spared;
+    for (const { pod, claim } of spared.filter(({ pod }) => !told.has(pod.uid))) {
+      const reason = `the ResourceClaim ${claim} ${KEPT_ALLOCATION}`;
+      logger.warn("Not removing a pod", {
+        resource,
+        id,
+        pod: `${pod.namespace}/${pod.name}`,
+        reason,
+      });
+      onSpared(pod, `The pod is not removed, though ${id} of ${resource} is away: ${reason}`);
+    }
   }
 
   /** Uses a DELETE, which the chart's admission policy can limit to this node's pods. An Eviction names no node. */

@@ -1,0 +1,70 @@
+// A daemon that finds claims on its node, though its config has no `dra` and its pod has no token.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { render } from "../../src/cli/explanation_text.ts";
+import { renderMetrics } from "../../src/daemon/metrics.ts";
+import { assemble } from "../../src/explain/explanation.ts";
+import { REGISTRY } from "../support/claims.ts";
+import { config, hostWith, SETTLE_MS, startRig } from "../support/rig.ts";
+
+const PLAIN = { f: "path: /dev/fuse" };
+const start = () => startRig({ f: "path: /dev/fuse, dra: true" }, hostWith("/dev/fuse"));
+const warnings = (rig) => rig.logs.filter(({ msg }) => msg === "Pods with claims cannot end");
+const stranded = (daemon) =>
+  /^nodeplug_stranded_claims{driver="nodeplug.local"} (\d+)$/m.exec(
+    renderMetrics({ version: "0", daemon, reloads: {}, memory: {} }),
+  )[1];
+
+function takeToken({ api: { port } }) {
+  port.identity = port.send = () => assert.fail("there is no service account token");
+}
+
+for (const [name, next] of [["is a device plugin", PLAIN], ["is gone", {}]]) {
+  test(`a claim can be prepared again and can end with no token, if its resource ${name}`, async () => {
+    await using rig = await start();
+    const pod = await rig.claims.admit("f");
+    await rig.restartDaemon(() => takeToken(rig), next);
+    await rig.claims.call("nodeplug.local");
+    await rig.settle(600_000);
+    await rig.during(pod.prepare());
+    assert.deepEqual(await rig.restart(pod), { "/dev/fuse": "/dev/fuse" });
+    assert.deepEqual([warnings(rig), stranded(rig.daemon)], [[], "0"]);
+    await pod.release();
+    await rig.settle(60_000);
+    assert.deepEqual([rig.daemon.cluster.drivers.size, rig.host.list("/run/cdi")], [0, []]);
+  });
+}
+
+for (const where of ["/unmounted", "/not/the/kubelets"]) {
+  test(`with the registry at ${where}, the log, explain and a metric say what to do`, async () => {
+    await using rig = await start();
+    const pod = await rig.claims.admit("f");
+    rig.options.transport.makeDirectory("/not/the/kubelets");
+    await rig.restartDaemon(() => rig.options.registryDirectory = where, {});
+    await rig.settle(600_000);
+    const fix = new RegExp(
+      `does not have the driver nodeplug.local.* plugins_registry at ${where} `,
+    );
+    assert.deepEqual([warnings(rig).length, stranded(rig.daemon)], [1, "1"]);
+    assert.match(warnings(rig)[0].reason, fix);
+    const pieces = await rig.during(rig.daemon.explain({ config: config({}), daemon: {} }));
+    const text = [...render(assemble(pieces))].flat().join("\n");
+    assert.match(text, new RegExp(`ResourceClaim default/${pod.name}: its pods cannot end`));
+    assert.match(text, fix);
+
+    await rig.restartDaemon(() => rig.options.registryDirectory = REGISTRY);
+    await rig.claims.call("nodeplug.local");
+    await rig.settle(60_000);
+    assert.deepEqual([warnings(rig).length, stranded(rig.daemon)], [1, "0"]);
+    await pod.release();
+  });
+}
+
+test("an installation with no registry says nothing of claims that another one serves", async () => {
+  await using rig = await start();
+  await rig.claims.admit("f");
+  rig.options.registryDirectory = "/unmounted";
+  const other = await rig.another({ "other.io/x": "path: /dev/none" });
+  await rig.settle(30 * SETTLE_MS);
+  assert.deepEqual([warnings(rig), stranded(other)], [[], "0"]);
+});
