@@ -101,6 +101,8 @@ spec:
             - { name: plugins, mountPath: "/var/lib/kubelet/device-plugins" }
             - { name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true }
             - { name: cdi, mountPath: /var/run/cdi }
+            # Also with no dra: after a rollback, pods that still have claims need the driver to end.
+            - { name: registry, mountPath: /var/lib/kubelet/plugins_registry }
       volumes:
         - { name: config, configMap: { name: "nodeplug" } }
         - { name: dev, hostPath: { path: /dev, type: Directory } }
@@ -108,3 +110,4 @@ spec:
         - { name: plugins, hostPath: { path: "/var/lib/kubelet/device-plugins", type: Directory } }
         - { name: pod-resources, hostPath: { path: "/var/lib/kubelet/pod-resources", type: DirectoryOrCreate } }
         - { name: cdi, hostPath: { path: "/var/run/cdi", type: DirectoryOrCreate } }
+        - { name: registry, hostPath: { path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate } }

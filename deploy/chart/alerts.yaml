@@ -41,6 +41,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A ResourceClaim on {{ $labels.node }} could not be prepared.
+      - alert: NodeplugClaimStranded
+        expr: max by (node, driver) (nodeplug_stranded_claims) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Pods with claims on {{ $labels.node }} cannot end, as the kubelet does not have {{ $labels.driver }}.
+          description: Mount the kubelet's plugins_registry in nodeplug's pod. nodeplug explain names the path and the claims.
       - alert: NodeplugContainerStale
         expr: max by (node, resource) (nodeplug_stale_containers or nodeplug_followed_containers{state="failed"}) > 0
         for: 5m

@@ -27,7 +27,7 @@ follow: false
 # Puts an Event on a pod when its device leaves, returns or is stale. This, and dra or evictAfter in
 # the config, each give nodeplug a token and only the rights that they need.
 events: false
-# Keeps the DRA driver after the last dra: true has gone from the config, for the pods that still have
+# Keeps the DRA driver's rights after the last dra: true has gone from the config, while pods still have
 # claims. helm upgrade sees those by itself, but helm template cannot.
 keepDriver: false
 
@@ -50,7 +50,7 @@ prometheusRule:
 hostPaths:
   # It stays here whatever the kubelet's --root-dir is.
   pluginDirectory: /var/lib/kubelet/device-plugins
-  # It follows --root-dir. For dra, plugins_registry is taken to be beside it.
+  # It follows --root-dir. plugins_registry, which dra needs, is taken to be beside it.
   podResources: /var/lib/kubelet/pod-resources
   # With "", nothing is delivered through CDI, which cdi: true, owner and mode need.
   cdi: /var/run/cdi

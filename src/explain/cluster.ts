@@ -16,7 +16,7 @@ export interface ExplainedDra {
 
 export function explainDra(resource: string, driver: string): ExplainedDra {
   const names = { driver, deviceClassName: deviceClassName(resource) };
-  return { ...names, deviceClass: deviceClass(resource, driver), ...claimFor(resource) };
+  return { ...names, deviceClass: deviceClass(resource), ...claimFor(resource) };
 }
 
 /** Asks the API server whether it would let nodeplug do what some resources need. */

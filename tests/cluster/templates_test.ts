@@ -58,19 +58,18 @@ test("the chart gives a token, and each right, only for what needs it", async ()
   }
 });
 
-test("the daemon and its validation get the same image, flags, variables, config and nodes", async () => {
+test("the daemon and its validation get the same image, flags, variables and config", async () => {
   const digest = `sha256:${"a".repeat(64)}`,
     extraArgs = ["--domain", "x.io", "--device={name: 'a # b'}"];
-  const extraEnv = [{ name: "A", value: "1" }],
-    nodeSelector = { "kubernetes.io/os": "linux", a: "b" };
+  const extraEnv = [{ name: "A", value: "1" }];
   const { of, pod, job } = await render({
-    ...{ image: { digest, tag: "x" }, extraArgs, extraEnv, nodeSelector },
+    ...{ image: { digest, tag: "x" }, extraArgs, extraEnv },
     ...{ existingConfigMap: "mine", config: "resources: { a: { path: /dev/a, dra: true } }" },
   });
-  for (const { containers: [{ image, args, env }], volumes, ...rest } of [pod, job]) {
+  for (const { containers: [{ image, args, env }], volumes } of [pod, job]) {
     assert.deepEqual(
-      [image, args.slice(-3), env.at(-1), volumes[0].configMap.name, rest.nodeSelector],
-      [`localhost/nodeplug@${digest}`, extraArgs, extraEnv[0], "mine", nodeSelector],
+      [image, args.slice(-3), env.at(-1), volumes[0].configMap.name],
+      [`localhost/nodeplug@${digest}`, extraArgs, extraEnv[0], "mine"],
     );
   }
   assert.deepEqual([of("ConfigMap"), of("DeviceClass")[0].spec.extendedResourceName], [
@@ -78,6 +77,35 @@ test("the daemon and its validation get the same image, flags, variables, config
     "x.io/a",
   ]);
   assert.equal((await render({ validate: false })).job, undefined);
+});
+
+test("the validation prefers the daemon's nodes, and a release for a pool keeps its classes", async () => {
+  const config = "resources: { t.io/a: { path: /dev/a, dra: true } }";
+  const placed = async (values) => {
+    const { of, pod, job } = await render({ config, ...values });
+    assert.deepEqual([pod.affinity, job.nodeSelector], [values.affinity, {
+      "kubernetes.io/os": "linux",
+    }]);
+    const { preferredDuringSchedulingIgnoredDuringExecution: terms, ...rest } =
+      job.affinity?.nodeAffinity ?? {};
+    assert.deepEqual(rest, {});
+    const policy = of("DeviceClass")[0].metadata.annotations?.["helm.sh/resource-policy"];
+    return [terms?.map(({ preference }) => preference), policy];
+  };
+  const nodeSelector = { pool: "lab" }, inLab = { key: "pool", operator: "In", values: ["lab"] };
+  const hasGpu = { key: "gpu", operator: "Exists" };
+  const byName = { matchFields: [{ key: "metadata.name", operator: "In", values: ["a"] }] };
+  const nodeSelectorTerms = [{ matchExpressions: [hasGpu] }, byName];
+  const affinity = {
+    nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } },
+  };
+  assert.deepEqual(await placed({}), [undefined, undefined]);
+  assert.deepEqual(await placed({ nodeSelector }), [[{ matchExpressions: [inLab] }], "keep"]);
+  assert.deepEqual(await placed({ affinity }), [nodeSelectorTerms, "keep"]);
+  assert.deepEqual(await placed({ nodeSelector, affinity }), [
+    [{ matchExpressions: [hasGpu, inLab] }, { ...byName, matchExpressions: [inLab] }],
+    "keep",
+  ]);
 });
 
 test("a key of securityContext replaces the default's, and leaves the others", async () => {
@@ -123,7 +151,9 @@ test("the last release's values give the same pod, as with --reuse-values", asyn
   cpSync("deploy/chart", folder.path, { recursive: true });
   const { stdout } = await run(["git", "show", "515257f:deploy/chart/values.yaml"]);
   writeFileSync(`${folder.path}/values.yaml`, stdout);
-  const [old, usual] = [await render({}, folder.path), await render({})];
+  // That release's memory limit is among the values that are reused.
+  const { resources } = parse(stdout);
+  const [old, usual] = [await render({}, folder.path), await render({ resources })];
   assert.deepEqual([old.spec, old.job, old.of("ServiceAccount")], [
     usual.spec,
     usual.job,
@@ -157,6 +187,7 @@ test("promtool sees each alert fire for its trouble, and none in a rolling updat
     NodeplugHeldDeviceAway: ['nodeplug_held_hardware{state="away"}', "1x20"],
     NodeplugStartRefused: ['nodeplug_failures_total{step="preStart"}', "0x10 1x10"],
     NodeplugClaimNotPrepared: ["nodeplug_prepare_failures_total{}", "0x10 1x10"],
+    NodeplugClaimStranded: ["nodeplug_stranded_claims{}", "1x20"],
     NodeplugContainerStale: ['nodeplug_followed_containers{state="failed"}', "1x20"],
     NodeplugApiProblem: ["nodeplug_api_problem{}", "1x20"],
   };

@@ -21,14 +21,34 @@ labels:
 {{- (.Values.serviceAccount | default dict).name | default .Release.Name -}}
 {{- end }}
 
-{{- /* What the daemon's pod and the validating one share: where they may run, and how they pull. */}}
+{{- /* What the daemon's pod and the validating one share: their network, their priority and how they pull. */}}
 {{- define "nodeplug.placement" -}}
 enableServiceLinks: false
-{{- range $key := list "hostNetwork" "priorityClassName" "nodeSelector" "affinity" "imagePullSecrets" }}
+{{- range $key := list "hostNetwork" "priorityClassName" "imagePullSecrets" }}
 {{- with get $.Values $key }}
 {{ $key }}: {{ toJson . }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{- /*
+The nodes that nodeSelector and affinity hold the daemon to, as a JSON list of node selector terms. It is
+empty if the daemon runs on every Linux node.
+*/}}
+{{- define "nodeplug.pool" -}}
+{{- $labels := list -}}
+{{- range $key, $value := omit (.Values.nodeSelector | default dict) "kubernetes.io/os" -}}
+  {{- $labels = append $labels (dict "key" $key "operator" "In" "values" (list $value)) -}}
+{{- end -}}
+{{- $nodeAffinity := (.Values.affinity | default dict).nodeAffinity | default dict -}}
+{{- $required := $nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution | default dict -}}
+{{- $terms := list -}}
+{{- range $term := $required.nodeSelectorTerms | default (list dict) -}}
+  {{- $term = deepCopy $term -}}
+  {{- with concat ($term.matchExpressions | default list) $labels }}{{ $_ := set $term "matchExpressions" . }}{{ end -}}
+  {{- if $term }}{{ $terms = append $terms $term }}{{ end -}}
+{{- end -}}
+{{- toJson $terms -}}
 {{- end }}
 
 {{- define "nodeplug.image" -}}
@@ -84,7 +104,7 @@ have dra, and whether there is a driver, an eviction or a token at all. Another 
     {{- end -}}
   {{- end -}}
 {{- end -}}
-{{- /* A pod with a claim cannot end without the driver, so an upgrade keeps it while there are any. */ -}}
+{{- /* While claims have its devices the driver runs on, so an upgrade keeps its rights. It needs them to delete its slices. */ -}}
 {{- if and (not $needs.dra) .Release.IsUpgrade (.Capabilities.APIVersions.Has "resource.k8s.io/v1") -}}
   {{- $old := lookup "apps/v1" "DaemonSet" .Release.Namespace .Release.Name -}}
   {{- if eq (dig "metadata" "annotations" "nodeplug.local/driver" "" $old) $driver -}}

@@ -2,6 +2,9 @@
 {{- $runtimeSocket := .Values.hostPaths.runtimeSocket | default "/run/containerd/containerd.sock" -}}
 {{- $needs := include "nodeplug.needs" . | fromJson -}}
 {{- if and $needs.dra (not .Values.hostPaths.cdi) }}{{ fail "dra is delivered through CDI, so hostPaths.cdi cannot be empty" }}{{ end -}}
+{{- $registry := printf "%s/plugins_registry" (dir (clean .Values.hostPaths.podResources)) -}}
+{{- /* A wrong path stops the pod only if the config cannot do without the registry. */ -}}
+{{- $registryType := ternary "Directory" "DirectoryOrCreate" $needs.dra -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -40,6 +43,12 @@ spec:
       automountServiceAccountToken: {{ $needs.token }}
       serviceAccountName: {{ include "nodeplug.serviceAccount" . | quote }}
       {{- include "nodeplug.placement" . | nindent 6 }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
       {{- with .Values.tolerations }}
       tolerations: {{ toJson . }}
       {{- end }}
@@ -93,9 +102,8 @@ spec:
             {{- if .Values.hostPaths.cdi }}
             - { name: cdi, mountPath: /var/run/cdi }
             {{- end }}
-            {{- if $needs.dra }}
+            # Also with no dra: after a rollback, pods that still have claims need the driver to end.
             - { name: registry, mountPath: /var/lib/kubelet/plugins_registry }
-            {{- end }}
             {{- if .Values.follow }}
             - { name: proc, mountPath: /host/proc, readOnly: true }
             # Only cgroup v1 writes here.
@@ -115,9 +123,7 @@ spec:
         {{- with .Values.hostPaths.cdi }}
         - { name: cdi, hostPath: { path: {{ quote . }}, type: DirectoryOrCreate } }
         {{- end }}
-        {{- if $needs.dra }}
-        - { name: registry, hostPath: { path: {{ printf "%s/plugins_registry" (dir (clean .Values.hostPaths.podResources)) | quote }}, type: Directory } }
-        {{- end }}
+        - { name: registry, hostPath: { path: {{ quote $registry }}, type: {{ $registryType }} } }
         {{- if .Values.follow }}
         - { name: proc, hostPath: { path: /proc, type: Directory } }
         - { name: cgroup, hostPath: { path: /sys/fs/cgroup, type: Directory } }

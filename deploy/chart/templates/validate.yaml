@@ -47,6 +47,16 @@ spec:
       securityContext: {{ toJson . }}
       {{- end }}
       {{- include "nodeplug.placement" . | nindent 6 }}
+      nodeSelector: { kubernetes.io/os: linux }
+      {{- with include "nodeplug.pool" . | fromJsonArray }}
+      # The daemon's own nodes are sure to suit the image. But there may be none yet, and then any will do.
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            {{- range . }}
+            - { weight: 100, preference: {{ toJson . }} }
+            {{- end }}
+      {{- end }}
       # The scheduler likes an empty node, so one that is down would take this pod and never run it.
       tolerations:
         {{- range .Values.tolerations }}

@@ -11,19 +11,20 @@ export function deviceClassName(resource: string): string {
   return `${label === name ? name : `${label}-${digest(resource, 8)}`}.${domain}`;
 }
 
-/** The DeviceClass that selects a resource's devices, as YAML. */
-export function deviceClass(resource: string, driver: string): string {
-  const tests = [
-    `device.driver == ${quote(driver)}`,
-    `device.attributes[${quote(driver)}].resource == ${quote(resource)}`,
-  ];
+/**
+ * The DeviceClass that selects a resource's devices, as YAML. It names no driver, since installations
+ * that have the same resource under different drivers must share it.
+ */
+export function deviceClass(resource: string): string {
+  const test = `device.attributes[device.driver].?resource.orValue("") == ${quote(resource)}`;
   return `apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata: { name: ${quote(deviceClassName(resource))} }
 spec:
   extendedResourceName: ${quote(resource)}
   selectors:
-${tests.map((test) => `    - cel: { expression: '${test}' }\n`).join("")}`;
+    - cel: { expression: '${test}' }
+`;
 }
 
 /** A ResourceClaimTemplate for one of a resource's devices, and what a pod that uses it has, as YAML. */
