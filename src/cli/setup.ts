@@ -1,5 +1,6 @@
 import { existsSync, statSync } from "node:fs";
 import { resolve } from "node:path";
+import process from "node:process";
 import { nodeClock } from "../adapters/node/clock.ts";
 import { createNodeFileSystem } from "../adapters/node/file_system.ts";
 import { createNodeTransport } from "../adapters/node/transport.ts";
@@ -17,9 +18,7 @@ import { checkPluginDirectory } from "../plugin/ownership.ts";
 import type { Flags, Values } from "./command.ts";
 import { DEFAULT_FILES, GENERIC_FILES, isFile, readConfigText } from "./config_file.ts";
 import { parseLevel } from "./output.ts";
-import process from "node:process";
-
-const DEFAULT_RUNTIME_SOCKET = "/run/containerd/containerd.sock";
+import { defaultRuntimeSocket, isOnCriO } from "./runtime.ts";
 
 export const HOST_FLAGS = {
   "host-root": { value: "DIR", help: "Where the host's /dev and /sys are mounted (default /)" },
@@ -50,7 +49,7 @@ export const DAEMON_FLAGS = {
   domain: { value: "DOMAIN", help: "Replaces the config's domain" },
   ...PLACE_FLAGS,
   ...HOST_FLAGS,
-  "runtime-socket": { value: "PATH", help: `For follow (default ${DEFAULT_RUNTIME_SOCKET})` },
+  "runtime-socket": { value: "PATH", help: "For follow (default containerd's or CRI-O's)" },
   kubeconfig: {
     value: "FILE",
     help: "How to reach the API server (default: the pod's service account)",
@@ -101,6 +100,7 @@ export function findConfig(flags: DaemonFlags, options: FindOptions = {}): Confi
         domain,
         env: process.env,
         anyNode,
+        onCriO: !anyNode && isOnCriO() && existsSync(cdiDirectoryOf(flags)),
       });
       if (devs !== undefined && !anyNode) refuseOtherFiles(config, hostOf(flags));
       await checkSettings(withSettings(flags, config));
@@ -144,6 +144,10 @@ function pluginDirectoryOf(flags: Values<typeof PLACE_FLAGS>): string {
   return resolve(given || DEFAULT_PLUGIN_DIRECTORY);
 }
 
+function cdiDirectoryOf(flags: Values<typeof PLACE_FLAGS>): string {
+  return resolve(flags["cdi-directory"] ?? DEFAULT_CDI_DIRECTORY);
+}
+
 /** Where a daemon with these flags may have its files. One format also heeds PLUGIN_DIRECTORY. */
 export function pluginDirectoriesOf(flags: Values<typeof PLACE_FLAGS>): string[] {
   const generic = flags["plugin-directory"] ? undefined : process.env.PLUGIN_DIRECTORY;
@@ -157,7 +161,7 @@ export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions
     flags["pod-resources-socket"] ?? podResourcesSocketFor(pluginDirectory),
   );
   const runtimeSocket = flags["runtime-socket"] || process.env.NODEPLUG_RUNTIME_SOCKET ||
-    DEFAULT_RUNTIME_SOCKET;
+    defaultRuntimeSocket();
   return {
     fs: createNodeFileSystem(logger),
     transport: createNodeTransport(logger),
@@ -177,7 +181,7 @@ export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions
     },
     hostRoot: hostRoot(flags),
     unseen: unseenUnder(hostRoot(flags)),
-    cdiDirectory: resolve(flags["cdi-directory"] ?? DEFAULT_CDI_DIRECTORY),
+    cdiDirectory: cdiDirectoryOf(flags),
     // The kubelet and crictl write it as a URL.
     runtimeSocket: resolve(runtimeSocket.replace(/^unix:\/\//, "")),
     openKernel: async () => (await import("../follow/linux/open.ts")).openKernel(hostRoot(flags)),

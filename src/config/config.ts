@@ -37,6 +37,8 @@ export interface Surroundings {
   readonly domain?: string | undefined;
   /** Whether to keep the resources that `onNodes` gives to other nodes. */
   readonly anyNode?: boolean;
+  /** Whether the node's runtime is CRI-O, and CDI specs can be written for it. */
+  readonly onCriO?: boolean;
   readonly env: Readonly<Record<string, string | undefined>>;
 }
 

@@ -5,9 +5,10 @@
 import { attempt } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
 import type { HostNode } from "../core/host_node.ts";
+import { digest } from "../core/ids.ts";
 import { asPrefix } from "../core/paths.ts";
 import type { Ownership } from "../model/spec.ts";
-import { claimMounts, claimVariable } from "./claim_edits.ts";
+import { bindMount, claimMounts, claimVariable } from "./claim_edits.ts";
 import { type ContainerNode, nodesAt, ownVariable, place, variablesFor } from "./container_view.ts";
 import type { Layout } from "./layout.ts";
 import { presentNames } from "./present_names.ts";
@@ -31,7 +32,7 @@ interface CdiNode {
  * The text of a CDI spec with one device, which stands for all that a container holds of a resource,
  * since `{index}` and the variables depend on the whole set.
  *
- * @returns Undefined if a claim's device file has been removed or made anew since its hardware was
+ * @returns Undefined if a device file that it guards has been removed or made anew since its hardware was
  * found. It may be other hardware then, and the inventory is about to say so.
  * @throws If two of its device files would be at one path.
  */
@@ -50,13 +51,13 @@ export function cdiSpec(
     // CDI takes neither links nor directories.
     .flatMap(nodesAt);
   const files = [...new Map(placed.map((one) => [one.containerPath, one])).values()];
-  // Only a claim's spec has to guard itself, and not even that if its files cannot change their meaning.
-  const metadata = claim && !spec.fixed ? layout.onHost(layout.claimFile(claim)) : undefined;
-  const witnesses = metadata ? files.flatMap(({ node }) => witnessesOf(node, metadata, host)) : [];
+  const isGuarded = needsWitnesses(members[0] as Member);
+  const file = layout.onHost(claim ? layout.claimFile(claim) : layout.witnessFile);
+  const witnesses = isGuarded ? files.flatMap(({ node }) => witnessesOf(node, file, host)) : [];
   // The witnesses rest on what sysfs says of each file's numbers. The files are read after that, so one
   // that is still the same shows that sysfs spoke of the right device.
   const current = files.map(({ node }) => reread(node, host));
-  if (claim && current.includes(undefined)) return undefined;
+  if (isGuarded && current.includes(undefined)) return undefined;
   const nodes = files.map((file, i) =>
     nodeFor({ ...file, node: current[i] ?? file.node }, ownership)
   );
@@ -64,14 +65,26 @@ export function cdiSpec(
   const env = { ...variablesFor(spec, hardware, placements), ...claim && spec.env };
   const own = env[ownVariable(spec.name)];
   if (claim && own && spec.follow) env[claimVariable(spec.name, claim)] = own;
+  const mounts = [
+    ...claim ? claimMounts(claim, spec, layout) : [],
+    ...[...new Set(witnesses)].map((path) => bindMount(path, `/dev/.plugged/${digest(path, 8)}`)),
+  ];
   const containerEdits = {
     deviceNodes: nodes,
     env: Object.entries(env).map((pair) => pair.join("=")),
-    mounts: claim && claimMounts(claim, { spec, layout, witnesses }),
+    mounts: mounts.length > 0 ? mounts : undefined,
   };
   // 0.5.0 is the first version with hostPath.
   const text = { cdiVersion: "0.5.0", kind: layout.cdiKind, devices: [{ name, containerEdits }] };
   return `${JSON.stringify(text, null, 1)}\n`;
+}
+
+/**
+ * Whether a spec has to guard itself, as witnesses.ts says. It need not if the response has links for
+ * the runtime to follow, or if its device files cannot change their meaning.
+ */
+export function needsWitnesses({ spec, response }: Member): boolean {
+  return response.cdi === "only" && !spec.fixed;
 }
 
 function nodeFor(

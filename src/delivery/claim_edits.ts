@@ -1,6 +1,5 @@
 // What a claim's CDI spec has beyond a device plugin's. A claim gets no Allocate response, so the
-// mounts and variables that a response would carry go into its spec. It gets no start check either, so
-// the spec also has mounts that fail once it is out of date.
+// mounts and variables that a response would carry go into its spec.
 
 import { digest } from "../core/ids.ts";
 import type { ClaimRequest } from "../model/entry.ts";
@@ -18,32 +17,24 @@ export interface CdiMount {
   readonly options: readonly string[];
 }
 
-/** What {@linkcode claimMounts} works from. */
-export interface ClaimMountsOptions {
-  readonly spec: ResourceSpec;
-  readonly layout: Layout;
-  /** Host paths that exist only while the request's device files are its own. See witnesses.ts. */
-  readonly witnesses: readonly string[];
+/** Mounts a host path, and all that is mounted below it. */
+export function bindMount(hostPath: string, containerPath: string, readOnly = true): CdiMount {
+  return { hostPath, containerPath, options: ["rbind", "rprivate", readOnly ? "ro" : "rw"] };
 }
 
 /**
- * The mounts of one request of a claim: the resource's own, the metadata file, and the witnesses of its
- * device files. `follow` knows that a running container has the request by the metadata file's host path.
+ * The mounts of one request of a claim: the resource's own, and the metadata file. `follow` knows that
+ * a running container has the request by the metadata file's host path.
  */
-export function claimMounts(
-  claim: ClaimRequest,
-  { spec, layout, witnesses }: ClaimMountsOptions,
-): CdiMount[] {
+export function claimMounts(claim: ClaimRequest, spec: ResourceSpec, layout: Layout): CdiMount[] {
   const { podClaimName, name, request, driver } = claim;
   const owner = podClaimName ? `resourceclaimtemplates/${podClaimName}` : `resourceclaims/${name}`;
-  const bind = (hostPath: string, containerPath: string, readOnly = true): CdiMount => (
-    { hostPath, containerPath, options: ["rbind", "rprivate", readOnly ? "ro" : "rw"] }
-  );
   const metadata = layout.onHost(layout.claimFile(claim));
   return [
-    ...(spec.mounts ?? []).map((m) => bind(m.path, m.containerPath ?? m.path, m.readOnly === true)),
-    bind(metadata, `${METADATA}/${owner}/${request}/${driver}-metadata.json`),
-    ...[...new Set(witnesses)].map((path) => bind(path, `/dev/.plugged/${digest(path, 8)}`)),
+    ...(spec.mounts ?? []).map(({ path, containerPath = path, readOnly = false }) =>
+      bindMount(path, containerPath, readOnly)
+    ),
+    bindMount(metadata, `${METADATA}/${owner}/${request}/${driver}-metadata.json`),
   ];
 }
 

@@ -13,7 +13,7 @@ import { join } from "../core/paths.ts";
 import type { Binding } from "../model/binding.ts";
 import { responsesOf } from "../model/entry.ts";
 import type { CdiMode } from "../model/spec.ts";
-import { cdiSpec } from "./cdi.ts";
+import { cdiSpec, needsWitnesses } from "./cdi.ts";
 import { CdiSets, type TagSet } from "./cdi_sets.ts";
 import { refreshFile, setFile } from "./files.ts";
 import { Layout, type Places } from "./layout.ts";
@@ -154,6 +154,7 @@ export class Delivery {
       (path) => refreshFile(fs, path, metadataFile(claim, members)),
     );
     const writeSpec = (): void => {
+      if (!claim && members.some(needsWitnesses)) setFile(fs, layout.witnessFile, "");
       const text = cdiSpec(device, members, { layout, host });
       if (text === undefined) fs.remove(path);
       else setFile(fs, path, text);

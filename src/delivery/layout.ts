@@ -24,6 +24,8 @@ export class Layout {
   readonly optionalLinks: string;
   /** Which hardware DRA first published in each place. */
   readonly placesFile: string;
+  /** An empty file for the witnesses of a device plugin's CDI specs to end in. */
+  readonly witnessFile: string;
   readonly cdiKind: string;
   readonly #key: string;
   readonly #places: Places;
@@ -36,6 +38,7 @@ export class Layout {
     this.links = join(this.directory, "links");
     this.optionalLinks = join(this.directory, "optional");
     this.placesFile = join(this.directory, "places.json");
+    this.witnessFile = join(this.directory, "witness");
     this.cdiKind = `nodeplug.local/r-${key}`;
   }
 

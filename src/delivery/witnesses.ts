@@ -1,6 +1,7 @@
-// A claim's container restarts from its CDI spec, and nobody asks nodeplug first. If the daemon has
-// crashed, that spec may be older than a replug, and /dev/ttyUSB0 may be a neighbour's stick by then.
-// So the spec has to fail by itself once it is out of date.
+// A container can restart from its CDI spec with nobody asking nodeplug first: a claim's always does, and
+// a device plugin's does after a kubelet has restarted while the daemon was down. That spec may be older
+// than a replug, and /dev/ttyUSB0 may be a neighbour's stick by then. So it has to fail by itself once
+// it is out of date.
 //
 // The one thing that a runtime checks at every start is that the source of each mount exists. A *witness*
 // is a source that exists only while a device file still belongs to the same device. It goes into the

@@ -21,7 +21,7 @@ export interface ResourceSpec {
   readonly follow?: true | undefined;
   /** The DRA driver that serves it, in place of a device plugin. */
   readonly dra?: string | undefined;
-  /** Set with `dra` if its nodes cannot come to mean anything else. */
+  /** Set for a resource that goes through CDI alone, if its nodes cannot come to mean anything else. */
   readonly fixed?: true | undefined;
   /** How long a pod's device may be away before the pod is removed. */
   readonly evictAfterMs?: number | undefined;

@@ -1,9 +1,9 @@
-// A claim's container restarts from the CDI spec that a crashed daemon has left behind.
+// A container restarts from the CDI spec that a crashed daemon has left behind.
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { busNode, morph, nodeTree, plugPci, plugUsb, usbTree } from "../support/fixtures.ts";
 import { Machine } from "../support/machine.ts";
-import { SETTLE_MS, startRig } from "../support/rig.ts";
+import { load, SETTLE_MS, startRig } from "../support/rig.ts";
 
 /** Runs `work` while the daemon is down and its specs are still there. */
 function whileCrashed(rig, work) {
@@ -13,6 +13,8 @@ function whileCrashed(rig, work) {
   ) => [at, host.read(at)]);
   return rig.restartDaemon(() => (specs.forEach((spec) => host.write(...spec)), work()));
 }
+
+const onCriO = (keys) => load(`resources: { t.io/r: { ${keys} } }`, { onCriO: true });
 
 const stick = (host, port, serial, number) => plugUsb(host, port, { serial, number, ttys: [0] });
 const inOnePort = ({ host }) => {
@@ -76,7 +78,46 @@ for (const [name, [keys, plug]] of Object.entries(CASES)) {
       await assert.rejects(rig.restart(pod), /cannot be mounted/);
     });
   });
+
+  test(`on CRI-O, a spec that is left behind fails once its device has gone: ${name}`, async () => {
+    const machine = new Machine(), replace = plug(machine);
+    await using rig = await startRig(onCriO(keys), machine.host);
+    await rig.settle(SETTLE_MS);
+    const { nodes, cdi } = await rig.admit("r");
+    assert.deepEqual(nodes, []);
+    const canStart = () => rig.cdi(cdi[0]).mounts.every(({ hostPath }) => rig.host.entry(hostPath));
+    await rig.restartDaemon(() => {
+      assert.ok(canStart());
+      replace();
+      assert.ok(!canStart());
+    });
+  });
 }
+
+test("on CRI-O a node has its host's mode, and a fixed one still needs no daemon to restart", async () => {
+  const kvm = { "/dev/kvm": { type: "char", major: 10, minor: 232, mode: 0o660, gid: 36 } };
+  await using rig = await startRig(onCriO("path: /dev/kvm"), kvm);
+  const pod = await rig.admit("r");
+  const { deviceNodes: [{ fileMode, gid }], mounts } = rig.cdi(pod.cdi[0]);
+  assert.deepEqual([pod.nodes, fileMode, gid, mounts], [[], 0o660, 36, undefined]);
+  await rig.restartDaemon(async () => {
+    assert.deepEqual(await rig.restart(pod), { "/dev/kvm": "/dev/kvm" });
+  });
+  await rig.configure(onCriO("path: /dev/kvm, count: 2, cdi: false"));
+  assert.equal(rig.served("r").plugin.snapshot.spec.cdi, undefined);
+});
+
+test("on CRI-O, a pod from before CDI was its default keeps its links", async () => {
+  const { host } = new Machine(), keys = "usb: { serial: A }, nodes: [tty]";
+  const unplug = stick(host, 1, "A", 2);
+  await using rig = await startRig({ r: keys }, host);
+  const pod = await rig.admit("r");
+  await rig.restartDaemon(() => {
+    unplug();
+    plugUsb(host, 1, { serial: "A", number: 3, ttys: [1] });
+  }, onCriO(keys));
+  assert.deepEqual(await rig.restart(pod), { "/dev/ttyUSB0": "/dev/ttyUSB1" });
+});
 
 test("a witness mounts an ordinary file, which a user namespace can map", async () => {
   const { host } = new Machine();

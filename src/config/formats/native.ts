@@ -70,7 +70,7 @@ export function readNative(document: Document, root: Value, around: Surroundings
     const reason = resource.onNodes && !around.anyNode &&
       whyNotHere(resource.onNodes, around.env.NODE_NAME);
     if (reason) skipped.push({ name, reason });
-    else resources.push(toSpec(resource, { name, source, driver }));
+    else resources.push(toSpec(resource, { name, source, driver }, around));
   }
   return { resources, skipped, onNodes };
 }
@@ -93,18 +93,22 @@ function whyNotHere(globs: readonly string[], nodeName: string | undefined): str
 function toSpec(
   resource: Resource,
   { name, source, driver }: { name: string; source: Source; driver: string },
+  { onCriO = false }: Surroundings,
 ): ResourceSpec {
   const { mounts = [], env = {}, sharing = "spread", dra, owner, mode } = resource;
-  const cdi = dra || resource.cdi;
+  // Given device files, CRI-O skips one that is missing, opens the others to every user of the
+  // container, and refuses a privileged pod that has a link. It does none of that with a CDI spec.
+  const cdi = dra || (resource.cdi ?? (onCriO || undefined));
   const owned = owner !== undefined || mode !== undefined;
   const isLinked = LINKED.some((kind) => kind === source.kind);
   const delivery = cdi ? "only" : cdi === undefined && (owned || isLinked) ? "also" : undefined;
   const shared = toPaths(resource.with ?? [], { permissions: resource.permissions });
   const isFixed = "paths" in source &&
     [...source.paths, ...shared].every(({ pattern }) => FIXED_NODES.has(pattern));
+  const asksForCdi = dra === true || resource.cdi === true || owned;
   return {
     name,
-    policy: { ...POLICY, startCheck: delivery !== undefined || !isFixed },
+    policy: { ...POLICY, startCheck: asksForCdi || !isFixed },
     source,
     with: shared.length > 0 ? shared : undefined,
     mounts: mounts.map(({ path, containerPath = path, readOnly = false }) => (
@@ -116,7 +120,7 @@ function toSpec(
     ownership: owned ? { ...owner, ...mode !== undefined && { mode } } : undefined,
     follow: resource.follow || undefined,
     dra: dra ? driver : undefined,
-    fixed: (dra && isFixed) || undefined,
+    fixed: (cdi && isFixed) || undefined,
     evictAfterMs: resource.evictAfter,
   };
 }
