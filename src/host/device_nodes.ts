@@ -8,7 +8,7 @@ import { quote } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { basename, dirname, normalize } from "../core/paths.ts";
 import { attributeOf } from "./identity.ts";
-import { PCI_ADDRESS } from "./names.ts";
+import { isUsbDevice, PCI_ADDRESS } from "./names.ts";
 import { uncounted } from "./place.ts";
 import { multipathNamespaces } from "./storage.ts";
 import type { Sysfs } from "./sysfs.ts";
@@ -80,6 +80,8 @@ export function mayHoldNodes(name: string): boolean {
 
 /** Where the node of a directory is under /dev, and which subsystem made it. */
 function describe(sys: Sysfs, directory: string): { path: string; subsystem: string } {
+  // Reading a USB device's uevent takes its lock on some kernels, and a pod that resets it holds that.
+  if (isUsbDevice(directory)) return { path: sys.usbAddress(directory).busPath, subsystem: "usb" };
   const name = basename(directory);
   const uevent = sys.read(`${directory}/uevent`);
   // A device that is on no bus and in no class, such as vhost-vdpa-0, has an empty uevent. The kernel

@@ -4,7 +4,7 @@
 import { attempt, messageOf } from "../core/errors.ts";
 import { basename } from "../core/paths.ts";
 import { equal } from "../core/values.ts";
-import { isUsbDevice, PCI_ADDRESS } from "./names.ts";
+import { isUsbDevice } from "./names.ts";
 import { Askers, type Scope } from "./readers.ts";
 import { NO_ANSWER, type SlowReads } from "./slow_reads.ts";
 import type { Sysfs } from "./sysfs.ts";
@@ -13,23 +13,26 @@ import type { Sysfs } from "./sysfs.ts";
 const DEVICES_PER_POLL = 8;
 
 const VIRTIO_DISK = /\/block\/vd[a-z]+$/;
-/** These are requests to a virtio disk. */
-const OF_VIRTIO_DISK = /^(serial|cache_type)$/;
-/** These take a USB device's lock. */
-const OF_USB_DEVICE =
-  /^(serial|product|manufacturer|configuration|descriptors|bNumInterfaces|bmAttributes|bMaxPower|bConfigurationValue|power\/usb3_hardware_lpm_u[12])$/;
-/** These take a PCI function's lock, which an unbind holds for as long as a VM uses the function. */
-const OF_PCI_FUNCTION = /^(uevent|config|vpd|rom|resource\d.*)$/;
+/**
+ * The attributes that the kernel answers from a copy in memory. Any other may be a request to the device,
+ * as a sensor's value or a link's speed is, or take a lock that the device or its user can hold.
+ */
+const COPIED = new Set([
+  ..."name type index dev modalias phys uniq sfnum numa_node".split(" "),
+  ..."vendor device class revision subsystem_vendor subsystem_device sriov_vf_device".split(" "),
+  ..."idVendor idProduct bcdDevice bInterfaceNumber bInterfaceClass id/vendor id/product".split(
+    " ",
+  ),
+  ..."model serial wwid vpd_pg80 size ro removable partition dm/name dm/uuid".split(" "),
+]);
 /** These are the hardware's own registers and memory. They hold no text, and are never read. */
 const BINARY = /^(config|vpd|rom|resource\d.*|descriptors)$/;
 
 /** Whether a read of this attribute of the device at `directory` can block. */
 export function mayBlock(directory: string, name: string): boolean {
-  // On every bus that has it, this takes the device's lock.
-  if (name === "driver_override") return true;
-  if (VIRTIO_DISK.test(directory)) return OF_VIRTIO_DISK.test(name);
-  if (PCI_ADDRESS.test(basename(directory))) return OF_PCI_FUNCTION.test(name);
-  return OF_USB_DEVICE.test(name) && isUsbDevice(directory);
+  // A virtio disk is asked for its serial at each read, and a USB device's lock is taken for it.
+  if (name === "serial") return VIRTIO_DISK.test(directory) || isUsbDevice(directory);
+  return !COPIED.has(name);
 }
 
 /** What an attribute reads. With neither field, it is missing or empty. */
@@ -110,9 +113,9 @@ export class SlowAttributes {
   /** A value that differs each time that a device is plugged in at `directory`. */
   #plugOf(directory: string): string {
     const sys = this.#sys;
-    const plug = VIRTIO_DISK.test(directory)
-      ? attempt(() => sys.node(`/dev/${basename(directory)}`)?.entry.stamp)
-      : attempt(() => sys.read(`${directory}/devnum`));
+    const plug = isUsbDevice(directory)
+      ? attempt(() => sys.read(`${directory}/devnum`))
+      : attempt(() => sys.node(`/dev/${basename(directory)}`)?.entry.stamp);
     return `${directory} ${plug}`;
   }
 

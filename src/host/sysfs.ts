@@ -57,6 +57,14 @@ export class Sysfs {
     return text.toLowerCase();
   }
 
+  /** A USB device's bus and its number on it, and the path of the node that the kernel names after them. */
+  usbAddress(directory: string): { bus: string; number: string; busPath: string } {
+    const bus = this.attribute(`${directory}/busnum`, /^\d{1,3}$/);
+    const number = this.attribute(`${directory}/devnum`, /^\d{1,3}$/);
+    const busPath = `/dev/bus/usb/${bus.padStart(3, "0")}/${number.padStart(3, "0")}`;
+    return { bus, number, busPath };
+  }
+
   /** Where the link `name` leads. A link in sysfs never passes through another. */
   link(directory: string, name: string): string | undefined {
     const entry = this.#fs.entry(`${this.#root}${directory}/${name}`);

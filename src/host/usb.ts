@@ -102,10 +102,7 @@ export class UsbBus extends WatchedBus<UsbDevice> {
   protected override readDevice(name: string, directory: string): UsbDevice {
     const { sys } = this.context;
     const hex = (file: string): string => sys.attribute(`${directory}/${file}`, /^[\da-f]{4}$/i);
-    const decimal = (file: string): string => sys.attribute(`${directory}/${file}`, /^\d{1,3}$/);
-    const bus = decimal("busnum");
-    const number = decimal("devnum");
-    const busPath = `/dev/bus/usb/${bus.padStart(3, "0")}/${number.padStart(3, "0")}`;
+    const { bus, number, busPath } = sys.usbAddress(directory);
     const hub = name.startsWith("usb") || sys.read(`${directory}/bDeviceClass`) === HUB_CLASS;
     let functions: UsbFunctions = { interfaces: [], driven: false, nodes: [] };
     let problem = sys.read(`${directory}/authorized`) === "0"

@@ -108,3 +108,28 @@ test("a PCI function's uevent is read off the main thread, and a change to it is
   assert.equal(rig.view("g").allocatable, 0);
   assert.ok(!reads.blocking.includes(uevent));
 });
+
+test("an attribute that nodeplug does not know, such as a sensor's, is read off the main thread", async () => {
+  const machine = new Machine();
+  for (const n of [0, 1]) {
+    const directory = `/sys/devices/platform/sensor${n}/iio:device${n}`;
+    machine.device(directory, "iio", { node: `iio:device${n}`, files: { in_temp_raw: "20" } });
+  }
+  const reads = watchReads(machine.host, /device1\/in_temp_raw/);
+  const s = 'sysfs: { subsystem: iio, attributes: { in_temp_raw: "2*" } }';
+  await using rig = await startRig({ s }, machine.host);
+  await rig.settle(SETTLE_MS);
+  assert.equal(rig.view("s").allocatable, 1);
+  assert.match(rig.misses("s"), /iio:device1: its in_temp_raw cannot be read/);
+  assert.deepEqual(reads.blocking.filter((path) => path.endsWith("in_temp_raw")), []);
+});
+
+test("a USB device's node is found without its uevent, which takes its lock", async () => {
+  const machine = new Machine();
+  machine.usb(1, { number: 7 });
+  const reads = watchReads(machine.host);
+  await using rig = await startRig({ u: "sysfs: { subsystem: usb, name: 1-1 }" }, machine.host);
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual(Object.keys(rig.inside(await rig.admit("u"))), ["/dev/bus/usb/001/007"]);
+  assert.ok(!reads.blocking.includes(`${usbDirectory(1)}/uevent`));
+});
