@@ -6,6 +6,7 @@ import { DAEMON_OPTION, needRoot, pick, wholeNumber, words } from "./bench/flags
 import { churn } from "./bench/soak/churn.ts";
 import type { Settings } from "./bench/soak/daemon.ts";
 import { atTheLimits, explainBeside } from "./bench/soak/limits.ts";
+import { steady } from "./bench/soak/steady.ts";
 import { withoutWatches } from "./bench/soak/watches.ts";
 import { interrupted } from "./bench/waiting.ts";
 
@@ -25,13 +26,17 @@ const STAGES = {
       atTheLimits({ ...settings, limitMiB: settings.limitMiB * 1.5 }, MOST_OF_BOTH),
     explainBeside,
   ],
+  steady: [steady],
 };
+/** `steady` takes an hour, so it runs only when it is named. */
+const USUAL_STAGES = ["watches", "churn", "limits"];
 
 const { values } = parseArgs({
   options: {
     daemon: DAEMON_OPTION,
-    stage: { type: "string", multiple: true },
+    stage: { type: "string", multiple: true, default: USUAL_STAGES },
     rounds: { type: "string", default: "100" },
+    minutes: { type: "string", default: "60" },
     "limit-mib": { type: "string", default: "64" },
   },
 });
@@ -39,6 +44,7 @@ const settings = {
   program: words(values.daemon),
   limitMiB: wholeNumber(values["limit-mib"], 1),
   rounds: wholeNumber(values.rounds, 5),
+  minutes: wholeNumber(values.minutes, 5),
 };
 
 needRoot();

@@ -8,6 +8,7 @@ export interface Settings {
   readonly program: readonly string[];
   readonly limitMiB: number;
   readonly rounds: number;
+  readonly minutes: number;
 }
 
 /** The daemon's log. */
