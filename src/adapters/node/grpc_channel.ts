@@ -5,6 +5,9 @@ import { MAX_MESSAGE_BYTES } from "../../core/protocol.ts";
 import type { Channel } from "../../core/transport.ts";
 import { onAbort } from "../../core/waiting.ts";
 
+/** About 25 days. A timer that is set for longer fires at once. */
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
 /** grpc-js's serializer for messages that are bytes already. */
 export const asBuffer = (bytes: Uint8Array): Buffer =>
   Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
@@ -19,6 +22,8 @@ export function openChannel(path: string): Channel {
     "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
     // Otherwise a new client inherits the reconnect backoff of an older one.
     "grpc.use_local_subchannel_pool": 1,
+    // grpc-js would hang up after 30 idle minutes, and Deno never frees a session that has closed.
+    "grpc.client_idle_timeout_ms": LONGEST_TIMER_MS,
     "grpc.enable_channelz": 0,
     "grpc.enable_retries": 0,
   });
