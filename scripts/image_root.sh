@@ -27,11 +27,18 @@ case $form in
     ;;
   script)
     home=/usr/local/lib/nodeplug
-    node_modules/.bin/tsx src/compile/main.ts --script-only src/cli/main.ts "$root$home/nodeplug"
+    npm run --silent compile:script
+    mkdir -p "$root$home"
+    cp build/nodeplug.cjs build/nodeplug.koffi.node "$root$home/"
     # The image has no /usr/bin/env to find Node with.
     sed -i "1s|.*|#!$node|" "$root$home/nodeplug.cjs"
     ln -s "$home/nodeplug.cjs" "$root/usr/local/bin/nodeplug"
     add "$node"
+    # Debian's Node keeps some of its own modules in files, and does not start without them.
+    defines=$(node -p 'process.config.target_defaults.defines.join("\n")')
+    for module in $(echo "$defines" | sed -n 's/^NODE_SHARED_BUILTIN_.*_PATH=//p'); do
+      install -D -m 644 "$module" "$root$module"
+    done
     ;;
   *)
     echo "FORM must be executable or script, not \"$form\"" >&2

@@ -11,6 +11,7 @@ import {
 import { createRequire } from "node:module";
 import { basename, join, resolve } from "node:path";
 import process from "node:process";
+import { messageOf } from "../core/errors.ts";
 import type { Bundle } from "./bundle.ts";
 import { ADDON } from "./koffi.ts";
 import { runSelfCheck } from "./self_check.ts";
@@ -24,7 +25,8 @@ export const canCarryProgram = (): boolean => readFileSync(process.execPath).inc
 
 /**
  * Whether this Node needs postject to put a program into itself. Newer ones have `--build-sea`, and
- * must use it: on arm64, postject destroys the table by which an addon finds Node 26's symbols.
+ * must use it: in some arm64 builds of Node 26, postject destroys the table by which an addon finds
+ * Node's symbols.
  */
 export const needsPostject = (): boolean =>
   !execFileSync(process.execPath, ["--help"], { encoding: "utf8" }).includes("--build-sea");
@@ -52,7 +54,13 @@ export function makeExecutable(
 
     const assets = { program: "program", cache: "cache", ...addon && { [ADDON]: basename(addon) } };
     const executable = putIntoNode(folder, assets);
-    runSelfCheck(executable);
+    try {
+      runSelfCheck(executable);
+    } catch (cause) {
+      const ways = `${needsPostject() ? "Node 26 or later, or " : ""}--script-only`;
+      const advice = `Cannot make ${output}: the finished file fails its self-check. Use ${ways}.`;
+      throw new Error(`${advice}\n${messageOf(cause)}`, { cause });
+    }
     // A copy that is running cannot be written to, but it can be replaced.
     renameSync(executable, output);
   } finally {
