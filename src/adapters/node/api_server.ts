@@ -23,7 +23,9 @@ export function createApiServer(source: CredentialSource): ApiServer {
       };
       const url = server.href.replace(/\/$/, "") + path;
       let isAnswered = false;
-      const sent = request(url, { ...tls, agent, method, headers, signal }, (response) => {
+      // A cluster's CA may be an intermediate. Go's clients trust it without its root, and so does this.
+      const options = { ...tls, allowPartialTrustChain: true, agent, method, headers, signal };
+      const sent = request(url, options, (response) => {
         isAnswered = true;
         const { statusCode: status = 0, headers: { "retry-after": retryAfter } } = response;
         resolve({ status, retryAfter, body: response.setEncoding("utf8") });

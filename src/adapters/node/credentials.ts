@@ -2,7 +2,9 @@ import { load } from "js-yaml";
 import { Buffer } from "node:buffer";
 import { X509Certificate } from "node:crypto";
 import { existsSync, readFileSync } from "node:fs";
+import { isIP } from "node:net";
 import { dirname, resolve } from "node:path";
+import { checkServerIdentity, type ConnectionOptions } from "node:tls";
 import * as v from "valibot";
 import type { ApiIdentity } from "../../core/api_server.ts";
 import { attempt, codeOf, quote } from "../../core/errors.ts";
@@ -18,10 +20,11 @@ export interface Credentials {
     readonly ca: string | undefined;
     readonly cert?: string | undefined;
     readonly key?: string | undefined;
-    readonly servername?: string | undefined;
     readonly rejectUnauthorized?: boolean;
-  };
+  } & ServerName;
 }
+
+type ServerName = Pick<ConnectionOptions, "servername" | "checkServerIdentity">;
 
 /** Where to find them. With no `kubeconfig`, they are the pod's service account's. */
 export interface CredentialSource {
@@ -82,6 +85,10 @@ function fromKubeconfig(path: string): Credentials {
   const { user = {} } = users.find(({ name }) => name === context.user) ?? {};
   const other = ["exec", "auth-provider", "username"].find((key) => user[key]);
   if (other) refuse(`signs in by ${quote(other)}; nodeplug takes a token or a client certificate`);
+  // Going round the proxy in silence would reach nothing, or take a way that the operator has ruled out.
+  if (cluster["proxy-url"]) {
+    refuse('has a "proxy-url"; nodeplug connects directly, so give it a kubeconfig without one');
+  }
 
   const textOf = (value: unknown): string | undefined => value ? String(value) : undefined;
   const fileOf = (name: unknown): string | undefined =>
@@ -96,10 +103,17 @@ function fromKubeconfig(path: string): Credentials {
       ca: pem(cluster, "certificate-authority"),
       cert: pem(user, "client-certificate"),
       key: pem(user, "client-key"),
-      servername: textOf(cluster["tls-server-name"]),
+      ...serverName(textOf(cluster["tls-server-name"])),
       rejectUnauthorized: cluster["insecure-skip-tls-verify"] !== true,
     },
   };
+}
+
+/** TLS cannot carry an IP address as the server's name, so an address is only looked for in the certificate. */
+function serverName(name: string | undefined): ServerName {
+  if (name === undefined) return {};
+  if (!isIP(name)) return { servername: name };
+  return { servername: "", checkServerIdentity: (_, cert) => checkServerIdentity(name, cert) };
 }
 
 function read(path: string): string {
