@@ -39,6 +39,14 @@ spec:
         (request.operation == "DELETE" && variables.subject.metadata.?annotations[?"nodeplug.local/pool-generation"].hasValue())
       message: nodeplug may change only its own driver's ResourceSlices
       reason: Forbidden
+    # The scheduler knows a pool by its name alone, so a slice with another node's pool name could hide that
+    # node's devices. A node whose name leaves no room for the rest of a pool's uses a short form with a hash.
+    - expression: >-
+        request.resource.resource != "resourceslices" || request.operation == "DELETE" ||
+        dyn(object).spec.pool.name.startsWith(variables.node + "/") ||
+        (size(variables.node) > 186 && dyn(object).spec.pool.name.matches("^[a-z0-9-]{39,40}-[0-9a-f]{12}/"))
+      message: nodeplug may publish only pools that are named after its own node
+      reason: Forbidden
     {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
