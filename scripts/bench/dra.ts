@@ -20,7 +20,8 @@ import { usageOf } from "./usage.ts";
 import { bounded, interrupted as signal, sleep } from "./waiting.ts";
 
 const TARGET = { ms: 25, moreMebibytes: 8, mebibytes: 64 } as const;
-const ROUNDS = 15;
+/** A resource that changes more than 20 times in a row has its writes paced. */
+const ROUNDS = 9;
 const REST_MS = { betweenPlugs: 300, idle: 10_000 } as const;
 const KINDS = ["path", "pci", "vfio", "usb"];
 const SLICES = "/apis/resource.k8s.io/v1/resourceslices";

@@ -12,14 +12,13 @@ import type { Holding } from "../frontends/pods/pod_finder.ts";
 import type { Inventory } from "../inventory/inventory.ts";
 import { ApiClient } from "../kube/api_client.ts";
 import type { Right } from "../kube/api_problems.ts";
-import { reviewRights, rightsFor } from "../kube/api_rights.ts";
+import { awaitRights, rightsFor } from "../kube/api_rights.ts";
 import { holderSource } from "../kube/pod_resources.ts";
 import { type Binding, boundId } from "../model/binding.ts";
 import { offerOf, type Snapshot } from "../model/snapshot.ts";
 
 /** A driver outlasts its last resource, as the scheduler may have given out a device just before. */
 const LINGER_MS = 60_000;
-const REVIEW_MS = 10_000;
 
 /** What a {@linkcode ClusterSide} has of the daemon. */
 export interface ClusterSideOptions extends DaemonOptions {
@@ -44,8 +43,10 @@ export class ClusterSide {
   readonly #seen = new Set<string>();
   /** The claims that could not be prepared, by their UIDs. */
   readonly #waiting = new Map<string, Unprepared>();
-  readonly #lacking = new Set<Right>();
   #rights: readonly Right[] = [];
+  #reviewing = new AbortController();
+  /** Whether the API server has ever confirmed all the rights that the config needed. */
+  #hadRights = false;
   #resources: Snapshot["resources"] | undefined;
 
   constructor(options: ClusterSideOptions) {
@@ -85,7 +86,7 @@ export class ClusterSide {
     if (equal(rights, this.#rights)) return;
     for (const right of this.#rights) if (!rights.includes(right)) this.api.problems.clear(right);
     this.#rights = rights;
-    void this.#review();
+    this.#review(rights);
   }
 
   /** Notes that this instance has gained or lost a resource or a driver. */
@@ -117,15 +118,23 @@ export class ClusterSide {
     this.evictor.reschedule();
   }
 
-  /** Why it is not ready. */
+  /**
+   * Why it is not ready. Trouble with the API server hits every node at once, and a DaemonSet replaces all
+   * its unready pods together. So that trouble counts only until the slices have first been published. An
+   * instance that stands by publishes nothing, and has to show that it could before it replaces one that does.
+   */
   unready(): string[] {
-    const waiting = [...this.drivers].filter(([, { isConfigured, status }]) =>
-      isConfigured && status?.state !== "registered" && status?.state !== "standby"
+    const drivers = [...this.drivers].filter(([, { isConfigured }]) => isConfigured)
+      .map(([name, { status }]) => ({ name, state: status?.state ?? "starting" }));
+    const waiting = drivers.filter(({ state }) => state !== "registered" && state !== "standby");
+    const hasStarted = drivers.every(({ name, state }) =>
+      this.api.published.has(name) || (state === "standby" && this.#hadRights)
     );
+    const problems = hasStarted ? [] : this.api.problems.list();
     return [
-      ...waiting.map(([name, { status }]) => `driver ${name}: ${status?.state ?? "starting"}`),
+      ...waiting.map(({ name, state }) => `driver ${name}: ${state}`),
       // A reason may name a pod.
-      ...this.api.problems.list().map(({ cause, right }) =>
+      ...problems.map(({ cause, right }) =>
         `API server: ${[cause, right ?? []].flat().join(": ")}`
       ),
     ];
@@ -133,6 +142,7 @@ export class ClusterSide {
 
   async close(): Promise<void> {
     this.#closed.abort();
+    this.#reviewing.abort();
     this.#timers.close();
     for (const name of this.drivers.keys()) this.#stop(name);
     await Promise.all(this.#closing);
@@ -212,11 +222,10 @@ export class ClusterSide {
     };
   }
 
-  async #review(): Promise<void> {
-    const rights = this.#rights, { signal } = this.#closed;
-    const hasAll = await reviewRights(this.api, rights, { signal, lacking: this.#lacking });
-    if (!hasAll && rights === this.#rights) {
-      this.#timers.set("review", REVIEW_MS, () => void this.#review());
-    }
+  #review(rights: readonly Right[]): void {
+    if (this.#closed.signal.aborted) return;
+    this.#reviewing.abort();
+    const { signal } = this.#reviewing = new AbortController(), { clock } = this.#options;
+    awaitRights(this.api, rights, { signal, clock }).then(() => this.#hadRights = true, () => {});
   }
 }

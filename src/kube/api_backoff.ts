@@ -28,3 +28,26 @@ export class Backoff {
     this.#failures = 0;
   }
 }
+
+/** Limits something that succeeds but may never stop, such as the writes for a device that flaps. */
+export class Pace {
+  readonly #burst: number;
+  readonly #everyMs: number;
+  /** When it may again have a full burst. Each turn puts that off by `everyMs`. */
+  #restedAt = -Infinity;
+
+  /** It allows `burst` turns at once, and after those one in each `everyMs`. */
+  constructor({ burst, everyMs }: { burst: number; everyMs: number }) {
+    this.#burst = burst;
+    this.#everyMs = everyMs;
+  }
+
+  /** How long it is from `now` to the next turn. It is 0 if there is one to take. */
+  waitMs(now: number): number {
+    return Math.max(0, this.#restedAt - (this.#burst - 1) * this.#everyMs - now);
+  }
+
+  take(now: number): void {
+    this.#restedAt = Math.max(this.#restedAt, now) + this.#everyMs;
+  }
+}

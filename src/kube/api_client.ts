@@ -1,17 +1,18 @@
+// Makes nodeplug's requests to the API server, and turns what comes back into a result or an ApiError.
+// Whatever goes wrong is also noted among the problems that the log, explain and the metrics show, so a
+// caller that only means to try again may drop the error.
+
 import type { ApiIdentity, ApiResponse, ApiServer } from "../core/api_server.ts";
 import type { Clock } from "../core/clock.ts";
 import { attempt, messageOf } from "../core/errors.ts";
-import { jsonLines } from "../core/json_lines.ts";
 import type { Logger } from "../core/logger.ts";
-import { backoff, delay, withDeadline } from "../core/waiting.ts";
-import { type ApiProblem, ApiProblems, type Right } from "./api_problems.ts";
+import { withDeadline } from "../core/waiting.ts";
+import { isGone, saysUntied } from "./api_node_authorizer.ts";
+import { Pauses } from "./api_pauses.ts";
+import { ApiProblems, isAboutObject, problemOf, type Right } from "./api_problems.ts";
+import { type Collection, Watch, type Watcher } from "./api_watch.ts";
 
 const CALL_MS = 10_000;
-/** The server ends a watch within an hour. */
-const WATCH_MS = 65 * 60_000;
-/** A list and watch that end sooner than this count as a failure. */
-const YOUNG_MS = 15_000;
-const LONGEST_PAUSE_MS = 30_000;
 const METHODS = { create: "POST", update: "PUT", delete: "DELETE" } as const;
 const METADATA = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadata";
 
@@ -63,23 +64,27 @@ export interface CallOptions {
   readonly brief?: boolean;
 }
 
-/** What follows a list of objects. */
-export interface Watcher {
-  listed(all: readonly Metadata[]): void;
-  changed(one: Metadata, isDeleted: boolean): void;
+/** A request as it is sent. */
+interface Request {
+  readonly path: string;
+  readonly accept: string;
+  readonly body?: object | undefined;
+  readonly signal: AbortSignal;
 }
 
 /** Calls to the API server, each with a deadline, and with the right that it needs. */
 export class ApiClient {
   readonly problems: ApiProblems;
   readonly requests = { ok: 0, failed: 0 };
+  /** The DRA drivers whose slices have been published through this client. */
+  readonly published = new Set<string>();
   readonly #options: ApiClientOptions;
-  /** Until when the server has asked to be left alone. */
-  #quietUntil = -Infinity;
+  readonly #pauses: Pauses;
 
   constructor(options: ApiClientOptions) {
     this.#options = options;
     this.problems = new ApiProblems(options);
+    this.#pauses = new Pauses(options.clock);
   }
 
   /** @throws {ApiError} If there are no credentials, or the node's name is not known. */
@@ -94,116 +99,123 @@ export class ApiClient {
     }
   }
 
-  /** @throws {ApiError} Or the reason of the signal. */
+  /**
+   * Makes one request. After a 429 it is sent again until its deadline. An object that is gone gives the
+   * status 404 with any credentials.
+   *
+   * @throws {ApiError} Or the reason of the signal.
+   */
   async call<T>(right: Right, path: string, { signal, body, brief }: CallOptions): Promise<T> {
     const accept = brief ? METADATA + (right.startsWith("list") ? "List" : "") : "application/json";
-    return await this.#within(
-      CALL_MS,
-      signal,
-      async (signal) =>
-        JSON.parse(await textOf(await this.#open(right, { path, accept, body, signal }))),
-    );
+    const answer = await this.#attempt(right, signal, async (signal) => {
+      const response = await this.#open(right, { path, accept, body, signal });
+      return response && { value: JSON.parse(await textOf(response)) as T };
+    });
+    if (answer) return answer.value;
+    throw await this.#untied(right, path, signal);
   }
 
-  /** Lists the metadata of some slices and watches it, again and again, until `signal` aborts. */
-  async follow(path: string, watcher: Watcher, signal: AbortSignal): Promise<void> {
-    const { clock } = this.#options;
-    for (let failures = 0; !signal.aborted;) {
-      const since = clock.now();
-      await this.#listAndWatch(path, watcher, signal).catch(() => {});
-      failures = clock.now() - since >= YOUNG_MS ? 0 : failures + 1;
-      await delay(backoff(failures, 100, CALL_MS), signal, clock).catch(() => {});
-    }
+  /** Lists some slices and then watches their metadata, until `signal` aborts. `path` must have a query. */
+  follow<T>(path: string, watcher: Watcher<T>, signal: AbortSignal): Promise<void> {
+    const right = "watch resourceslices";
+    const collection: Collection<T> = {
+      list: () => this.call("list resourceslices", path, { signal }),
+      watch: async (query, signal) => {
+        // The deadline is only for the start of the answer, so the request does not get its signal.
+        const open = () =>
+          this.#open(right, { path: `${path}&${query}`, accept: METADATA, signal });
+        try {
+          return (await this.#attempt(right, signal, open))?.body;
+        } catch (error) {
+          if (error instanceof ApiError && error.status === 410) return undefined;
+          throw error;
+        }
+      },
+    };
+    return new Watch(collection, watcher, this.#options.clock).run(signal);
   }
 
   close(): void {
     this.#options.server.close();
   }
 
-  async #listAndWatch(path: string, watcher: Watcher, signal: AbortSignal): Promise<void> {
-    type List = { metadata: { resourceVersion: string }; items: { metadata: Metadata }[] | null };
-    const list = await this.call<List>("list resourceslices", path, { signal, brief: true });
-    watcher.listed(list.items?.map(({ metadata }) => metadata) ?? []);
-    const from = `${path}&watch=1&resourceVersion=${
-      encodeURIComponent(list.metadata.resourceVersion)
-    }`;
-    const ended = new AbortController();
-    const request = {
-      path: from,
-      accept: METADATA,
-      signal: AbortSignal.any([signal, ended.signal]),
-    };
-    const cancel = this.#options.clock.after(WATCH_MS, () => ended.abort());
-    try {
-      const open = () => this.#open("watch resourceslices", request);
-      const { body } = await this.#within(CALL_MS, signal, open);
-      for await (
-        const events of jsonLines<{ type: string; object: { metadata: Metadata } }>(body)
-      ) {
-        for (const { type, object } of events) {
-          // A version that is too old comes as an error in the stream, with the code 410.
-          if (type === "ERROR") return;
-          if (type !== "BOOKMARK") watcher.changed(object.metadata, type === "DELETED");
-        }
-      }
-    } finally {
-      cancel();
-      ended.abort();
-    }
-  }
-
-  async #within<T>(
-    ms: number,
+  /** Runs `work` with a deadline, once the pause after the last failure of its kind is over. */
+  async #attempt<T>(
+    right: Right,
     signal: AbortSignal,
     work: (signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
+    const { clock } = this.#options, pause = this.#pauses.of(right);
+    await pause.wait(signal);
+    const since = clock.now();
     try {
-      return await withDeadline(work, { what: "it", ms, signal, clock: this.#options.clock });
+      return await withDeadline(work, { what: "it", ms: CALL_MS, signal, clock });
     } catch (error) {
       signal.throwIfAborted();
       if (error instanceof ApiError) throw error;
       this.requests.failed++;
-      const isThrottled = this.#quietUntil > this.#options.clock.now() - ms;
-      throw isThrottled
-        ? new ApiError(429, "the API server is overloaded")
-        : this.#unreachable(error);
+      pause.start();
+      if (this.#pauses.throttled.until <= since) throw this.#unreachable(error);
+      throw new ApiError(429, "the API server is overloaded");
     }
   }
 
-  /** Sends a request, and sends it again for as long as the server says to wait. */
-  async #open(
-    right: Right,
-    { body, ...request }: {
-      path: string;
-      accept: string;
-      body?: object | undefined;
-      signal: AbortSignal;
-    },
-  ): Promise<ApiResponse> {
-    const { server, clock } = this.#options;
+  /**
+   * Sends a request, and sends it again for as long as the server says to wait. Returns undefined for the
+   * 403 that a kubelet gets for an object that is not its node's.
+   */
+  async #open(right: Right, request: Request): Promise<ApiResponse | undefined> {
     const method = METHODS[right.split(" ")[0] as keyof typeof METHODS] ?? "GET";
+    const body = request.body && JSON.stringify(request.body), { throttled } = this.#pauses;
     while (true) {
-      const pause = this.#quietUntil - clock.now();
-      if (pause > 0) await delay(pause, request.signal, clock);
-      const response = await server.send({
-        ...request,
-        method,
-        body: body && JSON.stringify(body),
-      });
-      const { status, retryAfter } = response,
-        isFine = status < 300 || isAboutObject(status, right);
-      this.requests[isFine ? "ok" : "failed"]++;
-      if (isFine) this.problems.clear(right);
-      if (status < 300) return response;
+      await throttled.wait(request.signal);
+      const response = await this.#options.server.send({ ...request, method, body });
+      const { status } = response;
+      if (status < 300) {
+        this.#succeeded(right);
+        return response;
+      }
       // What a proxy or a throttle answers is not JSON.
       const text = await textOf(response);
-      const said = String(attempt(() => JSON.parse(text).message) ?? text).trim().slice(0, 400);
-      const problem = problemOf(status, right, said);
-      if (!isFine) this.problems.note(problem);
+      const said = String(attempt(() => JSON.parse(text).message) ?? text).trim();
+      if (status === 403 && saysUntied(said)) return undefined;
+
+      const problem = problemOf(status, right, said.slice(0, 400));
+      if (isAboutObject(status, right)) this.#succeeded(right);
+      else {
+        this.requests.failed++;
+        this.problems.note(problem);
+      }
+      const retryAfter = Math.max(Number(response.retryAfter) || 0, 0);
+      if (status >= 500) this.#pauses.of(right).start(retryAfter);
       if (status !== 429) throw new ApiError(status, problem.reason);
-      const seconds = Math.max(Number(retryAfter) || 0, 1);
-      this.#quietUntil = clock.now() + Math.min(seconds * 1000, LONGEST_PAUSE_MS);
+      throttled.start(Math.max(retryAfter, 1));
     }
+  }
+
+  /** The error for an object that the server does not count as this node's. See api_node_authorizer.ts. */
+  async #untied(right: Right, path: string, signal: AbortSignal): Promise<ApiError> {
+    const isMissing = await isGone(this, path, signal).catch((error) => {
+      this.requests.failed++;
+      // The list's own status must not be taken for the object's.
+      throw error instanceof ApiError ? new ApiError(503, error.message) : error;
+    });
+    if (isMissing) {
+      this.#succeeded(right);
+      return new ApiError(404, `it cannot ${right}: the object is gone`);
+    }
+    const reason = `it cannot ${right}: the API server does not yet know that it is this node's`;
+    this.requests.failed++;
+    this.problems.note({ cause: "failed", right, reason });
+    this.#pauses.of(right).start();
+    return new ApiError(503, reason);
+  }
+
+  #succeeded(right: Right): void {
+    this.requests.ok++;
+    this.problems.clear(right);
+    this.#pauses.of(right).reset();
+    this.#pauses.throttled.reset();
   }
 
   #unreachable(error: unknown): ApiError {
@@ -211,28 +223,6 @@ export class ApiClient {
     this.problems.note({ cause: "unreachable", right: undefined, reason });
     return new ApiError(undefined, reason);
   }
-}
-
-/** Whether a status only says what has become of one object. A list that is not found is no API. */
-function isAboutObject(status: number, right: Right): boolean {
-  return status === 409 || status === 410 ||
-    (status === 404 && !/^(list|watch|create) resourceslices$/.test(right));
-}
-
-function problemOf(status: number, right: Right, said: string): ApiProblem {
-  if (status === 401) {
-    return {
-      cause: "unauthorized",
-      right: undefined,
-      reason: "the API server refuses its credentials",
-    };
-  }
-  if (status === 429) {
-    return { cause: "throttled", right: undefined, reason: "the API server is overloaded" };
-  }
-  if (status === 403) return { cause: "forbidden", right, reason: `it may not ${right}: ${said}` };
-  const hint = status === 404 && !isAboutObject(status, right) ? "; DRA needs Kubernetes 1.34" : "";
-  return { cause: "failed", right, reason: `it cannot ${right}: ${status} ${said}${hint}` };
 }
 
 async function textOf({ body }: ApiResponse): Promise<string> {

@@ -1,7 +1,9 @@
+// What is wrong between nodeplug and the API server at present, for the log, explain and the metrics.
+
 import type { Clock } from "../core/clock.ts";
 import type { Logger } from "../core/logger.ts";
 
-/** A problem that no retry has met again for this long is over. Every retry is sooner. */
+/** A problem that no retry has met again for this long is over. A request is retried sooner. */
 const FORGET_MS = 90_000;
 
 /** A verb and a resource, as RBAC names them. */
@@ -9,7 +11,7 @@ export type Right =
   | `${"list" | "watch" | "create" | "update" | "delete"} resourceslices`
   | "get resourceclaims"
   | "get nodes"
-  | `${"get" | "delete"} pods`
+  | `${"get" | "list" | "delete"} pods`
   | "create events"
   | "create selfsubjectaccessreviews";
 
@@ -25,7 +27,7 @@ export interface ApiProblem {
 export class ApiProblems {
   readonly #clock: Clock;
   readonly #logger: Logger;
-  readonly #problems = new Map<Right | undefined, ApiProblem & { readonly at: number }>();
+  readonly #problems = new Map<Right | undefined, ApiProblem & { readonly until: number }>();
 
   constructor({ clock, logger }: { clock: Clock; logger: Logger }) {
     this.#clock = clock;
@@ -34,16 +36,17 @@ export class ApiProblems {
 
   list(): ApiProblem[] {
     const now = this.#clock.now();
-    return [...this.#problems.values()].filter(({ at }) => now - at < FORGET_MS)
+    return [...this.#problems.values()].filter(({ until }) => now < until)
       .map(({ cause, right, reason }) => ({ cause, right, reason }));
   }
 
-  note(problem: ApiProblem): void {
+  /** @param forMs How long it counts as present, unless it is cleared or noted again. */
+  note(problem: ApiProblem, forMs = FORGET_MS): void {
     const { cause, right, reason } = problem;
     if (!this.list().some((known) => known.right === right && known.cause === cause)) {
       this.#logger.warn("Cannot use the API server", { right, reason });
     }
-    this.#problems.set(right, { ...problem, at: this.#clock.now() });
+    this.#problems.set(right, { ...problem, until: this.#clock.now() + forMs });
   }
 
   /** Notes that the server has answered, and has let nodeplug use `right`. */
@@ -52,4 +55,27 @@ export class ApiProblems {
     for (const key of [right, undefined]) this.#problems.delete(key);
     if (had > 0 && this.list().length === 0) this.#logger.info("Using the API server again");
   }
+}
+
+/** Whether a status only says what has become of one object. A list that is not found is no API. */
+export function isAboutObject(status: number, right: Right): boolean {
+  return status === 409 || status === 410 ||
+    (status === 404 && !/^(list |watch |create resourceslices)/.test(right));
+}
+
+/** What an answer that is not a success means. `said` is the server's own message. */
+export function problemOf(status: number, right: Right, said: string): ApiProblem {
+  if (status === 401) {
+    return {
+      cause: "unauthorized",
+      right: undefined,
+      reason: "the API server refuses its credentials",
+    };
+  }
+  if (status === 429) {
+    return { cause: "throttled", right: undefined, reason: "the API server is overloaded" };
+  }
+  if (status === 403) return { cause: "forbidden", right, reason: `it may not ${right}: ${said}` };
+  const hint = status === 404 && !isAboutObject(status, right) ? "; DRA needs Kubernetes 1.34" : "";
+  return { cause: "failed", right, reason: `it cannot ${right}: ${status} ${said}${hint}` };
 }

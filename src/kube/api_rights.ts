@@ -1,8 +1,16 @@
+// The rights that a config needs, and whether the API server gives them. Without this review, a missing
+// right would show only when a pod came to depend on it.
+
+import type { Clock } from "../core/clock.ts";
+import { delay } from "../core/waiting.ts";
 import type { ResourceSpec } from "../model/spec.ts";
+import { Backoff } from "./api_backoff.ts";
 import type { ApiClient } from "./api_client.ts";
 import type { Right } from "./api_problems.ts";
 
 const REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+/** A right that is missing is missing on every node, and may stay so for days. */
+const PAUSES = { firstMs: 10_000, longestMs: 300_000 } as const;
 const FOR_DRA: readonly Right[] = [
   ...(["list", "watch", "create", "update", "delete"] as const).map((verb): Right =>
     `${verb} resourceslices`
@@ -22,37 +30,55 @@ export function rightsFor(specs: readonly ResourceSpec[], events: boolean): Righ
 }
 
 /**
- * Asks the server which of `rights` nodeplug has, so that one that is missing shows among the client's
- * problems before a pod depends on it. Returns whether it has them all.
- *
- * @param options.lacking Those that earlier reviews found missing. It is kept up to date.
+ * Asks the server about each of `rights` once, and notes those that are missing among the client's problems.
+ * Returns those that are missing, or that the server could not be asked about.
  */
 export async function reviewRights(
   api: ApiClient,
   rights: readonly Right[],
-  { signal, lacking = new Set() }: { signal: AbortSignal; lacking?: Set<Right> },
-): Promise<boolean> {
+  { signal }: { signal: AbortSignal },
+): Promise<Right[]> {
+  const doubted = new Set(rights);
   try {
     for (const right of rights) {
-      const [verb, resource = ""] = right.split(" "), { isKubelet } = api.identity();
-      const group = resource.startsWith("resource") ? "resource.k8s.io" : "";
-      const body = { spec: { resourceAttributes: { verb, group, resource } } };
-      const { status } = await api.call<{ status: { allowed: boolean } }>(
-        "create selfsubjectaccessreviews",
-        REVIEWS,
-        { signal, body },
-      );
-      // A kubelet's rights are for its own node's objects, which a review does not name.
-      if (status.allowed || isKubelet) {
-        if (lacking.delete(right)) api.problems.clear(right);
+      const isGiven = await isAllowed(api, right, signal);
+      // A kubelet's rights are for its own node's objects, which a review does not name. So all that a
+      // review can show is that the server takes its credentials.
+      if (api.identity().isKubelet) return [];
+      if (isGiven) {
+        doubted.delete(right);
+        api.problems.clear(right);
         continue;
       }
-      lacking.add(right);
       const reason = `it may not ${right}; upgrade the chart with this config, or grant that right`;
-      api.problems.note({ cause: "forbidden", right, reason });
+      api.problems.note({ cause: "forbidden", right, reason }, 2 * PAUSES.longestMs);
     }
-    return !rights.some((right) => lacking.has(right));
   } catch {
-    return false;
+    // The client has noted why.
   }
+  return [...doubted];
+}
+
+/** Reviews `rights`, and then those that were missing, until it has them all. It rejects if `signal` aborts. */
+export async function awaitRights(
+  api: ApiClient,
+  rights: readonly Right[],
+  { signal, clock }: { signal: AbortSignal; clock: Clock },
+): Promise<void> {
+  const pauses = new Backoff(PAUSES);
+  while ((rights = await reviewRights(api, rights, { signal })).length > 0) {
+    await delay(pauses.next(), signal, clock);
+  }
+}
+
+async function isAllowed(api: ApiClient, right: Right, signal: AbortSignal): Promise<boolean> {
+  const [verb, resource = ""] = right.split(" ");
+  const group = resource.startsWith("resource") ? "resource.k8s.io" : "";
+  const body = { spec: { resourceAttributes: { verb, group, resource } } };
+  type Review = { status: { allowed: boolean } };
+  const review = await api.call<Review>("create selfsubjectaccessreviews", REVIEWS, {
+    signal,
+    body,
+  });
+  return review.status.allowed;
 }

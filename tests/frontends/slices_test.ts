@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { renderMetrics } from "../../src/daemon/metrics.ts";
+import { deviceName } from "../../src/delivery/dra_device.ts";
 import { hostWith, startRig } from "../support/rig.ts";
 
 const DEVICES = { d: "path: /dev/d*, dra: true" };
@@ -8,6 +9,10 @@ const ids = (rig) => rig.api.devices().map(({ attributes }) => attributes.id.str
 const generations = (
   { api },
 ) => [...new Set([...api.resourceslices.values()].map((s) => s.spec.pool.generation))];
+const problems = ({ daemon }) =>
+  daemon.cluster.api.problems.list().map(({ cause, right }) =>
+    right ? `${cause}: ${right}` : cause
+  );
 const metrics = ({ daemon }) => renderMetrics({ daemon, version: "", reloads: {}, memory: {} });
 
 async function withDevices(count, resources = DEVICES) {
@@ -49,11 +54,103 @@ test("a change to several slices, or to their number, has a new generation", asy
   await using rig = await withDevices(128);
   await requestsFor(rig, () => rig.host.plug("/dev/d128"));
   assert.deepEqual([ids(rig).length, generations(rig)], [129, [2]]);
-  await requestsFor(rig, () => ["/dev/d0", "/dev/d128"].forEach((path) => rig.host.unplug(path)));
+  await requestsFor(rig, () => ["/dev/d0", "/dev/d99"].forEach((path) => rig.host.unplug(path)));
   assert.deepEqual([ids(rig).length, generations(rig)], [127, [3]]);
-  await rig.restartDaemon();
-  await rig.settle(2000);
-  assert.deepEqual([ids(rig).length, generations(rig), rig.api.resourceslices.size], [127, [4], 1]);
+  assert.equal(rig.api.resourceslices.size, 1);
+});
+
+test("a restart or a takeover writes nothing, whatever gaps the slices have", async () => {
+  await using rig = await withDevices(300);
+  await requestsFor(rig, () => rig.host.unplug("/dev/d0"));
+  await requestsFor(rig, () => rig.restartDaemon(), 5000);
+  assert.deepEqual(rig.api.writes, []);
+  assert.ok(rig.api.requests.includes("list resourceslices"));
+
+  await rig.another(DEVICES);
+  await requestsFor(rig, () => rig.daemon.close(), 5000);
+  assert.deepEqual(rig.api.requests, ["list resourceslices", "watch resourceslices"]);
+  assert.deepEqual(await requestsFor(rig, () => rig.host.unplug("/dev/d1")), [
+    "update resourceslices",
+  ]);
+  assert.deepEqual([ids(rig).length, generations(rig)], [298, [1]]);
+});
+
+test("a restart writes only the slice that has come to differ", async () => {
+  await using rig = await withDevices(300);
+  const { api } = rig,
+    edit = (change) => () => {
+      const [slice] = structuredClone([...api.resourceslices.values()]);
+      change(slice);
+      api.putSlice(slice);
+    };
+  const changes = [
+    () => rig.host.unplug("/dev/d7"),
+    edit(({ spec }) => spec.devices[0].attributes.id.string = "other"),
+    edit(({ metadata }) => metadata.ownerReferences[0].uid = "an earlier Node"),
+  ];
+  for (const change of changes) {
+    await requestsFor(rig, () => rig.restartDaemon(change), 5000);
+    assert.deepEqual([api.writes, ids(rig).length], [["update resourceslices"], 299]);
+    assert.doesNotMatch(JSON.stringify([...api.resourceslices.values()]), /other|earlier/);
+  }
+});
+
+test("slices' names sort as text, and those of 0.2.0 are replaced before they go", async () => {
+  await using rig = await withDevices(12, { d: `${DEVICES.d}, count: 128` });
+  const { api } = rig, numberOf = (name) => name.slice(name.lastIndexOf("-") + 1);
+  const numbers = () => [...api.resourceslices.keys()].sort().map(numberOf).join(" ");
+  const devices = () => api.devices().map(({ pool, name }) => `${pool} ${name}`).sort();
+  const before = devices(), fewest = [];
+  assert.equal(numbers(), "00 01 02 03 04 05 06 07 08 09 10 11");
+  await rig.restartDaemon(() => {
+    const slices = [...api.resourceslices.values()];
+    api.deleteSlices();
+    for (const { metadata, spec } of slices) {
+      const name = metadata.name.replace(/-0(\d)$/, "-$1");
+      api.putSlice({ metadata: { ...metadata, name }, spec });
+    }
+    api.fault = (right) => void (right.startsWith("delete") && fewest.push(devices().length));
+  });
+  await rig.settle(5000);
+  assert.equal(numbers(), "00 01 02 03 04 05 06 07 08 09 10 11");
+  assert.deepEqual([devices(), fewest], [before, Array(10).fill(before.length)]);
+});
+
+test("a pool of up to ten slices has the names that 0.2.0 gave them", async () => {
+  await using rig = await withDevices(10, { d: `${DEVICES.d}, count: 128` });
+  const prefix = `${deviceName(`node-1/${deviceName("t.io/d")} nodeplug.local`)}-`;
+  assert.deepEqual([...rig.api.resourceslices.keys()], [..."0123456789"].map((i) => prefix + i));
+});
+
+test("a device that flaps has few writes, is never listed while away, and delays no other resource", async () => {
+  await using rig = await withDevices(2, { ...DEVICES, e: "path: /dev/e*, dra: true" });
+  rig.api.requests.length = 0;
+  for (let i = 0; i < 300; i++) {
+    rig.host.plug("/dev/d2");
+    await rig.settle(100);
+    rig.host.unplug("/dev/d2");
+    await rig.settle(100);
+    assert.deepEqual(ids(rig), ["/dev/d0", "/dev/d1"]);
+  }
+  // The burst, and then a return and an unplug in each 10 s of the minute.
+  assert.ok(rig.api.writes.length <= 20 + 2 * 6, `${rig.api.writes.length} writes`);
+  await requestsFor(rig, () => (rig.host.unplug("/dev/d0"), rig.host.plug("/dev/e0")));
+  assert.deepEqual(ids(rig), ["/dev/d1", "/dev/e0"]);
+  await requestsFor(rig, () => rig.host.plug("/dev/d2"), 10_000);
+  assert.deepEqual(ids(rig), ["/dev/d1", "/dev/d2", "/dev/e0"]);
+});
+
+test("a resource that is refused backs off, even while it flaps, and keeps no other back", async () => {
+  await using rig = await withDevices(1, { ...DEVICES, e: "path: /dev/e*, dra: true" });
+  rig.api.fault = (_, body) => body?.spec.pool?.name.includes("t-io-d-") && { status: 422 };
+  rig.api.requests.length = 0;
+  for (let i = 1; i <= 100; i++) {
+    rig.host.plug(`/dev/d${i}`);
+    await rig.settle(100);
+  }
+  assert.ok(rig.api.writes.length <= 6, `${rig.api.writes.length} writes`);
+  await requestsFor(rig, () => rig.host.plug("/dev/e0"));
+  assert.deepEqual(ids(rig), ["/dev/d0", "/dev/e0"]);
 });
 
 test("shares are in the order that spreads or packs them", async () => {
@@ -74,7 +171,7 @@ test("slices that are deleted, edited or added by others are put right", async (
     () => (api.restart(), api.deleteSlices()),
   ];
   for (const spoil of spoilers) {
-    await requestsFor(rig, spoil, 1000);
+    await requestsFor(rig, spoil, 5000);
     assert.deepEqual([ids(rig), api.resourceslices.size], [right, 1]);
   }
 });
@@ -88,7 +185,7 @@ test("a slice that is deleted or made while a write is on its way is not lost", 
   assert.equal(ids(rig).length, 2);
   api.fault = (right) => void (right === "create resourceslices" && api.putSlice(slice));
   await requestsFor(rig, () => api.deleteSlices());
-  assert.deepEqual([ids(rig).length, rig.daemon.unready()], [2, []]);
+  assert.deepEqual([ids(rig).length, problems(rig)], [2, []]);
 });
 
 test("slices that are collected with their Node come back slowly, and then belong to the new one", async () => {
@@ -99,7 +196,7 @@ test("slices that are collected with their Node come back slowly, and then belon
     rig.clock.after(200, () => api.deleteSlices());
   };
   const { length } = await requestsFor(rig, () => api.deleteSlices(), 60_000);
-  assert.ok(length < 12, `${length} requests`);
+  assert.ok(length <= 20 + 6, `${length} requests`);
   api.port.identity = () => ({ ...identity, nodeUid: "new" });
   await rig.settle(16_000);
   assert.deepEqual([await requestsFor(rig, () => {}, 60_000), ids(rig)], [[], ["/dev/d0"]]);
@@ -110,9 +207,9 @@ test("a throttled client waits as long as it is told", async () => {
   rig.api.fault =
     () => (rig.api.fault = undefined, { status: 429, retryAfter: "3", text: "Too many" });
   assert.equal((await requestsFor(rig, () => rig.host.plug("/dev/d1"), 2900)).length, 1);
-  assert.deepEqual(rig.daemon.unready(), ["API server: throttled"]);
-  await rig.settle(200);
-  assert.deepEqual([ids(rig).length, rig.daemon.unready()], [2, []]);
+  assert.deepEqual(problems(rig), ["throttled"]);
+  await rig.settle(700);
+  assert.deepEqual([ids(rig).length, problems(rig)], [2, []]);
 });
 
 test("a throttled client waits a second if it is told no sensible time", async () => {
@@ -133,7 +230,7 @@ const FAULTS = {
 };
 
 for (const [problem, fault] of Object.entries(FAULTS)) {
-  test(`an API server that is ${problem} shows once, and holds up no pod`, async () => {
+  test(`an API server that is ${problem} shows once, but not in readiness, and holds up no pod`, async () => {
     await using rig = await withDevices(2, { ...DEVICES, plain: "path: /dev/plain" });
     const claimed = await rig.claims.admit("d");
     rig.api.fault = fault;
@@ -142,8 +239,8 @@ for (const [problem, fault] of Object.entries(FAULTS)) {
       () => ["/dev/d2", "/dev/plain"].forEach((p) => rig.host.plug(p)),
       300_000,
     );
-    assert.ok(requests.length < 50, `${requests.length} requests`);
-    assert.deepEqual(rig.daemon.unready(), [`API server: ${problem}`]);
+    assert.ok(requests.length < 30, `${requests.length} requests`);
+    assert.deepEqual([problems(rig), rig.daemon.unready()], [[problem], []]);
     assert.match(metrics(rig), new RegExp(`api_problem{cause="${problem.split(":")[0]}"`));
     assert.equal(rig.logs.filter(({ msg }) => /API server/.test(msg)).length, 1);
     const before = rig.clock.now();
@@ -151,21 +248,48 @@ for (const [problem, fault] of Object.entries(FAULTS)) {
     await rig.during(claimed.prepare());
     assert.equal(rig.clock.now(), before);
     rig.api.fault = undefined;
-    await rig.settle(30_000);
-    assert.deepEqual([ids(rig).length, rig.daemon.unready()], [3, []]);
+    await rig.settle(40_000);
+    assert.deepEqual([ids(rig).length, problems(rig)], [3, []]);
   });
 }
+
+test("an instance is unready for the API server's trouble until it has published its slices", async () => {
+  await using rig = await startRig({}, hostWith("/dev/d0"));
+  rig.api.denied.add("create resourceslices");
+  await rig.configure(DEVICES);
+  await rig.claims.call("nodeplug.local");
+  await rig.settle(5000);
+  assert.deepEqual(rig.daemon.unready(), ["API server: forbidden: create resourceslices"]);
+  rig.api.denied = new Set(["get resourceclaims"]);
+  await rig.settle(30_000);
+  await assert.rejects(rig.claims.admit("d"), /may not get resourceclaims/);
+  assert.deepEqual([problems(rig), rig.daemon.unready()], [["forbidden: get resourceclaims"], []]);
+});
+
+test("an instance that stands by is unready until the API server has confirmed its rights", async () => {
+  await using rig = await withDevices(1);
+  rig.api.fault = () => ({ status: 401 });
+  const next = await rig.another(DEVICES);
+  await rig.settle(1000);
+  assert.deepEqual([rig.daemon.unready(), next.unready()], [[], ["API server: unauthorized"]]);
+  rig.api.fault = undefined;
+  await rig.settle(10_000);
+  assert.deepEqual(next.unready(), []);
+});
 
 test("a right that is missing is named before anything needs it, until it is given", async () => {
   await using rig = await startRig({}, hostWith("/dev/d0"));
   rig.api.denied.add("delete pods");
   await rig.configure({ d: "path: /dev/d0, evictAfter: 1m" });
-  await rig.settle(300_000);
-  assert.deepEqual(rig.daemon.unready(), ["API server: forbidden: delete pods"]);
+  await rig.settle(3_600_000);
+  // Only the missing right is asked about again, in the end every 2.5 to 5 minutes.
+  assert.ok(rig.api.requests.length <= 2 + 5 + 24, `${rig.api.requests.length} reviews`);
+  assert.deepEqual([problems(rig), rig.daemon.unready()], [["forbidden: delete pods"], []]);
+  assert.equal(rig.logs.filter(({ msg }) => /API server/.test(msg)).length, 1);
   assert.match((await rig.during(rig.explain())).apiProblems[0].reason, /may not delete pods/);
   rig.api.denied.clear();
-  await rig.settle(10_000);
-  assert.deepEqual(rig.daemon.unready(), []);
+  await rig.settle(300_000);
+  assert.deepEqual(problems(rig), []);
 });
 
 test("with none of these features, the API server is never opened", async () => {

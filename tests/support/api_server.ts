@@ -22,10 +22,21 @@ export class MemoryApiServer {
   /** Answers in the server's place if it returns something. It may throw, or never settle. */
   fault = undefined;
   onDeletePod = () => {};
+  /** The query of each watch. */
+  watches = [];
+  /** A proxy that cuts each watch after this long. It needs `clock`. */
+  cutAfterMs = Infinity;
+  clock = undefined;
+  /** Whether to refuse an object that is not the node's, as the Node authorizer does with a kubelet. */
+  authorizesNode = false;
+  /** Makes that authorizer know of no object, as just after a restart. */
+  isAuthorizerBehind = false;
   #history = [];
   #changes = new Changes();
   #made = 0;
   #run = 0;
+  /** The oldest version that a watch can start from. */
+  #oldest = 0;
 
   /** The port, as one daemon has it. */
   port = {
@@ -67,24 +78,74 @@ export class MemoryApiServer {
     }
   }
 
-  /** Ends every watch with the error that follows a restart. */
-  restart() {
+  /** Ends every watch. */
+  hangUp() {
     this.#run++;
     this.#changes.notify();
   }
 
+  /** Ends every watch, and forgets the versions that they could resume from. */
+  restart() {
+    this.#oldest = this.changeElsewhere();
+    this.hangUp();
+  }
+
+  /** A change to another node's slice. Only the last `kept` changes can be watched. Gives the new version. */
+  changeElsewhere(kept = Infinity) {
+    this.#tell("MODIFIED", { metadata: {}, spec: {} });
+    this.#oldest = Math.max(this.#oldest, this.#history.length - kept);
+    return this.#history.length;
+  }
+
   #tell(type, { metadata, spec: { driver } }) {
-    this.#history.push({ type, object: { metadata }, driver });
+    const resourceVersion = `${this.#history.length + 1}`;
+    this.#history.push({ type, object: { metadata: { ...metadata, resourceVersion } }, driver });
     this.#changes.notify();
   }
 
-  async *#watch(from, driver, signal) {
-    for (const run = this.#run;;) {
-      await this.#changes.until(() => from < this.#history.length || run !== this.#run, signal);
-      if (run !== this.#run) return yield '{"type":"ERROR","object":{"code":410}}\n';
+  async *#watch(query, driver, signal) {
+    this.watches.push(query);
+    let from = +query.get("resourceVersion"), isOver = false;
+    if (from < this.#oldest) return yield '{"type":"ERROR","object":{"code":410}}\n';
+    const run = this.#run, timeoutMs = (query.get("timeoutSeconds") ?? Infinity) * 1000;
+    const lifeMs = Math.min(timeoutMs, this.cutAfterMs);
+    if (lifeMs < Infinity) this.clock.after(lifeMs, () => (isOver = true, this.#changes.notify()));
+    while (true) {
+      await this.#changes.until(
+        () => from < this.#history.length || run !== this.#run || isOver,
+        signal,
+      );
+      if (run !== this.#run) return;
+      if (isOver) break;
       const event = this.#history[from++], line = `${JSON.stringify(event)}\n`;
       if (event.driver === driver) yield* [line.slice(0, 9), line.slice(9)];
     }
+    if (lifeMs < timeoutMs) throw new Error("aborted");
+    if (!query.has("allowWatchBookmarks")) return;
+    const object = { metadata: { resourceVersion: `${from}` } };
+    yield `${JSON.stringify({ type: "BOOKMARK", object })}\n`;
+  }
+
+  /** Whether the Node authorizer would let the node at an object. */
+  #isTied(resource, name) {
+    const names = ({ spec }) => spec.resourceClaims?.some((one) => one.resourceClaimName === name);
+    return !this.isAuthorizerBehind &&
+      (resource === "resourceclaims"
+        ? [...this.pods.values()].some(names)
+        : this[resource].get(name)?.spec.nodeName === NODE);
+  }
+
+  #list(store, query) {
+    const fields = new URLSearchParams(query.get("fieldSelector").replaceAll(",", "&"));
+    const has = (key, value) => !fields.has(key) || fields.get(key) === value;
+    const all = [...store.values()].filter(({ metadata, spec }) =>
+      has("spec.driver", spec.driver) && has("spec.nodeName", spec.nodeName) &&
+      has("metadata.name", metadata.name)
+    );
+    const start = +query.get("continue"), end = start + +(query.get("limit") ?? Infinity);
+    const metadata = { resourceVersion: `${this.#history.length}` };
+    if (end < all.length) metadata.continue = `${end}`;
+    return { metadata, items: all.slice(start, end) };
   }
 
   async #answer({ method, path, body: text, signal }) {
@@ -105,11 +166,12 @@ export class MemoryApiServer {
     }
     const driver = /spec\.driver=(.*)/.exec(query.get("fieldSelector"))?.[1];
     if (verb === "watch") {
-      return { status: 200, body: this.#watch(+query.get("resourceVersion"), driver, signal) };
+      return { status: 200, body: this.#watch(query, driver, signal) };
     }
-    if (verb === "list") {
-      const items = [...store.values()].filter(({ spec }) => spec.driver === driver);
-      return reply(200, { metadata: { resourceVersion: `${this.#history.length}` }, items });
+    if (verb === "list") return reply(200, this.#list(store, query));
+    if (this.authorizesNode && name && right !== "delete pods" && !this.#isTied(resource, name)) {
+      const message = `forbidden: no relationship found between node '${NODE}' and this object`;
+      return reply(403, { message });
     }
     if (name && !store.has(name)) return reply(404);
     if (verb === "get") return reply(200, store.get(name));

@@ -6,18 +6,20 @@ import type { Clock } from "../../core/clock.ts";
 import { deviceId } from "../../core/ids.ts";
 import { Timers } from "../../core/timers.ts";
 import { onAbort } from "../../core/waiting.ts";
+import { Backoff, Pace } from "../../kube/api_backoff.ts";
 import { ApiError, inNamespace } from "../../kube/api_client.ts";
 import type { Binding } from "../../model/binding.ts";
 import type { NodeNumbers } from "../../model/entry.ts";
 import { differs, STALE } from "../../model/stale.ts";
 import { findPods, type Holding, type HoldingPod, type PodFinderOptions } from "./pod_finder.ts";
+import { ToldFile } from "./told_file.ts";
 
 /** A change must last this long. A device that only re-enumerates is not worth an Event. */
 const LASTING_MS = 2000;
 /** A device that keeps coming and going is reported this often, after a first few times. */
 const LIMIT = { burst: 4, everyMs: 300_000 } as const;
 /** How soon to try again after the API server has failed. */
-const RETRY_MS = 30_000;
+const PAUSES = { firstMs: 5000, longestMs: 30_000 } as const;
 
 /** What an Event says. */
 export interface Notice {
@@ -43,8 +45,11 @@ interface Story {
   toldStale: readonly string[];
   /** The numbers that its claims' containers are taken to have. */
   numbers: NodeNumbers | undefined;
-  /** When it may again have a full burst of Events. Each Event puts that off by `LIMIT.everyMs`. */
-  restedAt: number;
+  readonly pace: Pace;
+  readonly pauses: Backoff;
+  readonly file: ToldFile;
+  /** Whether this instance owned the resource when it last looked. Only the owner writes the file. */
+  isOwn: boolean;
 }
 
 /** Puts an Event on each holder of a device that leaves, returns or is stale. */
@@ -64,25 +69,21 @@ export class Events {
   /** Takes a grant's new state. */
   update(key: string, held: Binding): void {
     if (held.entry.ended) {
+      new ToldFile(held.entry, this.#options).remove();
       this.#stories.delete(key);
       return this.#timers.clear(key);
     }
-    const story: Story = this.#stories.get(key) ?? {
-      held,
-      toldAway: false,
-      toldStale: [],
-      last: new Map(),
-      numbers: undefined,
-      restedAt: -Infinity,
-    };
+    const story = this.#stories.get(key) ?? this.#begin(held);
     this.#stories.set(key, story);
     // After a reboot every container has started anew, so the numbers from before it are forgotten.
     const { claims, boot } = story.held.entry;
     if (!claims || boot !== held.entry.boot) story.numbers = undefined;
     story.numbers ??= held.entry.numbers;
     story.held = held;
+    this.#noteOwner(story);
     if (this.#noticesOf(story).length === 0) this.#timers.clear(key);
     else if (!this.#timers.has(key)) this.#tellIn(key, story, LASTING_MS);
+    this.#record(story);
   }
 
   /** Puts one Event on a pod. */
@@ -105,22 +106,68 @@ export class Events {
     await api.call("create events", path, { signal, body, brief: true });
   }
 
+  #begin(held: Binding): Story {
+    const story: Story = {
+      held,
+      toldAway: false,
+      toldStale: [],
+      last: new Map(),
+      numbers: undefined,
+      pace: new Pace(LIMIT),
+      pauses: new Backoff(PAUSES),
+      file: new ToldFile(held.entry, this.#options),
+      isOwn: this.#options.owns(held.entry.spec.name),
+    };
+    this.#recall(story);
+    return story;
+  }
+
+  /** An instance that has just taken a resource over goes on from what the last one told. */
+  #noteOwner(story: Story): void {
+    const isOwn = this.#options.owns(story.held.entry.spec.name);
+    if (isOwn && !story.isOwn) this.#recall(story);
+    story.isOwn = isOwn;
+  }
+
+  #recall(story: Story): void {
+    const { away, stale } = story.file.read();
+    story.last = new Map(away.map((uid) => [uid, "DeviceAway"]));
+    if (away.length > 0 && story.toldAway === false) story.toldAway = undefined;
+    story.toldStale = [...new Set([...story.toldStale, ...stale])];
+  }
+
+  #record({ isOwn, file, last, toldStale }: Story): void {
+    const away = [...last.keys()].filter((uid) => last.get(uid) === "DeviceAway");
+    if (isOwn) file.write({ away, stale: toldStale });
+  }
+
   #tellIn(key: string, story: Story, ms: number): void {
-    const allowedAt = story.restedAt - (LIMIT.burst - 1) * LIMIT.everyMs;
-    this.#timers.set(key, Math.max(ms, allowedAt - this.#options.clock.now()), () => {
-      this.#queue = this.#queue.then(() => this.#tell(story)).then(
-        () => this.#stories.get(key) === story && this.update(key, story.held),
-        () => this.#stories.get(key) === story && this.#tellIn(key, story, RETRY_MS),
-      );
-    });
+    const tell = async (): Promise<void> => {
+      const isDone = await this.#tell(story).then(() => true, () => false);
+      if (this.#stories.get(key) !== story) return;
+      if (isDone) {
+        story.pauses.reset();
+        this.update(key, story.held);
+      } else {
+        this.#record(story);
+        this.#tellIn(key, story, story.pauses.next());
+      }
+    };
+    const waitMs = Math.max(ms, story.pace.waitMs(this.#options.clock.now()));
+    this.#timers.set(key, waitMs, () => this.#queue = this.#queue.then(tell));
   }
 
   /** @throws If some pod could not be told. The others are told all the same, and only once. */
   async #tell(story: Story): Promise<void> {
     const { clock, owns } = this.#options, errors: unknown[] = [];
+    this.#noteOwner(story);
     // Only an Event that is posted counts against the limit. Otherwise the retries during an outage of
     // the API server would silence the grant for hours afterwards.
-    const restedAt = Math.max(story.restedAt, clock.now()) + LIMIT.everyMs;
+    let isCounted = false;
+    const count = (): void => {
+      if (!isCounted) story.pace.take(clock.now());
+      isCounted = true;
+    };
     for (const { notice, to, told } of this.#noticesOf(story)) {
       const pods = owns(to.resource) ? await findPods(to, this.#options) : [];
       const { reason } = notice, failed = errors.length;
@@ -129,7 +176,7 @@ export class Events {
         try {
           await this.post(pod, notice);
           story.last.set(pod.uid, reason);
-          story.restedAt = restedAt;
+          count();
         } catch (error) {
           errors.push(error);
           if (!(error instanceof ApiError && error.status)) break;
@@ -137,7 +184,8 @@ export class Events {
       }
       if (errors.length > failed) continue;
       const away = pods.filter(() => told.toldAway).map(({ uid }) => [uid, reason] as const);
-      Object.assign(story, told, { restedAt }, errors.length === 0 && { last: new Map(away) });
+      Object.assign(story, told, errors.length === 0 && { last: new Map(away) });
+      count();
     }
     if (errors.length > 0) throw errors[0];
   }

@@ -1,0 +1,124 @@
+// Follows some objects on the API server: one list, and then a watch. A list costs the server far more
+// than a watch does, so a watch that ends is resumed from the last version that it told of. There is
+// another list only when the server says that it no longer has that version.
+
+import type { Clock } from "../core/clock.ts";
+import { jsonLines } from "../core/json_lines.ts";
+import { delay } from "../core/waiting.ts";
+import { Backoff } from "./api_backoff.ts";
+import type { Metadata } from "./api_client.ts";
+
+/** A server that stops ends the watches of all its nodes at once, so even the first pause is long. */
+const PAUSES = { firstMs: 2000, longestMs: 30_000 } as const;
+/** A watch that ends sooner than this counts as a failure. */
+const YOUNG_MS = 15_000;
+/** The server ends a watch within an hour. One that lasts longer has lost its server. */
+const LONGEST_MS = 65 * 60_000;
+/** The version is too old for the server (410), or newer than it has, as after a restore of etcd (504). */
+const LOST_VERSION = [410, 504];
+
+/** What follows a list of objects. */
+export interface Watcher<T> {
+  /** Is given the whole objects, at the start and whenever changes may have been missed. */
+  listed(all: readonly T[]): void;
+  changed(one: Metadata, isDeleted: boolean): void;
+}
+
+/** The two requests, for one collection. */
+export interface Collection<T> {
+  list(): Promise<{ metadata: { resourceVersion: string }; items: T[] | null }>;
+  /** Gives the body of a watch, or undefined if the server answers that the version is too old. */
+  watch(query: string, signal: AbortSignal): Promise<AsyncIterable<string> | undefined>;
+}
+
+interface WatchEvent {
+  readonly type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK" | "ERROR";
+  /** An error has only the code. */
+  readonly object: { metadata: Metadata & { resourceVersion: string }; code?: number };
+}
+
+/** Keeps a watcher up to date with a collection. */
+export class Watch<T> {
+  readonly #collection: Collection<T>;
+  readonly #watcher: Watcher<T>;
+  readonly #clock: Clock;
+  /** The version to resume from. Undefined if it takes a list to get one. */
+  #version: string | undefined;
+  /** How long the last watch lasted, if it was cut off before it had told of anything. */
+  #silentMs: number | undefined;
+
+  constructor(collection: Collection<T>, watcher: Watcher<T>, clock: Clock) {
+    this.#collection = collection;
+    this.#watcher = watcher;
+    this.#clock = clock;
+  }
+
+  /** Runs until `signal` aborts. It never rejects, as the client reports each request that fails. */
+  async run(signal: AbortSignal): Promise<void> {
+    const pauses = new Backoff(PAUSES);
+    while (!signal.aborted) {
+      const since = this.#clock.now();
+      await this.#resumeOrList(signal).catch(() => {});
+      if (this.#clock.now() - since >= YOUNG_MS) pauses.reset();
+      await delay(pauses.next(), signal, this.#clock).catch(() => {});
+    }
+  }
+
+  async #resumeOrList(signal: AbortSignal): Promise<void> {
+    if (this.#version !== undefined) await this.#watch(this.#version, signal);
+    if (this.#version !== undefined) return;
+    await this.#watch(this.#version = await this.#list(), signal);
+  }
+
+  /** It is apart from the watch, so that the list is not kept in memory for as long as that lasts. */
+  async #list(): Promise<string> {
+    const { metadata, items } = await this.#collection.list();
+    this.#watcher.listed(items ?? []);
+    return metadata.resourceVersion;
+  }
+
+  async #watch(version: string, signal: AbortSignal): Promise<void> {
+    const ended = new AbortController(),
+      cancel = this.#clock.after(LONGEST_MS, () => ended.abort());
+    try {
+      const query = this.#queryFrom(version);
+      const body = await this.#collection.watch(query, AbortSignal.any([signal, ended.signal]));
+      if (body) await this.#read(body);
+      else this.#version = undefined;
+    } finally {
+      cancel();
+      ended.abort();
+    }
+  }
+
+  /**
+   * Other nodes' changes age a version, and bookmarks keep it fresh. The server sends one each minute, and
+   * one just before a watch's timeout. A proxy that cuts a connection after 30 idle seconds lets none
+   * through, so after such a cut the next watch asks for a timeout that comes before the proxy's.
+   */
+  #queryFrom(version: string): string {
+    const query = `watch=1&allowWatchBookmarks=true&resourceVersion=${encodeURIComponent(version)}`;
+    if (this.#silentMs === undefined || this.#silentMs < YOUNG_MS) return query;
+    return `${query}&timeoutSeconds=${Math.floor(this.#silentMs * 0.9 / 1000)}`;
+  }
+
+  async #read(body: AsyncIterable<string>): Promise<void> {
+    const since = this.#clock.now();
+    let isSilent = true;
+    try {
+      for await (const events of jsonLines<WatchEvent>(body)) {
+        isSilent = false;
+        for (const { type, object } of events) {
+          if (type === "ERROR") {
+            if (LOST_VERSION.includes(object.code ?? 0)) this.#version = undefined;
+            return;
+          }
+          this.#version = object.metadata.resourceVersion;
+          if (type !== "BOOKMARK") this.#watcher.changed(object.metadata, type === "DELETED");
+        }
+      }
+    } finally {
+      this.#silentMs = isSilent ? this.#clock.now() - since : undefined;
+    }
+  }
+}
