@@ -7,37 +7,12 @@ permissions:
   contents: read
 
 jobs:
+  # For a tag, this also uploads the image and the executable that it has checked on each architecture.
   checks:
     uses: ./.github/workflows/checks.yaml
 
-  build:
-    needs: checks
-    strategy:
-      matrix:
-        include:
-          - { arch: amd64, runner: ubuntu-24.04 }
-          - { arch: arm64, runner: ubuntu-24.04-arm }
-    runs-on: ${{ matrix.runner }}
-    env:
-      ARCH: ${{ matrix.arch }}
-    steps:
-      - uses: actions/checkout@v5
-      - name: Build the image, and take the executable from it
-        run: |
-          version=${GITHUB_REF_NAME#v}
-          image=localhost/nodeplug:$version
-          docker build --tag "$image" .
-          test "$(docker run --rm "$image" --version)" = "$version"
-          mkdir out
-          docker save "$image" | gzip > "out/nodeplug-image-$ARCH.tar.gz"
-          docker cp "$(docker create "$image"):/usr/local/bin/nodeplug" "out/nodeplug-linux-$ARCH"
-      - uses: actions/upload-artifact@v4
-        with:
-          name: ${{ matrix.arch }}
-          path: out
-
   release:
-    needs: build
+    needs: checks
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -51,7 +26,11 @@ jobs:
           path: out
           merge-multiple: true
       - run: |
+          chmod +x out/nodeplug-linux-*
+          test "$(out/nodeplug-linux-amd64 --version)" = "${GITHUB_REF_NAME#v}"
           npm ci
+          npm run compile:script
+          cp build/nodeplug.cjs out
           helm package deploy/chart --destination out
           mv out/nodeplug-[0-9]*.tgz out/nodeplug-chart.tgz
           npm pack --pack-destination out

@@ -31,8 +31,8 @@ async function callAndHangUp(path, calls) {
   await once(session, "close", { signal: patience() });
 }
 
-// Deno 2.9.6 aborts here, so this test tells when the pinned version can move. The abort depends on
-// what is in the server's memory and hits about half of all new processes, so several are tried.
+// Deno aborts here from 2.9.4, so this test tells when the pinned version can move. The abort depends
+// on what is in the server's memory and hits about half of all new processes, so several are tried.
 test("a server on Deno survives a client that hangs up after 300 calls", async () => {
   using folder = temporaryFolder();
   const script = `${folder.path}/server.mjs`;
