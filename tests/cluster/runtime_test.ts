@@ -1,8 +1,9 @@
 // What container runtimes do differently with one answer, and nodeplug has to make the same.
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { plugUsb } from "../support/fixtures.ts";
-import { counts, createPod, kubelet, onNode, soon } from "./cluster.ts";
+import { counts, createPod, IS_CRI_O, kubelet, onNode, soon } from "./cluster.ts";
 
 test("a container does not start without its device, even when no daemon can be asked", async () => {
   await using node = onNode();
@@ -26,7 +27,8 @@ test("a container does not start without its device, even when no daemon can be 
   await daemon.stop("SIGKILL");
   await kubelet("stop");
   await kubelet("start");
-  await counts("t.io/by-cdi", 0, 1);
+  await counts("t.io/by-cdi", 0);
+  for (const pod of pods) await soon(() => pod.exec("true"));
   for (const unplug of unplugs) unplug();
   for (const pod of pods) await pod.kill();
   for (const pod of pods) {
@@ -49,7 +51,12 @@ test("a node that only root may open on the host is so in the container too", as
   assert.equal(await pod.exec("stat -c '%u %a' /dev/test/fuse"), "0 600");
 });
 
-test("a privileged pod starts with a USB device", async () => {
+const lacksACapability = !/^CapBnd:\s+0*1f+$/m.test(readFileSync("/proc/self/status", "utf8"));
+
+test("a privileged pod starts with a USB device", {
+  skip: IS_CRI_O && lacksACapability &&
+    "CRI-O starts no privileged pod where root lacks a capability",
+}, async () => {
   await using node = onNode();
   plugUsb(node.host, 1, { serial: "A", number: 2, ttys: [0] });
   node.configure(["privileged: { usb: { serial: A } }"]);
