@@ -104,6 +104,16 @@ test("a prepare waits for a late device, and in the end says what it waits for",
   assert.deepEqual(rig.inside(late), { "/dev/s0": "/dev/ttyUSB7" });
 });
 
+test("a prepare asks a failing API server less and less often, and answers in time", async () => {
+  await using rig = await withSticks();
+  const pod = rig.claims.allocate(rig.claims.free().slice(0, 1)), started = rig.clock.now();
+  rig.api.fault = (right) => right === "get resourceclaims" && { status: 503 };
+  await assert.rejects(rig.during(pod.prepare()), /503/);
+  const asked = rig.api.requests.filter((right) => right === "get resourceclaims").length;
+  assert.ok(asked >= 5 && asked < 15, `${asked} requests`);
+  assert.ok(rig.clock.now() - started < 45_000, "the kubelet has given up by now");
+});
+
 test("a prepare is refused for another claim of the name, or a failed write", async () => {
   await using rig = await withSticks();
   const [device] = rig.claims.free(), started = rig.clock.now();
@@ -330,7 +340,7 @@ test("a newcomer stands by through a kubelet's restart, and then takes over with
   rig.api.requests.length = 0;
   await rig.daemon.close();
   await rig.settle(SETTLE_MS);
-  assert.deepEqual([rig.api.writes, free(rig)], [["update resourceslices"], ["B"]]);
+  assert.deepEqual([rig.api.writes, free(rig)], [[], ["B"]]);
   await rig.restart(pod);
   await pod.release();
 });

@@ -120,8 +120,17 @@ test("a pod is removed once the API server is back, unless its device is back fi
     await rig.settle(200_000);
     if (isBack) rig.plug();
     rig.api.fault = undefined;
-    assert.equal(await rig.isThere(30_000), isBack);
+    assert.equal(await rig.isThere(80_000), isBack);
   }
+});
+
+test("an API server that keeps failing is asked less and less often", async () => {
+  await using rig = await holding("");
+  rig.api.fault = () => ({ status: 503 });
+  rig.unplug();
+  await rig.settle(660_000);
+  const asked = rig.api.requests.filter((right) => right === "get pods").length;
+  assert.ok(asked >= 10 && asked < 25, `${asked} requests in ten minutes`);
 });
 
 test("a pod whose UID cannot be confirmed is left, with the reason", async () => {

@@ -29,6 +29,7 @@ for (const [name, next] of [["is a device plugin", PLAIN], ["is gone", {}]]) {
     await rig.during(pod.prepare());
     assert.deepEqual(await rig.restart(pod), { "/dev/fuse": "/dev/fuse" });
     assert.deepEqual([warnings(rig), stranded(rig.daemon)], [[], "0"]);
+    assert.deepEqual(rig.daemon.unready(), []);
     await pod.release();
     await rig.settle(60_000);
     assert.deepEqual([rig.daemon.cluster.drivers.size, rig.host.list("/run/cdi")], [0, []]);

@@ -16,7 +16,7 @@ export function listClaims(rig, pods) {
     const dynamicResources = [{ claimName: name, claimResources: [{ driverName: driver }] }];
     return { name, namespace: "default", containers: [{ name: "main", dynamicResources }] };
   };
-  interceptList(rig).answer = () =>
+  rig.claims.list.answer = () =>
     Promise.resolve(encode(ListPodResourcesResponseSchema, { podResources: pods.map(podOf) }));
 }
 
@@ -29,19 +29,25 @@ export class Claims {
 
   constructor(rig) {
     this.#rig = rig;
+    // The daemon keeps its connection to the kubelet, so this must come before its first call.
+    this.list = interceptList(rig);
   }
 
-  /** The published devices that no claim has, each with its resource and its hardware's ID. */
+  /** The published devices, each with its resource and its hardware's ID. */
+  published() {
+    return this.#rig.api.devices().map((one) => ({
+      ...one,
+      resource: one.attributes.resource.string,
+      id: one.attributes.id.string,
+    }));
+  }
+
+  /** The published devices that no claim has a share of. */
   free() {
     const taken = [...this.pods].flatMap(({ results }) =>
       results.filter((r) => !r.adminAccess).map((r) => `${r.pool} ${r.device}`)
     );
-    return this.#rig.api.devices().filter(({ pool, name }) => !taken.includes(`${pool} ${name}`))
-      .map((one) => ({
-        ...one,
-        resource: one.attributes.resource.string,
-        id: one.attributes.id.string,
-      }));
+    return this.published().filter(({ pool, name }) => !taken.includes(`${pool} ${name}`));
   }
 
   /** Calls a driver, once it has been registered as the plugin watcher would. */

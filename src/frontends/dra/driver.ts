@@ -7,8 +7,9 @@ import { Registration } from "../../../gen/pluginregistration/v1/api_pb.ts";
 import { messageOf } from "../../core/errors.ts";
 import { unaryRoute } from "../../core/rpc.ts";
 import type { Routes } from "../../core/transport.ts";
-import { backoff, delay } from "../../core/waiting.ts";
+import { delay } from "../../core/waiting.ts";
 import { deviceName } from "../../delivery/dra_device.ts";
+import { Backoff } from "../../kube/api_backoff.ts";
 import type { HolderSource } from "../../model/holder.ts";
 import type { ResourceSnapshot } from "../../model/snapshot.ts";
 import type { Status } from "../../plugin/plugin.ts";
@@ -24,7 +25,7 @@ import { UnfinishedClaims } from "./unfinished_claims.ts";
 
 const VERSIONS = ["v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth", "v1.DRAPlugin"];
 /** A kubelet that has just started lists no pods, so the first audit waits. */
-const AUDIT_MS = { first: 2000, longest: 300_000 } as const;
+const AUDIT = { firstMs: 2000, longestMs: 300_000 } as const;
 
 const MESSAGES = {
   blocked: "Waiting for the kubelet's plugin registry",
@@ -81,14 +82,21 @@ export class Driver {
     this.#serving = this.#serve(Promise.resolve(), 0);
   }
 
-  /** Whether this instance's config has any of its resources, and not only another's claims. */
+  /** Whether the config has a resource with this driver. If not, it runs only for the claims from before. */
   get isConfigured(): boolean {
+    return this.#resources.some(({ spec, leftover }) =>
+      !leftover && spec.dra === this.#options.driver
+    );
+  }
+
+  /** Whether this instance's config has any of its resources, in either mode, and not only another's claims. */
+  get #isWanted(): boolean {
     return this.#resources.some(({ leftover }) => !leftover);
   }
 
   /** Takes the resources that need this driver, after any change to them, their owners or their grants. */
   update(resources: readonly ResourceSnapshot[]): void {
-    const { driver, plugin } = this.#options, wasConfigured = this.isConfigured;
+    const { driver, plugin } = this.#options, wasWanted = this.#isWanted;
     this.#resources = resources;
     this.#active?.slices.update(
       resources.filter(({ spec, leftover }) => spec.dra === driver && !leftover)
@@ -100,7 +108,7 @@ export class Driver {
     );
     this.#health.touch();
     this.stranded.set(this.#strandedClaims());
-    if (wasConfigured !== this.isConfigured) this.#negotiate();
+    if (wasWanted !== this.#isWanted) this.#negotiate();
   }
 
   /** Stops serving. Its slices stay for the next instance. If none comes, the kubelet deletes them after 30 s. */
@@ -230,7 +238,7 @@ export class Driver {
     }
     if (state === "registered") void this.#audit();
     // A reason names a socket that differs at each try, so a new reason alone is not worth a log line.
-    if (this.isConfigured && (state !== before?.state || !reason !== !before.reason)) {
+    if (this.#isWanted && (state !== before?.state || !reason !== !before.reason)) {
       const fields = { driver, directory: registryDirectory, reason };
       logger[reason ? "warn" : "info"](MESSAGES[state], fields);
     }
@@ -244,8 +252,9 @@ export class Driver {
     if (active === undefined || active.auditing) return;
     active.auditing = true;
     const { signal } = active.stop, options = { ...this.#options, preparer: this.#preparer };
-    for (let tries = 0; active.auditing && !signal.aborted; tries++) {
-      await delay(backoff(tries, AUDIT_MS.first, AUDIT_MS.longest), signal, clock)
+    const pauses = new Backoff(AUDIT);
+    while (active.auditing && !signal.aborted) {
+      await delay(pauses.next(), signal, clock)
         .then(() => auditClaims({ ...options, clock, logger, signal }))
         .then(() => active.auditing = false, () => {});
     }
@@ -257,7 +266,7 @@ export class Driver {
    */
   #negotiate(): void {
     const isOwner = this.#active !== undefined, isStandingBy = this.status?.state === "standby";
-    this.#handover.negotiate({ isOwner, isStandingBy, isWanted: this.isConfigured }, () => {
+    this.#handover.negotiate({ isOwner, isStandingBy, isWanted: this.#isWanted }, () => {
       this.#stop();
       this.#serving = this.#serve(this.#serving.done, GIVE_WAY_MS);
       this.#setStatus({ state: "standby" });

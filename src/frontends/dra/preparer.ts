@@ -11,6 +11,7 @@ import { place } from "../../delivery/container_view.ts";
 import { deviceName } from "../../delivery/dra_device.ts";
 import { Layout } from "../../delivery/layout.ts";
 import type { Inventory } from "../../inventory/inventory.ts";
+import { Backoff } from "../../kube/api_backoff.ts";
 import { type ApiClient, ApiError } from "../../kube/api_client.ts";
 import { type ClaimName, getClaim, type ResourceClaim } from "../../kube/resource_claims.ts";
 import { claimsIn } from "../../model/binding.ts";
@@ -29,13 +30,15 @@ import {
   withResource,
 } from "./allocation.ts";
 import type { Pools } from "./pools.ts";
-import { assertNoUntracedClaim } from "./untraced_claims.ts";
+import { assertNoUntracedClaim, UntracedClaimError } from "./untraced_claims.ts";
 
 /**
  * How long a prepare waits for a device. The kubelet allows the call 45 s, and after a failure waits over
  * a minute before the next, so a late device is better waited for here.
  */
 const WAIT = { forMs: 30_000, everyMs: 250 } as const;
+/** The pauses of that wait while each try costs a request to the API server. */
+const API_RETRY = { firstMs: 500, longestMs: 8000 } as const;
 /** How long a claim that is recorded waits for the API server to confirm it. */
 const CONFIRM_MS = 2000;
 const POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name";
@@ -110,6 +113,7 @@ export class Preparer {
     { isInUse = false } = {},
   ): Promise<PreparedDevice[]> {
     const { clock } = this.#options.environment, until = clock.now() + WAIT.forMs;
+    const pauses = new Backoff(API_RETRY);
     let claim = await this.#confirm(name, signal);
     while (true) {
       try {
@@ -125,8 +129,10 @@ export class Preparer {
         const mayPass = error instanceof RpcError ||
           (error instanceof ApiError && ((error.status ?? 500) >= 500 || error.status === 429));
         if (!mayPass || clock.now() >= until) throw error;
+        const asksApi = error instanceof ApiError || error instanceof UntracedClaimError;
+        const pauseMs = asksApi ? pauses.next() : WAIT.everyMs;
+        await delay(Math.min(pauseMs, until - clock.now()), signal, clock);
       }
-      await delay(WAIT.everyMs, signal, clock);
     }
   }
 

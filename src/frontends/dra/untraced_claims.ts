@@ -18,10 +18,13 @@ export interface Sources {
   readonly holders: HolderSource;
 }
 
+/** Says that a running pod may have the device. Each check for that asks the API server. */
+export class UntracedClaimError extends RpcError {}
+
 /**
  * Checks that a new claim cannot be given a running pod's device. It asks nobody unless a file is damaged.
  *
- * @throws {RpcError} If another claim is in use whose record for one of `resources` is damaged.
+ * @throws {UntracedClaimError} If another claim is in use whose record for one of `resources` is damaged.
  */
 export async function assertNoUntracedClaim(
   { uid, resources }: { uid: string; resources: readonly string[] },
@@ -40,6 +43,6 @@ export async function assertNoUntracedClaim(
     if (!allocatedTo(other, driver).some(({ device }) => devices.has(device))) continue;
     const message = "The device may be that of a record that is damaged. The pod starts once " +
       `pod ${namespace}/${pod} has been deleted`;
-    throw new RpcError(Code.FailedPrecondition, message);
+    throw new UntracedClaimError(Code.FailedPrecondition, message);
   }
 }

@@ -8,6 +8,7 @@ import type { Logger } from "../../core/logger.ts";
 import { Timers } from "../../core/timers.ts";
 import { onAbort } from "../../core/waiting.ts";
 import type { Inventory } from "../../inventory/inventory.ts";
+import { Backoff } from "../../kube/api_backoff.ts";
 import { ApiError } from "../../kube/api_client.ts";
 import type { ClaimProblem } from "../../kube/resource_claims.ts";
 import { KEPT_ALLOCATION, KeptAllocations } from "./kept_allocations.ts";
@@ -21,8 +22,8 @@ import {
 
 /** The least wait for a device that this daemon has never seen. It may only be slow to appear after a boot. */
 const UNSEEN_MS = 120_000;
-/** How soon to look again, for a pod that could not be found or removed. */
-const RETRY_MS = 10_000;
+/** How soon to look again while the device is away, for a pod that is new or could not be removed. */
+const RETRY = { firstMs: 10_000, longestMs: 60_000 } as const;
 
 /** A held device that is away. */
 export interface Absence {
@@ -51,6 +52,7 @@ export interface EvictorOptions extends PodFinderOptions {
 interface Pending {
   readonly absence: Absence;
   readonly since: number;
+  readonly pauses: Backoff;
   delayMs?: number | undefined;
   /** The last reason that was logged for not removing its pods. */
   told?: string;
@@ -86,7 +88,8 @@ export class Evictor {
       this.#timers.clear(key);
       this.#kept.forgetServed(this.#options.inventory.snapshot.bindings);
     } else if (!this.#pending.has(key)) {
-      const pending = { absence, since: this.#options.clock.now(), spared: [] };
+      const since = this.#options.clock.now();
+      const pending = { absence, since, pauses: new Backoff(RETRY), spared: [] };
       this.#pending.set(key, pending);
       this.#schedule(key, pending);
     }
@@ -139,7 +142,7 @@ export class Evictor {
       }
       pending.told = reason;
     }
-    if (isDue()) this.#timers.set(key, RETRY_MS, () => void this.#evict(key, pending));
+    if (isDue()) this.#timers.set(key, pending.pauses.next(), () => void this.#evict(key, pending));
   }
 
   /** The holders that are to be removed, and those that are to be left. */
