@@ -66,6 +66,18 @@ class BothFrontEnds extends SticksAndCards {
   ];
 }
 
+/** Monitors ask for any published stick, while edits make the sticks shared or exclusive. */
+class Monitored extends SticksAndCards {
+  configs = [
+    { pool: `${FTDI}, count: 2, dra: true` },
+    { pool: `${FTDI}, count: 3, dra: true` },
+    { pool: `${FTDI}, dra: true` },
+    { pool: `${FTDI}, count: 2` },
+    { a: "usb: { serial: A }, dra: true", pool: `${FTDI}, count: 2, dra: true` },
+    { a: "usb: { serial: A }", other: `${FTDI}, count: 2, dra: true` },
+  ];
+}
+
 /** Every stick has a twin, and pods get them by path, by link and by selector, on both front ends. */
 class Twins extends SticksAndCards {
   world = new World(["blank", "blank2", "c", "clone"]);
@@ -140,6 +152,9 @@ test("no history gives a pod other hardware, books any twice, strands a pod or l
 
 test("nor does one that mixes the device plugin and DRA", (t) =>
   playHistories(t, BothFrontEnds, EVENTS, ["stale", "claimed"]));
+
+test("nor does one with monitors, whose claims have adminAccess", (t) =>
+  playHistories(t, Monitored, EVENTS + " monitor".repeat(8), ["monitored", "refusedMonitor"]));
 
 test("nor does one of twins with no serial or with the same one", (t) =>
   playHistories(t, Twins, `${EVENTS} trickle trickle swap`, [

@@ -73,6 +73,11 @@ export class Play {
       if (!this.kubeletUp) await this.steps.restartKubelet();
     },
     admit: (n, extra) => this.admit(n, extra),
+    monitor: async (_, extra) => {
+      await this.rig.settle(100);
+      const all = this.rig.claims.published();
+      if (all.length > 0) await this.claim({ ...all[extra % all.length], adminAccess: true });
+    },
     release: (_, extra) => this.release(this.pods[extra % this.pods.length]),
     wait: (n) => this.rig.settle([100, SETTLE_MS, SETTLE_MS, END_MS, END_MS, 60_000][n]),
   };
@@ -132,7 +137,7 @@ export class Play {
     else this.judgeRefusal(pod, pod.waiting);
   }
 
-  /** Starts a pod whose claim has a device that the scheduler takes for free. */
+  /** Starts a pod whose claim has a device that the scheduler takes for free, or any with `adminAccess`. */
   async claim(device) {
     const { rig } = this, { resource, id } = device;
     if (!this.kubeletUp) return;
@@ -151,8 +156,13 @@ export class Play {
     const wasMisled = this.hearFromApiServer();
     const pod = rig.claims.allocate([device]);
     const refusal = await rig.during(pod.prepare()).catch((error) => error.message);
-    if (refusal) return (assert.ok(wasMisled, refusal), await pod.release());
-    this.count("claimed");
+    if (refusal) {
+      const isExclusive = device.adminAccess && /adminAccess is refused/.test(refusal);
+      assert.ok(wasMisled || isExclusive, refusal);
+      if (isExclusive) this.count("refusedMonitor");
+      return await pod.release();
+    }
+    this.count(device.adminAccess ? "monitored" : "claimed");
     this.enrol(Object.assign(pod, { resource, id, shared }));
     this.start(pod);
   }
