@@ -1,5 +1,5 @@
 import process from "node:process";
-import { isReadingSlowly } from "../adapters/node/file_system.ts";
+import { mayBeBlocked } from "../core/blocking.ts";
 import { abortable } from "../core/waiting.ts";
 
 /** How long a log reader or a device may keep a process that has done its work. */
@@ -21,8 +21,10 @@ export async function exit(code: number, stop: AbortSignal): Promise<void> {
 
 function force(): void {
   // Node's exit joins its threads, so only a signal can end a process in which one is stuck.
-  if (!isReadingSlowly()) process.exit();
-  process.stderr.write("A device has not answered a read, so nodeplug ends by a signal\n");
+  if (!mayBeBlocked()) process.exit();
+  process.stderr.write(
+    "A device or a container's /dev has not answered a read, so nodeplug ends by a signal\n",
+  );
   process.removeAllListeners("SIGTERM");
   process.kill(process.pid, "SIGTERM");
   // The first process of a container is immune to the signals that it sends itself.

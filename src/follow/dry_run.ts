@@ -1,7 +1,7 @@
 import { messageOf } from "../core/errors.ts";
 import type { Holder } from "../model/holder.ts";
 import type { FollowerOptions } from "./follower.ts";
-import { HoldingContainers, leftAloneFor } from "./holding_containers.ts";
+import { HoldingContainers, leftAloneFor, obstacleOf } from "./holding_containers.ts";
 
 /** What stands in the way of following. */
 export interface Obstacles {
@@ -20,9 +20,10 @@ export async function findObstacles(
   try {
     await options.openKernel();
     const found = await finder.find(({ resource }) => resources.includes(resource));
-    const leftAlone = found.flatMap((one) =>
-      "reason" in one.started ? leftAloneFor(one, one.started.reason) : []
-    );
+    const leftAlone = found.flatMap((container) => {
+      const reason = obstacleOf(container);
+      return reason ? leftAloneFor(container, reason) : [];
+    });
     return { problem: undefined, leftAlone };
   } catch (error) {
     return { problem: messageOf(error), leftAlone: [] };

@@ -1,41 +1,66 @@
+import type { Clock } from "../core/clock.ts";
 import { messageOf } from "../core/errors.ts";
+import { Timers } from "../core/timers.ts";
 import { equal } from "../core/values.ts";
 import type { BoundId } from "../model/binding.ts";
-import type { HoldingContainer } from "./holding_containers.ts";
 import type { Kernel, Node } from "./kernel.ts";
 import { type HostView, isStale, type Plan, planFor } from "./plan.ts";
 import { DEFAULT_RULES, joinRules } from "./rules.ts";
 import type { Started } from "./started.ts";
 
+/** How long a container's /dev may take over a change, before that counts as a problem. */
+const NODES_MS = 30_000;
+/** A runtime makes several writes to the cgroup at a resize. They are over once it is quiet this long. */
+const QUIET_MS = 20;
+
 /** The steps of bringing a container up to date, in order. The cgroup is what keeps it from a device. */
 type Step = "plan" | "cgroup" | "nodes" | "systemd";
 
+/** Options for a {@linkcode Followed}. */
+export interface FollowedOptions {
+  readonly kernel: Kernel;
+  readonly clock: Clock;
+  /** Is told when a change of its nodes has ended, or has taken too long. */
+  readonly onNodes: () => void;
+  /** Is told when its cgroup has been written to, which may have undone its rules. */
+  readonly onCgroup: () => void;
+}
+
 /** One container that is kept up to date. Each step compares what is with what should be. */
 export class Followed {
-  readonly container: HoldingContainer;
   /** Whether systemd has yet to hear of its rules. */
   isUntold = false;
   readonly #started: Started;
-  readonly #kernel: Kernel;
+  readonly #options: FollowedOptions;
+  readonly #timers: Timers;
+  readonly #stopWatching: () => void;
   readonly #problems = new Map<Step, string>();
   #plan: Plan | undefined;
-  /** The nodes that it was last given. */
+  /** The nodes that it was last to be given, and those that it is known to have. */
+  #asked: readonly Node[] | undefined;
   #placed: readonly Node[] | undefined;
+  #isPlacing = false;
+  #isClosed = false;
 
-  constructor(container: HoldingContainer, started: Started, kernel: Kernel) {
-    this.container = container;
+  constructor(started: Started, options: FollowedOptions) {
     this.#started = started;
-    this.#kernel = kernel;
+    this.#options = options;
+    this.#timers = new Timers(options.clock);
+    this.#stopWatching = options.kernel.watchCgroup(
+      started,
+      () => this.#timers.set("cgroup", QUIET_MS, options.onCgroup),
+    );
   }
 
-  /** Whether it has the rules and nodes of its last plan. */
+  /** Whether it has the rules and nodes of its last plan, and those are all that its devices have. */
   get isCurrent(): boolean {
-    return [...this.#problems.keys()].every((step) => step === "systemd");
+    return this.#started.obstacle === undefined && !this.#isPlacing &&
+      [...this.#problems.keys()].every((step) => step === "systemd");
   }
 
   /** Whether its plan can change with no event. */
   get copiesHost(): boolean {
-    return this.#plan?.copiesHost === true;
+    return this.#started.obstacle === undefined && this.#plan?.copiesHost === true;
   }
 
   /** Why a step failed last time. Every step fails for a container that has ended. */
@@ -49,38 +74,26 @@ export class Followed {
     this.isUntold ||= this.#problems.has("systemd");
   }
 
-  /** Gives it what its shares have now. */
+  /** Gives it what its shares have now. Its rules are set before this returns, and its nodes soon after. */
   update(shares: readonly BoundId[], host: HostView): void {
     const before = this.#plan;
     this.#try("plan", () => this.#plan = planFor(this.#started, shares, { before, host }));
-    const plan = this.#plan;
+    const plan = this.#plan, { obstacle, rules } = this.#started;
     if (plan === undefined) return;
     // An earlier daemon may have ended before it told systemd. But on cgroup v1 systemd refuses every
     // device for a moment when it is told, so it is not told the rules that it began with.
-    if (before === undefined) {
-      const first = joinRules([...DEFAULT_RULES, ...this.#started.rules]);
-      this.isUntold = !equal(first, plan.rules);
+    if (before === undefined && obstacle?.allows !== "revoking") {
+      this.isUntold = !equal(joinRules([...DEFAULT_RULES, ...rules]), plan.rules);
     }
-    if (!this.checkRules() || equal(this.#placed, plan.nodes)) return;
-    const placed = new Map(this.#placed?.map((node) => [node.path, node]));
-    const planned = new Map(before?.nodes.map((node) => [node.path, node]));
-    // udev sets a new node's owner and mode a moment after the kernel has made it.
-    const fresh = plan.nodes.filter((node) => !equal(placed.get(node.path), node))
-      .map((node) => ({ ...node, isRenewed: !equal(planned.get(node.path) ?? node, node) }));
-    const wanted = new Set(plan.nodes.map(({ path }) => path));
-    this.#placed = undefined;
-    this.#try("nodes", () => {
-      const isOld = (path: string): boolean => !wanted.has(path) && isStale(path, plan);
-      this.#kernel.setNodes(this.#started, fresh, isOld);
-      this.#placed = plan.nodes;
-    });
+    if (this.checkRules() && obstacle === undefined) void this.#placeNodes(plan);
   }
 
   /** Puts its rules back, as a runtime may undo them at a resize. Returns whether they are in place. */
   checkRules(): boolean {
-    const plan = this.#plan;
+    const plan = this.#plan, started = this.#started, { kernel } = this.#options;
     return plan !== undefined && this.#try("cgroup", () => {
-      if (this.#kernel.setRules(this.#started, plan.rules)) this.isUntold = true;
+      if (started.obstacle?.allows === "revoking") kernel.revokeRules(started, plan.revocation);
+      else if (kernel.setRules(started, plan.rules)) this.isUntold = true;
     });
   }
 
@@ -88,10 +101,51 @@ export class Followed {
     const { unit } = this.#started, plan = this.#plan;
     this.isUntold = false;
     if (unit === undefined || plan === undefined || this.#problems.has("cgroup")) return;
-    await this.#kernel.tellSystemd(unit, plan.rules).then(
+    await this.#options.kernel.tellSystemd(unit, plan.rules).then(
       () => this.#problems.delete("systemd"),
       (error) => this.#problems.set("systemd", messageOf(error)),
     );
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    this.#timers.close();
+    this.#stopWatching();
+  }
+
+  /** One change is under way at a time, so a container that never lets it end costs only one thread. */
+  async #placeNodes(plan: Plan): Promise<void> {
+    if (this.#isPlacing || equal(this.#placed, plan.nodes)) return;
+    const { kernel, onNodes } = this.#options;
+    const placed = new Map(this.#placed?.map((node) => [node.path, node]));
+    const asked = new Map(this.#asked?.map((node) => [node.path, node]));
+    // udev sets a new node's owner and mode a moment after the kernel has made it.
+    const fresh = plan.nodes.filter((node) => !equal(placed.get(node.path), node))
+      .map((node) => ({ ...node, isRenewed: !equal(asked.get(node.path) ?? node, node) }));
+    const wanted = new Set(plan.nodes.map(({ path }) => path));
+    const isOld = (path: string): boolean => !wanted.has(path) && isStale(path, plan);
+
+    this.#isPlacing = true;
+    this.#asked = plan.nodes;
+    this.#placed = undefined;
+    this.#timers.set("nodes", NODES_MS, () => {
+      this.#problems.set("nodes", "its /dev does not answer");
+      onNodes();
+    });
+    try {
+      await kernel.setNodes(this.#started, fresh, isOld);
+      this.#placed = plan.nodes;
+      this.#problems.delete("nodes");
+    } catch (error) {
+      this.#problems.set("nodes", messageOf(error));
+    }
+    this.#timers.clear("nodes");
+    this.#isPlacing = false;
+
+    if (this.#isClosed) return;
+    const latest = this.#plan ?? plan;
+    if (equal(latest.nodes, plan.nodes)) onNodes();
+    else await this.#placeNodes(latest);
   }
 
   #try(step: Step, work: () => unknown): boolean {

@@ -3,13 +3,7 @@ import { isNode } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
 import { join } from "../core/paths.ts";
 import { Timers } from "../core/timers.ts";
-import {
-  type Binding,
-  bindingOf,
-  type BoundId,
-  boundId,
-  changedBindings,
-} from "../model/binding.ts";
+import { type Binding, bindingOf, boundId, changedBindings } from "../model/binding.ts";
 import { holderKey } from "../model/holder.ts";
 import type { Obstacles } from "./dry_run.ts";
 import { expectedNodes } from "./expected.ts";
@@ -20,11 +14,13 @@ import {
   HoldingContainers,
   type HoldingContainersOptions,
   leftAloneFor,
+  obstacleOf,
 } from "./holding_containers.ts";
 import type { Kernel } from "./kernel.ts";
 import type { HostView } from "./plan.ts";
+import { type Share, Shares } from "./shares.ts";
 
-/** How often the cgroups are checked. crun brings back the first rules at a resize, with no event. */
+/** How often the cgroups are checked. Something may change a program on one with no event. */
 const CHECK_MS = 2000;
 /** How often the runtime is asked in any case. A kubelet that has just started skips the start check. */
 const LOOK_MS = 30_000;
@@ -49,6 +45,7 @@ export interface FollowerOptions extends HoldingContainersOptions {
 /** What is known of one container between looks. */
 interface Tracked {
   readonly followed: Followed | undefined;
+  readonly shares: Shares;
   /** Its problem at the last look, and when that began. */
   problem?: { readonly reason: string; readonly since: number } | undefined;
   told?: string | undefined;
@@ -114,8 +111,8 @@ export class Follower {
     if (entries.length === 0) return;
     const isChanged = ({ resource, id }: HeldId): boolean =>
       bindingOf(bindings, resource, id) !== bindingOf(before, resource, id);
-    for (const [{ allocations }, { followed }] of this.#tracked) {
-      if (followed && allocations.some(isChanged)) this.#update(followed);
+    for (const [{ allocations }, tracked] of this.#tracked) {
+      if (allocations.some(isChanged)) this.#update(tracked);
     }
     const followed = entries.filter(({ spec }) => spec.follow);
     // A claim's container restarts with no word to its driver, so there may be one that is not known.
@@ -140,6 +137,7 @@ export class Follower {
     this.#closed = true;
     this.#timers.close();
     this.#finder.close();
+    for (const { followed } of this.#tracked.values()) followed?.close();
   }
 
   #lookIn(ms: number): void {
@@ -175,48 +173,67 @@ export class Follower {
     const before = this.#tracked, now = this.#options.clock.now();
     const isDue = now - this.#updatedAt >= LOOK_MS;
     if (isDue) this.#updatedAt = now;
-    this.#tracked = new Map(found.map((container) => {
-      const known = before.get(container), { started, allocations } = container;
-      if (known) return [container, known];
-      for (const held of allocations) this.#starting.delete(holderKey(held));
-      const followed = "reason" in started ? undefined : new Followed(container, started, kernel);
-      return [container, { followed }];
-    }));
+    this.#tracked = new Map(found.map((one) => [one, before.get(one) ?? this.#begin(one, kernel)]));
+    for (const [container, { followed }] of before) {
+      if (!this.#tracked.has(container)) followed?.close();
+    }
     for (const [container, tracked] of this.#tracked) {
-      const { followed } = tracked;
-      if (followed && (isDue || !before.has(container) || followed.problem)) {
-        followed.doubt();
-        this.#update(followed);
-      } else if (followed?.copiesHost) this.#update(followed);
+      const { followed, shares } = tracked;
+      const hasChanged = shares.check((held) => this.#finder.podUidsOf(held));
+      const isInDoubt = isDue || !before.has(container) || followed?.problem !== undefined;
+      if (isInDoubt) followed?.doubt();
+      if (isInDoubt || hasChanged || followed?.copiesHost) this.#update(tracked);
       this.#report(container, tracked);
     }
     if (!this.#timers.has("check")) this.#checkLater();
   }
 
-  #update(followed: Followed): void {
-    const { allocations } = followed.container;
-    // The instance that serves the resource has the newer view of it.
-    if (!allocations.some((allocation) => this.#isFollowed(allocation))) return;
-    const held = allocations.flatMap((allocation) => this.#boundId(allocation) ?? []);
-    followed.update(held, this.#host);
-    for (const allocation of followed.isCurrent ? allocations : []) {
-      const binding = this.#isFollowed(allocation) && this.#boundId(allocation);
-      if (binding) this.#options.onFollowed(binding, allocation.id);
-    }
+  #begin(container: HoldingContainer, kernel: Kernel): Tracked {
+    const { started, allocations } = container;
+    for (const held of allocations) this.#starting.delete(holderKey(held));
+    const followed = "reason" in started ? undefined : new Followed(started, {
+      kernel,
+      clock: this.#options.clock,
+      onNodes: () => this.#noteOutcome(tracked),
+      onCgroup: () => this.#checkRules(tracked),
+    });
+    const tracked: Tracked = { followed, shares: new Shares(container) };
+    return tracked;
+  }
+
+  #update(tracked: Tracked): void {
+    const shares = tracked.shares.in(this.#bindings);
+    if (!shares.some((share) => this.#looksAfter(share))) return;
+    const own = shares.filter(({ isAnothers }) => !isAnothers).map(({ bound }) => bound);
+    tracked.followed?.update(own, this.#host);
+    if (tracked.followed?.isCurrent) this.#noteOutcome(tracked);
     void this.#tellSystemd();
+  }
+
+  /** Passes on that a container is up to date. If a problem has come or gone, a look will report that. */
+  #noteOutcome({ followed, shares, told }: Tracked): void {
+    if ((followed?.problem === undefined) !== (told === undefined)) this.#lookIn(LASTING_MS);
+    for (const share of followed?.isCurrent ? shares.in(this.#bindings) : []) {
+      const { bound, held, isAnothers } = share;
+      if (this.#looksAfter(share) && !isAnothers) this.#options.onFollowed(bound, held.id);
+    }
   }
 
   #checkLater(): void {
     if (this.#tracked.size === 0) return;
     this.#timers.set("check", CHECK_MS, () => {
-      for (const [{ allocations }, { followed, told }] of this.#tracked) {
-        if (!allocations.some((allocation) => this.#isFollowed(allocation))) continue;
-        if (followed?.copiesHost) this.#update(followed);
-        if (followed?.checkRules() === false && told === undefined) this.look();
+      for (const tracked of this.#tracked.values()) {
+        if (tracked.followed?.copiesHost) this.#update(tracked);
+        this.#checkRules(tracked);
       }
-      void this.#tellSystemd();
       this.#checkLater();
     });
+  }
+
+  #checkRules({ followed, shares, told }: Tracked): void {
+    if (!shares.in(this.#bindings).some((share) => this.#looksAfter(share))) return;
+    if (followed?.checkRules() === false && told === undefined) this.look();
+    if (followed?.isUntold) void this.#tellSystemd();
   }
 
   /** Tells systemd of one container at a time, after the containers themselves have been served. */
@@ -233,8 +250,8 @@ export class Follower {
   }
 
   #report(container: HoldingContainer, tracked: Tracked): void {
-    const { logger, clock } = this.#options, { started, namespace, pod } = container;
-    const reason = "reason" in started ? started.reason : tracked.followed?.problem;
+    const { logger, clock } = this.#options, { namespace, pod } = container;
+    const reason = obstacleOf(container) ?? tracked.followed?.problem;
     if (reason === undefined) return void (tracked.problem = tracked.told = undefined);
     if (tracked.problem?.reason !== reason) tracked.problem = { reason, since: clock.now() };
     if (tracked.told === reason) return;
@@ -244,12 +261,13 @@ export class Follower {
     logger.warn("Cannot follow replugs into a container", fields);
   }
 
-  #isFollowed(allocation: HeldId): boolean {
-    return this.#options.owns(allocation.resource) &&
-      this.#boundId(allocation)?.entry.spec.follow === true;
+  #isFollowed({ resource, id }: HeldId): boolean {
+    return this.#options.owns(resource) &&
+      boundId(this.#bindings, resource, id)?.entry.spec.follow === true;
   }
 
-  #boundId({ resource, id }: HeldId): BoundId | undefined {
-    return boundId(this.#bindings, resource, id);
+  /** An instance that does not serve the resource leaves it to the one that does, whose view is newer. */
+  #looksAfter({ held, bound }: Share): boolean {
+    return this.#options.owns(held.resource) && bound.entry.spec.follow === true;
   }
 }

@@ -1,33 +1,57 @@
-import { messageOf } from "../core/errors.ts";
+import { Code, codeOf, messageOf } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
-import { MultiMap } from "../core/values.ts";
+import { equal, MultiMap } from "../core/values.ts";
+import { claimVariable } from "../delivery/claim_edits.ts";
+import { ownVariable } from "../delivery/container_view.ts";
 import { Layout, type Places } from "../delivery/layout.ts";
-import { type Allocation, CHECKPOINT, readCheckpoint } from "../kube/checkpoint.ts";
+import {
+  type Allocation,
+  CHECKPOINT,
+  containerPathsOf,
+  readCheckpoint,
+} from "../kube/checkpoint.ts";
 import {
   ContainerRuntime,
   type ContainerRuntimeOptions,
+  isTooLarge,
   type RunningContainer,
 } from "../kube/container_runtime.ts";
+import { holderSource } from "../kube/pod_resources.ts";
 import type { ClaimGrant } from "../model/entry.ts";
-import type { Holder } from "../model/holder.ts";
+import { type Holder, holderKey, type HolderSource } from "../model/holder.ts";
+import { ociRuntimeOf } from "./oci_runtime.ts";
+import { containerKey, isUserOf, type Listed, listRunning } from "./running_containers.ts";
 import { mountSources, readStarted, type Started } from "./started.ts";
 
+const TOO_LARGE = "the runtime's account of it is larger than 4 MiB; shorten its variables, its " +
+  "command or its preStop hook";
+
 /** A device ID, with its resource. */
-export type HeldId = Pick<Holder, "resource" | "id">;
+export interface HeldId extends Pick<Holder, "resource" | "id"> {
+  /** The ResourceClaim that it came through, if it did not come from an Allocate. */
+  readonly claimUid?: string;
+}
+
+/** Why nothing can be done for a container. */
+export interface LeftAlone {
+  readonly reason: string;
+  /** Set if the runtime may yet answer, and so is asked again. */
+  readonly mayPass?: boolean;
+}
 
 /** A running container that holds a followed device. */
 export interface HoldingContainer extends RunningContainer {
-  /** Every ID that it holds, of any resource. */
+  /** Every ID that it started with, of any resource. */
   readonly allocations: readonly HeldId[];
-  /** How it was started, or why it is left alone. */
-  readonly started: Started | { readonly reason: string };
+  readonly started: Started | LeftAlone;
 }
 
 /** Options for {@linkcode HoldingContainers}. */
 export interface HoldingContainersOptions extends ContainerRuntimeOptions, Places {
   readonly fs: FileSystem;
+  readonly podResourcesSocket: string;
   readonly claims: () => readonly ClaimGrant[];
 }
 
@@ -40,87 +64,146 @@ export interface HoldingContainersOptions extends ContainerRuntimeOptions, Place
 export class HoldingContainers {
   readonly #options: HoldingContainersOptions;
   readonly #runtime: ContainerRuntime;
+  readonly #kubelet: HolderSource;
+  /** The running containers that have been inspected, including those that turned out to hold nothing. */
   #known = new Map<string, HoldingContainer>();
+  /** The IDs of those that the last search gave. */
+  #found = new Set<string>();
+  #podUids = new MultiMap<string, string>();
   #hasAnswered = false;
 
   constructor(options: HoldingContainersOptions) {
     this.#options = options;
     this.#runtime = new ContainerRuntime(options);
+    this.#kubelet = holderSource(options);
   }
 
   /**
-   * Those that hold an ID which `isFollowed` picks. Each is one object for as long as it runs.
+   * Those that hold an ID which `isFollowed` picks, or did at an earlier search. Each is one object for
+   * as long as it runs.
    *
    * @throws With the cause and its cure, if the kubelet or the runtime cannot tell.
    */
   async find(isFollowed: (held: HeldId) => boolean): Promise<HoldingContainer[]> {
-    const held = new MultiMap<string, Allocation>(), all = this.#allocations();
-    for (const allocation of all) held.add(keyOf(allocation), allocation);
-    const wanted = new Set(all.filter(isFollowed).map(keyOf)), claims = this.#options.claims();
-    const namespaces = new Set(
-      claims.filter((grant) => idsOf(grant).some(isFollowed)).map(({ response }) =>
-        response.claim.namespace
-      ),
-    );
-    // The runtime is asked once in any case, so that a wrong socket shows before a pod needs it.
-    const isNeeded = wanted.size + namespaces.size > 0 || !this.#hasAnswered;
-    const found = new Map<string, HoldingContainer>();
-    for (const container of isNeeded ? await this.#running() : []) {
-      if (!wanted.has(keyOf(container)) && !namespaces.has(container.namespace)) continue;
-      const holding = this.#known.get(container.id) ??
-        await this.#inspect(container, held.get(keyOf(container)), claims);
-      if (holding) found.set(container.id, holding);
+    const checkpoint = this.#readCheckpoint(), grants = this.#options.claims();
+    const byContainer = new MultiMap<string, Allocation>();
+    this.#podUids = new MultiMap();
+    for (const allocation of checkpoint) {
+      byContainer.add(containerKey(allocation), allocation);
+      this.#podUids.add(holderKey(allocation), allocation.podUid);
     }
-    this.#known = found;
-    return [...found.values()].filter(({ allocations }) => allocations.some(isFollowed));
+    const allocations = checkpoint.filter(isFollowed);
+    const claims = grants.filter((grant) => idsOf(grant).some(isFollowed))
+      .map(({ response }) => response.claim);
+
+    // The runtime is asked once in any case, so that a wrong socket shows before a pod needs it.
+    if (this.#hasAnswered && allocations.length + claims.length + this.#found.size === 0) return [];
+    this.#hasAnswered = false;
+    const sources = { ...this.#options, runtime: this.#runtime, kubelet: this.#kubelet };
+    const running = await listRunning({ allocations, claims }, sources);
+    this.#hasAnswered = true;
+
+    const keys = new Set(allocations.map(containerKey));
+    const namespaces = new Set(claims.map(({ namespace }) => namespace));
+    const known = new Map<string, HoldingContainer>();
+    for (const container of running) {
+      const { id, namespace } = container, key = containerKey(container);
+      if (!keys.has(key) && !namespaces.has(namespace) && !this.#found.has(id)) continue;
+      const own = grants.filter(({ response }) => response.claim.namespace === namespace);
+      const holding = await this.#knownOrInspected(container, byContainer.get(key), own);
+      if (holding) known.set(id, holding);
+    }
+    const found = [...known.values()]
+      .filter(({ id, allocations }) => this.#found.has(id) || allocations.some(isFollowed));
+    this.#known = known;
+    this.#found = new Set(found.map(({ id }) => id));
+    return found;
+  }
+
+  /** The pods that the checkpoint gave an ID to at the last search. */
+  podUidsOf(held: HeldId): readonly string[] {
+    return this.#podUids.get(holderKey(held));
   }
 
   close(): void {
     this.#runtime.close();
   }
 
-  #allocations(): Allocation[] {
+  #readCheckpoint(): Allocation[] {
     const { fs, pluginDirectory } = this.#options, path = join(pluginDirectory, CHECKPOINT);
     const all = readCheckpoint(fs, pluginDirectory);
     if (all || fs.entry(path) === undefined) return all ?? [];
     throw new Error(`${path} is not in a format that nodeplug knows`);
   }
 
-  async #running(): Promise<RunningContainer[]> {
-    this.#hasAnswered = false;
-    const running = await this.#runtime.running().catch((cause) => {
-      const { runtimeSocket: socket, transport } = this.#options;
-      const why = transport.stamp(socket) === undefined
-        ? `there is no container runtime at ${socket}; give its socket as --runtime-socket, or ` +
-          "as the chart's hostPaths.runtimeSocket"
-        : `the container runtime at ${socket} failed: ${messageOf(cause)}`;
-      throw new Error(why, { cause });
-    });
-    this.#hasAnswered = true;
-    return running;
-  }
-
-  async #inspect(
-    container: RunningContainer,
-    allocated: readonly HeldId[],
+  /** Gives undefined for a container that has gone since the list. */
+  async #knownOrInspected(
+    container: Listed,
+    allocated: readonly Allocation[],
     claims: readonly ClaimGrant[],
   ): Promise<HoldingContainer | undefined> {
-    // The container may have gone since the list. If it has not, the next look tries again.
-    const info = await this.#runtime.info(container.id).catch(() => undefined);
-    if (info === undefined) return undefined;
+    const known = this.#known.get(container.id);
+    if (known && !("reason" in known.started && known.started.mayPass)) return known;
+    let started: LeftAlone = { reason: TOO_LARGE };
+    try {
+      if (!container.isTooLarge) return await this.#inspect(container, allocated, claims);
+    } catch (error) {
+      if (codeOf(error) === Code.NotFound) return undefined;
+      const reason = `the runtime does not describe it: ${messageOf(error)}`;
+      if (!isTooLarge(error)) started = { reason, mayPass: true };
+    }
+
+    // Its mounts are not known, so only the kubelet can say whether it has a claim.
+    const users = claims.length > 0 ? await this.#kubelet.claimUsers().catch(() => undefined) : [];
+    if (users === undefined) started = { ...started, mayPass: true };
+    const own = (users ?? [])
+      .filter((user) => user.pod === container.pod && user.container === container.container);
+    const claimed = claims.filter(({ response }) =>
+      own.some((user) => isUserOf(user, response.claim))
+    );
+    const failed = { ...container, allocations: heldIds(allocated, claimed), started };
+    return equal(failed, known) ? known : failed;
+  }
+
+  /** @throws If the runtime does not answer. */
+  async #inspect(
+    container: RunningContainer,
+    allocated: readonly Allocation[],
+    claims: readonly ClaimGrant[],
+  ): Promise<HoldingContainer> {
+    const info = await this.#runtime.info(container.id);
     const sources = mountSources(info).filter((path) => path.includes("/claims/"));
     const claimed = claims.filter(({ entry: { spec }, response: { claim } }) => {
-      if (sources.length === 0 || claim.namespace !== container.namespace) return false;
+      if (sources.length === 0) return false;
       const layout = new Layout(safeName(spec.name), this.#options);
       return sources.includes(layout.onHost(layout.claimFile(claim)));
     });
-    const allocations = [...allocated, ...claimed.flatMap(idsOf)];
+    const allocations = heldIds(allocated, claimed);
+    if (allocations.length === 0) {
+      return { ...container, allocations, started: { reason: "it holds no device" } };
+    }
+
+    const variables = new Set([
+      ...allocations.map(({ resource }) => ownVariable(resource)),
+      ...claimed.map(({ entry, response }) => claimVariable(entry.spec.name, response.claim)),
+    ]);
+    const responses = new Map(allocated.map((one) => [one.resource, one]));
+    const pathsByResource = new Map(
+      [...responses].map(([resource, allocation]) => [resource, containerPathsOf(allocation)]),
+    );
+    const ociRuntime = await ociRuntimeOf(info, this.#runtime);
     try {
-      return { ...container, allocations, started: readStarted(container, info) };
+      const started = readStarted(container, info, { ociRuntime, variables, pathsByResource });
+      return { ...container, allocations, started };
     } catch (error) {
       return { ...container, allocations, started: { reason: messageOf(error) } };
     }
   }
+}
+
+/** Why a replug does not wholly reach a container, if its spec alone shows that. */
+export function obstacleOf({ started }: HoldingContainer): string | undefined {
+  return "reason" in started ? started.reason : started.obstacle?.reason;
 }
 
 /** A container as the holder of each of its IDs, with why a replug does not reach it. */
@@ -138,10 +221,10 @@ export function leftAloneFor(
   }));
 }
 
-function keyOf({ podUid, container }: Pick<Allocation, "podUid" | "container">): string {
-  return `${podUid} ${container}`;
+function heldIds(allocated: readonly Allocation[], claimed: readonly ClaimGrant[]): HeldId[] {
+  return [...allocated.map(({ resource, id }) => ({ resource, id })), ...claimed.flatMap(idsOf)];
 }
 
-function idsOf({ entry: { spec }, response }: ClaimGrant): HeldId[] {
-  return response.ids.map((id) => ({ resource: spec.name, id }));
+function idsOf({ entry: { spec }, response: { ids, claim } }: ClaimGrant): HeldId[] {
+  return ids.map((id) => ({ resource: spec.name, id, claimUid: claim.uid }));
 }

@@ -20,7 +20,17 @@ export interface Target {
   readonly unit: string | undefined;
 }
 
-/** The port through which nodeplug changes a running container. Nothing else in it is privileged. */
+/** The rules that a container started with for nodeplug's devices, by whether it may still have them. */
+export interface Revocation {
+  readonly revoked: readonly Rule[];
+  readonly valid: readonly Rule[];
+}
+
+/**
+ * The port through which nodeplug changes a running container. Nothing else in it is privileged.
+ *
+ * The methods that return at once touch only the cgroup, where a pod cannot make them wait.
+ */
 export interface Kernel {
   /**
    * Makes `rules` the devices that the container may use. Returns whether they were others before.
@@ -28,12 +38,22 @@ export interface Kernel {
    * @throws If the cgroup has rules that nodeplug does not understand. They are left as they are.
    */
   setRules(target: Target, rules: readonly Rule[]): boolean;
+  /** Takes some devices from a container whose other rules are not known, and leaves those alone. */
+  revokeRules(target: Target, revocation: Revocation): void;
+  /** Reports each write to the container's cgroup, as a runtime makes at a resize. Returns how to stop. */
+  watchCgroup(target: Target, listener: () => void): () => void;
   /** Gives systemd the same rules, or it would bring back the first ones at its next reload. */
   tellSystemd(unit: string, rules: readonly Rule[]): Promise<void>;
   /**
    * Makes each of `nodes` in the container's own /dev, and removes the nodes there that `isStale` picks.
+   * It rejects if any could not be made or removed. The others have been.
    *
-   * @throws If any could not be made or removed. The others have been.
+   * The container can keep it from ever settling, which costs a thread. So a caller must not start a
+   * second call for a container while the first is under way.
    */
-  setNodes(target: Target, nodes: readonly Node[], isStale: (path: string) => boolean): void;
+  setNodes(
+    target: Target,
+    nodes: readonly Node[],
+    isStale: (path: string) => boolean,
+  ): Promise<void>;
 }

@@ -1,5 +1,5 @@
 import { matchesGlob } from "../core/glob.ts";
-import { basename } from "../core/paths.ts";
+import { basename, normalize } from "../core/paths.ts";
 import { MultiMap } from "../core/values.ts";
 import { claimVariable } from "../delivery/claim_edits.ts";
 import { ownVariable } from "../delivery/container_view.ts";
@@ -51,7 +51,17 @@ export function partsOf(
     for (const path of added) shared.add(path);
     const paths = [...view.granted.filter(startedWith), ...named]
       .filter((path) => !view.shared.includes(path) && !shared.has(path));
-    return { spec, held, view, own: [...new Set(paths.flatMap((path) => firstAt.get(path)))] };
+    // A runtime gives every node below a granted directory, but another plugin may put one there too.
+    const others = new Set(
+      [...started.pathsByResource].flatMap(([resource, paths]) =>
+        resource === spec.name ? [] : paths
+      )
+        .flatMap((path) => firstAt.get(normalize(path))),
+    );
+    const own = paths.flatMap((path) =>
+      firstAt.get(path).filter((node) => node.path === path || !others.has(node))
+    );
+    return { spec, held, view, own: [...new Set(own)] };
   });
 }
 

@@ -4,15 +4,24 @@ import type { ContainerNode } from "../delivery/container_view.ts";
 import { Rank } from "../delivery/running.ts";
 import type { BoundId } from "../model/binding.ts";
 import type { Ownership } from "../model/spec.ts";
-import type { Node } from "./kernel.ts";
+import type { Node, Revocation } from "./kernel.ts";
 import { byPlace, partsOf } from "./parts.ts";
-import { accessOf, DEFAULT_RULES, devicesOf, joinRules, type Rule } from "./rules.ts";
+import {
+  accessOf,
+  DEFAULT_RULES,
+  devicesOf,
+  joinRules,
+  type Rule,
+  withoutDevices,
+} from "./rules.ts";
 import type { Started } from "./started.ts";
 
 /** What one running container should have. */
 export interface Plan {
   readonly rules: readonly Rule[];
   readonly nodes: readonly Node[];
+  /** What to do in place of both, for a container from which nodeplug can only take. */
+  readonly revocation: Revocation;
   /** Whether some node has the owner and mode of the host's, for want of a first one like it. */
   readonly copiesHost: boolean;
   /** The devices that following has given it, by their paths. */
@@ -53,12 +62,8 @@ export function planFor(
   const followed = new Map<string, string>();
   let copiesHost = false;
 
-  for (
-    const { spec: { follow, ownership }, held, view, own } of partsOf(started, shares, {
-      firstAt,
-      shared,
-    })
-  ) {
+  for (const { spec, held, view, own } of partsOf(started, shares, { firstAt, shared })) {
+    const { ownership } = spec, follow = spec.follow && started.obstacle?.allows !== "revoking";
     for (const node of own) ours.add(node);
     for (const path of [...view.granted, ...own.map(({ path }) => path)]) shapes.add(shapeOf(path));
     if (!follow) {
@@ -99,11 +104,14 @@ export function planFor(
     nodes.delete(node.path);
   }
   for (const path of nodes.keys()) shapes.add(shapeOf(path));
-  const dropped = new Set([...ours].map(devicesOf).filter((devices) => !lasting.has(devices)));
-  const remaining = started.rules.filter((rule) => !dropped.has(devicesOf(rule)));
-  const rules = joinRules([...DEFAULT_RULES, ...remaining, ...given]);
+  const ourDevices = new Set([...ours].map(devicesOf));
+  const ourRules = started.rules.filter((rule) => ourDevices.has(devicesOf(rule)));
+  const dropped = ourRules.filter((rule) => !lasting.has(devicesOf(rule)));
+  // The runtime gives every container its defaults, such as /dev/null, whether they are granted or not.
+  const revoked = joinRules(withoutDevices(dropped, DEFAULT_RULES));
   return {
-    rules,
+    rules: joinRules([...DEFAULT_RULES, ...withoutDevices(started.rules, dropped), ...given]),
+    revocation: { revoked, valid: withoutDevices(ourRules, dropped) },
     nodes: [...nodes.values()],
     copiesHost,
     followed,

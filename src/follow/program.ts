@@ -9,7 +9,8 @@ const TYPES = { block: 1, char: 2 } as const;
 const ALL_ACCESS = Access.m | Access.r | Access.w;
 /** r0 is the verdict, r1 points at the three words, and r2 holds the one being compared. */
 const R0 = 0, R2 = 2, R2_FROM_R1 = 2 | 1 << 4;
-const NAME_PREFIX = "np_";
+const DENY = 0, ALLOW = 1;
+const Prefix = { list: "np_", denial: "npno_" } as const;
 
 type Instruction = readonly [op: number, registers: number, offset: number, value: number];
 
@@ -22,25 +23,44 @@ export interface Program {
 
 /** The program that allows an access if one rule allows all of it. */
 export function programFor(rules: readonly Rule[]): Program {
-  const instructions = [...rules.flatMap(compile), ...verdict(0)];
+  const instructions = [...rules.flatMap((rule) => compile(rule, ALLOW)), ...verdict(DENY)];
+  return { name: nameFor(Prefix.list, rules), code: assemble(instructions) };
+}
+
+/** The program that denies any access to the devices of `rules`, and allows all else. */
+export function denialFor(rules: readonly Rule[]): Program {
+  const denials = rules.flatMap((rule) => compile({ ...rule, access: ALL_ACCESS }, DENY));
+  return { name: nameFor(Prefix.denial, rules), code: assemble([...denials, ...verdict(ALLOW)]) };
+}
+
+/** Whether a program of this name is a container's list. runc, crun and systemd before 251 give no name. */
+export function isList(name: string): boolean {
+  return name === "" || name === "sd_devices" || name.startsWith(Prefix.list);
+}
+
+/** Whether a program of this name came from {@linkcode denialFor}. */
+export function isDenial(name: string): boolean {
+  return name.startsWith(Prefix.denial);
+}
+
+/** The kernel allows a name 15 characters. */
+function nameFor(prefix: string, rules: readonly Rule[]): string {
+  return prefix + digest(rules.map(formatRule).join(), 15 - prefix.length);
+}
+
+function assemble(instructions: readonly Instruction[]): Uint8Array {
   const code = new Uint8Array(instructions.length * 8), view = new DataView(code.buffer);
   for (const [i, [op, registers, offset, value]] of instructions.entries()) {
     code.set([op, registers], i * 8);
     view.setInt16(i * 8 + 2, offset, true);
     view.setInt32(i * 8 + 4, value, true);
   }
-  return { name: NAME_PREFIX + digest(rules.map(formatRule).join(), 12), code };
+  return code;
 }
 
-/** Whose program has this name. runc and crun give theirs none. */
-export function makerOf(name: string): "runtime" | "systemd" | "nodeplug" | undefined {
-  if (name === "") return "runtime";
-  if (name === "sd_devices") return "systemd";
-  return name.startsWith(NAME_PREFIX) ? "nodeplug" : undefined;
-}
-
-function compile({ type, major, minor, access }: Rule): Instruction[] {
-  let rest = verdict(1);
+/** The instructions that end the program with `outcome` if the rule matches, and otherwise go on. */
+function compile({ type, major, minor, access }: Rule, outcome: number): Instruction[] {
+  let rest = verdict(outcome);
   const demand = (reading: Instruction[], value: number): void => {
     rest = [...reading, [Op.skipUnless, R2, rest.length, value], ...rest];
   };
@@ -52,6 +72,6 @@ function compile({ type, major, minor, access }: Rule): Instruction[] {
   return rest;
 }
 
-function verdict(allowed: 0 | 1): Instruction[] {
-  return [[Op.set, R0, 0, allowed], [Op.exit, 0, 0, 0]];
+function verdict(outcome: number): Instruction[] {
+  return [[Op.set, R0, 0, outcome], [Op.exit, 0, 0, 0]];
 }

@@ -60,6 +60,12 @@ export function joinRules(rules: readonly Rule[]): Rule[] {
     .filter(({ access }) => access !== 0);
 }
 
+/** The rules, less those that are for the same devices as one of `others`. */
+export function withoutDevices(rules: readonly Rule[], others: readonly Rule[]): Rule[] {
+  const devices = new Set(others.map(devicesOf));
+  return rules.filter((rule) => !devices.has(devicesOf(rule)));
+}
+
 /** What to write to a cgroup v1's devices.deny and devices.allow. Wildcards are never changed. */
 export function ruleChanges(
   actual: readonly Rule[],

@@ -3,6 +3,7 @@ import { attempt, quote } from "../core/errors.ts";
 import { basename, normalize } from "../core/paths.ts";
 import type { RunningContainer } from "../kube/container_runtime.ts";
 import type { Node, Target } from "./kernel.ts";
+import { byPlace } from "./parts.ts";
 import { accessOf, type Rule } from "./rules.ts";
 
 /** What following needs of a container's OCI spec. The rest, with the pod's secrets, is not kept. */
@@ -10,8 +11,29 @@ export interface Started extends Target {
   /** The spec's own rules, without the runtime's defaults. */
   readonly rules: readonly Rule[];
   readonly nodes: readonly Node[];
-  /** The container paths in each of nodeplug's variables, by the variable's name. */
+  /** The paths of its nodes that are named in each of nodeplug's variables, by the variable's name. */
   readonly named: ReadonlyMap<string, readonly string[]>;
+  /** The container paths in the Allocate response of each of its resources, whatever the plugin. */
+  readonly pathsByResource: ReadonlyMap<string, readonly string[]>;
+  readonly obstacle: Obstacle | undefined;
+}
+
+/** What keeps a container from being wholly followed. Either way it loses a device that has left. */
+export interface Obstacle {
+  readonly reason: string;
+  /**
+   * With "rules" its cgroup follows, but no node can be made in it. With "revoking" something else may
+   * have given it devices, which a new list would drop, so nodeplug only takes its own away.
+   */
+  readonly allows: "rules" | "revoking";
+}
+
+/** What is known of a container besides the runtime's account of it. */
+export interface Surroundings extends Pick<Started, "pathsByResource"> {
+  /** Such as "runc", or undefined if it cannot be told. */
+  readonly ociRuntime: string | undefined;
+  /** The names of the variables that nodeplug has set for it. */
+  readonly variables: ReadonlySet<string>;
 }
 
 const list = <T extends v.GenericSchema>(item: T) => v.nullish(v.array(item), []);
@@ -19,8 +41,6 @@ const number = v.pipe(v.number(), v.integer());
 
 const infoSchema = v.object({
   pid: number,
-  runtimeType: v.optional(v.string()),
-  runtimeOptions: v.nullish(v.object({ binary_name: v.optional(v.string()) })),
   runtimeSpec: v.object({
     process: v.object({ env: list(v.string()) }),
     mounts: list(v.object({ destination: v.string(), type: v.optional(v.string()) })),
@@ -50,79 +70,92 @@ const infoSchema = v.object({
   }),
 });
 
-const mountsSchema = v.array(v.object({ source: v.optional(v.string()) }));
+const mountsSchema = v.object({
+  runtimeSpec: v.object({ mounts: list(v.object({ source: v.optional(v.string()) })) }),
+});
 const variableSchema = v.array(v.object({ paths: v.array(v.string()) }));
 
-type Info = v.InferOutput<typeof infoSchema>;
+type Spec = v.InferOutput<typeof infoSchema>["runtimeSpec"];
+type SpecRule = Spec["linux"]["resources"]["devices"][number];
 
 /**
  * Reads the runtime's account of a container.
  *
  * @throws With the reason, if the container must be left alone. No message quotes the spec.
  */
-export function readStarted(container: RunningContainer, text: string): Started {
-  const info = attempt(() => v.parse(infoSchema, JSON.parse(text)));
+export function readStarted(
+  container: RunningContainer,
+  account: unknown,
+  { ociRuntime, variables, pathsByResource }: Surroundings,
+): Started {
+  const info = attempt(() => v.parse(infoSchema, account));
   if (info === undefined) throw new Error("the runtime does not describe it as containerd does");
-  const reason = whyLeftAlone(container, info);
-  if (reason) throw new Error(reason);
-  const { pid, runtimeSpec: { process: { env }, linux } } = info, { id } = container;
+  const { pid, runtimeSpec } = info, { process: { env }, linux } = runtimeSpec, { id } = container;
+  const { devices: rules } = linux.resources;
+  if (rules.length === 0 || rules.some((rule) => rule.allow && isForAll(rule))) {
+    throw new Error("it is privileged");
+  }
   const place = cgroupOf(linux.cgroupsPath);
   if (normalize(place.cgroup) !== place.cgroup || !basename(place.cgroup).includes(id)) {
     throw new Error("its cgroup is not one of its own");
   }
   const any = (number = -1): number | undefined => number < 0 ? undefined : number;
+  const nodes = linux.devices.flatMap(({ path, type, fileMode, ...rest }) =>
+    typesOf(type).map((type) => ({ ...rest, path: normalize(path), type, mode: fileMode & 0o777 }))
+  );
   return {
     id,
     pid,
     ...place,
-    named: namedIn(env),
-    rules: linux.resources.devices.filter(({ allow }) => allow).flatMap((rule) =>
+    rules: rules.filter(({ allow }) => allow).flatMap((rule) =>
       typesOf(rule.type).map((type) => (
         { type, major: any(rule.major), minor: any(rule.minor), access: accessOf(rule.access) }
       ))
     ),
-    nodes: linux.devices.flatMap(({ path, type, fileMode, ...rest }) =>
-      typesOf(type).map((type) => ({
-        ...rest,
-        path: normalize(path),
-        type,
-        mode: fileMode & 0o777,
-      }))
-    ),
+    nodes,
+    named: namedIn(env, { variables, nodes }),
+    pathsByResource,
+    obstacle: obstacleIn(runtimeSpec, { ...container, ociRuntime }),
   };
 }
 
 /** The host paths that are mounted in a container, even one that must be left alone. */
-export function mountSources(text: string): string[] {
-  const mounts = attempt(() => v.parse(mountsSchema, JSON.parse(text).runtimeSpec.mounts));
+export function mountSources(account: unknown): string[] {
+  const mounts = attempt(() => v.parse(mountsSchema, account).runtimeSpec.mounts);
   return mounts?.flatMap(({ source }) => source ?? []) ?? [];
 }
 
-/** A new list of rules would drop whatever something else has added since the spec was written. */
-function whyLeftAlone({ pod, container }: RunningContainer, info: Info): string | undefined {
-  const { runtimeType = "io.containerd.runc.v2", runtimeOptions, runtimeSpec } = info;
-  const { linux, hooks, mounts } = runtimeSpec, [first, ...rules] = linux.resources.devices;
-  const isAll = ({ type, major = -1, minor = -1 }: typeof rules[number]): boolean =>
-    typesOf(type).length === 2 && major < 0 && minor < 0;
-  const runtime = runtimeType.startsWith("io.containerd.runc.")
-    ? basename(runtimeOptions?.binary_name || "runc")
-    : runtimeType;
-  if (!/^(runc|crun)$/.test(runtime)) return `it runs under ${quote(runtime)}, not runc or crun`;
+function obstacleIn(
+  { linux, hooks, mounts }: Spec,
+  { pod, container, ociRuntime }: RunningContainer & Pick<Surroundings, "ociRuntime">,
+): Obstacle | undefined {
+  const onlyRevoking = (reason: string): Obstacle => ({ reason, allows: "revoking" });
+  if (ociRuntime === undefined) {
+    return onlyRevoking("the runtime does not say whether it runs under runc or crun");
+  }
+  if (ociRuntime !== "runc" && ociRuntime !== "crun") {
+    return onlyRevoking(`it runs under ${quote(ociRuntime)}, not runc or crun`);
+  }
   if (pod.startsWith("virt-launcher-") && container === "compute") {
-    return "it is a virtual machine, whose devices KubeVirt manages";
+    return onlyRevoking("it is a virtual machine, whose devices KubeVirt manages");
   }
-  if (!first || linux.resources.devices.some((rule) => rule.allow && isAll(rule))) {
-    return "it is privileged";
+  const [first, ...rest] = linux.resources.devices;
+  if (!first || first.allow || !isForAll(first) || rest.some(({ allow }) => !allow)) {
+    return onlyRevoking("its device rules are not a plain list of what is allowed");
   }
-  if (first.allow || !isAll(first) || rules.some(({ allow }) => !allow)) {
-    return "its device rules are not a plain list of what is allowed";
-  }
-  if (linux.namespaces.some(({ type }) => type === "user")) return "it has a user namespace";
   if (hooks?.prestart.length || hooks?.createRuntime.length) {
-    return "it has an OCI hook, which may have given it other devices";
+    return onlyRevoking("it has an OCI hook, which may have given it other devices");
+  }
+
+  if (linux.namespaces.some(({ type }) => type === "user")) {
+    return { reason: "it has a user namespace", allows: "rules" };
   }
   const dev = mounts.findLast(({ destination }) => normalize(destination) === "/dev");
-  return dev?.type === "tmpfs" ? undefined : "its /dev is a volume";
+  return dev?.type === "tmpfs" ? undefined : { reason: "its /dev is a volume", allows: "rules" };
+}
+
+function isForAll({ type, major = -1, minor = -1 }: SpecRule): boolean {
+  return typesOf(type).length === 2 && major < 0 && minor < 0;
 }
 
 /** With systemd, "a-b.slice:prefix:id" stands for /a.slice/a-b.slice/prefix-id.scope. */
@@ -139,13 +172,23 @@ function typesOf(letter = "a"): Rule["type"][] {
   return letter === "b" ? ["block"] : letter === "c" || letter === "u" ? ["char"] : [];
 }
 
-/** A pod may set such a variable too, beside the true one. Every copy counts, so it hides nothing. */
-function namedIn(env: readonly string[]): Map<string, string[]> {
-  const named = new Map<string, string[]>();
-  for (const pair of env) {
-    const [, name, json = ""] = /^(NODEPLUG_\w+)=(.*)$/s.exec(pair) ?? [];
-    const devices = name && attempt(() => v.parse(variableSchema, JSON.parse(json)));
-    if (devices) named.set(name, [...named.get(name) ?? [], ...devices.flatMap((d) => d.paths)]);
+/**
+ * A pod may set such a variable too, beside the true one. Every copy counts, so it hides nothing. Only
+ * the paths that have a node are kept, so that a pod cannot make nodeplug remember megabytes.
+ */
+function namedIn(
+  env: readonly string[],
+  { variables, nodes }: { variables: ReadonlySet<string>; nodes: readonly Node[] },
+): Map<string, string[]> {
+  const named = new Map<string, string[]>(), places = byPlace(nodes);
+  for (const name of variables) {
+    const copies = env.filter((pair) => pair.startsWith(`${name}=`)).flatMap((pair) => {
+      const value = attempt(() => JSON.parse(pair.slice(name.length + 1)));
+      return v.is(variableSchema, value) ? [value] : [];
+    });
+    const paths = copies.flat().flatMap(({ paths }) => paths);
+    const withNodes = new Set(paths.filter((path) => places.get(path).length > 0));
+    if (copies.length > 0) named.set(name, [...withNodes]);
   }
   return named;
 }

@@ -49,20 +49,24 @@ export function setUnitProperties(unit: string, properties: readonly Property[])
   return new Uint8Array([...header.bytes, ...body.bytes]);
 }
 
-/** The first reply in a stream of messages, or undefined if it has not all come. Signals are skipped. */
-export function replyIn(bytes: Uint8Array): { error: string | undefined } | undefined {
+/**
+ * The first reply in a stream of messages. Signals are skipped. If no reply has all come, it gives the
+ * bytes of the message that has not.
+ */
+export function replyIn(bytes: Uint8Array): { error: string | undefined } | { unread: Uint8Array } {
   const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-  for (let at = 0; at + FIXED_HEADER <= bytes.length;) {
+  let at = 0;
+  while (at + FIXED_HEADER <= bytes.length) {
     const body = at + FIXED_HEADER + Math.ceil(view.getUint32(at + 12, true) / 8) * 8;
     const end = body + view.getUint32(at + 4, true), type = bytes[at + 1];
-    if (end > bytes.length) return undefined;
+    if (end > bytes.length) break;
     if (type === Type.answer) return { error: undefined };
     if (type === Type.error) {
       return { error: new TextDecoder().decode(bytes.subarray(body + 4, end - 1)) };
     }
     at = end;
   }
-  return undefined;
+  return { unread: bytes.subarray(at) };
 }
 
 class Writer {

@@ -1,3 +1,5 @@
+import { fromBinary } from "@bufbuild/protobuf";
+import { ContainerAllocateResponseSchema } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
 import { attempt } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
@@ -9,6 +11,8 @@ export const CHECKPOINT = "kubelet_internal_checkpoint";
 /** One device ID in the checkpoint. Unlike the pod-resources list, it has init containers too. */
 export interface Allocation extends Pick<Holder, "resource" | "id" | "container"> {
   readonly podUid: string;
+  /** What the plugin answered for this container and resource, as protobuf in base64. */
+  readonly response: string | undefined;
 }
 
 interface PodDeviceEntry {
@@ -17,6 +21,7 @@ interface PodDeviceEntry {
   readonly ResourceName: string;
   /** By NUMA node. */
   readonly DeviceIDs: Readonly<Record<string, readonly string[]>>;
+  readonly AllocResp?: string;
 }
 
 /** The IDs that the checkpoint names. Its format is internal, so any surprise gives undefined. */
@@ -30,12 +35,22 @@ export function readCheckpoint(
     const end = text.indexOf(',"RegisteredDevices":');
     const entries: PodDeviceEntry[] | null =
       JSON.parse(end < 0 ? text : `${text.slice(0, end)}}}`).Data.PodDeviceEntries;
-    return entries === null
-      ? []
-      : entries.flatMap(({ PodUID: podUid, ContainerName: container, ResourceName, DeviceIDs }) =>
-        Object.values(DeviceIDs).flat().map((id) => (
-          { podUid, container, resource: ResourceName.trim(), id: id.trim() }
-        ))
-      );
+    return entries === null ? [] : entries.flatMap(allocationsIn);
   });
+}
+
+/** The container paths of the devices in an Allocate response. Those that come by CDI are not in it. */
+export function containerPathsOf({ response = "" }: Allocation): string[] {
+  return attempt(() => {
+    const bytes = Uint8Array.from(atob(response), (character) => character.charCodeAt(0));
+    const { devices } = fromBinary(ContainerAllocateResponseSchema, bytes);
+    return devices.map(({ containerPath }) => containerPath);
+  }) ?? [];
+}
+
+function allocationsIn(entry: PodDeviceEntry): Allocation[] {
+  const { PodUID: podUid, ContainerName: container, AllocResp: response } = entry;
+  return Object.values(entry.DeviceIDs).flat().map((id) => (
+    { podUid, container, resource: entry.ResourceName.trim(), id: id.trim(), response }
+  ));
 }

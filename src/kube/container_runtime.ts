@@ -6,12 +6,21 @@ import type {
 } from "@bufbuild/protobuf";
 import { ContainerState, RuntimeService } from "../../gen/runtime/v1/api_pb.ts";
 import type { Clock } from "../core/clock.ts";
+import { attempt, Code, codeOf } from "../core/errors.ts";
 import { Client } from "../core/rpc.ts";
 import type { Transport } from "../core/transport.ts";
 import { withDeadline } from "../core/waiting.ts";
 import type { Holder } from "../model/holder.ts";
 
 const CALL_MS = 5000;
+
+/** The label in which the kubelet puts each of these. */
+const LABELS = {
+  podUid: "io.kubernetes.pod.uid",
+  namespace: "io.kubernetes.pod.namespace",
+  pod: "io.kubernetes.pod.name",
+  container: "io.kubernetes.container.name",
+} as const;
 
 /** A running container, as the kubelet labelled it. */
 export interface RunningContainer extends Pick<Holder, "namespace" | "pod" | "container"> {
@@ -26,6 +35,11 @@ export interface ContainerRuntimeOptions {
   readonly runtimeSocket: string;
 }
 
+/** Whether a call failed because its answer was larger than a channel takes. A pod can bring that about. */
+export function isTooLarge(error: unknown): boolean {
+  return codeOf(error) === Code.ResourceExhausted;
+}
+
 /** A client of the container runtime. It only reads. */
 export class ContainerRuntime {
   readonly #options: ContainerRuntimeOptions;
@@ -36,22 +50,37 @@ export class ContainerRuntime {
     this.#options = options;
   }
 
-  async running(): Promise<RunningContainer[]> {
-    const filter = { state: { state: ContainerState.CONTAINER_RUNNING } };
+  /** The running containers, or those of them that match `only`. */
+  async running(only: Partial<Omit<RunningContainer, "id">> = {}): Promise<RunningContainer[]> {
+    const labelSelector = Object.fromEntries(
+      Object.entries(only).map(([key, value]) => [LABELS[key as keyof typeof LABELS], value]),
+    );
+    const filter = { state: { state: ContainerState.CONTAINER_RUNNING }, labelSelector };
     const { containers } = await this.#call(RuntimeService.method.listContainers, { filter });
     return containers.map(({ id, labels }) => ({
       id,
-      podUid: labels["io.kubernetes.pod.uid"] ?? "",
-      namespace: labels["io.kubernetes.pod.namespace"] ?? "",
-      pod: labels["io.kubernetes.pod.name"] ?? "",
-      container: labels["io.kubernetes.container.name"] ?? "",
+      podUid: labels[LABELS.podUid] ?? "",
+      namespace: labels[LABELS.namespace] ?? "",
+      pod: labels[LABELS.pod] ?? "",
+      container: labels[LABELS.container] ?? "",
     }));
   }
 
-  /** The runtime's account of a container, as JSON. It has the pod's secrets, so never log it. */
-  async info(containerId: string): Promise<string> {
+  /** The runtime's account of a container. It has the pod's secrets, so never log it. */
+  async info(containerId: string): Promise<unknown> {
     const request = { containerId, verbose: true };
-    return (await this.#call(RuntimeService.method.containerStatus, request)).info.info ?? "";
+    return parsed((await this.#call(RuntimeService.method.containerStatus, request)).info.info);
+  }
+
+  /** The runtime's account of a pod's sandbox. */
+  async sandboxInfo(podSandboxId: string): Promise<unknown> {
+    const request = { podSandboxId, verbose: true };
+    return parsed((await this.#call(RuntimeService.method.podSandboxStatus, request)).info.info);
+  }
+
+  /** As much of its own config as the runtime tells. */
+  async config(): Promise<unknown> {
+    return parsed((await this.#call(RuntimeService.method.status, { verbose: true })).info.config);
   }
 
   close(): void {
@@ -76,4 +105,9 @@ export class ContainerRuntime {
       throw error;
     }
   }
+}
+
+/** Gives undefined for what is not JSON, since the parser's error would quote the text. */
+function parsed(text = ""): unknown {
+  return attempt(() => JSON.parse(text));
 }

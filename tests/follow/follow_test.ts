@@ -219,7 +219,7 @@ test("a pod of the same name, a sibling and a forged variable gain nothing", asy
 test("a container that is left alone is named once, is stale, and its spec is not logged", async () => {
   const host = new MemoryHost(), unplug = stick(host, "A", 2, 0);
   await using rig = await startFollowing({ s: STICK }, host);
-  const edit = ({ info }) => info.runtimeSpec.linux.namespaces.push({ type: "user" });
+  const edit = ({ info }) => info.runtimeSpec.linux.resources.devices.push({ allow: true });
   const a = await rig.run("s", 1, { edit });
   unplug();
   stick(host, "A", 3, 1);
@@ -231,7 +231,7 @@ test("a container that is left alone is named once, is stale, and its spec is no
   ]);
   assert.ok(!JSON.stringify(rig.logs).includes(SECRET));
   const { resources: [{ follow }] } = await rig.explain();
-  assert.deepEqual(follow.leftAlone.map(({ reason }) => reason), ["it has a user namespace"]);
+  assert.deepEqual(follow.leftAlone.map(({ reason }) => reason), ["it is privileged"]);
   assert.match(metrics(rig), /followed_containers{resource="t.io\/s",state="failed"} 1/);
 });
 

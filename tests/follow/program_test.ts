@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import process from "node:process";
 import { test } from "node:test";
 import fc from "fast-check";
-import { makerOf, programFor } from "../../src/follow/program.ts";
+import { denialFor, isDenial, isList, programFor } from "../../src/follow/program.ts";
 import {
   DEFAULT_RULES,
   devicesOf,
@@ -75,13 +75,27 @@ test("a program's name fits the kernel's, and is the same only for the same rule
   fc.assert(
     fc.property(rules, rules, (a, b) => {
       const nameOf = (rules) => programFor(joinRules(rules)).name, name = nameOf(a);
-      assert.deepEqual([/^\w{1,15}$/.test(name), makerOf(name)], [true, "nodeplug"]);
+      assert.deepEqual([/^\w{1,15}$/.test(name), isList(name)], [true, true]);
       assert.equal(nameOf(a.toReversed()), name);
       const text = (rules) => joinRules(rules).map(formatRule).join();
       assert.equal(nameOf(b) === name, text(a) === text(b));
     }),
     RUNS,
   );
+});
+
+test("a denial refuses any access to its devices, and allows all others", () => {
+  const verdicts = [0, 0];
+  fc.assert(
+    fc.property(exactRules, request, (revoked, asked) => {
+      const { name, code } = denialFor(revoked), verdict = interpret(code, asked);
+      assert.equal(verdict, +!revoked.some((rule) => devicesOf(rule) === devicesOf(asked)));
+      assert.deepEqual([isDenial(name), isList(name), name.length], [true, false, 15]);
+      verdicts[verdict]++;
+    }),
+    RUNS,
+  );
+  assert.ok(verdicts.every((count) => count > 0));
 });
 
 test("the writes to a cgroup v1 lead to the wanted rules, and then there are none", () => {

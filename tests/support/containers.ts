@@ -9,6 +9,7 @@ import {
   formatRule,
   joinRules,
   lettersOf,
+  withoutDevices,
 } from "../../src/follow/rules.ts";
 import { startRig } from "./rig.ts";
 
@@ -20,6 +21,7 @@ export function infoOf(id, nodes = [], env = {}) {
   const numbers = ({ type, major, minor }) => ({ type: type[0], major, minor });
   return {
     pid: 100,
+    sandboxID: `sandbox-${id}`,
     runtimeType: "io.containerd.runc.v2",
     runtimeSpec: {
       process: { env: [`TOKEN=${SECRET}`, ...Object.entries(env).map((pair) => pair.join("="))] },
@@ -42,7 +44,7 @@ export function infoOf(id, nodes = [], env = {}) {
 }
 
 /** A rig in which `run` and `rerun` start containers that the daemon can find and change. */
-export async function startFollowing(resources, host, { lacking, ...options } = {}) {
+export async function startFollowing(resources, host, { lacking, crio, ...options } = {}) {
   const running = new Map(), calls = { open: 0, list: 0, status: 0, rules: 0, nodes: 0 };
   const kernel = {
     setRules({ id }, rules) {
@@ -52,13 +54,23 @@ export async function startFollowing(resources, host, { lacking, ...options } = 
       container.rules = rules;
       return String(joinRules(before).map(formatRule)) !== String(rules.map(formatRule));
     },
+    revokeRules({ id }, { revoked, valid }) {
+      const container = running.get(id);
+      container.rules = joinRules([...withoutDevices(container.rules, revoked), ...valid]);
+    },
+    watchCgroup({ id }, listener) {
+      const { watchers } = running.get(id);
+      watchers.add(listener);
+      return () => watchers.delete(listener);
+    },
     tellSystemd(unit, rules) {
       running.get(/-(\w+)\.scope$/.exec(unit)[1]).told = rules;
       return Promise.resolve();
     },
-    setNodes({ id }, wanted, isStale) {
+    async setNodes({ id }, wanted, isStale) {
       calls.nodes++;
-      const { nodes } = running.get(id);
+      const { nodes, devAnswers } = running.get(id);
+      await devAnswers;
       for (const path of nodes.keys()) if (isStale(path)) nodes.delete(path);
       for (const { isRenewed, ...node } of wanted) {
         const old = nodes.get(node.path);
@@ -72,13 +84,25 @@ export async function startFollowing(resources, host, { lacking, ...options } = 
   const { transport } = rig.options, { method } = RuntimeService;
   const serveRuntime = () =>
     transport.serve(RUNTIME_SOCKET, {
-      ...unaryRoute(
-        method.listContainers,
-        () => (calls.list++, { containers: [...running.values()] }),
-      ),
-      ...unaryRoute(method.containerStatus, ({ containerId }) => (
-        calls.status++, { info: { info: JSON.stringify(running.get(containerId).info) } }
-      )),
+      ...unaryRoute(method.listContainers, ({ filter: { labelSelector } }) => {
+        calls.list++;
+        const matches = ({ labels }) =>
+          Object.entries(labelSelector).every(([key, value]) => labels[key] === value);
+        return { containers: [...running.values()].filter(matches) };
+      }),
+      ...unaryRoute(method.containerStatus, ({ containerId }) => {
+        calls.status++;
+        const { info, statusError } = running.get(containerId);
+        if (statusError) throw statusError;
+        return { info: { info: JSON.stringify(info) } };
+      }),
+      // Only a container that a test has given a `handler` is asked for these, as under CRI-O.
+      ...unaryRoute(method.podSandboxStatus, ({ podSandboxId }) => {
+        const { handler } = running.get(podSandboxId.replace("sandbox-", ""));
+        const annotations = { "io.kubernetes.cri-o.RuntimeHandler": handler };
+        return { info: { info: JSON.stringify({ runtimeSpec: { annotations } }) } };
+      }),
+      ...unaryRoute(method.status, () => ({ info: { config: JSON.stringify({ crio }) } })),
     });
   transport.makeDirectory("/run/containerd");
   const runtime = { listener: await serveRuntime() };
@@ -114,7 +138,7 @@ export async function startFollowing(resources, host, { lacking, ...options } = 
       ...nodes.map((n) => ({ ...n, access: accessOf(n.permissions) })),
     ];
     const container = {
-      ...{ id, pod, labels, info, rules, firstRules: rules },
+      ...{ id, pod, labels, info, rules, firstRules: rules, watchers: new Set() },
       nodes: new Map(nodes.map((node) => [node.path, node])),
       /** The devices that it may open beyond the defaults, through any node that it makes. */
       allowed: () =>

@@ -198,12 +198,13 @@ export const NO_PODS = () => Promise.resolve(new Uint8Array());
 
 /** A checkpoint in the kubelet's format. */
 function checkpointOf(pods) {
-  const PodDeviceEntries = [...pods].flatMap(({ name, ids }) =>
+  const PodDeviceEntries = [...pods].flatMap(({ name, ids, AllocResp }) =>
     Object.entries(ids).map(([ResourceName, ids]) => ({
       PodUID: name,
       ContainerName: "main",
       ResourceName,
       DeviceIDs: { "-1": ids },
+      AllocResp,
     }))
   );
   return JSON.stringify({

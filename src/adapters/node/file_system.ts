@@ -1,6 +1,7 @@
 import { Buffer } from "node:buffer";
 import fs from "node:fs";
 import { dirname } from "node:path";
+import { mayBlock } from "../../core/blocking.ts";
 import { attempt, quote } from "../../core/errors.ts";
 import type { Entry, FileSystem } from "../../core/file_system.ts";
 import { unpackDevice } from "../../core/host_node.ts";
@@ -15,13 +16,6 @@ const SYSFS_MAGIC = 0x62656572;
 
 /** One read of this size gets the whole of a sysfs attribute. */
 const CHUNK_BYTES = 4096;
-
-let slowReads = 0;
-
-/** Whether any `readSlow` of this process has yet to settle. */
-export function isReadingSlowly(): boolean {
-  return slowReads > 0;
-}
 
 /** The real file system. `logger` hears if watching has to give way to polling. */
 export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem {
@@ -56,11 +50,9 @@ export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem 
 async function readSlow(path: string): Promise<string | undefined> {
   const descriptor = unlessMissing(() => fs.openSync(regularFile(path), WITHOUT_WAITING));
   if (descriptor === undefined) return undefined;
-  slowReads++;
   try {
-    return await readToEnd(descriptor).catch(ignoreMissing);
+    return await mayBlock(() => readToEnd(descriptor)).catch(ignoreMissing);
   } finally {
-    slowReads--;
     fs.closeSync(descriptor);
   }
 }

@@ -1,142 +1,76 @@
-import * as fs from "node:fs";
-import process from "node:process";
-import { codeOf, messageOf, quote } from "../../core/errors.ts";
-import { packDevice } from "../../core/host_node.ts";
-import { normalize, segments } from "../../core/paths.ts";
-import type { Node, Target } from "../kernel.ts";
-import { Descriptor } from "./descriptor.ts";
-import { mknodat } from "./syscalls.ts";
+// Finds a container's /dev, and makes sure that it is the container's own tmpfs.
+//
+// The container decides what its root and its /dev are. Either may be a FUSE mount that never answers,
+// or a directory of another container. So until a file is known to be on the right mount, only /proc is
+// asked about it: even a stat() would go to the file system.
 
-// The container can change its /dev at any moment. So no path through it is ever resolved: each
-// directory is opened by its name in the last, never through a link and never across a mount.
+import { createReadStream } from "node:fs";
+import { readFile, readlink, stat } from "node:fs/promises";
+import { codeOf } from "../../core/errors.ts";
+import type { Target } from "../kernel.ts";
+import { Handle } from "./handle.ts";
 
-const O_PATH = 0o10000000;
-const TMPFS_MAGIC = 0x01021994;
-const TEMPORARY = ".nodeplug";
-/** How much of a container's /dev is searched for stale nodes. It has about 20 entries at its start. */
-const SEARCH = { depth: 4, entries: 2000 } as const;
+/** A container can make its mountinfo hundreds of megabytes. Its root and /dev are among the first lines. */
+const MOUNTINFO_BYTES = 256 * 1024;
 
-/** Makes and removes nodes in a container's own /dev. See `Kernel.setNodes`. */
-export function setNodes(
-  { target, hostRoot }: { target: Target; hostRoot: string },
-  nodes: readonly Node[],
-  isStale: (path: string) => boolean,
-): void {
-  using dev = openDev(target, hostRoot);
-  const failures: string[] = [];
-  const change = (path: string, work: () => void): void => {
-    try {
-      work();
-    } catch (error) {
-      failures.push(`${quote(path)} cannot be changed: ${codeOf(error) ?? messageOf(error)}`);
-    }
-  };
-  const umask = process.umask(0);
-  try {
-    for (const node of nodes) change(node.path, () => make(dev, namesBelowDev(node.path), node));
-  } finally {
-    process.umask(umask);
-  }
-
-  let budget = SEARCH.entries;
-  const sweep = (directory: Descriptor, path: string): void => {
-    for (const entry of entriesOf(directory, () => budget-- > 0)) {
-      const { name } = entry, here = `${path}/${name}`;
-      if (entry.isDirectory() && segments(here).length <= SEARCH.depth) {
-        using child = enterIfOwn(directory, name);
-        if (child) sweep(child, here);
-      } else if (entry.isCharacterDevice() || entry.isBlockDevice()) {
-        if (isStale(here)) {
-          change(here, () => fs.unlinkSync(directory.at(name)));
-        }
-      }
-    }
-  };
-  change("/dev", () => sweep(dev, "/dev"));
-  if (failures.length > 0) throw new Error(failures[0]);
+/** One line of mountinfo. */
+interface Mount {
+  /** Where it is mounted, as the container sees it. */
+  readonly point: string | undefined;
+  readonly type: string | undefined;
 }
 
-function openDev({ id, pid }: Target, hostRoot: string): Descriptor {
-  // The descriptor stands for one process, even if its number is reused.
-  using proc = new Descriptor(fs.openSync(`${hostRoot}/proc/${pid}`, O_PATH));
-  if (!fs.readFileSync(proc.at("cgroup"), "utf8").includes(id)) {
+/**
+ * Takes hold of a container's /dev. `hostRoot` has no slash at its end.
+ *
+ * @throws With the reason, if that is not the container's own.
+ */
+export async function openDev({ id, pid }: Target, hostRoot: string): Promise<Handle> {
+  // The handle stands for one process, even if its number is reused.
+  await using proc = await Handle.open(`${hostRoot}/proc/${pid}`);
+  if (!(await readFile(proc.at("cgroup"), "utf8")).includes(id)) {
     throw new Error("its first process is not on this host");
   }
-  using root = new Descriptor(fs.openSync(proc.at("root"), O_PATH | fs.constants.O_DIRECTORY));
-  // By either of these, a process could pass another tmpfs off as its /dev.
-  if (fs.readlinkSync(proc.at("ns/user")) !== fs.readlinkSync("/proc/self/ns/user")) {
-    throw new Error("its first process has entered a user namespace");
-  }
-  using above = open(root, "..");
-  if (
-    mountOf(above) !== mountOf(root) || fs.fstatSync(above.fd).ino !== fs.fstatSync(root.fd).ino
-  ) {
+
+  // A root in another container is not among the process's mounts. One that is below the container's
+  // true root, as after a chroot into a volume, has a longer path than "/" when it is seen from here.
+  await using root = await openRoot(proc);
+  if (await mountOf(root, proc) === undefined || await readlink(root.path) !== "/") {
     throw new Error("its first process has changed its root");
   }
-  using dev = open(root, "dev");
-  // devtmpfs has the magic number of tmpfs.
-  const isOwn = mountOf(dev) !== mountOf(root) && fs.statfsSync(dev.at(".")).type === TMPFS_MAGIC &&
-    fs.fstatSync(dev.fd).dev !== fs.statSync(`${hostRoot}/dev`).dev;
+
+  await using dev = await root.child("dev");
+  const mount = await mountOf(dev, proc);
+  const isOwn = mount?.point === "/dev" && mount.type === "tmpfs" &&
+    (await stat(dev.path)).dev !== (await stat(`${hostRoot}/dev`)).dev;
   if (!isOwn) throw new Error("its /dev is not its own");
-  return open(dev, ".");
+  return dev.keep();
 }
 
-/** Replaces a node in one step, so that a program never finds the path missing or half made. */
-function make(directory: Descriptor, [name = "", ...rest]: readonly string[], node: Node): void {
-  const stats = fs.lstatSync(directory.at(name), { throwIfNoEntry: false });
-  if (rest.length > 0) {
-    if (stats === undefined) fs.mkdirSync(directory.at(name), 0o755);
-    using child = enterIfOwn(directory, name);
-    if (child === undefined) throw new Error("a link, a file or a mount is in its way");
-    return make(child, rest, node);
-  }
-  const isSameType = node.type === "char" ? stats?.isCharacterDevice() : stats?.isBlockDevice();
-  if (isSameType && stats?.rdev === packDevice(node) && !node.isRenewed) return;
-  const temporary = directory.at(TEMPORARY);
-  if (fs.lstatSync(temporary, { throwIfNoEntry: false })) fs.unlinkSync(temporary);
-  mknodat(directory.fd, TEMPORARY, node);
+async function openRoot(proc: Handle): Promise<Handle> {
   try {
-    fs.lchownSync(temporary, node.uid, node.gid);
-    fs.renameSync(temporary, directory.at(name));
-  } catch (error) {
-    fs.unlinkSync(temporary);
-    throw error;
+    return await Handle.open(proc.at("root"));
+  } catch (cause) {
+    if (codeOf(cause) !== "EACCES") throw cause;
+    const advice = "if the node has AppArmor, give nodeplug's pod the profile Unconfined";
+    throw new Error(`nodeplug may not look into it; ${advice}`, { cause });
   }
 }
 
-function namesBelowDev(path: string): string[] {
-  const [first, ...names] = segments(path);
-  if (first === "dev" && names.length > 0 && normalize(path) === path) return names;
-  throw new Error("it is outside /dev");
-}
-
-/** A subdirectory, unless it is something else or is on another mount. */
-function enterIfOwn(directory: Descriptor, name: string): Descriptor | undefined {
-  let child: Descriptor;
-  try {
-    child = open(directory, name);
-  } catch {
-    return undefined;
+/** The mount that a file is on, if it is one of the process's. The hold keeps its ID from being reused. */
+async function mountOf(file: Handle, proc: Handle): Promise<Mount | undefined> {
+  let text = "";
+  const range = { end: MOUNTINFO_BYTES, highWaterMark: 4096, encoding: "latin1" } as const;
+  for await (const chunk of createReadStream(proc.at("mountinfo"), range)) text += chunk;
+  // In a user namespace any process can arrange its mounts as it likes. It can never leave one, so
+  // a check that comes after the reading also holds for the reading.
+  if (await readlink(proc.at("ns/user")) !== await readlink("/proc/self/ns/user")) {
+    throw new Error("its first process has entered a user namespace");
   }
-  if (mountOf(child) === mountOf(directory)) return child;
-  child[Symbol.dispose]();
-}
 
-function open(directory: Descriptor, name: string): Descriptor {
-  const { O_DIRECTORY, O_NOFOLLOW } = fs.constants;
-  return new Descriptor(fs.openSync(directory.at(name), O_PATH | O_DIRECTORY | O_NOFOLLOW));
-}
-
-function mountOf({ fd }: Descriptor): string | undefined {
-  return /^mnt_id:\s*(\d+)/m.exec(fs.readFileSync(`/proc/self/fdinfo/${fd}`, "utf8"))?.[1];
-}
-
-function entriesOf(directory: Descriptor, mayRead: () => boolean): fs.Dirent[] {
-  const stream = fs.opendirSync(directory.at(".")), entries: fs.Dirent[] = [];
-  try {
-    for (let entry; mayRead() && (entry = stream.readSync());) entries.push(entry);
-    return entries;
-  } finally {
-    stream.closeSync();
-  }
+  // A line is "ID parent device root point options [optional fields] - type source options", and
+  // the kernel escapes any space or newline in a field. The last line may have been cut short.
+  const id = file.mountId(), lines = text.split("\n").slice(0, -1);
+  const fields = lines.find((line) => line.startsWith(`${id} `))?.split(" ");
+  return fields && { point: fields[4], type: fields[fields.indexOf("-", 6) + 1] };
 }

@@ -1,9 +1,15 @@
-import { existsSync } from "node:fs";
-import type { Kernel } from "../kernel.ts";
+import { existsSync, watch } from "node:fs";
+import { attempt, messageOf } from "../../core/errors.ts";
+import { mayBlock } from "../../core/blocking.ts";
+import { setDenial, setProgram } from "../attachments.ts";
+import type { Kernel, Target } from "../kernel.ts";
+import { withoutDevices } from "../rules.ts";
 import { deviceAllow } from "../systemd_messages.ts";
 import { setListedRules } from "./cgroup_v1.ts";
-import { setProgram } from "./cgroup_v2.ts";
-import { setNodes } from "./container_dev.ts";
+import { attachmentsOf } from "./cgroup_v2.ts";
+import { openDev } from "./container_dev.ts";
+import { setNodes } from "./container_nodes.ts";
+import { dropPinnedProgram } from "./pinned_program.ts";
 import { setProperties } from "./systemd.ts";
 
 /** Where the host's hierarchy with the device controller is mounted. */
@@ -13,20 +19,47 @@ export interface Cgroups {
 }
 
 /** The real kernel. `hostRoot` has no slash at its end. */
-export function createKernel(hostRoot: string, cgroups: Cgroups): Kernel {
+export function createKernel(hostRoot: string, { version, directory }: Cgroups): Kernel {
+  /** A container's cgroups. With systemd, crun puts the container one level below its scope. */
+  const levelsOf = ({ cgroup }: Target): string[] => {
+    const own = directory + cgroup, below = `${own}/container`;
+    return existsSync(below) ? [own, below] : [own];
+  };
+
   return {
-    setRules({ cgroup }, rules) {
-      // With systemd, crun puts the container one level below its scope.
-      const own = cgroups.directory + cgroup, below = `${own}/container`;
-      const levels = existsSync(below) ? [own, below] : [own];
-      return (cgroups.version === 2 ? setProgram : setListedRules)(levels, rules);
+    setRules(target, rules) {
+      if (version === 2) return setProgram(levelsOf(target).map(attachmentsOf), rules);
+      return setListedRules(levelsOf(target), () => rules);
     },
-    tellSystemd(unit, rules) {
-      // Newer crun gives systemd a pinned program in place of a list.
-      const isPinned = existsSync(`${hostRoot}/sys/fs/bpf/crun/${unit.replaceAll(".", "_")}`);
-      const properties = [...isPinned ? [["BPFProgram", []] as const] : [], ...deviceAllow(rules)];
-      return setProperties(`${hostRoot}/run/systemd/private`, unit, properties);
+
+    revokeRules(target, { revoked, valid }) {
+      // On v2 a program also holds for the level below its own.
+      if (version === 2) return setDenial(attachmentsOf(directory + target.cgroup), revoked);
+      setListedRules(levelsOf(target), (actual) => [...withoutDevices(actual, revoked), ...valid]);
     },
-    setNodes: (target, nodes, isStale) => setNodes({ target, hostRoot }, nodes, isStale),
+
+    watchCgroup(target, listener) {
+      // The rules are also checked on a timer, so a watch that cannot be had or fails only costs time.
+      const watchers = levelsOf(target).flatMap((level) =>
+        attempt(() => watch(level, { persistent: false }, listener).on("error", () => {})) ?? []
+      );
+      return () => watchers.forEach((watcher) => watcher.close());
+    },
+
+    async tellSystemd(unit, rules) {
+      try {
+        const properties = deviceAllow(rules);
+        await setProperties(`${hostRoot}/run/systemd/private`, { unit, properties });
+        if (version === 2) await dropPinnedProgram(`${hostRoot}/run/systemd/transient`, unit);
+      } catch (cause) {
+        throw new Error(`systemd cannot be told its rules: ${messageOf(cause)}`, { cause });
+      }
+    },
+
+    setNodes: (target, nodes, isStale) =>
+      mayBlock(async () => {
+        await using dev = await openDev(target, hostRoot);
+        await setNodes(dev, nodes, isStale);
+      }),
   };
 }

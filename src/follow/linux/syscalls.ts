@@ -21,10 +21,16 @@ const { bpf: BPF, mknodat: MKNODAT } = numbers, libc = koffi.load(null);
 const callBpf = libc.func("long syscall(long, long command, void *attr, long size)");
 const callMknodat = libc.func("long syscall(long, long fd, const char *name, long mode, long dev)");
 
-/** Makes a node in an open directory, with its mode less the umask. */
-export function mknodat(directory: number, name: string, node: Node): void {
-  const mode = FILE_TYPES[node.type] | node.mode;
-  checked("mknodat", callMknodat(MKNODAT, directory, name, mode, packDevice(node)));
+/** Makes a node with mode 0 in an open directory. The call is made off the main thread. */
+export function mknodat(directory: number, name: string, node: Node): Promise<void> {
+  return new Promise((resolve, reject) => {
+    // koffi has the thread's errno for as long as this callback runs.
+    const done = (error: unknown, result: number): void => {
+      if (error || result < 0) reject(error ?? lastError("mknodat"));
+      else resolve();
+    };
+    callMknodat.async(MKNODAT, directory, name, FILE_TYPES[node.type], packDevice(node), done);
+  });
 }
 
 /**
@@ -43,12 +49,13 @@ export function bpf(
     else if (typeof value === "string") bytes.set(new TextEncoder().encode(value), offset);
     else attr.setBigUint64(offset, koffi.address(value), true);
   }
+  const result: number = callBpf(BPF, command, bytes, ATTR_BYTES);
+  if (result < 0) throw lastError("bpf");
   // The call gets only addresses. The result refers to the memory, so that it lasts until then.
-  return { result: checked("bpf", callBpf(BPF, command, bytes, ATTR_BYTES)), attr, fields };
+  return { result, attr, fields };
 }
 
-function checked(call: string, result: number): number {
-  if (result >= 0) return result;
+function lastError(call: string): Error {
   const code = getSystemErrorName(-koffi.errno());
-  throw Object.assign(new Error(`${code} from ${call}`), { code });
+  return Object.assign(new Error(`${code} from ${call}`), { code });
 }
