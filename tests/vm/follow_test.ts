@@ -1,28 +1,32 @@
 // Two held sticks swap numbers under a real kubelet, with one container on runc and one on crun.
 import assert from "node:assert/strict";
-import { readFileSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import process from "node:process";
 import { before, test } from "node:test";
-import { eventually, ROOT } from "../support/process.ts";
-import { sent, VM, vm } from "./guest.ts";
+import { addPod, node, sent, soon, VM, vm } from "./guest.ts";
+import { INSTALLATIONS } from "./installations.ts";
 
-const [version, driver] = process.env.CGROUPS.split("-");
+const { PART } = process.env, [version, driver, installation, crun] = PART.split("-");
+const daemon = INSTALLATIONS[installation];
+const isPinned = version === "2" && driver === "systemd" && crun === "new";
 const PODS = {
   a: { runtime: "runc", stick: "serA", serial: "FTA00001", port: "1" },
-  b: { runtime: "crun", stick: "serB", serial: "FTB00002", port: "2" },
+  b: { runtime: `crun-${crun}`, stick: "serB", serial: "FTB00002", port: "2" },
 };
 const CONFIG = `domain: t.io
 resources:
   a: { usb: { serial: FTA00001 }, containerPath: { tty: /dev/stick }, follow: true }
   b: { usb: { serial: FTB00002 }, containerPath: { tty: /dev/stick }, follow: true }
+  virt-launcher-c: { usb: { port: 1-3.1 }, containerPath: { tty: /dev/stick }, follow: true }
 `;
 
-const node = (words) => vm("exec", `sh /host${ROOT}/tests/vm/node.sh ${words}`);
-const soon = (work) => eventually(work, { tries: 300, everyMs: 1000 });
-const log = () => readFileSync(`${VM}/share/nodeplug.log`, "utf8");
+const useRuntime = (runtime) => node(`run sh -c 'echo ${runtime} >/etc/runtime'`);
 
-/** An unprivileged pod that runs what it is sent through a FIFO. The host's libraries are for libusb. */
-function manifest(name) {
+/**
+ * Starts an unprivileged pod with the resource of its own name, which runs what it is sent through a FIFO.
+ * The host's libraries are for libusb.
+ */
+async function startPod(name, container = "main") {
   const mounts = {
     "/orders": `/tmp/${name}`,
     "/share": "/share",
@@ -36,18 +40,17 @@ function manifest(name) {
   }));
   const serves =
     "while :; do sh /orders/in >/orders/answer 2>&1; cat /orders/answer >/orders/out; done";
-  return JSON.stringify({
-    ...{ apiVersion: "v1", kind: "Pod", metadata: { name } },
-    spec: {
-      ...{ hostNetwork: true, restartPolicy: "Never" },
-      volumes: places.map(({ name, path }) => ({ name, hostPath: { path } })),
-      containers: [{
-        ...{ name: "main", image: "localhost/busybox:local", command: ["sh", "-c", serves] },
-        resources: { limits: { [`t.io/${name}`]: 1 } },
-        volumeMounts: places.map(({ name, mountPath }) => ({ name, mountPath })),
-      }],
-    },
+  await node(`run sh -c 'mkdir /tmp/${name}; cd /tmp/${name}; mkfifo in out'`);
+  await addPod(name, {
+    ...{ hostNetwork: true, restartPolicy: "Never" },
+    volumes: places.map(({ name, path }) => ({ name, hostPath: { path } })),
+    containers: [{
+      ...{ name: container, image: "localhost/busybox:local", command: ["sh", "-c", serves] },
+      resources: { limits: { [`t.io/${name}`]: 1 } },
+      volumeMounts: places.map(({ name, mountPath }) => ({ name, mountPath })),
+    }],
   });
+  assert.equal(await inside(name, "echo running"), "running");
 }
 
 /** Runs a script in a pod's container, and gives all that it printed. */
@@ -94,41 +97,63 @@ async function assertOwnSticks() {
     assert.match(await ownNode(name, 1 - minor), /Operation not permitted/);
     assert.equal(await inside(name, "/share/serial_of"), pod.serial);
   }
-  assert.doesNotMatch(log(), /Cannot follow/);
+  assert.doesNotMatch(await daemon.log(), /Cannot follow replugs into/);
 }
 
 /** Runs `work` while the daemon can put nothing right. */
 async function whileStopped(work) {
-  await node("run systemctl stop nodeplug");
+  await daemon.stop();
   await work();
-  await node("run systemctl start nodeplug");
+  await daemon.start();
+}
+
+/** Has the runtime change the CPU weight of both containers, as the kubelet does at a resize. */
+async function resize(shares) {
+  const listed = await node("run ctr -n k8s.io containers list");
+  const ids = listed.split("\n").filter((line) => line.includes("busybox"))
+    .map((line) => line.split(" ")[0]);
+  assert.equal(ids.length, 2);
+  writeFileSync(
+    `${VM}/share/cri.proto`,
+    `syntax = "proto3"; package runtime.v1;
+    service RuntimeService { rpc UpdateContainerResources(Request) returns (Empty); }
+    message Request { string id = 1; Linux linux = 2; }
+    message Linux { int64 shares = 3; }
+    message Empty {}`,
+  );
+  for (const id of ids) {
+    const request = JSON.stringify({ id, linux: { shares } });
+    await node(
+      `run grpcurl -plaintext -import-path /share -proto cri.proto -d '${request}' ` +
+        "unix:///run/containerd/containerd.sock runtime.v1.RuntimeService/UpdateContainerResources",
+    );
+  }
 }
 
 before(async () => {
   writeFileSync(`${VM}/share/config.yaml`, CONFIG);
   await node(`boot ${version}`);
   await node("run cp /share/config.yaml /etc/nodeplug/");
-  await node("run systemctl start nodeplug");
   await node(`kubelet ${driver}`);
-  await soon(() => assert.equal(log().match(/Registered/g)?.length, 2));
+  await daemon.install();
+  await daemon.start();
+  await soon(async () => {
+    const registered = (await daemon.log()).match(/(?<=Registered.*)t\.io\/[\w-]+/g);
+    assert.equal(new Set(registered).size, 3);
+  });
   for (const [name, { runtime }] of Object.entries(PODS)) {
-    await node(`run sh -c 'echo ${runtime} >/etc/runtime'`);
-    writeFileSync(`${VM}/share/pod.json`, manifest(name));
-    await node(
-      `run sh -c 'mkdir /tmp/${name}; cd /tmp/${name}; mkfifo in out; cp /share/pod.json .; mv pod.json /etc/pods/${name}.json'`,
-    );
-    assert.equal(await inside(name, "echo running"), "running");
+    await useRuntime(runtime);
+    await startPod(name);
   }
-  // Only crun keeps a container's state in a file called "status".
+  await useRuntime("runc");
+  // Only crun keeps a state in a file called "status". It has one for a sandbox and one for a container.
   const states = await node("run sh -c 'ls /run/containerd/runc/k8s.io/*/'");
-  assert.deepEqual([/^status$/gm, /^state\.json$/gm].map((file) => states.match(file)?.length), [
-    2,
-    2,
-  ]);
-  writeFileSync(`${VM}/share/nodeplug.log`, "");
+  assert.equal(states.match(/^status$/gm).length, 2);
+  const pins = await node("run find /sys/fs/bpf -path '*/crun/*'");
+  assert.equal(pins.split("\n").filter(Boolean).length, isPinned ? 2 : 0);
 });
 
-test(`on cgroup v${version} with ${driver}, containers lose their sticks and get them back`, async () => {
+test(`on ${PART}, containers lose their sticks and get them back`, async () => {
   await assertOwnSticks();
   await swap({
     async whileAway() {
@@ -145,6 +170,11 @@ test("the new rules outlast a daemon-reload, with no daemon to put them back", a
   await whileStopped(async () => {
     await node("run systemctl daemon-reload");
     await assertOwnSticks();
+    // A crun that has pinned its program leaves the rules alone at a resize. Any other undoes them.
+    if (!isPinned) return;
+    await resize(256);
+    await node("run systemctl daemon-reexec");
+    await assertOwnSticks();
   });
   await swap();
   await node("run systemctl daemon-reload");
@@ -157,29 +187,30 @@ test("a swap while the daemon is down is made good", async () => {
 });
 
 test("the new rules are back after a resize", async () => {
-  const listed = await node("run ctr -n k8s.io containers list");
-  const ids = listed.split("\n").filter((line) => line.includes("busybox")).map((l) =>
-    l.split(" ")[0]
-  );
-  assert.equal(ids.length, 2);
-  writeFileSync(
-    `${VM}/share/cri.proto`,
-    `syntax = "proto3"; package runtime.v1;
-    service RuntimeService { rpc UpdateContainerResources(Request) returns (Empty); }
-    message Request { string id = 1; Linux linux = 2; }
-    message Linux { int64 shares = 3; }
-    message Empty {}`,
-  );
-  for (const id of ids) {
-    await node(
-      `run grpcurl -plaintext -import-path /share -proto cri.proto -d '{"id":"${id}","linux":{"shares":512}}' ` +
-        "unix:///run/containerd/containerd.sock runtime.v1.RuntimeService/UpdateContainerResources",
-    );
-  }
+  // Each stick has other numbers than its container started with, or a resize could undo nothing.
+  assert.equal(await minorOf(PODS.a), "1");
+  await resize(512);
+  await assertOwnSticks();
+  await node("run systemctl daemon-reload");
   await assertOwnSticks();
 });
 
-test("the unit alone serves every format, and the port that generic-device-plugin's opens", async () => {
+test("a container whose other devices are not known loses its stick, and keeps the rest", async () => {
+  const name = "virt-launcher-c";
+  await startPod(name, "compute");
+  assert.equal(await ownNode(name, 2), "opened");
+  await vm("unplug", "serC");
+  await soon(async () => assert.match(await ownNode(name, 2), /not permitted/));
+  assert.equal(await inside(name, "head -c1 /dev/urandom >/dev/null && echo opened"), "opened");
+  await soon(async () => assert.match(await daemon.log(), /whose devices KubeVirt manages/));
+  await vm("plug", "serC", "3.1");
+  await soon(async () => assert.equal(await ownNode(name, 2), "opened"));
+  assert.match(await ownNode(name, 0), /not permitted/);
+});
+
+test("the unit alone serves every format, and the port that generic-device-plugin's opens", {
+  skip: installation !== "unit",
+}, async () => {
   await node("run rm /etc/systemd/system/nodeplug.service.d/follow.conf");
   await node("run systemctl daemon-reload");
   const formats = {
@@ -192,7 +223,7 @@ test("the unit alone serves every format, and the port that generic-device-plugi
   for (const [resource, config] of Object.entries(formats)) {
     writeFileSync(`${VM}/share/config.yaml`, config);
     await whileStopped(() => node("run cp /share/config.yaml /etc/nodeplug/"));
-    await soon(() => assert.match(log(), new RegExp(`Registered.*"${resource}"`)));
+    await soon(() => assert.match(daemon.log(), new RegExp(`Registered.*"${resource}"`)));
     if (resource !== "t.io/kmsg") continue;
     const { daemon, resources } = JSON.parse(
       await node("run /usr/local/bin/nodeplug explain --json"),

@@ -1,8 +1,8 @@
 // How the tests reach the guest, its kubelet and its kernel.
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import process from "node:process";
-import { ROOT, run } from "../support/process.ts";
+import { eventually, ROOT, run } from "../support/process.ts";
 
 export const { VM } = process.env;
 
@@ -11,6 +11,18 @@ export async function vm(...words) {
   const { code, stdout, stderr } = await run([`${ROOT}/tests/vm/vm.sh`, VM, ...words]);
   assert.equal(code, 0, `${words.join(" ")}\n${stdout}\n${stderr}`);
   return stdout;
+}
+
+/** Runs an action of node.sh in the guest. */
+export const node = (words) => vm("exec", `sh /host${ROOT}/tests/vm/node.sh ${words}`);
+
+export const soon = (work) => eventually(work, { tries: 300, everyMs: 1000 });
+
+/** Gives the node's kubelet a static pod. */
+export async function addPod(name, spec) {
+  const manifest = { apiVersion: "v1", kind: "Pod", metadata: { name }, spec };
+  writeFileSync(`${VM}/share/pod.json`, JSON.stringify(manifest));
+  await node(`run sh -c 'cp /share/pod.json /tmp/; mv /tmp/pod.json /etc/pods/${name}.json'`);
 }
 
 export const qmp = (command, args) => vm("qmp", command, JSON.stringify(args));

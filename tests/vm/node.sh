@@ -1,10 +1,10 @@
 #!/bin/sh
-# Makes the guest a Kubernetes node: systemd, containerd, a kubelet with no API server, and nodeplug
-# from its own unit. It runs in the guest, where /host is the host's root.
+# Makes the guest a Kubernetes node: systemd, containerd, a kubelet with no API server, and nodeplug's
+# own unit, which is not started. It runs in the guest, where /host is the host's root.
 #   node.sh boot 1|2               start systemd on that version of cgroups
 #   node.sh run COMMAND...         run a command on the node
 #   node.sh kubelet DRIVER         start containerd and the kubelet with cgroupfs or systemd
-# A new container runs under the runtime that /etc/runtime names: runc or crun.
+# A new container runs under the runtime that /etc/runtime names: runc, crun-old or crun-new.
 # /share/node.env sets ROOT, the checkout, and TOOLS, where tests/cluster/tools.sh put its programs.
 set -eu
 . /share/node.env
@@ -41,6 +41,7 @@ case $1 in
     ln -s ../run var/run; ln -s /host/etc/alternatives etc/
     ln -s "/host$TOOLS" "./$TOOLS" # runc names its libraries by their path on the host.
     mount -t proc proc proc; mount -t sysfs sysfs sys; mount -t devtmpfs dev dev
+    mount -t bpf -o mode=700 bpf sys/fs/bpf
     if [ "$2" = 2 ]; then mount -t cgroup2 cgroup2 sys/fs/cgroup; else
       mount -t tmpfs tmpfs sys/fs/cgroup; mkdir sys/fs/cgroup/systemd
       mount -t cgroup -o none,name=systemd cgroup sys/fs/cgroup/systemd
@@ -70,15 +71,21 @@ case $1 in
     printf '%s\n' '[Service]' StandardOutput=append:/share/nodeplug.log TimeoutStartSec=200 \
       >$units/nodeplug.service.d/guest.conf
     # A static pod has no runtime class, and a containerd that restarts with another may end a sandbox.
-    # Debian's crun is older than the version of the OCI spec that containerd writes.
+    # Debian 12's crun is older than the version of the OCI spec that containerd writes.
     cat >/usr/local/bin/runc <<'END'
 #!/bin/sh
-bundle=/etc
+. /share/node.env
+bundle=/etc libraries=$TOOLS/crun/usr/lib/x86_64-linux-gnu
 for word; do case $word in */log.json) bundle=${word%/log.json} ;; esac; done
 [ -e "$bundle/chosen" ] || cp /etc/runtime "$bundle/chosen"
 read -r runtime <"$bundle/chosen"
-case "$runtime $* " in crun*" create "*) sed -i 's/"ociVersion":"[^"]*"/"ociVersion":"1.0.2"/' "$bundle/config.json" ;; esac
-exec "$runtime" "$@"
+case $runtime in
+  runc) exec runc "$@" ;;
+  crun-old)
+    case " $* " in *" create "*) sed -i 's/"ociVersion":"[^"]*"/"ociVersion":"1.0.2"/' "$bundle/config.json" ;; esac
+    exec crun "$@" ;;
+  crun-new) exec "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$TOOLS/crun/usr/bin/crun" "$@" ;;
+esac
 END
     chmod +x /usr/local/bin/runc; echo runc >/etc/runtime
     exec env container=test SYSTEMD_GENERATOR_PATH=/none SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/none \
