@@ -50,6 +50,12 @@ export interface Transport {
   ): Promise<Listener>;
   /** Opens a channel. It connects at its first call, and refuses messages above 4 MiB. */
   connect(path: string): Channel;
+  /**
+   * For a socket that is asked again and again: its calls share one connection, which the transport
+   * keeps open. Closing this channel does nothing, so only its signal ends a call early. It is
+   * optional, and saves a connection for each call.
+   */
+  keptChannel?(path: string): Channel;
   /** Connects without calling. Resolves to undefined only if it is certain that nobody serves. */
   attach(path: string): Promise<Attachment | undefined>;
   /** The names of the sockets in a directory that begin with `prefix`, live or dead. */

@@ -1,4 +1,4 @@
-import { type PodResources, PodResourcesLister } from "../../gen/podresources/v1/api_pb.ts";
+import { PodResourcesLister } from "../../gen/podresources/v1/api_pb.ts";
 import type { Clock } from "../core/clock.ts";
 import { quote } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
@@ -9,7 +9,6 @@ import type { Transport } from "../core/transport.ts";
 import { withDeadline } from "../core/waiting.ts";
 import { type ClaimUser, type Holder, holderKey, type HolderSource } from "../model/holder.ts";
 import { CHECKPOINT, readCheckpoint } from "./checkpoint.ts";
-import { withKeptConnection } from "./kept_connection.ts";
 
 const LIST_MS = 2000;
 
@@ -30,12 +29,12 @@ export interface KubeletPlaces {
 /** The kubelet's two accounts of who holds what: its pod-resources list, and its checkpoint. */
 export function holderSource(places: KubeletPlaces): HolderSource {
   const { fs, transport, clock, pluginDirectory, podResourcesSocket: socket } = places;
-  const pods = () => withKeptConnection(transport, socket, (client) => listPods(client, { clock }));
+  const asking = { transport, socket, clock, isRepeated: true };
   return {
     socket,
     run: () => transport.stamp(socket),
-    list: async () => holdersIn(await pods()),
-    claimUsers: async () => claimUsersIn(await pods()),
+    list: () => listHolders(asking),
+    claimUsers: () => listClaimUsers(asking),
     checkpoint: () => readCheckpoint(fs, pluginDirectory),
     watchCheckpoint: (listener) =>
       fs.watch(pluginDirectory, (name) => name === CHECKPOINT && listener()),
@@ -54,34 +53,15 @@ export interface HolderOptions {
   readonly clock?: Clock;
 }
 
+interface Asking extends HolderOptions {
+  readonly transport: Transport;
+  /** Whether the caller will ask again and again, so that a connection is worth keeping. */
+  readonly isRepeated?: boolean;
+}
+
 /** Asks the kubelet which container holds which device. Rejects if it does not answer. */
-export async function listHolders(
-  options: HolderOptions & { readonly transport: Transport },
-): Promise<Holder[]> {
-  const socket = options.socket ?? podResourcesSocketFor(DEFAULT_PLUGIN_DIRECTORY);
-  if (!socket.startsWith("/")) {
-    throw new TypeError(`Cannot connect to ${quote(socket)}: the path is not absolute`);
-  }
-  options.signal?.throwIfAborted();
-  const client = new Client(options.transport.connect(socket));
-  try {
-    return holdersIn(await listPods(client, options));
-  } finally {
-    client.close();
-  }
-}
-
-async function listPods(client: Client, { signal, clock }: HolderOptions): Promise<PodResources[]> {
-  const { podResources } = await withDeadline(
-    (signal) => client.call(PodResourcesLister.method.list, {}, signal),
-    { what: "The kubelet", ms: LIST_MS, signal, clock },
-  );
-  return podResources;
-}
-
-/** Which container holds which device. */
-function holdersIn(pods: readonly PodResources[]): Holder[] {
-  return containersIn(pods).flatMap(({ who, devices }) => {
+export async function listHolders(options: Asking): Promise<Holder[]> {
+  return (await listContainers(options)).flatMap(({ who, devices }) => {
     const all = devices.flatMap(({ resourceName: resource, deviceIds }) =>
       deviceIds.map((id) => ({ resource, id, ...who }))
     );
@@ -90,9 +70,9 @@ function holdersIn(pods: readonly PodResources[]): Holder[] {
   });
 }
 
-/** Which container names which ResourceClaim. */
-function claimUsersIn(pods: readonly PodResources[]): ClaimUser[] {
-  return containersIn(pods).flatMap(({ who, dynamicResources }) => {
+/** Asks the kubelet which container names which ResourceClaim. */
+async function listClaimUsers(options: Asking): Promise<ClaimUser[]> {
+  return (await listContainers(options)).flatMap(({ who, dynamicResources }) => {
     const users = dynamicResources.map(({ claimName: claim, claimResources }) => (
       { ...who, claim, drivers: claimResources.map(({ driverName }) => driverName) }
     ));
@@ -100,10 +80,26 @@ function claimUsersIn(pods: readonly PodResources[]): ClaimUser[] {
   });
 }
 
-function containersIn(pods: readonly PodResources[]) {
-  return pods.flatMap(({ name: pod, namespace, containers }) =>
-    containers.map(({ name: container, devices, dynamicResources }) => (
-      { who: { namespace, pod, container }, devices, dynamicResources }
-    ))
-  );
+async function listContainers(options: Asking) {
+  const { transport, signal, clock, isRepeated } = options;
+  const socket = options.socket ?? podResourcesSocketFor(DEFAULT_PLUGIN_DIRECTORY);
+  if (!socket.startsWith("/")) {
+    throw new TypeError(`Cannot connect to ${quote(socket)}: the path is not absolute`);
+  }
+  signal?.throwIfAborted();
+  const kept = isRepeated ? transport.keptChannel?.(socket) : undefined;
+  const client = new Client(kept ?? transport.connect(socket));
+  try {
+    const { podResources } = await withDeadline(
+      (signal) => client.call(PodResourcesLister.method.list, {}, signal),
+      { what: "The kubelet", ms: LIST_MS, signal, clock },
+    );
+    return podResources.flatMap(({ name: pod, namespace, containers }) =>
+      containers.map(({ name: container, devices, dynamicResources }) => (
+        { who: { namespace, pod, container }, devices, dynamicResources }
+      ))
+    );
+  } finally {
+    client.close();
+  }
 }

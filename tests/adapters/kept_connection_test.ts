@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { PodResourcesLister } from "../../gen/podresources/v1/api_pb.ts";
+import { keepChannels } from "../../src/adapters/node/grpc_kept_channels.ts";
 import { createNodeTransport } from "../../src/adapters/node/transport.ts";
 import { systemClock } from "../../src/core/clock.ts";
 import { Code, RpcError } from "../../src/core/errors.ts";
@@ -18,11 +19,12 @@ function node() {
     channels.opened++;
     return { ...channel, close: () => (channels.closed++, channel.close()) };
   };
-  const places = { transport: { ...real, connect }, clock: systemClock, podResourcesSocket };
+  const transport = { ...real, connect, keptChannel: keepChannels({ ...real, connect }) };
+  const places = { transport, clock: systemClock, podResourcesSocket };
   return {
     ...folder,
     channels,
-    source: () => holderSource(places),
+    source: (more = {}) => holderSource({ ...places, ...more }),
     removeSocket: () => real.remove(podResourcesSocket),
     /** Serves a kubelet that lists one pod, whose name `podName` gives. */
     async kubelet(podName) {
@@ -76,4 +78,11 @@ test("a new kubelet is asked although the old one still answers", async () => {
   await using _new = await host.kubelet(() => "new");
   assert.equal(await podOf(source), "new");
   assert.deepEqual(host.channels, { opened: 2, closed: 1 });
+});
+
+test("the transport for unix sockets keeps a connection", async () => {
+  using host = node();
+  await using _ = await host.kubelet(() => "a");
+  const connect = () => assert.fail("It opened a channel for one call");
+  assert.equal(await podOf(host.source({ transport: { ...createNodeTransport(), connect } })), "a");
 });

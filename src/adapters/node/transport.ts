@@ -5,15 +5,18 @@ import { codeOf } from "../../core/errors.ts";
 import { type Logger, silentLogger } from "../../core/logger.ts";
 import { join, normalize } from "../../core/paths.ts";
 import type { Attachment, Transport } from "../../core/transport.ts";
+import { keepChannels } from "./grpc_kept_channels.ts";
 import { listen, openChannel } from "./grpc_on_demand.ts";
 import { unlessMissing } from "./missing.ts";
 import { followDirectory } from "./watch.ts";
 
 /** gRPC on unix sockets, for Node and Deno. `logger` hears if watching gives way to polling. */
 export function createNodeTransport(logger: Logger = silentLogger): Transport {
+  const openAt = (path: string) => openChannel(normalize(path));
   return {
     serve: listen,
-    connect: (path) => openChannel(normalize(path)),
+    connect: openAt,
+    keptChannel: keepChannels({ connect: openAt, stamp }),
     attach,
     stamp,
     sockets: (directory, prefix = "") => socketsAmong(namesIn(directory), directory, prefix),
