@@ -132,7 +132,7 @@ export class Events {
   #recall(story: Story): void {
     const { away, stale } = story.file.read();
     story.last = new Map(away.map((uid) => [uid, "DeviceAway"]));
-    if (away.length > 0 && story.toldAway === false) story.toldAway = undefined;
+    if (away.length > 0) story.toldAway = true;
     story.toldStale = [...new Set([...story.toldStale, ...stale])];
   }
 
