@@ -8,8 +8,11 @@ import { delay } from "../core/waiting.ts";
 import { Backoff } from "./api_backoff.ts";
 import type { Metadata } from "./api_client.ts";
 
-/** A server that stops ends the watches of all its nodes at once, so even the first pause is long. */
-const PAUSES = { firstMs: 2000, longestMs: 30_000 } as const;
+/**
+ * A server that restarts ends the watches of all its nodes at once, and then has each of them list. So even
+ * the first pause is long. No write waits for it, and only a change by someone else is seen later.
+ */
+const PAUSES = { firstMs: 4000, longestMs: 30_000 } as const;
 /** A watch that ends sooner than this counts as a failure. */
 const YOUNG_MS = 15_000;
 /** The server ends a watch within an hour. One that lasts longer has lost its server. */
@@ -58,16 +61,10 @@ export class Watch<T> {
     const pauses = new Backoff(PAUSES);
     while (!signal.aborted) {
       const since = this.#clock.now();
-      await this.#resumeOrList(signal).catch(() => {});
+      await this.#watch(signal).catch(() => {});
       if (this.#clock.now() - since >= YOUNG_MS) pauses.reset();
       await delay(pauses.next(), signal, this.#clock).catch(() => {});
     }
-  }
-
-  async #resumeOrList(signal: AbortSignal): Promise<void> {
-    if (this.#version !== undefined) await this.#watch(this.#version, signal);
-    if (this.#version !== undefined) return;
-    await this.#watch(this.#version = await this.#list(), signal);
   }
 
   /** It is apart from the watch, so that the list is not kept in memory for as long as that lasts. */
@@ -77,7 +74,8 @@ export class Watch<T> {
     return metadata.resourceVersion;
   }
 
-  async #watch(version: string, signal: AbortSignal): Promise<void> {
+  async #watch(signal: AbortSignal): Promise<void> {
+    const version = this.#version ??= await this.#list();
     const ended = new AbortController(),
       cancel = this.#clock.after(LONGEST_MS, () => ended.abort());
     try {

@@ -171,7 +171,7 @@ test("slices that are deleted, edited or added by others are put right", async (
     () => (api.restart(), api.deleteSlices()),
   ];
   for (const spoil of spoilers) {
-    await requestsFor(rig, spoil, 5000);
+    await requestsFor(rig, spoil, 20_000);
     assert.deepEqual([ids(rig), api.resourceslices.size], [right, 1]);
   }
 });
