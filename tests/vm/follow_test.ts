@@ -225,11 +225,11 @@ test("the unit alone serves every format, and the port that generic-device-plugi
     await whileStopped(() => node("run cp /share/config.yaml /etc/nodeplug/"));
     await soon(() => assert.match(daemon.log(), new RegExp(`Registered.*"${resource}"`)));
     if (resource !== "t.io/kmsg") continue;
-    const { daemon, resources } = JSON.parse(
+    const { daemon: { config: path }, resources } = JSON.parse(
       await node("run /usr/local/bin/nodeplug explain --json"),
     );
     const [{ container }] = resources.find(({ name }) => name === resource).devices;
-    assert.deepEqual([daemon.config, container.nodes[0].target], [
+    assert.deepEqual([path, container.nodes[0].target], [
       "/etc/nodeplug/config.yaml",
       "/dev/kmsg",
     ]);
