@@ -13,7 +13,7 @@ import {
 } from "node:fs";
 import { after, before, test } from "node:test";
 import { daemons, install, theDaemon } from "./chart.ts";
-import { counts, createPod, get, soon } from "./cluster.ts";
+import { cgroupOf, counts, createPod, get, IS_CRI_O, processesOf, soon } from "./cluster.ts";
 
 // Two devices that any kernel has, and that a container may not open unless it is granted them.
 const FUSE = "10 229", KMSG = "1 11";
@@ -21,7 +21,7 @@ const DENIED = /Operation not permitted/, MISSING = /No such file|nonexistent/;
 const STICK = { "t.io/stick": 1 };
 const config = `domain: t.io
 resources:
-  stick: { path: /dev/test-stick, containerPath: /dev/deep/stick, follow: true }
+  stick: { path: /dev/test-stick, containerPath: /dev/deep/stick, count: 8, follow: true }
   kit: { bundle: [/dev/test-base, { path: /dev/test-extra, optional: true }], follow: true }
 `;
 
@@ -45,11 +45,25 @@ const opens = (pod, numbers) =>
     await pod.exec(": >/dev/deep/stick");
   });
 
+/** Which of the two devices a container's cgroup allows. */
+function allowedIn(containerID) {
+  const list = readFileSync(`${cgroupOf(containerID, "devices")}/devices.list`, "utf8");
+  return [FUSE, KMSG].filter((numbers) => list.includes(`c ${numbers.replace(" ", ":")} `));
+}
+
+const procFile = (containerID, name) =>
+  readFileSync(`/proc/${processesOf(containerID)[0]}/${name}`, "utf8");
+
+/** The daemon's last word on why it cannot follow the container of this name. */
+const reasonFor = async (daemon, container) =>
+  (await daemon.logs()).split("\n").filter((line) => line.includes("Cannot follow replugs into"))
+    .findLast((line) => JSON.parse(line).container === container) ?? "";
+
 let release, pod, containerID;
 before(async () => {
   plug(FUSE);
   release = await install({ config });
-  await counts("t.io/stick", 1);
+  await counts("t.io/stick", 8);
   pod = await createPod(STICK);
   ({ containerID } = await pod.running());
 });
@@ -175,6 +189,89 @@ test("a pod that copies a holder's annotations, labels and variables gains nothi
     await assert.rejects(ownNode(copy, numbers), DENIED);
     await assert.rejects(copy.number("/dev/deep/stick"), MISSING);
   }
+});
+
+test("a bystander is followed beside holders whose FUSE mounts never answer", async () => {
+  plug(FUSE);
+  await opens(pod, FUSE);
+  // Each mounts with the descriptor of its own device, and then never reads a request from it.
+  const hangs = (path, rootMode) =>
+    "exec 3<>/dev/deep/stick; " +
+    `mount -t fuse -o fd=3,rootmode=${rootMode},user_id=0,group_id=0 mute ${path} && exec sleep 3600`;
+  const joinsSibling = "until pid=$(pidof tail); do sleep 0.1; done; " +
+    "exec chroot /proc/$pid/root sleep 3600";
+  const holders = {
+    "on-dev": [hangs("/dev", 40000), /its \/dev is not its own/],
+    "below-dev": [hangs("/dev/deep", 40000), /a mount is in its way/],
+    "on-node": [hangs("/dev/deep/stick", 100000), /a mount is in its way/],
+    "in-sibling": [joinsSibling, /has changed its root/],
+  };
+  const image = "localhost/busybox:local";
+  await using hostile = await createPod({}, {
+    shareProcessNamespace: true,
+    containers: [
+      { name: "main", image, command: ["tail", "-f", "/dev/null"] },
+      ...Object.entries(holders).map(([name, [script]]) => ({
+        ...{ name, image, command: ["sh", "-c", script], resources: { limits: STICK } },
+        securityContext: { capabilities: { add: ["SYS_ADMIN", "SYS_CHROOT"] } },
+      })),
+    ],
+  });
+  // Nothing can be run in a container whose /dev hangs, so each is looked at from the node.
+  const ids = await soon(async () => {
+    const { containerStatuses } = await hostile.status();
+    const ids = Object.fromEntries(containerStatuses.map((one) => [one.name, one.containerID]));
+    for (const name in holders) assert.equal(procFile(ids[name], "comm"), "sleep\n");
+    return ids;
+  });
+
+  plug(KMSG);
+  await opens(pod, KMSG);
+  const daemon = await theDaemon();
+  for (const [name, [, reason]] of Object.entries(holders)) {
+    await soon(async () => assert.match(await reasonFor(daemon, name), reason));
+    assert.deepEqual(allowedIn(ids[name]), [KMSG]);
+  }
+  assert.match(procFile(ids["on-node"], "mountinfo"), /\/dev\/deep\/stick .* fuse mute/);
+  await assert.rejects(hostile.number("/dev/deep/stick"), MISSING);
+  assert.equal(daemon.status.containerStatuses[0].restartCount, 0);
+});
+
+test("a holder loses its old numbers whatever its /dev is, and one too large to read is named", async () => {
+  // The runtime's JSON spends six bytes on each of these characters, and containerd has variables twice.
+  const texts = Array(4).fill("<".repeat(100_000));
+  const env = texts.map((value, i) => ({ name: `BIG${i}`, value }));
+  // The hooks of two pods with no device make the runtime's whole list too large as well.
+  const main = { lifecycle: { preStop: { exec: { command: ["true", ...texts] } } } };
+  await using first = await createPod({}, {}, { main });
+  await using second = await createPod({}, {}, { main });
+  await Promise.all([first.running(), second.running()]);
+  const holder = {
+    ...{ image: "localhost/busybox:local", command: ["sleep", "3600"] },
+    resources: { limits: STICK },
+  };
+  await using odd = await createPod({}, {
+    containers: [
+      { ...holder, name: "large", env },
+      {
+        ...holder,
+        name: "volume",
+        terminationMessagePath: "/tmp/end",
+        volumeMounts: [{ name: "dev", mountPath: "/dev" }],
+      },
+    ],
+    volumes: [{ name: "dev", hostPath: { path: "/dev" } }],
+  });
+  const daemon = await theDaemon();
+  await soon(async () => assert.match(await reasonFor(daemon, "volume"), /its \/dev is a volume/));
+  const { containerID } = (await odd.status()).containerStatuses[1];
+  for (const numbers of [FUSE, KMSG]) {
+    plug(numbers);
+    await soon(() => assert.deepEqual(allowedIn(containerID), [numbers]));
+  }
+  // CRI-O has the variables only once, so its answer fits.
+  if (IS_CRI_O) return;
+  await soon(async () => assert.match(await reasonFor(daemon, "large"), /larger than 4 MiB/));
 });
 
 test("an init container that is not root follows, and a changed root is not written to", async () => {
