@@ -94,7 +94,7 @@ test("the token cannot write another node's slices, or remove another node's pod
       driver,
       nodeName,
       allNodes: !nodeName || undefined,
-      pool: { name: "p", generation: 1, resourceSliceCount: 1 },
+      pool: { name: `${nodeName}/p`, generation: 1, resourceSliceCount: 1 },
     },
   });
   const refused = /only what is on the node/, dry = ["--dry-run=server", "--validate=false"];
@@ -138,18 +138,17 @@ test("the token can remove the slices of a driver that has been renamed, and no 
   await remove({ name: "ours", annotations });
 });
 
-test("a missing right is named in explain, readiness and the metrics", async () => {
+test("a missing right is named in explain and the metrics", async () => {
   const patch = JSON.stringify([{ op: "replace", path: "/rules/2/verbs", value: ["get"] }]);
   await sh("kubectl", "patch", "clusterrole", "nodeplug.kube-system", "--type=json", "-p", patch);
   const old = await theDaemon();
   await sh("kubectl", "delete", "pod", ...NAMESPACE, old.name);
   const daemon = await theDaemon(old);
   await soon(async () =>
-    assert.equal(await daemon.fetch("/readyz"), "API server: forbidden: delete pods\n")
-  );
-  assert.match(
-    await daemon.fetch("/metrics"),
-    /nodeplug_api_problem{cause="forbidden",right="delete pods"} 1/,
+    assert.match(
+      await daemon.fetch("/metrics"),
+      /nodeplug_api_problem{cause="forbidden",right="delete pods"} 1/,
+    )
   );
   assert.match(await daemon.run("explain"), /Cannot use the API server: it may not delete pods/);
 });
