@@ -8,8 +8,11 @@ import { create, createPod, diskHost, get, PLUGIN_DIRECTORY, soon } from "./clus
 
 let templates = 0;
 
-/** Makes a sleeping pod with a claim of its own. `where` is a test of the device's attributes. */
-export async function claimPod(deviceClassName, { where, count, sidecar } = {}) {
+/**
+ * Makes a sleeping pod with a claim of its own. `where` is a test of the device's attributes,
+ * and other options, such as `count`, go into the claim's request.
+ */
+export async function claimPod(deviceClassName, { where, sidecar, ...request } = {}) {
   const name = `template-${process.pid}-${++templates}`;
   const selectors = where &&
     [{ cel: { expression: `device.attributes["nodeplug.local"].${where}` } }];
@@ -17,7 +20,9 @@ export async function claimPod(deviceClassName, { where, count, sidecar } = {}) 
     ...{ apiVersion: "resource.k8s.io/v1", kind: "ResourceClaimTemplate", metadata: { name } },
     spec: {
       spec: {
-        devices: { requests: [{ name: "dev", exactly: { deviceClassName, selectors, count } }] },
+        devices: {
+          requests: [{ name: "dev", exactly: { deviceClassName, selectors, ...request } }],
+        },
       },
     },
   });
