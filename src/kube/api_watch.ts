@@ -47,8 +47,8 @@ export class Watch<T> {
   readonly #clock: Clock;
   /** The version to resume from. Undefined if it takes a list to get one. */
   #version: string | undefined;
-  /** How long the last watch lasted, if it was cut off before it had told of anything. */
-  #silentMs: number | undefined;
+  /** The timeout to ask for in the next watch, if the last one was cut off before it had told of anything. */
+  #timeoutSeconds: number | undefined;
 
   constructor(collection: Collection<T>, watcher: Watcher<T>, clock: Clock) {
     this.#collection = collection;
@@ -96,8 +96,7 @@ export class Watch<T> {
    */
   #queryFrom(version: string): string {
     const query = `watch=1&allowWatchBookmarks=true&resourceVersion=${encodeURIComponent(version)}`;
-    if (this.#silentMs === undefined || this.#silentMs < YOUNG_MS) return query;
-    return `${query}&timeoutSeconds=${Math.floor(this.#silentMs * 0.9 / 1000)}`;
+    return this.#timeoutSeconds ? `${query}&timeoutSeconds=${this.#timeoutSeconds}` : query;
   }
 
   async #read(body: AsyncIterable<string>): Promise<void> {
@@ -116,7 +115,10 @@ export class Watch<T> {
         }
       }
     } finally {
-      this.#silentMs = isSilent ? this.#clock.now() - since : undefined;
+      // A watch that had a timeout was not cut off. It is silent if no slice has changed in the cluster.
+      const ms = this.#clock.now() - since;
+      const isCutOff = isSilent && ms >= YOUNG_MS && this.#timeoutSeconds === undefined;
+      this.#timeoutSeconds = isCutOff ? Math.floor(ms * 0.9 / 1000) : undefined;
     }
   }
 }

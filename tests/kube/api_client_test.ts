@@ -94,6 +94,10 @@ test("behind a proxy that cuts idle watches, bookmarks keep the version from gro
   }
   assert.equal(client.count("list resourceslices"), 1);
   assert.ok(client.count("watch resourceslices") > 15);
+  // With no changes there are no bookmarks, and that must not make the watches ever shorter.
+  await clock.advance(600_000);
+  const timeouts = new Set(server.watches.map((query) => query.get("timeoutSeconds")));
+  assert.ok(timeouts.size > 1 && [...timeouts].every((seconds) => !seconds || seconds >= 26));
 });
 
 test("a caller that asks again at once is slowed down, but no other kind of request is", async () => {

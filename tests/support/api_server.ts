@@ -121,7 +121,7 @@ export class MemoryApiServer {
       if (event.driver === driver) yield* [line.slice(0, 9), line.slice(9)];
     }
     if (lifeMs < timeoutMs) throw new Error("aborted");
-    if (!query.has("allowWatchBookmarks")) return;
+    if (!query.has("allowWatchBookmarks") || from === +query.get("resourceVersion")) return;
     const object = { metadata: { resourceVersion: `${from}` } };
     yield `${JSON.stringify({ type: "BOOKMARK", object })}\n`;
   }
