@@ -5,6 +5,7 @@ import { equal } from "../core/values.ts";
 import type { DevicePlugin } from "../frontends/device_plugin.ts";
 import { Driver } from "../frontends/dra/driver.ts";
 import type { Unprepared } from "../frontends/dra/preparer.ts";
+import { driversWithUnfinishedClaims } from "../frontends/dra/unfinished_claims.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
 import { Events } from "../frontends/pods/events.ts";
 import { Evictor } from "../frontends/pods/evictor.ts";
@@ -65,6 +66,10 @@ export class ClusterSide {
         const { spec, leftover } = inventory.snapshot.resources.get(resource) ?? {};
         return owns(resource) && !leftover ? spec?.evictAfterMs : undefined;
       },
+      onSpared: (pod, message) =>
+        void events?.post(pod, { type: "Warning", reason: "DeviceEvictionSkipped", message }).catch(
+          () => {},
+        ),
       onEvicted: (pod, message) =>
         void events?.post(pod, { type: "Warning", reason: "DeviceEviction", message }).catch(
           () => {},
@@ -98,7 +103,8 @@ export class ClusterSide {
   #refresh(): void {
     const { inventory, plugin } = this.#options,
       resources = [...inventory.snapshot.resources.values()];
-    for (const name of new Set(resources.flatMap(({ drivers }) => drivers))) {
+    const needed = resources.flatMap(({ drivers }) => drivers);
+    for (const name of new Set([...needed, ...driversWithUnfinishedClaims(this.#options)])) {
       if (!this.drivers.has(name)) this.drivers.set(name, this.#start(name));
     }
     for (const [name, driver] of this.drivers) {

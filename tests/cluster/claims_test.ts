@@ -114,9 +114,11 @@ spec:
   }
 });
 
-test("after helm rollback to no dra, a claim's pod restarts and ends", async () => {
+test("after helm rollback to no dra, a claim's pod restarts and ends, and so does a refused one", async () => {
   const holder = await claimPod("stick.t.io");
+  const refused = await claimPod("stick.t.io", { adminAccess: true });
   await holder.running();
+  await soon(async () => assert.match(await eventsText(), /adminAccess is refused/));
   await readyDaemon();
   await sh("helm", "rollback", "nodeplug", "1", ...NAMESPACE);
   await rolledOut();
@@ -127,5 +129,5 @@ test("after helm rollback to no dra, a claim's pod restarts and ends", async () 
   );
   await holder.restart();
   assert.equal(await daemon.fetch("/readyz"), "ok\n");
-  await sh("kubectl", "delete", "pod", holder.name, "--timeout=60s");
+  await sh("kubectl", "delete", "pod", holder.name, refused.name, "--timeout=60s");
 });

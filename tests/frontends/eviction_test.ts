@@ -197,6 +197,7 @@ test("a pod that has joined a claim whose last pod was removed is left, with the
     ["default/replacement-1"],
     ["replacement-1"],
   ]);
+  assert.equal(posted[0].reason, "DeviceEvictionSkipped");
   const explained = async () => {
     const pieces = await rig.during(rig.daemon.explain({ config: config({}), daemon: {} }));
     return [...render(assemble(pieces))].flat().join("\n");

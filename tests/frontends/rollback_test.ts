@@ -36,6 +36,35 @@ for (const [name, next] of [["is a device plugin", PLAIN], ["is gone", {}]]) {
   });
 }
 
+/** Has a prepare fail, and rolls back to a config whose resources know nothing of that claim. */
+async function rollBackFailed(rig) {
+  const pod = rig.claims.allocate([{ ...rig.api.devices()[0], adminAccess: true }]);
+  await assert.rejects(rig.during(pod.prepare()), /adminAccess is refused/);
+  await rig.restartDaemon(() => takeToken(rig), PLAIN);
+  await rig.claims.call("nodeplug.local");
+  return pod;
+}
+
+test("a pod whose claim could not be prepared can end too", async () => {
+  await using rig = await start();
+  await rig.settle(100);
+  const pod = await rollBackFailed(rig);
+  await rig.settle(600_000);
+  await pod.release();
+  await rig.settle(60_000);
+  assert.equal(rig.daemon.cluster.drivers.size, 0);
+  await rig.restartDaemon();
+  assert.equal(rig.daemon.cluster, undefined);
+});
+
+test("the driver does not stay for ever for such a claim if the kubelet has forgotten it", async () => {
+  await using rig = await start();
+  await rig.settle(100);
+  await rollBackFailed(rig);
+  await rig.settle(2 * 3_600_000);
+  assert.equal(rig.daemon.cluster.drivers.size, 0);
+});
+
 for (const where of ["/unmounted", "/not/the/kubelets"]) {
   test(`with the registry at ${where}, the log, explain and a metric say what to do`, async () => {
     await using rig = await start();

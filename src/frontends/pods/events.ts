@@ -24,7 +24,12 @@ const PAUSES = { firstMs: 5000, longestMs: 30_000 } as const;
 /** What an Event says. */
 export interface Notice {
   readonly type: "Normal" | "Warning";
-  readonly reason: "DeviceAway" | "DeviceBack" | "DeviceStale" | "DeviceEviction";
+  readonly reason:
+    | "DeviceAway"
+    | "DeviceBack"
+    | "DeviceStale"
+    | "DeviceEviction"
+    | "DeviceEvictionSkipped";
   readonly message: string;
 }
 

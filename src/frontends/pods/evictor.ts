@@ -46,7 +46,7 @@ export interface EvictorOptions extends PodFinderOptions {
   readonly delayOf: (resource: string) => number | undefined;
   readonly onEvicted: (pod: HoldingPod, message: string) => void;
   /** Is told once of each pod that is left because its replacement would get the same device. */
-  readonly onSpared?: (pod: HoldingPod, message: string) => void;
+  readonly onSpared: (pod: HoldingPod, message: string) => void;
 }
 
 interface Pending {
@@ -165,7 +165,7 @@ export class Evictor {
   }
 
   #noteSpared(spared: readonly Spared[], pending: Pending): void {
-    const { logger, onEvicted, onSpared = onEvicted } = this.#options;
+    const { logger, onSpared } = this.#options;
     const { resource, id } = pending.absence;
     const told = new Set(pending.spared.map(({ pod }) => pod.uid));
     pending.spared = spared;
