@@ -26,7 +26,7 @@ if (compiled === NO_SINGLE_EXECUTABLE) env.NODEPLUG_NO_EXECUTABLE = "this Node c
 else if (compiled !== 0) process.exit(compiled);
 
 // Do not add --parallel, here or in deno.json. It runs test files as threads of one process, and
-// Deno 2.8.3 closes the descriptor of each unix socket twice. The second close can hit what another
+// Deno 2.9.3 closes the descriptor of each unix socket twice. The second close can hit what another
 // thread has just opened under the same number, and that thread's test then fails with EBADF.
 const deno = ["test", "-A", "--no-check", "--reporter=dot"];
 const node = [

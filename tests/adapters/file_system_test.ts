@@ -150,7 +150,7 @@ test("the node file system does not wait for leased files, however many", async 
   assert.equal(await fs.readSlow(leased[0]), "FT1");
 });
 
-// Deno 2.8.3 closes each unix socket twice, and so can close a file that another thread has just
+// Deno 2.9.3 closes each unix socket twice, and so can close a file that another thread has just
 // opened. That race is too rare to wait for, so this checks that no other thread does the opening.
 test("the node file system has opened a slow file by the time that the call returns", async () => {
   using folder = temporaryFolder();

@@ -42,7 +42,7 @@ export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem 
 /**
  * Reads a file on another thread, but opens it on this one. Only the read can wait for a device.
  *
- * Deno 2.8.3 closes the descriptor of each unix socket twice in a row. If another thread opened a
+ * Deno 2.9.3 closes the descriptor of each unix socket twice in a row. If another thread opened a
  * file between the two, the file would get the same number and be closed too. Its read would then
  * fail with EBADF, or read from whatever got the number next. Sockets are closed on this thread, so
  * an open on this thread cannot come between.

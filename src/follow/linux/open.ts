@@ -29,7 +29,7 @@ export async function openKernel(hostRoot: string): Promise<Kernel> {
         "follow.conf to the unit",
     );
   }
-  // Containers' files are held by descriptors that other threads open. Deno 2.8.3 closes each unix
+  // Containers' files are held by descriptors that other threads open. Deno 2.9.3 closes each unix
   // socket twice, which can close one of those and let its number stand for some other file.
   if ("Deno" in globalThis) throw new Error("it needs Node or the executable, and this is Deno");
   const { createKernel } = await import("./kernel.ts").catch((cause) => {
