@@ -16,7 +16,7 @@ export function listClaims(rig, pods) {
     const dynamicResources = [{ claimName: name, claimResources: [{ driverName: driver }] }];
     return { name, namespace: "default", containers: [{ name: "main", dynamicResources }] };
   };
-  rig.claims.list.answer = () =>
+  interceptList(rig).answer = () =>
     Promise.resolve(encode(ListPodResourcesResponseSchema, { podResources: pods.map(podOf) }));
 }
 
@@ -29,8 +29,6 @@ export class Claims {
 
   constructor(rig) {
     this.#rig = rig;
-    // The daemon keeps its connection to the kubelet, so this must come before its first call.
-    this.list = interceptList(rig);
   }
 
   /** The published devices, each with its resource and its hardware's ID. */
