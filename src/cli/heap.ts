@@ -4,7 +4,8 @@
 
 import { setFlagsFromString } from "node:v8";
 
-const FLAGS = [
+/** Deno ignores `setFlagsFromString`, so the task `nodeplug` in deno.json passes these at its start. */
+export const HEAP_FLAGS: readonly string[] = [
   // The heap grows in small steps, and is compacted sooner.
   "--optimize-for-size",
   // The working memory of the optimizing compilers is never returned. Node 20 has only the first.
@@ -17,5 +18,5 @@ const FLAGS = [
 
 /** Trades peak speed for memory. Call it after loading modules: it voids Node's code cache. */
 export function keepHeapSmall(): void {
-  setFlagsFromString(FLAGS.join(" "));
+  setFlagsFromString(HEAP_FLAGS.join(" "));
 }
