@@ -49,12 +49,12 @@ export interface StoredSlicesOptions {
 
 /** Follows the slices until the signal aborts, and writes them. Its caller makes one write at a time. */
 export class StoredSlices {
-  /** Whether the first list has come. Until then nothing is known. */
-  isListed = false;
   readonly #options: StoredSlicesOptions;
   readonly #slices = new Map<string, StoredSlice>();
   /** The UIDs that have been deleted since the present write began. */
   readonly #deleted = new Set<string>();
+  /** How many lists have come. */
+  #lists = 0;
 
   constructor(options: StoredSlicesOptions) {
     const { api, driver, node, signal } = this.#options = options;
@@ -65,17 +65,32 @@ export class StoredSlices {
     }, signal);
   }
 
+  /** Whether the first list has come. Until then nothing is known. */
+  get isListed(): boolean {
+    return this.#lists > 0;
+  }
+
   all(): StoredSlice[] {
     return [...this.#slices.values()];
   }
 
   /** Makes a slice have `content`. There is no request if it has that already. Returns whether there was one. */
   async put(name: string, content: SliceContent): Promise<boolean> {
-    const known = this.#slices.get(name), isSame = known && equal(known.content, content);
+    const known = this.#slices.get(name), lists = this.#lists;
     this.#deleted.clear();
-    // Equal content is kept too, since a listed copy takes many times the memory: its shares share nothing.
-    this.#see(isSame ? known : await this.#write(name, content), content);
-    return !isSame;
+    if (known && equal(known.content, content)) {
+      // A listed copy takes many times the memory, since each of its shares has attributes of its own.
+      this.#slices.set(name, { ...known, content });
+      return false;
+    }
+    const written = await this.#write(name, content);
+    // A list that came meanwhile may be newer than the answer. If it is older, the watch tells of the write.
+    if (this.#lists !== lists) return true;
+    // What was known before the write is older than the answer, even if a restore of etcd has lowered the
+    // slice's generation since.
+    if (this.#slices.get(name) === known) this.#slices.delete(name);
+    this.#see(written, content);
+    return true;
   }
 
   async delete(name: string): Promise<void> {
@@ -105,13 +120,14 @@ export class StoredSlices {
     return (updated ?? await create()).metadata;
   }
 
+  /** A list replaces all that was known, since a restore of etcd takes slices back to earlier generations. */
   #listed(all: readonly ListedSlice[]): void {
-    const names = new Set(all.map(({ metadata }) => metadata.name));
-    for (const name of this.#slices.keys()) if (!names.has(name)) this.#slices.delete(name);
+    this.#slices.clear();
+    this.#deleted.clear();
     for (const { metadata, spec: { pool, devices = [] } } of all) {
       this.#see(metadata, { ownerReferences: metadata.ownerReferences ?? [], pool, devices });
     }
-    this.isListed = true;
+    this.#lists++;
     this.#options.onChange();
   }
 
