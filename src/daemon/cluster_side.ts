@@ -136,14 +136,14 @@ export class ClusterSide {
     const hasStarted = drivers.every(({ name, state }) =>
       this.api.published.has(name) || (state === "standby" && this.#hadRights)
     );
-    const problems = hasStarted ? [] : this.api.problems.list();
-    return [
-      ...waiting.map(({ name, state }) => `driver ${name}: ${state}`),
-      // A reason may name a pod.
-      ...problems.map(({ cause, right }) =>
-        `API server: ${[cause, right ?? []].flat().join(": ")}`
-      ),
-    ];
+    const reasons = waiting.map(({ name, state }) => `driver ${name}: ${state}`);
+    if (hasStarted) return reasons;
+    // A problem's own reason is left out, since it may name a pod and anyone can read the probe.
+    for (const { cause, right } of this.api.problems.list()) {
+      reasons.push(right ? `API server: ${cause}: ${right}` : `API server: ${cause}`);
+    }
+    // A request that a firewall drops is no problem until its deadline, and a rollout would go on meanwhile.
+    return reasons.length > 0 ? reasons : ["API server: waiting"];
   }
 
   async close(): Promise<void> {

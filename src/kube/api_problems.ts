@@ -40,13 +40,13 @@ export class ApiProblems {
       .map(({ cause, right, reason }) => ({ cause, right, reason }));
   }
 
-  /** @param forMs How long it counts as present, unless it is cleared or noted again. */
+  /** @param forMs How long it counts as present at least, unless it is cleared or another takes its place. */
   note(problem: ApiProblem, forMs = FORGET_MS): void {
     const { cause, right, reason } = problem;
-    if (!this.list().some((known) => known.right === right && known.cause === cause)) {
-      this.#logger.warn("Cannot use the API server", { right, reason });
-    }
-    this.#problems.set(right, { ...problem, until: this.#clock.now() + forMs });
+    const now = this.#clock.now(), known = this.#problems.get(right);
+    const knownUntil = known?.cause === cause ? known.until : now;
+    if (knownUntil <= now) this.#logger.warn("Cannot use the API server", { right, reason });
+    this.#problems.set(right, { ...problem, until: Math.max(knownUntil, now + forMs) });
   }
 
   /** Notes that the server has answered, and has let nodeplug use `right`. */

@@ -10,7 +10,9 @@ import type { Right } from "./api_problems.ts";
 
 const REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 /** A right that is missing is missing on every node, and may stay so for days. */
-const PAUSES = { firstMs: 10_000, longestMs: 300_000 } as const;
+const WHILE_MISSING = { firstMs: 10_000, longestMs: 300_000 } as const;
+/** A review may be the only request that meets a problem, so it is repeated before that is forgotten. */
+const WHILE_FAILING = { firstMs: 10_000, longestMs: 60_000 } as const;
 const FOR_DRA: readonly Right[] = [
   ...(["list", "watch", "create", "update", "delete"] as const).map((verb): Right =>
     `${verb} resourceslices`
@@ -29,34 +31,40 @@ export function rightsFor(specs: readonly ResourceSpec[], events: boolean): Righ
   ];
 }
 
-/**
- * Asks the server about each of `rights` once, and notes those that are missing among the client's problems.
- * Returns those that are missing, or that the server could not be asked about.
- */
+/** What a review has found. */
+export interface Review {
+  /** The rights that are missing, or that the server could not be asked about. */
+  readonly doubted: readonly Right[];
+  /** Whether a request failed, which ended the review early. */
+  readonly hasFailed: boolean;
+}
+
+/** Asks the server about each of `rights` once, and notes those that are missing among the client's problems. */
 export async function reviewRights(
   api: ApiClient,
   rights: readonly Right[],
   { signal }: { signal: AbortSignal },
-): Promise<Right[]> {
+): Promise<Review> {
   const doubted = new Set(rights);
   try {
     for (const right of rights) {
       const isGiven = await isAllowed(api, right, signal);
       // A kubelet's rights are for its own node's objects, which a review does not name. So all that a
       // review can show is that the server takes its credentials.
-      if (api.identity().isKubelet) return [];
+      if (api.identity().isKubelet) return { doubted: [], hasFailed: false };
       if (isGiven) {
         doubted.delete(right);
         api.problems.clear(right);
         continue;
       }
       const reason = `it may not ${right}; upgrade the chart with this config, or grant that right`;
-      api.problems.note({ cause: "forbidden", right, reason }, 2 * PAUSES.longestMs);
+      api.problems.note({ cause: "forbidden", right, reason }, 2 * WHILE_MISSING.longestMs);
     }
+    return { doubted: [...doubted], hasFailed: false };
   } catch {
     // The client has noted why.
+    return { doubted: [...doubted], hasFailed: true };
   }
-  return [...doubted];
 }
 
 /** Reviews `rights`, and then those that were missing, until it has them all. It rejects if `signal` aborts. */
@@ -65,9 +73,11 @@ export async function awaitRights(
   rights: readonly Right[],
   { signal, clock }: { signal: AbortSignal; clock: Clock },
 ): Promise<void> {
-  const pauses = new Backoff(PAUSES);
-  while ((rights = await reviewRights(api, rights, { signal })).length > 0) {
-    await delay(pauses.next(), signal, clock);
+  const missing = new Backoff(WHILE_MISSING), failing = new Backoff(WHILE_FAILING);
+  let review = await reviewRights(api, rights, { signal });
+  while (review.doubted.length > 0) {
+    await delay((review.hasFailed ? failing : missing).next(), signal, clock);
+    review = await reviewRights(api, review.doubted, { signal });
   }
 }
 
@@ -75,10 +85,10 @@ async function isAllowed(api: ApiClient, right: Right, signal: AbortSignal): Pro
   const [verb, resource = ""] = right.split(" ");
   const group = resource.startsWith("resource") ? "resource.k8s.io" : "";
   const body = { spec: { resourceAttributes: { verb, group, resource } } };
-  type Review = { status: { allowed: boolean } };
-  const review = await api.call<Review>("create selfsubjectaccessreviews", REVIEWS, {
+  type Answer = { status: { allowed: boolean } };
+  const answer = await api.call<Answer>("create selfsubjectaccessreviews", REVIEWS, {
     signal,
     body,
   });
-  return review.status.allowed;
+  return answer.status.allowed;
 }

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { renderMetrics } from "../../src/daemon/metrics.ts";
 import { deviceName } from "../../src/delivery/dra_device.ts";
+import { getClaim } from "../../src/kube/resource_claims.ts";
 import { hostWith, startRig } from "../support/rig.ts";
 
 const DEVICES = { d: "path: /dev/d*, dra: true" };
@@ -188,6 +189,45 @@ test("a slice that is deleted or made while a write is on its way is not lost", 
   assert.deepEqual([ids(rig).length, problems(rig)], [2, []]);
 });
 
+test("slices that a restore of etcd has taken back to an earlier state are put right", async () => {
+  await using rig = await withDevices(3);
+  const { api } = rig, backup = structuredClone(api.resourceslices);
+  for (const path of ["/dev/d0", "/dev/d1"]) await requestsFor(rig, () => rig.host.unplug(path));
+  api.resourceslices = backup;
+  await requestsFor(rig, () => api.restart(), 60_000);
+  assert.deepEqual([ids(rig), api.writes], [["/dev/d2"], ["update resourceslices"]]);
+});
+
+test("after such a restore each change is written, even if the watch tells nothing of it", async () => {
+  await using rig = await withDevices(4);
+  const { api } = rig, backup = structuredClone(api.resourceslices);
+  for (const i of [0, 1, 2]) await requestsFor(rig, () => rig.host.unplug(`/dev/d${i}`));
+  api.resourceslices = backup;
+  await requestsFor(rig, () => rig.host.unplug("/dev/d3"));
+  assert.deepEqual(ids(rig), []);
+  await requestsFor(rig, () => rig.host.plug("/dev/d3"));
+  assert.deepEqual(ids(rig), ["/dev/d3"]);
+});
+
+test("the answer to a write does not undo a later list that has found the slice deleted", async () => {
+  await using rig = await withDevices(1);
+  const { api } = rig, { send } = api.port;
+  let sendList, sendAnswer;
+  api.fault = (right) => right === "list resourceslices" && new Promise((go) => sendList = go);
+  api.restart();
+  while (!sendList) await rig.settle(100);
+  api.port.send = async (request) => {
+    api.port.send = send;
+    const answer = await send(request);
+    await new Promise((go) => sendAnswer = go);
+    return answer;
+  };
+  await requestsFor(rig, () => rig.host.plug("/dev/d1"));
+  await requestsFor(rig, () => (api.deleteSlices(), sendList()));
+  await requestsFor(rig, sendAnswer);
+  assert.deepEqual(ids(rig), ["/dev/d0", "/dev/d1"]);
+});
+
 test("slices that are collected with their Node come back slowly, and then belong to the new one", async () => {
   await using rig = await withDevices(1);
   const { api } = rig, identity = api.port.identity();
@@ -277,6 +317,39 @@ test("an instance that stands by is unready until the API server has confirmed i
   assert.deepEqual(next.unready(), []);
 });
 
+for (const problem of ["unreachable", "unauthorized"]) {
+  test(`a new instance is at no moment ready while the API server is ${problem}`, async () => {
+    await using rig = await withDevices(1);
+    rig.api.fault = FAULTS[problem];
+    const standby = await rig.another(DEVICES);
+    for (let second = 0; second < 900; second += 2) {
+      assert.notDeepEqual(standby.unready(), [], `ready after ${second} s`);
+      await rig.settle(2000);
+    }
+    await standby.close();
+
+    await rig.restartDaemon();
+    await rig.claims.call("nodeplug.local");
+    await rig.settle(100);
+    assert.notDeepEqual(rig.daemon.unready(), []);
+    rig.api.fault = undefined;
+    await rig.settle(30_000);
+    assert.deepEqual(rig.daemon.unready(), []);
+  });
+
+  test(`with only a review to show it, a server that is ${problem} is one lasting problem`, async () => {
+    await using rig = await startRig({}, hostWith("/dev/d0"));
+    rig.api.fault = FAULTS[problem];
+    await rig.configure({ d: "path: /dev/d0, evictAfter: 1m" });
+    for (let second = 0; second < 1800; second += 10) {
+      await rig.settle(10_000);
+      assert.deepEqual(problems(rig), [problem], `after ${second} s`);
+    }
+    assert.equal(rig.logs.filter(({ msg }) => /API server/.test(msg)).length, 1);
+    assert.ok(rig.api.requests.length <= 4 + 60, `${rig.api.requests.length} reviews`);
+  });
+}
+
 test("a right that is missing is named before anything needs it, until it is given", async () => {
   await using rig = await startRig({}, hostWith("/dev/d0"));
   rig.api.denied.add("delete pods");
@@ -290,6 +363,20 @@ test("a right that is missing is named before anything needs it, until it is giv
   rig.api.denied.clear();
   await rig.settle(300_000);
   assert.deepEqual(problems(rig), []);
+});
+
+test("a missing right stays a problem between two reviews, though a request has met it too", async () => {
+  await using rig = await startRig({}, hostWith("/dev/d0"));
+  rig.api.denied.add("get resourceclaims");
+  await rig.configure(DEVICES);
+  await rig.settle(600_000);
+  await requestsFor(rig, async () => {
+    while (rig.api.requests.length === 0) await rig.settle(1000);
+  });
+  const { api } = rig.daemon.cluster, { signal } = new AbortController();
+  await assert.rejects(getClaim(api, { namespace: "default", name: "c" }, signal), { status: 403 });
+  await rig.settle(120_000);
+  assert.deepEqual(problems(rig), ["forbidden: get resourceclaims"]);
 });
 
 test("with none of these features, the API server is never opened", async () => {
