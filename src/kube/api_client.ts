@@ -13,6 +13,10 @@ import { ApiProblems, isAboutObject, problemOf, type Right } from "./api_problem
 import { type Collection, Watch, type Watcher } from "./api_watch.ts";
 
 const CALL_MS = 10_000;
+/** The largest object that etcd takes is 1.5 MiB, and escapes can make its JSON six times that. */
+const LONGEST_ANSWER = 12 * 2 ** 20;
+/** A node may have 600 full slices, and one answer with them all would take most of the daemon's memory. */
+const SLICES_IN_A_PAGE = 32;
 const METHODS = { create: "POST", update: "PUT", delete: "DELETE" } as const;
 const METADATA = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadata";
 
@@ -23,6 +27,12 @@ export interface Metadata {
   readonly generation?: number;
   readonly annotations?: Readonly<Record<string, string>>;
   readonly deletionTimestamp?: string;
+}
+
+/** One answer to a list. */
+export interface Page<T> {
+  readonly metadata: { readonly resourceVersion: string; readonly continue?: string };
+  readonly items: readonly T[] | null;
 }
 
 /** A request that failed. `status` is undefined if the server did not answer. */
@@ -111,21 +121,34 @@ export class ApiClient {
       const response = await this.#open(right, { path, accept, body, signal });
       return response && { value: JSON.parse(await textOf(response)) as T };
     });
-    if (answer) return answer.value;
-    throw await this.#untied(right, path, signal);
+    if (answer === undefined) throw await this.#untied(right, path, signal);
+    this.#succeeded(right);
+    return answer.value;
+  }
+
+  /** Lists some objects, with a request for each page that is taken. `path` must have a `limit`. */
+  async *pages<T>(right: Right, path: string, signal: AbortSignal): AsyncGenerator<Page<T>> {
+    for (let next = path;;) {
+      const page = await this.call<Page<T>>(right, next, { signal });
+      yield page;
+      if (!page.metadata.continue) return;
+      next = `${path}&continue=${encodeURIComponent(page.metadata.continue)}`;
+    }
   }
 
   /** Lists some slices and then watches their metadata, until `signal` aborts. `path` must have a query. */
   follow<T>(path: string, watcher: Watcher<T>, signal: AbortSignal): Promise<void> {
     const right = "watch resourceslices";
     const collection: Collection<T> = {
-      list: () => this.call("list resourceslices", path, { signal }),
+      list: () => this.pages("list resourceslices", `${path}&limit=${SLICES_IN_A_PAGE}`, signal),
       watch: async (query, signal) => {
         // The deadline is only for the start of the answer, so the request does not get its signal.
         const open = () =>
           this.#open(right, { path: `${path}&${query}`, accept: METADATA, signal });
         try {
-          return (await this.#attempt(right, signal, open))?.body;
+          const response = await this.#attempt(right, signal, open);
+          this.#succeeded(right);
+          return response?.body;
         } catch (error) {
           if (error instanceof ApiError && error.status === 410) return undefined;
           throw error;
@@ -155,6 +178,7 @@ export class ApiClient {
       if (error instanceof ApiError) throw error;
       this.requests.failed++;
       pause.start();
+      if (error instanceof TooLargeError) throw this.#failed(right, error.message);
       if (this.#pauses.throttled.until <= since) throw this.#unreachable(error);
       throw new ApiError(429, "the API server is overloaded");
     }
@@ -171,10 +195,7 @@ export class ApiClient {
       await throttled.wait(request.signal);
       const response = await this.#options.server.send({ ...request, method, body });
       const { status } = response;
-      if (status < 300) {
-        this.#succeeded(right);
-        return response;
-      }
+      if (status < 300) return response;
       // What a proxy or a throttle answers is not JSON.
       const text = await textOf(response);
       const said = String(attempt(() => JSON.parse(text).message) ?? text).trim();
@@ -204,11 +225,9 @@ export class ApiClient {
       this.#succeeded(right);
       return new ApiError(404, `it cannot ${right}: the object is gone`);
     }
-    const reason = `it cannot ${right}: the API server does not yet know that it is this node's`;
     this.requests.failed++;
-    this.problems.note({ cause: "failed", right, reason });
     this.#pauses.of(right).start();
-    return new ApiError(503, reason);
+    return this.#failed(right, "the API server does not yet know that it is this node's");
   }
 
   #succeeded(right: Right): void {
@@ -218,6 +237,13 @@ export class ApiClient {
     this.#pauses.throttled.reset();
   }
 
+  /** The error for a request that was answered, but to no use. Its status has the caller try again. */
+  #failed(right: Right, why: string): ApiError {
+    const reason = `it cannot ${right}: ${why}`;
+    this.problems.note({ cause: "failed", right, reason });
+    return new ApiError(503, reason);
+  }
+
   #unreachable(error: unknown): ApiError {
     const reason = `the API server cannot be reached: ${messageOf(error)}`;
     this.problems.note({ cause: "unreachable", right: undefined, reason });
@@ -225,8 +251,14 @@ export class ApiClient {
   }
 }
 
+class TooLargeError extends Error {}
+
+/** @throws {TooLargeError} Rather than have the daemon killed for its memory. */
 async function textOf({ body }: ApiResponse): Promise<string> {
   let text = "";
-  for await (const piece of body) text += piece;
+  for await (const piece of body) {
+    text += piece;
+    if (text.length > LONGEST_ANSWER) throw new TooLargeError("the answer is too large");
+  }
   return text;
 }

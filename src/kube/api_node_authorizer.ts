@@ -6,17 +6,12 @@
 // A node may always list its own pods and slices, and a list is never behind. This file uses one to tell
 // the two cases apart.
 
-import type { ApiClient } from "./api_client.ts";
+import type { ApiClient, Page } from "./api_client.ts";
 
 /** A pod can be large, and only a few fields of each are wanted. */
 const PODS_IN_A_PAGE = 10;
 const OBJECT_PATH =
   /^(?<root>.*?)(?<namespace>\/namespaces\/[^/]+)?\/(?<resource>pods|resourceclaims|resourceslices)\/(?<name>[^/]+)$/;
-
-interface List<T> {
-  readonly metadata: { readonly continue?: string };
-  readonly items: readonly T[] | null;
-}
 
 interface NamesClaim {
   readonly resourceClaimName?: string;
@@ -48,16 +43,14 @@ export async function isGone(api: ApiClient, path: string, signal: AbortSignal):
   if (resource !== "resourceclaims") {
     const right = resource === "pods" ? "list pods" : "list resourceslices";
     const only = `${root}${namespace}/${resource}?${here}%2Cmetadata.name%3D${name}`;
-    return !(await api.call<List<unknown>>(right, only, { signal, brief: true })).items?.length;
+    return !(await api.call<Page<unknown>>(right, only, { signal, brief: true })).items?.length;
   }
 
   const pods = `/api/v1${namespace}/pods?${here}&limit=${PODS_IN_A_PAGE}`;
-  for (let page = pods;;) {
-    const { metadata, items } = await api.call<List<Pod>>("list pods", page, { signal });
+  for await (const { items } of api.pages<Pod>("list pods", pods, signal)) {
     if (items?.flatMap(claimsOf).includes(decodeURIComponent(name))) return false;
-    if (!metadata.continue) return true;
-    page = `${pods}&continue=${encodeURIComponent(metadata.continue)}`;
   }
+  return true;
 }
 
 /** The claims that a pod names, and those that were made for it from a template or from its limits. */

@@ -6,7 +6,7 @@ import type { Clock } from "../core/clock.ts";
 import { jsonLines } from "../core/json_lines.ts";
 import { delay } from "../core/waiting.ts";
 import { Backoff } from "./api_backoff.ts";
-import type { Metadata } from "./api_client.ts";
+import type { Metadata, Page } from "./api_client.ts";
 
 /**
  * A server that restarts ends the watches of all its nodes at once, and then has each of them list. So even
@@ -22,14 +22,16 @@ const LOST_VERSION = [410, 504];
 
 /** What follows a list of objects. */
 export interface Watcher<T> {
-  /** Is given the whole objects, at the start and whenever changes may have been missed. */
+  /** Makes an object smaller as soon as its page has come, so that a long list is never in memory whole. */
+  compact?(one: T): T;
+  /** Is given all the objects, at the start and whenever changes may have been missed. */
   listed(all: readonly T[]): void;
   changed(one: Metadata, isDeleted: boolean): void;
 }
 
 /** The two requests, for one collection. */
 export interface Collection<T> {
-  list(): Promise<{ metadata: { resourceVersion: string }; items: T[] | null }>;
+  list(): AsyncIterable<Page<T>>;
   /** Gives the body of a watch, or undefined if the server answers that the version is too old. */
   watch(query: string, signal: AbortSignal): Promise<AsyncIterable<string> | undefined>;
 }
@@ -69,9 +71,14 @@ export class Watch<T> {
 
   /** It is apart from the watch, so that the list is not kept in memory for as long as that lasts. */
   async #list(): Promise<string> {
-    const { metadata, items } = await this.#collection.list();
-    this.#watcher.listed(items ?? []);
-    return metadata.resourceVersion;
+    const watcher = this.#watcher, all: T[] = [];
+    let version = "";
+    for await (const { metadata, items } of this.#collection.list()) {
+      version = metadata.resourceVersion;
+      for (const one of items ?? []) all.push(watcher.compact?.(one) ?? one);
+    }
+    watcher.listed(all);
+    return version;
   }
 
   async #watch(signal: AbortSignal): Promise<void> {

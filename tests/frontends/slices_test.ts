@@ -2,7 +2,9 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { renderMetrics } from "../../src/daemon/metrics.ts";
 import { deviceName } from "../../src/delivery/dra_device.ts";
+import { StoredSlices } from "../../src/frontends/dra/stored_slices.ts";
 import { getClaim } from "../../src/kube/resource_claims.ts";
+import { NODE } from "../support/api_server.ts";
 import { hostWith, startRig } from "../support/rig.ts";
 
 const DEVICES = { d: "path: /dev/d*, dra: true" };
@@ -94,6 +96,25 @@ test("a restart writes only the slice that has come to differ", async () => {
     assert.deepEqual([api.writes, ids(rig).length], [["update resourceslices"], 299]);
     assert.doesNotMatch(JSON.stringify([...api.resourceslices.values()]), /other|earlier/);
   }
+});
+
+test("listed shares have one copy of their hardware's attributes, across slices and pages", async () => {
+  await using rig = await withDevices(5, { d: `${DEVICES.d}, count: 1000` });
+  const stop = new AbortController(), { api } = rig.daemon.cluster, { signal } = stop;
+  const stored = new StoredSlices({
+    api,
+    driver: "nodeplug.local",
+    node: NODE,
+    signal,
+    onChange() {},
+  });
+  await rig.settle();
+  stop.abort();
+  const devices = stored.all().flatMap(({ content }) => content.devices);
+  const copies = new Set(devices.map(({ attributes }) => attributes));
+  assert.deepEqual([devices.length, copies.size], [5000, 5]);
+  await requestsFor(rig, () => rig.restartDaemon(), 5000);
+  assert.deepEqual(rig.api.writes, []);
 });
 
 test("slices' names sort as text, and those of 0.2.0 are replaced before they go", async () => {

@@ -127,6 +127,42 @@ test("a caller that asks again at once is slowed down, but no other kind of requ
   assert.equal(client.count("create events"), 2);
 });
 
+test("an answer that never ends is not read to its end", async () => {
+  for (const status of [200, 502]) {
+    using client = connect();
+    const { server, api, signal } = client, piece = "x".repeat(2 ** 20);
+    let read = 0;
+    const body = async function* () {
+      while (++read < 100) yield piece;
+    };
+    server.port.send = () => Promise.resolve({ status, body: body() });
+    await assert.rejects(getClaim(api, CLAIM, signal), /cannot get resourceclaims: .* too large/);
+    assert.ok(read < 20, `${read} MiB`);
+  }
+});
+
+test("a success that is not JSON is a failure, and is backed off from", async () => {
+  using client = connect();
+  const { clock, server, api, signal } = client;
+  server.fault = () => ({ status: 200, text: "<html>" });
+  void (async () => {
+    while (!signal.aborted) await getClaim(api, CLAIM, signal).catch(() => {});
+  })();
+  await clock.advance(30_000);
+  assert.ok(server.requests.length <= 11, `${server.requests.length} requests`);
+  assert.deepEqual([api.requests.ok, api.problems.list().length], [0, 1]);
+});
+
+test("a long list comes in pages, and one that fails half way is told to nobody", async () => {
+  using client = connect();
+  const { clock, server, put } = client, names = Array.from({ length: 70 }, (_, i) => `s${i}`);
+  names.forEach(put);
+  server.fault = () => server.requests.length === 2 && { status: 410 };
+  const told = client.follow();
+  await clock.advance(10_000);
+  assert.deepEqual([told, client.count("list resourceslices")], [[names], 2 + 3]);
+});
+
 test("a kubelet's 403 for a claim, a pod or a slice that is gone means gone", async () => {
   using client = connect();
   const { server, api, signal } = client;

@@ -3,6 +3,7 @@
 // can be 30 KB. What someone else has changed is therefore unknown, and will be written again.
 
 import { equal } from "../../core/values.ts";
+import type { Attributes } from "../../delivery/dra_device.ts";
 import { type ApiClient, ApiError, ignoreNotFound, type Metadata } from "../../kube/api_client.ts";
 import { RESOURCE_API } from "../../kube/resource_claims.ts";
 import type { SliceDevice } from "./slice_layout.ts";
@@ -53,6 +54,8 @@ export class StoredSlices {
   readonly #slices = new Map<string, StoredSlice>();
   /** The UIDs that have been deleted since the present write began. */
   readonly #deleted = new Set<string>();
+  /** The attributes that the list which is on its way has had so far, by their JSON. */
+  readonly #attributes = new Map<string, Attributes>();
   /** How many lists have come. */
   #lists = 0;
 
@@ -60,6 +63,7 @@ export class StoredSlices {
     const { api, driver, node, signal } = this.#options = options;
     const selector = encodeURIComponent(`spec.nodeName=${node},spec.driver=${driver}`);
     void api.follow<ListedSlice>(`${SLICES}?fieldSelector=${selector}`, {
+      compact: (one) => this.#compact(one),
       listed: (all) => this.#listed(all),
       changed: (one, isDeleted) => this.#changed(one, isDeleted),
     }, signal);
@@ -79,7 +83,7 @@ export class StoredSlices {
     const known = this.#slices.get(name), lists = this.#lists;
     this.#deleted.clear();
     if (known && equal(known.content, content)) {
-      // A listed copy takes many times the memory, since each of its shares has attributes of its own.
+      // This lets go of a listed copy. The caller's has the attributes that the snapshot holds anyway.
       this.#slices.set(name, { ...known, content });
       return false;
     }
@@ -120,10 +124,22 @@ export class StoredSlices {
     return (updated ?? await create()).metadata;
   }
 
+  /** A list repeats the attributes of a piece of hardware for each of its shares. This keeps one copy. */
+  #compact({ metadata, spec: { pool, devices = [] } }: ListedSlice): ListedSlice {
+    const compacted = devices.map((device) => {
+      const key = JSON.stringify(device.attributes);
+      const attributes = this.#attributes.get(key) ?? device.attributes;
+      this.#attributes.set(key, attributes);
+      return { ...device, attributes };
+    });
+    return { metadata, spec: { pool, devices: compacted } };
+  }
+
   /** A list replaces all that was known, since a restore of etcd takes slices back to earlier generations. */
   #listed(all: readonly ListedSlice[]): void {
     this.#slices.clear();
     this.#deleted.clear();
+    this.#attributes.clear();
     for (const { metadata, spec: { pool, devices = [] } } of all) {
       this.#see(metadata, { ownerReferences: metadata.ownerReferences ?? [], pool, devices });
     }
