@@ -5,14 +5,10 @@
 import { Buffer } from "node:buffer";
 import { once } from "node:events";
 import { type AddressInfo, createServer, type Socket } from "node:net";
+import { Connections, drop } from "./http_connections.ts";
 
-/** Connections from the network must not use up the descriptors that the kubelet needs. */
-const MAX_CONNECTIONS = 128;
-/** A large body stays in memory until its client has read it, so fewer of those may be under way. */
-const MAX_LARGE_ANSWERS = 8;
-const LARGE_BYTES = 16 * 1024;
-/** All that a client may send. A scraper's headers may have a token of some kilobytes. */
-const MAX_REQUEST_BYTES = 16 * 1024;
+/** All that a client may send before the end of its first line. */
+const MAX_LINE_BYTES = 16 * 1024;
 /** It counts from the connection and not from the last byte, which a slow client could put off for ever. */
 const DEADLINE_MS = 10_000;
 
@@ -35,41 +31,19 @@ export interface HttpServer {
   close(): Promise<void>;
 }
 
-/** Open sockets, up to a limit. The oldest makes room, since the newest may be the liveness probe. */
-class Sockets {
-  readonly #open = new Set<Socket>();
-  readonly #limit: number;
-
-  constructor(limit: number) {
-    this.#limit = limit;
-  }
-
-  add(socket: Socket): void {
-    if (socket.destroyed) return;
-    this.#open.add(socket.once("close", () => this.#open.delete(socket)));
-    const [oldest] = this.#open;
-    if (oldest && this.#open.size > this.#limit) this.#open.delete(oldest.destroy());
-  }
-
-  destroy(): void {
-    for (const socket of this.#open) socket.destroy();
-  }
-}
-
 /** Listens, and rejects if it cannot. */
 export async function serveHttp(
   address: { port: number; host?: string },
   handler: Handler,
 ): Promise<HttpServer> {
-  const connections = new Sockets(MAX_CONNECTIONS);
-  const largeAnswers = new Sockets(MAX_LARGE_ANSWERS);
+  const connections = new Connections();
 
   async function answer(socket: Socket, requestLine: string): Promise<void> {
     const [, method, path] = REQUEST_LINE.exec(requestLine) ?? [];
     const { status, body }: Answer = path === undefined
       ? { status: 400, body: Buffer.from("This port speaks HTTP/1.1\n") }
       : await handler(path);
-    if (body.length >= LARGE_BYTES) largeAnswers.add(socket);
+    connections.charge(socket, body.length);
     socket.write(
       `HTTP/1.1 ${status} ${REASONS[status]}\r\n` +
         "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n" +
@@ -79,12 +53,14 @@ export async function serveHttp(
     socket.end(method === "HEAD" ? "" : body);
   }
 
-  // A client may close its own half as soon as it has sent the request.
-  const server = createServer({ allowHalfOpen: true, noDelay: true }, (socket) => {
+  // A client may close its own half as soon as it has sent the request. With the lowest high-water
+  // mark, a paused socket buffers nothing more.
+  const options = { allowHalfOpen: true, noDelay: true, highWaterMark: 1 };
+  const server = createServer(options, (socket) => {
     connections.add(socket);
-    const deadline = setTimeout(() => socket.destroy(), DEADLINE_MS);
+    const deadline = setTimeout(() => drop(socket), DEADLINE_MS);
     socket.on("error", () => {}).once("close", () => clearTimeout(deadline));
-    onRequestLine(socket, (line) => void answer(socket, line).catch(() => socket.destroy()));
+    onRequestLine(socket, (line) => void answer(socket, line).catch(() => drop(socket)));
   });
   await once(server.listen(address), "listening");
   server.on("error", () => {}); // A failed accept costs only that connection.
@@ -95,25 +71,24 @@ export async function serveHttp(
     close: () =>
       new Promise((resolve) => {
         server.close(() => resolve());
-        connections.destroy();
+        connections.close();
       }),
   };
 }
 
 /**
- * Passes on the first line that a client sends. The rest is read and dropped, because closing a socket
- * with unread bytes resets it, and the client could lose the answer.
+ * Passes on the first line that a client sends, and reads no further.
+ *
+ * Something always stays unread, which keeps Node from closing the socket once both sides have ended.
+ * A client can end its side and never read, so only {@linkcode drop} is sure to free its answer.
  */
 function onRequestLine(socket: Socket, listener: (line: string) => void): void {
-  let start: string | undefined = "";
-  socket.on("data", (chunk: Buffer) => {
-    if (socket.bytesRead > MAX_REQUEST_BYTES) return void socket.destroy();
-    if (start === undefined) return;
-    const text = chunk.toString("latin1");
+  let text = "";
+  socket.once("end", () => drop(socket)).on("data", (chunk: Buffer) => {
+    text += chunk.toString("latin1", 0, MAX_LINE_BYTES - text.length);
     const end = text.indexOf("\n");
-    if (end < 0) return void (start += text);
-    listener(start + text.slice(0, end));
-    start = undefined;
+    if (end < 0) return void (text.length === MAX_LINE_BYTES && drop(socket));
+    socket.pause().unshift(Buffer.from("\n"));
+    listener(text.slice(0, end));
   });
-  socket.once("end", () => start === undefined || socket.destroy());
 }

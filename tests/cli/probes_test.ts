@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { test } from "node:test";
 import { serveProbes } from "../../src/cli/probes.ts";
 import { Changes } from "../../src/core/changes.ts";
-import { placesIn, RUNTIMES, start } from "../support/process.ts";
+import { eventually, placesIn, RUNTIMES, start } from "../support/process.ts";
 import { patience, temporaryFolder } from "../support/serving.ts";
 
 for (const runtime of ["tsx", "deno"]) {
@@ -84,3 +84,51 @@ test("scrapes that come together share a rendering, and a later one gets a new o
   assert.ok(renderings < 50, `${renderings} renderings`);
   assert.match(await scrape(), new RegExp(`renderings ${renderings + 1}\n$`));
 });
+
+/** Serves metrics of a megabyte, so that a client which does not read leaves most of them unsent. */
+async function startLargeMetrics() {
+  const body = "x".repeat(2 ** 20), sockets = [];
+  const probes = { dead: () => [], unready: () => [], metrics: () => body };
+  const server = await serveProbes("127.0.0.1:0", probes), port = +server.address.split(":")[1];
+  return {
+    body,
+    async connectFrom(localAddress) {
+      const socket = connect({ port, host: "127.0.0.1", localAddress }).on("error", () => {});
+      sockets.push(socket);
+      await once(socket, "connect");
+      return socket;
+    },
+    /** How many bytes the kernel has for each of the server's sockets to send, closed ones included. */
+    unsent: () =>
+      readFileSync("/proc/net/tcp", "utf8").split("\n").slice(1, -1)
+        .map((line) => line.trim().split(/[\s:]+/).map((field) => parseInt(field, 16)))
+        .filter((fields) => fields[2] === port).map((fields) => fields[6]),
+    [Symbol.asyncDispose]: () => (sockets.forEach((socket) => socket.destroy()), server.close()),
+  };
+}
+
+const SCRAPE = "GET /metrics HTTP/1.1\r\n\r\n";
+
+test("a client that floods the port loses its own connections, and not a scraper's", async () => {
+  await using server = await startLargeMetrics();
+  const scraper = await server.connectFrom("127.0.0.2");
+  for (let i = 0; i < 200; i++) (await server.connectFrom("127.0.0.1")).write(SCRAPE);
+  scraper.setEncoding("utf8").write(SCRAPE);
+  let text = "";
+  for await (const chunk of scraper) text += chunk;
+  assert.ok(text.endsWith(`\r\n\r\n${server.body}`), `it got ${text.length} bytes`);
+});
+
+for (const send of ["write", "end"]) {
+  test(`the kernel keeps no answer for a dropped client that does not read, after its ${send}`, async () => {
+    await using server = await startLargeMetrics();
+    for (let i = 0; i < 40; i++) (await server.connectFrom("127.0.0.1"))[send](SCRAPE);
+    // Scrapes are answered in their order, so the others have their answers once this one has.
+    const last = await server.connectFrom("127.0.0.2");
+    await once(last.end(SCRAPE).resume(), "end");
+    await eventually(() => {
+      const kept = server.unsent().filter((bytes) => bytes > 0).length;
+      assert.ok(kept > 0 && kept <= 8, `it keeps ${kept} answers`);
+    });
+  });
+}
