@@ -37,6 +37,8 @@ export function isNode(entry: Entry | undefined): entry is NodeEntry {
 export interface FileReader {
   /** What is at `path`, not following a last link. Undefined if nothing is. */
   entry(path: string): Entry | undefined;
+  /** The inode number of what is at `path`. Sysfs gives a new one to each directory that it makes. */
+  inode?(path: string): number | undefined;
   /** The names in a directory, in no order, or only its subdirectories. None if it is missing. */
   list(directory: string, only?: "dir"): string[];
   /** The text of a regular file, or undefined if it is missing. It opens nothing else. */

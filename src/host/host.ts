@@ -88,7 +88,7 @@ export class Host {
       },
     };
     const reads = new SlowReads(clock);
-    this.slowAttributes = new SlowAttributes(context, reads);
+    this.slowAttributes = new SlowAttributes(context, clock, reads);
     this.usb = new UsbBus(context, clock, reads);
     this.devices = new Devices(context);
     this.subsystems = new Subsystems(context, this.devices, this.slowAttributes);

@@ -112,7 +112,7 @@ function answerOf(
 ): Answer {
   for (const directory of directories) {
     const path = `${directory}/${name}`;
-    if (!attempt(() => sys.exists(path))) continue;
+    if (!attempt(() => sys.isFile(path))) continue;
     // An error is no fault here: the wwid of a SCSI disk that has none is a file that cannot be read.
     const answer = mayBlock(directory, name)
       ? ask(directory, name)

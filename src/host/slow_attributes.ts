@@ -1,16 +1,22 @@
 // The attributes in sysfs that can block their reader, such as a virtio disk's serial. This file knows
 // which they are, and keeps their last answers, so that a scan can use them without ever waiting.
 
-import { attempt, messageOf } from "../core/errors.ts";
+import type { Clock } from "../core/clock.ts";
+import { attempt, codeOf, messageOf } from "../core/errors.ts";
 import { basename } from "../core/paths.ts";
 import { equal } from "../core/values.ts";
-import { isUsbDevice } from "./names.ts";
+import { isUsbDevice, PCI_ADDRESS } from "./names.ts";
 import { Askers, type Scope } from "./readers.ts";
 import { NO_ANSWER, type SlowReads } from "./slow_reads.ts";
 import type { Sysfs } from "./sysfs.ts";
 
 /** How many devices one poll looks for, to forget those that have gone. They take turns. */
 const DEVICES_PER_POLL = 8;
+/**
+ * A new answer wakes the scans, and they have the attribute read again. A sensor's value differs each
+ * time, so no scan would ever end. An attribute that changes twice in a row is left alone for this long.
+ */
+const REST_MS = 10_000;
 
 const VIRTIO_DISK = /\/block\/vd[a-z]+$/;
 /**
@@ -18,21 +24,27 @@ const VIRTIO_DISK = /\/block\/vd[a-z]+$/;
  * as a sensor's value or a link's speed is, or take a lock that the device or its user can hold.
  */
 const COPIED = new Set([
-  ..."name type index dev modalias phys uniq sfnum numa_node".split(" "),
-  ..."vendor device class revision subsystem_vendor subsystem_device sriov_vf_device".split(" "),
-  ..."idVendor idProduct bcdDevice bInterfaceNumber bInterfaceClass id/vendor id/product".split(
-    " ",
-  ),
-  ..."model serial wwid vpd_pg80 size ro removable partition dm/name dm/uuid".split(" "),
-]);
-/** These are the hardware's own registers and memory. They hold no text, and are never read. */
-const BINARY = /^(config|vpd|rom|resource\d.*|descriptors)$/;
+  "name type index dev modalias phys uniq sfnum numa_node",
+  "vendor device class revision subsystem_vendor subsystem_device sriov_vf_device",
+  "idVendor idProduct bcdDevice bInterfaceNumber bInterfaceClass id/vendor id/product",
+  "model wwid vpd_pg80 size ro removable partition dm/name dm/uuid",
+].flatMap((names) => names.split(" ")));
+/** A PCI function's own registers and memory. */
+const PCI_BINARY = /^(config|vpd|rom|resource\d.*)$/;
+/** The errors by which a driver says that an attribute has no value, as `speed` has none with the link down. */
+const NO_VALUE: readonly unknown[] = ["EINVAL", "ENODATA", "ENOTSUP", "ENXIO", "EACCES"];
 
 /** Whether a read of this attribute of the device at `directory` can block. */
 export function mayBlock(directory: string, name: string): boolean {
   // A virtio disk is asked for its serial at each read, and a USB device's lock is taken for it.
   if (name === "serial") return VIRTIO_DISK.test(directory) || isUsbDevice(directory);
   return !COPIED.has(name);
+}
+
+/** Whether an attribute holds no text, and so is never read. */
+function isBinary(directory: string, name: string): boolean {
+  if (name === "descriptors") return isUsbDevice(directory);
+  return PCI_BINARY.test(name) && PCI_ADDRESS.test(basename(directory));
 }
 
 /** What an attribute reads. With neither field, it is missing or empty. */
@@ -44,10 +56,19 @@ export interface Answer {
 
 const UNANSWERED: Answer = { unread: NO_ANSWER };
 
+/** The last read of one attribute. */
+interface Reading {
+  readonly answer: Answer;
+  /** Whether the answer differs from the one before. */
+  readonly isNew?: boolean;
+  /** It is not read again before this time. */
+  readonly restsUntil?: number;
+}
+
 /** What has been asked of one device since it was plugged in. */
 interface Asked {
   readonly plug: string;
-  readonly answers: Map<string, Answer>;
+  readonly readings: Map<string, Reading>;
   /** The attributes that are to be read, or read again. */
   readonly due: Set<string>;
 }
@@ -59,13 +80,15 @@ interface Asked {
  */
 export class SlowAttributes {
   readonly #sys: Sysfs;
+  readonly #clock: Clock;
   readonly #reads: SlowReads;
   readonly #askers: Askers<string>;
   readonly #devices = new Map<string, Asked>();
   readonly #listeners: ((directory: string) => void)[] = [];
 
-  constructor({ sys, scope }: { sys: Sysfs; scope: Scope }, reads: SlowReads) {
+  constructor({ sys, scope }: { sys: Sysfs; scope: Scope }, clock: Clock, reads: SlowReads) {
     this.#sys = sys;
+    this.#clock = clock;
     this.#reads = reads;
     this.#askers = new Askers(scope);
   }
@@ -77,12 +100,13 @@ export class SlowAttributes {
 
   /** The last answer. It is read again, for next time, if it was asked for before and may have changed. */
   known(directory: string, name: string): Answer {
-    if (BINARY.test(name)) return {};
+    if (isBinary(directory, name)) return {};
     const asked = this.#askedOf(directory);
-    const answer = asked?.answers.get(name);
-    if (asked === undefined || answer === undefined) return UNANSWERED;
+    const reading = asked?.readings.get(name);
+    if (asked === undefined || reading === undefined) return UNANSWERED;
+    const { answer, restsUntil = -Infinity } = reading;
     const isFinal = name === "serial" && answer.unread === undefined;
-    if (!isFinal) this.#read(directory, asked, name);
+    if (!isFinal && this.#clock.now() >= restsUntil) this.#read(directory, asked, name);
     return answer;
   }
 
@@ -90,9 +114,9 @@ export class SlowAttributes {
   ask(directory: string, name: string): Answer {
     this.#askers.add(directory);
     const asked = this.#askedOf(directory) ??
-      { plug: this.#plugOf(directory), answers: new Map(), due: new Set() };
+      { plug: this.#plugOf(directory), readings: new Map(), due: new Set() };
     this.#devices.set(directory, asked);
-    if (!asked.answers.has(name)) asked.answers.set(name, UNANSWERED);
+    if (!asked.readings.has(name)) asked.readings.set(name, { answer: UNANSWERED });
     return this.known(directory, name);
   }
 
@@ -116,10 +140,11 @@ export class SlowAttributes {
     const plug = isUsbDevice(directory)
       ? attempt(() => sys.read(`${directory}/devnum`))
       : attempt(() => sys.node(`/dev/${basename(directory)}`)?.entry.stamp);
-    return `${directory} ${plug}`;
+    // Most directories have neither, such as a USB interface's. The kernel makes each anew at a plug.
+    return `${directory} ${plug} ${attempt(() => sys.inode(directory))}`;
   }
 
-  #read(directory: string, { plug, answers, due }: Asked, name: string): void {
+  #read(directory: string, { plug, readings, due }: Asked, name: string): void {
     due.add(name);
     let hasChanged = false;
     this.#reads.start(plug, {
@@ -128,11 +153,13 @@ export class SlowAttributes {
         for (const next of due) {
           const answer = await this.#sys.readSlow(`${directory}/${next}`).then(
             (text): Answer => ({ text }),
-            (error): Answer => ({ unread: messageOf(error) }),
+            (error): Answer => NO_VALUE.includes(codeOf(error)) ? {} : { unread: messageOf(error) },
           );
           due.delete(next);
-          hasChanged ||= !equal(answers.get(next), answer);
-          answers.set(next, answer);
+          const before = readings.get(next), isNew = !equal(before?.answer, answer);
+          const restMs = isNew && before?.isNew ? REST_MS : 0;
+          readings.set(next, { answer, isNew, restsUntil: this.#clock.now() + restMs });
+          hasChanged ||= isNew;
         }
       },
       publish: () => {

@@ -39,6 +39,11 @@ export class Sysfs {
     return this.#fs.entry(this.#root + path)?.type === "dir";
   }
 
+  /** A number that differs once a directory has been made anew, if the file system tells one. */
+  inode(directory: string): number | undefined {
+    return this.#fs.inode?.(this.#root + directory);
+  }
+
   /** An attribute's text, trimmed. Undefined if it is missing or empty. */
   read(path: string): string | undefined {
     return this.#fs.read(this.#root + path)?.trim() || undefined;

@@ -133,3 +133,79 @@ test("a USB device's node is found without its uevent, which takes its lock", as
   assert.deepEqual(Object.keys(rig.inside(await rig.admit("u"))), ["/dev/bus/usb/001/007"]);
   assert.ok(!reads.blocking.includes(`${usbDirectory(1)}/uevent`));
 });
+
+test("a sensor whose value differs at every read is not read again and again", async () => {
+  const machine = new Machine(), { host } = machine;
+  const files = { in_temp_raw: "20" };
+  machine.device("/sys/devices/platform/sensor/iio:device0", "iio", { node: "iio:device0", files });
+  let reads = 0;
+  // It stops changing in the end, so that a loop fails the test instead of hanging it.
+  host.readSlow = () => Promise.resolve(`2${Math.min(++reads, 1000)}`);
+  const s = 'sysfs: { subsystem: iio, attributes: { in_temp_raw: "2*" } }';
+  await using rig = await startRig({ s }, host);
+  const pod = await rig.admit("s");
+  await rig.settle(60_000);
+  assert.deepEqual(await rig.restart(pod), { "/dev/iio:device0": "/dev/iio:device0" });
+  assert.ok(reads < 20, `${reads} reads`);
+});
+
+const REPLACED = {
+  "a USB interface": [
+    "sysfs: { subsystem: tty, attributes: { interface: A } }",
+    (machine, text, number) => {
+      const unplug = machine.usb(1, { number }), hardware = `${usbDirectory(1)}/1-1:1.0`;
+      machine.host.write(`${hardware}/interface`, text);
+      const tty = machine.device(`${hardware}/tty/ttyACM0`, "tty", { node: "ttyACM0", hardware });
+      return () => (tty(), unplug());
+    },
+  ],
+  "a device whose node has another name than its directory": [
+    "sysfs: { subsystem: sound, attributes: { label: A } }",
+    (machine, label) =>
+      machine.device("/sys/devices/platform/card/sound/controlC0", "sound", {
+        node: "snd/controlC0",
+        files: { label },
+      }),
+  ],
+};
+
+for (const [name, [keys, plug]] of Object.entries(REPLACED)) {
+  test(`an answer is not taken for that of the next device in its place: ${name}`, async () => {
+    const machine = new Machine(), unplug = plug(machine, "A", 2);
+    const reads = watchReads(machine.host);
+    await using rig = await startRig({ s: keys }, machine.host);
+    await rig.settle(SETTLE_MS);
+    assert.equal(rig.view("s").allocatable, 1);
+    reads.stalled = /(interface|label)$/;
+    unplug();
+    plug(machine, "B", 3);
+    await rig.settle(2 * SETTLE_MS);
+    assert.equal(rig.view("s").allocatable, 0);
+  });
+}
+
+test("only a PCI function's config is left unread", async () => {
+  const machine = new Machine(), files = { config: "fast" };
+  machine.device("/sys/devices/platform/dsp/misc/dsp0", "misc", { node: "dsp0", files });
+  const s = "sysfs: { subsystem: misc, attributes: { config: fast } }";
+  await using rig = await startRig({ s }, machine.host);
+  assert.equal(rig.view("s").allocatable, 1);
+});
+
+test("a directory, or a file that has no value, does not hide the hardware's attribute", async () => {
+  const machine = new Machine(), { host } = machine;
+  for (const n of [0, 1]) {
+    const hardware = `/sys/devices/platform/dsp${n}`;
+    host.write(`${hardware}/mode`, "fast");
+    machine.device(`${hardware}/misc/dsp${n}`, "misc", { node: `dsp${n}`, hardware });
+  }
+  host.plug("/sys/devices/platform/dsp0/misc/dsp0/mode", { type: "dir" });
+  host.write("/sys/devices/platform/dsp1/misc/dsp1/mode", "");
+  const { readSlow } = host, error = Object.assign(new Error("invalid"), { code: "EINVAL" });
+  host.readSlow = (path) =>
+    path.endsWith("misc/dsp1/mode") ? Promise.reject(error) : readSlow.call(host, path);
+  const s = "sysfs: { subsystem: misc, attributes: { mode: fast } }";
+  await using rig = await startRig({ s }, host);
+  await rig.settle(SETTLE_MS);
+  assert.equal(rig.view("s").allocatable, 2);
+});

@@ -15,6 +15,7 @@ export type HostEntry =
 export class MemoryHost implements FileSystem {
   readonly #entries = new Map<string, HostEntry>([["/", { type: "dir" }]]);
   readonly #children = new Map<string, Set<string>>();
+  readonly #inodes = new Map<string, number>();
   readonly #watchers = new Watchers();
   #plugged = 0;
 
@@ -40,6 +41,7 @@ export class MemoryHost implements FileSystem {
     }
     if (entry?.type !== "dir" && this.#children.has(path)) this.unplug(path);
     const stamp = this.#plugged++;
+    if (!this.#inodes.has(path)) this.#inodes.set(path, stamp);
     entry ??= { type: "char", major: 240, minor: stamp };
     const defaults = { mode: 0o660, uid: 0, gid: 0, stamp };
     this.#entries.set(path, "major" in entry ? { ...defaults, ...entry } : entry);
@@ -56,6 +58,7 @@ export class MemoryHost implements FileSystem {
     if (place === undefined || !this.#entries.has(place)) return;
     for (const name of [...this.#children.get(place) ?? []]) this.unplug(join(place, name));
     this.#entries.delete(place);
+    this.#inodes.delete(place);
     this.#children.delete(place);
     this.#children.get(dirname(place))?.delete(basename(place));
     this.#watchers.changed(place);
@@ -65,6 +68,11 @@ export class MemoryHost implements FileSystem {
   entry(path: string): Entry | undefined {
     const entry = this.#entries.get(this.#locate(path) ?? "");
     return entry?.type === "file" ? { type: "file" } : entry as Entry | undefined;
+  }
+
+  /** A number that what is at `path` keeps until it is unplugged. */
+  inode(path: string): number | undefined {
+    return this.#inodes.get(this.#locate(path) ?? "");
   }
 
   /** The names in a directory, or only its subdirectories. */

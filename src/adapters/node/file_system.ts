@@ -21,6 +21,7 @@ const CHUNK_BYTES = 4096;
 export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem {
   return {
     entry: (path) => unlessMissing(() => entryAt(path)),
+    inode: (path) => unlessMissing(() => fs.lstatSync(path, { throwIfNoEntry: false })?.ino),
     list: (directory, only) => unlessMissing(() => namesIn(directory, only)) ?? [],
     read: (path) => unlessMissing(() => fs.readFileSync(regularFile(path), "utf8")),
     readSlow,
