@@ -5,7 +5,7 @@ import { cpSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import process from "node:process";
 import { temporaryFolder } from "../support/serving.ts";
-import { get, sh, soon } from "./cluster.ts";
+import { get, IS_CRI_O, LACKS_A_CAPABILITY, sh, soon } from "./cluster.ts";
 
 export const NAMESPACE = ["--namespace", "kube-system"];
 
@@ -39,6 +39,8 @@ export async function install(
     JSON.stringify({
       image: { tag },
       ...tag === "test" && { validate },
+      // A critical pod gets a lower OOM score, which CRI-O cannot give it without CAP_SYS_RESOURCE.
+      ...IS_CRI_O && LACKS_A_CAPABILITY && { priorityClassName: "" },
       ...values,
       ...values.follow &&
         { hostPaths: { runtimeSocket: process.env.NODEPLUG_RUNTIME_SOCKET, ...values.hostPaths } },

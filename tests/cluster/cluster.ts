@@ -11,6 +11,10 @@ import { temporaryFolder } from "../support/serving.ts";
 assert.equal(hostname(), "test-node", "use npm run test:cluster");
 
 export const IS_CRI_O = process.env.RUNTIME === "cri-o";
+/** Root in a sandbox often does. containerd does without, but CRI-O fails a pod that needs it. */
+export const LACKS_A_CAPABILITY = !/^CapBnd:\s+0*1f+$/m.test(
+  fs.readFileSync("/proc/self/status", "utf8"),
+);
 export const PLUGIN_DIRECTORY = "/var/lib/kubelet/device-plugins";
 
 /** Retries for up to a minute or so, as the API server trails the kubelet. */

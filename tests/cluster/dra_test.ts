@@ -82,16 +82,17 @@ test("shares work past one slice, by the class and the claim that explain prints
   await Promise.all(pods.map((pod) => pod.delete()));
 });
 
-test("a pod outlasts a kubelet restart, a rolling update and an API server restart", async () => {
+test("a pod outlasts a rolling update, a kubelet restart and an API server restart", async () => {
   const { containerID } = await holder.running();
-  const [{ metadata: { uid } }] = await slicesOf("stick");
-  await kubelet("stop");
-  await kubelet("start");
-  await soon(async () => assert.notEqual((await published("stick", 2))[0].metadata.uid, uid));
+  // The update comes first, since a kubelet that starts reports its pods as unready at some later moment.
   const next = await rollOut();
   await soon(async () =>
     assert.match(await next.logs(), /Standing by.*driver[^]*Registered the driver/)
   );
+  const [{ metadata: { uid } }] = await slicesOf("stick");
+  await kubelet("stop");
+  await kubelet("start");
+  await soon(async () => assert.notEqual((await published("stick", 2))[0].metadata.uid, uid));
   await sh("tests/cluster/cluster.sh", "restart-apiserver");
   host.unplug("A");
   await published("stick", 1);

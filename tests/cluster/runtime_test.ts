@@ -1,9 +1,16 @@
 // What container runtimes do differently with one answer, and nodeplug has to make the same.
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { plugUsb } from "../support/fixtures.ts";
-import { counts, createPod, IS_CRI_O, kubelet, onNode, soon } from "./cluster.ts";
+import {
+  counts,
+  createPod,
+  IS_CRI_O,
+  kubelet,
+  LACKS_A_CAPABILITY,
+  onNode,
+  soon,
+} from "./cluster.ts";
 
 test("a container does not start without its device, even when no daemon can be asked", async () => {
   await using node = onNode();
@@ -51,10 +58,8 @@ test("a node that only root may open on the host is so in the container too", as
   assert.equal(await pod.exec("stat -c '%u %a' /dev/test/fuse"), "0 600");
 });
 
-const lacksACapability = !/^CapBnd:\s+0*1f+$/m.test(readFileSync("/proc/self/status", "utf8"));
-
 test("a privileged pod starts with a USB device", {
-  skip: IS_CRI_O && lacksACapability &&
+  skip: IS_CRI_O && LACKS_A_CAPABILITY &&
     "CRI-O starts no privileged pod where root lacks a capability",
 }, async () => {
   await using node = onNode();
