@@ -19,6 +19,8 @@ import { cgroupOf, counts, createPod, get, IS_CRI_O, processesOf, soon } from ".
 const FUSE = "10 229", KMSG = "1 11";
 const DENIED = /Operation not permitted/, MISSING = /No such file|nonexistent/;
 const STICK = { "t.io/stick": 1 };
+/** containerd gives a container these by default, and CRI-O does not. */
+const CAPABLE = { securityContext: { capabilities: { add: ["MKNOD", "SYS_CHROOT"] } } };
 const config = `domain: t.io
 resources:
   stick: { path: /dev/test-stick, containerPath: /dev/deep/stick, count: 8, follow: true }
@@ -64,7 +66,7 @@ before(async () => {
   plug(FUSE);
   release = await install({ config });
   await counts("t.io/stick", 8);
-  pod = await createPod(STICK);
+  pod = await createPod(STICK, {}, { main: CAPABLE });
   ({ containerID } = await pod.running());
 });
 after(async () => {
@@ -180,7 +182,7 @@ test("a pod that copies a holder's annotations, labels and variables gains nothi
   };
   await using copy = await createPod({}, {}, {
     metadata: { labels: copied, annotations: copied },
-    main: { env: [{ name, value: await pod.exec(`echo "$${name}"`) }] },
+    main: { ...CAPABLE, env: [{ name, value: await pod.exec(`echo "$${name}"`) }] },
   });
   await copy.running();
   for (const numbers of [FUSE, KMSG]) {
@@ -293,6 +295,7 @@ test("an init container that is not root follows, and a changed root is not writ
     volumes: [{ name: "other", emptyDir: { medium: "Memory" } }],
   }, {
     main: {
+      ...CAPABLE,
       command: ["sh", "-c", jails],
       volumeMounts: [{ name: "other", mountPath: "/jail/dev" }],
     },
