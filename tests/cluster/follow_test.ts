@@ -96,6 +96,8 @@ test("without the chart's value, the reason is given and a stale container is na
 });
 
 test("a container loses its node and its old numbers, and opens the new node", async () => {
+  // As it took over, this daemon may have named the container that the last one left stale.
+  const daemon = await theDaemon(), { length: before } = await daemon.logs();
   unplug();
   await soon(() => assert.rejects(pod.number("/dev/deep/stick"), MISSING));
   for (const numbers of [FUSE, KMSG]) await assert.rejects(ownNode(pod, numbers), DENIED);
@@ -104,7 +106,9 @@ test("a container loses its node and its old numbers, and opens the new node", a
   await assert.rejects(ownNode(pod, KMSG), DENIED);
   await pod.exec(": >/dev/null; head -c1 /dev/urandom >/dev/zero; : <>/dev/ptmx");
   assert.equal((await pod.running()).containerID, containerID);
-  assert.doesNotMatch(await (await theDaemon()).logs(), /Cannot follow|is stale/);
+  const logs = await daemon.logs();
+  assert.doesNotMatch(logs, /Cannot follow/);
+  assert.doesNotMatch(logs.slice(before), /is stale/);
 });
 
 test("a replug while the daemon is down is made good", async () => {
@@ -210,7 +214,7 @@ test("a bystander is followed beside holders whose FUSE mounts never answer", as
   };
   const image = "localhost/busybox:local";
   await using hostile = await createPod({}, {
-    shareProcessNamespace: true,
+    hostPID: true,
     containers: [
       { name: "main", image, command: ["tail", "-f", "/dev/null"] },
       ...Object.entries(holders).map(([name, [script]]) => ({
