@@ -84,11 +84,12 @@ export class Adopter {
    * @param candidates The hardware to try, if the ID is a hash.
    */
   adopt(
-    { resource, id, holder }: Shown,
+    shown: Shown,
     candidates = (): readonly Hardware[] => exclusiveIn(this.#resources),
   ): HeldEntry | undefined {
     const { ledger, clock } = this.#options;
-    const entry = ledger.find(resource, id)?.entry ?? this.#guess(resource, id, candidates);
+    const { resource, id, holder } = shown;
+    const entry = ledger.find(resource, id)?.entry ?? this.#guess(shown, candidates);
     if (entry === undefined) return undefined;
     ledger.apply([{ type: "see", entry, id, holder, grantedAt: clock.now() }]);
     return ledger.get(entry.spec, entry.name);
@@ -113,7 +114,10 @@ export class Adopter {
     };
   }
 
-  #guess(resource: string, id: string, candidates: Clues["candidates"]): LedgerEntry | undefined {
+  #guess(
+    { resource, id, delivery }: Shown,
+    candidates: Clues["candidates"],
+  ): LedgerEntry | undefined {
     const { ledger, files, boot, linked } = this.#options;
     const known = this.#snapshot.resources.get(resource);
     const entry = adopt({
@@ -122,6 +126,7 @@ export class Adopter {
       spec: known?.leftover ? undefined : known?.spec,
       offered: known && offerOf(this.#snapshot, resource, usualId(known.spec, id))?.hardware,
       version1: this.#version1.get(resource) ?? files.readVersion1(resource),
+      delivery: delivery?.(),
       candidates,
       resourceWith: (name) =>
         this.#resources.find(({ spec, scan }) =>

@@ -22,7 +22,7 @@ import type { Hardware, Keys } from "../model/hardware.ts";
 import { HUB } from "../model/keys.ts";
 import { BY_SERIAL, genericId, shareId, shareOf, withoutShare } from "../model/ids.ts";
 import { entryFor, firstTag, grantedPaths, nodeKey } from "../model/responses.ts";
-import type { Policy, ResourceSpec, Source } from "../model/spec.ts";
+import type { CdiMode, Policy, ResourceSpec, Source } from "../model/spec.ts";
 
 const OURS: Policy = {
   format: "nodeplug",
@@ -43,6 +43,8 @@ export interface Clues {
   readonly spec: ResourceSpec | undefined;
   readonly offered: Hardware | undefined;
   readonly version1: Version1 | undefined;
+  /** How its pod's response delivers it, if the kubelet's checkpoint tells. */
+  readonly delivery: CdiMode | "direct" | undefined;
   /** The exclusive hardware in nodeplug's format, among which a hashed ID is looked for. */
   readonly candidates: () => readonly Hardware[];
   /** The resource in nodeplug's format that has hardware of this name, if one does. */
@@ -91,8 +93,11 @@ function tracesOf({ spec, name, nodes }: Outline, { linked }: Clues): Partial<Ad
 function responsesOf(entry: Outline, clues: Clues): GrantedResponse[] {
   const { id, offered, version1 } = clues, { spec, name, count } = entry;
   const damaged = version1?.damaged || clues.isDamaged(spec, name) || undefined;
+  // The pod may be from before an edit of `cdi`, or from before that was the default on CRI-O.
+  const delivery = clues.delivery ?? spec.cdi;
+  const given = delivery === "direct" ? undefined : delivery;
   // Version 1 has records for a path only if it went through CDI, and then none for its ID.
-  const cdi = version1 ? "only" : spec.cdi, tag = firstTag(name, cdi);
+  const cdi = version1 ? "only" : given, tag = firstTag(name, cdi);
   const together = version1?.sets.filter((set) => set.includes(name)).slice(-count) ?? [];
   const guess: GrantedResponse = {
     cdi,

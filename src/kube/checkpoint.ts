@@ -1,15 +1,19 @@
 import { fromBinary } from "@bufbuild/protobuf";
-import { ContainerAllocateResponseSchema } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
+import {
+  type ContainerAllocateResponse,
+  ContainerAllocateResponseSchema,
+} from "../../gen/deviceplugin/v1beta1/api_pb.ts";
 import { attempt } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
-import type { Holder } from "../model/holder.ts";
+import type { Holder, Shown } from "../model/holder.ts";
+import type { CdiMode } from "../model/spec.ts";
 
 /** The kubelet's record of its allocations, in the plugin directory. */
 export const CHECKPOINT = "kubelet_internal_checkpoint";
 
 /** One device ID in the checkpoint. Unlike the pod-resources list, it has init containers too. */
-export interface Allocation extends Pick<Holder, "resource" | "id" | "container"> {
+export interface Allocation extends Shown, Pick<Holder, "container"> {
   readonly podUid: string;
   /** What the plugin answered for this container and resource, as protobuf in base64. */
   readonly response: string | undefined;
@@ -40,17 +44,29 @@ export function readCheckpoint(
 }
 
 /** The container paths of the devices in an Allocate response. Those that come by CDI are not in it. */
-export function containerPathsOf({ response = "" }: Allocation): string[] {
-  return attempt(() => {
-    const bytes = Uint8Array.from(atob(response), (character) => character.charCodeAt(0));
-    const { devices } = fromBinary(ContainerAllocateResponseSchema, bytes);
-    return devices.map(({ containerPath }) => containerPath);
-  }) ?? [];
+export function containerPathsOf({ response }: Allocation): string[] {
+  return decode(response)?.devices.map(({ containerPath }) => containerPath) ?? [];
 }
 
 function allocationsIn(entry: PodDeviceEntry): Allocation[] {
   const { PodUID: podUid, ContainerName: container, AllocResp: response } = entry;
+  const resource = entry.ResourceName.trim(), delivery = () => deliveryOf(response);
   return Object.values(entry.DeviceIDs).flat().map((id) => (
-    { podUid, container, resource: entry.ResourceName.trim(), id: id.trim(), response }
+    { podUid, container, resource, id: id.trim(), response, delivery }
   ));
+}
+
+/** Whether a response has a CDI name of nodeplug's, device files, or both. */
+function deliveryOf(response: string | undefined): CdiMode | "direct" | undefined {
+  const { devices = [], cdiDevices = [] } = decode(response) ?? {};
+  const hasName = cdiDevices.some(({ name }) => name.startsWith("nodeplug.local/"));
+  if (devices.length === 0) return hasName ? "only" : undefined;
+  return hasName ? "also" : "direct";
+}
+
+function decode(response = ""): ContainerAllocateResponse | undefined {
+  return attempt(() => {
+    const bytes = Uint8Array.from(atob(response), (character) => character.charCodeAt(0));
+    return fromBinary(ContainerAllocateResponseSchema, bytes);
+  });
 }

@@ -1,6 +1,8 @@
 // What the kubelet says about who has which device: the holders of IDs, the containers that name a
 // claim, and the port through which they are asked for.
 
+import type { CdiMode } from "./spec.ts";
+
 /** A device ID that the kubelet has given to a container. */
 export interface Holder {
   /** The resource's full name. */
@@ -34,7 +36,7 @@ export interface HolderSource {
   /** Asks it which containers name which ResourceClaims. */
   claimUsers(): Promise<readonly ClaimUser[]>;
   /** The IDs in the kubelet's checkpoint, or undefined if it cannot be read. */
-  checkpoint(): readonly Pick<Holder, "resource" | "id">[] | undefined;
+  checkpoint(): readonly Shown[] | undefined;
   /** Reports each write of the checkpoint. Returns how to stop. */
   watchCheckpoint(listener: () => void): () => void;
 }
@@ -47,6 +49,8 @@ export function holderKey({ resource, id }: Pick<Holder, "resource" | "id">): st
 /** An ID that the kubelet shows, and its pod if it was the list that showed it. */
 export interface Shown extends Pick<Holder, "resource" | "id"> {
   readonly holder?: Holder | undefined;
+  /** How its Allocate response delivers it, if it was the checkpoint that showed it. */
+  readonly delivery?: (() => CdiMode | "direct" | undefined) | undefined;
 }
 
 /** The holders of some IDs. */

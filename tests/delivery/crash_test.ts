@@ -1,9 +1,11 @@
 // A container restarts from the CDI spec that a crashed daemon has left behind.
+import { create, toBinary } from "@bufbuild/protobuf";
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { ContainerAllocateResponseSchema as Response } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
 import { busNode, morph, nodeTree, plugPci, plugUsb, usbTree } from "../support/fixtures.ts";
 import { Machine } from "../support/machine.ts";
-import { load, SETTLE_MS, startRig } from "../support/rig.ts";
+import { load, SETTLE_MS, startRig, STATE } from "../support/rig.ts";
 
 /** Runs `work` while the daemon is down and its specs are still there. */
 function whileCrashed(rig, work) {
@@ -118,6 +120,37 @@ test("on CRI-O, a pod from before CDI was its default keeps its links", async ()
   }, onCriO(keys));
   assert.deepEqual(await rig.restart(pod), { "/dev/ttyUSB0": "/dev/ttyUSB1" });
 });
+
+/** What the kubelet's checkpoint has of a pod's Allocate response. */
+function allocResp({ nodes, cdi }) {
+  const devices = nodes.map(({ path, containerPath }) => ({ hostPath: path, containerPath }));
+  const response = create(Response, { devices, cdiDevices: cdi.map((name) => ({ name })) });
+  return btoa(String.fromCharCode(...toBinary(Response, response)));
+}
+
+const LINKED = "usb: { serial: A }, nodes: [tty]";
+const DELIVERIES = {
+  "links and a CDI name": LINKED,
+  "links alone": `${LINKED}, cdi: false`,
+  "a CDI name alone": `${LINKED}, cdi: true`,
+};
+
+for (const [given, before] of Object.entries(DELIVERIES)) {
+  for (const after of Object.values(DELIVERIES).filter((keys) => keys !== before)) {
+    test(`with the ledger lost, a pod that was given ${given} restarts under ${after}`, async () => {
+      const { host } = new Machine();
+      stick(host, 1, "A", 2);
+      await using rig = await startRig({ r: before }, host, { checkpoint: true });
+      await rig.settle(SETTLE_MS);
+      const pod = await rig.admit("r");
+      pod.AllocResp = allocResp(pod);
+      // The rig writes its checkpoint again for each list, and a restart sends one.
+      await rig.restartDaemon();
+      await rig.restartDaemon(() => host.remove(`${STATE}/ledger`), { r: after });
+      assert.deepEqual(await rig.restart(pod), { "/dev/ttyUSB0": "/dev/ttyUSB0" });
+    });
+  }
+}
 
 test("a witness mounts an ordinary file, which a user namespace can map", async () => {
   const { host } = new Machine();
