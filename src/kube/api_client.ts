@@ -141,6 +141,10 @@ export class ApiClient {
     const right = "watch resourceslices";
     const collection: Collection<T> = {
       list: () => this.pages("list resourceslices", `${path}&limit=${SLICES_IN_A_PAGE}`, signal),
+      listFailed: (error) => {
+        if (error instanceof ApiError || signal.aborted) return;
+        this.#failed("list resourceslices", `the answer is not understood: ${messageOf(error)}`);
+      },
       watch: async (query, signal) => {
         // The deadline is only for the start of the answer, so the request does not get its signal.
         const open = () =>

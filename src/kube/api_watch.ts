@@ -32,6 +32,8 @@ export interface Watcher<T> {
 /** The two requests, for one collection. */
 export interface Collection<T> {
   list(): AsyncIterable<Page<T>>;
+  /** Is told why a list came to nothing, whether its request failed or its answer made no sense. */
+  listFailed(error: unknown): void;
   /** Gives the body of a watch, or undefined if the server answers that the version is too old. */
   watch(query: string, signal: AbortSignal): Promise<AsyncIterable<string> | undefined>;
 }
@@ -82,7 +84,10 @@ export class Watch<T> {
   }
 
   async #watch(signal: AbortSignal): Promise<void> {
-    const version = this.#version ??= await this.#list();
+    const version = this.#version ??= await this.#list().catch((error) => {
+      this.#collection.listFailed(error);
+      throw error;
+    });
     const ended = new AbortController(),
       cancel = this.#clock.after(LONGEST_MS, () => ended.abort());
     try {

@@ -127,6 +127,7 @@ test("an upgrade from 0.2.0 keeps the slices that it can, and a restart writes n
   node.configure([
     "few: { path: /dev/test-few, count: 130, dra: true }",
     "many: { path: /dev/test-many*, count: 650, dra: true }",
+    "none: { path: /dev/test-none, dra: true }",
     "z: { path: /dev/test-z*, dra: true }",
   ]);
 
@@ -204,4 +205,27 @@ spec:
     await sh("kubectl", "delete", "-f", objects, "--force");
   }
   await soon(assertGone);
+});
+
+test("a node's slices are listed in pages, and watched from there", async () => {
+  using api = await asKubelet("paged-node");
+  const sliceOf = (name) => {
+    const pool = { name, generation: 1, resourceSliceCount: 1 };
+    const type = { apiVersion: "resource.k8s.io/v1", kind: "ResourceSlice" };
+    return { ...type, metadata: { name }, spec: { driver: "a.io", nodeName: "paged-node", pool } };
+  };
+  const items = Array.from({ length: 40 }, (_, i) => sliceOf(`paged-${i}`));
+  await create({ apiVersion: "v1", kind: "List", items });
+  const stop = new AbortController(), told = [];
+  void api.follow(`${RESOURCE_API}/resourceslices?fieldSelector=spec.nodeName%3Dpaged-node`, {
+    listed: (all) => told.push(all.length),
+    changed: ({ name }) => told.push(name),
+  }, stop.signal);
+  try {
+    await soon(() => assert.deepEqual(told, [40]));
+    await create(sliceOf("paged-later"));
+    await soon(() => assert.deepEqual([told, api.requests.ok], [[40, "paged-later"], 3]));
+  } finally {
+    stop.abort();
+  }
 });

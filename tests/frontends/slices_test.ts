@@ -78,6 +78,22 @@ test("a restart or a takeover writes nothing, whatever gaps the slices have", as
   assert.deepEqual([ids(rig).length, generations(rig)], [298, [1]]);
 });
 
+test("a restart writes nothing on a node that has none of a resource's devices", async () => {
+  await using rig = await withDevices(0);
+  await requestsFor(rig, () => rig.restartDaemon(), 5000);
+  assert.deepEqual([rig.api.writes, rig.api.resourceslices.size], [[], 1]);
+  await requestsFor(rig, () => rig.host.plug("/dev/d0"));
+  assert.deepEqual([rig.api.writes, ids(rig)], [["update resourceslices"], ["/dev/d0"]]);
+});
+
+test("a list that cannot be understood is a problem, and deletes or writes nothing", async () => {
+  await using rig = await withDevices(1);
+  const text = '{"metadata":{},"items":[{}]}';
+  rig.api.fault = (right) => right === "list resourceslices" && { status: 200, text };
+  await requestsFor(rig, () => rig.restartDaemon(), 60_000);
+  assert.deepEqual([rig.api.writes, problems(rig)], [[], ["failed: list resourceslices"]]);
+});
+
 test("a restart writes only the slice that has come to differ", async () => {
   await using rig = await withDevices(300);
   const { api } = rig,

@@ -145,7 +145,10 @@ export class MemoryApiServer {
     const start = +query.get("continue"), end = start + +(query.get("limit") ?? Infinity);
     const metadata = { resourceVersion: `${this.#history.length}` };
     if (end < all.length) metadata.continue = `${end}`;
-    return { metadata, items: all.slice(start, end) };
+    // The real server writes an empty list of devices as null.
+    const encoded = (one) =>
+      one.spec.devices?.length === 0 ? { ...one, spec: { ...one.spec, devices: null } } : one;
+    return { metadata, items: all.slice(start, end).map(encoded) };
   }
 
   async #answer({ method, path, body: text, signal }) {

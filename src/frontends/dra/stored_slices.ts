@@ -35,7 +35,8 @@ export interface StoredSlice {
 
 interface ListedSlice {
   readonly metadata: Metadata & Partial<Pick<SliceContent, "ownerReferences">>;
-  readonly spec: Pick<SliceContent, "pool"> & Partial<Pick<SliceContent, "devices">>;
+  /** The server gives null for the devices of an empty slice. */
+  readonly spec: Pick<SliceContent, "pool"> & { readonly devices?: SliceContent["devices"] | null };
 }
 
 /** Options for {@linkcode StoredSlices}. */
@@ -125,14 +126,14 @@ export class StoredSlices {
   }
 
   /** A list repeats the attributes of a piece of hardware for each of its shares. This keeps one copy. */
-  #compact({ metadata, spec: { pool, devices = [] } }: ListedSlice): ListedSlice {
-    const compacted = devices.map((device) => {
+  #compact({ metadata, spec: { pool, devices } }: ListedSlice): ListedSlice {
+    const compacted = devices?.map((device) => {
       const key = JSON.stringify(device.attributes);
       const attributes = this.#attributes.get(key) ?? device.attributes;
       this.#attributes.set(key, attributes);
       return { ...device, attributes };
     });
-    return { metadata, spec: { pool, devices: compacted } };
+    return { metadata, spec: { pool, devices: compacted ?? null } };
   }
 
   /** A list replaces all that was known, since a restore of etcd takes slices back to earlier generations. */
@@ -140,8 +141,9 @@ export class StoredSlices {
     this.#slices.clear();
     this.#deleted.clear();
     this.#attributes.clear();
-    for (const { metadata, spec: { pool, devices = [] } } of all) {
-      this.#see(metadata, { ownerReferences: metadata.ownerReferences ?? [], pool, devices });
+    for (const { metadata, spec: { pool, devices } } of all) {
+      const { ownerReferences = [] } = metadata;
+      this.#see(metadata, { ownerReferences, pool, devices: devices ?? [] });
     }
     this.#lists++;
     this.#options.onChange();
