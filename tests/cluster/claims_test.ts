@@ -46,6 +46,16 @@ test("a release for a pool with no node installs beside another that has the sam
     ...["--set-literal", `config=driver: pool.io\n${config}  own: { path: /dev/full, dra: true }`],
   ];
   await sh("helm", "install", "pool", "deploy/chart", ...NAMESPACE, ...values, "--timeout=90s");
+  // Helm 3 cannot roll back over a class that was kept, unless the release still has it.
+  const without = [
+    "--set",
+    "validate=false,nodeSelector.pool=empty",
+    "--set-literal",
+    "config=resources: {}",
+  ];
+  await sh("helm", "upgrade", "pool", "deploy/chart", ...NAMESPACE, ...without);
+  const manifest = await sh("helm", "get", "manifest", "pool", ...NAMESPACE);
+  assert.deepEqual(manifest.match(/\w+\.t\.io/g), ["own.t.io"]);
   await sh("helm", "uninstall", "pool", ...NAMESPACE);
   assert.deepEqual(await owners(), ["fuse.t.io nodeplug", "own.t.io pool", "stick.t.io nodeplug"]);
   await sh("kubectl", "delete", "deviceclass", "own.t.io");
