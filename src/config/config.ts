@@ -19,6 +19,8 @@ export interface Config {
   readonly caution?: string | undefined;
   /** The globs in each resource's `onNodes`. */
   readonly onNodes?: ReadonlyMap<string, readonly string[]>;
+  /** Set if the node's runtime is known to have CDI on. */
+  readonly hasCdi?: boolean | undefined;
   /** Values for the options that no flag sets. */
   readonly settings?: Settings;
 }

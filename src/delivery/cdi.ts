@@ -15,6 +15,9 @@ import { presentNames } from "./present_names.ts";
 import { atRestart, type Member } from "./restart.ts";
 import { type HostFiles, witnessesOf } from "./witnesses.ts";
 
+/** Where a container has the witnesses. It is outside /dev, which a pod may replace with the host's. */
+const WITNESSES = "/var/run/nodeplug/plugged";
+
 /** A device file in a CDI spec. */
 interface CdiNode {
   readonly path: string;
@@ -67,7 +70,7 @@ export function cdiSpec(
   if (claim && own && spec.follow) env[claimVariable(spec.name, claim)] = own;
   const mounts = [
     ...claim ? claimMounts(claim, spec, layout) : [],
-    ...[...new Set(witnesses)].map((path) => bindMount(path, `/dev/.plugged/${digest(path, 8)}`)),
+    ...[...new Set(witnesses)].map((path) => bindMount(path, `${WITNESSES}/${digest(path, 8)}`)),
   ];
   const containerEdits = {
     deviceNodes: nodes,

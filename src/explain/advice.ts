@@ -26,7 +26,7 @@ export function warningsFor(hardware: readonly Hardware[]): string[] {
 /** What a person setting up pods for this resource should know. */
 export function adviceFor(
   { spec, offers }: Pick<ResourceSnapshot, "spec" | "offers">,
-  sys: Sysfs,
+  { sys, hasCdi = false }: { sys: Sysfs; hasCdi: boolean | undefined },
 ): string[] {
   const hardware = offers.flatMap(({ hardware }) => hardware ?? []);
   const paths = hardware.flatMap(({ paths }) => paths);
@@ -48,9 +48,9 @@ export function adviceFor(
         "never pick it. To have them, put it in a resource of its own",
     );
   }
-  if (spec.cdi === "only") {
+  if (spec.cdi === "only" && !hasCdi) {
     advice.push("A container runtime with CDI turned off starts pods without the device");
-  } else if (spec.ownership) {
+  } else if (spec.ownership && !hasCdi) {
     advice.push("owner and mode apply only where the container runtime has CDI turned on");
   } else if (!spec.cdi && paths.some(({ moves }) => moves)) {
     const library = paths.some(({ kind }) => kind === "bus") ? "libusb" : "the kernel's name";

@@ -122,7 +122,7 @@ function sortHolders(
 
 function explainResource(
   { spec, offers, misses }: ResourceSnapshot,
-  { inventory, obstacles, statusOf }: View,
+  { inventory, obstacles, statusOf, config }: View,
   { fs, hostRoot }: DaemonOptions,
 ): Omit<ExplainedResource, "devices" | "dra"> {
   const count = (some: readonly Offer[]): number =>
@@ -147,7 +147,10 @@ function explainResource(
     capacity: count(offers.filter(({ hardware }) => hardware)),
     allocatable: count(offers.filter(({ healthy }) => healthy)),
     misses: [...absent, ...misses.map(({ subject, reason }) => ({ subject, reason }))],
-    advice: adviceFor({ spec, offers }, new Sysfs(fs, asPrefix(hostRoot))),
+    advice: adviceFor({ spec, offers }, {
+      sys: new Sysfs(fs, asPrefix(hostRoot)),
+      hasCdi: config.hasCdi,
+    }),
   };
 }
 

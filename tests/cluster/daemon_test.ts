@@ -14,7 +14,10 @@ test("allocatable follows hot-plug, and only a pod that asks can open the device
   await counts("t.io/fuse", 0);
   node.host.plug("/dev/test/fuse0", FUSE);
   await counts("t.io/fuse", 1);
-  await using asking = await createPod({ "t.io/fuse": 1 }), other = await createPod({});
+  await using asking = await createPod({ "t.io/fuse": 1 }),
+    other = await createPod({}, {}, {
+      main: { securityContext: { capabilities: { add: ["MKNOD"] } } },
+    });
   await Promise.all([asking.running(), other.running()]);
   await asking.exec(": <> /dev/fuse");
   await assert.rejects(
@@ -69,7 +72,7 @@ test("a renumbered VFIO group stops the start, and CDI follows it", async () => 
     groups.forEach((group, i) => plugPci(node.host, `0000:0${i + 1}:00.0`, { group }));
   boot(1, 2);
   node.configure([
-    "plain: { vfio: { address: 01:00.0 } }",
+    "plain: { vfio: { address: 01:00.0 }, cdi: false }",
     "cdi: { vfio: { address: 02:00.0 }, cdi: true }",
   ]);
   const daemon = node.serve();

@@ -102,6 +102,7 @@ test("on CRI-O a node has its host's mode, and a fixed one still needs no daemon
   const pod = await rig.admit("r");
   const { deviceNodes: [{ fileMode, gid }], mounts } = rig.cdi(pod.cdi[0]);
   assert.deepEqual([pod.nodes, fileMode, gid, mounts], [[], 0o660, 36, undefined]);
+  assert.doesNotMatch(JSON.stringify(await rig.explain()), /CDI turned/);
   await rig.restartDaemon(async () => {
     assert.deepEqual(await rig.restart(pod), { "/dev/kvm": "/dev/kvm" });
   });

@@ -244,7 +244,7 @@ function assertKeepsSpec(now, { kind, devices: [{ name, containerEdits }] }, whe
   for (const node of deviceNodes) {
     assertKeeps(edits.deviceNodes.find(({ path }) => path === node.path), node, where);
   }
-  for (const mount of mounts.filter(({ containerPath }) => !containerPath.includes(".plugged"))) {
+  for (const mount of mounts.filter(({ containerPath }) => !containerPath.includes("plugged"))) {
     assertKeeps(edits.mounts.find(({ hostPath }) => hostPath === mount.hostPath), mount, where);
   }
 }

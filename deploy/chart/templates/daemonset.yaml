@@ -108,7 +108,8 @@ spec:
             - { name: proc, mountPath: /host/proc, readOnly: true }
             # Only cgroup v1 writes here.
             - { name: cgroup, mountPath: /host/sys/fs/cgroup }
-            - { name: systemd, mountPath: /host/run/systemd, readOnly: true }
+            # Only a container of crun 1.23 or later needs a write here, for a drop-in of its scope.
+            - { name: systemd, mountPath: /host/run/systemd }
             # Containers' root file systems are mounted below it, and must not be kept alive from here.
             - { name: runtime, mountPath: /host/runtime, readOnly: true, mountPropagation: HostToContainer }
             # The executable unpacks its native code here for a moment.

@@ -72,7 +72,7 @@ export function readNative(document: Document, root: Value, around: Surroundings
     if (reason) skipped.push({ name, reason });
     else resources.push(toSpec(resource, { name, source, driver }, around));
   }
-  return { resources, skipped, onNodes };
+  return { resources, skipped, onNodes, hasCdi: around.onCriO };
 }
 
 /** `exclude` is written in the terms of the resource's kind. */
