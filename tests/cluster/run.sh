@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the tests against a real kubelet, in a cluster that is made for them and taken down after.
+# Runs the tests against a real kubelet, in clusters that are made for them and taken down after.
 # Arguments go to node --test in place of the files. After --run they are a program for Node.
 # RUNTIME     containerd-2 (the default), containerd-1.7 or cri-o
 # TEST_NODE   the Node that nodeplug runs on. By default it is conda-forge's build of the image's version
@@ -42,12 +42,31 @@ else
 fi
 echo "Testing on Node $(node --version)"
 
-export STATE=/tmp/nodeplug-cluster-$$
-trap 'tests/cluster/cluster.sh down' EXIT
-tests/cluster/cluster.sh up
+# Runs Node in a cluster that is made for it, and is taken down after.
+in_cluster() ( # ARGUMENT...
+  export STATE=/tmp/nodeplug-cluster-$BASHPID
+  trap 'tests/cluster/cluster.sh down' EXIT
+  tests/cluster/cluster.sh up
+  tests/cluster/cluster.sh exec node --import tsx "$@"
+)
+testing=(--test --test-concurrency=1 --test-reporter=spec)
+
 if [[ ${1:-} == --run ]]; then
-  tests/cluster/cluster.sh exec node --import tsx "${@:2}"
-  exit
+  in_cluster "${@:2}"
+elif (($# > 0)); then
+  in_cluster "${testing[@]}" "$@"
+else
+  # The tests mostly wait, so two clusters take half the time. Only one of them has to build the image.
+  mapfile -t with_chart < <(grep -l 'install(' tests/cluster/*_test.ts)
+  mapfile -t others < <(grep -L 'install(' tests/cluster/*_test.ts)
+  log=$(mktemp)
+  in_cluster "${testing[@]}" "${others[@]}" >"$log" 2>&1 &
+  second=$!
+  in_cluster "${testing[@]}" "${with_chart[@]}" &
+  status=0
+  wait $! || status=1
+  wait $second || status=1
+  cat "$log"
+  rm "$log"
+  exit $status
 fi
-(($# > 0)) || set -- tests/cluster/*_test.ts
-tests/cluster/cluster.sh exec node --import tsx --test --test-concurrency=1 --test-reporter=spec "$@"
