@@ -1,4 +1,5 @@
 import { matchesGlob } from "../core/glob.ts";
+import { nodeNumber } from "../core/host_node.ts";
 import { basename, normalize } from "../core/paths.ts";
 import { MultiMap } from "../core/values.ts";
 import { claimVariable } from "../delivery/claim_edits.ts";
@@ -7,7 +8,11 @@ import { type RunningView, runningView } from "../delivery/running.ts";
 import type { BoundId } from "../model/binding.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { Node } from "./kernel.ts";
+import { devicesOf, type Rule } from "./rules.ts";
 import type { Started } from "./started.ts";
+
+/** The major number that many unrelated drivers share, such as FUSE and KVM. */
+const MISC_MAJOR = 10;
 
 /** What a container has from one Allocate response, or from one request of a claim. */
 export interface Part {
@@ -16,6 +21,8 @@ export interface Part {
   readonly view: RunningView;
   /** The nodes that the container started with for these devices. */
   readonly own: readonly Node[];
+  /** The rules that it started with for those of these devices whose nodes another took the place of. */
+  readonly orphans: readonly Rule[];
 }
 
 /**
@@ -61,7 +68,40 @@ export function partsOf(
     const own = paths.flatMap((path) =>
       firstAt.get(path).filter((node) => node.path === path || !others.has(node))
     );
-    return { spec, held, view, own: [...new Set(own)] };
+    // A camera that is granted as video0 and is video2 by now has both names, and the variable has one.
+    const aliasOf = (node: Node): string => `${devicesOf(node)} ${shapeOf(node.path)}`;
+    const aliases = new Set(own.map(aliasOf));
+    const isAlias = (node: Node): boolean =>
+      aliases.has(aliasOf(node)) && !others.has(node) && !view.shared.includes(node.path) &&
+      !shared.has(node.path);
+    const all = new Set([...own, ...started.nodes.filter(isAlias)]);
+    return { spec, held, view, own: [...all], orphans: orphansOf(started, held, view) };
+  });
+}
+
+/** A path without its numbers, which is the same for the names that one device has over time. */
+export function shapeOf(path: string): string {
+  return path.replace(/\d+/g, "#");
+}
+
+/**
+ * When two CDI specs put a node at one path, the runtime keeps the later node and both rules. So a rule
+ * for one device that has no node is taken for a grant's, if the grant has a device of the same driver.
+ */
+function orphansOf(started: Started, held: readonly BoundId[], view: RunningView): Rule[] {
+  const withNodes = new Set(started.nodes.map(devicesOf));
+  const numbers = [
+    ...view.nodes.map(({ node }) => nodeNumber(node.entry)),
+    ...held.flatMap(({ entry }) => entry.nodes.flatMap(({ number }) => number ?? [])),
+  ];
+  // The low 20 bits of a node's number are its minor.
+  const driverOf = (number: number): number => Math.floor(number / 2 ** 20);
+  return started.rules.filter(({ type, major, minor }) => {
+    if (major === undefined || minor === undefined) return false;
+    if (withNodes.has(devicesOf({ type, major, minor }))) return false;
+    const own = nodeNumber({ type, major, minor }),
+      isMisc = type === "char" && major === MISC_MAJOR;
+    return numbers.some((number) => isMisc ? number === own : driverOf(number) === driverOf(own));
   });
 }
 

@@ -5,7 +5,7 @@ import { Rank } from "../delivery/running.ts";
 import type { BoundId } from "../model/binding.ts";
 import type { Ownership } from "../model/spec.ts";
 import type { Node, Revocation } from "./kernel.ts";
-import { byPlace, partsOf } from "./parts.ts";
+import { byPlace, partsOf, shapeOf } from "./parts.ts";
 import {
   accessOf,
   DEFAULT_RULES,
@@ -28,6 +28,8 @@ export interface Plan {
   readonly followed: ReadonlyMap<string, string>;
   /** The nodes that it started with and that came from nodeplug. A grant's end does not change that. */
   readonly ours: ReadonlySet<Node>;
+  /** The devices that its first rules allow and that came from nodeplug, with or without a node. */
+  readonly ourDevices: ReadonlySet<string>;
   /** The paths of the nodes that it started with and that are not in `ours`. */
   readonly kept: ReadonlySet<string>;
   /** The paths that it started with for a `with` that is newer than its grant. */
@@ -54,6 +56,7 @@ export function planFor(
   options: { before: Plan | undefined; host: HostView },
 ): Plan {
   const ours = new Set(options.before?.ours), shapes = new Set(options.before?.shapes);
+  const ourDevices = new Set(options.before?.ourDevices);
   const ranked: { rank: number; node: Node }[] = [];
   const given: Rule[] = [], lasting = new Set<string>();
   const firstAt = byPlace(started.nodes), shared = new Set(options.before?.shared);
@@ -62,9 +65,10 @@ export function planFor(
   const followed = new Map<string, string>();
   let copiesHost = false;
 
-  for (const { spec, held, view, own } of partsOf(started, shares, { firstAt, shared })) {
+  for (const { spec, held, view, own, orphans } of partsOf(started, shares, { firstAt, shared })) {
     const { ownership } = spec, follow = spec.follow && started.obstacle?.allows !== "revoking";
     for (const node of own) ours.add(node);
+    for (const one of [...own, ...orphans]) ourDevices.add(devicesOf(one));
     for (const path of [...view.granted, ...own.map(({ path }) => path)]) shapes.add(shapeOf(path));
     if (!follow) {
       const present = new Set(view.nodes.map(({ node }) => devicesOf(node.entry)));
@@ -96,7 +100,10 @@ export function planFor(
     }
   }
 
-  ranked.sort((a, b) => a.rank - b.rank);
+  // Of two resources that want one path, the one that the runtime put there keeps it.
+  const isFirst = (node: Node): boolean =>
+    firstAt.get(node.path).some((first) => devicesOf(first) === devicesOf(node));
+  ranked.sort((a, b) => a.rank - b.rank || Number(isFirst(a.node)) - Number(isFirst(b.node)));
   const nodes = new Map(ranked.map(({ node }) => [node.path, node]));
   const others = started.nodes.filter((node) => !ours.has(node));
   for (const node of others) {
@@ -104,7 +111,6 @@ export function planFor(
     nodes.delete(node.path);
   }
   for (const path of nodes.keys()) shapes.add(shapeOf(path));
-  const ourDevices = new Set([...ours].map(devicesOf));
   const ourRules = started.rules.filter((rule) => ourDevices.has(devicesOf(rule)));
   const dropped = ourRules.filter((rule) => !lasting.has(devicesOf(rule)));
   // The runtime gives every container its defaults, such as /dev/null, whether they are granted or not.
@@ -116,6 +122,7 @@ export function planFor(
     copiesHost,
     followed,
     ours,
+    ourDevices,
     shared,
     kept: new Set(others.map(({ path }) => path)),
     shapes,
@@ -137,8 +144,4 @@ function nodeFor(
 ): Node {
   const { type, major, minor } = entry;
   return { path, type, major, minor, uid, gid, mode, ...ownership };
-}
-
-function shapeOf(path: string): string {
-  return path.replace(/\d+/g, "#");
 }

@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { MemoryHost } from "../../testing.ts";
 import { startFollowing } from "../support/containers.ts";
 import { busNode, plugUsb } from "../support/fixtures.ts";
+import { all, Machine, usbPlace } from "../support/machine.ts";
 import { SETTLE_MS } from "../support/rig.ts";
 
 const char = (major, minor) => ({ type: "char", major, minor });
@@ -165,10 +166,10 @@ test("a directory's holder keeps its nodes when another pod's device appears the
   const one = await rig.run("one");
   unplug();
   await rig.settle(SETTLE_MS);
-  const all = await rig.run("all");
+  const directory = await rig.run("all");
   stick(host, "A", 3);
   await rig.settle(SETTLE_MS);
-  assert.deepEqual([one.allowed(), all.allowed()], [["c 189:2 rw"], ["c 189:0 rw"]]);
+  assert.deepEqual([one.allowed(), directory.allowed()], [["c 189:2 rw"], ["c 189:0 rw"]]);
 });
 
 test("a gained node gets the owner that udev gives it a moment later", async () => {
@@ -200,3 +201,49 @@ test("systemd is not told rules that are the container's first", async () => {
   await rig.settle(200);
   assert.deepEqual([a.allowed(), a.told], [[], a.rules]);
 });
+
+test("a container that started with a camera's present name loses the camera under that name too", async () => {
+  const m = new Machine();
+  const plug = (video) =>
+    all([
+      m.usb(1, { number: 2, serial: "A" }),
+      m.nodes(`${usbPlace(1)}/1-1:1.0`, { video4linux: [`video${video}`] }),
+    ]);
+  let unplug = plug(0);
+  const a = "usb: { serial: A }, nodes: [video], follow: true";
+  await using rig = await startFollowing({ a }, m.host);
+  const first = await rig.run("a");
+  unplug();
+  unplug = plug(2);
+  await rig.settle(SETTLE_MS);
+  const second = await rig.rerun(first);
+  assert.deepEqual(Object.keys(second.opens()).sort(), ["/dev/video0", "/dev/video2"]);
+  unplug();
+  await rig.settle();
+  assert.deepEqual([second.allowed(), [...second.nodes.keys()]], [[], []]);
+});
+
+for (const [hidden, shown] of [[0, 1], [1, 0]]) {
+  test(`a stick is taken away though another's CDI spec replaced its node: ${hidden}`, async () => {
+    const host = new MemoryHost(), unplug = [stick(host, "A", 2, 0), stick(host, "B", 3, 1)];
+    const keys = "cdi: true, containerPath: { tty: /dev/stick }, follow: true";
+    await using rig = await startFollowing({ a: tty("A", keys), b: tty("B", keys) }, host);
+    // The runtime keeps only the later node at a path, but both rules. The rule for FUSE is from
+    // the runtime's config.
+    const edit = ({ info }) =>
+      info.runtimeSpec.linux.resources.devices.push(
+        { allow: true, type: "c", major: 188, minor: hidden, access: "rw" },
+        { allow: true, type: "c", major: 10, minor: 229, access: "rw" },
+      );
+    const pod = await rig.admit(["a", "b"]);
+    const both = rig.create({ ...pod, cdi: [pod.cdi[hidden], pod.cdi[shown]] }, { edit });
+    await rig.settle(200);
+    assert.deepEqual(both.opens(), { "/dev/stick": `188:${shown}` });
+    for (const one of unplug) one();
+    await rig.settle();
+    assert.deepEqual(both.allowed(), ["c 10:229 rw"]);
+    await rig.restartDaemon();
+    await rig.settle(200);
+    assert.deepEqual(both.allowed(), ["c 10:229 rw"]);
+  });
+}
