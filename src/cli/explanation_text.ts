@@ -130,7 +130,10 @@ function renderFollow({ problem, leftAlone }: Obstacles): string[] {
     ? [paint(`A replug reaches a container only at its next start: ${problem}`, "yellow")]
     : [
       "A replug reaches running containers",
-      ...leftAlone.map((one) => paint(`${who(one)} is left alone: ${one.reason}`, "yellow")),
+      ...leftAlone.map((one) => {
+        const state = one.isPartlyFollowed ? "is only partly followed" : "is left alone";
+        return paint(`${who(one)} ${state}: ${one.reason}`, "yellow");
+      }),
     ];
   return [...new Set(lines)].map((line) => row("Follow", line));
 }

@@ -1,14 +1,18 @@
 import { messageOf } from "../core/errors.ts";
-import type { Holder } from "../model/holder.ts";
 import type { FollowerOptions } from "./follower.ts";
-import { HoldingContainers, leftAloneFor, obstacleOf } from "./holding_containers.ts";
+import {
+  type Hindered,
+  HoldingContainers,
+  leftAloneFor,
+  obstacleOf,
+} from "./holding_containers.ts";
 
 /** What stands in the way of following. */
 export interface Obstacles {
   /** Why no container can be followed, if none can. */
   readonly problem: string | undefined;
-  /** The running holders that would be left alone. */
-  readonly leftAlone: readonly (Holder & { readonly reason: string })[];
+  /** The running holders that would be left alone, wholly or in part. */
+  readonly leftAlone: readonly Hindered[];
 }
 
 /** Looks once at what following some resources would meet, and changes nothing. */

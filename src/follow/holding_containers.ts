@@ -48,6 +48,13 @@ export interface HoldingContainer extends RunningContainer {
   readonly started: Started | LeftAlone;
 }
 
+/** A holder that a replug does not wholly reach. */
+export interface Hindered extends Holder {
+  readonly reason: string;
+  /** Set if it still loses a device that has left. Otherwise nothing is changed for it. */
+  readonly isPartlyFollowed: boolean;
+}
+
 /** Options for {@linkcode HoldingContainers}. */
 export interface HoldingContainersOptions extends ContainerRuntimeOptions, Places {
   readonly fs: FileSystem;
@@ -208,17 +215,11 @@ export function obstacleOf({ started }: HoldingContainer): string | undefined {
 
 /** A container as the holder of each of its IDs, with why a replug does not reach it. */
 export function leftAloneFor(
-  { namespace, pod, container, allocations }: HoldingContainer,
+  { namespace, pod, container, allocations, started }: HoldingContainer,
   reason: string,
-): (Holder & { readonly reason: string })[] {
-  return allocations.map(({ resource, id }) => ({
-    resource,
-    id,
-    namespace,
-    pod,
-    container,
-    reason,
-  }));
+): Hindered[] {
+  const same = { namespace, pod, container, reason, isPartlyFollowed: !("reason" in started) };
+  return allocations.map(({ resource, id }) => ({ resource, id, ...same }));
 }
 
 function heldIds(allocated: readonly Allocation[], claimed: readonly ClaimGrant[]): HeldId[] {

@@ -4,7 +4,7 @@ import { getSystemErrorName } from "node:util";
 import { packDevice } from "../../core/host_node.ts";
 import type { Node } from "../kernel.ts";
 
-// The two system calls that neither Node nor Deno has. Both go through libc's syscall().
+// The two system calls that Node lacks. Both go through libc's syscall().
 
 /** By architecture. Their pointers and `long` are 64 bits, and they are little-endian. */
 const NUMBERS: Readonly<Record<string, { bpf: number; mknodat: number }>> = {
