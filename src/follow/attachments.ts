@@ -39,9 +39,9 @@ export function setProgram(cgroups: readonly Attachments[], rules: readonly Rule
   retrying(() => {
     const levels = cgroups.map((cgroup) => ({ cgroup, old: cgroup.list() }))
       .filter(({ old }) => old.length > 0);
-    if (levels.length === 0) throw new Error("its cgroup allows every device");
-    const foreign = levels.flatMap(({ old }) => old)
-      .find(({ name }) => !isList(name) && !isDenial(name));
+    const lists = levels.flatMap(({ old }) => old).filter(({ name }) => !isDenial(name));
+    if (lists.length === 0) throw new Error("its cgroup allows every device");
+    const foreign = lists.find(({ name }) => !isList(name));
     if (foreign) throw new Error(`its cgroup has another's program, ${quote(foreign.name)}`);
     wasLacking ||= levels.some(({ old }) => !old.some(({ name }) => name === program.name));
     for (const { cgroup, old } of levels) replace(cgroup, old, program);

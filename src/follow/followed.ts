@@ -1,11 +1,11 @@
 import type { Clock } from "../core/clock.ts";
-import { messageOf } from "../core/errors.ts";
+import { attempt, messageOf } from "../core/errors.ts";
 import { Timers } from "../core/timers.ts";
 import { equal } from "../core/values.ts";
 import type { BoundId } from "../model/binding.ts";
 import type { Kernel, Node } from "./kernel.ts";
 import { type HostView, isStale, type Plan, planFor } from "./plan.ts";
-import { DEFAULT_RULES, joinRules } from "./rules.ts";
+import { DEFAULT_RULES, joinRules, type Rule, withoutDevices } from "./rules.ts";
 import type { Started } from "./started.ts";
 
 /** How long a container's /dev may take over a change, before that counts as a problem. */
@@ -20,6 +20,10 @@ type Step = "plan" | "cgroup" | "nodes" | "systemd";
 export interface FollowedOptions {
   readonly kernel: Kernel;
   readonly clock: Clock;
+  /** Whether this instance looks after it now. Another may take over at any moment. */
+  readonly isLookedAfter: () => boolean;
+  /** Runs a change of its nodes once no other is under way in its pod. */
+  readonly inTurn: (work: () => Promise<void>) => Promise<void>;
   /** Is told when a change of its nodes has ended, or has taken too long. */
   readonly onNodes: () => void;
   /** Is told when its cgroup has been written to, which may have undone its rules. */
@@ -30,12 +34,16 @@ export interface FollowedOptions {
 export class Followed {
   /** Whether systemd has yet to hear of its rules. */
   isUntold = false;
+  /** Whether it missed a change while this instance did not look after it. Its plan is of no use then. */
+  isBehind = false;
   readonly #started: Started;
   readonly #options: FollowedOptions;
   readonly #timers: Timers;
   readonly #stopWatching: () => void;
   readonly #problems = new Map<Step, string>();
   #plan: Plan | undefined;
+  /** The rules that its cgroup was last given. */
+  #given: readonly Rule[] = [];
   /** The nodes that it was last to be given, and those that it is known to have. */
   #asked: readonly Node[] | undefined;
   #placed: readonly Node[] | undefined;
@@ -54,7 +62,7 @@ export class Followed {
 
   /** Whether it has the rules and nodes of its last plan, and those are all that its devices have. */
   get isCurrent(): boolean {
-    return this.#started.obstacle === undefined && !this.#isPlacing &&
+    return this.#started.obstacle === undefined && !this.#isPlacing && !this.isBehind &&
       [...this.#problems.keys()].every((step) => step === "systemd");
   }
 
@@ -76,6 +84,8 @@ export class Followed {
 
   /** Gives it what its shares have now. Its rules are set before this returns, and its nodes soon after. */
   update(shares: readonly BoundId[], host: HostView): void {
+    if (this.isBehind) this.doubt();
+    this.isBehind = false;
     const before = this.#plan;
     this.#try("plan", () => this.#plan = planFor(this.#started, shares, { before, host }));
     const plan = this.#plan, { obstacle, rules } = this.#started;
@@ -93,7 +103,7 @@ export class Followed {
     const plan = this.#plan, started = this.#started, { kernel } = this.#options;
     return plan !== undefined && this.#try("cgroup", () => {
       if (started.obstacle?.allows === "revoking") kernel.revokeRules(started, plan.revocation);
-      else if (kernel.setRules(started, plan.rules)) this.isUntold = true;
+      else this.#setRules(plan);
     });
   }
 
@@ -113,10 +123,23 @@ export class Followed {
     this.#stopWatching();
   }
 
-  /** One change is under way at a time, so a container that never lets it end costs only one thread. */
+  #setRules({ rules }: Plan): void {
+    const started = this.#started, { kernel } = this.#options;
+    try {
+      if (kernel.setRules(started, rules)) this.isUntold = true;
+      this.#given = rules;
+    } catch (error) {
+      // Its list may not be replaced, as beside another's program. It can still lose what has left.
+      const revoked = joinRules(withoutDevices([...started.rules, ...this.#given], rules));
+      attempt(() => kernel.revokeRules(started, { revoked, valid: [] }));
+      throw error;
+    }
+  }
+
+  /** One change is under way at a time, so a pod that never lets it end costs only one thread. */
   async #placeNodes(plan: Plan): Promise<void> {
     if (this.#isPlacing || equal(this.#placed, plan.nodes)) return;
-    const { kernel, onNodes } = this.#options;
+    const { kernel, inTurn, isLookedAfter, onNodes } = this.#options;
     const placed = new Map(this.#placed?.map((node) => [node.path, node]));
     const asked = new Map(this.#asked?.map((node) => [node.path, node]));
     // udev sets a new node's owner and mode a moment after the kernel has made it.
@@ -124,6 +147,7 @@ export class Followed {
       .map((node) => ({ ...node, isRenewed: !equal(asked.get(node.path) ?? node, node) }));
     const wanted = new Set(plan.nodes.map(({ path }) => path));
     const isOld = (path: string): boolean => !wanted.has(path) && isStale(path, plan);
+    const mayGoOn = (): boolean => !this.#isClosed && isLookedAfter();
 
     this.#isPlacing = true;
     this.#asked = plan.nodes;
@@ -133,16 +157,18 @@ export class Followed {
       onNodes();
     });
     try {
-      await kernel.setNodes(this.#started, fresh, isOld);
+      await inTurn(async () => {
+        if (mayGoOn()) await kernel.setNodes(this.#started, fresh, { isStale: isOld, mayGoOn });
+      });
       this.#placed = plan.nodes;
       this.#problems.delete("nodes");
     } catch (error) {
-      this.#problems.set("nodes", messageOf(error));
+      if (mayGoOn()) this.#problems.set("nodes", messageOf(error));
     }
     this.#timers.clear("nodes");
     this.#isPlacing = false;
 
-    if (this.#isClosed) return;
+    if (!mayGoOn()) return void (this.isBehind = true);
     const latest = this.#plan ?? plan;
     if (equal(latest.nodes, plan.nodes)) onNodes();
     else await this.#placeNodes(latest);

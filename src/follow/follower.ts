@@ -19,6 +19,7 @@ import {
 import type { Kernel } from "./kernel.ts";
 import type { HostView } from "./plan.ts";
 import { type Share, Shares } from "./shares.ts";
+import { Turns } from "./turns.ts";
 
 /** How often the cgroups are checked. Something may change a program on one with no event. */
 const CHECK_MS = 2000;
@@ -61,6 +62,8 @@ export class Follower {
   readonly #options: FollowerOptions;
   readonly #finder: HoldingContainers;
   readonly #timers: Timers;
+  /** By pod. A call that a container has kept waiting can outlast it, and so can what keeps it waiting. */
+  readonly #turns = new Turns();
   readonly #host: HostView = {
     expected: (share) => expectedNodes(share, this.#options),
     reread: ({ path, entry }) => {
@@ -182,7 +185,8 @@ export class Follower {
       const hasChanged = shares.check((held) => this.#finder.podUidsOf(held));
       const isInDoubt = isDue || !before.has(container) || followed?.problem !== undefined;
       if (isInDoubt) followed?.doubt();
-      if (isInDoubt || hasChanged || followed?.copiesHost) this.#update(tracked);
+      const isOutdated = hasChanged || followed?.isBehind || followed?.copiesHost;
+      if (isInDoubt || isOutdated) this.#update(tracked);
       this.#report(container, tracked);
     }
     if (!this.#timers.has("check")) this.#checkLater();
@@ -194,6 +198,8 @@ export class Follower {
     const followed = "reason" in started ? undefined : new Followed(started, {
       kernel,
       clock: this.#options.clock,
+      isLookedAfter: () => this.#isLookedAfter(tracked),
+      inTurn: (work) => this.#turns.take(container.podUid, work),
       onNodes: () => this.#noteOutcome(tracked),
       onCgroup: () => this.#checkRules(tracked),
     });
@@ -202,11 +208,12 @@ export class Follower {
   }
 
   #update(tracked: Tracked): void {
-    const shares = tracked.shares.in(this.#bindings);
-    if (!shares.some((share) => this.#looksAfter(share))) return;
-    const own = shares.filter(({ isAnothers }) => !isAnothers).map(({ bound }) => bound);
-    tracked.followed?.update(own, this.#host);
-    if (tracked.followed?.isCurrent) this.#noteOutcome(tracked);
+    const { followed, shares } = tracked;
+    if (followed === undefined) return;
+    if (!this.#isLookedAfter(tracked)) return void (followed.isBehind = true);
+    const own = shares.in(this.#bindings).filter(({ isAnothers }) => !isAnothers);
+    followed.update(own.map(({ bound }) => bound), this.#host);
+    if (followed.isCurrent) this.#noteOutcome(tracked);
     void this.#tellSystemd();
   }
 
@@ -230,8 +237,10 @@ export class Follower {
     });
   }
 
-  #checkRules({ followed, shares, told }: Tracked): void {
-    if (!shares.in(this.#bindings).some((share) => this.#looksAfter(share))) return;
+  #checkRules(tracked: Tracked): void {
+    const { followed, told } = tracked;
+    if (!this.#isLookedAfter(tracked)) return;
+    if (followed?.isBehind) this.#update(tracked);
     if (followed?.checkRules() === false && told === undefined) this.look();
     if (followed?.isUntold) void this.#tellSystemd();
   }
@@ -241,7 +250,11 @@ export class Follower {
     if (this.#telling) return;
     this.#telling = true;
     await undefined;
-    const next = () => [...this.#tracked.values()].find(({ followed }) => followed?.isUntold);
+    const next = () =>
+      [...this.#tracked.values()]
+        .find((one) =>
+          one.followed?.isUntold && !one.followed.isBehind && this.#isLookedAfter(one)
+        );
     for (let one; !this.#closed && (one = next());) {
       await one.followed?.tellSystemd();
       if (one.followed?.problem && one.told === undefined) this.#lookIn(LASTING_MS);
@@ -264,6 +277,10 @@ export class Follower {
   #isFollowed({ resource, id }: HeldId): boolean {
     return this.#options.owns(resource) &&
       boundId(this.#bindings, resource, id)?.entry.spec.follow === true;
+  }
+
+  #isLookedAfter({ shares }: Tracked): boolean {
+    return shares.in(this.#bindings).some((share) => this.#looksAfter(share));
   }
 
   /** An instance that does not serve the resource leaves it to the one that does, whose view is newer. */

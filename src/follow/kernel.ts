@@ -26,6 +26,14 @@ export interface Revocation {
   readonly valid: readonly Rule[];
 }
 
+/** Options for {@linkcode Kernel.setNodes}. */
+export interface SetNodesOptions {
+  /** Whether a node that the container has at this path should go. */
+  readonly isStale: (path: string) => boolean;
+  /** Is asked before each change. Another instance may look after the container by then. */
+  readonly mayGoOn: () => boolean;
+}
+
 /**
  * The port through which nodeplug changes a running container. Nothing else in it is privileged.
  *
@@ -45,15 +53,11 @@ export interface Kernel {
   /** Gives systemd the same rules, or it would bring back the first ones at its next reload. */
   tellSystemd(unit: string, rules: readonly Rule[]): Promise<void>;
   /**
-   * Makes each of `nodes` in the container's own /dev, and removes the nodes there that `isStale` picks.
-   * It rejects if any could not be made or removed. The others have been.
+   * Makes each of `nodes` in the container's own /dev, and removes the stale nodes there. It rejects if
+   * any could not be made or removed. The others have been, unless it was called off.
    *
    * The container can keep it from ever settling, which costs a thread. So a caller must not start a
-   * second call for a container while the first is under way.
+   * second call for a pod while the first is under way.
    */
-  setNodes(
-    target: Target,
-    nodes: readonly Node[],
-    isStale: (path: string) => boolean,
-  ): Promise<void>;
+  setNodes(target: Target, nodes: readonly Node[], options: SetNodesOptions): Promise<void>;
 }

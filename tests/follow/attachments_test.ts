@@ -53,6 +53,8 @@ test("a cgroup with another's program, or with none, is left as it is", () => {
   assert.throws(() => setProgram([shared], RULES), /another's program, "guard"/);
   assert.deepEqual(shared.names(), ["", "guard"]);
   assert.throws(() => setProgram([cgroupWith()], RULES), /allows every device/);
+  const denying = cgroupWith(denialFor(RULES).name);
+  assert.throws(() => setProgram([denying], RULES), /allows every device/);
 });
 
 test("a denial goes beside the other programs, replaces the last denial, and goes again", () => {

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { test } from "node:test";
 import { ContainerAllocateResponseSchema } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
+import { render } from "../../src/cli/explanation_text.ts";
 import { encode } from "../../src/core/rpc.ts";
 import { parseRule } from "../../src/follow/rules.ts";
 import { MemoryHost } from "../../testing.ts";
@@ -30,6 +31,8 @@ function twoSticks() {
   plug("B", 1);
   return { host, plug, unplug: (serial) => (unplugs[serial](), delete unplugs[serial]) };
 }
+
+const explained = async (rig) => [...render(await rig.explain())].flat().join("\n");
 
 /** Checks that just one pod has been reported, and is counted as failed. */
 async function assertFailed(rig, { pod }, reason) {
@@ -91,6 +94,7 @@ for (const [what, edit] of Object.entries(UNDESCRIBED)) {
     assert.deepEqual(bystander.opens(), { "/dev/stick": "188:2" });
     await assertFailed(rig, large, /larger than 4 MiB/);
     assert.ok(rig.calls.status <= 2, "the large answer is not asked for again");
+    assert.match(await explained(rig), /is left alone: the runtime's account/);
   });
 
   test(`so does a claim's holder, but not a neighbour with no claim: ${what}`, async () => {
@@ -131,6 +135,7 @@ for (const [reason, edit] of Object.entries(WITHOUT_NODES)) {
     await rig.settle();
     assert.deepEqual([a.allowed(), a.told, rig.calls.nodes], [["c 188:2 rw"], a.rules, 0]);
     await assertFailed(rig, a, new RegExp(reason));
+    assert.ok((await explained(rig)).includes(`is only partly followed: ${reason}`));
   });
 }
 
@@ -260,4 +265,91 @@ test("rules that a resize has undone are put back once the runtime has written t
   a.end();
   await rig.settle(30_000);
   assert.equal(a.watchers.size, 0);
+});
+
+test("a pod whose /dev never answers costs one call, however often it restarts", async () => {
+  const { host, plug } = twoSticks();
+  await using rig = await startFollowing({ s: STICK }, host);
+  let answer;
+  const devAnswers = new Promise((resolve) => answer = resolve);
+  let stuck = await rig.run("s", 1, { edit: (c) => c.devAnswers = devAnswers });
+  for (let i = 0; i < 3; i++) {
+    stuck = await rig.rerun(stuck, { edit: (c) => c.devAnswers = devAnswers });
+  }
+  plug("A", 2);
+  await rig.settle();
+  assert.deepEqual([rig.calls.nodes, stuck.allowed()], [1, ["c 188:2 rw"]]);
+  answer();
+  await rig.settle();
+  assert.deepEqual([rig.calls.nodes, stuck.opens()], [3, { "/dev/stick": "188:2" }]);
+});
+
+/** Has the daemon stand by for its resource, or serve it again. */
+function setOwner(rig, value) {
+  Object.defineProperty(rig.served("s").plugin, "isOwner", { value, configurable: true });
+  rig.daemon.follower.look();
+}
+
+test("an instance that serves again does not give back the numbers that it last knew", async () => {
+  const { host, plug } = twoSticks();
+  await using rig = await startFollowing({ s: STICK }, host);
+  const a = await rig.run("s");
+  setOwner(rig, false);
+  plug("A", 2);
+  plug("B", 0);
+  await rig.settle(SETTLE_MS);
+  setOwner(rig, true);
+  await rig.settle(2000);
+  assert.deepEqual([a.allowed(), a.opens()], [["c 188:2 rw"], { "/dev/stick": "188:2" }]);
+});
+
+const ENDS = {
+  "has closed": (rig) => rig.daemon.close(),
+  "stands by": (rig) => setOwner(rig, false),
+};
+for (const [what, end] of Object.entries(ENDS)) {
+  test(`a slow change of nodes does not go on once the daemon ${what}`, async () => {
+    const { host, plug } = twoSticks();
+    await using rig = await startFollowing({ s: STICK }, host);
+    const a = await rig.run("s"), before = [...a.nodes.values()];
+    let answer;
+    a.devAnswers = new Promise((resolve) => answer = resolve);
+    plug("A", 2);
+    await rig.settle(SETTLE_MS);
+    await end(rig);
+    answer();
+    await rig.settle();
+    assert.deepEqual([...a.nodes.values()], before);
+  });
+}
+
+test("an instance that stands by does not tell systemd the rules that it had yet to", async () => {
+  const { host, plug } = twoSticks();
+  await using rig = await startFollowing({ s: STICK }, host);
+  await rig.run("s");
+  await rig.run("s");
+  const answers = [];
+  rig.kernel.tellSystemd = () => new Promise((resolve) => answers.push(resolve));
+  plug("A", 2);
+  plug("B", 3);
+  await rig.settle(SETTLE_MS);
+  setOwner(rig, false);
+  answers[0]();
+  await rig.settle();
+  assert.equal(answers.length, 1);
+});
+
+test("a container whose list cannot be replaced still loses its stick", async () => {
+  const { host, plug, unplug } = twoSticks();
+  await using rig = await startFollowing({ s: STICK }, host);
+  const a = await rig.run("s");
+  plug("A", 2);
+  await rig.settle(SETTLE_MS);
+  rig.kernel.setRules = () => assert.fail("its cgroup has another's program");
+  await rig.settle(2000);
+  assert.deepEqual(a.allowed(), ["c 188:2 rw"]);
+  unplug("A");
+  await rig.settle();
+  assert.deepEqual(a.allowed(), []);
+  await assertFailed(rig, a, /another's program/);
 });

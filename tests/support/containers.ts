@@ -67,10 +67,11 @@ export async function startFollowing(resources, host, { lacking, crio, ...option
       running.get(/-(\w+)\.scope$/.exec(unit)[1]).told = rules;
       return Promise.resolve();
     },
-    async setNodes({ id }, wanted, isStale) {
+    async setNodes({ id }, wanted, { isStale, mayGoOn }) {
       calls.nodes++;
       const { nodes, devAnswers } = running.get(id);
       await devAnswers;
+      assert.ok(mayGoOn(), "it was called off");
       for (const path of nodes.keys()) if (isStale(path)) nodes.delete(path);
       for (const { isRenewed, ...node } of wanted) {
         const old = nodes.get(node.path);

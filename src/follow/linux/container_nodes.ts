@@ -12,7 +12,7 @@ import { chmod, chown, mkdir, opendir, rename, stat, unlink } from "node:fs/prom
 import { codeOf, messageOf, quote } from "../../core/errors.ts";
 import { packDevice } from "../../core/host_node.ts";
 import { basename, dirname, normalize, segments } from "../../core/paths.ts";
-import type { Node } from "../kernel.ts";
+import type { Node, SetNodesOptions } from "../kernel.ts";
 import { Handle } from "./handle.ts";
 import { mknodat } from "./syscalls.ts";
 
@@ -21,25 +21,30 @@ const IN_THE_WAY = "a link, a file or a mount is in its way";
 /** How much of a container's /dev is searched for stale nodes. It has about 20 entries at its start. */
 const SEARCH = { depth: 4, entries: 2000 } as const;
 
-/** Takes note of a path that could not be changed. The work goes on with the next. */
-type OnFailure = (path: string, error: unknown) => void;
+/** What every step of one change needs. */
+interface Job extends SetNodesOptions {
+  /** Takes note of a path that could not be changed. The work goes on with the next. */
+  readonly onFailure: (path: string, error: unknown) => void;
+}
 
 /** Does the work of `Kernel.setNodes`, in a /dev that `openDev` has vouched for. */
 export async function setNodes(
   dev: Handle,
   nodes: readonly Node[],
-  isStale: (path: string) => boolean,
+  options: SetNodesOptions,
 ): Promise<void> {
   let firstFailure: string | undefined;
-  const onFailure: OnFailure = (path, error) => {
+  const onFailure = (path: string, error: unknown): void => {
     firstFailure ??= `${quote(path)} cannot be changed: ${codeOf(error) ?? messageOf(error)}`;
   };
-  await makeNodes(dev, nodes, onFailure);
-  await removeStale(dev, isStale, onFailure).catch((error) => onFailure("/dev", error));
+  const job = { ...options, onFailure };
+  await makeNodes(dev, nodes, job);
+  await removeStale(dev, job).catch((error) => onFailure("/dev", error));
   if (firstFailure) throw new Error(firstFailure);
 }
 
-async function makeNodes(dev: Handle, nodes: readonly Node[], onFailure: OnFailure): Promise<void> {
+async function makeNodes(dev: Handle, nodes: readonly Node[], job: Job): Promise<void> {
+  const { onFailure } = job;
   const isInside = ({ path }: Node): boolean =>
     path.startsWith("/dev/") && normalize(path) === path;
   for (const node of nodes) if (!isInside(node)) onFailure(node.path, "it is outside /dev");
@@ -48,9 +53,10 @@ async function makeNodes(dev: Handle, nodes: readonly Node[], onFailure: OnFailu
   for (const parent of new Set(inside.map(({ path }) => dirname(path)))) {
     const here = inside.filter(({ path }) => dirname(path) === parent);
     try {
+      throwIfCalledOff(job);
       await using directory = await makeDirectories(dev, segments(parent).slice(1));
       for (const node of here) {
-        await replace(directory, basename(node.path), node)
+        await replace(directory, node, job)
           .catch((error) => onFailure(node.path, error));
       }
     } catch (error) {
@@ -59,20 +65,18 @@ async function makeNodes(dev: Handle, nodes: readonly Node[], onFailure: OnFailu
   }
 }
 
-async function removeStale(
-  dev: Handle,
-  isStale: (path: string) => boolean,
-  onFailure: OnFailure,
-): Promise<void> {
+async function removeStale(dev: Handle, job: Job): Promise<void> {
+  const { isStale, onFailure } = job;
   let entriesLeft = SEARCH.entries;
   const sweep = async (directory: Handle, path: string): Promise<void> => {
     for await (const entry of await opendir(directory.path)) {
       if (entriesLeft-- <= 0) return;
+      throwIfCalledOff(job);
       const here = `${path}/${entry.name}`;
       if (entry.isDirectory() && segments(here).length <= SEARCH.depth) {
         // What cannot be entered, such as the mount at /dev/pts, has none of nodeplug's nodes.
         await using child = await enter(directory, entry.name).catch(() => undefined);
-        if (child) await sweep(child, here);
+        if (child) await sweep(child, here).catch(ignoreIfPrivate);
       } else if ((entry.isCharacterDevice() || entry.isBlockDevice()) && isStale(here)) {
         await remove(directory, entry.name).catch((error) => onFailure(here, error));
       }
@@ -81,11 +85,22 @@ async function removeStale(
   await sweep(dev, "/dev");
 }
 
+/** nodeplug may not list a directory that the container keeps to one of its users, nor write there. */
+function ignoreIfPrivate(error: unknown): void {
+  if (codeOf(error) !== "EACCES") throw error;
+}
+
+function throwIfCalledOff({ mayGoOn }: Job): void {
+  if (!mayGoOn()) throw new Error("the change was called off");
+}
+
 /** Replaces a node in one step, so that a program never finds the path missing or half made. */
-async function replace(directory: Handle, name: string, node: Node): Promise<void> {
+async function replace(directory: Handle, node: Node, job: Job): Promise<void> {
+  const name = basename(node.path);
   await using old = await entryOf(directory, name);
   if (old && !node.isRenewed && isSameDevice(await stat(old.path), node)) return;
 
+  throwIfCalledOff(job);
   await remove(directory, TEMPORARY);
   await mknodat(directory.fd, TEMPORARY, node);
   try {
@@ -95,6 +110,7 @@ async function replace(directory: Handle, name: string, node: Node): Promise<voi
     // The mode comes first, since nodeplug may change it only while the node is root's.
     await chmod(made.path, node.mode);
     await chown(made.path, node.uid, node.gid);
+    throwIfCalledOff(job);
     await rename(directory.at(TEMPORARY), directory.at(name));
   } catch (error) {
     await remove(directory, TEMPORARY);

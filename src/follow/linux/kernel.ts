@@ -39,9 +39,14 @@ export function createKernel(hostRoot: string, { version, directory }: Cgroups):
     },
 
     watchCgroup(target, listener) {
+      // The kernel itself reports a change of files such as memory.events, up to 100 times a second for a
+      // container at its limit. That is no write, and the cgroup would never seem quiet.
+      const onChange = (_event: string, name: string | null): void => {
+        if (!name?.includes(".events")) listener();
+      };
       // The rules are also checked on a timer, so a watch that cannot be had or fails only costs time.
       const watchers = levelsOf(target).flatMap((level) =>
-        attempt(() => watch(level, { persistent: false }, listener).on("error", () => {})) ?? []
+        attempt(() => watch(level, { persistent: false }, onChange).on("error", () => {})) ?? []
       );
       return () => watchers.forEach((watcher) => watcher.close());
     },
@@ -56,10 +61,10 @@ export function createKernel(hostRoot: string, { version, directory }: Cgroups):
       }
     },
 
-    setNodes: (target, nodes, isStale) =>
+    setNodes: (target, nodes, options) =>
       mayBlock(async () => {
         await using dev = await openDev(target, hostRoot);
-        await setNodes(dev, nodes, isStale);
+        await setNodes(dev, nodes, options);
       }),
   };
 }
