@@ -103,6 +103,8 @@ case ${1:-} in
   restart-apiserver) stop apiserver KILL; start_apiserver ;;
   down)
     [[ -e $S/.test-cluster ]] || exit 0
+    # A test that was cut short may have left a container frozen, and that cannot be killed.
+    for state in $(find "$(grep -s /freezer/ "$S/cgroups")" -name freezer.state 2>/dev/null); do echo THAWED >"$state" || :; done
     # The kernel ends the whole PID namespace with its PID 1, and the mounts go with it.
     if pid=$(init_pid); then kill -KILL "$pid"; await 30 test ! -e "/proc/$pid"; fi
     [[ ! -e $S/cgroups ]] || remove_cgroups "$S/cgroups"
