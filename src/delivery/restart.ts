@@ -24,13 +24,16 @@ export function atRestart(members: readonly Member[]): Hardware[] {
   return attempt(() => place(configured)) ? configured : members.map(asGranted);
 }
 
-/** With only a CDI name in the response, the container's paths follow the config. */
+/** With only a CDI name in the response, the container's paths follow the config, unless it keeps them. */
 function asConfigured(member: Member): Hardware {
-  const { hardware, response } = member;
+  const { spec, hardware, response } = member;
   if (response.cdi !== "only") return asGranted(member);
-  const paths = hardware.paths.filter((path) =>
-    !path.retained || response.paths.some((granted) => isNamedBy(granted, path))
-  );
+  const paths = hardware.paths.flatMap((path) => {
+    const granted = response.paths.find((granted) => isNamedBy(granted, path));
+    if (granted === undefined) return path.retained ? [] : path;
+    const { containerPath, indexed = false } = granted;
+    return spec.keepsPaths && !path.moves ? { ...path, containerPath, indexed } : path;
+  });
   return { ...hardware, paths };
 }
 

@@ -67,6 +67,7 @@ export function runningView(
         Rank.Granted,
         granted.filter(({ path, containerPath }) => !path.moves && startedWith(containerPath)),
       ),
+      ...ranked(Rank.Gained, presentNames(members, restarted)),
       ...ranked(Rank.Current, restarted),
     ]
     : [

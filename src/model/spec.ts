@@ -23,6 +23,8 @@ export interface ResourceSpec {
   readonly dra?: string | undefined;
   /** Set for a resource that goes through CDI alone, if its nodes cannot come to mean anything else. */
   readonly fixed?: true | undefined;
+  /** Set if it goes through CDI alone only for the runtime's sake. Its nodes then stay at their granted paths. */
+  readonly keepsPaths?: true | undefined;
   /** How long a pod's device may be away before the pod is removed. */
   readonly evictAfterMs?: number | undefined;
 }

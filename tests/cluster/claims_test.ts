@@ -42,7 +42,7 @@ test("a release for a pool with no node installs beside another that has the sam
       `${name} ${annotations["meta.helm.sh/release-name"]}`
     );
   const values = [
-    ...["--set", "image.tag=test,nodeSelector.pool=empty"],
+    ...["--set", "image.tag=test,nodeSelector.pool=empty,priorityClassName="],
     ...["--set-literal", `config=driver: pool.io\n${config}  own: { path: /dev/full, dra: true }`],
   ];
   await sh("helm", "install", "pool", "deploy/chart", ...NAMESPACE, ...values, "--timeout=90s");

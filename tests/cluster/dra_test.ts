@@ -4,7 +4,18 @@ import { after, before, test } from "node:test";
 import { parse } from "yaml";
 import { daemons, install, NAMESPACE, rollOut, serveApiToPods, theDaemon } from "./chart.ts";
 import { claimPod, published, slicesOf, stickHost } from "./claims.ts";
-import { counts, create, createPod, freeze, get, kubelet, reboot, sh, soon } from "./cluster.ts";
+import {
+  counts,
+  create,
+  createPod,
+  freeze,
+  get,
+  IS_CRI_O,
+  kubelet,
+  reboot,
+  sh,
+  soon,
+} from "./cluster.ts";
 
 const STICK = "usb: { serial: [A, B] }, nodes: [tty], containerPath: { tty: /dev/stick }";
 const configWith = (resources) =>
@@ -24,8 +35,12 @@ const apply = (resources = BASE, values = {}) =>
   install({ config: configWith(resources), ...values }, { sys: host.sys });
 let release, stopApi, holder;
 
+/** containerd fails to start a container that CRI-O fails to create. */
 const failedStart = (pod, cause) =>
-  soon(async () => assert.match((await pod.status()).lastState.terminated.message, cause));
+  soon(async () => {
+    const { state, lastState } = await pod.status();
+    assert.match((IS_CRI_O ? state.waiting : lastState.terminated).message, cause);
+  });
 
 /** Runs `work` while the daemon is frozen, which leaves its files just as a crash does. */
 async function whileCrashed(work) {

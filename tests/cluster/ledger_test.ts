@@ -136,7 +136,7 @@ for (const cdi of [true, false]) {
       await pod.restart();
       assert.equal(
         await nodes(),
-        [busNode(2), ...cdi ? [busNode(9)] : [], "/dev/ttyUSB0"].join(" "),
+        [...IS_CRI_O ? [] : [busNode(2)], ...cdi ? [busNode(9)] : [], "/dev/ttyUSB0"].join(" "),
       );
       assert.deepEqual([await pod.number(busNode(2)), await pod.number("/dev/ttyUSB0")], [
         "bd:8",

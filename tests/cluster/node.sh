@@ -144,6 +144,7 @@ case ${1:-} in
     stop "$NODE-kubelet"
     # CRI-O's monitors stay, as they tell it that the containers have ended.
     await 30 end_processes /sys/fs/cgroup/freezer/kubepods -regextype egrep -regex '.*/(crio-)?[0-9a-f]{64}/[^/]*'
+    end_sandboxes
     rm -f /run/cdi/* ;;
   restart-runtime) stop "$NODE-runtime"; start_runtime "$2" ;;
   load-image) cp "$2" "$S/img/"; import_image "$2" ;;

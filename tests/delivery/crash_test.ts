@@ -110,6 +110,18 @@ test("on CRI-O a node has its host's mode, and a fixed one still needs no daemon
   assert.equal(rig.served("r").plugin.snapshot.spec.cdi, undefined);
 });
 
+test("on CRI-O a tty stays at its path after a replug, and a bus node has its present one", async () => {
+  const { host } = new Machine(), unplug = stick(host, 1, "A", 2);
+  await using rig = await startRig(onCriO("usb: { serial: A }"), host);
+  const pod = await rig.admit("r");
+  unplug();
+  plugUsb(host, 1, { serial: "A", number: 3, ttys: [1] });
+  assert.deepEqual(await rig.restart(pod), {
+    "/dev/ttyUSB0": "/dev/ttyUSB1",
+    [busNode(3)]: busNode(3),
+  });
+});
+
 test("on CRI-O, a pod from before CDI was its default keeps its links", async () => {
   const { host } = new Machine(), keys = "usb: { serial: A }, nodes: [tty]";
   const unplug = stick(host, 1, "A", 2);

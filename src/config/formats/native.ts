@@ -121,6 +121,7 @@ function toSpec(
     follow: resource.follow || undefined,
     dra: dra ? driver : undefined,
     fixed: (cdi && isFixed) || undefined,
+    keepsPaths: (cdi && !dra && !resource.cdi && isLinked) || undefined,
     evictAfterMs: resource.evictAfter,
   };
 }

@@ -24,3 +24,6 @@ CONFIG
 }
 
 import_image() { ctr -n k8s.io images import "$1" >/dev/null; }
+
+# A sandbox ends with its pause process.
+end_sandboxes() { :; }

@@ -31,3 +31,10 @@ CONFIG
 
 # CRI-O and buildah share one store of images.
 import_image() { buildah --storage-driver overlay pull --quiet "docker-archive:$1" >/dev/null; }
+
+# A sandbox has no process. It lasts for as long as its namespaces are mounted.
+end_sandboxes() {
+  stop "$NODE-runtime"
+  findmnt --list --noheadings --types nsfs --output TARGET | sort -u | xargs -r umount --lazy
+  start_runtime
+}
