@@ -21,9 +21,7 @@ const STAGES = {
   limits: [
     (settings: Settings) => atTheLimits(settings, MOST_DEVICES),
     (settings: Settings) => atTheLimits(settings, MOST_RESOURCES),
-    // The kubelet opens a connection for each resource, and those leave too little for the devices.
-    (settings: Settings) =>
-      atTheLimits({ ...settings, limitMiB: settings.limitMiB * 1.5 }, MOST_OF_BOTH),
+    (settings: Settings) => atTheLimits(settings, MOST_OF_BOTH),
     explainBeside,
   ],
   steady: [steady],
@@ -37,7 +35,7 @@ const { values } = parseArgs({
     stage: { type: "string", multiple: true, default: USUAL_STAGES },
     rounds: { type: "string", default: "100" },
     minutes: { type: "string", default: "60" },
-    "limit-mib": { type: "string", default: "64" },
+    "limit-mib": { type: "string", default: "128" },
   },
 });
 const settings = {

@@ -5,7 +5,16 @@ import { after, before, test } from "node:test";
 import { codeBlocks } from "../support/markdown.ts";
 import { run } from "../support/process.ts";
 import { daemons, install, NAMESPACE, theDaemon } from "./chart.ts";
-import { counts, createPod, get, PLUGIN_DIRECTORY, sh, soon } from "./cluster.ts";
+import {
+  counts,
+  createPod,
+  get,
+  IS_CRI_O,
+  LACKS_A_CAPABILITY,
+  PLUGIN_DIRECTORY,
+  sh,
+  soon,
+} from "./cluster.ts";
 
 const GOOD = "resources:\n  fuse: { path: /dev/fuse, count: 7, cdi: true }\n";
 const TYPO = GOOD.replace("count", "cuont"),
@@ -78,7 +87,9 @@ test("an existing ConfigMap is validated, served, and read for the rights that i
 });
 
 test("an uninstall and the manual's clean leave nothing, once no pod holds a device", async () => {
-  const [{ code: script }] = codeBlocks("sh").filter(({ code }) => code.includes("kubectl debug"));
+  const [{ code }] = codeBlocks("sh").filter(({ code }) => code.includes("kubectl debug"));
+  // The manual's profile makes a privileged pod, which CRI-O cannot start where root lacks a capability.
+  const script = IS_CRI_O && LACKS_A_CAPABILITY ? code.replace("sysadmin", "general") : code;
   const clean = async () => {
     const env = { NODE: "test-node", IMAGE: "localhost/nodeplug:test" };
     const { stdout, stderr } = await run(["bash", "-ec", script], { env });
