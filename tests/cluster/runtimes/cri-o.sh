@@ -35,6 +35,6 @@ import_image() { buildah --storage-driver overlay pull --quiet "docker-archive:$
 # A sandbox has no process. It lasts for as long as its namespaces are mounted.
 end_sandboxes() {
   stop "$NODE-runtime"
-  findmnt --list --noheadings --types nsfs --output TARGET | sort -u | xargs -r umount --lazy
+  umount --lazy /run/{net,ipc,uts}ns/* 2>/dev/null || :  # a pod on the host's network has fewer
   start_runtime
 }
