@@ -138,7 +138,10 @@ for (const cdi of [true, false]) {
         await nodes(),
         [...IS_CRI_O ? [] : [busNode(2)], ...cdi ? [busNode(9)] : [], "/dev/ttyUSB0"].join(" "),
       );
-      assert.deepEqual([await pod.number(busNode(2)), await pod.number("/dev/ttyUSB0")], [
+      assert.deepEqual([
+        await pod.number(busNode(IS_CRI_O ? 9 : 2)),
+        await pod.number("/dev/ttyUSB0"),
+      ], [
         "bd:8",
         "bc:3",
       ]);
