@@ -1,6 +1,6 @@
-// V8's defaults suit a busy server, and would take the daemon past a 64 MiB limit. These flags are
-// all heuristics, which are safe to change while V8 runs. The soak's `limits` stage fails without
-// any one of them.
+// V8's defaults suit a busy server, and a daemon on every node should stay small. These flags are
+// all heuristics, which are safe to change while V8 runs. The daemon's peak memory is
+// higher without any one of them.
 
 import { setFlagsFromString } from "node:v8";
 

@@ -15,8 +15,11 @@ import { churnSticks, withSticks } from "./sticks.ts";
 /** Each tick has a replug, both probes and a scrape. Pods come and go once a minute. */
 const TICK_MS = 5000;
 const MINUTES_BETWEEN_RESTARTS = 10;
-/** How much each figure may grow. Memory is in MiB. */
-const SLACK = { anonymous: 2, descriptors: 0, watches: 0 };
+/**
+ * How much each figure may grow. Memory is in MiB. The probe port keeps a connection for 10 s, so a
+ * sample may or may not count the three of an earlier tick.
+ */
+const SLACK = { anonymous: 2, descriptors: 3, watches: 0 };
 
 type Sample = Pick<Usage, keyof typeof SLACK>;
 
