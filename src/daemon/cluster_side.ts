@@ -7,9 +7,9 @@ import { Driver } from "../frontends/dra/driver.ts";
 import type { Unprepared } from "../frontends/dra/preparer.ts";
 import { driversWithUnfinishedClaims } from "../frontends/dra/unfinished_claims.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
-import { Events } from "../frontends/pods/events.ts";
+import { Events, type Notice } from "../frontends/pods/events.ts";
 import { Evictor } from "../frontends/pods/evictor.ts";
-import type { Holding } from "../frontends/pods/pod_finder.ts";
+import type { Holding, HoldingPod } from "../frontends/pods/pod_finder.ts";
 import type { Inventory } from "../inventory/inventory.ts";
 import { ApiClient } from "../kube/api_client.ts";
 import type { Right } from "../kube/api_problems.ts";
@@ -60,20 +60,16 @@ export class ClusterSide {
     const events = this.#events = options.events
       ? new Events({ ...shared, owns, holdingOf })
       : undefined;
+    const warn = (reason: Notice["reason"]) => (pod: HoldingPod, message: string): void =>
+      void events?.post(pod, { type: "Warning", reason, message }).catch(() => {});
     this.evictor = new Evictor({
       ...shared,
       delayOf: (resource) => {
         const { spec, leftover } = inventory.snapshot.resources.get(resource) ?? {};
         return owns(resource) && !leftover ? spec?.evictAfterMs : undefined;
       },
-      onSpared: (pod, message) =>
-        void events?.post(pod, { type: "Warning", reason: "DeviceEvictionSkipped", message }).catch(
-          () => {},
-        ),
-      onEvicted: (pod, message) =>
-        void events?.post(pod, { type: "Warning", reason: "DeviceEviction", message }).catch(
-          () => {},
-        ),
+      onSpared: warn("DeviceEvictionSkipped"),
+      onEvicted: warn("DeviceEviction"),
     });
     this.update(inventory.snapshot.bindings);
   }

@@ -2,6 +2,7 @@
 // access only if every program on the cgroup and on those above it does.
 
 import { codeOf, quote } from "../core/errors.ts";
+import { memoize } from "../core/memo.ts";
 import { denialFor, isDenial, isList, type Program, programFor } from "./program.ts";
 import type { Rule } from "./rules.ts";
 
@@ -23,7 +24,7 @@ export interface Attachments {
 }
 
 /** The rules are checked every few seconds, and are the same object until they change. */
-const programs = new WeakMap<readonly Rule[], Program>();
+const programOf = memoize(programFor);
 
 /**
  * Makes one program for `rules` the only one on each of a container's cgroups that has any. At no step
@@ -33,8 +34,7 @@ const programs = new WeakMap<readonly Rule[], Program>();
  * since systemd adds one each time that it is told the rules.
  */
 export function setProgram(cgroups: readonly Attachments[], rules: readonly Rule[]): boolean {
-  const program = programs.get(rules) ?? programFor(rules);
-  programs.set(rules, program);
+  const program = programOf(rules);
   let wasLacking = false;
   retrying(() => {
     const levels = cgroups.map((cgroup) => ({ cgroup, old: cgroup.list() }))
