@@ -24,7 +24,10 @@ export function atRestart(members: readonly Member[]): Hardware[] {
   return attempt(() => place(configured)) ? configured : members.map(asGranted);
 }
 
-/** With only a CDI name in the response, the container's paths follow the config, unless it keeps them. */
+/**
+ * With only a CDI name in the response, the container's paths follow the config. Where CDI alone is only
+ * the default for CRI-O, a node stays at its granted path, as it would on containerd.
+ */
 function asConfigured(member: Member): Hardware {
   const { spec, hardware, response } = member;
   if (response.cdi !== "only") return asGranted(member);

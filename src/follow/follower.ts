@@ -62,7 +62,10 @@ export class Follower {
   readonly #options: FollowerOptions;
   readonly #finder: HoldingContainers;
   readonly #timers: Timers;
-  /** By pod. A call that a container has kept waiting can outlast it, and so can what keeps it waiting. */
+  /**
+   * Changes to /dev take turns by pod, and not by container. A call that is stuck keeps its thread after
+   * the container has ended, and each restart of that container would otherwise take another thread.
+   */
   readonly #turns = new Turns();
   readonly #host: HostView = {
     expected: (share) => expectedNodes(share, this.#options),
