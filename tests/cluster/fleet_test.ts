@@ -93,14 +93,13 @@ test("an uninstall and the manual's clean leave nothing, once no pod holds a dev
   const clean = async () => {
     const env = { NODE: "test-node", IMAGE: "localhost/nodeplug:test" };
     const { stdout, stderr } = await run(["bash", "-ec", script], { env });
-    await sh(
-      "kubectl",
-      "delete",
-      "pod",
-      ...NAMESPACE,
-      /node-debugger-\S+/.exec(stdout + stderr)[0],
+    const [name] = /node-debugger-\S+/.exec(stdout + stderr);
+    await soon(async () =>
+      assert.match((await get("pod", name, ...NAMESPACE)).status.phase, /Succeeded|Failed/)
     );
-    return stdout + stderr;
+    const log = await sh("kubectl", "logs", name, ...NAMESPACE);
+    await sh("kubectl", "delete", "pod", name, ...NAMESPACE);
+    return log;
   };
   await sh("helm", "uninstall", "nodeplug", ...NAMESPACE, "--wait");
   await soon(async () => assert.deepEqual(await daemons(), []));
