@@ -6,7 +6,6 @@ import { messageOf } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { keepIfSame } from "../core/memo.ts";
-import { Timers } from "../core/timers.ts";
 import { equal } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
@@ -14,16 +13,24 @@ import { findFor, scanFor } from "../kinds/kinds.ts";
 import { coveredBy } from "../kinds/reach.ts";
 import { getsItAtOnce, type Located } from "../model/binding.ts";
 import { type LedgerEntry, type NodeKey, responsesOf } from "../model/entry.ts";
+import { conflict } from "../model/evidence.ts";
 import type { Finding } from "../model/finding.ts";
 import type { HeldEntry } from "../model/held.ts";
 import { reach } from "../model/reach.ts";
 import type { ResourceSpec } from "../model/spec.ts";
+import { Probations } from "./probations.ts";
 
 /**
  * How long a device that is only presumed to be the granted one is held back, where no start check will
  * ask again. Twins that were unplugged together come back within this time of each other, as do their links.
  */
 const PRESUME_MS = 2000;
+
+/**
+ * How long a device must keep a new number of siblings before that is recorded. The parts of an unplugged
+ * camera go one after another, and the last must not be remembered as having been the only one.
+ */
+const SIBLINGS_MS = 2000;
 
 /** What a look at the host adds to an entry. */
 type Whereabouts = Omit<Located, keyof HeldEntry>;
@@ -56,14 +63,15 @@ export interface LocatorOptions {
 export class Locator {
   readonly #options: LocatorOptions;
   readonly #searches = new Map<string, Search>();
-  /** The keys of the grants whose device is only presumed. Each has a timer until its wait is over. */
-  readonly #presumed = new Set<string>();
-  readonly #timers: Timers;
+  readonly #presumed: Probations;
+  readonly #recounted: Probations;
   #all: readonly Located[] = [];
 
   constructor(options: LocatorOptions) {
     this.#options = options;
-    this.#timers = new Timers(options.clock);
+    const wake = (key: string): void => this.#searches.get(key)?.reader.wake();
+    this.#presumed = new Probations(options.clock, PRESUME_MS, wake);
+    this.#recounted = new Probations(options.clock, SIBLINGS_MS, wake);
   }
 
   /** Locates the entries. The result is one array, of the same objects, until something changes. */
@@ -74,7 +82,8 @@ export class Locator {
       for (const [key, { reader }] of this.#searches) {
         if (keys.has(key)) continue;
         this.#searches.delete(key);
-        this.#dropPresumption(key);
+        this.#presumed.drop(key);
+        this.#recounted.drop(key);
         reader.release();
       }
     }
@@ -89,7 +98,8 @@ export class Locator {
   }
 
   close(): void {
-    this.#timers.close();
+    this.#presumed.close();
+    this.#recounted.close();
   }
 
   #locate(held: HeldEntry): Located {
@@ -102,10 +112,11 @@ export class Locator {
     if (isCurrent && last.located.holders === holders) return last.located;
 
     const reader = last?.reader ?? new Reader(onStale);
-    const whereabouts = isCurrent ? last.whereabouts : this.#afterWaiting(
-      held,
-      host.track(reader, () => this.#search(entry, configured, last?.whereabouts)),
-    );
+    const searchAgain = (): Whereabouts => {
+      const seen = host.track(reader, () => this.#search(entry, configured, last?.whereabouts));
+      return this.#afterWaiting(held, this.#withSteadyRanks(held, seen));
+    };
+    const whereabouts = isCurrent ? last.whereabouts : searchAgain();
     const isSame = last?.located.entry === entry && last.located.holders === holders &&
       last.whereabouts.spec === whereabouts.spec && equal(last.whereabouts, whereabouts);
     const located = isSame ? last.located : { ...held, ...whereabouts };
@@ -116,15 +127,10 @@ export class Locator {
   /** A claim or a followed container gets its device at once, so a presumed one is missing for a moment. */
   #afterWaiting({ key, entry }: HeldEntry, whereabouts: Whereabouts): Whereabouts {
     const { finding } = whereabouts;
-    if (!finding.hardware || !finding.presumed || !getsItAtOnce(entry, whereabouts)) {
-      this.#dropPresumption(key);
-      return whereabouts;
-    }
-    if (!this.#presumed.has(key)) {
-      this.#presumed.add(key);
-      this.#timers.set(key, PRESUME_MS, () => this.#searches.get(key)?.reader.wake());
-    }
-    if (!this.#timers.has(key)) return whereabouts;
+    const isPresumed = finding.hardware !== undefined && finding.presumed === true &&
+      getsItAtOnce(entry, whereabouts);
+    const isWaiting = this.#presumed.isWaiting(key, isPresumed);
+    if (!isPresumed || !isWaiting) return whereabouts;
     const problem = "what is there may be a twin of it, so it is given a moment to turn up";
     return {
       ...whereabouts,
@@ -132,9 +138,16 @@ export class Locator {
     };
   }
 
-  #dropPresumption(key: string): void {
-    this.#timers.clear(key);
-    this.#presumed.delete(key);
+  /** Keeps the recorded ranks of a device that has lasted, until it has had its new ones for a while. */
+  #withSteadyRanks({ key, entry }: HeldEntry, whereabouts: Whereabouts): Whereabouts {
+    const { finding, lasting } = whereabouts;
+    const seen = finding.hardware && lasting.length > 0 ? finding.keys : [];
+    const keys = seen.map((now, i) => {
+      const { place, siblings } = entry.keys[i] ?? {};
+      return conflict(siblings, now.siblings) ? { ...now, place, siblings } : now;
+    });
+    const isWaiting = this.#recounted.isWaiting(key, keys.some((one, i) => one !== seen[i]));
+    return isWaiting ? { ...whereabouts, finding: { ...finding, keys } } : whereabouts;
   }
 
   #search(entry: LedgerEntry, configured?: ResourceSpec, before?: Whereabouts): Whereabouts {

@@ -3,7 +3,7 @@
 
 import { quote } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
-import { compare, hasShifted, isNamesake, type Sighting } from "../model/compare.ts";
+import { compare, hasShifted, isNamesake, showsLess, type Sighting } from "../model/compare.ts";
 import {
   type Evidence,
   hasName,
@@ -63,6 +63,11 @@ export function identify<D>(before: Evidence, candidates: readonly Candidate<D>[
   if (!sure) return { device: chosen.device, sure, evidence: seen };
   // A device that has stopped answering is still known by the name that it gave.
   if (seen.unread && hasName(granted)) return { device: chosen.device, sure, evidence: granted };
+  // The kernel removes a SCSI unit's wwid and model before its disk's device file. If that were recorded,
+  // the disk would be a stranger when it came back, and a disk with no name could be taken for it.
+  if (chosen.lasted && showsLess(granted, seen)) {
+    return { device: chosen.device, sure, evidence: granted };
+  }
   // The kernel unlinks a volume from its disks just before it takes the volume away.
   const evidence = { ...seen, cloned: granted.cloned, bases: seen.bases ?? granted.bases };
   return { device: chosen.device, sure, evidence };

@@ -83,6 +83,14 @@ export function hasShifted(granted: Evidence, seen: Evidence): boolean {
   return conflict(granted.siblings, seen.siblings);
 }
 
+/** Whether a device no longer shows a name, a model or an attribute that it did. */
+export function showsLess(granted: Evidence, seen: Evidence): boolean {
+  const facts = [...NAMES, MODEL, USB_MODEL, CARD];
+  return facts.some((fact) => fact.of(granted) && !fact.of(seen)) ||
+    Object.entries(granted.attributes ?? {})
+      .some(([name, value]) => value && seen.attributes?.[name] === "");
+}
+
 /** Rows 2 to 6, for a device whose files are new. */
 function compareAnew(granted: Evidence, sighting: Sighting): Comparison {
   const { evidence: seen } = sighting;
