@@ -185,11 +185,11 @@ export class Daemon {
         environment,
         inventory,
         onStart: (ids) => this.#followerOf(name)?.starting(name, ids),
+        // The instance that this one has stood by for may have left such a claim.
+        onTakeover: () => this.#joinForUnfinishedClaims(),
         onStatus: () => {
           this.#followerOf(name)?.look();
           this.stale.lookSoon();
-          // The instance that this one has stood by for may have left such a claim.
-          this.#joinForUnfinishedClaims();
           this.cluster?.refreshSoon();
           this.#changes.notify();
           if (plugin.status?.state === "registered") this.#checkPodResources();

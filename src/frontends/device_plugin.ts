@@ -28,6 +28,8 @@ export interface DevicePluginOptions {
   readonly environment: Environment;
   readonly inventory: Inventory;
   readonly onStatus: () => void;
+  /** Is told when this instance has taken the resource over from another. */
+  readonly onTakeover: () => void;
   /** Is told the IDs of a container that has passed its start check. */
   readonly onStart: (ids: readonly string[]) => void;
 }
@@ -234,7 +236,9 @@ export class DevicePlugin {
       if (this.#owning === owning) {
         await this.#options.inventory.own(this.snapshot.spec.name, takeover);
       }
-      if (this.#owning === owning) this.#delivery.setActive(true);
+      if (this.#owning !== owning) return;
+      this.#delivery.setActive(true);
+      if (takeover) this.#options.onTakeover();
     });
     return owning;
   }

@@ -5,7 +5,7 @@ import { attempt } from "../core/errors.ts";
 import { basename, dirname } from "../core/paths.ts";
 import { isUsbDevice, pciFunctionAbove } from "./names.ts";
 import { pastSerialCore } from "./place.ts";
-import { type Answer, mayBlock } from "./slow_attributes.ts";
+import { type Answer, canBlock } from "./slow_attributes.ts";
 import type { Sysfs } from "./sysfs.ts";
 
 /** The name of a SCSI device: its host, channel, target and LUN. */
@@ -114,7 +114,7 @@ function answerOf(
     const path = `${directory}/${name}`;
     if (!attempt(() => sys.isFile(path))) continue;
     // An error is no fault here: the wwid of a SCSI disk that has none is a file that cannot be read.
-    const answer = mayBlock(directory, name)
+    const answer = canBlock(directory, name)
       ? ask(directory, name)
       : { text: attempt(() => sys.read(path)) };
     if (answer.text ?? answer.unread) return answer;

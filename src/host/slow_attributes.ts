@@ -35,7 +35,7 @@ const PCI_BINARY = /^(config|vpd|rom|resource\d.*)$/;
 const NO_VALUE: readonly unknown[] = ["EINVAL", "ENODATA", "ENOTSUP", "ENXIO", "EACCES"];
 
 /** Whether a read of this attribute of the device at `directory` can block. */
-export function mayBlock(directory: string, name: string): boolean {
+export function canBlock(directory: string, name: string): boolean {
   // A virtio disk is asked for its serial at each read, and a USB device's lock is taken for it.
   if (name === "serial") return VIRTIO_DISK.test(directory) || isUsbDevice(directory);
   return !COPIED.has(name);
@@ -74,7 +74,7 @@ interface Asked {
 }
 
 /**
- * The last answers of the attributes that {@linkcode mayBlock}. No call waits: an attribute is unread
+ * The last answers of the attributes that {@linkcode canBlock}. No call waits: an attribute is unread
  * until its answer comes, and then the readers that asked are woken. A device is asked one thing at a
  * time, and its answers are never taken for those of the next device in its directory.
  */

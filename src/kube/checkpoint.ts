@@ -1,4 +1,5 @@
 import { fromBinary } from "@bufbuild/protobuf";
+import { base64Decode } from "@bufbuild/protobuf/wire";
 import {
   type ContainerAllocateResponse,
   ContainerAllocateResponseSchema,
@@ -65,8 +66,5 @@ function deliveryOf(response: string | undefined): CdiMode | "direct" | undefine
 }
 
 function decode(response = ""): ContainerAllocateResponse | undefined {
-  return attempt(() => {
-    const bytes = Uint8Array.from(atob(response), (character) => character.charCodeAt(0));
-    return fromBinary(ContainerAllocateResponseSchema, bytes);
-  });
+  return attempt(() => fromBinary(ContainerAllocateResponseSchema, base64Decode(response)));
 }
