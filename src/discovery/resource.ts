@@ -14,7 +14,17 @@ import type { ResourceSpec } from "../model/spec.ts";
 import type { DiscoveredDevice, ResourceConfig } from "./types.ts";
 
 /** Keys that need the daemon's files or its other resources. */
-const DAEMON_ONLY = ["cdi", "owner", "mode", "onNodes", "sharing", "follow", "dra", "evictAfter"];
+const DAEMON_ONLY = [
+  "cdi",
+  "owner",
+  "mode",
+  "onNodes",
+  "sharing",
+  "follow",
+  "udev",
+  "dra",
+  "evictAfter",
+];
 
 /** The config needs a name for the resource. No message shows it. */
 const NAME = "nodeplug.local/watched";

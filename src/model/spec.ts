@@ -19,6 +19,8 @@ export interface ResourceSpec {
   readonly ownership?: Ownership | undefined;
   /** Whether a replug is carried into running containers. */
   readonly follow?: true | undefined;
+  /** Whether new pods also get udev's names, links and data for its devices. */
+  readonly udev?: true | undefined;
   /** The DRA driver that serves it, in place of a device plugin. */
   readonly dra?: string | undefined;
   /** Set for a resource that goes through CDI alone, if its nodes cannot come to mean anything else. */

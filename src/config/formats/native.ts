@@ -101,14 +101,16 @@ function toSpec(
   const cdi = dra || (resource.cdi ?? (onCriO || undefined));
   const owned = owner !== undefined || mode !== undefined;
   const isLinked = LINKED.some((kind) => kind === source.kind);
-  const delivery = cdi ? "only" : cdi === undefined && (owned || isLinked) ? "also" : undefined;
+  const udev = resource.udev || undefined;
+  const gainsByCdi = owned || isLinked || udev;
+  const delivery = cdi ? "only" : cdi === undefined && gainsByCdi ? "also" : undefined;
   const shared = toPaths(resource.with ?? [], { permissions: resource.permissions });
   const isFixed = "paths" in source &&
     [...source.paths, ...shared].every(({ pattern }) => FIXED_NODES.has(pattern));
   const asksForCdi = dra === true || resource.cdi === true || owned;
   return {
     name,
-    policy: { ...POLICY, startCheck: asksForCdi || !isFixed },
+    policy: { ...POLICY, startCheck: asksForCdi || udev || !isFixed },
     source,
     with: shared.length > 0 ? shared : undefined,
     mounts: mounts.map(({ path, containerPath = path, readOnly = false }) => (
@@ -119,6 +121,7 @@ function toSpec(
     cdi: delivery,
     ownership: owned ? { ...owner, ...mode !== undefined && { mode } } : undefined,
     follow: resource.follow || undefined,
+    udev,
     dra: dra ? driver : undefined,
     fixed: (cdi && isFixed) || undefined,
     keepsPaths: (cdi && !dra && !resource.cdi && isLinked) || undefined,

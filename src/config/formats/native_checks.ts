@@ -24,6 +24,7 @@ const ONLY_FOR: Readonly<Record<string, readonly KindName[]>> = {
   identity: ["usb", "hub"],
   allowNoIommu: ["vfio"],
   follow: ["path", "bundle", ...LINKED],
+  udev: ["path", "bundle", ...LINKED],
 };
 
 /** The kinds of node that a slip of the finger is told from. Any other word may be a node's name. */
@@ -89,6 +90,11 @@ export function checkValues(
   if (new Set(mounts.map((mount) => mount.containerPath ?? mount.path)).size < mounts.length) {
     refuse("mounts", "two of them have one container path");
   }
+  const inTheWay = resource.udev &&
+    mounts.map(({ path, containerPath = path }) => containerPath).find(meetsUdev);
+  if (inTheWay) {
+    refuse("mounts", `udev: true gives the container its own ${inTheWay}, so remove that mount`);
+  }
   const outside = resource.follow && placesOf(resource).find((path) => !/^(\/dev\/|\{)/.test(path));
   if (outside) {
     const why = `nodes are made only in a container's /dev, and ${shown(outside)} is outside it`;
@@ -109,6 +115,11 @@ export function checkValues(
       : whyNoNode(kind, parseNodeEntry(entry) ?? entry);
     if (why) document.refuse([typed.containerPath, entry, "key"], `containerPath: ${why}`);
   }
+}
+
+/** Whether a container path is in /run/udev, under either of its names. */
+function meetsUdev(containerPath: string): boolean {
+  return /^(\/var)?\/run\/udev(\/|$)/.test(containerPath);
 }
 
 /** The container paths that the config gives a device's own nodes, as they were written. */

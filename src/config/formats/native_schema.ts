@@ -151,13 +151,17 @@ export const resourceSchema = mapping({
   env: key(env, "Variables that come with each device"),
   cdi: key(
     field.boolean,
-    "true delivers through CDI alone, and false never does. Unset, usb, hub, pci, sysfs, owner and mode use both ways",
+    "true delivers through CDI alone, and false never does. Unset, usb, hub, pci, sysfs, udev, owner and mode use both ways",
   ),
   owner: key(owner, "The nodes' uid:gid in the container. The runtime must have CDI on"),
   mode: key(mode, "The nodes' mode in the container. The runtime must have CDI on"),
   follow: key(
     field.boolean,
     "Carry a replug into running containers. nodeplug must have been given the privileges",
+  ),
+  udev: key(
+    field.boolean,
+    "Also give the kernel's names, udev's links and /run/udev, and with follow udev's events",
   ),
   dra: key(field.boolean, "Serve it through Dynamic Resource Allocation, not as a device plugin"),
   evictAfter: key(duration, "Remove a pod whose device has been away for this long, such as 60s"),
