@@ -15,7 +15,7 @@ config: |
   resources:
     fuse: { path: /dev/fuse, count: 100 }
 # A ConfigMap of yours with the key config.yaml, to use in place of config. The chart reads it at
-# each install and upgrade to see which rights it needs. helm template cannot, and reads config.
+# each install and upgrade to see which rights and mounts it needs. helm template cannot, and reads config.
 existingConfigMap: ""
 # Runs nodeplug validate in a Job before each install and upgrade, which fails if the config is bad.
 validate: true

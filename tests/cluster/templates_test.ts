@@ -58,6 +58,30 @@ test("the chart gives a token, and each right, only for what needs it", async ()
   }
 });
 
+test("the host's /run/udev is mounted, read-only, just when a resource has udev", async () => {
+  const withKey = (text) =>
+    `domain: t.io\nresources:\n  a: { path: /dev/a }\n  b: { path: /dev/b, ${text} }\n`;
+  const values = ["true", "'True'", "yes", "' Y '", "ON", "false", "'no'", "off"];
+  const configs = [
+    ...["", ...values.map((value) => `udev: ${value}`)].map(withKey),
+    "resources: { t.io/udev: { path: /dev/a, env: { udev: 'true' } } }",
+    "- devicematch: ^udev$\n  nummaxdevices: 1\n",
+  ];
+  const mounted = [
+    { name: "udev", hostPath: { path: "/run/udev", type: "DirectoryOrCreate" } },
+    { name: "udev", mountPath: "/host/run/udev", readOnly: true },
+  ];
+  for (const config of configs) {
+    const { resources } = await loadAnyConfig({ file: { name: "c", text: config }, env: {} });
+    const { pod, container } = await render({ config });
+    assert.deepEqual(
+      [...pod.volumes, ...container.volumeMounts].filter(({ name }) => name === "udev"),
+      resources.some(({ udev }) => udev) ? mounted : [],
+      config,
+    );
+  }
+});
+
 test("the daemon and its validation get the same image, flags, variables and config", async () => {
   const digest = `sha256:${"a".repeat(64)}`,
     extraArgs = ["--domain", "x.io", "--device={name: 'a # b'}"];

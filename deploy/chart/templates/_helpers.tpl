@@ -76,9 +76,15 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- toYaml $context -}}
 {{- end }}
 
+{{- /* Gives some text if nodeplug would read a config's value as true, and none otherwise. */}}
+{{- define "nodeplug.isTrue" -}}
+{{- if has (toString . | trim | lower) (list "true" "yes" "y" "on") }}true{{ end -}}
+{{- end }}
+
 {{- /*
-What the config and values need of the API server, as JSON: the DRA driver's name, the resources that
-have dra, and whether there is a driver, an eviction or a token at all. Another plugin's format has none.
+What the config and values need of the API server and the host, as JSON: the DRA driver's name, the
+resources that have dra, and whether there is a driver, an eviction, a token or a resource with udev at
+all. Another plugin's format has none.
 */}}
 {{- define "nodeplug.needs" -}}
 {{- $text := .Values.config -}}
@@ -91,16 +97,17 @@ have dra, and whether there is a driver, an eviction or a token at all. Another 
   {{- $domain = regexReplaceAll "^ --?domain[= ]" . "" -}}
 {{- end -}}
 {{- $driver := $config.driver | default "nodeplug.local" | toString | trim | lower -}}
-{{- $needs := dict "driver" $driver "classes" list "evicts" false "dra" (.Values.keepDriver | default false) -}}
+{{- $needs := dict "driver" $driver "classes" list "evicts" false "udev" false "dra" (.Values.keepDriver | default false) -}}
 {{- if kindIs "map" $config.resources -}}
   {{- range $name, $keys := $config.resources -}}
     {{- if kindIs "map" $keys -}}
-      {{- if has ($keys.dra | toString | trim | lower) (list "true" "yes" "y" "on") -}}
+      {{- if include "nodeplug.isTrue" $keys.dra -}}
         {{- $full := ternary $name (printf "%s/%s" $domain $name) (contains "/" $name) -}}
         {{- $_ := set $needs "classes" (append $needs.classes $full) -}}
         {{- $_ := set $needs "dra" true -}}
       {{- end -}}
       {{- if $keys.evictAfter }}{{ $_ := set $needs "evicts" true }}{{ end -}}
+      {{- if include "nodeplug.isTrue" $keys.udev }}{{ $_ := set $needs "udev" true }}{{ end -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}

@@ -96,6 +96,9 @@ spec:
             - { name: config, mountPath: /etc/nodeplug, readOnly: true }
             - { name: dev, mountPath: /host/dev, readOnly: true }
             - { name: sys, mountPath: /host/sys, readOnly: true }
+            {{- if $needs.udev }}
+            - { name: udev, mountPath: /host/run/udev, readOnly: true }
+            {{- end }}
             # At the host's own path, since the kubelet is given links that are inside it.
             - { name: plugins, mountPath: {{ quote .Values.hostPaths.pluginDirectory }} }
             - { name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true }
@@ -119,6 +122,10 @@ spec:
         - { name: config, configMap: { name: {{ .Values.existingConfigMap | default .Release.Name | quote }} } }
         - { name: dev, hostPath: { path: /dev, type: Directory } }
         - { name: sys, hostPath: { path: /sys, type: Directory } }
+        {{- if $needs.udev }}
+        # It is made if it is missing, so the pod starts on a host with no udev, and sees the data of a udevd that starts later.
+        - { name: udev, hostPath: { path: /run/udev, type: DirectoryOrCreate } }
+        {{- end }}
         - { name: plugins, hostPath: { path: {{ quote .Values.hostPaths.pluginDirectory }}, type: Directory } }
         - { name: pod-resources, hostPath: { path: {{ quote .Values.hostPaths.podResources }}, type: DirectoryOrCreate } }
         {{- with .Values.hostPaths.cdi }}
