@@ -21,7 +21,7 @@ const MIDDLE = [
   "src/kube/",
 ];
 const FRONT = [...MIDDLE, "src/follow/", "src/frontends/"];
-const DAEMON = [...FRONT, "src/scan/", "src/explain/", "src/daemon/"];
+const DAEMON = [...FRONT, "src/udev/", "src/scan/", "src/explain/", "src/daemon/"];
 
 /** What each place may import besides itself, and whether it may use a runtime's own APIs. */
 const RULES: Record<string, { may: string[]; runtime?: true }> = {
@@ -33,11 +33,12 @@ const RULES: Record<string, { may: string[]; runtime?: true }> = {
   "src/kinds/": { may: KINDS },
   "src/ledger/": { may: MODEL },
   "src/decide/": { may: [...PURE_CORE, "src/model/"] },
-  "src/inventory/": { may: [...KINDS, "src/ledger/", "src/decide/"] },
+  "src/inventory/": { may: [...KINDS, "src/ledger/", "src/decide/", "src/udev/database.ts"] },
   "src/scan/": { may: KINDS },
   "src/delivery/": { may: MODEL },
   "src/config/": { may: MODEL },
   "src/kube/": { may: [...MODEL, "gen/"] },
+  "src/udev/": { may: [...MODEL, "src/host/", "src/delivery/", "src/kube/"] },
   "src/discovery/": {
     may: [...KINDS, "src/decide/", "src/inventory/", "src/delivery/", "src/config/"],
   },

@@ -100,7 +100,8 @@ function* renderResource(resource: ExplainedResource): Generator<string[]> {
 }
 
 function renderDevice(device: ExplainedDevice, width: number, cdi: boolean): string[] {
-  const { health, reason, numa, label, container: { nodes, mounts, env }, holders } = device;
+  const { health, reason, numa, label, container: { nodes, mounts, env }, udev = [], holders } =
+    device;
   const facts = [
     title(device).padEnd(width),
     paint(reason ? `${health}: ${reason}` : health, reason ? "red" : "green"),
@@ -117,6 +118,10 @@ function renderDevice(device: ExplainedDevice, width: number, cdi: boolean): str
       const where = `${inside} (${permissions})${from(inside, target)}`;
       return detail("node", [where, ...notes].filter((part) => part).join(", "));
     }),
+    ...udev.flatMap(({ path, links, problem }) => [
+      detail("udev", problem ? `${path} has no data: ${problem}` : `${path}, with its data`),
+      ...links.map((link) => detail("link", `${link} to ${path}`)),
+    ]),
     ...mounts.map(({ containerPath: inside, path, readOnly }) =>
       detail("mount", `${inside} (${readOnly ? "ro" : "rw"})${from(inside, path)}`)
     ),

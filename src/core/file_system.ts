@@ -1,3 +1,4 @@
+import { quote } from "./errors.ts";
 import type { DirectoryListener } from "./transport.ts";
 
 /** A character or block device. */
@@ -24,6 +25,11 @@ export type Entry =
   | { readonly type: "symlink"; readonly target: string }
   | { readonly type: "dir" | "file" | "other" };
 
+/** Throws the error of {@linkcode FileReader.read} if a file's size is past the limit. */
+export function assertSize(path: string, bytes: number, maxBytes = Infinity): void {
+  if (bytes > maxBytes) throw new RangeError(`${quote(path)} has more than ${maxBytes} bytes`);
+}
+
 /** Whether `entry` is a device node. */
 export function isNode(entry: Entry | undefined): entry is NodeEntry {
   return entry?.type === "char" || entry?.type === "block";
@@ -41,8 +47,12 @@ export interface FileReader {
   inode?(path: string): number | undefined;
   /** The names in a directory, in no order, or only its subdirectories. None if it is missing. */
   list(directory: string, only?: "dir"): string[];
-  /** The text of a regular file, or undefined if it is missing. It opens nothing else. */
-  read(path: string): string | undefined;
+  /**
+   * The text of a regular file, or undefined if it is missing. It opens nothing else.
+   *
+   * @throws If the file has more than `maxBytes`. None of it is read then.
+   */
+  read(path: string, options?: { readonly maxBytes?: number }): string | undefined;
   /**
    * Like `read`, for an attribute that can wait on its device. It has no deadline, and may never
    * settle or may reject at once with EAGAIN. A stuck read holds one of a limited number of
@@ -57,8 +67,8 @@ export interface FileReader {
 
 /** A {@linkcode FileReader} through which nodeplug can also keep its own files. */
 export interface FileSystem extends FileReader {
-  /** Replaces a file in one step that survives a crash. Makes missing parents. */
-  write(path: string, text: string): void;
+  /** Replaces a file in one step, which survives a crash unless `durable` is false. Makes missing parents. */
+  write(path: string, text: string, options?: { readonly durable?: boolean }): void;
   /** Replaces a symbolic link in one step. Makes missing parents. */
   link(path: string, target: string): void;
   /** Deletes a file, a link or a whole directory, if it exists. */

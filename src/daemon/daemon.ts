@@ -1,6 +1,6 @@
 // The daemon, without its process: signals, the config file and the probes are in src/cli. It has an
 // inventory, and keeps one device plugin for each resource in the inventory's snapshot. What only some
-// configs need, which is following and all that talks to the API server, it loads at the first need.
+// configs need, which is following, udev and all that talks to the API server, it loads at the first need.
 
 import { Changes } from "../core/changes.ts";
 import { messageOf } from "../core/errors.ts";
@@ -21,6 +21,7 @@ import { EMPTY_SNAPSHOT, type ResourceSnapshot, type Snapshot } from "../model/s
 import type { ResourceSpec } from "../model/spec.ts";
 import { checkPluginDirectory, findOtherInstance, socketPrefix } from "../plugin/ownership.ts";
 import type { Status } from "../plugin/plugin.ts";
+import type { UdevFolders } from "../udev/folders.ts";
 import type { ClusterSide } from "./cluster_side.ts";
 import { ResourceLog } from "./resource_log.ts";
 import { StaleHolders } from "./stale_holders.ts";
@@ -55,6 +56,9 @@ export class Daemon {
   /** Set while a resource has `follow`. It resolves once there is a follower. */
   #following: Promise<void> | undefined;
   #joining: Promise<void> | undefined;
+  /** Undefined until a resource or a grant has `udev`. */
+  #udev: UdevFolders | undefined;
+  #loadingUdev: Promise<void> | undefined;
   #cancelCheck: (() => void) | undefined;
   #closed = false;
 
@@ -71,7 +75,11 @@ export class Daemon {
       holderSource: source,
       linkTargets: (resource, name) => linkTargets(resource, name, options),
       listener: {
-        bound: (bindings) => this.follower?.update(bindings),
+        // The follower sets the rules at once. It sends udev's events later, when the folders are true.
+        bound: (bindings) => {
+          this.follower?.update(bindings);
+          this.#udev?.update(bindings);
+        },
         published: (snapshot) => this.#apply(snapshot),
         nudge: () => this.#nudge(),
       },
@@ -136,7 +144,7 @@ export class Daemon {
     await this.inventory.configure(specs, rules);
     this.#configured = true;
     this.#joinForUnfinishedClaims();
-    await Promise.all([...this.#leaving, this.#following, this.#joining]);
+    await Promise.all([...this.#leaving, this.#following, this.#joining, this.#loadingUdev]);
     const { transport, pluginDirectory: directory, logger } = this.#options;
     let ours: Set<string> | undefined, asOf: Snapshot["resources"] | undefined;
     const isOurs = (key: string): boolean => {
@@ -157,6 +165,7 @@ export class Daemon {
     this.#cancelCheck?.();
     this.inventory.close();
     this.stale.close();
+    this.#udev?.close();
     this.#setFollowing(false);
     await Promise.all([
       ...this.#leaving,
@@ -184,9 +193,16 @@ export class Daemon {
       const plugin = new DevicePlugin(resource, {
         environment,
         inventory,
-        onStart: (ids) => this.#followerOf(name)?.starting(name, ids),
-        // The instance that this one has stood by for may have left such a claim.
-        onTakeover: () => this.#joinForUnfinishedClaims(),
+        onStart: async (ids) => {
+          await this.#loadingUdev;
+          this.#udev?.starting(name, ids);
+          this.#followerOf(name)?.starting(name, ids);
+        },
+        onOwned: (isTakeover) => {
+          this.#udev?.repair(name);
+          // The instance that this one has stood by for may have left such a claim.
+          if (isTakeover) this.#joinForUnfinishedClaims();
+        },
         onStatus: () => {
           this.#followerOf(name)?.look();
           this.stale.lookSoon();
@@ -212,6 +228,7 @@ export class Daemon {
       const closed: Promise<void> = plugin.close().finally(() => this.#leaving.delete(closed));
       this.#leaving.add(closed);
     }
+    if (inventory.udev) this.#loadingUdev ??= this.#loadUdev();
     this.stale.update(grants);
     this.cluster?.update(grants);
     const needsApi = ({ spec, drivers, leftover }: ResourceSnapshot): boolean =>
@@ -240,6 +257,14 @@ export class Daemon {
       plugin: (resource) => this.#served.get(resource)?.plugin,
       onStart: (resource, ids) => this.#followerOf(resource)?.starting(resource, ids),
     });
+  }
+
+  async #loadUdev(): Promise<void> {
+    const { UdevFolders } = await import("../udev/folders.ts");
+    if (this.#closed) return;
+    const owned = (): string[] => [...this.#served.keys()].filter((name) => this.#owns(name));
+    this.#udev = new UdevFolders({ ...this.#options, owned });
+    this.#udev.update(this.#snapshot.bindings);
   }
 
   #followerOf(resource: string): Follower | undefined {

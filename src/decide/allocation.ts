@@ -20,11 +20,13 @@ import {
 import { offerOf, type Snapshot } from "../model/snapshot.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
 import { withoutContainers } from "../model/stale.ts";
+import { type GrantedUdev, grantedUdev } from "../model/udev.ts";
 
 /** One container's hardware of one resource, in the order that `{index}` follows. */
 export interface Choice {
   readonly spec: ResourceSpec;
   readonly devices: readonly Chosen[];
+  readonly udev: GrantedUdev | undefined;
 }
 
 /** One piece of hardware, with the IDs that a container asks for of it. */
@@ -62,19 +64,20 @@ export function select(snapshot: Snapshot, resource: string, ids: readonly strin
       hasProblemOnceFree: problemOnceFree !== undefined,
     });
   }
-  return { spec, devices: [...selected.values()].sort((a, b) => byName(a.hardware, b.hardware)) };
+  const devices = [...selected.values()].sort((a, b) => byName(a.hardware, b.hardware));
+  return { spec, devices, udev: spec.udev && grantedUdev(snapshot) };
 }
 
 /** The edits that record an Allocate, and the tags that name the container's CDI device. */
 export function allocation(
-  { spec, devices }: Choice,
+  { spec, devices, udev }: Choice,
   { cdi, boot }: { cdi: CdiMode | undefined; boot: string },
 ): { edits: Edit[]; set: string[] } {
   const mounts = grantedMounts(spec);
   const grants = devices.map((device) => {
     // A share joins the grant of its hardware. Exclusive hardware's last pod has gone.
     const joined = device.hardware.count > 1 ? device.held : undefined;
-    const response = responseFor(device.hardware, cdi, joined?.entry.responses ?? []);
+    const response = responseFor(device.hardware, { cdi, udev }, joined?.entry.responses ?? []);
     return { device, joined, response: { ...response, mounts } };
   });
   const set = grants.map(({ response }) => response.tag);
@@ -141,7 +144,7 @@ export function preparation(
 ): Edit[] {
   // Two requests may have shares of one device, so each builds on what the last one made of it.
   const entries = new Map<Hardware, LedgerEntry>();
-  return requests.flatMap(({ selection: { spec, devices }, claim }) => {
+  return requests.flatMap(({ selection: { spec, devices, udev }, claim }) => {
     // The kubelet keeps the first CDI names that it is given, so these rest on nothing that changes.
     const suffix = digest(`${claim.uid} ${claim.request}`, 16);
     const tagOf = (name: string): string => `${name}\0${suffix}`;
@@ -151,6 +154,7 @@ export function preparation(
       cdi: "only",
       sets: [names.map(tagOf)],
       mounts: grantedMounts(spec),
+      udev,
     } as const;
     return devices.map((device): Edit => {
       const { hardware, ids, held } = device;
@@ -159,7 +163,11 @@ export function preparation(
       const known = entries.get(hardware) ?? held?.entry;
       const base: LedgerEntry = known
         ? { ...known, spec, count: Math.max(known.count, hardware.count) }
-        : { ...entryFor(spec, hardware), boot, responses: [responseFor(hardware, "only", [])] };
+        : {
+          ...entryFor(spec, hardware),
+          boot,
+          responses: [responseFor(hardware, { cdi: "only" }, [])],
+        };
       const claims = [...base.claims?.filter((other) => other.tag !== tag) ?? [], response];
       const entry = heldBy({ ...base, claims }, (held?.holders.size ?? 0) > 0);
       entries.set(hardware, entry);

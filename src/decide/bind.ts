@@ -46,7 +46,7 @@ export const unbound: (located: Located) => Binding = memoize((located) => {
  *
  * @param rivals The other grants that have or suspect any device file that this one wants.
  * @param earlier The matches of earlier resources that have any.
- * @param takenNames The host's names of its device files at which its container may have other hardware.
+ * @param takenNames Its device files at whose new names its container may have other hardware.
  * @param boot The kernel's boot ID.
  */
 export const bind: (

@@ -1,17 +1,18 @@
 // A container gets a renamed device file under its present name too (see model/renamed.ts). But if it has
 // two cameras from two resources, and they swap numbers, each present name is the path at which it has
 // the other camera. The runtime would then swap the cameras. So a present name is left out if another
-// grant has that container path, unless the two grants are known to be in different pods.
+// grant has that container path, unless the two grants are known to be in different pods, or the other
+// has `udev` and moves to a new name itself.
 
 import { memoize } from "../core/memo.ts";
 import { intersects, MultiMap } from "../core/values.ts";
 import type { Located } from "../model/binding.ts";
 import { responsesOf } from "../model/entry.ts";
-import { needsPresentName } from "../model/renamed.ts";
+import { namesLeftBy, newNamesFor } from "../model/renamed.ts";
 
 const NONE: readonly string[] = [];
 
-/** Returns a function that gives the present names which a grant must do without. */
+/** Returns a function that gives the host paths of the device files that must do without new names. */
 export function takenNamesIn(all: readonly Located[]): (located: Located) => readonly string[] {
   if (all.every((located) => newNamesOf(located).length === 0)) return () => NONE;
   const byContainerPath = new MultiMap<string, Located>();
@@ -20,23 +21,40 @@ export function takenNamesIn(all: readonly Located[]): (located: Located) => rea
       for (const { containerPath } of paths) byContainerPath.add(containerPath, located);
     }
   }
-  return (located) =>
-    newNamesOf(located).filter((name) =>
+  /** The grants that cannot have some new name, and so must keep all their old ones. */
+  const stuck = new Set<Located>();
+  const takenOf = (located: Located): string[] => {
+    const keeps = (other: Located, name: string): boolean =>
+      stuck.has(other) || !namesLeftOf(other).includes(name);
+    return newNamesOf(located).filter(({ name }) =>
       [name, name.replace(/\d+$/, "{index}")]
         .flatMap((containerPath) => byContainerPath.get(containerPath))
-        .some((other) => other !== located && mayBeInOneContainer(located, other))
-    );
+        .some((other) =>
+          other !== located && mayBeInOneContainer(located, other) && keeps(other, name)
+        )
+    ).map(({ path }) => path);
+  };
+  // One that is stuck can leave another stuck in its turn.
+  const moving = all.filter((located) => namesLeftOf(located).length > 0);
+  const nextStuck = () => moving.find((one) => !stuck.has(one) && takenOf(one).length > 0);
+  for (let one = nextStuck(); one !== undefined; one = nextStuck()) stuck.add(one);
+  return takenOf;
 }
 
-/** The present names of a grant's device files, where they are not the names that were granted. */
-const newNamesOf = memoize(({ entry, finding }: Located): readonly string[] =>
+/** The new names of a grant's device files, each with the file's path on the host. */
+const newNamesOf = memoize(({ entry, finding }: Located) =>
   responsesOf(entry).flatMap((response) =>
     (finding.hardware?.paths ?? [])
-      .filter((now) => needsPresentName(response, now))
-      .map(({ path }) => path)
-      .filter((name) => !response.paths.some(({ path }) => path === name))
+      .flatMap((now) => newNamesFor(response, now).map((name) => ({ name, path: now.path })))
   )
 );
+
+/** The container paths that all of a grant's containers have left. */
+const namesLeftOf = memoize(({ entry, finding }: Located): readonly string[] => {
+  const responses = responsesOf(entry);
+  const left = responses.map((response) => namesLeftBy(response, finding.hardware?.paths ?? []));
+  return left.flat().filter((name) => left.every((names) => names.includes(name)));
+});
 
 function mayBeInOneContainer(a: Located, b: Located): boolean {
   // What a container has of one resource through the device plugin is laid out together, with no clash.

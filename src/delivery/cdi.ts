@@ -69,7 +69,7 @@ export function cdiSpec(
   const own = env[ownVariable(spec.name)];
   if (claim && own && spec.follow) env[claimVariable(spec.name, claim)] = own;
   const mounts = [
-    ...claim ? claimMounts(claim, spec, layout) : [],
+    ...claim ? claimMounts(claim, members, layout) : [],
     ...[...new Set(witnesses)].map((path) => bindMount(path, `${WITNESSES}/${digest(path, 8)}`)),
   ];
   const containerEdits = {

@@ -2,10 +2,12 @@
 // mounts and variables that a response would carry go into its spec.
 
 import { digest } from "../core/ids.ts";
+import { join } from "../core/paths.ts";
 import type { ClaimRequest } from "../model/entry.ts";
-import type { ResourceSpec } from "../model/spec.ts";
 import { ownVariable } from "./container_view.ts";
 import type { Layout } from "./layout.ts";
+import type { Member } from "./restart.ts";
+import { claimFolder, udevMounts } from "./udev.ts";
 
 /** Where Kubernetes has drivers describe a claim's devices. KubeVirt reads it. */
 const METADATA = "/var/run/kubernetes.io/dra-device-attributes";
@@ -23,15 +25,22 @@ export function bindMount(hostPath: string, containerPath: string, readOnly = tr
 }
 
 /**
- * The mounts of one request of a claim: the resource's own, and the metadata file. `follow` knows that
+ * The mounts of one request of a claim: the resource's own, udev's, and the metadata file. `follow` knows that
  * a running container has the request by the metadata file's host path.
  */
-export function claimMounts(claim: ClaimRequest, spec: ResourceSpec, layout: Layout): CdiMount[] {
+export function claimMounts(
+  claim: ClaimRequest,
+  members: readonly Member[],
+  layout: Layout,
+): CdiMount[] {
+  const { spec, response } = members[0] as Member;
+  const folder = layout.onHost(join(layout.udevFolders, claimFolder(claim)));
+  const mounts = [...spec.mounts ?? [], ...response.udev ? udevMounts(members, folder) : []];
   const { podClaimName, name, request, driver } = claim;
   const owner = podClaimName ? `resourceclaimtemplates/${podClaimName}` : `resourceclaims/${name}`;
   const metadata = layout.onHost(layout.claimFile(claim));
   return [
-    ...(spec.mounts ?? []).map(({ path, containerPath = path, readOnly = false }) =>
+    ...mounts.map(({ path, containerPath = path, readOnly = false }) =>
       bindMount(path, containerPath, readOnly)
     ),
     bindMount(metadata, `${METADATA}/${owner}/${request}/${driver}-metadata.json`),

@@ -3,6 +3,7 @@
 
 import { attempt } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
+import { join } from "../core/paths.ts";
 
 /** Makes `path` a file with this text, whatever is there now. */
 export function setFile(fs: FileSystem, path: string, text: string): void {
@@ -21,6 +22,14 @@ export function setLink(fs: FileSystem, path: string, target: string): void {
   const entry = fs.entry(path);
   if (entry?.type === "symlink" && entry.target === target) return;
   replace(fs, path, () => fs.link(path, target));
+}
+
+/** Makes a directory and its parents, unless it is there. */
+export function makeDirectory(fs: FileSystem, path: string): void {
+  if (fs.entry(path) !== undefined) return;
+  // FileSystem has no mkdir, but it makes a link's parents.
+  fs.link(join(path, "x"), "x");
+  fs.remove(join(path, "x"));
 }
 
 /**

@@ -26,6 +26,8 @@ export class Layout {
   readonly placesFile: string;
   /** An empty file for the witnesses of a device plugin's CDI specs to end in. */
   readonly witnessFile: string;
+  /** Has a folder for each container with `udev`, from which its /run/udev and links are mounted. */
+  readonly udevFolders: string;
   readonly cdiKind: string;
   readonly #key: string;
   readonly #places: Places;
@@ -39,6 +41,7 @@ export class Layout {
     this.optionalLinks = join(this.directory, "optional");
     this.placesFile = join(this.directory, "places.json");
     this.witnessFile = join(this.directory, "witness");
+    this.udevFolders = join(this.directory, "udev");
     this.cdiKind = `nodeplug.local/r-${key}`;
   }
 

@@ -6,7 +6,7 @@ import type { FileSystem } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
 import type { Binding } from "../model/binding.ts";
 import { responsesOf } from "../model/entry.ts";
-import { setLink } from "./files.ts";
+import { makeDirectory, setLink } from "./files.ts";
 import type { Layout } from "./layout.ts";
 
 /**
@@ -45,10 +45,6 @@ export function linksOf(
 
 /** Makes a link lead to `target`, unless it does already. */
 export function pointLink(fs: FileSystem, path: string, target: string, layout: Layout): void {
-  const empty = join(layout.directory, "empty");
-  if (target === NOTHING && fs.entry(empty) === undefined) {
-    fs.link(join(empty, "x"), "x"); // FileSystem has no mkdir, but it makes a link's parents.
-    fs.remove(join(empty, "x"));
-  }
+  if (target === NOTHING) makeDirectory(fs, join(layout.directory, "empty"));
   setLink(fs, path, target);
 }

@@ -1,10 +1,15 @@
 // Builds the answer to the kubelet's Allocate, from the hardware that the inventory has granted.
 
-import type { FullGrant, Grant } from "../core/device.ts";
+import type { DeviceNode, FullGrant, Grant } from "../core/device.ts";
+import { join } from "../core/paths.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
+import type { Snapshot } from "../model/snapshot.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
-import { place, variablesFor } from "./container_view.ts";
+import { chosenPathsIn } from "../model/udev.ts";
+import { place, type Placement, variablesFor } from "./container_view.ts";
 import type { Layout } from "./layout.ts";
+import type { Member } from "./restart.ts";
+import { pluginFolder, udevMounts, udevNames } from "./udev.ts";
 
 /** The device files, mounts and variables of a response with no CDI name. `hardware` is in order of name. */
 export function directGrant(
@@ -14,26 +19,71 @@ export function directGrant(
 ): Pick<FullGrant, "nodes" | "env"> & Required<Pick<Grant, "mounts">> {
   const placements = place(hardware);
   return {
-    nodes: placements.map(({ hardware: { name }, path, containerPath }) => (
-      { path: hostPathOf(name, path, layout), containerPath, permissions: path.permissions }
-    )),
+    nodes: placements.map((placement) => nodeOf(placement, layout)),
     mounts: [...hardware.flatMap(({ mounts = [] }) => mounts), ...spec.mounts ?? []],
     env: { ...variablesFor(spec, hardware, placements), ...spec.env },
   };
 }
 
-/** The Allocate response for one container. `set` has the tags that name its CDI device. */
+/**
+ * What `udev` adds to a response: the device files under their further names, and the container's folder.
+ *
+ * @param options.ids The container's IDs of the resource.
+ * @param options.snapshot Has the container paths of other resources, which the container may have too.
+ */
+export function udevGrant(
+  members: readonly Member[],
+  { ids, layout, snapshot }: { ids: readonly string[]; layout: Layout; snapshot: Snapshot },
+): Required<Pick<Grant, "nodes" | "mounts">> {
+  const others = [...snapshot.resources.values()]
+    .filter(({ spec }) => spec.name !== members[0]?.spec.name)
+    .map(({ offers }) => chosenPathsIn(offers));
+  // The kubelet would keep either of the two. A CDI spec gives the name if the container lacks the other.
+  const mayBeTaken = (name: string): boolean =>
+    others.some((paths) => paths.has(name) || paths.has(name.replace(/\d+$/, "{index}")));
+  const names = udevNames(members, place(members.map(({ hardware }) => hardware)));
+  return {
+    nodes: names.filter(({ containerPath }) => !mayBeTaken(containerPath))
+      .map((placement) => nodeOf(placement, layout)),
+    mounts: udevMounts(members, layout.onHost(join(layout.udevFolders, pluginFolder(ids)))),
+  };
+}
+
+/** Options for {@linkcode respond}. */
+export interface RespondOptions {
+  readonly layout: Layout;
+  readonly cdi: CdiMode | undefined;
+  /** The tags that name the container's CDI device. */
+  readonly set: readonly string[];
+  readonly udev: Required<Pick<Grant, "nodes" | "mounts">> | undefined;
+}
+
+/** The Allocate response for one container. */
 export function respond(
   spec: ResourceSpec,
   hardware: readonly Hardware[],
-  { layout, cdi, set }: { layout: Layout; cdi: CdiMode | undefined; set: readonly string[] },
+  { layout, cdi, set, udev }: RespondOptions,
 ): Grant {
-  const direct = directGrant(spec, hardware, layout);
+  const own = directGrant(spec, hardware, layout);
+  const direct = udev
+    ? { ...own, nodes: [...own.nodes, ...udev.nodes], mounts: [...own.mounts, ...udev.mounts] }
+    : own;
   if (cdi === undefined || hardware.length === 0) return direct;
   const names = [layout.cdiName(set)];
   // The kubelet expands $(VARIABLE) in a pod's arguments only from the response, so both have them.
   const { nodes, ...rest } = direct;
   return { ...rest, ...cdi === "also" && { nodes }, cdi: names };
+}
+
+function nodeOf(
+  { hardware, path, containerPath }: Placement,
+  layout: Layout,
+): Required<DeviceNode> {
+  return {
+    path: hostPathOf(hardware.name, path, layout),
+    containerPath,
+    permissions: path.permissions,
+  };
 }
 
 /** A path that may be renamed or may go is given as a link, which nodeplug can point elsewhere. */

@@ -60,6 +60,8 @@ export function runningView(
   const ranked = (rank: number, placements: readonly Placement[]): RankedNode[] =>
     own(placements).flatMap(nodesAt).map((node) => ({ ...node, rank }));
   const moving = (placements: readonly Placement[]) => placements.filter(({ path }) => path.moves);
+  // With `udev`, programs go by the kernel's names, so those take the place of names that were left.
+  const presentRank = members[0]?.response.udev ? Rank.Current : Rank.Gained;
   const nodes = members[0]?.response.cdi === "only"
     // An edit may have moved a node, and the container keeps it where it had it too.
     ? [
@@ -67,12 +69,12 @@ export function runningView(
         Rank.Granted,
         granted.filter(({ path, containerPath }) => !path.moves && startedWith(containerPath)),
       ),
-      ...ranked(Rank.Gained, presentNames(members, restarted)),
       ...ranked(Rank.Current, restarted),
+      ...ranked(presentRank, presentNames(members, restarted)),
     ]
     : [
       ...ranked(Rank.Gained, grown.slice(granted.length)),
-      ...ranked(Rank.Gained, presentNames(members, grown)),
+      ...ranked(presentRank, presentNames(members, grown)),
       ...ranked(Rank.Granted, granted),
       ...ranked(Rank.Current, moving([...grown.slice(granted.length), ...restarted])),
     ];

@@ -23,10 +23,18 @@ export function warningsFor(hardware: readonly Hardware[]): string[] {
   );
 }
 
+/** What is known of the host. */
+interface Surroundings {
+  readonly sys: Sysfs;
+  /** Whether the container runtime is known to have CDI on. */
+  readonly hasCdi: boolean | undefined;
+  readonly hasUdev: boolean | undefined;
+}
+
 /** What a person setting up pods for this resource should know. */
 export function adviceFor(
   { spec, offers }: Pick<ResourceSnapshot, "spec" | "offers">,
-  { sys, hasCdi = false }: { sys: Sysfs; hasCdi: boolean | undefined },
+  { sys, hasCdi = false, hasUdev }: Surroundings,
 ): string[] {
   const hardware = offers.flatMap(({ hardware }) => hardware ?? []);
   const paths = hardware.flatMap(({ paths }) => paths);
@@ -46,6 +54,12 @@ export function adviceFor(
     advice.push(
       `No device carries its NUMA node, since ${unlocated.name} has none and the kubelet would ` +
         "never pick it. To have them, put it in a resource of its own",
+    );
+  }
+  if (spec.udev && !hasUdev) {
+    advice.push(
+      "There is no /run/udev/data to be seen, so pods get the kernel's names but no links or data. " +
+        "If the host runs udev, mount its /run/udev below the host root, as the chart does",
     );
   }
   if (spec.cdi === "only" && !hasCdi) {

@@ -18,7 +18,13 @@ import { type Holder, holderKey, holdersOf } from "../model/holder.ts";
 import { type Offer, offerOf, type ResourceSnapshot, UNOFFERED } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { adviceFor } from "./advice.ts";
-import type { ExplainedDevice, ExplainedResource, Explanation, Outline } from "./explanation.ts";
+import type {
+  ExplainedDevice,
+  ExplainedResource,
+  ExplainedUdev,
+  Explanation,
+  Outline,
+} from "./explanation.ts";
 
 /** What is to be explained: a dry run's inventory, or the daemon's. */
 export interface View extends Pick<Explanation, "daemon" | "apiProblems" | "claimProblems"> {
@@ -53,8 +59,9 @@ export async function explainView(view: View, options: DaemonOptions): Promise<O
       const { name, dra: driver } = snapshot.spec,
         dra = driver ? explainDra?.(name, driver) : undefined;
       const resource = { ...explainResource(snapshot, view, options), dra };
+      const udev = snapshot.spec.udev && inventory.udev;
       // A closure would keep the whole inventory of a dry run while its devices are printed.
-      yield { resource, devices: devicesOf.bind(undefined, snapshot, byId, options) };
+      yield { resource, devices: devicesOf.bind(undefined, snapshot, byId, { ...options, udev }) };
     }
   }
   return { summary, resources: outlined() };
@@ -63,13 +70,15 @@ export async function explainView(view: View, options: DaemonOptions): Promise<O
 function* devicesOf(
   { spec, offers }: ResourceSnapshot,
   byId: MultiMap<string, Holder>,
-  options: DaemonOptions,
+  options: DaemonOptions & { readonly udev: Inventory["udev"] },
 ): Generator<ExplainedDevice> {
   const layout = new Layout(safeName(spec.name), options);
   for (const offer of offers) {
     const { hardware } = offer, ids = [...offer.ids];
     const holders = ids.flatMap((id) => byId.get(holderKey({ resource: spec.name, id })));
-    if (hardware) yield { ids, ...explainDevice(offer, hardware, { spec, layout }), holders };
+    if (hardware === undefined) continue;
+    const udev = options.udev && explainUdev(options.udev, hardware);
+    yield { ids, ...explainDevice(offer, hardware, { spec, layout }), udev, holders };
   }
 }
 
@@ -150,15 +159,31 @@ function explainResource(
     advice: adviceFor({ spec, offers }, {
       sys: new Sysfs(fs, asPrefix(hostRoot)),
       hasCdi: config.hasCdi,
+      hasUdev: inventory.udev?.exists,
     }),
   };
+}
+
+function explainUdev(
+  database: NonNullable<Inventory["udev"]>,
+  hardware: Hardware,
+): ExplainedUdev[] {
+  const missing = database.exists ? "udev has no record of it yet" : "this host has no udev";
+  return database.describe(hardware).paths.flatMap(({ nodes, udev }) =>
+    nodes.map(({ path }) => {
+      const device = udev?.find(({ node }) => node.path === path);
+      const { record, problem = record ? undefined : missing } = device ??
+        { problem: "sysfs does not show it" };
+      return { path, links: record?.links ?? [], problem };
+    })
+  );
 }
 
 function explainDevice(
   { problem: reason, numa: [numa] }: Offer,
   hardware: Hardware,
   { spec, layout }: { spec: ResourceSpec; layout: Layout },
-): Omit<ExplainedDevice, "ids" | "holders"> {
+): Omit<ExplainedDevice, "ids" | "udev" | "holders"> {
   const placements = place([hardware]), preview = directGrant(spec, [hardware], layout);
   const { mounts, env } = mergeGrants([{ ...preview, nodes: [] }]);
   const nodes = preview.nodes.map((node, i) => {

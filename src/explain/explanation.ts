@@ -26,7 +26,16 @@ export interface ExplainedDevice {
   readonly container: Pick<FullGrant, "mounts" | "env"> & {
     readonly nodes: readonly ExplainedNode[];
   };
+  /** What udev knows of each of its device files. Undefined unless the resource has `udev`. */
+  readonly udev: readonly ExplainedUdev[] | undefined;
   readonly holders: readonly Holder[];
+}
+
+/** One device file under the kernel's name, with its links or the reason that udev's data is missing. */
+export interface ExplainedUdev {
+  readonly path: string;
+  readonly links: readonly string[];
+  readonly problem: string | undefined;
 }
 
 export interface ExplainedResource {

@@ -3,9 +3,11 @@ import { attempt, messageOf } from "../core/errors.ts";
 import { Timers } from "../core/timers.ts";
 import { equal } from "../core/values.ts";
 import type { BoundId } from "../model/binding.ts";
+import type { UdevDevice } from "../model/udev.ts";
+import { newsFor } from "./events.ts";
 import type { Kernel, Node } from "./kernel.ts";
 import { type HostView, isStale, type Plan, planFor } from "./plan.ts";
-import { DEFAULT_RULES, joinRules, type Rule, withoutDevices } from "./rules.ts";
+import { DEFAULT_RULES, devicesOf, joinRules, type Rule, withoutDevices } from "./rules.ts";
 import type { Started } from "./started.ts";
 
 /** How long a container's /dev may take over a change, before that counts as a problem. */
@@ -14,7 +16,7 @@ const NODES_MS = 30_000;
 const QUIET_MS = 20;
 
 /** The steps of bringing a container up to date, in order. The cgroup is what keeps it from a device. */
-type Step = "plan" | "cgroup" | "nodes" | "systemd";
+type Step = "plan" | "cgroup" | "nodes" | "events" | "systemd";
 
 /** Options for a {@linkcode Followed}. */
 export interface FollowedOptions {
@@ -47,6 +49,9 @@ export class Followed {
   /** The nodes that it was last to be given, and those that it is known to have. */
   #asked: readonly Node[] | undefined;
   #placed: readonly Node[] | undefined;
+  /** The devices that it has been told of by udev's events, or has had from its start. */
+  #known: readonly UdevDevice[] | undefined;
+  #sending: Promise<unknown> = Promise.resolve();
   #isPlacing = false;
   #isClosed = false;
 
@@ -63,7 +68,7 @@ export class Followed {
   /** Whether it has the rules and nodes of its last plan, and those are all that its devices have. */
   get isCurrent(): boolean {
     return this.#started.obstacle === undefined && !this.#isPlacing && !this.isBehind &&
-      [...this.#problems.keys()].every((step) => step === "systemd");
+      [...this.#problems.keys()].every((step) => step === "events" || step === "systemd");
   }
 
   /** Whether its plan can change with no event. */
@@ -84,7 +89,10 @@ export class Followed {
 
   /** Gives it what its shares have now. Its rules are set before this returns, and its nodes soon after. */
   update(shares: readonly BoundId[], host: HostView): void {
-    if (this.isBehind) this.doubt();
+    if (this.isBehind) {
+      this.doubt();
+      this.#known = undefined;
+    }
     this.isBehind = false;
     const before = this.#plan;
     this.#try("plan", () => this.#plan = planFor(this.#started, shares, { before, host }));
@@ -123,10 +131,15 @@ export class Followed {
     this.#stopWatching();
   }
 
-  #setRules({ rules }: Plan): void {
+  #setRules({ rules, devices }: Plan): void {
     const started = this.#started, { kernel } = this.#options;
     try {
-      if (kernel.setRules(started, rules)) this.isUntold = true;
+      const wereOthers = kernel.setRules(started, rules);
+      if (wereOthers) this.isUntold = true;
+      // If its rules were right when this instance began on it, it has missed no replug.
+      this.#known ??= devices.filter((device) =>
+        device.state !== "awaited" && (!wereOthers || this.#startedWith(device))
+      );
       this.#given = rules;
     } catch (error) {
       // Its list may not be replaced, as beside another's program. It can still lose what has left.
@@ -138,7 +151,8 @@ export class Followed {
 
   /** One change is under way at a time, so a pod that never lets it end costs only one thread. */
   async #placeNodes(plan: Plan): Promise<void> {
-    if (this.#isPlacing || equal(this.#placed, plan.nodes)) return;
+    if (this.#isPlacing) return;
+    if (equal(this.#placed, plan.nodes)) return this.#announce(plan);
     const { kernel, inTurn, isLookedAfter, onNodes } = this.#options;
     const placed = new Map(this.#placed?.map((node) => [node.path, node]));
     const asked = new Map(this.#asked?.map((node) => [node.path, node]));
@@ -170,8 +184,28 @@ export class Followed {
 
     if (!mayGoOn()) return void (this.isBehind = true);
     const latest = this.#plan ?? plan;
-    if (equal(latest.nodes, plan.nodes)) onNodes();
-    else await this.#placeNodes(latest);
+    if (!equal(latest.nodes, plan.nodes)) return await this.#placeNodes(latest);
+    if (this.#placed) this.#announce(latest);
+    onNodes();
+  }
+
+  /** Sends udev's events. They come last, since a program may open a device the moment that it hears. */
+  #announce({ devices }: Plan): void {
+    const { kernel, onNodes } = this.#options;
+    const { events, known } = newsFor(this.#known ?? [], devices);
+    this.#known = known;
+    if (events.length === 0 || this.#started.isOnHostNetwork) return;
+    this.#sending = this.#sending.then(() => kernel.sendEvents(this.#started, events)).then(
+      () => this.#problems.delete("events") && onNodes(),
+      (error) => {
+        this.#problems.set("events", `udev's events cannot be sent to it: ${messageOf(error)}`);
+        onNodes();
+      },
+    );
+  }
+
+  #startedWith({ node }: UdevDevice): boolean {
+    return this.#started.nodes.some((first) => devicesOf(first) === devicesOf(node.entry));
   }
 
   #try(step: Step, work: () => unknown): boolean {

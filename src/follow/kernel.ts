@@ -1,4 +1,5 @@
 import type { NodeEntry } from "../core/file_system.ts";
+import type { Uevent } from "./events.ts";
 import type { Rule } from "./rules.ts";
 
 /** A device node in a container. */
@@ -60,4 +61,6 @@ export interface Kernel {
    * second call for a pod while the first is under way.
    */
   setNodes(target: Target, nodes: readonly Node[], options: SetNodesOptions): Promise<void>;
+  /** Sends events to libudev's listeners in the container's network namespace, unless that is the host's. */
+  sendEvents(target: Target, events: readonly Uevent[]): Promise<void>;
 }

@@ -69,7 +69,9 @@ export function partsOf(
       firstAt.get(path).filter((node) => node.path === path || !others.has(node))
     );
     // A camera that is granted as video0 and is video2 by now has both names, and the variable has one.
-    const aliasOf = (node: Node): string => `${devicesOf(node)} ${shapeOf(node.path)}`;
+    // With `udev`, a device file also has names of any other shape.
+    const aliasOf = (node: Node): string =>
+      response.udev ? devicesOf(node) : `${devicesOf(node)} ${shapeOf(node.path)}`;
     const aliases = new Set(own.map(aliasOf));
     const isAlias = (node: Node): boolean =>
       aliases.has(aliasOf(node)) && !others.has(node) && !view.shared.includes(node.path) &&

@@ -2,8 +2,10 @@ import type { NodeEntry } from "../core/file_system.ts";
 import type { HostNode } from "../core/host_node.ts";
 import type { ContainerNode } from "../delivery/container_view.ts";
 import { Rank } from "../delivery/running.ts";
+import { udevDevicesOf } from "../delivery/udev.ts";
 import type { BoundId } from "../model/binding.ts";
 import type { Ownership } from "../model/spec.ts";
+import type { UdevDevice } from "../model/udev.ts";
 import type { Node, Revocation } from "./kernel.ts";
 import { byPlace, partsOf, shapeOf } from "./parts.ts";
 import {
@@ -20,7 +22,9 @@ import type { Started } from "./started.ts";
 export interface Plan {
   readonly rules: readonly Rule[];
   readonly nodes: readonly Node[];
-  /** What to do in place of both, for a container from which nodeplug can only take. */
+  /** What udev knows of those of the nodes whose events the container is to be sent. */
+  readonly devices: readonly UdevDevice[];
+  /** What to do in place of rules and nodes, for a container from which nodeplug can only take. */
   readonly revocation: Revocation;
   /** Whether some node has the owner and mode of the host's, for want of a first one like it. */
   readonly copiesHost: boolean;
@@ -63,6 +67,7 @@ export function planFor(
   const isPlaced = ({ containerPath, node }: ContainerNode): boolean =>
     options.before?.followed.get(containerPath) === devicesOf(node.entry);
   const followed = new Map<string, string>();
+  const devices = new Map<string, UdevDevice>();
   let copiesHost = false;
 
   for (const { spec, held, view, own, orphans } of partsOf(started, shares, { firstAt, shared })) {
@@ -85,6 +90,11 @@ export function planFor(
     }
     for (const { containerPath, node } of wanted) {
       followed.set(containerPath, devicesOf(node.entry));
+    }
+    for (const device of follow ? held.flatMap(announcedOf) : []) {
+      if (wanted.some(({ node }) => node.path === device.node.path)) {
+        devices.set(device.node.path, device);
+      }
     }
     const ahead = (follow ? held.flatMap(options.host.expected) : [])
       .filter(({ containerPath }) => firstAt.get(containerPath).length === 0)
@@ -119,6 +129,11 @@ export function planFor(
     rules: joinRules([...DEFAULT_RULES, ...withoutDevices(started.rules, dropped), ...given]),
     revocation: { revoked, valid: withoutDevices(ourRules, dropped) },
     nodes: [...nodes.values()],
+    // A program that hears of a device opens the kernel's name, so the container must have it there.
+    devices: [...devices.values()].filter(({ node }) => {
+      const named = nodes.get(node.path);
+      return named !== undefined && devicesOf(named) === devicesOf(node.entry);
+    }),
     copiesHost,
     followed,
     ours,
@@ -135,6 +150,10 @@ export function planFor(
  */
 export function isStale(path: string, { shapes, kept }: Plan): boolean {
   return shapes.has(shapeOf(path)) && !kept.has(path);
+}
+
+function announcedOf({ response, present }: BoundId): UdevDevice[] {
+  return response.udev ? present?.paths.flatMap(udevDevicesOf) ?? [] : [];
 }
 
 function nodeFor(

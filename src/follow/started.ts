@@ -15,6 +15,8 @@ export interface Started extends Target {
   readonly named: ReadonlyMap<string, readonly string[]>;
   /** The container paths in the Allocate response of each of its resources, whatever the plugin. */
   readonly pathsByResource: ReadonlyMap<string, readonly string[]>;
+  /** Whether it is on the host's network, where it hears the host's own udevd. */
+  readonly isOnHostNetwork: boolean;
   readonly obstacle: Obstacle | undefined;
 }
 
@@ -115,6 +117,7 @@ export function readStarted(
     nodes,
     named: namedIn(env, { variables, nodes }),
     pathsByResource,
+    isOnHostNetwork: !linux.namespaces.some(({ type }) => type === "network"),
     obstacle: obstacleIn(runtimeSpec, { ...container, ociRuntime }),
   };
 }

@@ -10,9 +10,10 @@ import { Code, RpcError } from "../core/errors.ts";
 import { delay } from "../core/waiting.ts";
 import { place } from "../delivery/container_view.ts";
 import { Delivery } from "../delivery/delivery.ts";
-import { respond } from "../delivery/response.ts";
+import { respond, type RespondOptions, udevGrant } from "../delivery/response.ts";
 import type { Inventory } from "../inventory/inventory.ts";
-import type { Binding } from "../model/binding.ts";
+import { type Binding, boundId } from "../model/binding.ts";
+import type { Hardware } from "../model/hardware.ts";
 import { type Offer, offerOf, type ResourceSnapshot } from "../model/snapshot.ts";
 import { DeviceList } from "../plugin/device_list.ts";
 import type { Preference, Status } from "../plugin/plugin.ts";
@@ -28,10 +29,10 @@ export interface DevicePluginOptions {
   readonly environment: Environment;
   readonly inventory: Inventory;
   readonly onStatus: () => void;
-  /** Is told when this instance has taken the resource over from another. */
-  readonly onTakeover: () => void;
-  /** Is told the IDs of a container that has passed its start check. */
-  readonly onStart: (ids: readonly string[]) => void;
+  /** Is told when this instance has begun to own the resource, and whether another did just before. */
+  readonly onOwned: (isTakeover: boolean) => void;
+  /** Is told the IDs of a container that has passed its start check. It may still refuse the start. */
+  readonly onStart: (ids: readonly string[]) => Promise<void>;
 }
 
 /**
@@ -195,7 +196,27 @@ export class DevicePlugin {
     // A runtime refuses a CDI name that has no spec, as when the CDI directory is full. So the name is
     // left out then, unless the container needs it for its device files or for their owner.
     const goesWithout = cdi === "also" && !spec.ownership && this.#delivery.lacksSpec(set);
-    return respond(spec, hardware, { layout, cdi: goesWithout ? undefined : cdi, set });
+    const udev = this.#udevGrant(hardware, ids);
+    return respond(spec, hardware, { layout, cdi: goesWithout ? undefined : cdi, set, udev });
+  }
+
+  /** What `udev` adds to the response for hardware that has just been granted. */
+  #udevGrant(granted: readonly Hardware[], ids: readonly string[]): RespondOptions["udev"] {
+    const { spec } = this.snapshot, { snapshot } = this.#options.inventory;
+    const bound = spec.udev
+      ? ids.flatMap((id) => boundId(snapshot.bindings, spec.name, id) ?? [])
+      : [];
+    const members = granted.flatMap((hardware) => {
+      const { response, present } = bound.find(({ entry }) => entry.name === hardware.name) ?? {};
+      if (!response?.udev) return [];
+      // Only the binding has what udev knows, but the response must be of the paths that were granted.
+      const paths = hardware.paths.map((path) =>
+        present?.paths.find((now) => now.path === path.path) ?? path
+      );
+      return { spec, response, hardware: { ...hardware, paths } };
+    });
+    const { layout } = this.#delivery;
+    return members.length > 0 ? udevGrant(members, { ids, layout, snapshot }) : undefined;
   }
 
   #prefer({ available, required, size }: Preference): Share[] {
@@ -217,7 +238,7 @@ export class DevicePlugin {
       signal,
     );
     this.repair(names);
-    this.#options.onStart(ids);
+    await this.#options.onStart(ids);
   }
 
   #setStatus(status: Status): void {
@@ -238,7 +259,7 @@ export class DevicePlugin {
       }
       if (this.#owning !== owning) return;
       this.#delivery.setActive(true);
-      if (takeover) this.#options.onTakeover();
+      this.#options.onOwned(takeover);
     });
     return owning;
   }

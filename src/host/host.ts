@@ -55,6 +55,8 @@ export class Host {
   readonly devices: Devices;
   readonly subsystems: Subsystems;
   readonly slowAttributes: SlowAttributes;
+  /** What its caches share. One that is loaded only at need is made from this too. */
+  readonly context: HostContext;
   readonly #unseen: RegExp | undefined;
   readonly #isWatched: boolean;
   readonly #clock: Clock;
@@ -72,7 +74,7 @@ export class Host {
     this.#timers = new Timers(clock);
     this.sys = new Sysfs(fs, root);
     this.tree = new HostTree({ fs, root, scope: this.#scope, watched: this.#isWatched });
-    const context: HostContext = {
+    const context: HostContext = this.context = {
       sys: this.sys,
       scope: this.#scope,
       timers: this.#timers,

@@ -56,10 +56,10 @@ export class HostTree {
     return at;
   }
 
-  /** The text of the file that `path` leads to. It is not cached. */
-  read(path: string): string | undefined {
+  /** The text of the file that `path` leads to. It is not cached, and it throws if that is past `maxBytes`. */
+  read(path: string, options?: { readonly maxBytes?: number }): string | undefined {
     const found = this.resolve(path);
-    return found && this.#options.fs.read(this.#options.root + found.path);
+    return found && this.#options.fs.read(this.#options.root + found.path, options);
   }
 
   /** The text of one of the daemon's own files, which is not under the host's root. */

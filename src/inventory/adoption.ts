@@ -104,6 +104,7 @@ function responsesOf(entry: Outline, clues: Clues): GrantedResponse[] {
     tag,
     sets: cdi ? [[tag], ...together] : [],
     paths: offered ? grantedPaths(offered) : [],
+    udev: spec.udev && !version1 ? { occupied: [] } : undefined,
     guessed: true,
     damaged,
   };

@@ -14,6 +14,7 @@ import { LedgerFiles } from "../ledger/files.ts";
 import { Holders } from "../ledger/holders.ts";
 import { Ledger } from "../ledger/ledger.ts";
 import { type Binding, bindingOf } from "../model/binding.ts";
+import type { Hardware } from "../model/hardware.ts";
 import { heldIds } from "../model/held.ts";
 import type { HolderSource } from "../model/holder.ts";
 import { responseOf } from "../model/responses.ts";
@@ -22,6 +23,8 @@ import { NO_SCAN } from "../model/scan.ts";
 import { offerOf, type Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { withCurrent } from "../model/stale.ts";
+import { hasUdev } from "../model/udev.ts";
+import type { UdevDatabase } from "../udev/database.ts";
 import { Adopter } from "./adopter.ts";
 import { Grants } from "./grants.ts";
 import { Locator } from "./locator.ts";
@@ -60,6 +63,8 @@ export interface InventoryListener {
 export class Inventory {
   readonly grants: Grants;
   readonly startCheck: StartCheck;
+  /** Undefined until a resource or a grant has `udev`. */
+  udev: UdevDatabase | undefined;
   readonly #listener: InventoryListener | undefined;
   readonly #host: Host;
   readonly #hostUses: HostUses;
@@ -100,7 +105,8 @@ export class Inventory {
     this.#made = new RuleResources({ host, clock, onStale });
     const scanners = this.#scanners = new Scanners(host, clock, onStale);
     const specOf = (resource: string) => scanners.get(resource)?.latest.spec;
-    const locator = this.#locator = new Locator({ host, clock, boot, specOf, onStale });
+    const withUdev = (hardware: Hardware) => this.udev?.describe(hardware) ?? hardware;
+    const locator = this.#locator = new Locator({ host, clock, boot, specOf, withUdev, onStale });
     const steps = this.#steps();
     const passes = this.#passes = new Passes({
       reads: host.usb.reads,
@@ -152,6 +158,9 @@ export class Inventory {
     const isInformed = isEdit || holders.readCheckpoint() || this.#ledger.live.length > 0;
     if (isInformed && this.#listener) holders.distrust();
     else await holders.ask();
+    if (!this.udev && (specs.some(({ udev }) => udev) || this.#hasUdevGrant())) {
+      await this.#loadUdev();
+    }
     if (this.#passes.signal.aborted) return;
     this.#named = specs;
     this.#made.configure(rules);
@@ -205,6 +214,7 @@ export class Inventory {
     if (takeover) this.#adoptAfresh(resource);
     // This comes before any wait, or a `disown` in the meantime would be undone by it.
     this.#ledger.own(resource, true);
+    if (!this.udev && this.#hasUdevGrant()) await this.#loadUdev();
     await this.#passes.run();
     const finish = this.#adopter.migrate(resource);
     await this.#passes.run();
@@ -231,7 +241,7 @@ export class Inventory {
         this.#host.refresh();
       },
       read: () => ({
-        scanned: this.#scanners.refresh(),
+        scanned: this.#scanners.refresh(this.udev),
         located: this.#locator.refresh(this.#ledger.live),
         hostUses: this.#hostUses.get(),
         advice: this.#holders.advice,
@@ -244,6 +254,17 @@ export class Inventory {
         this.#holders.schedule(need);
       },
     };
+  }
+
+  #hasUdevGrant(): boolean {
+    return this.#ledger.live.some(({ entry }) => hasUdev(entry));
+  }
+
+  async #loadUdev(): Promise<void> {
+    const { UdevDatabase } = await import("../udev/database.ts");
+    if (this.#passes.signal.aborted) return;
+    this.udev ??= new UdevDatabase(this.#host);
+    for (const held of this.#ledger.live) this.#locator.invalidate(held);
   }
 
   /** Release 0.1.0 writes no entries, so what was adopted beside it may have been granted again. */

@@ -15,9 +15,11 @@ import { getsItAtOnce, type Located } from "../model/binding.ts";
 import { type LedgerEntry, type NodeKey, responsesOf } from "../model/entry.ts";
 import { conflict } from "../model/evidence.ts";
 import type { Finding } from "../model/finding.ts";
+import type { Hardware } from "../model/hardware.ts";
 import type { HeldEntry } from "../model/held.ts";
 import { reach } from "../model/reach.ts";
 import type { ResourceSpec } from "../model/spec.ts";
+import { hasUdev } from "../model/udev.ts";
 import { Probations } from "./probations.ts";
 
 /**
@@ -52,6 +54,8 @@ export interface LocatorOptions {
   readonly boot: string;
   /** The config's spec of a resource, if the config has it. */
   readonly specOf: (resource: string) => ResourceSpec | undefined;
+  /** Adds what udev knows to the hardware of a grant that has `udev`. */
+  readonly withUdev: (hardware: Hardware) => Hardware;
   /** Is told when {@linkcode Locator.refresh} has work. */
   readonly onStale: () => void;
 }
@@ -151,10 +155,13 @@ export class Locator {
   }
 
   #search(entry: LedgerEntry, configured?: ResourceSpec, before?: Whereabouts): Whereabouts {
-    const { host, boot } = this.#options;
+    const { host, boot, withUdev } = this.#options;
     const isThisBoot = entry.boot === boot;
     try {
-      return search(host, entry, { configured, isThisBoot });
+      const found = search(host, entry, { configured, isThisBoot });
+      const { finding } = found;
+      if (!finding.hardware || !hasUdev(entry)) return found;
+      return { ...found, finding: { ...finding, hardware: withUdev(finding.hardware) } };
     } catch (error) {
       const { finding: last, spec = entry.spec, lasting = [], kept = [] } = before ?? {};
       const suspects = [

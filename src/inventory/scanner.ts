@@ -12,6 +12,7 @@ import { reuse } from "../kinds/kind.ts";
 import { scanFor } from "../kinds/kinds.ts";
 import { allHardwareIn, NO_SCAN, type Scan, type Scanned } from "../model/scan.ts";
 import type { ResourceSpec } from "../model/spec.ts";
+import type { UdevDatabase } from "../udev/database.ts";
 
 /** How soon to scan again after a failure. No event tells when a file can be read again. */
 const RETRY_MS = 5000;
@@ -36,12 +37,15 @@ export class Scanner {
     this.#host = host;
   }
 
-  rescan(): void {
+  rescan(udev?: UdevDatabase): void {
     const host = this.#host;
     const { spec, scan: before } = this.latest;
     let scan: Scan;
     try {
-      const found = host.track(this.reader, () => scanFor(host, spec));
+      const found = host.track(this.reader, () => {
+        const whole = scanFor(host, spec);
+        return spec.udev && udev ? udev.holdBack(whole, before) : whole;
+      });
       scan = { ...found, hardware: reuse(before.hardware, found.hardware) };
       this.failure = undefined;
       this.counts.ok++;
@@ -94,11 +98,11 @@ export class Scanners {
   }
 
   /** Scans what is stale. Returns every resource in order, as one array until any changes. */
-  refresh(): readonly Scanned[] {
+  refresh(udev?: UdevDatabase): readonly Scanned[] {
     const all: Scanned[] = [];
     for (const [name, scanner] of this.#byName) {
       if (scanner.reader.stale) {
-        scanner.rescan();
+        scanner.rescan(udev);
         if (scanner.failure === undefined) this.#timers.clear(name);
         else this.#timers.set(name, RETRY_MS, () => this.get(name)?.reader.wake());
       }

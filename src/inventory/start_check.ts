@@ -126,15 +126,16 @@ export class StartCheck {
   async #check(ids: readonly Id[], signal: AbortSignal): Promise<void> {
     const { passes, host, hostUses, clock } = this.#options;
     await this.#look(ids);
-    if (this.#refusalOf(this.#boundNow(ids)) === undefined) return;
-    // The device may be elsewhere, with the event lost, or may need only a moment more.
-    host.poll();
-    hostUses.refresh();
-    await this.#look(ids);
-    const isSettling = ({ binding: { finding } }: Starting): boolean =>
-      finding.hardware !== undefined && finding.settling === true;
+    if (this.#refusalOf(this.#boundNow(ids)) !== undefined) {
+      // The device may be elsewhere, with the event lost, or may need only a moment more.
+      host.poll();
+      hostUses.refresh();
+      await this.#look(ids);
+    }
+    const isSettled = (): boolean => !this.#boundNow(ids).some(isSettling);
+    if (isSettled()) return;
     await withDeadline(
-      (signal) => passes.done.until(() => !this.#boundNow(ids).some(isSettling), signal),
+      (signal) => passes.done.until(isSettled, signal),
       { what: "The device", ms: SETTLE_MS, signal, clock },
     ).catch(() => {});
   }
@@ -193,6 +194,13 @@ export class StartCheck {
     const { entry } = ledger.get(binding.entry.spec, binding.entry.name) ?? binding;
     ledger.apply([{ type: "update", entry: change(entry) }]);
   }
+}
+
+/** Whether a device's drivers are still making its device files, or udev is still working on one. */
+function isSettling({ binding: { finding } }: Starting): boolean {
+  if (finding.hardware === undefined) return false;
+  return finding.settling === true ||
+    finding.hardware.paths.some(({ udev }) => udev?.some(({ state }) => state === "awaited"));
 }
 
 /** The error that keeps a container waiting. `reason` follows the ID in a sentence. */

@@ -26,6 +26,7 @@ const response = {
   tag: v.string(),
   sets: v.array(texts),
   paths: v.array(v.looseObject({ path: v.string(), containerPath: v.string() })),
+  udev: v.optional(v.looseObject({ occupied: texts })),
 };
 const fileSchema = v.looseObject({
   version: v.literal(VERSION),

@@ -3,6 +3,7 @@
 
 import type { DevicePath, Hardware, Keys } from "./hardware.ts";
 import type { CdiMode, ResourceSpec } from "./spec.ts";
+import type { GrantedUdev } from "./udev.ts";
 
 /** What the ledger stores for one piece of granted hardware, however many shares of it are held. */
 export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continues"> {
@@ -81,6 +82,8 @@ export interface GrantedResponse {
   readonly paths: readonly GrantedPath[];
   /** The host paths that it mounts. */
   readonly mounts?: readonly string[] | undefined;
+  /** Set if it was given with `udev`. */
+  readonly udev?: GrantedUdev | undefined;
   /** Set if there was no record of it, so that it is what the config would have given. */
   readonly guessed?: true | undefined;
   /** Set if there was a record of it that could not be read. */
@@ -112,6 +115,8 @@ export interface ClaimRequest {
   readonly pool: string;
   /** The pod's own name for a claim that was made from a template. */
   readonly podClaimName?: string | undefined;
+  /** The UID of the pod that it was prepared for, if it was reserved for just one. */
+  readonly podUid?: string | undefined;
   /** How many of the driver's devices the whole claim has, which tells if its record is whole. */
   readonly size: number;
   /** The names of all the request's hardware, in order, if it came from several pools of one resource. */

@@ -4,6 +4,7 @@
 import type { Mount } from "../core/device.ts";
 import type { HostNode } from "../core/host_node.ts";
 import type { Keys } from "./keys.ts";
+import type { UdevDevice } from "./udev.ts";
 
 export type { Keys };
 
@@ -39,6 +40,8 @@ export interface DevicePath {
   readonly standsFor?: string;
   /** Whether it comes with every device of the resource, and so is not this one's own. */
   readonly shared?: boolean;
+  /** What udev knows of its nodes. It is read only for hardware that a pod was given with `udev`. */
+  readonly udev?: readonly UdevDevice[];
 }
 
 /** One piece of hardware, which may be shared under several device IDs. */

@@ -1,6 +1,7 @@
 // A device file that the kernel has renamed. After a replug, a camera that was granted as /dev/video0
 // may be video2, and the replayed response still puts it at /dev/video0. A program that finds its
-// device through sysfs then opens /dev/video2, so the container should have that name too.
+// device through sysfs then opens /dev/video2, so the container should have that name too. With `udev`,
+// that holds for every device file, and for its links.
 
 import { type GrantedResponse, isNamedBy } from "./entry.ts";
 import type { DevicePath } from "./hardware.ts";
@@ -17,7 +18,36 @@ const LOOKED_UP = new Set([
 
 /** Whether a container should have a path under the host's present name. Not if `containerPath` names it. */
 export function needsPresentName(response: GrantedResponse, now: DevicePath): boolean {
-  if (!LOOKED_UP.has(now.kind ?? "")) return false;
+  return LOOKED_UP.has(now.kind ?? "") && goesByHostName(response, now);
+}
+
+/** Whether a path was granted under the host's name for it, and the host has another name for it now. */
+export function hasMoved(response: GrantedResponse, now: DevicePath): boolean {
+  return goesByHostName(response, now) &&
+    !response.paths.some((granted) => isNamedBy(granted, now) && granted.path === now.path);
+}
+
+/** The names that a container should have for a path, apart from those that its response gave. */
+export function newNamesFor(response: GrantedResponse, now: DevicePath): string[] {
+  if (!response.udev) {
+    const isNew = needsPresentName(response, now) &&
+      !response.paths.some(({ path }) => path === now.path);
+    return isNew ? [now.path] : [];
+  }
+  const links = (now.udev ?? []).flatMap(({ record }) => record?.links ?? []);
+  const granted = response.paths.find((one) => isNamedBy(one, now))?.containerPath;
+  return now.shared ? [] : [now.target, ...links].filter((name) => name !== granted);
+}
+
+/** The container paths of a response that its device files have left, and others may take. It needs `udev`. */
+export function namesLeftBy(response: GrantedResponse, now: readonly DevicePath[]): string[] {
+  if (!response.udev) return [];
+  return response.paths
+    .filter((granted) => now.some((path) => isNamedBy(granted, path) && hasMoved(response, path)))
+    .map(({ containerPath }) => containerPath);
+}
+
+function goesByHostName(response: GrantedResponse, now: DevicePath): boolean {
   const granted = response.paths.find((one) => isNamedBy(one, now));
   return granted !== undefined && granted.containerPath === granted.path &&
     now.containerPath === now.path;

@@ -59,15 +59,17 @@ export function firstTag(name: string, cdi: CdiMode | undefined): string {
  */
 export function responseFor(
   hardware: Hardware,
-  cdi: CdiMode | undefined,
+  { cdi, udev }: Pick<GrantedResponse, "cdi" | "udev">,
   others: readonly GrantedResponse[],
 ): GrantedResponse {
   const paths = grantedPaths(hardware), first = firstTag(hardware.name, cdi);
   // A CDI device follows its response, so its name must tell two responses apart.
   const rivals = others.filter((other) => cdi && other.cdi === cdi);
-  const tag = rivals.find((other) => equal(other.paths, paths))?.tag ??
-    (rivals.length > 0 ? `${hardware.name}\0${digest(JSON.stringify([cdi, paths]), 8)}` : first);
-  return { cdi, tag, sets: [], paths };
+  const tag = rivals.find((other) => equal(other.paths, paths) && equal(other.udev, udev))?.tag ??
+    (rivals.length > 0
+      ? `${hardware.name}\0${digest(JSON.stringify([cdi, paths, udev]), 8)}`
+      : first);
+  return { cdi, tag, sets: [], paths, udev };
 }
 
 /** The response that `id` was given. */

@@ -28,7 +28,7 @@ export function infoOf(id, nodes = [], env = {}) {
       mounts: [{ destination: "/dev", type: "tmpfs" }],
       linux: {
         cgroupsPath: `kubepods-pod1.slice:cri-containerd:${id}`,
-        namespaces: [{ type: "mount" }],
+        namespaces: [{ type: "mount" }, { type: "network" }],
         resources: {
           devices: [
             { allow: false, access: "rwm" },
@@ -65,6 +65,13 @@ export async function startFollowing(resources, host, { lacking, crio, ...option
     },
     tellSystemd(unit, rules) {
       running.get(/-(\w+)\.scope$/.exec(unit)[1]).told = rules;
+      return Promise.resolve();
+    },
+    sendEvents({ id }, events) {
+      const container = running.get(id);
+      // What the container could open at that moment shows whether the event came last.
+      const opens = container.opens();
+      container.heard.push(...events.map((event) => ({ ...event, opens })));
       return Promise.resolve();
     },
     async setNodes({ id }, wanted, { isStale, mayGoOn }) {
@@ -139,7 +146,7 @@ export async function startFollowing(resources, host, { lacking, crio, ...option
       ...nodes.map((n) => ({ ...n, access: accessOf(n.permissions) })),
     ];
     const container = {
-      ...{ id, pod, labels, info, rules, firstRules: rules, watchers: new Set() },
+      ...{ id, pod, labels, info, rules, firstRules: rules, watchers: new Set(), heard: [] },
       nodes: new Map(nodes.map((node) => [node.path, node])),
       /** The devices that it may open beyond the defaults, through any node that it makes. */
       allowed: () =>

@@ -12,7 +12,12 @@ export const SETTLE_MS = 2000;
 
 /** The daemon imports these when it needs them. That takes real time, in which the clock must not run on. */
 const imports = () =>
-  Promise.all([import("../../src/daemon/cluster_side.ts"), import("../../src/follow/follower.ts")]);
+  Promise.all([
+    import("../../src/daemon/cluster_side.ts"),
+    import("../../src/follow/follower.ts"),
+    import("../../src/udev/database.ts"),
+    import("../../src/udev/folders.ts"),
+  ]);
 
 export function load(text, inputs = {}) {
   return loadConfig({ file: { name: "c.yaml", text }, env: {}, ...inputs });

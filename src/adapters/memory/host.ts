@@ -1,5 +1,5 @@
 import { quote } from "../../core/errors.ts";
-import type { Entry, FileSystem, NodeEntry } from "../../core/file_system.ts";
+import { assertSize, type Entry, type FileSystem, type NodeEntry } from "../../core/file_system.ts";
 import { basename, dirname, join, MAX_LINKS, segments } from "../../core/paths.ts";
 import type { DirectoryListener } from "../../core/transport.ts";
 import { Watchers } from "./watchers.ts";
@@ -84,11 +84,13 @@ export class MemoryHost implements FileSystem {
       : names;
   }
 
-  /** The text of a file, or undefined if it is missing. */
-  read(path: string): string | undefined {
+  /** The text of a file, or undefined if it is missing. It throws if that is longer than `maxBytes`. */
+  read(path: string, options?: { readonly maxBytes?: number }): string | undefined {
     const entry = this.#entries.get(this.#locate(path, { last: true }) ?? "");
-    if (entry === undefined || entry.type === "file") return entry?.content;
-    throw new Error(`${quote(path)} is not a regular file`);
+    if (entry === undefined) return undefined;
+    if (entry.type !== "file") throw new Error(`${quote(path)} is not a regular file`);
+    assertSize(path, entry.content.length, options?.maxBytes);
+    return entry.content;
   }
 
   /** The same as `read`, since nothing in memory is slow. */

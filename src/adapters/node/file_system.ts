@@ -3,7 +3,7 @@ import fs from "node:fs";
 import { dirname } from "node:path";
 import { mayBlock } from "../../core/blocking.ts";
 import { attempt, quote } from "../../core/errors.ts";
-import type { Entry, FileSystem } from "../../core/file_system.ts";
+import { assertSize, type Entry, type FileSystem } from "../../core/file_system.ts";
 import { unpackDevice } from "../../core/host_node.ts";
 import { type Logger, silentLogger } from "../../core/logger.ts";
 import { ignoreMissing, unlessMissing } from "./missing.ts";
@@ -23,14 +23,15 @@ export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem 
     entry: (path) => unlessMissing(() => entryAt(path)),
     inode: (path) => unlessMissing(() => fs.lstatSync(path, { throwIfNoEntry: false })?.ino),
     list: (directory, only) => unlessMissing(() => namesIn(directory, only)) ?? [],
-    read: (path) => unlessMissing(() => fs.readFileSync(regularFile(path), "utf8")),
+    read: (path, options) =>
+      unlessMissing(() => fs.readFileSync(regularFile(path, options?.maxBytes), "utf8")),
     readSlow,
-    write(path, text) {
+    write(path, text, { durable = true } = {}) {
       replace(path, (temporary) => {
         fs.writeFileSync(temporary, text);
-        flush(temporary);
+        if (durable) flush(temporary);
       });
-      flush(dirname(path));
+      if (durable) flush(dirname(path));
     },
     link: (path, target) => replace(path, (temporary) => fs.symlinkSync(target, temporary)),
     remove,
@@ -100,9 +101,11 @@ function namesIn(directory: string, only: "dir" | undefined): string[] {
     .filter((entry) => entry.isDirectory()).map(({ name }) => name);
 }
 
-function regularFile(path: string): string {
-  if (fs.statSync(path).isFile()) return path;
-  throw new Error(`${quote(path)} is not a regular file`);
+function regularFile(path: string, maxBytes?: number): string {
+  const stats = fs.statSync(path);
+  if (!stats.isFile()) throw new Error(`${quote(path)} is not a regular file`);
+  assertSize(path, stats.size, maxBytes);
+  return path;
 }
 
 function replace(path: string, make: (temporary: string) => void): void {

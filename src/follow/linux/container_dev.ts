@@ -25,12 +25,8 @@ interface Mount {
  *
  * @throws With the reason, if that is not the container's own.
  */
-export async function openDev({ id, pid }: Target, hostRoot: string): Promise<Handle> {
-  // The handle stands for one process, even if its number is reused.
-  await using proc = await Handle.open(`${hostRoot}/proc/${pid}`);
-  if (!(await readFile(proc.at("cgroup"), "utf8")).includes(id)) {
-    throw new Error("its first process is not on this host");
-  }
+export async function openDev(target: Target, hostRoot: string): Promise<Handle> {
+  await using proc = await openProcess(target, hostRoot);
 
   // A root in another container is not among the process's mounts. One that is below the container's
   // true root, as after a chroot into a volume, has a longer path than "/" when it is seen from here.
@@ -45,6 +41,15 @@ export async function openDev({ id, pid }: Target, hostRoot: string): Promise<Ha
     (await stat(dev.path)).dev !== (await stat(`${hostRoot}/dev`)).dev;
   if (!isOwn) throw new Error("its /dev is not its own");
   return dev.keep();
+}
+
+/** Takes hold of a container's first process. The handle stands for it even if its number is reused. */
+export async function openProcess({ id, pid }: Target, hostRoot: string): Promise<Handle> {
+  await using proc = await Handle.open(`${hostRoot}/proc/${pid}`);
+  if (!(await readFile(proc.at("cgroup"), "utf8")).includes(id)) {
+    throw new Error("its first process is not on this host");
+  }
+  return proc.keep();
 }
 
 async function openRoot(proc: Handle): Promise<Handle> {

@@ -66,5 +66,9 @@ export function createKernel(hostRoot: string, { version, directory }: Cgroups):
         await using dev = await openDev(target, hostRoot);
         await setNodes(dev, nodes, options);
       }),
+
+    // Only a resource with `udev` needs this code.
+    sendEvents: async (target, events) =>
+      await (await import("./udev_events.ts")).sendEvents(target, events, hostRoot),
   };
 }

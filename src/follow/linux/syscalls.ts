@@ -4,7 +4,7 @@ import { getSystemErrorName } from "node:util";
 import { packDevice } from "../../core/host_node.ts";
 import type { Node } from "../kernel.ts";
 
-// The two system calls that Node lacks. Both go through libc's syscall().
+// The two system calls for rules and nodes, which Node lacks. Both go through libc's syscall().
 
 /** By architecture. Their pointers and `long` are 64 bits, and they are little-endian. */
 const NUMBERS: Readonly<Record<string, { bpf: number; mknodat: number }>> = {
@@ -55,7 +55,8 @@ export function bpf(
   return { result, attr, fields };
 }
 
-function lastError(call: string): Error {
+/** The error of the last call that this thread made through koffi. */
+export function lastError(call: string): Error {
   const code = getSystemErrorName(-koffi.errno());
   return Object.assign(new Error(`${code} from ${call}`), { code });
 }

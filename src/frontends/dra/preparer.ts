@@ -183,7 +183,10 @@ export class Preparer {
     // A claim whose containers may be running is recorded as it is. Refusing it would only free its devices.
     const isNew = !isInUse && this.recorded(uid).length === 0;
     if (isNew) assertNoParameters(claim, driver);
-    const about = { driver, namespace, name, uid, podClaimName: annotations?.[POD_CLAIM_NAME] };
+    const [user, ...otherUsers] = claim.status?.reservedFor ?? [];
+    const podUid = user?.resource === "pods" && otherUsers.length === 0 ? user.uid : undefined;
+    const podClaimName = annotations?.[POD_CLAIM_NAME];
+    const about = { driver, namespace, name, uid, podClaimName, podUid };
     const catalog = { node: api.identity().node, inventory, pools: this.#pools };
     const placed = allocated.map((one) => withResource(one, catalog));
     for (const { resource } of placed) await this.#owner(resource);

@@ -1,0 +1,113 @@
+// What `udev: true` adds to an Allocate response and to a CDI spec: more names for each device file, and the
+// mounts of the container's own folder. src/udev keeps what is in that folder.
+//
+// udev's links come in two ways. Those in a directory such as /dev/serial/by-id are real links, in a
+// directory that is mounted from the folder. Nothing can be mounted for a link such as /dev/zigbee, so
+// there the container gets the device file under that name too.
+
+import type { Mount } from "../core/device.ts";
+import { safeName } from "../core/ids.ts";
+import { dirname } from "../core/paths.ts";
+import { type ClaimRequest, type GrantedResponse, isNamedBy } from "../model/entry.ts";
+import type { DevicePath } from "../model/hardware.ts";
+import { hasMoved } from "../model/renamed.ts";
+import { linkDirectoryOf, type UdevDevice, USUAL_DIRECTORIES } from "../model/udev.ts";
+import type { Placement } from "./container_view.ts";
+import type { Member } from "./restart.ts";
+
+/** The name of the folder for one container's IDs of a resource. The kubelet stores it in the response. */
+export function pluginFolder(ids: readonly string[]): string {
+  return safeName(ids.toSorted()[0] ?? "");
+}
+
+/** The name of the folder for one request of a claim. */
+export function claimFolder({ uid, request }: Pick<ClaimRequest, "uid" | "request">): string {
+  return `claim-${safeName(`${uid} ${request}`)}`;
+}
+
+/** The mounts of a container's folder, which is at `folder` on the host. */
+export function udevMounts(members: readonly Member[], folder: string): Required<Mount>[] {
+  return ["/run/udev", ...linkDirectories(members)].map((containerPath) => (
+    { path: folder + containerPath, containerPath, readOnly: true }
+  ));
+}
+
+/** The directories of links that are mounted for some hardware. */
+export function linkDirectories(members: readonly Member[]): string[] {
+  const directories = members.flatMap(({ hardware, response }) =>
+    hardware.paths.flatMap(udevDevicesOf).flatMap(({ subsystem, record }) => [
+      ...Object.hasOwn(USUAL_DIRECTORIES, subsystem) ? USUAL_DIRECTORIES[subsystem] ?? [] : [],
+      ...record?.links.flatMap((link) => linkDirectoryOf(link) ?? []) ?? [],
+    ]).filter((directory) => !isDeviceFile(directory, response) && !isShutOut(directory, response))
+  );
+  return [...new Set(directories)].sort();
+}
+
+/**
+ * One container's device files at the kernel's names, and at those of their links that are device files.
+ *
+ * @param placed All else that the container has of the resource. A name takes the place of one of these
+ * only if that is the name which another of its device files has left, as when two sticks swap numbers.
+ */
+export function udevNames(members: readonly Member[], placed: readonly Placement[]): Placement[] {
+  const occupants = new Map(placed.map((one) => [one.containerPath, one]));
+  const isLeft = ({ hardware, path, containerPath }: Placement): boolean =>
+    containerPath !== path.target &&
+    members.some((member) =>
+      member.hardware.name === hardware.name &&
+      member.hardware.paths.some((now) =>
+        isNamedBy(path, now) && hasMoved(member.response, now) && !now.isNameTaken
+      )
+    );
+  const isOpen = ({ containerPath, path }: Placement): boolean => {
+    const occupant = occupants.get(containerPath);
+    return !occupant || occupant.path.target === path.target || isLeft(occupant);
+  };
+  const wanted = members.flatMap(namesOf);
+  // A device file that cannot have its new name keeps its old one, so then none of them gives way.
+  const mayDisplace = wanted.every(isOpen);
+  const given = wanted.filter(({ containerPath, path }) => {
+    const occupant = occupants.get(containerPath);
+    return !occupant || (mayDisplace && occupant.path.target !== path.target);
+  });
+  // Two twins can claim one link.
+  return given.filter((one, i) =>
+    given.findIndex(({ containerPath }) => containerPath === one.containerPath) === i
+  );
+}
+
+/** What udev knows of the device files that a path has now. */
+export function udevDevicesOf({ udev = [], nodes }: DevicePath): UdevDevice[] {
+  return udev.filter(({ node }) => nodes.some(({ path }) => path === node.path));
+}
+
+/** Whether a link is given as a device file, since no directory of links is mounted where it is. */
+export function isDeviceFile(link: string, { udev }: GrantedResponse): boolean {
+  const directory = linkDirectoryOf(link);
+  return directory === undefined || udev?.occupied.includes(directory) === true;
+}
+
+/** Whether a container may have a device file in the place of a link's directory, such as /dev/serial. */
+export function isShutOut(link: string, { udev }: GrantedResponse): boolean {
+  return udev?.occupied.includes(dirname(linkDirectoryOf(link) ?? link)) === true &&
+    linkDirectoryOf(link) !== undefined;
+}
+
+/** The paths in `with` belong to no one device, so they get no further names. */
+function namesOf({ hardware, response }: Member): Placement[] {
+  const isGiven = (path: DevicePath): boolean =>
+    !path.retained || response.paths.some((granted) => isNamedBy(granted, path));
+  const own = hardware.paths.filter((path) => !path.shared && !path.isNameTaken && isGiven(path));
+  return own.flatMap((path) => [
+    { hardware, path, containerPath: path.target },
+    ...udevDevicesOf(path).flatMap(({ node, record }) => {
+      // The path may be a directory, and a link leads to one of the device files in it.
+      const single = node.path === path.target
+        ? path
+        : { ...path, path: node.path, target: node.path, nodes: [node], optional: false };
+      return (record?.links ?? [])
+        .filter((link) => isDeviceFile(link, response) && !isShutOut(link, response))
+        .map((containerPath) => ({ hardware, path: single, containerPath }));
+    }),
+  ]);
+}
