@@ -28,7 +28,7 @@ const libc = koffi.load(null);
 const setns = libc.func("int setns(int fd, int type)");
 const socket = libc.func("int socket(int domain, int type, int protocol)");
 const sendto = libc.func(
-  "long sendto(int fd, const void *data, size_t size, int flags, const void *to, unsigned toSize)",
+  "long sendto(int fd, const void *data, size_t size, int flags, const void *to, uint32_t toSize)",
 );
 
 let lastSequence = 0;
