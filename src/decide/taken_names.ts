@@ -52,7 +52,9 @@ const newNamesOf = memoize(({ entry, finding }: Located) =>
 /** The container paths that all of a grant's containers have left. */
 const namesLeftOf = memoize(({ entry, finding }: Located): readonly string[] => {
   const responses = responsesOf(entry);
-  const left = responses.map((response) => namesLeftBy(response, finding.hardware?.paths ?? []));
+  const left = responses.map((response) =>
+    namesLeftBy(entry.spec, response, finding.hardware?.paths ?? [])
+  );
   return left.flat().filter((name) => left.every((names) => names.includes(name)));
 });
 

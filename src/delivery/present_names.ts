@@ -9,8 +9,7 @@ import { udevNames } from "./udev.ts";
 /**
  * One container's renamed device files at their present names.
  *
- * @param placed All else that the container has of the resource. Without `udev`, a present name never
- * displaces one.
+ * @param placed All else that the container has of the resource. A present name never displaces one.
  */
 export function presentNames(
   members: readonly Member[],

@@ -20,8 +20,20 @@ export interface Member {
 /** One container's hardware, with the container paths that CDI gives it at a restart. */
 export function atRestart(members: readonly Member[]): Hardware[] {
   // If an edit makes the container's paths collide, it keeps those that it was granted.
-  const configured = members.map(asConfigured);
+  const configured = members.map(movingWithKernel).map(asConfigured);
   return attempt(() => place(configured)) ? configured : members.map(asGranted);
+}
+
+/** With `udev`, programs look for every device file by its present name, as libusb always does. */
+function movingWithKernel(member: Member): Member {
+  const { hardware, response } = member;
+  if (!response.udev) return member;
+  const paths = hardware.paths.map((path) =>
+    path.role && path.containerPath === path.path && !path.isNameTaken
+      ? { ...path, moves: true }
+      : path
+  );
+  return { ...member, hardware: { ...hardware, paths } };
 }
 
 /**

@@ -61,7 +61,10 @@ export function runningView(
     own(placements).flatMap(nodesAt).map((node) => ({ ...node, rank }));
   const moving = (placements: readonly Placement[]) => placements.filter(({ path }) => path.moves);
   // With `udev`, programs go by the kernel's names, so those take the place of names that were left.
-  const presentRank = members[0]?.response.udev ? Rank.Current : Rank.Gained;
+  const further = (placed: readonly Placement[]): RankedNode[] =>
+    members[0]?.response.udev && restarted.length > 0
+      ? ranked(Rank.Current, presentNames(members, restarted))
+      : ranked(Rank.Gained, presentNames(members, placed));
   const nodes = members[0]?.response.cdi === "only"
     // An edit may have moved a node, and the container keeps it where it had it too.
     ? [
@@ -69,12 +72,12 @@ export function runningView(
         Rank.Granted,
         granted.filter(({ path, containerPath }) => !path.moves && startedWith(containerPath)),
       ),
+      ...further(restarted),
       ...ranked(Rank.Current, restarted),
-      ...ranked(presentRank, presentNames(members, restarted)),
     ]
     : [
       ...ranked(Rank.Gained, grown.slice(granted.length)),
-      ...ranked(presentRank, presentNames(members, grown)),
+      ...further(grown),
       ...ranked(Rank.Granted, granted),
       ...ranked(Rank.Current, moving([...grown.slice(granted.length), ...restarted])),
     ];

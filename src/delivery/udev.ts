@@ -10,7 +10,6 @@ import { safeName } from "../core/ids.ts";
 import { dirname } from "../core/paths.ts";
 import { type ClaimRequest, type GrantedResponse, isNamedBy } from "../model/entry.ts";
 import type { DevicePath } from "../model/hardware.ts";
-import { hasMoved } from "../model/renamed.ts";
 import { linkDirectoryOf, type UdevDevice, USUAL_DIRECTORIES } from "../model/udev.ts";
 import type { Placement } from "./container_view.ts";
 import type { Member } from "./restart.ts";
@@ -46,33 +45,13 @@ export function linkDirectories(members: readonly Member[]): string[] {
 /**
  * One container's device files at the kernel's names, and at those of their links that are device files.
  *
- * @param placed All else that the container has of the resource. A name takes the place of one of these
- * only if that is the name which another of its device files has left, as when two sticks swap numbers.
+ * @param placed All else that the container has of the resource. A name never displaces one.
  */
 export function udevNames(members: readonly Member[], placed: readonly Placement[]): Placement[] {
-  const occupants = new Map(placed.map((one) => [one.containerPath, one]));
-  const isLeft = ({ hardware, path, containerPath }: Placement): boolean =>
-    containerPath !== path.target &&
-    members.some((member) =>
-      member.hardware.name === hardware.name &&
-      member.hardware.paths.some((now) =>
-        isNamedBy(path, now) && hasMoved(member.response, now) && !now.isNameTaken
-      )
-    );
-  const isOpen = ({ containerPath, path }: Placement): boolean => {
-    const occupant = occupants.get(containerPath);
-    return !occupant || occupant.path.target === path.target || isLeft(occupant);
-  };
-  const wanted = members.flatMap(namesOf);
-  // A device file that cannot have its new name keeps its old one, so then none of them gives way.
-  const mayDisplace = wanted.every(isOpen);
-  const given = wanted.filter(({ containerPath, path }) => {
-    const occupant = occupants.get(containerPath);
-    return !occupant || (mayDisplace && occupant.path.target !== path.target);
-  });
-  // Two twins can claim one link.
-  return given.filter((one, i) =>
-    given.findIndex(({ containerPath }) => containerPath === one.containerPath) === i
+  const taken = new Set(placed.map(({ containerPath }) => containerPath));
+  // Two twins can claim one link, and then the first has it.
+  return members.flatMap(namesOf).filter(({ containerPath }) =>
+    taken.size < taken.add(containerPath).size
   );
 }
 

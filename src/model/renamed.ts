@@ -5,6 +5,7 @@
 
 import { type GrantedResponse, isNamedBy } from "./entry.ts";
 import type { DevicePath } from "./hardware.ts";
+import type { ResourceSpec } from "./spec.ts";
 
 /**
  * The kinds of device file that some programs open by the name in sysfs, and others by a path from their
@@ -18,13 +19,10 @@ const LOOKED_UP = new Set([
 
 /** Whether a container should have a path under the host's present name. Not if `containerPath` names it. */
 export function needsPresentName(response: GrantedResponse, now: DevicePath): boolean {
-  return LOOKED_UP.has(now.kind ?? "") && goesByHostName(response, now);
-}
-
-/** Whether a path was granted under the host's name for it, and the host has another name for it now. */
-export function hasMoved(response: GrantedResponse, now: DevicePath): boolean {
-  return goesByHostName(response, now) &&
-    !response.paths.some((granted) => isNamedBy(granted, now) && granted.path === now.path);
+  if (!LOOKED_UP.has(now.kind ?? "")) return false;
+  const granted = response.paths.find((one) => isNamedBy(one, now));
+  return granted !== undefined && granted.containerPath === granted.path &&
+    now.containerPath === now.path;
 }
 
 /** The names that a container should have for a path, apart from those that its response gave. */
@@ -39,16 +37,23 @@ export function newNamesFor(response: GrantedResponse, now: DevicePath): string[
   return now.shared ? [] : [now.target, ...links].filter((name) => name !== granted);
 }
 
-/** The container paths of a response that its device files have left, and others may take. It needs `udev`. */
-export function namesLeftBy(response: GrantedResponse, now: readonly DevicePath[]): string[] {
-  if (!response.udev) return [];
-  return response.paths
-    .filter((granted) => now.some((path) => isNamedBy(granted, path) && hasMoved(response, path)))
+/**
+ * The container paths of a response with `udev` that were only the kernel's names at the time, and that
+ * its device files no longer have. Another device of the container may take them.
+ */
+export function namesLeftBy(
+  { source }: ResourceSpec,
+  { udev, paths }: GrantedResponse,
+  present: readonly DevicePath[],
+): string[] {
+  if (!udev || !("containerPaths" in source)) return [];
+  const chosen = Object.values(source.containerPaths);
+  return paths
+    .filter(({ role, path, containerPath }) =>
+      role && containerPath === path && !chosen.includes(path)
+    )
+    .filter((granted) =>
+      !present.some((now) => isNamedBy(granted, now) && now.path === granted.path)
+    )
     .map(({ containerPath }) => containerPath);
-}
-
-function goesByHostName(response: GrantedResponse, now: DevicePath): boolean {
-  const granted = response.paths.find((one) => isNamedBy(one, now));
-  return granted !== undefined && granted.containerPath === granted.path &&
-    now.containerPath === now.path;
 }

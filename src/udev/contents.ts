@@ -31,24 +31,33 @@ export function contentsFor(parts: readonly (readonly Member[])[]): Contents {
   const links = new Map<string, string>();
 
   for (const { hardware, response } of members) {
-    for (const { node, record, parents } of hardware.paths.flatMap(udevDevicesOf)) {
+    const devices = hardware.paths.flatMap((path) =>
+      udevDevicesOf(path).map((device) => ({ ...device, isNameTaken: path.isNameTaken }))
+    );
+    for (const { node, record, parents, isNameTaken } of devices) {
       const paths = [...hostPathAt].filter(([, from]) => from === node.path).map(([path]) => path);
       const target = paths.includes(node.path) ? node.path : paths[0];
       if (target === undefined) continue;
       const own = record?.links.filter((link) =>
         isDeviceFile(link, response) ? paths.includes(link) : !isShutOut(link, response)
       ) ?? [];
-      for (
-        const link of own.filter((link) =>
-          linkDirectoryOf(link) && !links.has(link)
-        )
-      ) {
-        links.set(link, relativePath(link, target));
+      for (const link of own) {
+        if (linkDirectoryOf(link) && !links.has(link)) {
+          links.set(link, relativePath(link, target));
+        }
       }
       // A program that finds the record opens the kernel's name, which must not be another device.
-      if ((hostPathAt.get(node.path) ?? node.path) !== node.path) continue;
-      for (const parent of parents) if (!records.has(parent.id)) records.set(parent.id, parent);
-      if (record) records.set(record.id, { ...record, links: own });
+      if (target !== node.path && (isNameTaken || hostPathAt.has(node.path))) {
+        continue;
+      }
+      for (const parent of parents) {
+        if (!records.has(parent.id)) {
+          records.set(parent.id, parent);
+        }
+      }
+      if (record) {
+        records.set(record.id, { ...record, links: own });
+      }
     }
   }
 
