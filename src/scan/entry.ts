@@ -21,6 +21,8 @@ export interface Part {
   readonly label?: string | undefined;
   readonly driver?: string | undefined;
   readonly nodes: readonly string[];
+  /** udev's by-id links to the nodes of a USB device, if its resource gives a pod those. */
+  readonly links?: readonly string[] | undefined;
 }
 
 /** What scan says of some like hardware. */

@@ -20,6 +20,10 @@ const MYRIAD = ["2485", "2150", "f63b", "f63c", "f63d"];
 /**
  * All that scan knows of hardware. In each part the first row that matches applies, so a danger comes
  * before what the same device also looks like. Only a row with neither `risk` nor `listed` is offered.
+ *
+ * A row has `udev` if its programs look for the device and do not just open it. serialport, libinput
+ * and libcamera read udev's data, pyserial lists the kernel's names, and Intel's GPU libraries read
+ * /dev/dri/by-path. The programs of libusb, ALSA and the other GPUs find theirs without it.
  */
 // deno-fmt-ignore
 export const KNOWLEDGE = {
@@ -29,7 +33,7 @@ export const KNOWLEDGE = {
     { about: "USB hubs", when: { is: "hub" },
       listed: "what is behind them has entries of its own" },
     { name: "console", about: "The host's console", when: { is: "console" }, risk: CONSOLE,
-      nodes: ["tty"], place: "serial" },
+      nodes: ["tty"], udev: true },
     { name: "bmc", about: "A link to the BMC",
       when: [{ id: "046b:*" }, { label: "*idrac* *xclarity*" }],
       risk: "it leads to the controller that manages the host" },
@@ -45,7 +49,7 @@ export const KNOWLEDGE = {
     { name: "sdr", about: "Software-defined radio", nodes: ["bus"],
       when: { id: "0bda:283[28] 1d50:6089 1d50:604b 1d50:60a1 03eb:800c 2cf0:5246 2cf0:5250" } },
     { name: "ups", about: "UPS", when: { label: UPS_NAMES, kind: "tty" }, nodes: ["tty"],
-      place: "serial", risk: POWER },
+      udev: true, risk: POWER },
     // APC, CyberPower, Eaton, Tripp Lite and a common Cypress bridge. NUT detaches the HID driver.
     { name: "ups", about: "UPS", nodes: ["bus"],
       when: [
@@ -56,9 +60,9 @@ export const KNOWLEDGE = {
       risk: POWER },
     { name: "bluetooth", about: "Bluetooth adapter",
       when: [{ driver: "btusb ath3k bcm203x" }, { class: "e0/01/01" }, { label: "*bluetooth?radio*" }],
-      risk: "the host may be using it for Bluetooth" },
+      risk: "the host may be using it, and Bluetooth sockets work only on the host's network" },
     // Quectel, SIMCom, Sierra, Telit and Fibocom. Some have an adb interface, and most have ttys.
-    { name: "modem", about: "Modem", risk: MODEM,
+    { name: "modem", about: "Modem", udev: true, risk: MODEM,
       when: [
         { driver: "option* qcserial qcaux sierra* qmi_wwan cdc_mbim cdc_wdm huawei_cdc_ncm hso" },
         { id: "2c7c:* 1e0e:* 1199:* 1bc7:* 2cb7:*" },
@@ -79,23 +83,23 @@ export const KNOWLEDGE = {
     { name: "smart-card", about: "Smart card reader or token", when: { class: "0b/*" }, risk: SECRETS },
     { name: "security-key", about: "Security key", risk: SECRETS,
       when: [{ id: "1050:*" }, { label: "*fido* *u2f* *security?key* *nitrokey* *hsm*" }] },
-    { name: "input", about: "Keyboard or mouse", when: { class: "03/01/*" }, risk: INPUT },
+    { name: "input", about: "Keyboard or mouse", when: { class: "03/01/*" }, udev: true, risk: INPUT },
     // The interface is adb's or fastboot's. The IDs differ between the two, and the bus node is enough.
     { name: "android-phone", about: "Android device", when: { class: "ff/42/01 ff/42/03" },
       usb: [{ interface: "ff/42/01" }, { interface: "ff/42/03" }], nodes: ["bus"] },
     { name: "tuner", about: "TV tuner", when: { kind: "dvb" }, nodes: ["dvb"] },
     { name: "camera-sound", about: "Camera with sound", when: { node: "video*", kind: "sound" },
-      nodes: ["video", "media", "sound"], with: [TIMER] },
-    { name: "camera", about: "Camera", when: { node: "video*" }, nodes: ["video", "media"] },
+      nodes: ["video", "media", "sound"], with: [TIMER], udev: true },
+    { name: "camera", about: "Camera", when: { node: "video*" }, nodes: ["video", "media"], udev: true },
     { name: "sound", about: "Sound card", when: { node: "snd/controlC*" }, nodes: ["sound"],
       with: [TIMER], place: "card0" },
     { name: "bridge", about: "Bridge to I2C, SPI or GPIO", risk: BUS,
       when: [{ driver: "usbio* ljca* dln2 i2c-*" }, { kind: "i2c-dev spidev v4l-subdev" }] },
-    { name: "hid", about: "HID device", when: { class: "03/*" },
+    { name: "hid", about: "HID device", when: { class: "03/*" }, udev: true,
       risk: "it may be an input device or a security key" },
-    { name: "clock", about: "Time source", when: { node: "pps*" }, nodes: ["tty"], place: "serial",
+    { name: "clock", about: "Time source", when: { node: "pps*" }, nodes: ["tty"], udev: true,
       risk: "the host may keep its time by it" },
-    { name: "serial", about: "Serial port", when: { kind: "tty" }, nodes: ["tty"], place: "serial" },
+    { name: "serial", about: "Serial port", when: { kind: "tty" }, nodes: ["tty"], udev: true },
     { name: "printer", about: "Printer", when: { class: "07/*" }, risk: "the host may print to it" },
     { name: "usb", about: "USB device", when: {}, risk: UNKNOWN, unknown: true },
   ],
@@ -139,6 +143,8 @@ export const KNOWLEDGE = {
       risk: "on NVIDIA's driver it works only beside /dev/nvidia* and the driver's libraries" },
     { name: "gpu", about: "GPU's render node", when: { node: "dri/renderD*", driver: "amdgpu" },
       nodes: ["renderD*"], with: ["/dev/kfd"], count: SHARES },
+    { name: "gpu", about: "GPU's render node", when: { node: "dri/renderD*", driver: "i915 xe" },
+      nodes: ["renderD*"], count: SHARES, udev: true },
     { name: "gpu", about: "GPU's render node", when: { node: "dri/renderD*" }, nodes: ["renderD*"],
       count: SHARES },
     { name: "display", about: "Display controller", when: { node: "dri/card*" }, nodes: ["card*"],
@@ -157,7 +163,7 @@ export const KNOWLEDGE = {
         driver: "bcm2835-codec rpivid rpi-hevc-dec hantro-vpu rkvdec* cedrus qcom-venus* s5p-mfc" } },
     { name: "tuner", about: "TV tuner", when: { node: "dvb/*" }, together: true },
     { name: "video", about: "On-board camera, capture card or image processor", with: ["/dev/dma_heap"],
-      when: { node: "video* media* v4l-subdev* vbi*" },
+      when: { node: "video* media* v4l-subdev* vbi*" }, udev: true,
       risk: "the host may be using it, and it may be only one stage of a camera" },
     { name: "sound", about: "Sound card", when: { node: "snd/*C[0-9]*" }, with: [TIMER],
       place: "card0", together: true, risk: "the host may be playing or recording through it" },
@@ -172,8 +178,8 @@ export const KNOWLEDGE = {
       when: { node: "tty tty[0-9]* tty[a-ep-z][0-9a-f] pty* ttyprintk console ptmx hvc* vport* " +
         "vcs vcs[0-9au]*" } },
     { name: "console", about: "The host's console", when: { is: "console" }, risk: CONSOLE,
-      place: "serial" },
-    { name: "uart", about: "Serial port", when: { node: "tty*" }, place: "serial",
+      place: "serial", udev: true },
+    { name: "uart", about: "Serial port", when: { node: "tty*" }, place: "serial", udev: true,
       risk: "the host may be using it for a console, Bluetooth or its BMC" },
     { about: "Parts of displays", listed: "the host's screens may depend on them",
       when: [{ node: "fb[0-9]* drm_dp_aux* dri/controlD* vga_arbiter" }, { node: "i2c-*", class: "03*" }] },

@@ -33,10 +33,10 @@ export function nodesFor({ tree }: Host, path: string): string[] {
   return (found && attempt(() => nodesAt(tree, found)))?.map((node) => node.path) ?? [];
 }
 
-/** `with` and `count`. */
-export function sharing(host: Host, rule: Rule): Keys {
+/** `with`, `count` and `udev`, which are the same however the hardware is selected. */
+export function closingKeys(host: Host, rule: Rule): Keys {
   const paths = (rule.with ?? []).filter((path) => nodesFor(host, path).length > 0);
-  return { with: paths.length > 0 ? paths : undefined, count: rule.count };
+  return { with: paths.length > 0 ? paths : undefined, count: rule.count, udev: rule.udev };
 }
 
 /** The `containerPath` for a pool, given the nodes of each of its devices. */

@@ -7,7 +7,7 @@ import { modelOf } from "../kinds/pci_rules.ts";
 import { type Entry, entryOf, type Keys, oneOrMore, type Part, poolsOf } from "./entry.ts";
 import type { Functions } from "./functions.ts";
 import { nameOf } from "./names.ts";
-import { chosenBy, common, globFor, placing, sharing } from "./needs.ts";
+import { chosenBy, closingKeys, common, globFor, placing } from "./needs.ts";
 import type { Parent } from "./parents.ts";
 import type { Rule } from "./rule.ts";
 
@@ -59,7 +59,7 @@ export function parentEntries(
       ...selection(host, functions, pool.map(({ parent }) => parent)),
       nodes,
       containerPath: placing(rule, name, pool.map(({ own }) => own)),
-      ...sharing(host, rule),
+      ...closingKeys(host, rule),
     };
     const parts = pool.map(({ parent: { bus, name, model, driver, pci }, own }): Part => {
       const nodes = own.map(({ path }) => path);

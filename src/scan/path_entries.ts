@@ -1,11 +1,10 @@
-import { attempt } from "../core/errors.ts";
 import { byNumber } from "../core/values.ts";
-import { expand } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
 import { attributeOf, withHardware } from "../host/identity.ts";
 import { type Entry, entryOf, oneOrMore, poolsOf, unusable } from "./entry.ts";
+import { linksByNode } from "./links.ts";
 import { nameOf } from "./names.ts";
-import { sharing } from "./needs.ts";
+import { closingKeys } from "./needs.ts";
 import type { Sighting } from "./parent_entries.ts";
 
 /** Where udev gives nodes names that outlive a reboot, the best first. */
@@ -15,10 +14,9 @@ const PLAIN = /^[\w.,:@+=#/-]+$/;
 
 /** The entries that select nodes by their paths. Disks of one model are one pool. */
 export function pathEntries(host: Host, sightings: readonly Sighting[]): Entry[] {
-  const { sys, tree } = host, links = new Map<string, string>(), entries: Entry[] = [];
-  for (const { path, found } of LINKS.flatMap((glob) => attempt(() => expand(tree, glob)) ?? [])) {
-    if (found && !links.has(found.path) && PLAIN.test(path)) links.set(found.path, path);
-  }
+  const { sys } = host, links = linksByNode(host, LINKS), entries: Entry[] = [];
+  const bestPath = (path: string): string =>
+    links.get(path)?.find((link) => PLAIN.test(link)) ?? path;
   const named = sightings.flatMap(({ path, directory, rule }) => {
     const label = directory && attributeOf(sys, withHardware(sys, directory), "model");
     const part = { label, nodes: [path] };
@@ -27,13 +25,13 @@ export function pathEntries(host: Host, sightings: readonly Sighting[]): Entry[]
     return [];
   });
   for (const pool of poolsOf(named.sort((a, b) => byNumber(a.path, b.path)))) {
-    const [{ rule, name }] = pool, paths = pool.map(({ path }) => links.get(path) ?? path);
+    const [{ rule, name }] = pool, paths = pool.map(({ path }) => bestPath(path));
     // Libraries reopen a GPU's node by the kernel's name.
     const isReopened = paths.some((path) => path.startsWith("/dev/dri/by-path/"));
     const config = {
       [rule.together ? "bundle" : "path"]: oneOrMore(paths),
       containerPath: isReopened ? "{target}" : undefined,
-      ...sharing(host, rule),
+      ...closingKeys(host, rule),
     };
     entries.push(entryOf(rule, pool.map(({ part }) => part), { name, config }));
   }

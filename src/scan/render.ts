@@ -1,4 +1,5 @@
 import { printable, quote } from "../core/errors.ts";
+import { whereToOpen } from "./advice.ts";
 import { describe } from "./description.ts";
 import type { Entry, Keys, Value } from "./entry.ts";
 
@@ -39,8 +40,8 @@ export function toJson(entries: readonly Entry[]): unknown {
       name,
       about,
       reason,
-      hardware: hardware.map(({ bus, address, id, serial, label, driver, nodes }) => (
-        { bus, address, id, serial, label, driver, nodes }
+      hardware: hardware.map(({ bus, address, id, serial, label, driver, nodes, links = [] }) => (
+        { bus, address, id, serial, label, driver, nodes, links }
       )),
       shared,
       // This drops the keys that are not set, which a config may not have as null.
@@ -57,6 +58,7 @@ function resource(entry: Entry): string[] {
   return [
     "",
     ...wrap(`${about}: ${describe(entry)}`, "  # ", "  # "),
+    ...whereToOpen(entry).map((line) => `  # ${line}`),
     ...reason ? wrap(`${why}, since ${reason}`, "  # ", "  # ") : [],
     ...lines.map((line) => `  ${reason ? "# " : ""}${line}`),
   ];

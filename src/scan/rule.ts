@@ -58,7 +58,12 @@ interface Written extends Common {
   /** The paths that it needs. Those that the host lacks are not written. */
   readonly with?: readonly string[];
   readonly count?: number;
-  /** Gives the ttys a path that follows the resource's name, or makes a sound card card 0. */
+  /** Set if its programs find it by udev's names, links or data. */
+  readonly udev?: true;
+  /**
+   * "card0" makes a sound card card 0. "serial" gives the ttys a path that follows the resource's name,
+   * and is for ports that are not on USB, since udev gives those no link in /dev/serial/by-id.
+   */
   readonly place?: "serial" | "card0";
   /** Selects nodes by their paths, even if they have a parent to be selected by. */
   readonly byPath?: true;

@@ -2,13 +2,16 @@ import { groupBy } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { nodesOf, type UsbDevice } from "../host/usb.ts";
 import { type Entry, entryOf, type Part, poolsOf, unusable } from "./entry.ts";
+import { linksByNode } from "./links.ts";
 import { nameOf } from "./names.ts";
-import { common, placing, sharing } from "./needs.ts";
+import { chosenBy, closingKeys, common, placing } from "./needs.ts";
 import { recognise } from "./recognise.ts";
 import type { Rule } from "./rule.ts";
 import { idOf, Rivals, usbSelection } from "./usb_selection.ts";
 
 const PATIENCE_MS = 500;
+/** Where udev names a USB device's nodes by its maker, model and serial. */
+const LINKS = ["/dev/serial/by-id/*", "/dev/v4l/by-id/*", "/dev/input/by-id/*"];
 
 /** The entries for all USB devices. Those with the same IDs and the same name are one pool. */
 export async function usbEntries(host: Host, consoles: ReadonlySet<string>): Promise<Entry[]> {
@@ -28,6 +31,7 @@ export async function usbEntries(host: Host, consoles: ReadonlySet<string>): Pro
     }
     return [];
   });
+  const links = linksByNode(host, LINKS);
   for (const pool of poolsOf(ready)) {
     const [{ rule, name }] = pool, devices = pool.map(({ device }) => device);
     const rivals = rule.usb ? new Rivals(all) : models.get(idOf(pool[0].device)) as Rivals;
@@ -36,9 +40,13 @@ export async function usbEntries(host: Host, consoles: ReadonlySet<string>): Pro
       ...usbSelection(rule, devices, rivals),
       nodes: rule.nodes && common(rule.nodes, nodes),
       containerPath: placing(rule, name, nodes),
-      ...sharing(host, rule),
+      ...closingKeys(host, rule),
     };
-    entries.push(entryOf(rule, devices.map(partOf), { name, config }));
+    const parts = devices.map((device): Part => {
+      const given = rule.udev ? chosenBy(config.nodes ?? ["*"], nodesOf(device)) : [];
+      return { ...partOf(device), links: given.flatMap((path) => links.get(path) ?? []) };
+    });
+    entries.push(entryOf(rule, parts, { name, config }));
   }
   return entries;
 }

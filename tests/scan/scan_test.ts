@@ -59,6 +59,14 @@ test("like GPUs are one pool of render nodes, and their displays are the host's"
   assert.equal(entry("/dev/dri/card4").name, "display-ast-1a03-2000");
 });
 
+test("of the GPUs, only Intel's get udev's links, which their libraries read", async () => {
+  const machine = new Machine(), drivers = ["i915", "xe", "amdgpu"];
+  for (const [n, driver] of drivers.entries()) machine.gpu(`0000:0${n}:00.0`, n, { driver });
+  const { entry } = await checkedScan(machine.host);
+  const keys = drivers.map((_, n) => entry(`/dev/dri/renderD${128 + n}`).config.udev);
+  assert.deepEqual(keys, [true, true, undefined]);
+});
+
 test("a server's cards are offered, commented out or listed", async () => {
   const machine = new Machine(
     hostWith("/dev/nvidia0", "/dev/nvidia1", "/dev/nvidiactl", "/dev/odd"),

@@ -104,6 +104,66 @@ test("a sound card is card 0, without its buttons", async () => {
   }
 });
 
+test("what programs find through udev has the key, and keeps the kernel's name", async () => {
+  const devices = [
+    [true, { ttys: [0] }],
+    [true, { ttys: [1], name: "Smart UPS" }],
+    [true, { ttys: [2], driver: "option" }],
+    [true, { nodes: { video4linux: ["video0"] } }],
+    [true, { interfaces: ["03/01/01"], nodes: { input: ["input/event3"] } }],
+    [true, { interfaces: HID, nodes: { input: ["input/event4"] } }],
+    [undefined, { interfaces: ["ff/42/01"] }],
+    [undefined, { id: "0bda:2838" }],
+  ];
+  const { entry } = await checkedScan(hostOf(...devices.map(([, device]) => device)));
+  for (const [i, [udev]] of devices.entries()) {
+    const { name, config } = entry(port(i + 1));
+    assert.deepEqual([config.udev, config.containerPath], [udev, undefined], name);
+  }
+});
+
+test("a comment names the link of a lone device, and no link of its neighbour's", async () => {
+  const host = hostOf(
+    { ttys: [0], name: "Radio" },
+    { ttys: [1, 2], name: "Probe" },
+    { nodes: { video4linux: ["video0"], input: ["input/event3"] } },
+  );
+  for (const [i, name] of ["Radio-if00", "Probe-if00", "Probe-if01", "Gone-if00"].entries()) {
+    host.link(`/dev/serial/by-id/usb-${name}`, `../../ttyUSB${i}`);
+  }
+  host.link("/dev/v4l/by-id/usb-Camera-video-index0", "../../video0");
+  // The camera's resource does not give its button.
+  host.link("/dev/input/by-id/usb-Camera-event-if00", "../event3");
+  const { text, entry } = await checkedScan(host);
+  const expected = [
+    ["/dev/serial/by-id/usb-Radio-if00"],
+    ["/dev/serial/by-id/usb-Probe-if00", "/dev/serial/by-id/usb-Probe-if01"],
+    ["/dev/v4l/by-id/usb-Camera-video-index0"],
+  ];
+  for (const [i, links] of expected.entries()) {
+    const { name, hardware } = entry(port(i + 1));
+    assert.deepEqual(hardware[0].links, links);
+    assert.ok(text.includes(`:\n${links.map((link) => `  # ${link}\n`).join("")}  ${name}:`), text);
+  }
+});
+
+test("where no one link will do, a comment has a key that gives each pod the same path", async () => {
+  const twins = hostOf({ ttys: [0], serial: "AB12X" }, { ttys: [1], serial: "CD34Y" });
+  twins.link("/dev/serial/by-id/usb-AB12X", "../../ttyUSB0");
+  twins.link("/dev/serial/by-id/usb-CD34Y", "../../ttyUSB1");
+  for (const [host, ttys] of [[twins, [0, 1]], [hostOf({ ttys: [4] }), [4]]]) {
+    const text = await scan(host);
+    assert.doesNotMatch(text, /by-id/);
+    const [, path, key] = /give it (\S+), and add this key:\n {2}# (.*)/.exec(text);
+    const edited = text.replace("udev: true", `udev: true\n    ${key}`);
+    await using rig = await startRig(load(edited), host);
+    for (const [i, n] of ttys.entries()) {
+      const pod = await rig.admit("nodeplug.local/serial-0403-6001", [port(i + 1)]);
+      assert.equal((await rig.restart(pod))[path], `/dev/ttyUSB${n}`);
+    }
+  }
+});
+
 test("a lone stick is selected by its serial, unless that is a factory's", async () => {
   const configOf = async (serial) =>
     (await checkedScan(hostOf({ ttys: [0], serial, name: "Radio" }))).entry(port(1)).config;
@@ -147,7 +207,14 @@ test("text from a device stays text", async () => {
       serial: key === "name" ? undefined : text,
       name: key === "serial" ? `Stick ${i}` : text,
     }));
-    const { text, offered } = await checkedScan(hostOf(...sticks));
+    const host = hostOf(...sticks);
+    for (const [i, text] of texts.entries()) {
+      host.link(`/dev/serial/by-id/${text.replaceAll("/", "_")}`, `../../ttyUSB${i}`);
+    }
+    const { text, offered } = await checkedScan(host);
+    if (key !== "name") {
+      assert.equal(text.match(/^ {2}# \/dev\/serial\/by-id/gm).length, texts.length);
+    }
     assert.doesNotMatch(text.replaceAll("\n", ""), /[\p{Cc}\u2028]/u);
     assert.equal(Object.values(offered).flat().length, texts.length);
   }
