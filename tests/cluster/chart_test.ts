@@ -5,8 +5,8 @@ import { test } from "node:test";
 import { codeBlocks } from "../support/markdown.ts";
 import { flood, RUDE_CLIENTS } from "../support/rude_clients.ts";
 import { temporaryFolder } from "../support/serving.ts";
-import { install, readyDaemon, rollOut, theDaemon } from "./chart.ts";
-import { cgroupOf, counts, createPod, sh, soon } from "./cluster.ts";
+import { install, NAMESPACE, readyDaemon, rollOut, theDaemon } from "./chart.ts";
+import { cgroupOf, counts, createPod, get, sh, soon } from "./cluster.ts";
 
 const FUSE = "nodeplug.local/fuse";
 
@@ -68,6 +68,16 @@ test("the image serves from the chart under 128Mi, through a rolling update and 
   assert.equal((await pod.running()).containerID, containerID);
   const { name, status } = await theDaemon();
   assert.deepEqual([name, status.containerStatuses[0].restartCount], [next.name, 0]);
+});
+
+test("udev's mount works on a node with no udev, and outlasts the key", async () => {
+  const configWith = (keys) => `resources: { ${FUSE}: { path: /dev/fuse, ${keys} } }`;
+  await using _ = await install({ config: configWith("udev: true") });
+  await counts(FUSE, 1);
+  assert.match(await (await theDaemon()).run("explain"), /no \/run\/udev\/data/);
+  await install({ config: configWith("udev: false") });
+  const { spec } = await get("daemonset", ...NAMESPACE, "nodeplug");
+  assert.ok(spec.template.spec.volumes.some(({ hostPath }) => hostPath?.path === "/run/udev"));
 });
 
 test("pipelined, slow and oversized requests to the probe port leave the daemon serving", async (t) => {

@@ -122,6 +122,13 @@ all. Another plugin's format has none.
     {{- end -}}
   {{- end -}}
 {{- end -}}
+{{- /* A pod that was given udev's data keeps it when the key goes, and the daemon needs the host's for that. */ -}}
+{{- if and (not $needs.udev) .Release.IsUpgrade -}}
+  {{- $old := lookup "apps/v1" "DaemonSet" .Release.Namespace .Release.Name -}}
+  {{- range dig "spec" "template" "spec" "volumes" list $old -}}
+    {{- if eq .name "udev" }}{{ $_ := set $needs "udev" true }}{{ end -}}
+  {{- end -}}
+{{- end -}}
 {{- $_ := set $needs "token" (or $needs.dra $needs.evicts (.Values.events | default false)) -}}
 {{- toJson $needs -}}
 {{- end }}
