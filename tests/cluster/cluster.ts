@@ -177,7 +177,9 @@ export function diskHost(root, nodeRoot = "") {
 
 /** Removes a test's device files and grants. The next test's hardware has the same names. */
 export function clearNode() {
-  const devices = fs.readdirSync("/dev").filter((name) => /^(bus|vfio|ttyUSB|test)/.test(name));
+  const devices = fs.readdirSync("/dev").filter((name) =>
+    /^(bus|vfio|ttyUSB|serial|test)/.test(name)
+  );
   const paths = [
     `${PLUGIN_DIRECTORY}/nodeplug`,
     ...fs.readdirSync("/run/cdi").map((name) => `/run/cdi/${name}`),

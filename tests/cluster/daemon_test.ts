@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { test } from "node:test";
-import { plugPci, plugUsb } from "../support/fixtures.ts";
+import { plugPci, plugUsb, usbDirectory } from "../support/fixtures.ts";
 import { counts, createPod, kubelet, onNode, sh } from "./cluster.ts";
 
 // A pod may open /dev/zero's numbers unasked, so only FUSE's prove anything.
@@ -143,12 +143,16 @@ test("scan, explain and serve lead from an unknown stick to a running pod", asyn
     serial: "Z1",
     name: "Zigbee Dongle",
   });
-  writeFileSync(node.config, await node.nodeplug("scan"));
+  node.host.link(`${usbDirectory(1)}/1-1:1.0/ttyUSB0/tty/ttyUSB0/subsystem`, "/sys/class/tty");
+  node.host.link("/dev/serial/by-id/usb-Z1", "../../ttyUSB0");
+  node.host.write("/run/udev/data/c188:0", "S:serial/by-id/usb-Z1\n");
+  const scanned = await node.nodeplug("scan");
+  writeFileSync(node.config, scanned);
   const explanation = await node.nodeplug("explain", "--config", node.config);
   const [, resource] = /limits: \{ (\S+zigbee\S+): 1 \}/.exec(explanation);
-  const [, path] = /node +(\S+) \(rw\) from \/dev\/ttyUSB0/.exec(explanation);
+  const [, path] = /give it this one:\n *# (\S+)/.exec(scanned);
   node.serve();
   await using pod = await createPod({ [resource]: 1 });
   await pod.running();
-  assert.equal(await pod.number(path), "bc:0");
+  assert.equal(await pod.exec(`stat -L -c %t:%T ${path}`), "bc:0");
 });
