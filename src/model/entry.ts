@@ -150,6 +150,8 @@ export function responsesOf(entry: LedgerEntry): readonly GrantedResponse[] {
 /** One path of a response. With a role, the response named a link in place of `path`. */
 export interface GrantedPath {
   readonly path: string;
+  /** With `udev`, where `path` led if it is a link. The response gave that name too. */
+  readonly target?: string | undefined;
   readonly containerPath: string;
   readonly indexed?: boolean | undefined;
   readonly permissions?: string | undefined;

@@ -11,7 +11,7 @@ import {
   type NodeKey,
   ownIds,
 } from "./entry.ts";
-import type { Hardware } from "./hardware.ts";
+import type { DevicePath, Hardware } from "./hardware.ts";
 import { ownNodes } from "./reach.ts";
 import type { CdiMode, ResourceSpec } from "./spec.ts";
 
@@ -62,7 +62,11 @@ export function responseFor(
   { cdi, udev }: Pick<GrantedResponse, "cdi" | "udev">,
   others: readonly GrantedResponse[],
 ): GrantedResponse {
-  const paths = grantedPaths(hardware), first = firstTag(hardware.name, cdi);
+  const paths = grantedPaths(hardware).map((granted, i) => {
+    const { target } = hardware.paths[i] as DevicePath;
+    return udev && target !== granted.path ? { ...granted, target } : granted;
+  });
+  const first = firstTag(hardware.name, cdi);
   // A CDI device follows its response, so its name must tell two responses apart.
   const rivals = others.filter((other) => cdi && other.cdi === cdi);
   const tag = rivals.find((other) => equal(other.paths, paths) && equal(other.udev, udev))?.tag ??

@@ -11,6 +11,7 @@ import { nodesAt, place } from "../delivery/container_view.ts";
 import { presentNames } from "../delivery/present_names.ts";
 import { atGrantedPlaces, atRestart, type Member } from "../delivery/restart.ts";
 import { isDeviceFile, isShutOut, linkDirectories, udevDevicesOf } from "../delivery/udev.ts";
+import { isNamedBy } from "../model/entry.ts";
 import { linkDirectoryOf, type UdevRecord } from "../model/udev.ts";
 import { formatRecord } from "./records.ts";
 
@@ -27,6 +28,7 @@ export interface Contents {
 export function contentsFor(parts: readonly (readonly Member[])[]): Contents {
   const members = parts.flat();
   const hostPathAt = new Map(parts.flatMap(deviceFilesOf));
+  const inUse = new Set([...hostPathAt.keys(), ...members.flatMap(outdatedNamesOf)]);
   const records = new Map<string, UdevRecord>();
   const links = new Map<string, string>();
 
@@ -47,7 +49,7 @@ export function contentsFor(parts: readonly (readonly Member[])[]): Contents {
         }
       }
       // A program that finds the record opens the kernel's name, which must not be another device.
-      if (target !== node.path && (isNameTaken || hostPathAt.has(node.path))) {
+      if (target !== node.path && (isNameTaken || inUse.has(node.path))) {
         continue;
       }
       for (const parent of parents) {
@@ -71,15 +73,31 @@ export function contentsFor(parts: readonly (readonly Member[])[]): Contents {
 
 /** The device files that one part gives a container, each as its path there and its path on the host. */
 function deviceFilesOf(members: readonly Member[]): [string, string][] {
-  const { spec, response } = members[0] ?? {};
-  // With neither CDI nor following, a container has only what its response lists.
-  const getsNewNames = response?.cdi !== undefined || spec?.follow === true;
+  const isRenamed = members.some(getsNewNames);
   const placed = place(
-    getsNewNames ? atRestart(members) : members.map((one) => atGrantedPlaces(one, (path) => path)),
+    isRenamed ? atRestart(members) : members.map((one) => atGrantedPlaces(one, (path) => path)),
   );
-  return [...placed, ...getsNewNames ? presentNames(members, placed) : []]
+  return [...placed, ...isRenamed ? presentNames(members, placed) : []]
     .flatMap(nodesAt)
     .map(({ containerPath, node }) => [containerPath, node.path]);
+}
+
+/**
+ * The kernel's names that a response gave, and whose device files have others by now. A container that gets
+ * no new names still has each of them for the device that had it first.
+ */
+function outdatedNamesOf(member: Member): string[] {
+  const { hardware, response } = member;
+  if (getsNewNames(member)) return [];
+  return response.paths.flatMap((granted) => {
+    const first = granted.target ?? granted.path;
+    return hardware.paths.some((now) => isNamedBy(granted, now) && now.target === first) ? [] : first;
+  });
+}
+
+/** With neither CDI nor following, a container has only what its response lists. */
+function getsNewNames({ spec, response }: Member): boolean {
+  return response.cdi !== undefined || spec.follow === true;
 }
 
 /** The way from a link to its target, as udev writes it: "../../ttyUSB0". */
