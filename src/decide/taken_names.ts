@@ -2,7 +2,7 @@
 // two cameras from two resources, and they swap numbers, each present name is the path at which it has
 // the other camera. The runtime would then swap the cameras. So a present name is left out if another
 // grant has that container path, unless the two grants are known to be in different pods, or the other
-// has `udev` and moves to a new name itself.
+// moves to a new name itself.
 
 import { memoize } from "../core/memo.ts";
 import { intersects, MultiMap } from "../core/values.ts";

@@ -38,7 +38,8 @@ function movingWithKernel(member: Member): Member {
 
 /**
  * With only a CDI name in the response, the container's paths follow the config. Where CDI alone is only
- * the default for CRI-O, a node stays at its granted path, as it would on containerd.
+ * the default for CRI-O, a node stays at its granted path, as it would on containerd. With `udev`, it also
+ * stays there if the container has another device at its new name.
  */
 function asConfigured(member: Member): Hardware {
   const { spec, hardware, response } = member;
@@ -47,7 +48,8 @@ function asConfigured(member: Member): Hardware {
     const granted = response.paths.find((granted) => isNamedBy(granted, path));
     if (granted === undefined) return path.retained ? [] : path;
     const { containerPath, indexed = false } = granted;
-    return spec.keepsPaths && !path.moves ? { ...path, containerPath, indexed } : path;
+    const isShutOut = response.udev && path.isNameTaken && path.containerPath === path.path;
+    return (spec.keepsPaths || isShutOut) && !path.moves ? { ...path, containerPath, indexed } : path;
   });
   return { ...hardware, paths };
 }

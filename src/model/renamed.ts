@@ -38,15 +38,17 @@ export function newNamesFor(response: GrantedResponse, now: DevicePath): string[
 }
 
 /**
- * The container paths of a response with `udev` that were only the kernel's names at the time, and that
- * its device files no longer have. Another device of the container may take them.
+ * The container paths of a response that were only the kernel's names at the time, and that its device
+ * files have left. Another device of the container may take them. A device file leaves its name if it has
+ * `udev`, or if the config asks for CDI alone.
  */
 export function namesLeftBy(
-  { source }: ResourceSpec,
-  { udev, paths }: GrantedResponse,
+  { source, keepsPaths }: ResourceSpec,
+  { udev, cdi, paths }: GrantedResponse,
   present: readonly DevicePath[],
 ): string[] {
-  if (!udev || !("containerPaths" in source)) return [];
+  const movesWithKernel = udev !== undefined || (cdi === "only" && !keepsPaths);
+  if (!movesWithKernel || !("containerPaths" in source)) return [];
   const chosen = Object.values(source.containerPaths);
   return paths
     .filter(({ role, path, containerPath }) =>
