@@ -49,7 +49,9 @@ function asConfigured(member: Member): Hardware {
     if (granted === undefined) return path.retained ? [] : path;
     const { containerPath, indexed = false } = granted;
     const isShutOut = response.udev && path.isNameTaken && path.containerPath === path.path;
-    return (spec.keepsPaths || isShutOut) && !path.moves ? { ...path, containerPath, indexed } : path;
+    return (spec.keepsPaths || isShutOut) && !path.moves
+      ? { ...path, containerPath, indexed }
+      : path;
   });
   return { ...hardware, paths };
 }

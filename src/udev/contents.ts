@@ -73,31 +73,27 @@ export function contentsFor(parts: readonly (readonly Member[])[]): Contents {
 
 /** The device files that one part gives a container, each as its path there and its path on the host. */
 function deviceFilesOf(members: readonly Member[]): [string, string][] {
-  const isRenamed = members.some(getsNewNames);
+  const { spec, response } = members[0] ?? {};
+  // With neither CDI nor following, a container has only what its response lists.
+  const getsNewNames = response?.cdi !== undefined || spec?.follow === true;
   const placed = place(
-    isRenamed ? atRestart(members) : members.map((one) => atGrantedPlaces(one, (path) => path)),
+    getsNewNames ? atRestart(members) : members.map((one) => atGrantedPlaces(one, (path) => path)),
   );
-  return [...placed, ...isRenamed ? presentNames(members, placed) : []]
+  return [...placed, ...getsNewNames ? presentNames(members, placed) : []]
     .flatMap(nodesAt)
     .map(({ containerPath, node }) => [containerPath, node.path]);
 }
 
 /**
- * The kernel's names that a response gave, and whose device files have others by now. A container that gets
- * no new names still has each of them for the device that had it first.
+ * The kernel's names that a response listed, and whose device files have others by now. The kubelet repeats
+ * them at every start, so each leads to its first device unless a CDI spec or following replaces it.
  */
-function outdatedNamesOf(member: Member): string[] {
-  const { hardware, response } = member;
-  if (getsNewNames(member)) return [];
+function outdatedNamesOf({ hardware, response }: Member): string[] {
+  if (response.cdi === "only") return [];
   return response.paths.flatMap((granted) => {
-    const first = granted.target ?? granted.path;
-    return hardware.paths.some((now) => isNamedBy(granted, now) && now.target === first) ? [] : first;
+    const name = granted.target ?? granted.path;
+    return hardware.paths.some((now) => isNamedBy(granted, now) && now.target === name) ? [] : name;
   });
-}
-
-/** With neither CDI nor following, a container has only what its response lists. */
-function getsNewNames({ spec, response }: Member): boolean {
-  return response.cdi !== undefined || spec.follow === true;
 }
 
 /** The way from a link to its target, as udev writes it: "../../ttyUSB0". */
