@@ -3,7 +3,8 @@
 //
 // udev gets to a device some time after the kernel has made its device file. Until then the database has
 // nothing of it, or even has the record of the last device with those numbers. So a new device file is
-// *awaited* until udev has written its record, or for a short time at most.
+// *awaited* until udev has written its record, or for a short time at most. If udevd still has events in
+// its queue by then, the file is *late*: pods get it, but not a record that may be another device's.
 
 import { attempt, messageOf } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
@@ -19,6 +20,8 @@ import { linkDirectoryOf, type UdevDevice, type UdevRecord } from "../model/udev
 import { MAX_RECORD_BYTES, type Parsed, parseRecord } from "./records.ts";
 
 const DATA = "/run/udev/data";
+/** udevd keeps this file for as long as it has events to handle. */
+const QUEUE = "/run/udev/queue";
 /** udev usually takes tens of milliseconds. A slow rule must not keep a device from pods for long. */
 const AWAIT_MS = 2000;
 /** What the container runtime and the kubelet put in a container's /dev. No link may take their place. */
@@ -33,6 +36,8 @@ export class UdevDatabase {
   readonly #stamps = new Map<string, number>();
   /** The names of the records that are awaited. */
   readonly #awaited = new Set<string>();
+  /** Those that udev has not written since their device files were made, whether awaited or late. */
+  readonly #unwritten = new Set<string>();
   readonly #waiting: Askers<string>;
 
   constructor(host: Host) {
@@ -40,7 +45,8 @@ export class UdevDatabase {
     this.#waiting = new Askers(host.context.scope);
     this.#data = host.tree.directory(DATA);
     this.#data.listeners.add((id) => {
-      if (this.#awaited.has(id) && attempt(() => this.#read(id))?.isFinished) {
+      if (this.#unwritten.has(id) && attempt(() => this.#read(id))?.isFinished) {
+        this.#unwritten.delete(id);
         this.#stopAwaiting(id);
       }
     });
@@ -50,6 +56,10 @@ export class UdevDatabase {
   /** Whether the host runs udev, as far as nodeplug can see. */
   get exists(): boolean {
     return attempt(() => this.#host.tree.resolve(DATA)) !== undefined;
+  }
+
+  get #isBusy(): boolean {
+    return attempt(() => this.#host.tree.resolve(QUEUE)) !== undefined;
   }
 
   /** The hardware, with what udev knows of each of its device files. */
@@ -106,6 +116,7 @@ export class UdevDatabase {
     const bare = { node, directory, subsystem, uevent, record: undefined, problem: undefined };
     if (!this.exists) return { ...bare, parents: [], state: "ready" };
     if (this.#isAwaited(idOf(node))) return { ...bare, parents: [], state: "awaited" };
+    if (this.#isLate(idOf(node))) return { ...bare, parents: [], state: "late" };
 
     const parents = above(dirname(directory)).flatMap((parent) => parentAt(parent) ?? []);
     try {
@@ -163,6 +174,17 @@ export class UdevDatabase {
     return true;
   }
 
+  /** Whether udevd has yet to get to a record. With its queue empty it has, even if no event told of that. */
+  #isLate(id: string): boolean {
+    if (!this.#unwritten.has(id)) return false;
+    if (!this.#isBusy) {
+      this.#unwritten.delete(id);
+      return false;
+    }
+    this.#waiting.add(id);
+    return true;
+  }
+
   /** Events come in the order in which things happened, so udev's write for a new file is still to come. */
   #noteNode(path: string): void {
     const node = attempt(() => this.#host.sys.node(path));
@@ -172,7 +194,11 @@ export class UdevDatabase {
     if (!this.exists) return;
     const id = idOf(node);
     this.#awaited.add(id);
-    this.#host.context.timers.set(`udev ${id}`, AWAIT_MS, () => this.#stopAwaiting(id));
+    this.#unwritten.add(id);
+    this.#host.context.timers.set(`udev ${id}`, AWAIT_MS, () => {
+      if (!this.#isBusy) this.#unwritten.delete(id);
+      this.#stopAwaiting(id);
+    });
   }
 
   #stopAwaiting(id: string): void {
