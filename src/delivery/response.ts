@@ -35,18 +35,33 @@ export function udevGrant(
   members: readonly Member[],
   { ids, layout, snapshot }: { ids: readonly string[]; layout: Layout; snapshot: Snapshot },
 ): Required<Pick<Grant, "nodes" | "mounts">> {
+  const { spec } = members[0] as Member;
   const others = [...snapshot.resources.values()]
-    .filter(({ spec }) => spec.name !== members[0]?.spec.name)
+    .filter((other) => other.spec.name !== spec.name)
     .map(({ offers }) => chosenPathsIn(offers));
   // The kubelet would keep either of the two. A CDI spec gives the name if the container lacks the other.
   const mayBeTaken = (name: string): boolean =>
     others.some((paths) => paths.has(name) || paths.has(name.replace(/\d+$/, "{index}")));
   const names = udevNames(members, place(members.map(({ hardware }) => hardware)));
   return {
-    nodes: names.filter(({ containerPath }) => !mayBeTaken(containerPath))
+    nodes: names.filter((name) => !mayBeTaken(name.containerPath) && staysTrue(name, spec))
       .map((placement) => nodeOf(placement, layout)),
     mounts: udevMounts(members, layout.onHost(join(layout.udevFolders, pluginFolder(ids)))),
   };
+}
+
+/**
+ * Whether a further name can be in a response, which the kubelet repeats for as long as the pod lives. One
+ * of udev's links speaks of one device, so it cannot if the path may come to lead to another, as a port or
+ * a link may. Nor can it for a file in a directory, which may go. CDI and following give those links.
+ */
+function staysTrue(
+  { hardware, path, containerPath }: Placement,
+  { source }: ResourceSpec,
+): boolean {
+  const isKernelName = containerPath === path.target;
+  const isOneDevice = path.path === path.target && !hardware.keys?.byPort && source.kind !== "hub";
+  return hardware.paths.includes(path) && (isKernelName || isOneDevice);
 }
 
 /** Options for {@linkcode respond}. */
