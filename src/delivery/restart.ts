@@ -61,11 +61,13 @@ function asConfigured(member: Member): Hardware {
  * file, which libusb looks for where the host has it now.
  */
 function asGranted(member: Member): Hardware {
+  // A response whose record was lost may have had any of the kernel's names, so the spec gives the present one.
+  const mayHaveMoved = member.response.udev !== undefined && member.response.guessed === true;
   return atGrantedPlaces(
     member,
     (placed, { path, containerPath }, now) =>
       now?.moves && containerPath === path
-        ? { ...now, moves: now.path !== path }
+        ? { ...now, moves: now.path !== path || mayHaveMoved }
         : { ...placed, moves: false },
   );
 }
