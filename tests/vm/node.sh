@@ -1,7 +1,9 @@
 #!/bin/sh
 # Makes the guest a Kubernetes node: systemd, containerd, a kubelet with no API server, and nodeplug's
 # own unit, which is not started. It runs in the guest, where /host is the host's root.
-#   node.sh boot 1|2               start systemd on that version of cgroups
+#   node.sh boot 1|2 [FOLDER]      start systemd on that version of cgroups, with FOLDER laid over /usr
+#   node.sh udev                   start systemd-udevd, which that folder must have
+#   node.sh join                   have the kubelet use /share/kubeconfig, and give pods a network
 #   node.sh run COMMAND...         run a command on the node
 #   node.sh kubelet DRIVER         start containerd and the kubelet with cgroupfs or systemd
 # A new container runs under the runtime that /etc/runtime names: runc, crun-old or crun-new.
@@ -9,6 +11,7 @@
 set -eu
 . /share/node.env
 self=/host$ROOT/tests/vm/node.sh units=/etc/systemd/system
+kubelet="$TOOLS/conda/bin/kubelet --config /etc/kubelet.yaml --hostname-override node --node-ip 192.0.2.1"
 
 unit() { # NAME LINE...
   name=$1; shift
@@ -24,19 +27,27 @@ service() { # NAME COMMAND
 case $1 in
   boot)
     ip link set lo up; ip addr add 192.0.2.1/32 dev lo
-    /usr/bin/unshare -pfm --propagation private sh "$self" _root "$2" >/share/systemd.log 2>&1 &
+    /usr/bin/unshare -pfm --propagation private sh "$self" _root "$2" "${3:-}" >/share/systemd.log 2>&1 &
     until sh "$self" run test -e /run/systemd/private 2>/dev/null; do sleep 1; done ;;
   run)
     shift
     exec /usr/bin/nsenter -t "$(cat /tmp/node.pid)" -m -p -r -w /usr/bin/env \
       "PATH=$TOOLS/conda/bin:$TOOLS/debian/usr/bin:/usr/sbin:/usr/bin" "$@" ;;
   kubelet) exec sh "$self" run /bin/sh "$self" _kubelet "$2" ;;
+  udev) exec sh "$self" run /bin/sh "$self" _udev ;;
+  join) # QEMU answers only its own subnet, so the pods get a part of that, and the node answers ARP for them.
+    insmod /modules/veth.ko
+    nic=$(ls /sys/bus/pci/devices/0000:00:14.0/net)
+    ip link set "$nic" up; ip addr add 10.0.2.15/24 dev "$nic"
+    echo 1 >"/proc/sys/net/ipv4/conf/$nic/proxy_arp"
+    exec sh "$self" run /bin/sh "$self" _join ;;
 
   _root) # runc cannot pivot away from an initramfs, so the node gets a root of its own.
     read -r pid _ </proc/self/stat; echo "$pid" >/tmp/node.pid
     mkdir /node; mount -t tmpfs -o mode=755 tmpfs /node; cd /node
     mkdir -p usr host share proc sys dev run tmp etc var/lib/kubelet var/log "./$(dirname "$TOOLS")"
     mount --bind /host/usr usr; mount --bind /host host; mount --bind /share share
+    [ -z "$3" ] || mount -t overlay -o "lowerdir=/host$3:/host/usr" overlay usr
     for name in bin sbin lib lib64; do ln -s usr/$name $name; done
     ln -s ../run var/run; ln -s /host/etc/alternatives etc/
     ln -s "/host$TOOLS" "./$TOOLS" # runc names its libraries by their path on the host.
@@ -62,7 +73,7 @@ case $1 in
     unit dbus.service '[Service]' Type=notify \
       'ExecStart=/usr/bin/dbus-daemon --system --address=systemd: --nofork --nopidfile --systemd-activation'
     service containerd "$TOOLS/debian/usr/bin/containerd --config /etc/containerd.toml"
-    service kubelet "$TOOLS/conda/bin/kubelet --config /etc/kubelet.yaml --hostname-override node --node-ip 192.0.2.1"
+    service kubelet "$kubelet"
     mkdir -p /etc/nodeplug /etc/pods $units/nodeplug.service.d
     ln -s "/host$ROOT/build/nodeplug" /usr/local/bin/
     cp "/host$ROOT/deploy/nodeplug.service" $units/
@@ -91,6 +102,24 @@ END
     exec env container=test SYSTEMD_GENERATOR_PATH=/none SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/none \
       SYSTEMD_UNIT_PATH=/run/systemd/system.control:/run/systemd/transient:$units:/run/systemd/system \
       /lib/systemd/systemd --unit=node.target ;;
+  _udev)
+    # udev's rules give device files to these groups. Debian fixes the number of each but input.
+    printf '%s\n' tty:x:5: disk:x:6: dialout:x:20: audio:x:29: plugdev:x:46: input:x:101: >>/etc/group
+    # A bus node, which libusb opens, can be written only by root unless the host has a rule such as this.
+    mkdir -p /etc/udev/rules.d
+    echo 'SUBSYSTEM=="usb", ATTR{idVendor}=="1cf1", GROUP="plugdev"' >/etc/udev/rules.d/70-sticks.rules
+    service udevd /lib/systemd/systemd-udevd
+    systemctl start udevd
+    until udevadm control --ping 2>/dev/null; do sleep 1; done
+    udevadm trigger --action=add --settle --parent-match=/sys/bus/pci/devices/0000:00:04.0 # USB bus 1
+    udevadm trigger --action=add --settle --subsystem-match=input ;;
+  _join)
+    service kubelet "$kubelet --kubeconfig /share/kubeconfig"
+    systemctl daemon-reload
+    mkdir -p /etc/cni/net.d /opt/cni; ln -s "$TOOLS/cni/usr/lib/cni" /opt/cni/bin
+    echo '{ "cniVersion": "0.3.1", "name": "pods", "plugins": [{ "type": "ptp",
+      "ipam": { "type": "host-local", "subnet": "10.0.2.128/25", "routes": [{ "dst": "0.0.0.0/0" }] } }] }' \
+      >/etc/cni/net.d/pods.conflist ;;
   _kubelet)
     cat >/etc/containerd.toml <<END
 version = 2
@@ -117,6 +146,8 @@ makeIPTablesUtilChains: false
 evictionHard: {memory.available: "0%", nodefs.available: "0%", nodefs.inodesFree: "0%", imagefs.available: "0%"}
 imageGCHighThresholdPercent: 100
 localStorageCapacityIsolation: false
+featureGates: {KubeletCrashLoopBackOffMax: true}
+crashLoopBackOff: {maxContainerRestartPeriod: 1s}
 END
     for image in /share/img/*.tar; do ctr -n k8s.io images import "$image" >/dev/null; done
     systemctl start kubelet ;;
