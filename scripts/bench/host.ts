@@ -33,20 +33,23 @@ export class Host {
    */
   prepare(entries: readonly Entry[]): () => void {
     const nodes = entries.filter((entry) => "major" in entry);
-    const spare = ({ type, major, minor }: NodeEntry) => `${this.#spares}/${type}${major}:${minor}`;
     execFileSync("xargs", ["-r", "-n4", "-P2", "mknod"], {
-      input: nodes.map((node) => `${spare(node)} ${node.type[0]} ${node.major} ${node.minor}\n`)
+      input: nodes
+        .map((node) => `${this.#spare(node)} ${node.type[0]} ${node.major} ${node.minor}\n`)
         .join(""),
     });
-    return () => {
-      for (const entry of inOrder(entries)) {
-        const path = this.root + entry.path;
-        fs.mkdirSync(dirname(path), { recursive: true });
-        if ("content" in entry) fs.writeFileSync(path, entry.content);
-        else if ("major" in entry) fs.renameSync(spare(entry), path);
-        else fs.symlinkSync(relative(dirname(entry.path), entry.target), path);
-      }
-    };
+    return () => this.plug(entries);
+  }
+
+  /** Plugs in entries at once. Any nodes among them must have been prepared. */
+  plug(entries: readonly Entry[]): void {
+    for (const entry of inOrder(entries)) {
+      const path = this.root + entry.path;
+      fs.mkdirSync(dirname(path), { recursive: true });
+      if ("content" in entry) fs.writeFileSync(path, entry.content);
+      else if ("major" in entry) fs.renameSync(this.#spare(entry), path);
+      else fs.symlinkSync(relative(dirname(entry.path), entry.target), path);
+    }
   }
 
   /** Undoes a plug in reverse order, and removes the directories that it leaves empty. */
@@ -58,6 +61,10 @@ export class Host {
         directory = dirname(directory);
       }
     }
+  }
+
+  #spare({ type, major, minor }: NodeEntry): string {
+    return `${this.#spares}/${type}${major}:${minor}`;
   }
 }
 

@@ -71,6 +71,14 @@ export function byLinks({ fixed, devices }: Machine, isLinked: (path: string) =>
   };
 }
 
+/** The machine with more keys in each of its resources. */
+export function configured(machine: Machine, keys: object): Machine {
+  const resources = machine.resources.map((one) => (
+    { ...one, config: { ...one.config, ...keys } }
+  ));
+  return { ...machine, resources };
+}
+
 /** One resource that names each of its paths. */
 export function listedPaths(devices: number): Machine {
   const path = times(devices, (i) => `/dev/r0d${i}`);

@@ -11,6 +11,7 @@ import { besidePeer, idle } from "./peer.ts";
 import { conclude, fail } from "./report.ts";
 import { SCENARIOS } from "./scenarios.ts";
 import { DAEMON_FLAGS } from "./subject.ts";
+import { withUdev } from "./udev.ts";
 import { interrupted } from "./waiting.ts";
 
 const PEER_FLAGS = words("--config {generic} --plugin-directory {dir} --listen 127.0.0.1:0");
@@ -35,6 +36,7 @@ const parts: Record<string, () => Promise<void>> = {
   shared: () => besideBareServer(daemon),
   devices: () => byDevices(daemon),
   grants: () => byGrants(daemon),
+  udev: () => withUdev(daemon),
   memory: () => memoryAtStart(daemon),
 };
 
