@@ -1,23 +1,47 @@
 // Times a replug into a running container. It runs inside the test cluster, under a real kubelet.
 // docs/performance.md has the method.
-import { execFileSync, spawn } from "node:child_process";
+import { type ChildProcessWithoutNullStreams, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs";
 import { hostname } from "node:os";
 import process from "node:process";
 import { createInterface } from "node:readline";
-import { Host } from "./host.ts";
+import { parseArgs } from "node:util";
+import { attempt } from "../../src/core/errors.ts";
+import { pick } from "./flags.ts";
+import { type Entry, Host } from "./host.ts";
 import type { Machine } from "./machine.ts";
 import { median } from "./sampler.ts";
 import { type Scenario, SCENARIOS } from "./scenarios.ts";
 import { BARE_ENV, configOf } from "./subject.ts";
+import { prepareUdev, undoUdev } from "./udevd.ts";
+import { listenerIn } from "./uevents.ts";
 import { bounded, sleep } from "./waiting.ts";
 
 const TARGET_MS = 50;
 const ROUNDS = 15;
 /** Longer than any device takes to settle, so that each event finds the daemon at rest. */
 const REST_MS = 250;
+/** How long the made-up udevd takes over a new device. The wait for an event counts from its end. */
+const UDEV_MS = 20;
 const BINDS = ["/proc", "/sys/fs/cgroup"];
+/** A variable that tells the pod's process from all others. */
+const MARK = `BENCH_${process.pid}`;
+
+/** What the container holds, in one row of the table. */
+interface Row {
+  /** The name of a scenario. */
+  readonly kind: string;
+  readonly holdsAll?: true;
+  readonly udev?: true;
+}
+
+const ROWS: Readonly<Record<string, Row>> = {
+  ...Object.fromEntries(["path", "usb", "hub", "pci", "sysfs"].map((kind) => [kind, { kind }])),
+  "usb-all": { kind: "usb", holdsAll: true },
+  "usb-udev": { kind: "usb", udev: true },
+  "hub-udev": { kind: "hub", udev: true },
+};
 
 /**
  * Runs in the container, and prints the time whenever a path turns usable or unusable. access(2) asks
@@ -28,7 +52,7 @@ const fs = require("fs"), pause = new Int32Array(new SharedArrayBuffer(4));
 for (let was;; Atomics.wait(pause, 0, 0, 0.2)) {
   let is = true;
   try { fs.accessSync(process.argv[1], fs.constants.R_OK | fs.constants.W_OK); } catch { is = false; }
-  if (is !== was) fs.writeSync(1, (was = is) + " " + process.hrtime.bigint() + "\\n");
+  if (is !== was) fs.writeSync(1, ((was = is) ? "add " : "remove ") + process.hrtime.bigint() + "\\n");
 }`;
 
 function kubectl(args: string, input?: object): void {
@@ -43,6 +67,7 @@ function startPod(resource: string, count: number): void {
     name: "main",
     image: "localhost/busybox:local",
     command: ["sleep", "3600"],
+    env: [{ name: MARK, value: "1" }],
     resources: { limits: { [resource]: count } },
     volumeMounts: places.map(({ name, at }) => ({ name, mountPath: at, readOnly: true })),
   };
@@ -52,54 +77,78 @@ function startPod(resource: string, count: number): void {
   kubectl("wait --for=condition=Ready --timeout=60s pod/bench");
 }
 
-/** The waits, in ms, for a container to lose and to gain the machine's last device. */
+/** Starts a process that prints a line for each change of a device file: a word, and the time. */
+function observe(path: string, udev: boolean): ChildProcessWithoutNullStreams {
+  if (!udev) return spawn("kubectl", ["exec", "bench", "--", "/node", "-e", WATCHER, path]);
+  // The pod's processes are in this PID namespace too, and no other has the variable.
+  const isPods = (pid: string): boolean =>
+    attempt(() => fs.readFileSync(`/proc/${pid}/environ`, "utf8"))?.includes(MARK) === true;
+  const [program = "", ...args] = listenerIn(Number(fs.readdirSync("/proc").find(isPods)), path);
+  return spawn(program, args);
+}
+
+/**
+ * The waits, in ms, for a container to lose and to gain the machine's last device. With `udev` they are
+ * the waits for the events that say so.
+ */
 async function replugs(
   host: Host,
   { devices }: Machine,
+  udev: boolean,
 ): Promise<Record<"lose" | "gain", number[]>> {
   const entries = devices.at(-1) ?? [], path = entries.findLast((entry) => "major" in entry)?.path;
-  const watcher = spawn("kubectl", ["exec", "bench", "--", "/node", "-e", WATCHER, `${path}`]);
-  const lines = createInterface(watcher.stdout)[Symbol.asyncIterator]();
-  const until = async (usable: boolean, since: bigint): Promise<number> => {
-    const [state, at] = (await bounded("change", () => lines.next())).value.split(" ");
-    if (state !== String(usable)) throw new Error(`${path} is usable: ${state}`);
+  const observer = observe(`${path}`, udev);
+  const lines = createInterface(observer.stdout)[Symbol.asyncIterator]();
+  const until = async (expected: string, since: bigint): Promise<number> => {
+    const [word, at] = (await bounded(expected, () => lines.next())).value.split(" ");
+    if (word !== expected) throw new Error(`${path} had "${word}" in place of "${expected}"`);
     await sleep(REST_MS);
     return Number(BigInt(at) - since) / 1e6;
   };
   const waits = { lose: [] as number[], gain: [] as number[] };
   try {
-    await until(true, 0n);
+    await until(udev ? "listen" : "add", 0n);
     for (let round = 0; round < ROUNDS; round++) {
       // The watched node is the first entry to go, and the last to come.
       const plug = host.prepare(entries), goneAt = process.hrtime.bigint();
       host.unplug(entries);
-      waits.lose.push(await until(false, goneAt));
+      if (udev) undoUdev(host, entries);
+      waits.lose.push(await until("remove", goneAt));
       plug();
-      waits.gain.push(await until(true, process.hrtime.bigint()));
+      if (udev) {
+        const runUdev = prepareUdev(host, entries);
+        await sleep(UDEV_MS);
+        runUdev();
+      }
+      waits.gain.push(await until("add", process.hrtime.bigint()));
     }
     return waits;
   } finally {
-    watcher.kill();
+    observer.kill();
   }
 }
 
 /** Serves a machine, with a pod that holds its last device or all of them. */
-async function measure(name: string, machine: Machine, holdsAll: boolean) {
+async function measure(name: string, machine: Machine, { holdsAll, udev }: Row) {
   const folder = fs.mkdtempSync("/run/np-"), host = new Host(folder), config = `${folder}/c.yaml`;
   const { config: keys = {}, ids = 1 } = machine.resources[0] ?? {}, { fixed, devices } = machine;
+  const plug = (entries: readonly Entry[]): void => {
+    host.prepare(entries)();
+    if (udev) prepareUdev(host, entries)();
+  };
   const first = holdsAll ? 0 : -devices.length / ids;
-  host.prepare([fixed, ...devices.slice(first)].flat())();
+  plug([fixed, ...devices.slice(first)].flat());
   // The runtime makes a container's first nodes from the node's own /dev.
   execFileSync("cp", ["-a", `${host.root}/dev`, "/"]);
   for (const path of BINDS) execFileSync("mount", ["-m", "--rbind", path, host.root + path]);
-  fs.writeFileSync(config, configOf([{ name, ids, config: { ...keys, follow: true } }]));
+  fs.writeFileSync(config, configOf([{ name, ids, config: { ...keys, follow: true, udev } }]));
   const flags = ["--config", config, "--host-root", host.root, "--log-level", "error"];
   const daemon = spawn("build/nodeplug", flags, { env: BARE_ENV, stdio: "inherit" });
   try {
     startPod(`bench.example/${name}`, holdsAll ? ids : 1);
-    host.prepare(devices.slice(0, first).flat())();
+    plug(devices.slice(0, first).flat());
     await sleep(2000);
-    const waits = await replugs(host, machine);
+    const waits = await replugs(host, machine, udev === true);
     const status = fs.readFileSync(`/proc/${daemon.pid}/status`, "utf8");
     return { ...waits, mebibytes: Number(/RssAnon:\s*(\d+)/.exec(status)?.[1]) / 1024 };
   } finally {
@@ -113,19 +162,14 @@ async function measure(name: string, machine: Machine, holdsAll: boolean) {
 
 if (hostname() !== "test-node") throw new Error("Use npm run bench:follow");
 fs.mkdirSync("/run/cdi", { recursive: true });
-console.log("| Kind | Size | Held | Lose, ms | Slowest | Gain, ms | Slowest | Anonymous MiB |");
-const rows = ["path", "usb", "hub", "pci", "sysfs"].map((kind) => ({ kind, all: false }));
-for (const { kind, all } of [...rows, { kind: "usb", all: true }]) {
-  const { largest, machine } = SCENARIOS[kind] as Scenario;
+const { values } = parseArgs({ options: { only: { type: "string", multiple: true } } });
+console.log("| Row | Size | Lose, ms | Slowest | Gain, ms | Slowest | Anonymous MiB |");
+for (const name of pick(Object.keys(ROWS), values.only)) {
+  const row = ROWS[name] as Row, { largest, machine } = SCENARIOS[row.kind] as Scenario;
   for (const size of [largest / 10, largest]) {
-    const { lose, gain, mebibytes } = await measure(`${kind}-${size}-${all}`, machine(size), all);
+    const { lose, gain, mebibytes } = await measure(`${name}-${size}`, machine(size), row);
     const figures = [lose, gain].flatMap((waits) => [median(waits), Math.max(...waits)]);
-    const cells = [
-      kind,
-      size,
-      all ? "all" : 1,
-      ...[...figures, mebibytes].map((n) => n.toFixed(1)),
-    ];
+    const cells = [name, size, ...[...figures, mebibytes].map((n) => n.toFixed(1))];
     console.log(`| ${cells.join(" | ")} |`);
     if (Math.max(median(lose), median(gain)) <= TARGET_MS) continue;
     console.log(`That misses the target of ${TARGET_MS} ms`);
