@@ -7,6 +7,7 @@ import type { Host } from "../host/host.ts";
 import { Ranks } from "../host/place.ts";
 import { nodesOf, type UsbDevice } from "../host/usb.ts";
 import { compare } from "../model/compare.ts";
+import { type Evidence, hasName, isNamedByAttributes } from "../model/evidence.ts";
 import type { Granted } from "../model/finding.ts";
 import { evidenceIn, type Keys } from "../model/keys.ts";
 import { evidenceOfNode } from "./evidence.ts";
@@ -58,16 +59,17 @@ export function otherCandidates(
 }
 
 /**
- * Each device that the kernel has of the granted one's family. This reads them all, so it is only for a
+ * The devices of the granted one's family that may be it. This can read them all, so it is only for a
  * path that no longer leads to its device.
  *
  * @param present What the path leads to now. Many drivers get another major number at each boot.
  */
 export function candidatesLike(
   host: Host,
-  { path = "", family }: Keys,
+  keys: Keys,
   { granted, present }: { granted: Granted; present: HostNode | undefined },
 ): Candidate<HostNode>[] {
+  const { path = "", family } = keys;
   if (family === undefined) return [];
   // A renumbered device comes back beside its old file. Looking there has the reader woken when it does.
   const beside = host.tree.resolve(dirname(path).replace(/\/(disk\/)?by-[^/]*$/, ""));
@@ -77,13 +79,28 @@ export function candidatesLike(
   const families = [family, present && familyOf(present)];
   const lasting = new Set(granted.nodes.map(({ entry }) => nodeNumber(entry)));
   const ranks = new Ranks(host.sys);
+  const home = onlyDirectoryOf(evidenceIn(keys));
+  const atHome = home && host.sys.read(`${home}/dev`);
   return host.sys.list(`/sys/dev/${type}`).flatMap((name) => {
     // Only its numbers are known, which is all that sysfs and the list of suspects go by.
     const [major = 0, minor = 0] = name.split(":").map(Number);
     const entry = { type, major, minor, mode: 0, uid: 0, gid: 0, stamp: 0 } as const;
     const node = { path: "", entry };
     if (!families.includes(familyOf(node))) return [];
-    const evidence = evidenceOfNode(host, node, ranks);
-    return { device: node, evidence, nodes: [node], lasted: lasting.has(nodeNumber(entry)) };
+    const lasted = lasting.has(nodeNumber(entry));
+    if (home !== undefined && name !== atHome && !lasted) return [];
+    return { device: node, evidence: evidenceOfNode(host, node, ranks), nodes: [node], lasted };
   });
+}
+
+/**
+ * The one directory of sysfs at which a device can be recognized, if there is only one. A virtual device
+ * with no name, such as a macvtap or a loop device, is known by its place alone. A host can have a thousand
+ * of those, and reading the others would only delay its container's loss of it.
+ */
+function onlyDirectoryOf(granted: Evidence): string | undefined {
+  const { bus, place } = granted;
+  if (bus !== "virtual" || place === undefined) return undefined;
+  if (hasName(granted) || isNamedByAttributes(granted)) return undefined;
+  return `/sys/devices/virtual/${place}`;
 }
