@@ -5,9 +5,10 @@
 // moves to a new name itself.
 
 import { memoize } from "../core/memo.ts";
-import { intersects, MultiMap } from "../core/values.ts";
+import { MultiMap } from "../core/values.ts";
 import type { Located } from "../model/binding.ts";
 import { responsesOf } from "../model/entry.ts";
+import { conflict } from "../model/evidence.ts";
 import { namesLeftBy, newNamesFor } from "../model/renamed.ts";
 
 const NONE: readonly string[] = [];
@@ -63,18 +64,22 @@ function mayBeInOneContainer(a: Located, b: Located): boolean {
   const hasClaims = (a.entry.claims ?? b.entry.claims) !== undefined;
   if (a.entry.spec.name === b.entry.spec.name && !hasClaims) return false;
 
-  const holders = [...a.holders.values(), ...b.holders.values()];
-  if (holders.includes(undefined)) return true;
-  // A claim does not say which pods use it, only that they are in its namespace.
-  return hasClaims
-    ? intersects(namespacesOf(a), namespacesOf(b))
-    : intersects(podsOf(a), podsOf(b));
+  const [ofA, ofB] = [podsOf(a), podsOf(b)];
+  return [...ofA, ...ofB].includes(undefined) ||
+    ofA.some((one) =>
+      ofB.some((other) => one?.namespace === other?.namespace && !conflict(one?.pod, other?.pod))
+    );
 }
 
-function podsOf({ holders }: Located): string[] {
-  return [...holders.values()].map((holder) => `${holder?.namespace}/${holder?.pod}`);
-}
-
-function namespacesOf({ entry: { claims = [] }, holders }: Located): (string | undefined)[] {
-  return [...holders.values(), ...claims.map(({ claim }) => claim)].map((one) => one?.namespace);
+/**
+ * The pods that have a grant, with undefined for one that is not known. A claim that was made from a
+ * template is one pod's. Any pod of its namespace may come to use another claim, so that has no `pod`.
+ */
+function podsOf(
+  { entry: { claims = [] }, holders }: Located,
+): ({ namespace: string; pod: string | undefined } | undefined)[] {
+  const ofClaims = claims.map(({ claim: { namespace, podClaimName, podName } }) => (
+    { namespace, pod: podClaimName === undefined ? undefined : podName }
+  ));
+  return [...holders.values(), ...ofClaims];
 }

@@ -115,8 +115,9 @@ export interface ClaimRequest {
   readonly pool: string;
   /** The pod's own name for a claim that was made from a template. */
   readonly podClaimName?: string | undefined;
-  /** The UID of the pod that it was prepared for, if it was reserved for just one. */
+  /** The pod that it was prepared for, if it was reserved for just one. */
   readonly podUid?: string | undefined;
+  readonly podName?: string | undefined;
   /** How many of the driver's devices the whole claim has, which tells if its record is whole. */
   readonly size: number;
   /** The names of all the request's hardware, in order, if it came from several pools of one resource. */

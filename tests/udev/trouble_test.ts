@@ -86,3 +86,42 @@ test("a link leads to its stick after a replug and the loss of the ledger", asyn
   for (const { path } of mountsOf(rig, pod).values()) assert.ok(host.entry(path), path);
   assert.equal(rig.inside(pod)[udevIn(rig, pod).links["/dev/serial/by-id/usb-A"]], "/dev/ttyUSB3");
 });
+
+/** A claim on the stick A and a pod with the stick B, in one namespace, after the sticks have swapped. */
+async function swapBesideClaim(podOfClaim) {
+  const host = udevHost();
+  const sticks = [
+    plugStick(host, "A", { port: 1, tty: 0 }),
+    plugStick(host, "B", { port: 2, tty: 1 }),
+  ];
+  const rig = await startRig({
+    a: "usb: { serial: A }, nodes: [tty], udev: true, dra: true",
+    b: "usb: { serial: B }, nodes: [tty]",
+  }, host);
+  const pod = await rig.admit("b");
+  await rig.settle(100);
+  const claim = rig.claims.allocate(rig.claims.free(), ({ metadata, status }) => {
+    const name = podOfClaim ?? pod.name;
+    metadata.annotations = { "resource.kubernetes.io/pod-claim-name": "stick" };
+    status.reservedFor = [{ resource: "pods", name, uid: name }];
+  });
+  await rig.during(claim.prepare());
+  for (const stick of sticks) stick.unplug();
+  plugStick(host, "B", { port: 2, tty: 0 });
+  plugStick(host, "A", { port: 1, tty: 1 });
+  await rig.settle(SETTLE_MS);
+  await rig.restart(pod);
+  return Object.assign(rig, { claim });
+}
+
+test("a claim does not take the name that its pod has for another stick", async () => {
+  await using rig = await swapBesideClaim();
+  assert.deepEqual(await rig.restart(rig.claim), { "/dev/ttyUSB0": "/dev/ttyUSB1" });
+  assert.deepEqual(ttysIn(rig, rig.claim), {});
+});
+
+test("a claim from a template takes a name that another pod has for its stick", async () => {
+  await using rig = await swapBesideClaim("another");
+  await rig.restart(rig.claim);
+  assert.deepEqual(ttysIn(rig, rig.claim), { A: "/dev/ttyUSB1" });
+});

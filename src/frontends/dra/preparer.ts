@@ -184,9 +184,17 @@ export class Preparer {
     const isNew = !isInUse && this.recorded(uid).length === 0;
     if (isNew) assertNoParameters(claim, driver);
     const [user, ...otherUsers] = claim.status?.reservedFor ?? [];
-    const podUid = user?.resource === "pods" && otherUsers.length === 0 ? user.uid : undefined;
+    const pod = user?.resource === "pods" && otherUsers.length === 0 ? user : undefined;
     const podClaimName = annotations?.[POD_CLAIM_NAME];
-    const about = { driver, namespace, name, uid, podClaimName, podUid };
+    const about = {
+      driver,
+      namespace,
+      name,
+      uid,
+      podClaimName,
+      podUid: pod?.uid,
+      podName: pod?.name,
+    };
     const catalog = { node: api.identity().node, inventory, pools: this.#pools };
     const placed = allocated.map((one) => withResource(one, catalog));
     for (const { resource } of placed) await this.#owner(resource);
