@@ -29,10 +29,11 @@ import { Probations } from "./probations.ts";
 const PRESUME_MS = 2000;
 
 /**
- * How long a device must keep a new number of siblings before that is recorded. The parts of an unplugged
- * camera go one after another, and the last must not be remembered as having been the only one.
+ * How long a device must keep a new number of siblings, or be without a disk that it was built on, before
+ * that is recorded. The parts of an unplugged camera go one after another, and the last must not be
+ * remembered as having been the only one. A volume joins and leaves its disks one after another too.
  */
-const SIBLINGS_MS = 2000;
+const RECOUNT_MS = 2000;
 
 /** What a look at the host adds to an entry. */
 type Whereabouts = Omit<Located, keyof HeldEntry>;
@@ -75,7 +76,7 @@ export class Locator {
     this.#options = options;
     const wake = (key: string): void => this.#searches.get(key)?.reader.wake();
     this.#presumed = new Probations(options.clock, PRESUME_MS, wake);
-    this.#recounted = new Probations(options.clock, SIBLINGS_MS, wake);
+    this.#recounted = new Probations(options.clock, RECOUNT_MS, wake);
   }
 
   /** Locates the entries. The result is one array, of the same objects, until something changes. */
@@ -118,7 +119,7 @@ export class Locator {
     const reader = last?.reader ?? new Reader(onStale);
     const searchAgain = (): Whereabouts => {
       const seen = host.track(reader, () => this.#search(entry, configured, last?.whereabouts));
-      return this.#afterWaiting(held, this.#withSteadyRanks(held, seen));
+      return this.#afterWaiting(held, this.#withSteadyKeys(held, seen));
     };
     const whereabouts = isCurrent ? last.whereabouts : searchAgain();
     const isSame = last?.located.entry === entry && last.located.holders === holders &&
@@ -142,13 +143,16 @@ export class Locator {
     };
   }
 
-  /** Keeps the recorded ranks of a device that has lasted, until it has had its new ones for a while. */
-  #withSteadyRanks({ key, entry }: HeldEntry, whereabouts: Whereabouts): Whereabouts {
+  /** Keeps a device's recorded ranks and disks, until it has had other ranks or fewer disks for a while. */
+  #withSteadyKeys({ key, entry }: HeldEntry, whereabouts: Whereabouts): Whereabouts {
     const { finding, lasting } = whereabouts;
-    const seen = finding.hardware && lasting.length > 0 ? finding.keys : [];
+    const seen = finding.hardware ? finding.keys : [];
     const keys = seen.map((now, i) => {
-      const { place, siblings } = entry.keys[i] ?? {};
-      return conflict(siblings, now.siblings) ? { ...now, place, siblings } : now;
+      const { place, siblings, bases = [] } = entry.keys[i] ?? {};
+      const left = bases.filter((base) => now.bases?.includes(base) === false);
+      const based = left.length > 0 ? { ...now, bases: [...now.bases ?? [], ...left].sort() } : now;
+      const isRecounted = lasting.length > 0 && conflict(siblings, now.siblings);
+      return isRecounted ? { ...based, place, siblings } : based;
     });
     const isWaiting = this.#recounted.isWaiting(key, keys.some((one, i) => one !== seen[i]));
     return isWaiting ? { ...whereabouts, finding: { ...finding, keys } } : whereabouts;

@@ -1,7 +1,7 @@
 // The kernel takes a device apart in steps, and the daemon may look at it between any two of them.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { scsiUnit } from "../support/drives.ts";
+import { block, join, scsiUnit, virtualBlock } from "../support/drives.ts";
 import { Machine } from "../support/machine.ts";
 import { SETTLE_MS, startRig } from "../support/rig.ts";
 
@@ -84,4 +84,57 @@ test("a device whose sibling has gone for good comes back alone", async () => {
   rig.video(0);
   await rig.settle(SETTLE_MS);
   assert.deepEqual(await rig.restart(rig.pod), { "/dev/video0": "/dev/video0" });
+});
+
+/** A pod holds the volume dm-0, which is built on two disks that another resource selects. */
+async function startWithVolume() {
+  const m = new Machine();
+  const disks = ["sda", "sdb"].map((disk, n) => {
+    const directory = scsiUnit(m, n, { disk });
+    m.host.write(directory.replace(`block/${disk}`, "wwid"), `naa.${disk}`);
+    return directory;
+  });
+  const joinDisk = (n) => join(m, "dm-0", disks[n]);
+  const makeVolume = () => {
+    m.host.write(`${virtualBlock("dm-0")}/dm/uuid`, "LVM-one");
+    return block(m, virtualBlock("dm-0"));
+  };
+  const [leaves, remove] = [[joinDisk(0), joinDisk(1)], makeVolume()];
+  const rig = await startRig({ volume: "path: /dev/dm-0", disk: "path: /dev/sd?" }, m.host);
+  const pod = await rig.admit("volume");
+  return Object.assign(rig, { pod, joinDisk, makeVolume, leaves, remove });
+}
+
+test("both disks of a missing volume are withheld, although it was last seen on one", async () => {
+  await using rig = await startWithVolume();
+  rig.leaves[1]();
+  await rig.restart(rig.pod);
+  rig.leaves[0]();
+  rig.remove();
+  await rig.settle(60_000);
+  assert.deepEqual(rig.view("disk").healthy, []);
+});
+
+test("both disks of a missing volume are withheld, although it came back on one at first", async () => {
+  await using rig = await startWithVolume();
+  for (const undo of [...rig.leaves, rig.remove]) undo();
+  await rig.settle(SETTLE_MS);
+  const undos = [rig.joinDisk(0), rig.makeVolume()];
+  await rig.settle(5);
+  undos.push(rig.joinDisk(1));
+  await rig.settle(5);
+  for (const undo of undos) undo();
+  await rig.settle(60_000);
+  assert.deepEqual(rig.view("disk").healthy, []);
+});
+
+test("a disk that has left a volume for good is free while the volume is missing", async () => {
+  await using rig = await startWithVolume();
+  rig.leaves[1]();
+  await rig.restart(rig.pod);
+  await rig.settle(SETTLE_MS + 100);
+  rig.leaves[0]();
+  rig.remove();
+  await rig.settle(60_000);
+  assert.deepEqual(rig.view("disk").healthy, ["/dev/sdb"]);
 });
