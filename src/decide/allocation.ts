@@ -74,10 +74,12 @@ export function allocation(
   { cdi, boot }: { cdi: CdiMode | undefined; boot: string },
 ): { edits: Edit[]; set: string[] } {
   const mounts = grantedMounts(spec);
+  const hasOwnSpec = cdi === "also" && devices.every(({ hardware }) => hardware.count === 1);
   const grants = devices.map((device) => {
     // A share joins the grant of its hardware. Exclusive hardware's last pod has gone.
     const joined = device.hardware.count > 1 ? device.held : undefined;
-    const response = responseFor(device.hardware, { cdi, udev }, joined?.entry.responses ?? []);
+    const given = { cdi, udev: udev && hasOwnSpec ? { ...udev, id: device.ids[0] } : udev };
+    const response = responseFor(device.hardware, given, joined?.entry.responses ?? []);
     return { device, joined, response: { ...response, mounts } };
   });
   const set = grants.map(({ response }) => response.tag);

@@ -13,6 +13,7 @@ import { type ContainerNode, nodesAt, ownVariable, place, variablesFor } from ".
 import type { Layout } from "./layout.ts";
 import { presentNames } from "./present_names.ts";
 import { atRestart, type Member } from "./restart.ts";
+import { cdiViewMounts } from "./udev.ts";
 import { type HostFiles, witnessesOf } from "./witnesses.ts";
 
 /** Where a container has the witnesses. It is outside /dev, which a pod may replace with the host's. */
@@ -70,6 +71,9 @@ export function cdiSpec(
   if (claim && own && spec.follow) env[claimVariable(spec.name, claim)] = own;
   const mounts = [
     ...claim ? claimMounts(claim, members, layout) : [],
+    ...cdiViewMounts(members, layout).map(({ path, containerPath }) =>
+      bindMount(path, containerPath)
+    ),
     ...[...new Set(witnesses)].map((path) => bindMount(path, `${WITNESSES}/${digest(path, 8)}`)),
   ];
   const containerEdits = {

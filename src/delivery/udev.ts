@@ -4,15 +4,24 @@
 // udev's links come in two ways. Those in a directory such as /dev/serial/by-id are real links, in a
 // directory that is mounted from the folder. Nothing can be mounted for a link such as /dev/zigbee, so
 // there the container gets the device file under that name too.
+//
+// A response can have a CDI name beside its device files, and nothing tells whether the runtime has CDI on.
+// After a replug the container has the new kernel names if it has, and only the first ones if not. So the
+// folder then has two views. The response mounts the one for the first names, and the CDI spec replaces
+// those mounts with the one for the new names.
 
 import type { Mount } from "../core/device.ts";
 import { safeName } from "../core/ids.ts";
-import { dirname } from "../core/paths.ts";
+import { dirname, join } from "../core/paths.ts";
 import { type ClaimRequest, type GrantedResponse, isNamedBy } from "../model/entry.ts";
 import type { DevicePath } from "../model/hardware.ts";
 import { linkDirectoryOf, type UdevDevice, USUAL_DIRECTORIES } from "../model/udev.ts";
 import type { Placement } from "./container_view.ts";
+import type { Layout } from "./layout.ts";
 import type { Member } from "./restart.ts";
+
+/** Where in a container's folder the view is that its CDI spec mounts. */
+export const CDI_VIEW = "/cdi";
 
 /** The name of the folder for one container's IDs of a resource. The kubelet stores it in the response. */
 export function pluginFolder(ids: readonly string[]): string {
@@ -29,6 +38,25 @@ export function udevMounts(members: readonly Member[], folder: string): Required
   return ["/run/udev", ...linkDirectories(members)].map((containerPath) => (
     { path: folder + containerPath, containerPath, readOnly: true }
   ));
+}
+
+/** The mounts of a device plugin's CDI spec. There are none while the response's own are true. */
+export function cdiViewMounts(members: readonly Member[], layout: Layout): Required<Mount>[] {
+  const ids = members.flatMap(({ response }) => response.udev?.id ?? []);
+  if (ids.length < members.length || members.flatMap(outdatedNamesOf).length === 0) return [];
+  return udevMounts(members, layout.onHost(join(layout.udevFolders, pluginFolder(ids))) + CDI_VIEW);
+}
+
+/**
+ * The kernel's names that a response listed, and whose device files have others by now. The kubelet repeats
+ * them at every start, so each leads to its first device unless a CDI spec or following replaces it.
+ */
+export function outdatedNamesOf({ hardware, response }: Member): string[] {
+  if (response.cdi === "only") return [];
+  return response.paths.flatMap((granted) => {
+    const name = granted.target ?? granted.path;
+    return hardware.paths.some((now) => isNamedBy(granted, now) && now.target === name) ? [] : name;
+  });
 }
 
 /** The directories of links that are mounted for some hardware. */

@@ -47,6 +47,11 @@ export interface GrantedUdev {
    * mounted there, since that would hide the path.
    */
   readonly occupied: readonly string[];
+  /**
+   * The container's ID of the hardware, if that is not shared and has a CDI name beside its device files.
+   * It tells the CDI spec which folder is the container's.
+   */
+  readonly id?: string | undefined;
 }
 
 /**

@@ -5,13 +5,20 @@
 //     run/udev/data/c188:0             the record of each device file, and of each device above it
 //     run/udev/tags/seat/c13:64        an empty file for each tag, by which libudev lists devices
 //     dev/serial/by-id/usb-FTDI_…      a relative link to the device file
+//     cdi/                             the same again for a runtime that has CDI on, as delivery/udev.ts says
 
 import { segments } from "../core/paths.ts";
 import { nodesAt, place } from "../delivery/container_view.ts";
 import { presentNames } from "../delivery/present_names.ts";
 import { atGrantedPlaces, atRestart, type Member } from "../delivery/restart.ts";
-import { isDeviceFile, isShutOut, linkDirectories, udevDevicesOf } from "../delivery/udev.ts";
-import { isNamedBy } from "../model/entry.ts";
+import {
+  CDI_VIEW,
+  isDeviceFile,
+  isShutOut,
+  linkDirectories,
+  outdatedNamesOf,
+  udevDevicesOf,
+} from "../delivery/udev.ts";
 import { linkDirectoryOf, type UdevRecord } from "../model/udev.ts";
 import { formatRecord } from "./records.ts";
 
@@ -24,8 +31,35 @@ export interface Contents {
   readonly links: ReadonlyMap<string, string>;
 }
 
-/** @param parts What the container has from each Allocate response, or from each request of a claim. */
-export function contentsFor(parts: readonly (readonly Member[])[]): Contents {
+/** What a container has from each Allocate response, or from each request of a claim. */
+type Parts = readonly (readonly Member[])[];
+
+/** @param hasCdiView Whether the folder has a view for CDI already, which a running container may have mounted. */
+export function contentsFor(parts: Parts, { hasCdiView }: { hasCdiView: boolean }): Contents {
+  const members = parts.flat();
+  const withCdi = viewOf(parts);
+  const isRenamed = members.some((member) => outdatedNamesOf(member).length > 0);
+  if (!isRenamed && !hasCdiView) return withCdi;
+
+  // A container that has anything by CDI alone does not start at all with CDI off.
+  const mayLackCdi = isRenamed && members.every(({ response }) => response.cdi !== "only");
+  const plain = mayLackCdi ? viewOf(parts.map((part) => part.map(withoutCdi))) : withCdi;
+  const inCdiView = (entries: ReadonlyMap<string, string>): [string, string][] =>
+    [...entries].map(([path, value]) => [CDI_VIEW + path, value]);
+  return {
+    directories: [...plain.directories, ...withCdi.directories.map((path) => CDI_VIEW + path)],
+    files: new Map([...plain.files, ...inCdiView(withCdi.files)]),
+    links: new Map([...plain.links, ...inCdiView(withCdi.links)]),
+  };
+}
+
+/** Shared hardware has one spec for many containers, which cannot mount a view. So it counts on CDI. */
+function withoutCdi(member: Member): Member {
+  const { response } = member;
+  return response.udev?.id ? { ...member, response: { ...response, cdi: undefined } } : member;
+}
+
+function viewOf(parts: Parts): Contents {
   const members = parts.flat();
   const hostPathAt = new Map(parts.flatMap(deviceFilesOf));
   const inUse = new Set([...hostPathAt.keys(), ...members.flatMap(outdatedNamesOf)]);
@@ -82,18 +116,6 @@ function deviceFilesOf(members: readonly Member[]): [string, string][] {
   return [...placed, ...getsNewNames ? presentNames(members, placed) : []]
     .flatMap(nodesAt)
     .map(({ containerPath, node }) => [containerPath, node.path]);
-}
-
-/**
- * The kernel's names that a response listed, and whose device files have others by now. The kubelet repeats
- * them at every start, so each leads to its first device unless a CDI spec or following replaces it.
- */
-function outdatedNamesOf({ hardware, response }: Member): string[] {
-  if (response.cdi === "only") return [];
-  return response.paths.flatMap((granted) => {
-    const name = granted.target ?? granted.path;
-    return hardware.paths.some((now) => isNamedBy(granted, now) && now.target === name) ? [] : name;
-  });
 }
 
 /** The way from a link to its target, as udev writes it: "../../ttyUSB0". */

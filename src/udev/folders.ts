@@ -10,7 +10,7 @@ import { join } from "../core/paths.ts";
 import { Timers } from "../core/timers.ts";
 import { equal } from "../core/values.ts";
 import { Layout, type Places } from "../delivery/layout.ts";
-import { pluginFolder } from "../delivery/udev.ts";
+import { CDI_VIEW, pluginFolder } from "../delivery/udev.ts";
 import { readCheckpoint } from "../kube/checkpoint.ts";
 import { type Binding, boundId, changedBindings } from "../model/binding.ts";
 import { pluginIds } from "../model/held.ts";
@@ -105,7 +105,8 @@ export class UdevFolders {
     for (const folder of folders.filter((one) => resources.includes(one.resource) && isDue(one))) {
       const path = this.#pathOf(folder);
       try {
-        writeFolder(fs, path, contentsFor(folder.parts));
+        const hasCdiView = fs.entry(path + CDI_VIEW) !== undefined;
+        writeFolder(fs, path, contentsFor(folder.parts, { hasCdiView }));
         this.#failures.delete(path);
       } catch (error) {
         const reason = messageOf(error);

@@ -57,8 +57,8 @@ export function plugStick(host, serial, { port, tty, links = [], lines = [], isL
 }
 
 /** The mounts of a pod's container by their paths there. As in the kubelet, a path has only one. */
-export function mountsOf(rig, pod) {
-  const viaCdi = pod.cdi.flatMap((name) => rig.cdi(name)?.mounts ?? [])
+export function mountsOf(rig, pod, { cdi = true } = {}) {
+  const viaCdi = (cdi ? pod.cdi : []).flatMap((name) => rig.cdi(name)?.mounts ?? [])
     .map(({ hostPath, containerPath, options }) => (
       { path: hostPath, containerPath, readOnly: options.includes("ro") }
     ));
@@ -66,8 +66,10 @@ export function mountsOf(rig, pod) {
 }
 
 /** What a container has of udev: the text of each record, and where each real link leads. */
-export function udevIn(rig, pod) {
-  const { host } = rig, mounts = mountsOf(rig, pod), data = `${mounts.get("/run/udev").path}/data`;
+export function udevIn(rig, pod, runtime) {
+  const { host } = rig,
+    mounts = mountsOf(rig, pod, runtime),
+    data = `${mounts.get("/run/udev").path}/data`;
   const links = [...mounts.values()].filter(({ containerPath }) =>
     containerPath.startsWith("/dev/")
   )

@@ -5,7 +5,7 @@ import { env } from "node:process";
 import { test } from "node:test";
 import { startFollowing } from "../support/containers.ts";
 import { load, SETTLE_MS } from "../support/rig.ts";
-import { plugStick, udevHost, udevIn } from "../support/udev.ts";
+import { mountsOf, plugStick, udevHost, udevIn } from "../support/udev.ts";
 
 const [FIRST_SEED, RUNS, STEPS] = [Number(env.SEED ?? 1), Number(env.RUNS ?? 3), 8];
 const PORTS = { A1: 1, A2: 2, C: 3 };
@@ -34,6 +34,7 @@ const LAYOUTS = {
 
 const DELIVERIES = {
   "the defaults": { keys: "" },
+  "a runtime with CDI off": { keys: "", runtime: { cdi: false } },
   "CRI-O": { keys: "", onCriO: true },
   "cdi: true": { keys: ", cdi: true" },
   "cdi: false": { keys: ", cdi: false" },
@@ -48,7 +49,7 @@ function picker(seed) {
   return (list) => list[(state = state * 48271 % 2147483647) % list.length];
 }
 
-async function play(resources, { onCriO }, seed) {
+async function play(resources, { onCriO, runtime }, seed) {
   const pick = picker(seed), host = udevHost(), plugged = new Map(), story = [`seed ${seed}`];
   const plug = (serial, tty) => {
     const links = [`link-${serial}`];
@@ -77,11 +78,11 @@ async function play(resources, { onCriO }, seed) {
   await using rig = await startFollowing(config, host);
   await rig.run("c");
   const names = Object.keys(resources);
-  let container = await rig.run(names, 2 / names.length);
+  let container = await rig.run(names, 2 / names.length, runtime);
   const isFollowed = Object.values(resources).every((keys) => keys.includes("follow"));
 
   const check = () => {
-    const about = story.join(", "), { links, records } = udevIn(rig, container.pod);
+    const about = story.join(", "), { links, records } = udevIn(rig, container.pod, runtime);
     const opens = Object.fromEntries(
       Object.entries(container.opens()).map((
         [path, numbers],
@@ -91,6 +92,9 @@ async function play(resources, { onCriO }, seed) {
     assert.deepEqual([...new Set(Object.values(opens))].sort(), present, about);
     const allowed = new Set(container.allowed().map((rule) => serialAt(+/:(\d+)/.exec(rule)[1])));
     assert.deepEqual([...allowed].sort(), present, about);
+    for (const { path } of mountsOf(rig, container.pod, runtime).values()) {
+      assert.ok(host.entry(path), `${path} cannot be mounted: ${about}`);
+    }
     for (const path of [...Object.keys(opens), ...Object.keys(links)]) {
       const [, serial] = /-(\w+)$/.exec(path) ?? [];
       if (serial) assert.equal(opens[links[path] ?? path], serial, `${path}: ${about}`);
@@ -114,7 +118,7 @@ async function play(resources, { onCriO }, seed) {
     if (isFollowed) check();
     if (!OWN.every((serial) => plugged.has(serial)) || isFollowed && pick([true, false])) continue;
     story.push("the container restarts");
-    container = await rig.rerun(container);
+    container = await rig.rerun(container, runtime);
     // A runtime applies CDI specs in any order, so two must never name one path.
     const paths = container.pod.cdi.flatMap((name) => rig.cdi(name).deviceNodes.map((n) => n.path));
     assert.equal(new Set(paths).size, paths.length, `${paths}: ${story.join(", ")}`);
