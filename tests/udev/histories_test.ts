@@ -111,6 +111,13 @@ async function play(resources, { onCriO, runtime }, seed) {
     replug,
     () => unplug(pick(OWN)),
     () => (story.push("the daemon is down"), rig.restartDaemon(replug)),
+    async () => {
+      const standby = await rig.another(config);
+      story.push("a standby takes over");
+      await rig.daemon.close();
+      rig.daemon = standby;
+      replug();
+    },
   ];
   for (let step = 0; step < STEPS; step++) {
     await pick(steps)();
