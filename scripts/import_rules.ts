@@ -7,7 +7,7 @@ const CORE = ["src/core/"];
 const PORTABLE = [...CORE, "gen/", "src/plugin/", "src/kubelet/"];
 const MODEL = [...CORE, "src/model/"];
 /** What is left of the core without the clock, the file system and the other ports. */
-const PURE_CORE = ["errors", "host_node", "ids", "memo", "protocol", "values"]
+const PURE_CORE = ["device", "errors", "host_node", "ids", "memo", "protocol", "values"]
   .map((name) => `src/core/${name}.ts`);
 const KINDS = [...MODEL, "src/host/", "src/kinds/"];
 const MIDDLE = [
@@ -21,7 +21,7 @@ const MIDDLE = [
   "src/kube/",
 ];
 const FRONT = [...MIDDLE, "src/follow/", "src/frontends/"];
-const DAEMON = [...FRONT, "src/udev/", "src/scan/", "src/explain/", "src/daemon/"];
+const DAEMON = [...FRONT, "src/udev/", "src/hooks/", "src/scan/", "src/explain/", "src/daemon/"];
 
 /** What each place may import besides itself, and whether it may use a runtime's own APIs. */
 const RULES: Record<string, { may: string[]; runtime?: true }> = {
@@ -45,6 +45,9 @@ const RULES: Record<string, { may: string[]; runtime?: true }> = {
   "src/follow/linux/": { may: [...CORE, "src/follow/"], runtime: true },
   "src/follow/": { may: [...MODEL, "src/delivery/", "src/kube/"] },
   "src/frontends/": { may: [...MIDDLE, "src/follow/kernel.ts"] },
+  "src/hooks/": {
+    may: [...MIDDLE, "src/discovery/", "src/frontends/hooks.ts", "src/frontends/environment.ts"],
+  },
   "src/explain/": { may: FRONT },
   "src/adapters/memory/": { may: CORE },
   "src/adapters/node/": { may: CORE, runtime: true },

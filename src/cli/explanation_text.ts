@@ -100,11 +100,20 @@ function* renderResource(resource: ExplainedResource): Generator<string[]> {
 }
 
 function renderDevice(device: ExplainedDevice, width: number, cdi: boolean): string[] {
-  const { health, reason, numa, label, container: { nodes, mounts, env }, udev = [], holders } =
-    device;
+  const {
+    health,
+    reason,
+    condition,
+    numa,
+    label,
+    container: { nodes, mounts, env },
+    udev = [],
+    holders,
+  } = device;
   const facts = [
     title(device).padEnd(width),
     paint(reason ? `${health}: ${reason}` : health, reason ? "red" : "green"),
+    ...condition && !reason ? [paint(`Not ready for a new pod: ${condition}`, "yellow")] : [],
     ...typeof numa === "number" ? [`NUMA ${numa}`] : [],
     ...label ? [paint(label)] : [],
   ];

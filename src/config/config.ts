@@ -1,5 +1,6 @@
 import type { Rules } from "../model/rules.ts";
-import type { ResourceSpec } from "../model/spec.ts";
+import type { HookSpec, ResourceSpec } from "../model/spec.ts";
+import type { Mapping } from "./values.ts";
 
 /** Options that generic-device-plugin also takes from its file and its environment. */
 export type Settings = {
@@ -33,8 +34,24 @@ export const OTHER_PLUGIN = {
   ownVariable: false,
 } as const;
 
+/** The config that a program has given to `run`. A file may add to it, and replace any of its keys. */
+export interface ProgramConfig {
+  /** Its keys beside `resources`. */
+  readonly top: Mapping;
+  readonly resources: ReadonlyMap<string, ProgramResource>;
+}
+
+/** One of a program's resources, without its code. */
+export interface ProgramResource {
+  readonly keys: Mapping;
+  readonly hooks: HookSpec | undefined;
+  /** Whether the program lists its devices itself. */
+  readonly hasDevices: boolean;
+}
+
 /** What a config is read against. */
 export interface Surroundings {
+  readonly program?: ProgramConfig | undefined;
   /** The `--domain` flag. */
   readonly domain?: string | undefined;
   /** Whether to keep the resources that `onNodes` gives to other nodes. */

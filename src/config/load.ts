@@ -3,8 +3,8 @@ import { matchesGlob } from "../core/glob.ts";
 import { domainProblem } from "../core/names.ts";
 import { MAX_IDS } from "../core/protocol.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import type { Config, Surroundings } from "./config.ts";
-import { Document, isMapping, type Value } from "./document.ts";
+import type { Config, ProgramConfig, Surroundings } from "./config.ts";
+import { Document, isMapping, type Mapping, type Value } from "./document.ts";
 import { readGeneric } from "./formats/generic_device_plugin.ts";
 import { readHostdev } from "./formats/hostdev.ts";
 import type { readSmarter } from "./formats/smarter_device_manager.ts";
@@ -51,6 +51,11 @@ function load(inputs: Inputs, readers: LateReaders): Config | undefined {
   const { domain, devs, devices = [] } = inputs;
   const problem = domain === undefined ? undefined : domainProblem(domain);
   if (problem) throw new InputError(`--domain: Cannot use ${shown(domain ?? "")}: ${problem}`);
+  if (inputs.program && (devs !== undefined || devices.length > 0)) {
+    throw new InputError(
+      "This program has its own resources, and takes neither --device nor --devs",
+    );
+  }
   if (devs !== undefined) {
     if (inputs.file || devices.length > 0) {
       throw new InputError("--devs cannot be combined with --config or --device");
@@ -58,7 +63,8 @@ function load(inputs: Inputs, readers: LateReaders): Config | undefined {
     return readHostdev(devs);
   }
 
-  const file = inputs.file && new Document(inputs.file.name, inputs.file.text);
+  const { name = "", text = inputs.program && textOf(inputs.program) } = inputs.file ?? {};
+  const file = text === undefined ? undefined : new Document(name, text);
   const flags = devices.map((text, i) => new Document(`--device #${i + 1}`, text));
   const config = translate(file, flags, { ...inputs, ...readers });
   if (config === undefined) return undefined;
@@ -100,6 +106,7 @@ function translate(
   around: Surroundings & LateReaders,
 ): Config | undefined {
   const root = file?.read() ?? null;
+  if (file && around.program) return readNative(file, overProgram(root, around.program), around);
   if (file === undefined || flags.length > 0 || isGeneric(root)) {
     if (isMapping(root) && "resources" in root) {
       const other = flags.length > 0 ? "--device" : "devices";
@@ -113,6 +120,27 @@ function translate(
   }
   if (!Array.isArray(root)) return readNative(file, root, around);
   return root.some(isSmarter) ? around.readSmarter?.(file, root, around) : readVfio(file, root);
+}
+
+/** A program's config as a file would have it. */
+function textOf({ top, resources }: ProgramConfig): string {
+  const entries = [...resources].map(([key, { keys }]) => [key, keys]);
+  return JSON.stringify({ ...top, resources: Object.fromEntries(entries) });
+}
+
+/** A file's content, with each key that it lacks taken from the program. Its own keep their positions. */
+function overProgram(root: Value, { top, resources }: ProgramConfig): Value {
+  const filled = (given: Value | undefined, defaults: Mapping): Value => {
+    const mapping = given ?? {};
+    return isMapping(mapping) ? Object.assign(mapping, { ...defaults, ...mapping }) : mapping;
+  };
+  const whole = filled(root, { ...top, resources: {} });
+  if (!isMapping(whole)) return whole;
+  const entries = whole.resources ??= {};
+  if (isMapping(entries)) {
+    for (const [key, { keys }] of resources) entries[key] = filled(entries[key], keys);
+  }
+  return whole;
 }
 
 function isSmarter(entry: Value): boolean {

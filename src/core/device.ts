@@ -50,6 +50,8 @@ export interface Device extends Grant {
   readonly id: string;
   /** Defaults to true. An unhealthy device counts as capacity, but no new pod gets it. */
   readonly healthy?: boolean;
+  /** Why it is not healthy. It shows in the log, and in the error of an Allocate. */
+  readonly reason?: string;
   /** The NUMA nodes that it is close to, for the kubelet's topology manager. Sysfs's -1 means none. */
   readonly numa?: readonly number[];
 }

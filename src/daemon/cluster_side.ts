@@ -7,6 +7,8 @@ import { Driver } from "../frontends/dra/driver.ts";
 import type { Unprepared } from "../frontends/dra/preparer.ts";
 import { driversWithUnfinishedClaims } from "../frontends/dra/unfinished_claims.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
+import type { Hooks } from "../frontends/hooks.ts";
+import { ConditionEvents } from "../frontends/pods/condition_events.ts";
 import { Events, type Notice } from "../frontends/pods/events.ts";
 import { Evictor } from "../frontends/pods/evictor.ts";
 import type { Holding, HoldingPod } from "../frontends/pods/pod_finder.ts";
@@ -25,6 +27,7 @@ const LINGER_MS = 60_000;
 export interface ClusterSideOptions extends DaemonOptions {
   readonly server: ApiServer;
   readonly inventory: Inventory;
+  readonly hooks: Hooks | undefined;
   readonly plugin: (resource: string) => DevicePlugin | undefined;
   /** Is told the IDs of each claim that has been prepared. */
   readonly onStart: (resource: string, ids: readonly string[]) => void;
@@ -37,6 +40,7 @@ export class ClusterSide {
   readonly evictor: Evictor;
   readonly #options: ClusterSideOptions;
   readonly #events: Events | undefined;
+  readonly #conditionEvents: ConditionEvents | undefined;
   readonly #closed = new AbortController();
   readonly #timers: Timers;
   readonly #closing = new Set<Promise<void>>();
@@ -60,6 +64,8 @@ export class ClusterSide {
     const events = this.#events = options.events
       ? new Events({ ...shared, owns, holdingOf })
       : undefined;
+    this.#conditionEvents = events && options.hooks &&
+      new ConditionEvents(events, { ...shared, owns, holdingOf });
     const warn = (reason: Notice["reason"]) => (pod: HoldingPod, message: string): void =>
       void events?.post(pod, { type: "Warning", reason, message }).catch(() => {});
     this.evictor = new Evictor({
@@ -77,7 +83,8 @@ export class ClusterSide {
   /** Takes the grants that have changed, and the inventory's snapshot. */
   update(grants: readonly Binding[]): void {
     for (const held of grants.filter(({ entry }) => entry.spec.policy.guarded)) this.#follow(held);
-    const { resources } = this.#options.inventory.snapshot;
+    const { snapshot } = this.#options.inventory, { resources } = snapshot;
+    if (resources !== this.#resources || grants.length > 0) this.#conditionEvents?.update(snapshot);
     if (resources === this.#resources && !grants.some(({ entry }) => entry.claims)) return;
     this.#resources = resources;
     for (const [uid, waiting] of this.#waiting) this.#noteWaiting(uid, waiting);

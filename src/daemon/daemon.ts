@@ -13,6 +13,7 @@ import type { Follower } from "../follow/follower.ts";
 import { DevicePlugin } from "../frontends/device_plugin.ts";
 import { driversWithUnfinishedClaims } from "../frontends/dra/unfinished_claims.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
+import type { Hooks } from "../frontends/hooks.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import { holderSource } from "../kube/pod_resources.ts";
 import { changedBindings, claimsByOwnIds, staleIdsIn } from "../model/binding.ts";
@@ -47,6 +48,8 @@ export class Daemon {
   /** Undefined until something needs the API server. */
   cluster: ClusterSide | undefined;
   readonly #options: DaemonOptions;
+  /** Undefined unless it runs in a program. */
+  readonly #hooks: Hooks | undefined;
   readonly #served = new Map<string, Served>();
   readonly #changes = new Changes();
   readonly #leaving = new Set<Promise<void>>();
@@ -82,6 +85,15 @@ export class Daemon {
         },
         published: (snapshot) => this.#apply(snapshot),
         nudge: () => this.#nudge(),
+      },
+    });
+    this.#hooks = options.createHooks?.({
+      ...options,
+      inventory: this.inventory,
+      owns: (resource) => this.#served.get(resource)?.plugin.isSettledOwner === true,
+      onFailure: (resource, hook) => {
+        const failures = this.#served.get(resource)?.plugin.counts.hookFailures;
+        if (failures) failures[hook]++;
       },
     });
   }
@@ -127,7 +139,7 @@ export class Daemon {
       !isReady(plugin)
     )
       .map(({ snapshot, status }) => `${snapshot.spec.name}: ${status?.state ?? "starting"}`);
-    return [...resources, ...this.cluster?.unready() ?? []];
+    return [...resources, ...this.#hooks?.unready() ?? [], ...this.cluster?.unready() ?? []];
   }
 
   /** Resolves once every resource has its first list and is looking for the kubelet. */
@@ -162,6 +174,8 @@ export class Daemon {
 
   async close(): Promise<void> {
     this.#closed = true;
+    // The sockets stay until the hooks have stopped, since the next instance starts its own at once.
+    if (this.#hooks) await this.#hooks.close();
     this.#cancelCheck?.();
     this.inventory.close();
     this.stale.close();
@@ -193,6 +207,7 @@ export class Daemon {
       const plugin = new DevicePlugin(resource, {
         environment,
         inventory,
+        hooks: this.#hooks,
         onStart: async (ids) => {
           await this.#loadingUdev;
           this.#udev?.starting(name, ids);
@@ -200,12 +215,14 @@ export class Daemon {
         },
         onOwned: (isTakeover) => {
           this.#udev?.repair(name);
+          this.#hooks?.update();
           // The instance that this one has stood by for may have left such a claim.
           if (isTakeover) this.#joinForUnfinishedClaims();
         },
         onStatus: () => {
           this.#followerOf(name)?.look();
           this.stale.lookSoon();
+          if (!plugin.isOwner) this.#hooks?.update();
           this.cluster?.refreshSoon();
           this.#changes.notify();
           if (plugin.status?.state === "registered") this.#checkPodResources();
@@ -229,6 +246,7 @@ export class Daemon {
       this.#leaving.add(closed);
     }
     if (inventory.udev) this.#loadingUdev ??= this.#loadUdev();
+    this.#hooks?.update();
     this.stale.update(grants);
     this.cluster?.update(grants);
     const needsApi = ({ spec, drivers, leftover }: ResourceSnapshot): boolean =>
@@ -254,6 +272,7 @@ export class Daemon {
       ...this.#options,
       server,
       inventory: this.inventory,
+      hooks: this.#hooks,
       plugin: (resource) => this.#served.get(resource)?.plugin,
       onStart: (resource, ids) => this.#followerOf(resource)?.starting(resource, ids),
     });

@@ -103,7 +103,12 @@ export function renderMetrics({ version, daemon, reloads, memory }: Observed): s
   family(
     "nodeplug_failures_total",
     "Refused calls and failed writes.",
-    each((r) => split("step", r.plugin.counts.failures)),
+    each((r) =>
+      split("step", {
+        ...r.plugin.counts.failures,
+        ...r.plugin.snapshot.spec.hooks && r.plugin.counts.hookFailures,
+      })
+    ),
   );
   family(
     "nodeplug_stale_containers",

@@ -22,12 +22,13 @@ export class ResourceLog {
     const logger = this.#logger, { removed, added } = difference(this.#offers, offers);
     this.#offers = offers;
     // Hardware can be listed in two parts, as when a pod holds only some of its shares.
-    const before = new Set(removed.map(({ name, problem }) => `${name}\n${problem}`));
+    const before = new Set(removed.map((offer) => `${offer.name}\n${reasonOf(offer)}`));
     const wasHealthy = new Set(removed.filter(({ healthy }) => healthy).map(({ name }) => name));
-    const news = added.filter(({ name, problem }) => !before.has(`${name}\n${problem}`));
+    const news = added.filter((offer) => !before.has(`${offer.name}\n${reasonOf(offer)}`));
     for (const { name } of added.filter(({ healthy }) => healthy)) wasHealthy.delete(name);
     this.losses += news.filter(({ name }) => wasHealthy.delete(name)).length;
-    for (const { ids, hardware, problem: reason } of news.slice(0, MAX_LINES)) {
+    for (const offer of news.slice(0, MAX_LINES)) {
+      const { ids, hardware } = offer, reason = reasonOf(offer);
       const [id] = ids, fields = { resource, id, path: hardware?.paths[0]?.path };
       if (reason) logger.warn("Device is unhealthy", { ...fields, reason });
       else logger.info("Device is available", { ...fields, count: ids.length });
@@ -55,4 +56,9 @@ export class ResourceLog {
       logger.info("More changed than is logged; see nodeplug explain", { resource, more });
     }
   }
+}
+
+/** Held hardware stays healthy for its pod's sake whatever its hooks say, and is worth a line all the same. */
+function reasonOf({ problem, condition }: Offer): string | undefined {
+  return problem ?? (condition?.withholds ? condition.reason : undefined);
 }

@@ -1,11 +1,18 @@
 // Decides what an Allocate or a prepare gets, and what the ledger must record of it.
 
+import type { FullGrant } from "../core/device.ts";
 import { Code, quote, RpcError } from "../core/errors.ts";
 import { digest } from "../core/ids.ts";
 import { byName } from "../core/values.ts";
 import { byResource } from "../model/binding.ts";
 import type { Edit } from "../model/edit.ts";
-import { type ClaimRequest, type ClaimResponse, type LedgerEntry, ownIds } from "../model/entry.ts";
+import {
+  type ClaimGrant,
+  type ClaimRequest,
+  type ClaimResponse,
+  type LedgerEntry,
+  ownIds,
+} from "../model/entry.ts";
 import type { Hardware } from "../model/hardware.ts";
 import { describeHolder, type HeldEntry, nameInResource, pluginIds } from "../model/held.ts";
 import {
@@ -80,14 +87,14 @@ export function allocation(
     const joined = device.hardware.count > 1 ? device.held : undefined;
     const given = { cdi, udev: udev && hasOwnSpec ? { ...udev, id: device.ids[0] } : udev };
     const response = responseFor(device.hardware, given, joined?.entry.responses ?? []);
-    return { device, joined, response: { ...response, mounts } };
+    return { device, joined, response: { ...response, mounts, hooked: spec.hooks?.release } };
   });
   const set = grants.map(({ response }) => response.tag);
   const edits = grants.map(({ device, joined, response }): Edit => {
     const { hardware, ids, hasProblemOnceFree } = device;
     const next = inSet(response, set);
     if (joined === undefined) {
-      const provisional = hasProblemOnceFree || undefined;
+      const provisional = hasProblemOnceFree || spec.hooks !== undefined || undefined;
       const entry = { ...entryFor(spec, hardware), boot, responses: [next], provisional };
       return { type: "allocate", entry, ids };
     }
@@ -156,6 +163,7 @@ export function preparation(
       cdi: "only",
       sets: [names.map(tagOf)],
       mounts: grantedMounts(spec),
+      hooked: spec.hooks?.release,
       udev,
     } as const;
     return devices.map((device): Edit => {
@@ -176,6 +184,22 @@ export function preparation(
       return { type: "prepare", entry, ids: ownIds(response) };
     });
   });
+}
+
+/** The edits that record what a program has added to one request of a claim. */
+export function addition(
+  live: readonly HeldEntry[],
+  request: ClaimGrant,
+  extra: FullGrant,
+): Edit[] {
+  const { entry: { spec }, response: { claim } } = request;
+  const isIts = (one: ClaimResponse): boolean =>
+    one.claim.uid === claim.uid && one.claim.request === claim.request;
+  return live.filter(({ entry }) => entry.spec.name === spec.name && entry.claims?.some(isIts))
+    .map(({ entry }) => {
+      const claims = entry.claims?.map((one) => isIts(one) ? { ...one, extra } : one);
+      return { type: "update", entry: { ...entry, claims } };
+    });
 }
 
 /** The edits that take one driver's part of a claim out of the ledger. */

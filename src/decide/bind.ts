@@ -82,7 +82,7 @@ export const bind: (
     hardware: given.problem ? undefined : given,
     problem: given.problem,
     present: given,
-    offered: { ...named, paths: named.paths.filter(({ retained }) => !retained) },
+    offered: { ...named, paths: named.paths.filter(({ retained }) => !retained).map(asScanned) },
     direct: [...unbound(located).direct, ...directReach(given)],
     holds,
     suspects: found.suspects ?? [],
@@ -98,6 +98,12 @@ export const bind: (
     ? outcome({ ...binding, onceStarted: updated }, withFollow)
     : outcome(binding, updated);
 });
+
+/** A path without udev's records. The offers can then tell that a scan has the very same hardware. */
+function asScanned(path: DevicePath): DevicePath {
+  const { udev, ...rest } = path;
+  return udev ? rest : path;
+}
 
 /** A pod that formats its disk takes away the link that it was granted by, but not the disk. */
 function hasAllItsFiles({ entry, lasting }: Located): boolean {

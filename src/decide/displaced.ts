@@ -73,7 +73,8 @@ export const underHeldName: (
   const isDirect = ({ hardware }: Match): boolean => intersects(directReach(hardware), own.direct);
   const lost = whyTaken(match, earlier.filter(isDirect));
   const found = objectionTo({ ...match, lost, common, own, others, hostUses, advice });
-  const spare = listedIds(own).filter((id) => shareOf(id) >= count);
+  // An ID that a program has given may end like a share's, and is no share for that.
+  const spare = own.entry.count > count ? listedIds(own).filter((id) => shareOf(id) >= count) : [];
   let objection: Objection | undefined = found?.onlyIfFree ? undefined : found;
   if (problem) objection = { reason: problem };
   if (count === 1 && (spare.length > 0 || holdsBeyond(own, count))) {

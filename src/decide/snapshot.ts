@@ -1,10 +1,12 @@
 // The last step of deciding: puts every resource's offers and all the bindings into one snapshot.
 
 import { keepIfSame, memoize } from "../core/memo.ts";
-import type { Binding } from "../model/binding.ts";
+import { type Binding, byResource } from "../model/binding.ts";
+import type { Conditions } from "../model/condition.ts";
 import { NO_SCAN, type Scanned } from "../model/scan.ts";
 import { EMPTY_SNAPSHOT, type ResourceSnapshot, type Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
+import { withConditions } from "./conditions.ts";
 import { type Inputs, type Interests, interestsIn } from "./interests.ts";
 import { amountOf } from "./limits.ts";
 import { expiryOf, lingeringIds, type Listing, withLingering } from "./lingering.ts";
@@ -33,7 +35,11 @@ export const NO_DECISION: Decision = {
 const MANY_GRANTS = 256;
 
 /** Works out the snapshot. Each part of it that has not changed is the same object as in `before`. */
-export function decideOffers(inputs: Inputs, before: Decision, now: number): Decision {
+export function decideOffers(
+  inputs: Inputs & { readonly conditions?: Conditions },
+  before: Decision,
+  now: number,
+): Decision {
   const { resources, overlaps, bindings, hostUses, advice } = inputs;
   const needs = new Set<Offered["need"]>();
   const listings = new Map<string, Listing>();
@@ -42,8 +48,12 @@ export function decideOffers(inputs: Inputs, before: Decision, now: number): Dec
     return resources.reduce((sum, { scan }) => sum + amountOf(scan).ids, 0) +
       others.reduce((sum, [, listing]) => sum + lingeringIds(listing), 0);
   };
-  for (const { snapshot, need } of allOffers(resources, overlaps, bindings, hostUses, advice)) {
-    const { name } = snapshot.spec;
+  for (const offered of allOffers(resources, overlaps, bindings, hostUses, advice)) {
+    const { name } = offered.snapshot.spec;
+    const conditions = inputs.conditions?.get(name);
+    const { snapshot, need } = conditions
+      ? withConditions(offered, conditions, [...byResource(bindings).get(name)?.values() ?? []])
+      : offered;
     const listing = withLingering(snapshot, { before: before.listings.get(name), now, otherIds });
     listings.set(name, listing);
     needs.add(need);

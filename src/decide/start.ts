@@ -48,6 +48,9 @@ export function whyNoStart(
   if (entry.provisional && offer?.problemOnceFree) {
     return `is not free yet: ${offer.problemOnceFree}`;
   }
+  if (entry.provisional && offer?.condition) {
+    return `is not ready: ${offer.condition.reason}. The container starts once it is`;
+  }
   // A runtime would make a directory for a mount's source that is missing.
   return whyOutdated(response, hardware) ??
     (missingMount &&

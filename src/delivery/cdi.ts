@@ -4,6 +4,7 @@
 
 import { attempt } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
+import { joinValues } from "../core/grant.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { digest } from "../core/ids.ts";
 import { asPrefix } from "../core/paths.ts";
@@ -45,7 +46,7 @@ export function cdiSpec(
   members: readonly Member[],
   { layout, host }: { layout: Layout; host: HostFiles },
 ): string | undefined {
-  const { spec, response: { claim, cdi } } = members[0] as Member, { ownership } = spec;
+  const { spec, response: { claim, cdi, extra } } = members[0] as Member, { ownership } = spec;
   const hardware = atRestart(members);
   const placements = place(hardware).filter(({ path }) => path.nodes.length > 0);
   const placed = placements
@@ -66,7 +67,8 @@ export function cdiSpec(
     nodeFor({ ...file, node: current[i] ?? file.node }, ownership)
   );
 
-  const env = { ...variablesFor(spec, hardware, placements), ...claim && spec.env };
+  const configured = { ...variablesFor(spec, hardware, placements), ...claim && spec.env };
+  const env = joinValues([configured, extra?.env]);
   const own = env[ownVariable(spec.name)];
   if (claim && own && spec.follow) env[claimVariable(spec.name, claim)] = own;
   const mounts = [
@@ -77,7 +79,13 @@ export function cdiSpec(
     ...[...new Set(witnesses)].map((path) => bindMount(path, `${WITNESSES}/${digest(path, 8)}`)),
   ];
   const containerEdits = {
-    deviceNodes: nodes,
+    // The runtime looks up the numbers of what a program has added, as it does for an Allocate response.
+    deviceNodes: [
+      ...nodes,
+      ...(extra?.nodes ?? []).map(({ path, containerPath, permissions }) => (
+        { path: containerPath, hostPath: path, permissions }
+      )),
+    ],
     env: Object.entries(env).map((pair) => pair.join("=")),
     mounts: mounts.length > 0 ? mounts : undefined,
   };

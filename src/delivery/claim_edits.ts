@@ -35,7 +35,11 @@ export function claimMounts(
 ): CdiMount[] {
   const { spec, response } = members[0] as Member;
   const folder = layout.onHost(join(layout.udevFolders, claimFolder(claim)));
-  const mounts = [...spec.mounts ?? [], ...response.udev ? udevMounts(members, folder) : []];
+  const mounts = [
+    ...spec.mounts ?? [],
+    ...response.extra?.mounts ?? [],
+    ...response.udev ? udevMounts(members, folder) : [],
+  ];
   const { podClaimName, name, request, driver } = claim;
   const owner = podClaimName ? `resourceclaimtemplates/${podClaimName}` : `resourceclaims/${name}`;
   const metadata = layout.onHost(layout.claimFile(claim));

@@ -68,6 +68,11 @@ export class Delivery {
     );
   }
 
+  /** Whether it is keeping the files. */
+  get isActive(): boolean {
+    return this.#active;
+  }
+
   /** How a new grant can be delivered. A CDI name goes beside device files only if specs can be written. */
   modeFor(wanted: CdiMode | undefined): CdiMode | undefined {
     if (wanted !== "also") return wanted;

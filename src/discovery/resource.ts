@@ -4,13 +4,13 @@ import { memoize } from "../core/memo.ts";
 import { concat } from "../core/values.ts";
 import { withinLimits } from "../decide/limits.ts";
 import { type Match, matchesOf, overlapsOf } from "../decide/overlaps.ts";
-import { place } from "../delivery/container_view.ts";
 import type { Host } from "../host/host.ts";
 import { Scanner } from "../inventory/scanner.ts";
 import type { Miss } from "../model/hardware.ts";
 import { shareIds } from "../model/ids.ts";
 import type { Scanned } from "../model/scan.ts";
 import type { ResourceSpec } from "../model/spec.ts";
+import { describe } from "./device.ts";
 import type { DiscoveredDevice, ResourceConfig } from "./types.ts";
 
 /** Keys that need the daemon's files or its other resources. */
@@ -93,19 +93,6 @@ export class WatchedResource {
 }
 
 const devicesOf = memoize(({ spec, hardware }: Match, topology: boolean): DiscoveredDevice[] => {
-  const { problem, numa, paths: [first], traits = { path: first?.path } } = hardware;
-  const device = {
-    healthy: !problem,
-    ...problem && { reason: problem },
-    numa: topology && numa !== undefined ? [numa] : [],
-    nodes: place([hardware]).map(({ path: { path, permissions }, containerPath }) => (
-      { path, containerPath, permissions }
-    )),
-    mounts: spec.mounts ?? [],
-    env: spec.env ?? {},
-    attributes: Object.fromEntries(
-      Object.entries(traits).filter((entry): entry is [string, string] => !!entry[1]),
-    ),
-  };
+  const device = { ...describe(spec, hardware), ...!topology && { numa: [] } };
   return Array.from(shareIds(spec, hardware), (id) => ({ id, ...device }));
 });

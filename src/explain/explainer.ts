@@ -180,7 +180,7 @@ function explainUdev(
 }
 
 function explainDevice(
-  { problem: reason, numa: [numa] }: Offer,
+  { problem: reason, condition, numa: [numa] }: Offer,
   hardware: Hardware,
   { spec, layout }: { spec: ResourceSpec; layout: Layout },
 ): Omit<ExplainedDevice, "ids" | "udev" | "holders"> {
@@ -191,5 +191,12 @@ function explainDevice(
     return { ...node, target, kind, role };
   });
   const health = reason ? "Unhealthy" : "Healthy";
-  return { label: hardware.label, health, reason, numa, container: { nodes, mounts, env } };
+  return {
+    label: hardware.label,
+    health,
+    reason,
+    condition: condition?.reason,
+    numa,
+    container: { nodes, mounts, env },
+  };
 }

@@ -21,6 +21,8 @@ export interface ExplainedDevice {
   readonly label: string | undefined;
   readonly health: "Healthy" | "Unhealthy";
   readonly reason: string | undefined;
+  /** What its program's hooks say of it. A device that a pod holds stays healthy in spite of that. */
+  readonly condition: string | undefined;
   readonly numa: number | undefined;
   /** What a container that holds only this would find. */
   readonly container: Pick<FullGrant, "mounts" | "env"> & {

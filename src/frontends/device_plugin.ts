@@ -7,6 +7,7 @@
 
 import type { Device, Grant } from "../core/device.ts";
 import { Code, RpcError } from "../core/errors.ts";
+import { mergeGrants } from "../core/grant.ts";
 import { delay } from "../core/waiting.ts";
 import { place } from "../delivery/container_view.ts";
 import { Delivery } from "../delivery/delivery.ts";
@@ -18,16 +19,18 @@ import { type Offer, offerOf, type ResourceSnapshot } from "../model/snapshot.ts
 import { DeviceList } from "../plugin/device_list.ts";
 import type { Preference, Status } from "../plugin/plugin.ts";
 import { serveCatalog } from "../plugin/serve.ts";
-import type { Hooks } from "../plugin/service.ts";
+import type { Hooks as Calls } from "../plugin/service.ts";
 import { holdSocket } from "../plugin/socket_claim.ts";
 import type { Environment } from "./environment.ts";
 import { GIVE_WAY_MS, Handover } from "./handover.ts";
-import { prefer, type Share } from "./prefer.ts";
+import { assertNoHooks, type HeldId, heldIds, type Hooks } from "./hooks.ts";
+import { preferredIds } from "./prefer.ts";
 
 /** Options for a {@linkcode DevicePlugin}. */
 export interface DevicePluginOptions {
   readonly environment: Environment;
   readonly inventory: Inventory;
+  readonly hooks: Hooks | undefined;
   readonly onStatus: () => void;
   /** Is told when this instance has begun to own the resource, and whether another did just before. */
   readonly onOwned: (isTakeover: boolean) => void;
@@ -50,6 +53,8 @@ export class DevicePlugin {
     registrations: 0,
     allocations: 0,
     failures: { allocate: 0, prefer: 0, preStart: 0, delivery: 0 },
+    /** The failures of the hooks that no call of the kubelet's waits for. */
+    hookFailures: { health: 0, release: 0 },
   };
   readonly list: DeviceList;
   readonly #options: DevicePluginOptions;
@@ -88,6 +93,11 @@ export class DevicePlugin {
   /** Whether this instance serves the resource, and no other does. */
   get isOwner(): boolean {
     return this.#owning !== undefined;
+  }
+
+  /** Whether it owns the resource, and has read what the last owner left on disk. */
+  get isSettledOwner(): boolean {
+    return this.#delivery.isActive;
   }
 
   /** Takes the resource's new snapshot, and sends the kubelet its list if that has changed. */
@@ -157,10 +167,10 @@ export class DevicePlugin {
 
   #serve(after: Promise<void>, pauseMs: number): { stop: AbortController; done: Promise<void> } {
     const { spec, startCheck, byPlugin } = this.snapshot, { environment } = this.#options;
-    const hooks: Hooks<Device> = {
+    const calls: Calls<Device> = {
       resource: spec.name,
-      allocate: (devices) => this.#allocate(devices.map(({ id }) => id)),
-      ...spec.sharing && { prefer: (question) => this.#prefer(question) },
+      allocate: (devices, signal) => this.#allocate(devices.map(({ id }) => id), signal),
+      ...spec.sharing && { prefer: (question, signal) => this.#prefer(question, signal) },
       ...startCheck && { preStart: (devices, signal) => this.#checkStart(devices, signal) },
     };
     // Every ID is let through to the inventory, which can say why it refuses one. A restarting container
@@ -173,8 +183,10 @@ export class DevicePlugin {
       const onStatus = (status: Status): unknown => signal.aborted || this.#setStatus(status);
       const context = { ...environment, signal, onStatus };
       if (!byPlugin) return await holdSocket({}, { ...context, resource: spec.name });
-      await serveCatalog(hooks, catalog, {
+      await serveCatalog(calls, catalog, {
         ...context,
+        // Each of a program's hooks has a deadline of its own.
+        ...this.#options.hooks && { hookTimeoutMs: Infinity },
         onCall: (call, error) => {
           if (error) this.counts.failures[call]++;
           else if (call === "allocate") this.counts.allocations++;
@@ -184,7 +196,7 @@ export class DevicePlugin {
     return { stop, done };
   }
 
-  async #allocate(ids: readonly string[]): Promise<Grant> {
+  async #allocate(ids: readonly string[], signal: AbortSignal): Promise<Grant> {
     const { name: resource, cdi: wanted } = this.snapshot.spec,
       cdi = this.#delivery.modeFor(wanted);
     await this.#owning;
@@ -197,7 +209,14 @@ export class DevicePlugin {
     // left out then, unless the container needs it for its device files or for their owner.
     const goesWithout = cdi === "also" && !spec.ownership && this.#delivery.lacksSpec(set);
     const udev = this.#udevGrant(hardware, ids);
-    return respond(spec, hardware, { layout, cdi: goesWithout ? undefined : cdi, set, udev });
+    const grant = respond(spec, hardware, {
+      layout,
+      cdi: goesWithout ? undefined : cdi,
+      set,
+      udev,
+    });
+    const extra = spec.hooks && await this.#options.hooks?.allocate(this.#held(ids), signal);
+    return extra ? mergeGrants([grant, extra]) : grant;
   }
 
   /** What `udev` adds to the response for hardware that has just been granted. */
@@ -219,26 +238,27 @@ export class DevicePlugin {
     return members.length > 0 ? udevGrant(members, { ids, layout, snapshot }) : undefined;
   }
 
-  #prefer({ available, required, size }: Preference): Share[] {
-    const { name, sharing = "spread" } = this.snapshot.spec, { inventory } = this.#options;
-    const shares = (devices: readonly Device[]): Share[] =>
-      devices.flatMap(({ id }) => {
-        const { hardware, healthy } = offerOf(inventory.snapshot, name, id) ?? {};
-        return hardware && healthy ? { id, hardware } : [];
-      });
-    return prefer({ available: shares(available), required: shares(required), size }, sharing);
+  #prefer(question: Preference, signal: AbortSignal): Promise<readonly Device[]> {
+    const { inventory: { snapshot }, hooks } = this.#options;
+    return preferredIds(question, { spec: this.snapshot.spec, snapshot, hooks, signal });
   }
 
   async #checkStart(devices: readonly Device[], signal: AbortSignal): Promise<void> {
     await this.#owning;
     const ids = devices.map(({ id }) => id);
-    const names = await this.#options.inventory.startCheck.container(
-      this.snapshot.spec.name,
-      ids,
-      signal,
-    );
+    const { inventory, hooks, onStart } = this.#options;
+    // A wipe may restart the device, so the check of its hardware comes after that.
+    if (hooks) await hooks.awaitReady(() => this.#held(ids), signal);
+    else if (this.snapshot.leftover) assertNoHooks(this.#held(ids));
+    const names = await inventory.startCheck.container(this.snapshot.spec.name, ids, signal);
     this.repair(names);
-    await this.#options.onStart(ids);
+    hooks?.enter(this.#held(ids));
+    await hooks?.preStart(this.#held(ids), signal);
+    await onStart(ids);
+  }
+
+  #held(ids: readonly string[]): HeldId[] {
+    return heldIds(this.#options.inventory.snapshot, this.snapshot.spec.name, ids);
   }
 
   #setStatus(status: Status): void {

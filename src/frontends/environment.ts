@@ -7,6 +7,7 @@ import type { Logger } from "../core/logger.ts";
 import type { Transport } from "../core/transport.ts";
 import type { DeliveryOptions } from "../delivery/delivery.ts";
 import type { Kernel } from "../follow/kernel.ts";
+import type { Hooks, HookSite } from "./hooks.ts";
 
 /** The ports and places that the daemon runs on. */
 export interface Environment extends DeliveryOptions {
@@ -30,6 +31,8 @@ export interface DaemonOptions extends Environment {
   readonly nodeName: string | undefined;
   /** It is called only for `dra`, `evictAfter` and `events`. */
   readonly openApiServer: () => Promise<ApiServer>;
+  /** Makes the hooks of the program that the daemon runs in, if it has any. */
+  readonly createHooks?: ((site: HookSite & Environment) => Hooks) | undefined;
   /** Is told whenever a resource's standing with the kubelet changes. */
   readonly onStatus?: () => void;
 }

@@ -2,9 +2,13 @@
 // container should get. "spread" takes shares of different devices, and the idlest first. "pack" fills one
 // device before it starts on the next.
 
+import type { Device } from "../core/device.ts";
 import { groupBy } from "../core/values.ts";
 import type { Hardware } from "../model/hardware.ts";
+import { offerOf, type Snapshot } from "../model/snapshot.ts";
+import type { ResourceSpec } from "../model/spec.ts";
 import type { Preference } from "../plugin/plugin.ts";
+import type { Hooks } from "./hooks.ts";
 
 /** Hardware under one of its device IDs. */
 export interface Share {
@@ -18,6 +22,35 @@ interface Pool<S> {
   readonly free: S[];
   /** How many of its shares the container has already. */
   readonly held: number;
+}
+
+/** Options for {@linkcode preferredIds}. */
+export interface PreferOptions {
+  readonly spec: ResourceSpec;
+  readonly snapshot: Snapshot;
+  readonly hooks: Hooks | undefined;
+  readonly signal: AbortSignal;
+}
+
+/** Answers the kubelet's question, by a program's own hook if the resource has one. */
+export async function preferredIds(
+  { available, required, size }: Preference,
+  { spec, snapshot, hooks, signal }: PreferOptions,
+): Promise<readonly Device[]> {
+  const withOffers = (devices: readonly Device[]) =>
+    devices.flatMap(({ id }) => {
+      const { hardware, healthy, condition } = offerOf(snapshot, spec.name, id) ?? {};
+      return hardware && healthy ? { id, hardware, condition } : [];
+    });
+  const question = { available: withOffers(available), required: withOffers(required), size };
+  if (spec.hooks) {
+    // A pod that is given hardware which is ill or has yet to be wiped would have to wait.
+    const ready = question.available.filter(({ id, hardware, condition }) =>
+      required.some((one) => one.id === id) || (!condition && !hooks?.isUsed(spec, hardware))
+    );
+    if (ready.length >= size) question.available = ready;
+  }
+  return await hooks?.prefer(spec, question, signal) ?? prefer(question, spec.sharing ?? "spread");
 }
 
 /**

@@ -7,6 +7,7 @@ import type { FileReader } from "../core/file_system.ts";
 import { asPrefix, segments } from "../core/paths.ts";
 import type { HostContext } from "./cache.ts";
 import { Devices } from "./devices.ts";
+import { ListedDevices } from "./listed.ts";
 import { MdevBus } from "./mdev.ts";
 import { watchNodes } from "./node_events.ts";
 import { PartedList, type ReadPart } from "./parted_list.ts";
@@ -55,6 +56,7 @@ export class Host {
   readonly devices: Devices;
   readonly subsystems: Subsystems;
   readonly slowAttributes: SlowAttributes;
+  readonly listed: ListedDevices;
   /** What its caches share. One that is loaded only at need is made from this too. */
   readonly context: HostContext;
   readonly #unseen: RegExp | undefined;
@@ -96,6 +98,7 @@ export class Host {
     this.subsystems = new Subsystems(context, this.devices, this.slowAttributes);
     this.pci = new PciBus(context, this.devices);
     this.mdev = new MdevBus(context);
+    this.listed = new ListedDevices(this.#scope);
     if (onStale) this.#pollSlowly();
   }
 

@@ -68,6 +68,11 @@ export function looksOurs(id: string): boolean {
 /** An entry for the ID, or undefined if nothing tells what it stands for. */
 export function adopt(clues: Clues): Adopted | undefined {
   const { id, spec, offered } = clues;
+  if (spec?.source.kind === "devices" && !offered) {
+    // The program's list says what the ID stands for, whenever it comes to have it.
+    const entry = { spec, name: id, count: 1, keys: [], nodes: [] };
+    return { ...entry, responses: responsesOf(entry, clues) };
+  }
   if (!offered && /^[\da-f]{40}$/.test(id)) return fromGeneric(clues);
   const entry = spec && offered ? entryFor(spec, offered) : fromOwnForm(clues);
   if (entry === undefined) return undefined;

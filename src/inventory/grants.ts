@@ -3,8 +3,10 @@
 // what to record, and resolves once a pass has written that down and the grant's files are in place.
 
 import type { Clock } from "../core/clock.ts";
-import { attempt, Code, RpcError } from "../core/errors.ts";
+import type { FullGrant } from "../core/device.ts";
+import { Code, RpcError } from "../core/errors.ts";
 import {
+  addition,
   allocation,
   assertMayMonitor,
   assertUnclaimed,
@@ -17,15 +19,14 @@ import {
 import type { Host } from "../host/host.ts";
 import { Reader } from "../host/readers.ts";
 import type { HostUses } from "../host/uses.ts";
-import { findFor } from "../kinds/kinds.ts";
+import { keysFor } from "../kinds/kinds.ts";
 import { mayCover } from "../kinds/reach.ts";
 import type { Holders } from "../ledger/holders.ts";
 import type { Ledger } from "../ledger/ledger.ts";
-import type { ClaimRequest, LedgerEntry } from "../model/entry.ts";
+import type { ClaimGrant, ClaimRequest, LedgerEntry } from "../model/entry.ts";
 import type { Hardware, Keys } from "../model/hardware.ts";
 import { mayBeSame } from "../model/keys.ts";
 import { exclude, ownNodes } from "../model/reach.ts";
-import { entryFor } from "../model/responses.ts";
 import type { Snapshot } from "../model/snapshot.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
 import type { Passes } from "./passes.ts";
@@ -130,6 +131,13 @@ export class Grants {
     await passes.run();
   }
 
+  /** Records what a program has added to one request of a claim, and resolves once its CDI spec has that. */
+  async add(request: ClaimGrant, extra: FullGrant): Promise<void> {
+    const { ledger, passes } = this.#options;
+    ledger.apply(addition(ledger.live, request, extra));
+    await passes.run();
+  }
+
   /** Takes one driver's part of a claim out of the ledger, if it is there. */
   async unprepare(uid: string, driver: string): Promise<void> {
     const { ledger, passes } = this.#options;
@@ -172,13 +180,11 @@ export class Grants {
   /** Searches for hardware as if it were granted, and has all that the search read, read again. */
   #reread(spec: ResourceSpec, hardware: Hardware): readonly Keys[] {
     const { host } = this.#options;
-    const { paths } = hardware;
-    const granted = { ...entryFor(spec, hardware), nodes: ownNodes(paths), paths };
     const reader = new Reader(() => {});
-    const finding = attempt(() => host.track(reader, () => findFor(host, spec, granted)));
+    const keys = host.track(reader, () => keysFor(host, spec, hardware));
     reader.invalidate();
     reader.release();
-    return finding?.keys ?? [];
+    return keys;
   }
 
   #mayBeInEndedGrant(spec: ResourceSpec, hardware: Hardware, keys: readonly Keys[]): boolean {

@@ -14,12 +14,14 @@ import { LedgerFiles } from "../ledger/files.ts";
 import { Holders } from "../ledger/holders.ts";
 import { Ledger } from "../ledger/ledger.ts";
 import { type Binding, bindingOf } from "../model/binding.ts";
+import { type Conditions, NO_CONDITIONS } from "../model/condition.ts";
+import type { LedgerEntry } from "../model/entry.ts";
 import type { Hardware } from "../model/hardware.ts";
 import { heldIds } from "../model/held.ts";
 import type { HolderSource } from "../model/holder.ts";
 import { responseOf } from "../model/responses.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
-import { NO_SCAN } from "../model/scan.ts";
+import { NO_SCAN, type Scanned } from "../model/scan.ts";
 import { offerOf, type Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { withCurrent } from "../model/stale.ts";
@@ -65,8 +67,10 @@ export class Inventory {
   readonly startCheck: StartCheck;
   /** Undefined until a resource or a grant has `udev`. */
   udev: UdevDatabase | undefined;
+  /** Gives what a program's hooks say of the scans. It is called in each pass, and must not throw. */
+  examine: (scanned: readonly Scanned[]) => Conditions = () => NO_CONDITIONS;
+  readonly host: Host;
   readonly #listener: InventoryListener | undefined;
-  readonly #host: Host;
   readonly #hostUses: HostUses;
   readonly #ledger: Ledger;
   readonly #holders: Holders;
@@ -84,7 +88,7 @@ export class Inventory {
     // The ledger reads its files as it is made, before there is a loop to tell.
     const onStale = (): void => this.#passes?.schedule();
     const boot = attempt(() => fs.read("/proc/sys/kernel/random/boot_id"))?.trim() ?? "";
-    const host = this.#host = new Host(options, listener && onStale);
+    const host = this.host = new Host(options, listener && onStale);
     const hostUses = this.#hostUses = new HostUses(host, clock, listener && onStale);
     const files = new LedgerFiles(fs, pluginDirectory);
     const readOnly = listener === undefined;
@@ -146,7 +150,7 @@ export class Inventory {
    */
   async configure(specs: readonly ResourceSpec[], rules?: Rules): Promise<void> {
     const holders = this.#holders;
-    const { reads } = this.#host.usb;
+    const { reads } = this.host.usb;
     const isEdit = this.#named !== undefined;
     if (isEdit) this.#refuseExcess(specs);
     // A USB device that no resource wanted before is counted only once it has been asked its serial.
@@ -173,7 +177,7 @@ export class Inventory {
    * @returns Whether it is surely away. It is not while a scan fails or the host cannot be seen.
    */
   async isAway(resource: string, id: string): Promise<boolean> {
-    const host = this.#host;
+    const host = this.host;
     const held = this.#ledger.find(resource, id);
     if (held) this.#locator.invalidate(held);
     host.poll();
@@ -209,6 +213,21 @@ export class Inventory {
     if (this.#ledger.live.some(({ holders }) => holders.size > 0)) this.#holders.schedule("idle");
   }
 
+  /** Has the kubelet asked within 2 s, for a caller that waits for a pod's end. It lasts until the next pass. */
+  watchHolders(): void {
+    this.#holders.schedule("urgent");
+  }
+
+  /** Has a pass run soon, since `examine` would say something else now. */
+  refresh(): void {
+    this.#passes.schedule();
+  }
+
+  /** What the ledger has for an ID, even if its grant has ended. */
+  entryOf(resource: string, id: string): LedgerEntry | undefined {
+    return this.#ledger.find(resource, id)?.entry;
+  }
+
   /** Starts writing a resource's grants. `takeover` says that another instance served it until now. */
   async own(resource: string, takeover: boolean): Promise<void> {
     if (takeover) this.#adoptAfresh(resource);
@@ -227,7 +246,7 @@ export class Inventory {
 
   close(): void {
     const readers = [this.#made, this.#scanners, this.#locator, this.#hostUses];
-    for (const part of [this.#passes, ...readers, this.#holders, this.#ledger, this.#host]) {
+    for (const part of [this.#passes, ...readers, this.#holders, this.#ledger, this.host]) {
       part.close();
     }
   }
@@ -238,14 +257,18 @@ export class Inventory {
         if (this.#made.refresh()) {
           this.#scanners.configure([...this.#named ?? [], ...this.#made.specs]);
         }
-        this.#host.refresh();
+        this.host.refresh();
       },
-      read: () => ({
-        scanned: this.#scanners.refresh(this.udev),
-        located: this.#locator.refresh(this.#ledger.live),
-        hostUses: this.#hostUses.get(),
-        advice: this.#holders.advice,
-      }),
+      read: () => {
+        const scanned = this.#scanners.refresh(this.udev);
+        return {
+          scanned,
+          conditions: this.examine(scanned),
+          located: this.#locator.refresh(this.#ledger.live),
+          hostUses: this.#hostUses.get(),
+          advice: this.#holders.advice,
+        };
+      },
       bound: (bindings) => this.#listener?.bound(bindings),
       adopt: (snapshot, resources) => this.#adopter.update(snapshot, resources),
       publish: ({ snapshot, need }) => {
@@ -263,7 +286,7 @@ export class Inventory {
   async #loadUdev(): Promise<void> {
     const { UdevDatabase } = await import("../udev/database.ts");
     if (this.#passes.signal.aborted) return;
-    this.udev ??= new UdevDatabase(this.#host);
+    this.udev ??= new UdevDatabase(this.host);
     for (const held of this.#ledger.live) this.#locator.invalidate(held);
   }
 
@@ -285,7 +308,7 @@ export class Inventory {
       const isScanned = known && equal(known.spec.source, spec.source);
       return {
         spec,
-        scan: isScanned ? known.scan : attempt(() => scanFor(this.#host, spec)) ?? NO_SCAN,
+        scan: isScanned ? known.scan : attempt(() => scanFor(this.host, spec)) ?? NO_SCAN,
       };
     });
     const cut = withinLimits(all).find((resource, i) => resource !== all[i]);

@@ -22,6 +22,7 @@ import { decideOffers, type Decision, NO_DECISION } from "../decide/snapshot.ts"
 import type { Host } from "../host/host.ts";
 import type { Ledger } from "../ledger/ledger.ts";
 import type { Binding, Located } from "../model/binding.ts";
+import type { Conditions } from "../model/condition.ts";
 import type { Scanned } from "../model/scan.ts";
 import type { Snapshot } from "../model/snapshot.ts";
 
@@ -64,6 +65,7 @@ export interface Steps {
 export interface Reading extends Pick<Inputs, "hostUses" | "advice"> {
   readonly scanned: readonly Scanned[];
   readonly located: readonly Located[];
+  readonly conditions: Conditions;
 }
 
 /**

@@ -24,6 +24,8 @@ export interface KubeletOptions {
   readonly clock?: Clock;
   /** Is told each registration, refusal, list and disconnection. */
   readonly onEvent?: (event: KubeletEvent) => void;
+  /** Is told each pod that has its devices, before any of its containers starts. */
+  readonly onAdmit?: (pod: Pod) => void;
 }
 
 /** Options for {@linkcode Kubelet.reboot}. */
@@ -58,7 +60,7 @@ export class Kubelet {
     this.#options = options;
     this.#clock = options.clock ?? systemClock;
     this.#resources = new Resources(this.#clock);
-    this.#pods = new Pods(this.#resources, this.#clock);
+    this.#pods = new Pods(this.#resources, this.#clock, options.onAdmit);
   }
 
   /** Starts listening. It deletes the plugins' sockets first, unless told to keep them. */

@@ -12,6 +12,7 @@ const SYNC_MS = 1000;
 export class Pods {
   readonly #resources: Resources;
   readonly #clock: Clock;
+  readonly #onAdmit: ((pod: Pod) => void) | undefined;
   readonly #pods = new Set<AdmittedPod>();
   /** Those that a reboot has ended, and that the kubelet has not heard of again. */
   #halted: AdmittedPod[] = [];
@@ -19,7 +20,8 @@ export class Pods {
   #admissions: Promise<unknown> = Promise.resolve();
   #knownAt = 0;
 
-  constructor(resources: Resources, clock: Clock) {
+  constructor(resources: Resources, clock: Clock, onAdmit?: (pod: Pod) => void) {
+    this.#onAdmit = onAdmit;
     this.#resources = resources;
     this.#clock = clock;
   }
@@ -43,6 +45,7 @@ export class Pods {
       const onEnd = (): void => void this.#pods.delete(pod);
       const pod = new AdmittedPod(containers, { name, resources, clock, onEnd });
       this.#pods.add(pod);
+      this.#onAdmit?.(pod.handle);
       return pod;
     });
     this.#admissions = admission.catch(() => {});

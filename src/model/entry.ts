@@ -1,6 +1,7 @@
 // What the ledger stores for each piece of hardware that has been granted. These types are the
 // format of its files, and earlier releases read them after a rollback: add keys, and change none.
 
+import type { FullGrant } from "../core/device.ts";
 import type { DevicePath, Hardware, Keys } from "./hardware.ts";
 import type { CdiMode, ResourceSpec } from "./spec.ts";
 import type { GrantedUdev } from "./udev.ts";
@@ -32,7 +33,7 @@ export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continue
    * start that was refused, or fewer if a device file was away at the start.
    */
   readonly opened?: readonly OpenedNumbers[] | undefined;
-  /** Set from an Allocate of hardware that had a `problemOnceFree` until its container first starts. */
+  /** Set from an Allocate until its container first starts, if the hardware had a `problemOnceFree` or hooks. */
   readonly provisional?: true | undefined;
   /** Set if its record was damaged, and nothing else showed which hardware its pod has. */
   readonly untraced?: true | undefined;
@@ -84,6 +85,10 @@ export interface GrantedResponse {
   readonly mounts?: readonly string[] | undefined;
   /** Set if it was given with `udev`. */
   readonly udev?: GrantedUdev | undefined;
+  /** Set if it was given with a `release` hook, so that each of its containers is recorded before it starts. */
+  readonly hooked?: true | undefined;
+  /** What a program has added to a claim's grant. The kubelet keeps that of a device plugin itself. */
+  readonly extra?: FullGrant | undefined;
   /** Set if there was no record of it, so that it is what the config would have given. */
   readonly guessed?: true | undefined;
   /** Set if there was a record of it that could not be read. */

@@ -99,6 +99,7 @@ export function describeHolder({ entry, holders }: HeldEntry): string {
 function isShareOf(entry: LedgerEntry, id: string): boolean {
   const { spec, count } = entry;
   if (spec.policy.ids === "sha1") return hashedIds(entry).has(id);
+  if (spec.policy.ids === "given") return id === entry.name;
   if (spec.policy.ids === "name") {
     return shareOf(id) < count && shareId(spec, entry, shareOf(id)) === id;
   }

@@ -17,6 +17,7 @@ type Named = Pick<Hardware, "name" | "count" | "continues">;
 export function shareId({ policy }: ResourceSpec, hardware: Named, share = 0): string {
   const { name, share: first } = hardware.continues ?? { name: hardware.name, share: 0 };
   if (policy.ids === "number") return String(first + share);
+  if (policy.ids === "given") return name;
   return (policy.ids === "sha1" ? genericId : deviceId)(name, first + share);
 }
 

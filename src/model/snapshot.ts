@@ -4,6 +4,7 @@
 import type { IdList } from "../core/ids.ts";
 import { memoize } from "../core/memo.ts";
 import type { Binding } from "./binding.ts";
+import type { Condition } from "./condition.ts";
 import type { Hardware, Miss } from "./hardware.ts";
 import { NumberedIds, withoutShare } from "./ids.ts";
 import type { ResourceSpec } from "./spec.ts";
@@ -49,6 +50,8 @@ export interface Offer {
   readonly problem: string | undefined;
   /** Why it would not be healthy if no pod held it. The next pod to get it has to wait for that. */
   readonly problemOnceFree?: string | undefined;
+  /** What a program's hooks say of it. An ID that a pod holds is healthy in spite of that. */
+  readonly condition?: Condition | undefined;
 }
 
 /** The offer that has an ID. */

@@ -29,14 +29,26 @@ export interface ResourceSpec {
   readonly keepsPaths?: true | undefined;
   /** How long a pod's device may be away before the pod is removed. */
   readonly evictAfterMs?: number | undefined;
+  /** Set if a program has code for it. */
+  readonly hooks?: HookSpec | undefined;
+}
+
+/** What an instance has to know of a resource's hooks, even one that lacks the program's code. */
+export interface HookSpec {
+  /** The resource's key in the program's config, which `--domain` does not change. */
+  readonly key: string;
+  readonly release?: true | undefined;
 }
 
 /** What a config format decides for its resources, so that nothing later has to know the format. */
 export interface Policy {
   /** The format's name, for people. */
   readonly format: string;
-  /** Whether an ID is the hardware's name, generic-device-plugin's hash of it, or a share's number. */
-  readonly ids: "name" | "sha1" | "number";
+  /**
+   * Whether an ID is made from the hardware's name, is generic-device-plugin's hash of that, is a share's
+   * number, or is the very name that a program has given its device.
+   */
+  readonly ids: "name" | "sha1" | "number" | "given";
   /** Whether the resource yields to earlier ones and to pods, and keeps held IDs on their hardware. */
   readonly guarded: boolean;
   /** Whether each container start is checked against the ledger. */
@@ -66,7 +78,15 @@ export type Source =
   | VfioSource
   | MdevSource
   | GroupsSource
-  | EntrySource;
+  | EntrySource
+  | DevicesSource;
+
+/** The devices that a program lists itself. */
+export interface DevicesSource {
+  readonly kind: "devices";
+  /** Which of the program's lists it is. */
+  readonly list: string;
+}
 
 /** Whatever is at one path that a rule has matched. A count of 0 offers nothing. */
 export interface EntrySource {

@@ -12,15 +12,21 @@ const CLEAN_UP_MS = 2000;
 class FirstListError extends RangeError {}
 
 /** What {@linkcode followSource} needs. */
-export interface SourceContext extends Context {
+export interface SourceContext extends Pick<Context, "resource" | "signal" | "logger" | "clock"> {
   /** Is told what is wrong with the source, and undefined once nothing is. */
   readonly onTrouble: (reason: string | undefined) => void;
 }
 
+/** What {@linkcode followSource} feeds. */
+export type SourceList<D extends Device> = Pick<
+  SourcedDevices<D>,
+  "listed" | "check" | "replace" | "fail"
+>;
+
 /** Feeds `list` from the plugin's source, which is started again whenever it throws. */
 export async function followSource<D extends Device>(
-  plugin: Plugin<D>,
-  list: SourcedDevices<D>,
+  plugin: Pick<Plugin<D>, "devices">,
+  list: SourceList<D>,
   { resource, signal, logger, clock, onTrouble }: SourceContext,
 ): Promise<void> {
   const cannot = `Cannot list the devices of ${quote(resource)}`;

@@ -75,7 +75,8 @@ export class SourcedDevices<D extends Device> implements Catalog<D> {
   }
 }
 
-function whyUndeliverable(device: Device): string | undefined {
+/** Why an Allocate of a device could only fail a pod, if it could. */
+export function whyUndeliverable(device: Device): string | undefined {
   try {
     const { nodes = [], mounts = [] } = device, problem = grantProblem(device);
     // Merging throws if two of its own paths meet in the container.

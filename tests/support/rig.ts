@@ -62,6 +62,7 @@ export async function startRig(
     clock,
     ...list && { podResourcesSocket },
     onEvent: ({ type }) => type === "listed" && writeCheckpoint(),
+    onAdmit: (pod) => (pods.add(pod), writeCheckpoint()),
   });
   const { transport, pluginDirectory } = kubelet;
   const api = new MemoryApiServer();
@@ -123,12 +124,10 @@ export async function startRig(
     async admit(names, wanted = 1) {
       const limits = Object.fromEntries([names].flat().map((name) => [full(name), wanted]));
       const pod = await rig.during(kubelet.admit(limits)), { release } = pod;
-      pods.add(pod);
       api.pods.set(pod.name, {
         metadata: { name: pod.name, uid: pod.name },
         spec: { nodeName: NODE },
       });
-      writeCheckpoint();
       return Object.assign(pod, { release: () => (pods.delete(pod), release()) });
     },
     /** Restarts a pod's container, and gives what is then inside it. */

@@ -44,7 +44,11 @@ export function readNative(document: Document, root: Value, around: Surroundings
   const entries = root.resources;
   const names = new Set<string>(), onNodes = new Map<string, readonly string[]>();
 
-  for (const key of document.keysOf(entries)) {
+  // A program's resources come first, so that one which a file adds cannot take their devices.
+  for (
+    const key of new Set([...around.program?.resources.keys() ?? [], ...document.keysOf(entries)])
+  ) {
+    const { hooks, hasDevices = false } = around.program?.resources.get(key) ?? {};
     const name = key.includes("/") ? key : `${domain ?? "example.com"}/${key}`;
     const refuse = (message: string) => document.refuse([entries, key, "key"], message);
     const problem = resourceNameProblem(name);
@@ -57,20 +61,22 @@ export function readNative(document: Document, root: Value, around: Surroundings
     const typed = entries[key];
     const resource = document.check(resourceSchema, typed, [entries, key]);
     if (!isMapping(typed)) continue;
-    const kind = checkKeys(document, typed, [entries, key, "key"]);
+    const kind = checkKeys(document, typed, { place: [entries, key, "key"], hasDevices });
     const exclude = kind && readExclude(document, typed, kind);
     if (resource === undefined || kind === undefined) continue;
     checkValues(document, typed, { kind, resource });
     if (resource.dra && name.length > MAX_DRA_NAME) {
       refuse(`With dra, a resource's full name can have at most ${MAX_DRA_NAME} characters`);
     }
-    const source = { ...toSource(kind, resource), exclude } as Source;
+    const source = kind === "devices"
+      ? { kind, list: key }
+      : { ...toSource(kind, resource), exclude } as Source;
     warnOfSlips(document, typed, { name, source });
     if (resource.onNodes) onNodes.set(name, resource.onNodes);
     const reason = resource.onNodes && !around.anyNode &&
       whyNotHere(resource.onNodes, around.env.NODE_NAME);
     if (reason) skipped.push({ name, reason });
-    else resources.push(toSpec(resource, { name, source, driver }, around));
+    else resources.push(toSpec(resource, { name, source, driver, hooks }, around));
   }
   return { resources, skipped, onNodes, hasCdi: around.onCriO };
 }
@@ -78,7 +84,7 @@ export function readNative(document: Document, root: Value, around: Surroundings
 /** `exclude` is written in the terms of the resource's kind. */
 function readExclude(document: Document, typed: Mapping, kind: KindName): unknown {
   const { exclude } = typed, isEmpty = Array.isArray(exclude) && exclude.length === 0;
-  if (exclude === undefined || isEmpty || kind === "bundle") return undefined;
+  if (exclude === undefined || isEmpty || kind === "bundle" || kind === "devices") return undefined;
   return document.check(EXCLUSIONS[kind], exclude, [typed, "exclude"]);
 }
 
@@ -92,7 +98,9 @@ function whyNotHere(globs: readonly string[], nodeName: string | undefined): str
 
 function toSpec(
   resource: Resource,
-  { name, source, driver }: { name: string; source: Source; driver: string },
+  { name, source, driver, hooks }: Pick<ResourceSpec, "name" | "source" | "hooks"> & {
+    driver: string;
+  },
   { onCriO = false }: Surroundings,
 ): ResourceSpec {
   const { mounts = [], env = {}, sharing = "spread", dra, owner, mode } = resource;
@@ -110,7 +118,11 @@ function toSpec(
   const asksForCdi = dra === true || resource.cdi === true || owned;
   return {
     name,
-    policy: { ...POLICY, startCheck: asksForCdi || udev || !isFixed },
+    policy: {
+      ...POLICY,
+      ...source.kind === "devices" && { ids: "given" },
+      startCheck: asksForCdi || udev || hooks !== undefined || !isFixed,
+    },
     source,
     with: shared.length > 0 ? shared : undefined,
     mounts: mounts.map(({ path, containerPath = path, readOnly = false }) => (
@@ -126,10 +138,11 @@ function toSpec(
     fixed: (cdi && isFixed) || undefined,
     keepsPaths: (cdi && !dra && !resource.cdi && isLinked) || undefined,
     evictAfterMs: resource.evictAfter,
+    hooks,
   };
 }
 
-function toSource(kind: KindName, resource: Resource): Source {
+function toSource(kind: Exclude<KindName, "devices">, resource: Resource): Source {
   const { count = 1, permissions = "rw", containerPath, nodes, identity } = resource;
   const placed = Object.entries(typeof containerPath === "object" ? containerPath : {});
   const containerPaths = Object.fromEntries(placed.map(([key, at]) => [parseNodeEntry(key), at]));

@@ -8,7 +8,8 @@ import { parseNodeEntry, type Resource } from "./native_schema.ts";
 // What is wrong with a resource in nodeplug's own format only in the light of its other keys.
 
 const KINDS = ["path", "bundle", "usb", "hub", "pci", "sysfs", "vfio", "mdev"] as const;
-export type KindName = typeof KINDS[number];
+/** Only a program can have `devices`, so no file has that key. */
+export type KindName = typeof KINDS[number] | "devices";
 
 /** The kinds whose nodes have roles, and are delivered through links. */
 export const LINKED: readonly KindName[] = ["usb", "hub", "pci", "sysfs"];
@@ -23,8 +24,9 @@ const ONLY_FOR: Readonly<Record<string, readonly KindName[]>> = {
   exclude: KINDS.filter((kind) => kind !== "bundle"),
   identity: ["usb", "hub"],
   allowNoIommu: ["vfio"],
-  follow: ["path", "bundle", ...LINKED],
-  udev: ["path", "bundle", ...LINKED],
+  follow: ["path", "bundle", ...LINKED, "devices"],
+  udev: ["path", "bundle", ...LINKED, "devices"],
+  count: KINDS,
 };
 
 /** The kinds of node that a slip of the finger is told from. Any other word may be a node's name. */
@@ -37,8 +39,15 @@ const VFIO_WAYS = {
 } as const;
 
 /** The resource's kind, unless it has none or several. Refuses keys that do not suit it. */
-export function checkKeys(document: Document, typed: Mapping, place: Place): KindName | undefined {
-  const [kind, second] = KINDS.filter((kind) => kind in typed);
+export function checkKeys(
+  document: Document,
+  typed: Mapping,
+  { place, hasDevices }: { place: Place; hasDevices: boolean },
+): KindName | undefined {
+  const [kind, second] = [
+    ...hasDevices ? ["devices" as const] : [],
+    ...KINDS.filter((kind) => kind in typed),
+  ];
   if (kind === undefined) {
     const misspelt = Object.keys(typed).some((key) => nearest(key, KINDS) && key !== "with");
     if (!misspelt) document.refuse(place, `A resource needs one of ${KINDS.join(", ")}`);
@@ -50,7 +59,10 @@ export function checkKeys(document: Document, typed: Mapping, place: Place): Kin
   }
   for (const [key, kinds] of Object.entries(ONLY_FOR)) {
     if (!(key in typed) || kinds.includes(kind)) continue;
-    const list = kinds.join(", ").replace(/, (?=\w+$)/, " and ");
+    const list = kinds.filter((kind) => kind !== "devices").join(", ").replace(
+      /, (?=\w+$)/,
+      " and ",
+    );
     document.refuse([typed, key, "key"], `${key} is for ${list}, not for ${kind}`);
   }
   return kind;

@@ -109,8 +109,7 @@ const nodeName = scalar("a node's name, or a glob", (text) => {
   return glob.length <= 253 && parseGlob(glob).length === 1 ? glob : undefined;
 }, TEXT_OR_NUMBER);
 
-/** One entry under `resources`. */
-export const resourceSchema = mapping({
+const resourceEntries = {
   path: key(oneOrMore(pathOr(pattern, mapping(pathKeys))), "Each match is one device"),
   bundle: key(oneOrMore(bundleEntry), "These paths together are one device"),
   usb: key(SELECTORS.usb, "Each matching USB device, with its own nodes, is one device"),
@@ -166,7 +165,11 @@ export const resourceSchema = mapping({
   dra: key(field.boolean, "Serve it through Dynamic Resource Allocation, not as a device plugin"),
   evictAfter: key(duration, "Remove a pod whose device has been away for this long, such as 60s"),
   onNodes: key(oneOrMore(nodeName), "Serve it only where NODE_NAME matches"),
-});
+};
+
+/** One entry under `resources`, and the keys that it may have. */
+export const resourceSchema = mapping(resourceEntries);
+export const RESOURCE_KEYS: readonly string[] = Object.keys(resourceEntries);
 
 /** A domain for resource names. */
 export const domain: field.Field<string> = scalar("a domain", (text) => {

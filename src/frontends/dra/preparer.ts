@@ -19,6 +19,7 @@ import type { ClaimGrant } from "../../model/entry.ts";
 import type { HolderSource } from "../../model/holder.ts";
 import type { DevicePlugin } from "../device_plugin.ts";
 import type { Environment } from "../environment.ts";
+import type { Hooks } from "../hooks.ts";
 import {
   allocatedTo,
   assertNoParameters,
@@ -29,6 +30,7 @@ import {
   wantedOf,
   withResource,
 } from "./allocation.ts";
+import { withHooks } from "./claim_hooks.ts";
 import type { Pools } from "./pools.ts";
 import { assertNoUntracedClaim, UntracedClaimError } from "./untraced_claims.ts";
 
@@ -65,6 +67,7 @@ export interface PreparerOptions {
   readonly api: ApiClient;
   readonly inventory: Inventory;
   readonly holders: HolderSource;
+  readonly hooks: Hooks | undefined;
   readonly environment: Environment;
   readonly plugin: (resource: string) => DevicePlugin | undefined;
   /** Is told what a claim waits for, and undefined once it does not. */
@@ -123,7 +126,7 @@ export class Preparer {
           claim ??= await this.#get(name, signal);
           await this.#record(claim, { namespace: name.namespace, isInUse, signal });
         }
-        return await this.#deliver(name.uid ?? claim?.metadata.uid ?? "", signal);
+        return await this.#deliver(name.uid ?? claim?.metadata.uid ?? "", { isInUse, signal });
       } catch (error) {
         // An RpcError says that a device is not to be had yet. Any other error of ours will not go away.
         const mayPass = error instanceof RpcError ||
@@ -228,19 +231,29 @@ export class Preparer {
   }
 
   /** Checks a recorded claim's hardware and its files, which a reboot removes from the CDI directory. */
-  async #deliver(uid: string, signal: AbortSignal): Promise<PreparedDevice[]> {
+  async #deliver(
+    uid: string,
+    { isInUse, signal }: { isInUse: boolean; signal: AbortSignal },
+  ): Promise<PreparedDevice[]> {
     for (const { entry } of this.recorded(uid)) await this.#owner(entry.spec.name);
-    await this.#options.inventory.startCheck.claim(uid, signal);
+    const check = () => this.#options.inventory.startCheck.claim(uid, signal);
+    await withHooks(check, {
+      ...this.#options,
+      recorded: () => this.recorded(uid),
+      isInUse,
+      signal,
+    });
     const prepared: PreparedDevice[] = [];
     for (const { entry: { spec, name }, response } of this.recorded(uid)) {
-      const { claim, ids, tag, sets: [set = []] } = response;
+      const { claim, ids, tag, sets: [set = []], extra } = response;
+      const names = [this.#layout(spec.name).cdiName(set), ...extra?.cdi ?? []];
       (await this.#owner(spec.name)).repair([name]);
       // One CDI device stands for a whole set, so only the first device of the set names it.
       prepared.push(...ids.map((id, i) => ({
         requestNames: [claim.request],
         poolName: claim.pool,
         deviceName: deviceName(id),
-        cdiDeviceIds: tag === set[0] && i === 0 ? [this.#layout(spec.name).cdiName(set)] : [],
+        cdiDeviceIds: tag === set[0] && i === 0 ? names : [],
       })));
     }
     return prepared;

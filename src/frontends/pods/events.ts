@@ -28,6 +28,7 @@ export interface Notice {
     | "DeviceAway"
     | "DeviceBack"
     | "DeviceStale"
+    | "DeviceUnhealthy"
     | "DeviceEviction"
     | "DeviceEvictionSkipped";
   readonly message: string;

@@ -1,0 +1,91 @@
+// Calls an author's hooks, each with the device as the author knows it and under its own deadline.
+
+import type { Clock } from "../core/clock.ts";
+import type { Device } from "../core/device.ts";
+import { messageOf, printable } from "../core/errors.ts";
+import { asPrefix } from "../core/paths.ts";
+import { withDeadline } from "../core/waiting.ts";
+import { describe } from "../discovery/device.ts";
+import type { Host } from "../host/host.ts";
+import type { Hardware } from "../model/hardware.ts";
+import { shareId } from "../model/ids.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+import type { Program, ResourceCode } from "./program.ts";
+import type { HookName, HostDevice } from "./types.ts";
+
+const TIMEOUTS_MS: Readonly<Record<HookName, number>> = {
+  // The kubelet admits no other pod while it waits for one of these two.
+  prefer: 10_000,
+  allocate: 10_000,
+  // The kubelet gives the whole start check 30 s, of which nodeplug's own part can take 3.
+  preStart: 25_000,
+  // Nothing of the kubelet's waits for these two.
+  health: 10_000,
+  release: 600_000,
+};
+/** A reason goes into log lines, Events and pods' statuses, and a stack or a dump would swamp them. */
+const MAX_REASON = 500;
+
+/** One call of a hook. */
+export interface Call<T> {
+  /** It rejects at the deadline, even if the hook goes on. */
+  readonly result: Promise<T>;
+  /** It resolves once the hook has really ended, in whatever way. */
+  readonly ended: Promise<void>;
+}
+
+/** Options for {@linkcode Calls}. */
+export interface CallsOptions {
+  readonly program: Program;
+  readonly host: Host;
+  readonly hostRoot: string;
+  readonly clock: Clock;
+}
+
+/** A program's code. No method throws, whatever a hook does. */
+export class Calls {
+  readonly #options: CallsOptions;
+
+  constructor(options: CallsOptions) {
+    this.#options = options;
+  }
+
+  /** The code of a resource. It is empty for one that has none. */
+  codeOf({ hooks }: ResourceSpec): ResourceCode {
+    return (hooks && this.#options.program.code.get(hooks.key)) ?? {};
+  }
+
+  /** Some hardware as a hook gets it. For `devices`, that is the very object which the program listed. */
+  deviceOf(spec: ResourceSpec, hardware: Hardware, id = shareId(spec, hardware)): Device {
+    const { host, hostRoot } = this.#options;
+    if (spec.source.kind === "devices") return host.listed.get(spec.source.list)?.get(id) ?? { id };
+    const described = describe(spec, hardware);
+    const nodes = described.nodes.map((node, i) => (
+      // A link of the host's may be absolute, and would then lead out of the host's root.
+      { ...node, localPath: asPrefix(hostRoot) + (hardware.paths[i]?.target ?? node.path) }
+    ));
+    return { id, ...described, nodes } satisfies HostDevice;
+  }
+
+  /** Runs `work`, which calls one hook of a resource. */
+  start<T>(
+    spec: ResourceSpec,
+    { hook, signal }: { hook: HookName; signal: AbortSignal },
+    work: (code: ResourceCode, signal: AbortSignal) => T,
+  ): Call<Awaited<T>> {
+    const code = this.codeOf(spec);
+    const ms = code.timeoutsMs?.[hook] ?? TIMEOUTS_MS[hook];
+    let running: Promise<unknown> | undefined;
+    const result = withDeadline(
+      (signal) => running = (async (): Promise<Awaited<T>> => await work(code, signal))(),
+      { what: `The ${hook} hook`, ms, signal, clock: this.#options.clock },
+    ) as Promise<Awaited<T>>;
+    return { result, ended: Promise.allSettled([running]).then(() => {}) };
+  }
+}
+
+/** What a hook has returned or thrown, as one short line. */
+export function reasonOf(said: unknown): string {
+  const text = messageOf(said).trim() || "it gave no reason";
+  return printable(text.length > MAX_REASON ? `${text.slice(0, MAX_REASON)}...` : text);
+}

@@ -1,0 +1,119 @@
+// Checks what an author has given to `run`, and takes it apart: the hooks stay functions, and all else
+// becomes a config for the daemon's own reader. Types catch a slip only in TypeScript, so it is done here too.
+
+import type { ProgramConfig } from "../config/config.ts";
+import { RESOURCE_KEYS } from "../config/formats/native_schema.ts";
+import { loadConfig } from "../config/load.ts";
+import { unknownKey } from "../config/problems.ts";
+import { isMapping, type Mapping, type Value } from "../config/values.ts";
+import type { Device } from "../core/device.ts";
+import { messageOf, quote } from "../core/errors.ts";
+import type { DaemonConfig, HookName, OwnResource, ResourceHooks } from "./types.ts";
+
+const HOOKS: readonly HookName[] = ["health", "release", "prefer", "allocate", "preStart"];
+const CODE_KEYS: readonly string[] = [...HOOKS, "devices", "healthEveryMs", "timeoutsMs"];
+/** The keys whose values may be numbers. Any other has lost how it was written: 0x0403 is only 1027. */
+const NUMBERS = ["count", "owner"];
+
+/** The part of a resource that is code. */
+export type ResourceCode = ResourceHooks<Device> & Partial<Pick<OwnResource, "devices">>;
+
+/** An author's config, checked. */
+export interface Program {
+  readonly config: ProgramConfig;
+  /** Each resource's code, by its key under `resources`. */
+  readonly code: ReadonlyMap<string, ResourceCode>;
+}
+
+/**
+ * Reads an author's config.
+ *
+ * @throws {TypeError} With the resource and what is wrong with it.
+ */
+export function readProgram<D extends Device>(given: DaemonConfig<D>): Program {
+  if (!isMapping(given) || !isMapping(given.resources)) {
+    throw new TypeError("Cannot run: the config must be an object with resources");
+  }
+  const { resources, ...top } = given;
+  const code = new Map<string, ResourceCode>();
+  const all = Object.entries(resources).map(([key, resource]) =>
+    checked(`the resource ${quote(key)}`, () => {
+      const own = readResource(key, resource);
+      code.set(key, resource as ResourceCode);
+      return [key, own] as const;
+    })
+  );
+  return checked("the config", () => {
+    const config = { top: withDriver(asValue(top) as Mapping), resources: new Map(all) };
+    // A resource may leave its domain to the flag.
+    const domain = top.domain === undefined ? "example.com" : undefined;
+    loadConfig({ program: config, domain, env: {}, anyNode: true });
+    return { config, code };
+  });
+}
+
+/** Two drivers of one name cannot run on a node, so a program does not take nodeplug's own. */
+function withDriver(top: Mapping): Mapping {
+  return typeof top.domain === "string" ? { driver: top.domain, ...top } : top;
+}
+
+function readResource(key: string, resource: unknown) {
+  if (!isMapping(resource)) throw new Error("it must be an object");
+  const known = [...RESOURCE_KEYS, ...CODE_KEYS];
+  const unknown = Object.keys(resource).find((key) => !known.includes(key));
+  if (unknown !== undefined) throw new Error(unknownKey(unknown, known));
+  const code: ResourceCode = resource;
+  checkCode(code);
+
+  const keys = asValue(
+    Object.fromEntries(Object.entries(resource).filter(([key]) => !CODE_KEYS.includes(key))),
+  ) as Mapping;
+  const hasCode = code.devices !== undefined || HOOKS.some((hook) => code[hook]);
+  const hooks = hasCode ? { key, release: code.release ? true as const : undefined } : undefined;
+  const own = { keys, hooks, hasDevices: code.devices !== undefined };
+  // The reader's messages give a position and not a name, so each resource is first read alone.
+  const program = { top: { domain: "example.com" }, resources: new Map([[key, own]]) };
+  loadConfig({ program, env: {}, anyNode: true });
+  return own;
+}
+
+function checkCode(code: ResourceCode): void {
+  const notCallable = HOOKS.find((hook) => !["function", "undefined"].includes(typeof code[hook]));
+  if (notCallable) throw new Error(`${notCallable} must be a function`);
+  const { devices, healthEveryMs, timeoutsMs = {} } = code;
+  if (devices !== undefined && Object(devices) !== devices) {
+    throw new Error("devices must be an array, an async iterable, a stream or a function");
+  }
+  const unknown = Object.keys(timeoutsMs).find((hook) => !HOOKS.includes(hook as HookName));
+  if (unknown !== undefined) throw new Error(`timeoutsMs: ${unknownKey(unknown, HOOKS)}`);
+  for (const [name, ms] of Object.entries({ healthEveryMs, ...timeoutsMs })) {
+    if (ms === undefined || (typeof ms === "number" && ms > 0)) continue;
+    throw new Error(`the time for ${name} must be a number of milliseconds above 0`);
+  }
+}
+
+/** Some data as the config's reader takes it, where every scalar is text. */
+function asValue(data: unknown, key = ""): Value {
+  if (Array.isArray(data)) return data.map((item) => asValue(item, key));
+  if (isMapping(data)) {
+    const entries = Object.entries(data).filter(([, value]) => value !== undefined);
+    const values = Object.fromEntries(entries.map(([key, value]) => [key, asValue(value, key)]));
+    return Object.assign(Object.create(null), values);
+  }
+  if (typeof data === "function") throw new Error(`${key} cannot be a function`);
+  if (typeof data === "number" && !NUMBERS.includes(key)) {
+    throw new Error(
+      `write ${key}: ${data} as text, since a number does not show whether it was in hex`,
+    );
+  }
+  return data === null ? null : String(data);
+}
+
+function checked<T>(what: string, work: () => T): T {
+  try {
+    return work();
+  } catch (cause) {
+    const problems = messageOf(cause).replace(/^:\d+:\d+: /gm, "").replaceAll("\n", ". ");
+    throw new TypeError(`Cannot run ${what}: ${problems}`, { cause });
+  }
+}

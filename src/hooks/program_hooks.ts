@@ -1,0 +1,268 @@
+// A program's hooks as the daemon calls them. This file puts the parts together, and answers the calls that are
+// about one container. health.ts, releases.ts and own_devices.ts do what no call of the kubelet's asks for.
+
+import { Changes } from "../core/changes.ts";
+import type { Device, FullGrant, Grant } from "../core/device.ts";
+import { Code, quote, RpcError } from "../core/errors.ts";
+import { grantProblem, mergeGrants } from "../core/grant.ts";
+import { equal } from "../core/values.ts";
+import { abortable, withDeadline } from "../core/waiting.ts";
+import type { Environment } from "../frontends/environment.ts";
+import type { HardwareId, HeldId, Hooks, HookSite } from "../frontends/hooks.ts";
+import {
+  type Condition,
+  type Conditions,
+  plugOf,
+  type ResourceConditions,
+} from "../model/condition.ts";
+import type { Hardware } from "../model/hardware.ts";
+import type { Scanned } from "../model/scan.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+import type { Preference } from "../plugin/plugin.ts";
+import { Calls, reasonOf } from "./calls.ts";
+import { conditionsOf } from "./conditions.ts";
+import { HealthChecks } from "./health.ts";
+import { OwnDevices } from "./own_devices.ts";
+import type { Program } from "./program.ts";
+import { Releases } from "./releases.ts";
+import { Wipes } from "./wipes.ts";
+
+/**
+ * How long a start waits for a release. The kubelet allows the call 30 s, and after a refusal tries again
+ * some ten seconds later. So a short wipe costs a pod nothing more, and a long one shows in its Events.
+ */
+const WAIT_MS = 20_000;
+/** How long the daemon waits at its end for a hook that has been told to stop. */
+const STOP_MS = 2000;
+
+/** Makes the hooks of a program, for the daemon's option `createHooks`. */
+export function hooksFor(program: Program): (site: HookSite & Environment) => Hooks {
+  return (site) => new ProgramHooks(program, site);
+}
+
+class ProgramHooks implements Hooks {
+  readonly #site: HookSite & Environment;
+  readonly #calls: Calls;
+  readonly #health: HealthChecks;
+  readonly #wipes: Wipes;
+  readonly #releases: Releases;
+  readonly #devices: OwnDevices;
+  readonly #closed = new AbortController();
+  /** Is notified after each update. */
+  readonly #updates = new Changes();
+  /** The end of the last `preStart` of each ID, while that runs. A hook can outlive its deadline. */
+  readonly #preStarts = new Map<string, Promise<void>>();
+  #conditions: Conditions = new Map();
+  #scanned: readonly Scanned[] = [];
+  #owned: readonly string[] = [];
+
+  constructor(program: Program, site: HookSite & Environment) {
+    const { inventory, onFailure } = this.#site = site;
+    const { host } = inventory;
+    const onChange = (): void => inventory.refresh();
+    const calls = this.#calls = new Calls({ ...site, program, host });
+    const common = { ...site, calls, signal: this.#closed.signal, onChange };
+    const health = this.#health = new HealthChecks({
+      ...common,
+      reads: host.usb.reads,
+      isResting: (spec, hardware) => this.#isResting(spec, hardware),
+      onFailure: (resource) => onFailure(resource, "health"),
+    });
+    const wipes = this.#wipes = new Wipes({
+      ...common,
+      health,
+      onFailure: (resource) => onFailure(resource, "release"),
+    });
+    this.#releases = new Releases({ ...site, wipes, onStale: onChange });
+    this.#devices = new OwnDevices({ ...common, host });
+    inventory.examine = (scanned) => this.#examine(scanned);
+  }
+
+  update(): void {
+    const { inventory, owns } = this.#site;
+    if (this.#closed.signal.aborted) return;
+    const owned = this.#scanned.map(({ spec }) => spec.name).filter(owns);
+    if (!equal(owned, this.#owned)) this.#releases.distrust();
+    this.#owned = owned;
+    this.#releases.update();
+    // A release that has begun or ended changes what is listed.
+    const before = this.#conditions;
+    if (this.#conditionsNow() !== before) inventory.refresh();
+    this.#updates.notify();
+  }
+
+  async prefer(
+    spec: ResourceSpec,
+    { available, required, size }: Preference<HardwareId>,
+    signal: AbortSignal,
+  ): Promise<readonly HardwareId[] | undefined> {
+    if (!this.#codeOf(spec).prefer) return undefined;
+    const devices = (some: readonly HardwareId[]): Device[] =>
+      some.map(({ id, hardware }) => this.#calls.deviceOf(spec, hardware, id));
+    const question = { available: devices(available), required: devices(required), size };
+    const wanted = await this.#calls
+      .start(spec, { hook: "prefer", signal }, (code, signal) => code.prefer?.(question, signal))
+      .result;
+    const byId = new Map(available.map((one) => [one.id, one]));
+    return wanted?.flatMap(({ id }) => byId.get(id) ?? []);
+  }
+
+  isUsed(spec: ResourceSpec, hardware: Hardware): boolean {
+    return spec.hooks?.release === true && hardware.count === 1 &&
+      this.#releases.placed.some(({ at }) => at && plugOf(at.hardware) === plugOf(hardware));
+  }
+
+  async allocate(ids: readonly HeldId[], signal: AbortSignal): Promise<FullGrant | undefined> {
+    const { spec, response } = ids[0]?.bound ?? {};
+    if (spec === undefined) return undefined;
+    if (!response?.claim) this.#releases.reallocated(spec.name, ids.map(({ id }) => id));
+    const devices = this.#devicesOf(ids);
+    // The daemon gives the device files of a program's own devices, and this is the rest of what they carry.
+    const grants: Grant[] = spec.source.kind === "devices"
+      ? devices.map((one) => ({ ...one, nodes: [] }))
+      : [];
+    if (this.#codeOf(spec).allocate) {
+      const call = this.#calls
+        .start(
+          spec,
+          { hook: "allocate", signal },
+          (code, signal) => code.allocate?.(devices, signal),
+        );
+      const grant = await call.result.catch((error) => failed("allocate", error));
+      const problem = grant && grantProblem(grant);
+      if (problem) throw new TypeError(`In what the allocate hook returned, ${problem}`);
+      grants.push(grant ?? {});
+    }
+    return grants.length > 0 ? mergeGrants(grants) : undefined;
+  }
+
+  async awaitReady(ids: () => readonly HeldId[], signal: AbortSignal): Promise<void> {
+    if (!ids().some(({ bound }) => bound.spec.hooks)) return;
+    this.#releases.distrust();
+    this.update();
+    const isReady = (): boolean => !ids().some((held) => this.#obstacleFor(held)?.isPassing);
+    if (isReady()) return;
+    await withDeadline(
+      (signal) => this.#updates.until(isReady, signal),
+      { what: "The release", ms: WAIT_MS, signal, clock: this.#site.clock },
+    ).catch(() => {});
+  }
+
+  enter(ids: readonly HeldId[], { isInUse = false } = {}): void {
+    const released = ids.filter(({ bound }) => bound.spec.hooks?.release);
+    this.#closed.signal.throwIfAborted();
+    for (const held of released) {
+      const obstacle = isInUse ? undefined : this.#obstacleFor(held);
+      if (obstacle) throw refusal(held, obstacle.reason);
+    }
+    for (const held of released) {
+      try {
+        this.#releases.record(held);
+      } catch (error) {
+        throw refusal(held, reasonOf(error));
+      }
+    }
+    if (released.length > 0) this.update();
+  }
+
+  async preStart(ids: readonly HeldId[], signal: AbortSignal): Promise<void> {
+    const spec = ids[0]?.bound.spec;
+    if (spec === undefined || !this.#codeOf(spec).preStart) return;
+    const keys = ids.map(({ id }) => `${spec.name} ${id}`);
+    const earlier = () => keys.map((key) => this.#preStarts.get(key)).find((run) => run);
+    for (let run = earlier(); run; run = earlier()) await abortable(run, signal);
+    const devices = this.#devicesOf(ids);
+    const { result, ended } = this.#calls
+      .start(
+        spec,
+        { hook: "preStart", signal },
+        (code, signal) => code.preStart?.(devices, signal),
+      );
+    const over = ended.then(() => keys.forEach((key) => this.#preStarts.delete(key)));
+    for (const key of keys) this.#preStarts.set(key, over);
+    await result.catch((error) => failed("preStart", error));
+  }
+
+  unready(): string[] {
+    // The source's own words are left out, since anyone can read the probe.
+    return this.#scanned.filter(({ spec }) => this.#devices.whyUnlisted(spec))
+      .map(({ spec }) => `${spec.name}: its source has given no list yet`);
+  }
+
+  async close(): Promise<void> {
+    this.#closed.abort(new Error("The daemon is stopping"));
+    this.#health.close();
+    this.#releases.close();
+    // The next instance releases the hardware again, and should not find this one still at work on it.
+    const stopping = () => Promise.all([this.#wipes.close(), this.#devices.close()]);
+    await withDeadline(stopping, { what: "A hook", ms: STOP_MS, clock: this.#site.clock }).catch(
+      () => {},
+    );
+  }
+
+  #examine(scanned: readonly Scanned[]): Conditions {
+    if (this.#closed.signal.aborted) return this.#conditions;
+    if (scanned !== this.#scanned) { for (const { spec } of scanned) this.#devices.open(spec); }
+    this.#scanned = scanned;
+    this.#health.update(scanned);
+    return this.#conditionsNow();
+  }
+
+  /** It is the same object for as long as it says the same, as is each resource's part of it. */
+  #conditionsNow(): Conditions {
+    const parts = {
+      health: this.#health,
+      wipes: this.#wipes,
+      releases: this.#releases,
+      devices: this.#devices,
+    };
+    const before = this.#conditions;
+    const next = new Map<string, ResourceConditions>();
+    for (const resource of this.#scanned.filter(({ spec }) => spec.hooks)) {
+      const conditions = conditionsOf(resource, parts, before.get(resource.spec.name));
+      if (conditions) next.set(resource.spec.name, conditions);
+    }
+    const isSame = next.size === before.size &&
+      [...next].every(([name, one]) => before.get(name) === one);
+    return this.#conditions = isSame ? before : next;
+  }
+
+  /** What keeps a container from starting, unless its pod has started on the hardware before. */
+  #obstacleFor(held: HeldId): Condition | undefined {
+    const { spec, entry, present } = held.bound;
+    const obstacle = spec.hooks?.release ? this.#releases.obstacleFor(held) : undefined;
+    const hasStarted = spec.hooks?.release ? obstacle === "started" : !entry.provisional;
+    if (hasStarted || obstacle === "started") return undefined;
+    return obstacle ??
+      (present && this.#conditionsNow().get(spec.name)?.byPlug.get(plugOf(present)));
+  }
+
+  #isResting(spec: ResourceSpec, hardware: Hardware): boolean {
+    const uses = spec.hooks?.release ? this.#releases.usesOf(spec, hardware) : [];
+    return uses.length > 0 && uses.every(({ users }) => users.length === 0);
+  }
+
+  /** A resource that only old pods hold may be another program's, whose keys mean something else. */
+  #codeOf(spec: ResourceSpec): ReturnType<Calls["codeOf"]> {
+    return this.#scanned.some((one) => one.spec.name === spec.name) ? this.#calls.codeOf(spec) : {};
+  }
+
+  #devicesOf(ids: readonly HeldId[]): Device[] {
+    return ids.toSorted((a, b) => a.id < b.id ? -1 : 1)
+      .flatMap(({ id, bound: { spec, present } }) =>
+        present ? this.#calls.deviceOf(spec, present, id) : []
+      );
+  }
+}
+
+function refusal({ id }: HeldId, reason: string): RpcError {
+  const message = `The device ${
+    quote(id)
+  } is not ready: ${reason}. The container starts once it is`;
+  return new RpcError(Code.FailedPrecondition, message);
+}
+
+/** It is no `RpcError`, which a prepare would take for a device that is worth waiting for. */
+function failed(hook: string, cause: unknown): never {
+  throw new Error(`The ${hook} hook failed: ${reasonOf(cause)}`, { cause });
+}

@@ -1,0 +1,140 @@
+// Runs the `release` hook, and tries again when it fails. releases.ts says when that is due.
+
+import type { Clock } from "../core/clock.ts";
+import type { Logger } from "../core/logger.ts";
+import { Timers } from "../core/timers.ts";
+import { backoff, onAbort } from "../core/waiting.ts";
+import type { Condition } from "../model/condition.ts";
+import type { Hardware } from "../model/hardware.ts";
+import { shareId } from "../model/ids.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+import { type Calls, reasonOf } from "./calls.ts";
+import type { HealthChecks } from "./health.ts";
+
+const RETRY = { firstMs: 5000, longestMs: 300_000 } as const;
+/** It stays on the list meanwhile. A pod that the scheduler has just sent here would otherwise fail for good. */
+const RUNNING: Condition = { reason: "it is being released", withholds: false, isPassing: true };
+
+/** The tries to release one piece of hardware. */
+interface Wipe {
+  readonly resource: string;
+  failures: number;
+  condition: Condition;
+  /** Set while a try is under way, which a hook can make last past its deadline. */
+  running: { readonly stop: AbortController; readonly ended: Promise<void> } | undefined;
+}
+
+/** One release that is due. */
+export interface Due {
+  /** What tells it from every other, through any replug. */
+  readonly key: string;
+  readonly spec: ResourceSpec;
+  /** The hardware as it is now. A wipe may restart it, and it is then away for a while. */
+  readonly hardware: () => Hardware | undefined;
+  readonly onReleased: () => void;
+}
+
+/** Options for {@linkcode Wipes}. */
+export interface WipesOptions {
+  readonly calls: Calls;
+  readonly health: HealthChecks;
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly signal: AbortSignal;
+  /** Is told when a condition has changed, or a try is due again. */
+  readonly onChange: () => void;
+  readonly onFailure: (resource: string) => void;
+}
+
+/** The releases that have begun and have not succeeded. Two tries of one never overlap. */
+export class Wipes {
+  readonly #options: WipesOptions;
+  readonly #wipes = new Map<string, Wipe>();
+  readonly #retries: Timers;
+
+  constructor(options: WipesOptions) {
+    this.#options = options;
+    this.#retries = new Timers(options.clock);
+  }
+
+  /** How a release stands, if it has begun. */
+  conditionOf(key: string): Condition | undefined {
+    return this.#wipes.get(key)?.condition;
+  }
+
+  isRunning(key: string): boolean {
+    return this.#wipes.get(key)?.running !== undefined;
+  }
+
+  /** Begins a try, unless one is under way or the last has only just failed. */
+  start(due: Due): void {
+    const { key, spec } = due;
+    if (this.isRunning(key) || this.#retries.has(key) || this.#options.signal.aborted) return;
+    const wipe = this.#wipes.get(key) ??
+      { resource: spec.name, failures: 0, condition: RUNNING, running: undefined };
+    const stop = new AbortController();
+    const detach = onAbort(this.#options.signal, () => stop.abort(this.#options.signal.reason));
+    const ended = this.#try(due, wipe, stop.signal).then(() => {
+      detach();
+      wipe.running = undefined;
+      this.#options.onChange();
+    });
+    wipe.running = { stop, ended };
+    this.#wipes.set(key, wipe);
+  }
+
+  /** Calls off and forgets the releases that `isOver` picks, as when another instance has taken over. */
+  drop(isOver: (key: string, resource: string) => boolean): void {
+    for (const [key, { resource, running }] of this.#wipes) {
+      if (!isOver(key, resource)) continue;
+      if (running) running.stop.abort(new Error("Another instance serves the resource now"));
+      else this.#wipes.delete(key);
+      this.#retries.clear(key);
+    }
+  }
+
+  /** Resolves once every hook that is running has ended. */
+  async close(): Promise<void> {
+    this.#retries.close();
+    await Promise.all([...this.#wipes.values()].map(({ running }) => running?.ended));
+  }
+
+  async #try(due: Due, wipe: Wipe, signal: AbortSignal): Promise<void> {
+    const { calls, health, clock, logger, onChange, onFailure } = this.#options;
+    const { key, spec } = due;
+    const found = due.hardware();
+    await (found && health.quiet(spec.name, found));
+    const hardware = due.hardware();
+    if (hardware === undefined || signal.aborted) return;
+
+    const about = { resource: spec.name, id: shareId(spec, hardware) };
+    const startedAt = clock.now();
+    const { result, ended } = calls.start(
+      spec,
+      { hook: "release", signal },
+      (code, signal) => code.release?.(calls.deviceOf(spec, hardware), signal),
+    );
+    try {
+      await result;
+      logger.info("Released a device", { ...about, ms: Math.round(clock.now() - startedAt) });
+      // The next pod may be waiting already, and the last one may have broken the device.
+      const now = due.hardware();
+      await (now && health.check(spec.name, now));
+      signal.throwIfAborted();
+      due.onReleased();
+    } catch (error) {
+      if (signal.aborted) return await ended;
+      const reason = reasonOf(error);
+      logger.error("Cannot release a device", { ...about, reason });
+      onFailure(spec.name);
+      wipe.condition = {
+        reason: `its release failed: ${reason}`,
+        withholds: true,
+        isPassing: false,
+      };
+      this.#retries.set(key, backoff(wipe.failures++, RETRY.firstMs, RETRY.longestMs), onChange);
+      onChange();
+      await ended;
+    }
+  }
+}

@@ -1,0 +1,177 @@
+// prefer, allocate and preStart under run, and devices from a program's own source.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { loadConfig } from "../../src/config/load.ts";
+import { readProgram } from "../../src/hooks/program.ts";
+import { manualHook, startProgram } from "../support/program.ts";
+import { hostWith } from "../support/rig.ts";
+
+const boards = () => hostWith("/dev/board0", "/dev/board1");
+const take = (rig, dra, wanted) => dra ? rig.claims.admit("r", wanted) : rig.admit("r", wanted);
+
+for (const dra of [false, true]) {
+  const mode = dra ? "DRA" : "a device plugin";
+
+  test(`under ${mode}, allocate runs once and adds to what the container gets`, async () => {
+    const calls = [];
+    const r = {
+      ...{ path: "/dev/board*", dra, env: { A: "1" } },
+      allocate: (
+        devices,
+      ) => (calls.push("allocate"), { env: { A: "2", IDS: devices.map((d) => d.id) } }),
+      preStart: () => calls.push("preStart"),
+    };
+    await using rig = await startProgram({ r }, boards());
+    const pod = await take(rig, dra, 2);
+    await rig.restartDaemon();
+    pod.isPrepared = false;
+    await rig.restart(pod);
+    const { A, IDS } = rig.env(pod);
+    assert.deepEqual({ A, IDS }, { A: "1,2", IDS: "/dev/board0,/dev/board1" });
+    assert.deepEqual(calls, ["allocate", "preStart", "preStart"]);
+  });
+
+  test(`under ${mode}, a program's own device is followed by its ID to a new device file`, async () => {
+    let lists;
+    const card = (node) => ({
+      id: "card #1",
+      nodes: [{ path: node, containerPath: "/dev/card" }],
+      env: { N: "1" },
+    });
+    const devices = new ReadableStream({ start: (controller) => void (lists = controller) });
+    lists.enqueue([card("/dev/board0")]);
+    const release = manualHook();
+    await using rig = await startProgram({ r: { devices, dra, release } }, boards());
+    const pod = await take(rig, dra);
+    assert.deepEqual([rig.inside(pod), rig.env(pod).N], [{ "/dev/card": "/dev/board0" }, "1"]);
+    lists.enqueue([]);
+    await rig.settle();
+    await assert.rejects(rig.restart(pod), /it is gone|unresolvable/);
+    const moved = card("/dev/board1");
+    lists.enqueue([moved]);
+    await rig.settle();
+    assert.deepEqual(await rig.restart(pod), { "/dev/card": "/dev/board1" });
+    await pod.release();
+    await rig.settle(7000);
+    assert.equal(release.calls[0].device, moved);
+    release.calls[0].resolve();
+  });
+}
+
+test("a preStart of 12 s passes, and one that hangs or throws keeps only its own container waiting", async () => {
+  const preStart = manualHook();
+  await using rig = await startProgram({ r: { path: "/dev/board*", preStart } }, boards());
+  const hung = await rig.admit("r");
+  assert.match(hung.waiting, /The preStart hook did not answer in 25000 ms/);
+  const admitting = rig.kubelet.admit({ "t.io/r": 1 });
+  await rig.settle(12_000);
+  preStart.calls[1].resolve();
+  assert.equal((await admitting).waiting, undefined);
+
+  const again = assert.rejects(hung.restartContainer(), /The preStart hook failed: no power/);
+  await rig.settle(1000);
+  assert.equal(preStart.calls.length, 2, "it never runs beside an earlier run");
+  preStart.calls[0].resolve();
+  await rig.settle();
+  preStart.calls[2].reject(new Error("no power"));
+  await again;
+});
+
+test("prefer picks the device, and a throw in allocate fails only that pod", async () => {
+  let isBroken = true;
+  const r = {
+    path: "/dev/board*",
+    prefer: ({ available }) => available.toReversed(),
+    allocate() {
+      if (isBroken) throw new Error("no licence");
+    },
+  };
+  await using rig = await startProgram({ r }, boards());
+  await assert.rejects(rig.admit("r"), /The allocate hook failed: no licence/);
+  isBroken = false;
+  assert.deepEqual((await rig.admit("r")).ids, { "t.io/r": ["/dev/board1"] });
+});
+
+test("own devices may share a device file or have none, and each says why it is unhealthy", async () => {
+  const devices = [
+    { id: "a", nodes: ["/dev/board0"] },
+    { id: "b#1", nodes: ["/dev/board0"] },
+    { id: "licence", env: { KEY: "k" }, annotations: { note: "n" } },
+    { id: "ill", healthy: false, reason: "it has expired" },
+    { id: "lost", nodes: ["/dev/nothing"] },
+    { id: "odd", nodes: ["relative"] },
+  ];
+  await using rig = await startProgram({ r: { devices } }, boards());
+  const pods = [];
+  for (const id of ["a", "b#1", "licence"]) pods.push(await rig.admit("r", [id]));
+  await rig.restartDaemon();
+  for (const pod of pods) await rig.restart(pod);
+  assert.deepEqual(rig.view("r").healthy, ["a", "b#1", "licence"]);
+  assert.deepEqual(rig.inside(pods[1]), { "/dev/board0": "/dev/board0" });
+  assert.deepEqual([pods[2].env.KEY, pods[2].annotations], ["k", { note: "n" }]);
+  assert.deepEqual(rig.served("r").plugin.snapshot.offers.flatMap(({ problem }) => problem ?? []), [
+    "it has expired",
+    "/dev/nothing is missing, or is no device file",
+    'the node "relative" is not an absolute path',
+  ]);
+});
+
+test("a source that fails affects only its resource, and is started again", async () => {
+  let isBroken = true;
+  const devices = () => isBroken ? Promise.reject(new Error("no SDK")) : [{ id: "a" }];
+  await using rig = await startProgram(
+    { r: { devices }, other: { path: "/dev/board0" } },
+    boards(),
+  );
+  assert.equal(rig.view("other").allocatable, 1);
+  assert.match(rig.misses("r"), /the device source failed: no SDK/);
+  assert.deepEqual(rig.daemon.unready(), ["t.io/r: its source has given no list yet"]);
+  isBroken = false;
+  await rig.settle(30_000);
+  assert.deepEqual([rig.view("r").healthy, rig.daemon.unready()], [["a"], []]);
+});
+
+const SLIPS = [
+  [
+    { path: "/dev/a", relase() {} },
+    /the resource "r": Unknown key "relase"; did you mean "release"/,
+  ],
+  [{ path: "/dev/a", cuont: 2 }, /did you mean "count"/],
+  [{ path: "/dev/a", health: "yes" }, /health must be a function/],
+  [{ usb: { vendor: 0x0403 } }, /write vendor: 1027 as text/],
+  [{ usb: { vendro: "0403" } }, /the resource "r": Unknown key "vendro"/],
+  [{ path: "/dev/a", timeoutsMs: { wipe: 1 } }, /timeoutsMs: Unknown key "wipe"/],
+  [{ path: "/dev/a", healthEveryMs: "5s" }, /healthEveryMs must be a number/],
+  [{ path: "/dev/a", devices: [] }, /devices or path, not both/],
+  [{ devices: [], count: 2 }, /count is for path/],
+  [{ release() {} }, /A resource needs one of/],
+];
+
+for (const [r, message] of SLIPS) {
+  test(`a program is refused with ${message}`, () => {
+    assert.throws(() => readProgram({ domain: "t.io", resources: { r } }), {
+      name: "TypeError",
+      message,
+    });
+  });
+}
+
+test("a file adds resources to a program's, and replaces their keys", () => {
+  const { config: program } = readProgram({
+    domain: "t.io",
+    resources: { r: { path: "/dev/a", count: 2, release() {} } },
+  });
+  const load = (text) => loadConfig({ program, file: { name: "c.yaml", text }, env: {} }).resources;
+  const [own, added] = load(
+    "resources:\n  fuse: { path: /dev/fuse }\n  r: { count: 3, dra: true }",
+  );
+  assert.deepEqual([own.source.count, own.dra, own.hooks, added.name, added.hooks], [
+    3,
+    "t.io",
+    { key: "r", release: true },
+    "t.io/fuse",
+    undefined,
+  ]);
+  assert.equal(load("")[0].source.count, 2);
+  assert.throws(() => load("resources:\n  r: { cuont: 3 }"), /c.yaml:2:8: Unknown key "cuont"/);
+});
