@@ -6,6 +6,7 @@ import { claimVariable } from "../delivery/claim_edits.ts";
 import { ownVariable } from "../delivery/container_view.ts";
 import { type RunningView, runningView } from "../delivery/running.ts";
 import type { BoundId } from "../model/binding.ts";
+import type { GrantedPath } from "../model/entry.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { Node } from "./kernel.ts";
 import { devicesOf, type Rule } from "./rules.ts";
@@ -61,7 +62,7 @@ export function partsOf(
     // A runtime gives every node below a granted directory, but another plugin may put one there too.
     const others = new Set(
       [...started.pathsByResource].flatMap(([resource, paths]) =>
-        resource === spec.name ? [] : paths
+        resource === spec.name ? [] : paths.filter((path) => !isFurtherName(shares, resource, path))
       )
         .flatMap((path) => firstAt.get(normalize(path))),
     );
@@ -79,6 +80,19 @@ export function partsOf(
     const all = new Set([...own, ...started.nodes.filter(isAlias)]);
     return { spec, held, view, own: [...all], orphans: orphansOf(started, held, view) };
   });
+}
+
+/**
+ * Whether a resource's response lists a path only as one of the names that `udev` adds. A device of another
+ * resource may have taken over such a name, so only the numbers tell whose node is there.
+ */
+function isFurtherName(shares: readonly BoundId[], resource: string, path: string): boolean {
+  const responses = shares.filter(({ entry }) => entry.spec.name === resource)
+    .map(({ response }) => response);
+  const isGranted = ({ containerPath, indexed }: GrantedPath): boolean =>
+    indexed ? matchesGlob(containerPath.replaceAll("{index}", "*"), path) : containerPath === path;
+  return responses.length > 0 &&
+    responses.every(({ udev, paths }) => udev && !paths.some(isGranted));
 }
 
 /** A path without its numbers, which is the same for the names that one device has over time. */

@@ -208,7 +208,7 @@ function checkpointOf(pods) {
       ContainerName: "main",
       ResourceName,
       DeviceIDs: { "-1": ids },
-      AllocResp,
+      AllocResp: typeof AllocResp === "function" ? AllocResp(ResourceName) : AllocResp,
     }))
   );
   return JSON.stringify({

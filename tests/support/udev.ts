@@ -1,4 +1,8 @@
 // A host's udevd in memory, and what a container sees of udev.
+import { base64Encode } from "@bufbuild/protobuf/wire";
+import { ContainerAllocateResponseSchema } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
+import { safeName } from "../../src/core/ids.ts";
+import { encode } from "../../src/core/rpc.ts";
 import { basename, dirname, normalize } from "../../src/core/paths.ts";
 import { MemoryHost } from "../../testing.ts";
 import { busNode, CONTROLLER, plugUsb, usbDirectory } from "./fixtures.ts";
@@ -92,4 +96,14 @@ export function ttysIn(rig, pod) {
     Object.entries(udevIn(rig, pod).records).filter(([id]) => id.startsWith("c188:"))
       .map(([id, text]) => [/SHORT=(.*)/.exec(text)[1], inside[`/dev/ttyUSB${id.slice(5)}`]]),
   );
+}
+
+/** Has the rig's next checkpoint say which of a pod's device files each of its resources gave. */
+export function recordResponses(pod) {
+  pod.AllocResp = (resource) => {
+    const isOnly = Object.keys(pod.ids).length === 1;
+    const devices = pod.nodes.filter(({ path }) => isOnly || path.includes(safeName(resource)));
+    const cdiDevices = pod.cdi.map((name) => ({ name }));
+    return base64Encode(encode(ContainerAllocateResponseSchema, { devices, cdiDevices }));
+  };
 }

@@ -5,7 +5,7 @@ import { env } from "node:process";
 import { test } from "node:test";
 import { startFollowing } from "../support/containers.ts";
 import { load, SETTLE_MS } from "../support/rig.ts";
-import { mountsOf, plugStick, udevHost, udevIn } from "../support/udev.ts";
+import { mountsOf, plugStick, recordResponses, udevHost, udevIn } from "../support/udev.ts";
 
 const [FIRST_SEED, RUNS, STEPS] = [Number(env.SEED ?? 1), Number(env.RUNS ?? 3), 8];
 const PORTS = { A1: 1, A2: 2, C: 3 };
@@ -79,6 +79,7 @@ async function play(resources, { onCriO, runtime }, seed) {
   await rig.run("c");
   const names = Object.keys(resources);
   let container = await rig.run(names, 2 / names.length, runtime);
+  recordResponses(container.pod);
   const isFollowed = Object.values(resources).every((keys) => keys.includes("follow"));
 
   const check = () => {

@@ -4,7 +4,15 @@ import { test } from "node:test";
 import { startFollowing } from "../support/containers.ts";
 import { Machine } from "../support/machine.ts";
 import { SETTLE_MS, startRig, STATE } from "../support/rig.ts";
-import { mountsOf, plugStick, process, ttysIn, udevHost, udevIn } from "../support/udev.ts";
+import {
+  mountsOf,
+  plugStick,
+  process,
+  recordResponses,
+  ttysIn,
+  udevHost,
+  udevIn,
+} from "../support/udev.ts";
 
 const QUEUE = "/run/udev/queue";
 
@@ -125,3 +133,34 @@ test("a claim from a template takes a name that another pod has for its stick", 
   await rig.restart(rig.claim);
   assert.deepEqual(ttysIn(rig, rig.claim), { A: "/dev/ttyUSB1" });
 });
+
+const NAMED = ", containerPath: { tty: /dev/radio }";
+
+for (const keys of ["", ", udev: true", `, udev: true${NAMED}`]) {
+  test(`following one stick leaves alone the other that it has swapped with${keys}`, async () => {
+    const host = udevHost();
+    const sticks = [
+      plugStick(host, "A", { port: 1, tty: 0 }),
+      plugStick(host, "B", { port: 2, tty: 1 }),
+    ];
+    await using rig = await startFollowing({
+      a: "usb: { serial: A }, nodes: [tty], udev: true, follow: true, containerPath: { tty: /dev/a }",
+      b: `usb: { serial: B }, nodes: [tty]${keys}`,
+    }, host);
+    const first = await rig.run(["a", "b"]);
+    recordResponses(first.pod);
+    for (const stick of sticks) stick.unplug();
+    await rig.settle(SETTLE_MS);
+    plugStick(host, "B", { port: 2, tty: 0 });
+    const a = plugStick(host, "A", { port: 1, tty: 1 });
+    await rig.settle(SETTLE_MS);
+    const container = await rig.rerun(first), before = container.opens();
+    assert.deepEqual([...new Set(Object.values(before))].sort(), ["188:0", "188:1"]);
+    a.unplug();
+    plugStick(host, "C", { port: 3, tty: 1 });
+    await rig.settle(SETTLE_MS);
+    const ofB = Object.entries(before).filter(([, numbers]) => numbers === "188:0");
+    assert.deepEqual(container.opens(), Object.fromEntries(ofB));
+    assert.equal(container.allowed().length, 1);
+  });
+}
