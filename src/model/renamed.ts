@@ -40,14 +40,14 @@ export function newNamesFor(response: GrantedResponse, now: DevicePath): string[
 /**
  * The container paths of a response that were only the kernel's names at the time, and that its device
  * files have left. Another device of the container may take them. A device file leaves its name if it has
- * `udev`, or if the config asks for CDI alone.
+ * `udev` and CDI or following to give it the new one, or if the config asks for CDI alone.
  */
 export function namesLeftBy(
-  { source, keepsPaths }: ResourceSpec,
+  { source, keepsPaths, follow }: ResourceSpec,
   { udev, cdi, paths }: GrantedResponse,
   present: readonly DevicePath[],
 ): string[] {
-  const movesWithKernel = udev !== undefined || (cdi === "only" && !keepsPaths);
+  const movesWithKernel = udev ? cdi !== undefined || follow : cdi === "only" && !keepsPaths;
   if (!movesWithKernel || !("containerPaths" in source)) return [];
   const chosen = Object.values(source.containerPaths);
   return paths

@@ -164,3 +164,28 @@ for (const keys of ["", ", udev: true", `, udev: true${NAMED}`]) {
     assert.equal(container.allowed().length, 1);
   });
 }
+
+test("a stick with cdi: false keeps its only name when another stick gets that number", async () => {
+  const host = udevHost();
+  const sticks = [
+    plugStick(host, "A", { port: 1, tty: 0 }),
+    plugStick(host, "B", { port: 2, tty: 1 }),
+  ];
+  await using rig = await startRig(
+    {
+      a: "usb: { serial: A }, nodes: [tty], udev: true, cdi: false",
+      b: "usb: { serial: B }, nodes: [tty], udev: true",
+    },
+    host,
+    { checkpoint: true },
+  );
+  const pod = await rig.admit(["a", "b"]);
+  for (const stick of sticks) stick.unplug();
+  plugStick(host, "B", { port: 2, tty: 0 });
+  plugStick(host, "A", { port: 1, tty: 2 });
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual(await rig.restart(pod), {
+    "/dev/ttyUSB0": "/dev/ttyUSB2",
+    "/dev/ttyUSB1": "/dev/ttyUSB0",
+  });
+});
