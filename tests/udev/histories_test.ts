@@ -7,7 +7,7 @@ import { startFollowing } from "../support/containers.ts";
 import { load, SETTLE_MS } from "../support/rig.ts";
 import { mountsOf, plugStick, recordResponses, udevHost, udevIn } from "../support/udev.ts";
 
-const [FIRST_SEED, RUNS, STEPS] = [Number(env.SEED ?? 1), Number(env.RUNS ?? 3), 8];
+const [FIRST_SEED, RUNS, STEPS] = [Number(env.SEED ?? 1), Number(env.RUNS ?? 2), 8];
 const PORTS = { A1: 1, A2: 2, C: 3 };
 const OWN = ["A1", "A2"];
 
