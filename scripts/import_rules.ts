@@ -56,6 +56,15 @@ const RULES: Record<string, { may: string[]; runtime?: true }> = {
   "src/compile/": { may: CORE, runtime: true },
   "core.ts": { may: [...CORE, "src/plugin/"] },
   "mod.ts": { may: [...CORE, "src/plugin/", "src/adapters/node/", "core.ts"] },
+  "daemon.ts": {
+    may: [
+      ...CORE,
+      "src/cli/program.ts",
+      "src/hooks/types.ts",
+      "src/discovery/types.ts",
+      "src/plugin/plugin.ts",
+    ],
+  },
   "discovery.ts": { may: [...CORE, "src/discovery/", "src/adapters/node/file_system.ts"] },
   "kubelet.ts": { may: [...MODEL, "src/kubelet/", "src/kube/", "src/adapters/node/transport.ts"] },
   "testing.ts": { may: [...PORTABLE, "src/adapters/"] },
@@ -83,7 +92,7 @@ function breaches(file: string): string[] {
 
 const sources = readdirSync("src", { recursive: true, encoding: "utf8" })
   .filter((name) => name.endsWith(".ts")).map((name) => join("src", name));
-const files = [...sources, "core.ts", "discovery.ts", "kubelet.ts", "mod.ts", "testing.ts"];
+const files = [...sources, ...readdirSync(".").filter((name) => name.endsWith(".ts"))];
 const lines = files.flatMap((file) => breaches(file).map((breach) => `${file}: ${breach}`));
 console.log(lines.join("\n") || `${files.length} files keep to the import rules`);
 process.exitCode = lines.length > 0 ? 1 : 0;

@@ -1,6 +1,8 @@
 import { parseArgs } from "node:util";
+import type { ProgramConfig } from "../config/config.ts";
 import { nearest } from "../config/problems.ts";
 import { InputError, quote } from "../core/errors.ts";
+import type { DaemonOptions } from "../frontends/environment.ts";
 import { GLOG_OPTIONS, isGlogFlag } from "./glog.ts";
 
 /** One flag. With no `value`, it is a switch. */
@@ -20,6 +22,13 @@ export type Values<F extends Flags> = {
     : boolean;
 };
 
+/** What a command has of the program that has called `run`. */
+export interface CommandProgram extends Pick<DaemonOptions, "createHooks"> {
+  /** What tells it from other programs on the node, however it is started. */
+  readonly identity: string;
+  readonly config: ProgramConfig;
+}
+
 /** What a command is started with. */
 export interface Invocation<F extends Flags> {
   readonly flags: Values<F>;
@@ -27,6 +36,8 @@ export interface Invocation<F extends Flags> {
   readonly rest: readonly string[];
   /** Aborts on SIGTERM or SIGINT. */
   readonly signal: AbortSignal;
+  /** Undefined in `nodeplug` itself. */
+  readonly program?: CommandProgram | undefined;
 }
 
 /** A subcommand. */
@@ -94,9 +105,11 @@ export function parseFlags(
 }
 
 /** The text of a command's `--help`. */
-export function helpFor({ usage, about, flags }: Command): string {
+export function helpFor({ usage, about, flags }: Command, application: string): string {
   const rows = Object.entries(flags).map(([name, { value = "", help }]) =>
     `  ${`--${name} ${value}`.padEnd(29)} ${help}\n`
   );
-  return `Usage: nodeplug ${usage}\n\n${about}\n${rows.length > 0 ? "\n" : ""}${rows.join("")}`;
+  return `Usage: ${application} ${usage}\n\n${about}\n${rows.length > 0 ? "\n" : ""}${
+    rows.join("")
+  }`;
 }

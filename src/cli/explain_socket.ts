@@ -3,15 +3,17 @@ import { chmodSync, existsSync, mkdirSync, readdirSync, readlinkSync, rmSync } f
 import { connect, createServer, type Server, type Socket } from "node:net";
 import { basename } from "node:path";
 import { attempt, codeOf, InputError, messageOf } from "../core/errors.ts";
+import { digest } from "../core/ids.ts";
 import { jsonLines } from "../core/json_lines.ts";
 import { stateDirectory } from "../core/state_files.ts";
 import type { Piece } from "../explain/explanation.ts";
+import type { CommandProgram } from "./command.ts";
 
 // Each daemon has a socket in its state directory. Whoever sends anything is given the pieces of its
 // explanation, one JSON line each. gRPC would need them all in memory, and under 4 MiB.
 
 // With its directory, the name is no longer than a plugin's socket's, which is known to fit.
-const NAME = /^\w{1,7}-\w{6}\.sock$/;
+const NAME = /^\w{1,7}-\w{6}\.(sock|[\da-f]{5})$/;
 const IDLE_MS = 10_000;
 const PIECES_A_TURN = 50;
 
@@ -21,15 +23,25 @@ function home(): string {
   return `${Number(inode).toString(36).slice(-7)}-`;
 }
 
+/** Programs share the state directory with nodeplug, so the end of a socket's name says whose it is. */
+function extensionOf(program: CommandProgram | undefined): string {
+  return program ? digest(program.identity, 5) : "sock";
+}
+
 /** The socket on which a daemon explains itself. Only its own user may connect. */
 export class ExplainSocket {
   readonly #pluginDirectory: string;
+  readonly #extension: string;
   readonly #explain: () => Promise<Iterable<Piece>>;
   readonly #connections = new Set<Socket>();
   #server: Server | undefined;
   #path = "";
 
-  constructor(pluginDirectory: string, explain: () => Promise<Iterable<Piece>>) {
+  constructor(
+    { pluginDirectory, program }: { pluginDirectory: string; program: CommandProgram | undefined },
+    explain: () => Promise<Iterable<Piece>>,
+  ) {
+    this.#extension = extensionOf(program);
     this.#pluginDirectory = pluginDirectory;
     this.#explain = explain;
   }
@@ -42,7 +54,7 @@ export class ExplainSocket {
     mkdirSync(directory, { recursive: true });
     const path = this.#path = `${directory}/${home()}${
       Math.random().toString(36).slice(2, 8).padEnd(6, "0")
-    }.sock`;
+    }.${this.#extension}`;
     const server = this.#server = createServer((socket) => this.#answer(socket)).listen(path);
     await once(server, "listening");
     server.on("error", () => {}); // A failed accept costs only that connection.
@@ -80,17 +92,19 @@ export class ExplainSocket {
 }
 
 /**
- * Asks a running daemon, and for choice this container's. Undefined if none runs.
+ * Asks a running daemon of this program or of nodeplug, and for choice this container's. Undefined if none runs.
  *
  * @throws {InputError} If one runs and cannot be asked.
  */
 export async function askDaemon(
   pluginDirectories: readonly string[],
+  program?: CommandProgram,
 ): Promise<{ pieces: Piece[]; others: number } | "denied" | undefined> {
   const own = home(), isOwn = (path: string): boolean => basename(path).startsWith(own);
   const live: Socket[] = [];
   try {
-    const paths = pluginDirectories.map(stateDirectory).flatMap(socketsIn);
+    const paths = pluginDirectories.map(stateDirectory).flatMap(socketsIn)
+      .filter((path) => path.endsWith(`.${extensionOf(program)}`));
     for (const path of paths.sort((a, b) => +isOwn(b) - +isOwn(a))) {
       const socket = await dial(path);
       if (socket) live.push(socket);

@@ -1,21 +1,6 @@
 #!/usr/bin/env node
-import process from "node:process";
-import { nearest } from "../config/problems.ts";
-import { codeOf, InputError, messageOf, quote } from "../core/errors.ts";
-import { type Command, helpFor, parseFlags, UsageError } from "./command.ts";
-import { exit } from "./exit.ts";
-import { VERSION } from "./version.ts";
-
-// Each is loaded on demand, so that the daemon carries none of the others.
-const COMMANDS = new Map<string, () => Promise<Command>>([
-  ["serve", async () => (await import("./serve.ts")).serve as Command],
-  ["scan", async () => (await import("./scan.ts")).scan as Command],
-  ["explain", async () => (await import("./explain.ts")).explain as Command],
-  ["validate", async () => (await import("./validate.ts")).validate as Command],
-  ["clean", async () => (await import("./clean.ts")).clean as Command],
-  ["check", async () => (await import("./check.ts")).check as Command],
-  ["demo", async () => (await import("./demo.ts")).demo as Command],
-]);
+import type { Command } from "./command.ts";
+import { DAEMON_COMMANDS, runCommandLine } from "./command_line.ts";
 
 const OVERVIEW = `nodeplug gives this host's devices to Kubernetes pods.
 
@@ -30,44 +15,12 @@ const OVERVIEW = `nodeplug gives this host's devices to Kubernetes pods.
 
 `;
 
-async function main(args: readonly string[], signal: AbortSignal): Promise<number> {
-  if (args[0] === "help") return await main([...args.slice(1), "--help"], signal);
-  const [first = "-"] = args;
-  const named = !first.startsWith("-");
-  const load = COMMANDS.get(named ? first : "serve");
-  if (load === undefined) {
-    const meant = nearest(first, [...COMMANDS.keys()]);
-    throw new UsageError(
-      `Unknown command ${quote(first)}${meant ? `; did you mean ${meant}?` : ""}`,
-    );
-  }
-  const command = await load();
-  const withVersion = { ...command, flags: { ...command.flags, version: { help: "" } } };
-  const { help, ...invocation } = parseFlags(args.slice(named ? 1 : 0), withVersion);
-  if (help) process.stdout.write((named ? "" : OVERVIEW) + helpFor(command));
-  else if (invocation.flags.version) process.stdout.write(`${VERSION}\n`);
-  else return await command.run({ ...invocation, signal });
-  return 0;
-}
-
-function report(error: unknown, interrupted: boolean): number {
-  if (interrupted) return 130;
-  // A system error says all that there is to say. Anything else is a bug, and keeps its stack.
-  const expected = error instanceof InputError || typeof codeOf(error) === "string";
-  const text = expected || !(error instanceof Error) ? messageOf(error) : error.stack;
-  const hint = error instanceof UsageError ? "\nSee nodeplug --help" : "";
-  process.stderr.write(`${text}${hint}\n`);
-  return error instanceof UsageError ? 2 : 1;
-}
-
-// Each stuck read of a USB string holds a thread, and Node has four. It makes them at first use.
-process.env.UV_THREADPOOL_SIZE ??= "64";
-
-const stop = new AbortController();
-for (const name of ["SIGTERM", "SIGINT"]) process.on(name, () => stop.abort());
-// A reader that has gone, such as head or a log collector, is no reason to stop serving.
-for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
-
-void main(process.argv.slice(2), stop.signal)
-  .catch((error) => report(error, stop.signal.aborted))
-  .then((code) => exit(code, stop.signal));
+void runCommandLine({
+  name: "nodeplug",
+  overview: OVERVIEW,
+  commands: new Map([
+    ...DAEMON_COMMANDS,
+    ["check", async () => (await import("./check.ts")).check as Command],
+    ["demo", async () => (await import("./demo.ts")).demo as Command],
+  ]),
+});

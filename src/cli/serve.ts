@@ -27,6 +27,7 @@ import {
   pluginDirectoriesOf,
   withSettings,
 } from "./setup.ts";
+import { logStrayErrors } from "./stray_errors.ts";
 import { VERSION } from "./version.ts";
 
 /** The config that the daemon starts on. */
@@ -41,8 +42,9 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
   usage: "[serve] [FLAGS]",
   about: "Offers the config's devices to the kubelet, and follows edits of the file.",
   flags: DAEMON_FLAGS,
-  async run({ flags: given, signal }) {
+  async run({ flags: given, signal: interrupted, program }) {
     keepHeapSmall();
+    const fatal = new AbortController(), signal = AbortSignal.any([interrupted, fatal.signal]);
     let reloader: Reloader | undefined;
     process.on("SIGHUP", () => reloader?.reload());
     const keptOf = (path: string): string | undefined =>
@@ -51,16 +53,17 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
           new LastGood(path, { fs: createNodeFileSystem(), pluginDirectory }).read()
         )
         .find((text) => text !== undefined);
-    const source = findConfig(given, { wasInForce: (path) => keptOf(path) !== undefined });
+    const source = findConfig(given, { program, wasInForce: (path) => keptOf(path) !== undefined });
     const first = await readFirst(source, keptOf), { broken } = first, { path } = source;
     const flags = withSettings(given, first.config), logger = createLogger(flags["log-level"]);
-    const options = daemonOptions(flags, logger);
+    const options = { ...daemonOptions(flags, logger), createHooks: program?.createHooks };
+    if (program) logStrayErrors(logger, () => fatal.abort());
     const isWatched = path !== undefined && (broken !== undefined || isFile(path));
     const lastGood = isWatched ? new LastGood(path, options) : undefined;
     let inForce = first, isServing = false;
 
     const problem = (): string | undefined => reloader ? reloader.problem : broken?.problem;
-    const socket = new ExplainSocket(options.pluginDirectory, () => {
+    const socket = new ExplainSocket({ ...options, program }, () => {
       const { config } = inForce, reason = problem();
       const stays = reason ? [`The last good config serves, as ${reason}`] : [];
       const warnings = [...stays, ...config.warnings ?? []];
@@ -140,7 +143,7 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
     await Promise.all([daemon.close(), probes?.close()]);
     socket.close();
     logger.info("Stopped");
-    return 0;
+    return fatal.signal.aborted ? 1 : 0;
   },
 };
 

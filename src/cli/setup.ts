@@ -15,7 +15,7 @@ import type { DaemonOptions } from "../frontends/environment.ts";
 import { Host } from "../host/host.ts";
 import { podResourcesSocketFor } from "../kube/pod_resources.ts";
 import { checkPluginDirectory } from "../plugin/ownership.ts";
-import type { Flags, Values } from "./command.ts";
+import type { CommandProgram, Flags, Values } from "./command.ts";
 import { DEFAULT_FILES, GENERIC_FILES, isFile, readConfigText } from "./config_file.ts";
 import { parseLevel } from "./output.ts";
 import { defaultRuntimeSocket, isOnCriO } from "./runtime.ts";
@@ -63,7 +63,7 @@ type DaemonFlags = Values<typeof DAEMON_FLAGS>;
 
 /** Where the flags say that the config is. */
 export interface ConfigSource {
-  /** Undefined if it is all in flags. */
+  /** Undefined if it is all in flags, or in the program. */
   readonly path: string | undefined;
   /** Reads text of the file against the flags. */
   load(text: string): Promise<Config>;
@@ -72,17 +72,20 @@ export interface ConfigSource {
 }
 
 interface FindOptions {
+  readonly program: CommandProgram | undefined;
   /** Reads it for every node at once, and does not look at the host. */
   readonly anyNode?: boolean;
   /** Whether a default file that is gone was the config before. */
   readonly wasInForce?: (path: string) => boolean;
 }
 
-export function findConfig(flags: DaemonFlags, options: FindOptions = {}): ConfigSource {
-  const { anyNode = false, wasInForce = () => false } = options;
+export function findConfig(flags: DaemonFlags, options: FindOptions): ConfigSource {
+  const { program, anyNode = false, wasInForce = () => false } = options;
   const { device: devices, devs, domain } = flags;
-  const candidates = devs !== undefined ? [] : devices ? GENERIC_FILES : DEFAULT_FILES;
-  const needsFile = devs === undefined && devices === undefined;
+  // On a host that has both a program and nodeplug, the default files are nodeplug's.
+  const takesDefault = program === undefined && devs === undefined;
+  const candidates = !takesDefault ? [] : devices ? GENERIC_FILES : DEFAULT_FILES;
+  const needsFile = takesDefault && devices === undefined;
   const path = flags.config ||
     (candidates.find(isFile) ?? (needsFile ? candidates.find(wasInForce) : undefined));
   if (path === undefined && needsFile) {
@@ -95,6 +98,7 @@ export function findConfig(flags: DaemonFlags, options: FindOptions = {}): Confi
       const file = path === undefined ? undefined : { name: path, text };
       const config = await loadAnyConfig({
         file,
+        program: program?.config,
         devices,
         devs,
         domain,

@@ -16,12 +16,12 @@ export const validate: Command<typeof FLAGS> = {
     "read with the same flags.",
   flags: FLAGS,
   takesFiles: true,
-  async run({ flags, rest }) {
+  async run({ flags, rest, program }) {
     if (rest.includes("")) throw new UsageError("A file's name is empty");
     const files = [...flags.config ? [flags.config] : [], ...rest];
     let code = 0;
     for (const file of files.length > 0 ? files : [""]) {
-      const source = findConfig({ ...flags, config: file }, { anyNode: true });
+      const source = findConfig({ ...flags, config: file }, { program, anyNode: true });
       try {
         const config = await source.load(source.read());
         const warnings = [...warningsOf(config), ...findShadows(config)];

@@ -1,13 +1,24 @@
 import type { Config } from "../config/config.ts";
+import type { Clock } from "../core/clock.ts";
 import { linkTargets } from "../delivery/link_targets.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
+import type { Hooks } from "../frontends/hooks.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import { holderSource } from "../kube/pod_resources.ts";
 import { claimsByOwnIds } from "../model/binding.ts";
+import type { Offer } from "../model/snapshot.ts";
 import { explainView } from "./explainer.ts";
 import { type Explanation, explanationOf } from "./explanation.ts";
 
-/** What a config would do on this host. It scans once, and writes nothing. */
+/** How long a program's sources have for their first lists, and its `health` hooks for their first answers. */
+const FIRST_ANSWERS_MS = 11_000;
+/** An inventory that writes nothing has no listener, so it tells nobody of a change. */
+const LOOK_EVERY_MS = 20;
+
+/**
+ * What a config would do on this host. It scans once, and writes nothing. Of a program's code it runs
+ * `devices` and `health`, as an instance that stands by does, and never another hook.
+ */
 export async function explain(config: Config, options: DaemonOptions): Promise<Explanation> {
   const { resources, rules } = config;
   const inventory = new Inventory({
@@ -15,8 +26,11 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
     holderSource: holderSource(options),
     linkTargets: (resource, name) => linkTargets(resource, name, options),
   });
+  // Only `update` starts a release, and only in an instance that owns the resource. Here it is not even called.
+  const hooks = options.createHooks?.({ ...options, inventory, owns: () => false, onFailure() {} });
   try {
     await inventory.configure(resources, rules);
+    if (hooks) await firstAnswers(inventory, hooks, options.clock);
     const needsApi = options.events || resources.some((spec) => spec.dra ?? spec.evictAfterMs);
     const apiProblems = needsApi
       ? await (await import("./cluster.ts")).findApiProblems(resources, options)
@@ -36,6 +50,19 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
     };
     return explanationOf(await explainView({ ...view, statusOf: () => undefined }, options));
   } finally {
+    await hooks?.close();
     inventory.close();
+  }
+}
+
+/** Waits until each source has given a list and each device's health is known, or the time is up. */
+async function firstAnswers(inventory: Inventory, hooks: Hooks, clock: Clock): Promise<void> {
+  const isBeingChecked = ({ condition }: Offer): boolean => condition?.isPassing === true;
+  const isWaiting = (): boolean =>
+    hooks.unready().length > 0 ||
+    [...inventory.snapshot.resources.values()].some(({ offers }) => offers.some(isBeingChecked));
+  const end = clock.now() + FIRST_ANSWERS_MS;
+  while (isWaiting() && clock.now() < end) {
+    await new Promise<void>((resolve) => clock.after(LOOK_EVERY_MS, resolve));
   }
 }
