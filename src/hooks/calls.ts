@@ -10,15 +10,12 @@ import type { Host } from "../host/host.ts";
 import type { Hardware } from "../model/hardware.ts";
 import { shareId } from "../model/ids.ts";
 import type { ResourceSpec } from "../model/spec.ts";
+import { CALL_TIMEOUTS_MS } from "../plugin/hook_rules.ts";
 import type { Program, ResourceCode } from "./program.ts";
 import type { HookName, HostDevice } from "./types.ts";
 
 const TIMEOUTS_MS: Readonly<Record<HookName, number>> = {
-  // The kubelet admits no other pod while it waits for one of these two.
-  prefer: 10_000,
-  allocate: 10_000,
-  // The kubelet gives the whole start check 30 s, of which nodeplug's own part can take 3.
-  preStart: 25_000,
+  ...CALL_TIMEOUTS_MS,
   // Nothing of the kubelet's waits for these two.
   health: 10_000,
   release: 600_000,

@@ -4,9 +4,9 @@
 import { Changes } from "../core/changes.ts";
 import type { Device, FullGrant, Grant } from "../core/device.ts";
 import { Code, quote, RpcError } from "../core/errors.ts";
-import { grantProblem, mergeGrants } from "../core/grant.ts";
+import { mergeGrants } from "../core/grant.ts";
 import { equal } from "../core/values.ts";
-import { abortable, withDeadline } from "../core/waiting.ts";
+import { withDeadline } from "../core/waiting.ts";
 import type { Environment } from "../frontends/environment.ts";
 import type { HardwareId, HeldId, Hooks, HookSite } from "../frontends/hooks.ts";
 import {
@@ -18,6 +18,7 @@ import {
 import type { Hardware } from "../model/hardware.ts";
 import type { Scanned } from "../model/scan.ts";
 import type { ResourceSpec } from "../model/spec.ts";
+import { checkAllocated, Turns } from "../plugin/hook_rules.ts";
 import type { Preference } from "../plugin/plugin.ts";
 import { Calls, reasonOf } from "./calls.ts";
 import { conditionsOf } from "./conditions.ts";
@@ -50,8 +51,7 @@ class ProgramHooks implements Hooks {
   readonly #closed = new AbortController();
   /** Is notified after each update. */
   readonly #updates = new Changes();
-  /** The end of the last `preStart` of each ID, while that runs. A hook can outlive its deadline. */
-  readonly #preStarts = new Map<string, Promise<void>>();
+  readonly #preStarts = new Turns();
   #conditions: Conditions = new Map();
   #scanned: readonly Scanned[] = [];
   #owned: readonly string[] = [];
@@ -129,8 +129,7 @@ class ProgramHooks implements Hooks {
           (code, signal) => code.allocate?.(devices, signal),
         );
       const grant = await call.result.catch((error) => failed("allocate", error));
-      const problem = grant && grantProblem(grant);
-      if (problem) throw new TypeError(`In what the allocate hook returned, ${problem}`);
+      checkAllocated(grant);
       grants.push(grant ?? {});
     }
     return grants.length > 0 ? mergeGrants(grants) : undefined;
@@ -168,9 +167,7 @@ class ProgramHooks implements Hooks {
   async preStart(ids: readonly HeldId[], signal: AbortSignal): Promise<void> {
     const spec = ids[0]?.bound.spec;
     if (spec === undefined || !this.#codeOf(spec).preStart) return;
-    const keys = ids.map(({ id }) => `${spec.name} ${id}`);
-    const earlier = () => keys.map((key) => this.#preStarts.get(key)).find((run) => run);
-    for (let run = earlier(); run; run = earlier()) await abortable(run, signal);
+    const endTurn = await this.#preStarts.take(ids.map(({ id }) => `${spec.name} ${id}`), signal);
     const devices = this.#devicesOf(ids);
     const { result, ended } = this.#calls
       .start(
@@ -178,8 +175,7 @@ class ProgramHooks implements Hooks {
         { hook: "preStart", signal },
         (code, signal) => code.preStart?.(devices, signal),
       );
-    const over = ended.then(() => keys.forEach((key) => this.#preStarts.delete(key)));
-    for (const key of keys) this.#preStarts.set(key, over);
+    void ended.then(endTurn);
     await result.catch((error) => failed("preStart", error));
   }
 

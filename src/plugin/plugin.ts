@@ -72,7 +72,10 @@ export interface ServeOptions {
   readonly transport?: Transport;
   /** Defaults to silence. */
   readonly logger?: Logger;
-  /** Each hook's deadline, or Infinity. Defaults to 10 s: a hung Allocate stalls every new pod. */
+  /**
+   * One deadline for every hook, or Infinity. By default `allocate` and `prefer` have 10 s, since no other
+   * pod is admitted meanwhile, and `preStart` has 25 s of the kubelet's 30.
+   */
   readonly hookTimeoutMs?: number;
   /** Is told each step, for probes. `waiting` always comes before the kubelet is called. */
   readonly onStatus?: (status: Status) => void;
@@ -83,6 +86,8 @@ export interface ServeOptions {
 }
 
 /** The options with their defaults filled in, as the parts of `serve` share them. */
-export interface Context extends Required<ServeOptions> {
+export interface Context extends Required<Omit<ServeOptions, "hookTimeoutMs">> {
+  /** Undefined if each hook has its default. */
+  readonly hookTimeoutMs: number | undefined;
   readonly resource: string;
 }

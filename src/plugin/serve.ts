@@ -30,7 +30,11 @@ export async function serve<D extends Device>(
   plugin: Plugin<D>,
   options: ServeOptions & { readonly transport: Transport },
 ): Promise<void> {
-  const devices = new SourcedDevices<D>(options.clock ?? systemClock);
+  const devices = new SourcedDevices<D>(options.clock ?? systemClock, (id, reason) => {
+    const { resource } = plugin;
+    if (reason === undefined) options.logger?.info("Device is healthy again", { resource, id });
+    else options.logger?.warn("Device is unhealthy", { resource, id, reason });
+  });
   // The registration and the source each know a part of the status.
   let status: Status = { state: "blocked" }, trouble: string | undefined;
   const feed = (context: Context) =>
@@ -99,8 +103,8 @@ async function register<D extends Device>(
 function contextFor(resource: string, options: CatalogOptions): Context {
   const problem = resourceNameProblem(resource);
   if (problem) throw new TypeError(`Cannot serve ${quote(resource)}: ${problem}`);
-  const { logger = silentLogger, hookTimeoutMs = 10_000 } = options;
-  if (!(hookTimeoutMs > 0)) {
+  const { logger = silentLogger, hookTimeoutMs } = options;
+  if (hookTimeoutMs !== undefined && !(hookTimeoutMs > 0)) {
     throw new RangeError(`Cannot serve ${quote(resource)}: hookTimeoutMs must be above 0`);
   }
   // A fault in a probe or a metric is no reason to fail a pod.

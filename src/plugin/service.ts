@@ -14,6 +14,7 @@ import { methodPath, unaryRoute } from "../core/rpc.ts";
 import type { Routes } from "../core/transport.ts";
 import { withDeadline } from "../core/waiting.ts";
 import type { DeviceList } from "./device_list.ts";
+import { CALL_TIMEOUTS_MS } from "./hook_rules.ts";
 import type { Context, Plugin } from "./plugin.ts";
 
 type Call = Parameters<Context["onCall"]>[0];
@@ -26,6 +27,8 @@ export interface Catalog<D extends Device> {
   readonly list: DeviceList;
   get(id: string): D | undefined;
   isHealthy(device: D): boolean;
+  /** Why a device is not healthy, if that is known. */
+  reasonFor?(device: D): string | undefined;
 }
 
 /** The five RPCs of a plugin. */
@@ -42,7 +45,12 @@ export function createService<D extends Device>(
   { resource, logger, clock, hookTimeoutMs, onCall }: Context,
 ): Service {
   const hook = <T>(call: Call, signal: AbortSignal, work: (signal: AbortSignal) => T) =>
-    withDeadline(work, { what: `The ${call} hook`, ms: hookTimeoutMs, signal, clock });
+    withDeadline(work, {
+      what: `The ${call} hook`,
+      ms: hookTimeoutMs ?? CALL_TIMEOUTS_MS[call],
+      signal,
+      clock,
+    });
 
   /** Reports how a call went, and puts what failed in front of its error. */
   async function reported<T>(call: Call, action: string, work: () => Promise<T>): Promise<T> {
@@ -72,7 +80,9 @@ export function createService<D extends Device>(
       const devices = lookUp(ids);
       const ill = devices.find((device) => !catalog.isHealthy(device));
       if (ill) {
-        throw new RpcError(Code.FailedPrecondition, `The device ${quote(ill.id)} is unhealthy`);
+        const reason = catalog.reasonFor?.(ill);
+        const message = `The device ${quote(ill.id)} is unhealthy${reason ? `: ${reason}` : ""}`;
+        throw new RpcError(Code.FailedPrecondition, message);
       }
       const extra = await catalog.list.pinned(ids, async () => {
         if (plugin.allocate) {

@@ -1,6 +1,6 @@
 import type { Clock } from "../core/clock.ts";
 import type { Device } from "../core/device.ts";
-import { messageOf, quote } from "../core/errors.ts";
+import { messageOf, printable, quote } from "../core/errors.ts";
 import { grantProblem, mergeGrants } from "../core/grant.ts";
 import { equal } from "../core/values.ts";
 import { DeviceList } from "./device_list.ts";
@@ -8,6 +8,9 @@ import type { Row } from "./list_encoding.ts";
 import type { Catalog } from "./service.ts";
 
 const NO_NUMA: readonly number[] = [];
+
+/** Is told that a device has turned unhealthy or has a new reason, or with no reason that it is healthy again. */
+type HealthListener = (id: string, reason: string | undefined) => void;
 
 /** The devices that a plugin's source last gave. */
 export class SourcedDevices<D extends Device> implements Catalog<D> {
@@ -17,8 +20,12 @@ export class SourcedDevices<D extends Device> implements Catalog<D> {
   #undeliverable = new Set<D>();
   #rows: readonly (Row & { readonly ids: readonly string[] })[] = [];
   #failed = false;
+  /** Why each device of the last list was unhealthy, by its ID. A source may change the objects in place. */
+  #reasons = new Map<string, string>();
+  readonly #onHealth: HealthListener;
 
-  constructor(clock: Clock) {
+  constructor(clock: Clock, onHealth: HealthListener) {
+    this.#onHealth = onHealth;
     this.list = new DeviceList(clock, (id) => this.#devices.has(id));
   }
 
@@ -32,6 +39,12 @@ export class SourcedDevices<D extends Device> implements Catalog<D> {
 
   isHealthy(device: D): boolean {
     return !this.#failed && device.healthy !== false && !this.#undeliverable.has(device);
+  }
+
+  reasonFor(device: D): string | undefined {
+    if (this.#failed) return "its source has failed";
+    const reason = this.#undeliverable.has(device) ? whyUndeliverable(device) : device.reason;
+    return reason ? printable(messageOf(reason)) : undefined;
   }
 
   /** Notes the devices whose Allocate could only fail a pod, and says what is wrong with the first. */
@@ -51,12 +64,27 @@ export class SourcedDevices<D extends Device> implements Catalog<D> {
     this.#devices = new Map(sorted.map((device) => [device.id, device]));
     this.#failed = false;
     this.#publish();
+    this.#tellHealth(sorted);
   }
 
   /** Turns every device unhealthy until the next list. */
   fail(): void {
     this.#failed = true;
     if (this.listed) this.#publish();
+  }
+
+  #tellHealth(devices: readonly D[]): void {
+    const before = this.#reasons;
+    this.#reasons = new Map(
+      devices.filter((device) => !this.isHealthy(device))
+        .map((device) => [device.id, this.reasonFor(device) ?? "its source gives no reason"]),
+    );
+    for (const [id, reason] of this.#reasons) {
+      if (reason !== before.get(id)) this.#onHealth(id, reason);
+    }
+    for (const id of before.keys()) {
+      if (this.#devices.has(id) && !this.#reasons.has(id)) this.#onHealth(id, undefined);
+    }
   }
 
   #publish(): void {

@@ -140,13 +140,53 @@ test("a preStart that passed its deadline does not overlap its retry, nor hold u
   }, { clock });
   await kubelet.waitFor(R);
   const admitted = kubelet.admit({ [R]: ["a"] });
-  await clock.advance(10_000);
+  await clock.advance(25_000);
   const pod = await admitted;
-  assert.match(pod.waiting, /did not answer in 10000 ms/);
+  assert.match(pod.waiting, /did not answer in 25000 ms/);
   const retried = pod.restartContainer();
   await kubelet.admit({ [R]: ["b"] });
   assert.deepEqual(runs, ["a", "b"]);
   stuck.resolve();
   await retried;
   assert.deepEqual(runs, ["a", "b", "a"]);
+});
+
+test("a preStart of 12 s passes, unless hookTimeoutMs is less", async () => {
+  const cases = [[{}, undefined], [{ hookTimeoutMs: 10_000 }, "10000"]];
+  for (const [options, cutOffAt] of cases) {
+    const clock = new ManualClock();
+    await using kubelet = await startKubelet({ clock });
+    await using _ = serving(kubelet, {
+      devices: devices("a"),
+      preStart: () => new Promise((resolve) => clock.after(12_000, resolve)),
+    }, { clock, ...options });
+    await kubelet.waitFor(R);
+    const admitted = kubelet.admit({ [R]: 1 });
+    await clock.advance(12_000);
+    assert.equal((await admitted).waiting?.replace(/.* in (\d+) ms.*/, "$1"), cutOffAt);
+  }
+});
+
+test("each change of a device's health is logged once, and a refusal has its reason", async () => {
+  await using kubelet = await startKubelet();
+  await using plugin = serving(kubelet);
+  const ill = (reason) => ({ id: "a", healthy: false, reason });
+  const lists = [[ill("too hot")], [ill("too hot")], [ill("no\nfan")], [{ id: "a" }], [ill()], []];
+  const refusals = [];
+  for (const [i, list] of lists.entries()) {
+    plugin.feed([...list, { id: `list-${i}` }]);
+    await kubelet.waitFor(R, ({ healthy }) => healthy.includes(`list-${i}`));
+    await kubelet.plugin(R).allocate(["a"]).catch(({ message }) => refusals.push(message));
+  }
+  assert.deepEqual(
+    plugin.logs.filter(({ id }) => id).map(({ msg, reason }) => [msg, reason]),
+    [
+      ["Device is unhealthy", "too hot"],
+      ["Device is unhealthy", "no\\u000afan"],
+      ["Device is healthy again", undefined],
+      ["Device is unhealthy", "its source gives no reason"],
+    ],
+  );
+  assert.match(refusals[0], /The device "a" is unhealthy: too hot$/);
+  assert.match(refusals[3], /The device "a" is unhealthy$/);
 });
