@@ -192,12 +192,15 @@ export class Followed {
   /** Sends udev's events. They come last, since a program may open a device the moment that it hears. */
   #announce({ devices }: Plan): void {
     const { kernel, onNodes } = this.#options;
-    const { events, known } = newsFor(this.#known ?? [], devices);
+    const before = this.#known;
+    const { events, known } = newsFor(before ?? [], devices);
     this.#known = known;
     if (events.length === 0 || this.#started.isOnHostNetwork) return;
     this.#sending = this.#sending.then(() => kernel.sendEvents(this.#started, events)).then(
       () => this.#problems.delete("events") && onNodes(),
       (error) => {
+        // The next update finds the same news, unless there has been more since.
+        if (this.#known === known) this.#known = before;
         this.#problems.set("events", `udev's events cannot be sent to it: ${messageOf(error)}`);
         onNodes();
       },

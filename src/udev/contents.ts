@@ -43,7 +43,9 @@ export function contentsFor(parts: Parts, { hasCdiView }: { hasCdiView: boolean 
 
   // A container that has anything by CDI alone does not start at all with CDI off.
   const mayLackCdi = isRenamed && members.every(({ response }) => response.cdi !== "only");
-  const plain = mayLackCdi ? viewOf(parts.map((part) => part.map(withoutCdi))) : withCdi;
+  const plain = mayLackCdi
+    ? viewOf(parts.map((part) => part.map((one) => withoutCdi(one, members))))
+    : withCdi;
   const inCdiView = (entries: ReadonlyMap<string, string>): [string, string][] =>
     [...entries].map(([path, value]) => [CDI_VIEW + path, value]);
   return {
@@ -53,10 +55,21 @@ export function contentsFor(parts: Parts, { hasCdiView }: { hasCdiView: boolean 
   };
 }
 
-/** Shared hardware has one spec for many containers, which cannot mount a view. So it counts on CDI. */
-function withoutCdi(member: Member): Member {
-  const { response } = member;
-  return response.udev?.id ? { ...member, response: { ...response, cdi: undefined } } : member;
+/**
+ * A member as a container has it with CDI off.
+ *
+ * Shared hardware has one spec for many containers, which cannot mount a view, so this one has to do with CDI
+ * on too. It does, as a first name leads to its device either way. The exceptions are a name that CDI gives
+ * to another of the container's devices, and one that lacks the owner which CDI gives to the new name.
+ */
+function withoutCdi(member: Member, all: readonly Member[]): Member {
+  const { spec, response } = member;
+  const names = all.flatMap(({ hardware }) => hardware.paths.map(({ target }) => target));
+  const isTrueWithCdi = !spec.ownership &&
+    !outdatedNamesOf(member).some((name) => names.includes(name));
+  return response.udev?.id ?? isTrueWithCdi
+    ? { ...member, response: { ...response, cdi: undefined } }
+    : member;
 }
 
 function viewOf(parts: Parts): Contents {

@@ -137,15 +137,19 @@ for (const mode of ["", ", cdi: true"]) {
   }
 }
 
-test("events that cannot be sent are logged, and the device is followed all the same", async () => {
+test("events that cannot be sent are logged and tried again, and the device is followed all the same", async () => {
   await using rig = await startWithSticks({ a: stick("A") });
   const container = await rig.run("a");
+  const { sendEvents } = rig.kernel;
   rig.kernel.sendEvents = () => Promise.reject(new Error("EPERM from setns"));
   rig.a.unplug();
   plugStick(rig.host, "A", { port: 1, tty: 2 });
   await rig.settle(5000);
   assert.equal(container.opens()["/dev/ttyUSB2"], "188:2");
   assert.ok(rig.logs.some(({ reason }) => /events cannot be sent to it: EPERM/.test(reason)));
+  rig.kernel.sendEvents = sendEvents;
+  await rig.settle(60_000);
+  assert.equal(heardBy(container).at(-1), "add /dev/ttyUSB2");
 });
 
 /** A message's header as words of hex, and its properties. */

@@ -234,6 +234,16 @@ test("a path that is a link also has the kernel's name, before and after a swap"
   assert.deepEqual(ttysIn(rig, pod), { A: "/dev/ttyUSB1" });
 });
 
+test("a shared stick's link leads to it after a swap, whether or not the runtime has CDI on", async () => {
+  await using rig = await startWithSticks({ a: stick("A", ", count: 2") });
+  const pod = await rig.admit("a");
+  await rig.swap();
+  await rig.restart(pod);
+  const target = udevIn(rig, pod).links[`${BY_ID}/usb-A`];
+  for (const cdi of [true, false]) assert.equal(rig.inside(pod, { cdi })[target], "/dev/ttyUSB1");
+  assert.deepEqual(ttysIn(rig, pod), { A: "/dev/ttyUSB1" });
+});
+
 test("with cdi: false, a link leads to the name that the container has", async () => {
   await using rig = await startWithSticks({ a: stick("A", ", cdi: false") });
   const pod = await rig.admit("a");
