@@ -1,6 +1,6 @@
 // The daemon, without its process: signals, the config file and the probes are in src/cli. It has an
 // inventory, and keeps one device plugin for each resource in the inventory's snapshot. What only some
-// configs need, which is following, udev and all that talks to the API server, it loads at the first need.
+// configs need it leaves to optional_parts.ts.
 
 import { Changes } from "../core/changes.ts";
 import { messageOf } from "../core/errors.ts";
@@ -11,19 +11,18 @@ import type { View } from "../explain/explainer.ts";
 import { type Piece, piecesOf } from "../explain/explanation.ts";
 import type { Follower } from "../follow/follower.ts";
 import { DevicePlugin } from "../frontends/device_plugin.ts";
-import { driversWithUnfinishedClaims } from "../frontends/dra/unfinished_claims.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
 import type { Hooks } from "../frontends/hooks.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import { holderSource } from "../kube/pod_resources.ts";
-import { changedBindings, claimsByOwnIds, staleIdsIn } from "../model/binding.ts";
+import { changedBindings, staleIdsIn } from "../model/binding.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
-import { EMPTY_SNAPSHOT, type ResourceSnapshot, type Snapshot } from "../model/snapshot.ts";
+import { EMPTY_SNAPSHOT, type Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { checkPluginDirectory, findOtherInstance, socketPrefix } from "../plugin/ownership.ts";
 import type { Status } from "../plugin/plugin.ts";
-import type { UdevFolders } from "../udev/folders.ts";
 import type { ClusterSide } from "./cluster_side.ts";
+import { OptionalParts } from "./optional_parts.ts";
 import { ResourceLog } from "./resource_log.ts";
 import { StaleHolders } from "./stale_holders.ts";
 import { logUnserved } from "./unserved_log.ts";
@@ -43,27 +42,17 @@ export interface Served {
 export class Daemon {
   readonly inventory: Inventory;
   readonly stale: StaleHolders;
-  /** Undefined unless a resource has `follow`. */
-  follower: Follower | undefined;
-  /** Undefined until something needs the API server. */
-  cluster: ClusterSide | undefined;
   readonly #options: DaemonOptions;
   /** Undefined unless it runs in a program. */
   readonly #hooks: Hooks | undefined;
+  readonly #parts: OptionalParts;
   readonly #served = new Map<string, Served>();
   readonly #changes = new Changes();
   readonly #leaving = new Set<Promise<void>>();
   #snapshot = EMPTY_SNAPSHOT;
   #unserved: readonly Unserved[] = [];
   #configured = false;
-  /** Set while a resource has `follow`. It resolves once there is a follower. */
-  #following: Promise<void> | undefined;
-  #joining: Promise<void> | undefined;
-  /** Undefined until a resource or a grant has `udev`. */
-  #udev: UdevFolders | undefined;
-  #loadingUdev: Promise<void> | undefined;
   #cancelCheck: (() => void) | undefined;
-  #closed = false;
 
   /** @throws If no socket could ever be made in the plugin directory. */
   constructor(options: DaemonOptions) {
@@ -78,11 +67,7 @@ export class Daemon {
       holderSource: source,
       linkTargets: (resource, name) => linkTargets(resource, name, options),
       listener: {
-        // The follower sets the rules at once. It sends udev's events later, when the folders are true.
-        bound: (bindings) => {
-          this.follower?.update(bindings);
-          this.#udev?.update(bindings);
-        },
+        bound: (bindings) => this.#parts.bound(bindings),
         published: (snapshot) => this.#apply(snapshot),
         nudge: () => this.#nudge(),
       },
@@ -96,6 +81,22 @@ export class Daemon {
         if (failures) failures[hook]++;
       },
     });
+    this.#parts = new OptionalParts({
+      ...options,
+      inventory: this.inventory,
+      hooks: this.#hooks,
+      plugin: (resource) => this.#served.get(resource)?.plugin,
+    });
+  }
+
+  /** Undefined unless a resource has `follow`. */
+  get follower(): Follower | undefined {
+    return this.#parts.follower;
+  }
+
+  /** Undefined until something needs the API server. */
+  get cluster(): ClusterSide | undefined {
+    return this.#parts.cluster;
   }
 
   /** Its resources, without those that it follows only because another instance's pods hold them. */
@@ -155,8 +156,8 @@ export class Daemon {
   async configure(specs: readonly ResourceSpec[], rules?: Rules): Promise<void> {
     await this.inventory.configure(specs, rules);
     this.#configured = true;
-    this.#joinForUnfinishedClaims();
-    await Promise.all([...this.#leaving, this.#following, this.#joining, this.#loadingUdev]);
+    this.#parts.joinForUnfinishedClaims();
+    await Promise.all([...this.#leaving, this.#parts.loaded()]);
     const { transport, pluginDirectory: directory, logger } = this.#options;
     let ours: Set<string> | undefined, asOf: Snapshot["resources"] | undefined;
     const isOurs = (key: string): boolean => {
@@ -173,18 +174,15 @@ export class Daemon {
   }
 
   async close(): Promise<void> {
-    this.#closed = true;
     // The sockets stay until the hooks have stopped, since the next instance starts its own at once.
     if (this.#hooks) await this.#hooks.close();
     this.#cancelCheck?.();
     this.inventory.close();
     this.stale.close();
-    this.#udev?.close();
-    this.#setFollowing(false);
     await Promise.all([
       ...this.#leaving,
       ...[...this.#served.values()].map((s) => s.plugin.close()),
-      this.cluster?.close(),
+      this.#parts.close(),
     ]);
   }
 
@@ -208,22 +206,15 @@ export class Daemon {
         environment,
         inventory,
         hooks: this.#hooks,
-        onStart: async (ids) => {
-          await this.#loadingUdev;
-          this.#udev?.starting(name, ids);
-          this.#followerOf(name)?.starting(name, ids);
-        },
+        onStart: (ids) => this.#parts.starting(name, ids),
         onOwned: (isTakeover) => {
-          this.#udev?.repair(name);
+          this.#parts.owned(name, isTakeover);
           this.#hooks?.update();
-          // The instance that this one has stood by for may have left such a claim.
-          if (isTakeover) this.#joinForUnfinishedClaims();
         },
         onStatus: () => {
-          this.#followerOf(name)?.look();
+          this.#parts.statusChanged(name);
           this.stale.lookSoon();
           if (!plugin.isOwner) this.#hooks?.update();
-          this.cluster?.refreshSoon();
           this.#changes.notify();
           if (plugin.status?.state === "registered") this.#checkPodResources();
           environment.onStatus?.();
@@ -245,69 +236,9 @@ export class Daemon {
       const closed: Promise<void> = plugin.close().finally(() => this.#leaving.delete(closed));
       this.#leaving.add(closed);
     }
-    if (inventory.udev) this.#loadingUdev ??= this.#loadUdev();
     this.#hooks?.update();
     this.stale.update(grants);
-    this.cluster?.update(grants);
-    const needsApi = ({ spec, drivers, leftover }: ResourceSnapshot): boolean =>
-      drivers.length > 0 || (!leftover && spec.evictAfterMs !== undefined);
-    if (environment.events || changed.some(needsApi)) this.#joining ??= this.#join();
-    if (changed.length + removed.length === 0) return;
-    this.#setFollowing([...snapshot.values()].some(({ spec }) => spec.follow));
-  }
-
-  /** A pod whose claim could not be prepared needs the driver to end, whatever the config has now. */
-  #joinForUnfinishedClaims(): void {
-    if (this.#joining || driversWithUnfinishedClaims(this.#options).length === 0) return;
-    this.#joining = this.#join();
-  }
-
-  async #join(): Promise<void> {
-    const [{ ClusterSide }, server] = await Promise.all([
-      import("./cluster_side.ts"),
-      this.#options.openApiServer(),
-    ]);
-    if (this.#closed) return;
-    this.cluster = new ClusterSide({
-      ...this.#options,
-      server,
-      inventory: this.inventory,
-      hooks: this.#hooks,
-      plugin: (resource) => this.#served.get(resource)?.plugin,
-      onStart: (resource, ids) => this.#followerOf(resource)?.starting(resource, ids),
-    });
-  }
-
-  async #loadUdev(): Promise<void> {
-    const { UdevFolders } = await import("../udev/folders.ts");
-    if (this.#closed) return;
-    const owned = (): string[] => [...this.#served.keys()].filter((name) => this.#owns(name));
-    this.#udev = new UdevFolders({ ...this.#options, owned });
-    this.#udev.update(this.#snapshot.bindings);
-  }
-
-  #followerOf(resource: string): Follower | undefined {
-    return this.#snapshot.resources.get(resource)?.spec.follow && this.follower;
-  }
-
-  /** The code for following is loaded only for a config that has it. */
-  #setFollowing(follows: boolean): void {
-    if (!follows) {
-      this.follower?.close();
-      this.follower = this.#following = undefined;
-      return;
-    }
-    this.#following ??= import("../follow/follower.ts").then(({ Follower }) => {
-      if (this.#following === undefined) return;
-      const owns = (resource: string): boolean => this.#owns(resource);
-      this.follower ??= new Follower({
-        ...this.#options,
-        bindings: this.#snapshot.bindings,
-        onFollowed: (binding, id) => this.inventory.noteFollowed(binding, id),
-        owns,
-        claims: () => claimsByOwnIds(this.inventory.snapshot.bindings),
-      });
-    });
+    this.#parts.published(grants, changed.length + removed.length > 0 ? changed : undefined);
   }
 
   /** A kubelet makes that socket a moment after it takes plugins, so a wrong path shows only then. */

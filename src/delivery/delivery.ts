@@ -6,7 +6,7 @@
 // start, and the kubelet tries again. An outdated one may lead to a neighbour's hardware.
 
 import type { Clock } from "../core/clock.ts";
-import { attempt, messageOf } from "../core/errors.ts";
+import { attempt, Code, messageOf, RpcError } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
@@ -39,7 +39,7 @@ export interface Failure {
  *
  * It must be told of every change to a grant, through `update`, whether or not this instance serves the
  * resource. It touches the disk only between `setActive(true)` and `setActive(false)`, and in that time it
- * also puts back whatever is deleted or damaged. No method throws: each failure goes to `onFailure`.
+ * also puts back whatever is deleted or damaged. Only `ensure` throws: each failure goes to `onFailure`.
  */
 export class Delivery {
   readonly layout: Layout;
@@ -122,6 +122,19 @@ export class Delivery {
   /** Puts back whatever is amiss with some hardware's files. Returns what could not be. */
   repair(names: readonly string[]): Failure[] {
     return names.flatMap((name) => this.#write(name));
+  }
+
+  /**
+   * Like `repair`, for a container that is about to start.
+   *
+   * @throws {RpcError} If a file that it needs cannot be put right.
+   */
+  ensure(names: readonly string[]): void {
+    const failure = this.repair(names).find(({ stopsStart }) => stopsStart);
+    if (failure === undefined) return;
+    const message =
+      `Its files cannot be kept: ${failure.reason}. The container starts once they can`;
+    throw new RpcError(Code.FailedPrecondition, message);
   }
 
   #recheck({ entry, hardware }: Binding, before: Binding | undefined): void {

@@ -1,29 +1,25 @@
 // One resource as the kubelet sees it through the device plugin API: its list, Allocate, and the check
-// before each container start. The inventory decides each answer. This file carries the calls to it, and
-// keeps the resource's links and CDI specs through a Delivery.
+// before each container start. The inventory decides each answer. container_calls.ts carries the calls to it. This file
+// holds the socket, and keeps the resource's links and CDI specs through a Delivery.
 //
 // Whichever instance has the resource's socket *owns* it, and only the owner writes its grants and files.
 // Any other stands by, as a new pod of the DaemonSet does during a rolling update.
 
-import type { Device, Grant } from "../core/device.ts";
-import { Code, RpcError } from "../core/errors.ts";
-import { mergeGrants } from "../core/grant.ts";
+import type { Device } from "../core/device.ts";
 import { delay } from "../core/waiting.ts";
-import { place } from "../delivery/container_view.ts";
 import { Delivery } from "../delivery/delivery.ts";
-import { respond, type RespondOptions, udevGrant } from "../delivery/response.ts";
 import type { Inventory } from "../inventory/inventory.ts";
-import { type Binding, boundId } from "../model/binding.ts";
-import type { Hardware } from "../model/hardware.ts";
+import type { Binding } from "../model/binding.ts";
 import { type Offer, offerOf, type ResourceSnapshot } from "../model/snapshot.ts";
 import { DeviceList } from "../plugin/device_list.ts";
 import type { Preference, Status } from "../plugin/plugin.ts";
 import { serveCatalog } from "../plugin/serve.ts";
 import type { Hooks as Calls } from "../plugin/service.ts";
 import { holdSocket } from "../plugin/socket_claim.ts";
+import { allocate, type CallContext, checkStart } from "./container_calls.ts";
 import type { Environment } from "./environment.ts";
 import { GIVE_WAY_MS, Handover } from "./handover.ts";
-import { assertNoHooks, type HeldId, heldIds, type Hooks } from "./hooks.ts";
+import type { Hooks } from "./hooks.ts";
 import { preferredIds } from "./prefer.ts";
 
 /** Options for a {@linkcode DevicePlugin}. */
@@ -139,11 +135,7 @@ export class DevicePlugin {
    * @throws {RpcError} If a file that a container needs cannot be put right.
    */
   repair(names: readonly string[]): void {
-    const failure = this.#delivery.repair(names).find(({ stopsStart }) => stopsStart);
-    if (failure === undefined) return;
-    const message =
-      `Its files cannot be kept: ${failure.reason}. The container starts once they can`;
-    throw new RpcError(Code.FailedPrecondition, message);
+    this.#delivery.ensure(names);
   }
 
   /** Brings the files of a grant in line with it. */
@@ -169,7 +161,8 @@ export class DevicePlugin {
     const { spec, startCheck, byPlugin } = this.snapshot, { environment } = this.#options;
     const calls: Calls<Device> = {
       resource: spec.name,
-      allocate: (devices, signal) => this.#allocate(devices.map(({ id }) => id), signal),
+      allocate: async (devices, signal) =>
+        await allocate(devices.map(({ id }) => id), await this.#contextFor(signal)),
       ...spec.sharing && { prefer: (question, signal) => this.#prefer(question, signal) },
       ...startCheck && { preStart: (devices, signal) => this.#checkStart(devices, signal) },
     };
@@ -196,46 +189,11 @@ export class DevicePlugin {
     return { stop, done };
   }
 
-  async #allocate(ids: readonly string[], signal: AbortSignal): Promise<Grant> {
-    const { name: resource, cdi: wanted } = this.snapshot.spec,
-      cdi = this.#delivery.modeFor(wanted);
+  /** What a call needs, once this instance has the resource's files in order. */
+  async #contextFor(signal: AbortSignal): Promise<CallContext> {
     await this.#owning;
-    const { hardware, set } = await this.#options.inventory.grants.allocate(
-      { resource, ids, cdi },
-      place,
-    );
-    const { spec } = this.snapshot, { layout } = this.#delivery;
-    // A runtime refuses a CDI name that has no spec, as when the CDI directory is full. So the name is
-    // left out then, unless the container needs it for its device files or for their owner.
-    const goesWithout = cdi === "also" && !spec.ownership && this.#delivery.lacksSpec(set);
-    const udev = this.#udevGrant(hardware, ids);
-    const grant = respond(spec, hardware, {
-      layout,
-      cdi: goesWithout ? undefined : cdi,
-      set,
-      udev,
-    });
-    const extra = spec.hooks && await this.#options.hooks?.allocate(this.#held(ids), signal);
-    return extra ? mergeGrants([grant, extra]) : grant;
-  }
-
-  /** What `udev` adds to the response for hardware that has just been granted. */
-  #udevGrant(granted: readonly Hardware[], ids: readonly string[]): RespondOptions["udev"] {
-    const { spec } = this.snapshot, { snapshot } = this.#options.inventory;
-    const bound = spec.udev
-      ? ids.flatMap((id) => boundId(snapshot.bindings, spec.name, id) ?? [])
-      : [];
-    const members = granted.flatMap((hardware) => {
-      const { response, present } = bound.find(({ entry }) => entry.name === hardware.name) ?? {};
-      if (!response?.udev) return [];
-      // Only the binding has what udev knows, but the response must be of the paths that were granted.
-      const paths = hardware.paths.map((path) =>
-        present?.paths.find((now) => now.path === path.path) ?? path
-      );
-      return { spec, response, hardware: { ...hardware, paths } };
-    });
-    const { layout } = this.#delivery;
-    return members.length > 0 ? udevGrant(members, { ids, layout, snapshot }) : undefined;
+    const { inventory, hooks } = this.#options;
+    return { resource: () => this.snapshot, inventory, delivery: this.#delivery, hooks, signal };
   }
 
   #prefer(question: Preference, signal: AbortSignal): Promise<readonly Device[]> {
@@ -244,21 +202,9 @@ export class DevicePlugin {
   }
 
   async #checkStart(devices: readonly Device[], signal: AbortSignal): Promise<void> {
-    await this.#owning;
     const ids = devices.map(({ id }) => id);
-    const { inventory, hooks, onStart } = this.#options;
-    // A wipe may restart the device, so the check of its hardware comes after that.
-    if (hooks) await hooks.awaitReady(() => this.#held(ids), signal);
-    else if (this.snapshot.leftover) assertNoHooks(this.#held(ids));
-    const names = await inventory.startCheck.container(this.snapshot.spec.name, ids, signal);
-    this.repair(names);
-    hooks?.enter(this.#held(ids));
-    await hooks?.preStart(this.#held(ids), signal);
-    await onStart(ids);
-  }
-
-  #held(ids: readonly string[]): HeldId[] {
-    return heldIds(this.#options.inventory.snapshot, this.snapshot.spec.name, ids);
+    await checkStart(ids, await this.#contextFor(signal));
+    await this.#options.onStart(ids);
   }
 
   #setStatus(status: Status): void {

@@ -2,14 +2,11 @@
 // out what each resource offers and where each grant's hardware is, and publishes that as a
 // snapshot. This file puts its parts together. `passes.ts` has the loop, and is the place to start.
 
-import { attempt, InputError } from "../core/errors.ts";
+import { attempt } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
-import { equal } from "../core/values.ts";
-import { LIMITS, withinLimits } from "../decide/limits.ts";
 import { Host, type HostOptions } from "../host/host.ts";
 import { HostUses } from "../host/uses.ts";
-import { scanFor } from "../kinds/kinds.ts";
 import { LedgerFiles } from "../ledger/files.ts";
 import { Holders } from "../ledger/holders.ts";
 import { Ledger } from "../ledger/ledger.ts";
@@ -21,13 +18,14 @@ import { heldIds } from "../model/held.ts";
 import type { HolderSource } from "../model/holder.ts";
 import { responseOf } from "../model/responses.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
-import { NO_SCAN, type Scanned } from "../model/scan.ts";
+import type { Scanned } from "../model/scan.ts";
 import { offerOf, type Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { withCurrent } from "../model/stale.ts";
 import { hasUdev } from "../model/udev.ts";
 import type { UdevDatabase } from "../udev/database.ts";
 import { Adopter } from "./adopter.ts";
+import { refuseExcess } from "./excess.ts";
 import { Grants } from "./grants.ts";
 import { Locator } from "./locator.ts";
 import { Passes, PATIENCE_MS, type Steps } from "./passes.ts";
@@ -152,11 +150,11 @@ export class Inventory {
     const holders = this.#holders;
     const { reads } = this.host.usb;
     const isEdit = this.#named !== undefined;
-    if (isEdit) this.#refuseExcess(specs);
+    if (isEdit) refuseExcess(specs, this.host, this.#scanners);
     // A USB device that no resource wanted before is counted only once it has been asked its serial.
     if (isEdit && reads.busy) {
       await reads.finished(PATIENCE_MS.config, this.#passes.signal);
-      this.#refuseExcess(specs);
+      refuseExcess(specs, this.host, this.#scanners);
     }
     // With nothing on disk, only the kubelet's list can tell of pods that another plugin admitted.
     const isInformed = isEdit || holders.readCheckpoint() || this.#ledger.live.length > 0;
@@ -299,19 +297,5 @@ export class Inventory {
       ledger.apply([{ type: "forget", entry: held.entry }]);
     }
     this.#holders.distrust();
-  }
-
-  /** @throws {InputError} If the resources would match more than the limits allow. */
-  #refuseExcess(specs: readonly ResourceSpec[]): void {
-    const all = specs.map((spec) => {
-      const known = this.#scanners.get(spec.name)?.latest;
-      const isScanned = known && equal(known.spec.source, spec.source);
-      return {
-        spec,
-        scan: isScanned ? known.scan : attempt(() => scanFor(this.host, spec)) ?? NO_SCAN,
-      };
-    });
-    const cut = withinLimits(all).find((resource, i) => resource !== all[i]);
-    if (cut) throw new InputError(`${cut.spec.name} would pass a limit: ${LIMITS}`);
   }
 }
