@@ -107,7 +107,7 @@ function renderDevice(device: ExplainedDevice, width: number, cdi: boolean): str
     numa,
     label,
     container: { nodes, mounts, env },
-    udev = [],
+    udev,
     holders,
   } = device;
   const facts = [
@@ -127,7 +127,8 @@ function renderDevice(device: ExplainedDevice, width: number, cdi: boolean): str
       const where = `${inside} (${permissions})${from(inside, target)}`;
       return detail("node", [where, ...notes].filter((part) => part).join(", "));
     }),
-    ...udev.flatMap(({ path, links, problem }) => [
+    // From a running daemon, what is undefined arrives as null.
+    ...(udev ?? []).flatMap(({ path, links, problem }) => [
       detail("udev", problem ? `${path} has no data: ${problem}` : `${path}, with its data`),
       ...links.map((link) => detail("link", `${link} to ${path}`)),
     ]),
