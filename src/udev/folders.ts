@@ -79,7 +79,14 @@ export class UdevFolders {
       const held = { resource, id, podUid: `${resource} ${name}`, container: "" };
       this.#started.set(holderKey(held), held);
     }
-    this.#write((folder) => folder.resource === resource && folder.name === name);
+    // Only its own pod bears on its folder. Working out those of a hundred others takes milliseconds.
+    const all = this.#held();
+    const own = all.filter((held) => held.resource === resource && ids.includes(held.id));
+    const pods = new Set(own.map(({ podUid }) => podUid));
+    this.#write(
+      (folder) => folder.resource === resource && folder.name === name,
+      all.filter(({ podUid }) => pods.has(podUid)),
+    );
     const failure = this.#failures.get(this.#pathOf({ resource, name }));
     if (failure === undefined) return;
     const message =
@@ -96,11 +103,15 @@ export class UdevFolders {
     this.#timers.close();
   }
 
-  /** Writes the folders that `isDue` picks, and returns all that are in use. */
-  #write(isDue: (folder: Folder) => boolean): Folder[] {
+  /**
+   * Writes the folders that `isDue` picks, and returns all that are in use.
+   *
+   * @param held The IDs of the pods to go by, if not of all.
+   */
+  #write(isDue: (folder: Folder) => boolean, held?: readonly Held[]): Folder[] {
     const { fs, logger, owned } = this.#options;
     if (!this.#bindings.some(({ entry }) => hasUdev(entry))) return [];
-    const folders = foldersOf(this.#bindings, this.#held());
+    const folders = foldersOf(this.#bindings, held ?? this.#held());
     const resources = owned();
     for (const folder of folders.filter((one) => resources.includes(one.resource) && isDue(one))) {
       const path = this.#pathOf(folder);
