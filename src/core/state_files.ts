@@ -7,3 +7,8 @@ import { join } from "./paths.ts";
 export function stateDirectory(pluginDirectory: string): string {
   return join(pluginDirectory, "nodeplug");
 }
+
+/** The directory with a file for each device that has been used, and whose `release` hook has yet to succeed. */
+export function usesDirectory(pluginDirectory: string): string {
+  return join(stateDirectory(pluginDirectory), "used");
+}

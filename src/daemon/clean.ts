@@ -1,7 +1,7 @@
 import { attempt, InputError } from "../core/errors.ts";
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
-import { stateDirectory } from "../core/state_files.ts";
+import { stateDirectory, usesDirectory } from "../core/state_files.ts";
 import { isServed } from "../core/transport.ts";
 import { delay } from "../core/waiting.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
@@ -27,7 +27,8 @@ export interface CleanOptions extends DaemonOptions {
 /**
  * Removes all that nodeplug keeps on a node, and returns the paths.
  *
- * @throws {InputError} If a daemon runs or a pod may hold a device. Nothing has been removed then.
+ * @throws {InputError} If a daemon runs, a pod may hold a device, or one awaits its release. Nothing
+ *   has been removed then.
  */
 export async function cleanNode(options: CleanOptions): Promise<string[]> {
   const { fs, pluginDirectory, cdiDirectory, force } = options,
@@ -49,6 +50,13 @@ export async function cleanNode(options: CleanOptions): Promise<string[]> {
     const lines = [...new Set(holders)].map((line) => `  ${line}\n`).join("");
     throw new InputError(
       `Cannot clean, as these could not restart:\n${lines}Delete them, or give --force`,
+    );
+  }
+  const uses = usesDirectory(pluginDirectory);
+  if (!force && fs.list(uses).length > 0) {
+    throw new InputError(
+      `Cannot clean, as ${uses} has devices that were used and have not been released. The next pod ` +
+        "would get them as they are. Run their program until it has released them, or give --force",
     );
   }
   const paths = [

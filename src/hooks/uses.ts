@@ -10,7 +10,7 @@ import { attempt } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import { digest, safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
-import { stateDirectory } from "../core/state_files.ts";
+import { usesDirectory } from "../core/state_files.ts";
 import { equal } from "../core/values.ts";
 import type { Keys } from "../model/keys.ts";
 
@@ -65,7 +65,7 @@ export class Uses {
   /** @param onChange Is told when another instance has changed a file. */
   constructor(fs: FileSystem, pluginDirectory: string, onChange: () => void) {
     this.#fs = fs;
-    this.#directory = join(stateDirectory(pluginDirectory), "used");
+    this.#directory = usesDirectory(pluginDirectory);
     this.close = fs.watch(this.#directory, (file) => {
       if (file === undefined ? this.reload() : this.#load(file)) onChange();
     });

@@ -72,3 +72,12 @@ test("with the wrong plugin directory, clean leaves the CDI specs of a daemon th
   await rig.clean({ pluginDirectory: "/elsewhere", force: true });
   assert.deepEqual(rig.host.list("/run/cdi"), ["other.json"]);
 });
+
+test("clean keeps the record of a device that has yet to be released", async () => {
+  await using rig = await startRig({}, hostWith("/dev/d"));
+  await rig.daemon.close();
+  rig.host.write(`${STATE}/used/d.json`, "{}");
+  const options = { ...rig.options, signal: new AbortController().signal, onWait() {} };
+  await assert.rejects(rig.during(cleanNode(options)), /have not been released/);
+  assert.deepEqual(await rig.during(cleanNode({ ...options, force: true })), [STATE]);
+});
