@@ -1,5 +1,23 @@
 /**
- * A kubelet and a host to test device plugins against, with no cluster and no root.
+ * A node to test a program on, and a kubelet to test any device plugin against. Neither needs a cluster or root.
+ *
+ * @example
+ * ```ts
+ * import assert from "node:assert/strict";
+ * import { startNode } from "nodeplug/testing";
+ *
+ * const wiped: string[] = [];
+ * await using node = await startNode({
+ *   domain: "example.com",
+ *   resources: { board: { path: "/dev/ttyUSB*", release: ({ id }) => wiped.push(id) } },
+ * });
+ * const board = node.plugUsb({ vendor: "0403", product: "6001", serial: "A1" });
+ *
+ * const pod = await node.admit({ board: 1 });
+ * assert.deepEqual(pod.main?.hardware, [board]);
+ * await pod.end();
+ * await node.until(() => wiped.length === 1);
+ * ```
  *
  * @example
  * ```ts
@@ -27,8 +45,11 @@
  */
 import { createMemoryTransport } from "./src/adapters/memory/transport.ts";
 import { createNodeTransport } from "./src/adapters/node/transport.ts";
+import type { Device } from "./src/core/device.ts";
 import { DEFAULT_PLUGIN_DIRECTORY } from "./src/core/protocol.ts";
+import type { DaemonConfig } from "./src/hooks/types.ts";
 import { Kubelet, type KubeletOptions } from "./src/kubelet/kubelet.ts";
+import type { NodeOptions, TestNode } from "./src/testing/types.ts";
 
 export { ManualClock } from "./src/adapters/memory/clock.ts";
 export { type HostEntry, MemoryHost } from "./src/adapters/memory/host.ts";
@@ -47,11 +68,39 @@ export type {
 export type { Expectation } from "./src/kubelet/expectation.ts";
 export type { RebootOptions } from "./src/kubelet/kubelet.ts";
 export type { ListedDevice, PluginClient, PluginOptions } from "./src/kubelet/plugin_client.ts";
-export type { Container, Pod } from "./src/kubelet/pod.ts";
+export type { Container, Pod, PodRuntime } from "./src/kubelet/pod.ts";
 export type { AdmitOptions, InitContainer, Limits } from "./src/kubelet/pod_spec.ts";
 export type { KubeletEvent } from "./src/kubelet/registration_server.ts";
 export type { ResourceView } from "./src/kubelet/resources.ts";
-export { createMemoryTransport, Kubelet, type KubeletOptions };
+export type {
+  Hardware,
+  LogLine,
+  NodeEvent,
+  NodePod,
+  PciOptions,
+  PluginInstance,
+  PodOptions,
+  PublishedDevice,
+  ResourceExplanation,
+  RunningContainer,
+  UsbOptions,
+} from "./src/testing/types.ts";
+export { createMemoryTransport, Kubelet, type KubeletOptions, type NodeOptions, type TestNode };
+
+/**
+ * Starts a node in memory, with the daemon that `run` would start for the same config. Stop it when the
+ * test is over.
+ *
+ * @throws {TypeError} As `run` does, for a config that is wrong.
+ */
+export async function startNode<D extends Device = Device>(
+  config: DaemonConfig<D>,
+  options: NodeOptions = {},
+): Promise<TestNode> {
+  // The daemon is loaded only here, so that a test which needs only the kubelet does not wait for it.
+  const { MemoryNode } = await import("./src/testing/node.ts");
+  return await MemoryNode.start(config, options);
+}
 
 /**
  * Starts a kubelet in memory or, given a `pluginDirectory`, on real sockets there, where a plugin

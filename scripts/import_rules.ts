@@ -52,6 +52,7 @@ const RULES: Record<string, { may: string[]; runtime?: true }> = {
   "src/adapters/memory/": { may: CORE },
   "src/adapters/node/": { may: CORE, runtime: true },
   "src/daemon/": { may: DAEMON },
+  "src/testing/": { may: [...DAEMON, "src/adapters/memory/"] },
   "src/cli/": { may: [...DAEMON, "src/adapters/"], runtime: true },
   "src/compile/": { may: CORE, runtime: true },
   "core.ts": { may: [...CORE, "src/plugin/"] },
@@ -67,7 +68,7 @@ const RULES: Record<string, { may: string[]; runtime?: true }> = {
   },
   "discovery.ts": { may: [...CORE, "src/discovery/", "src/adapters/node/file_system.ts"] },
   "kubelet.ts": { may: [...MODEL, "src/kubelet/", "src/kube/", "src/adapters/node/transport.ts"] },
-  "testing.ts": { may: [...PORTABLE, "src/adapters/"] },
+  "testing.ts": { may: [...PORTABLE, "src/adapters/", "src/testing/", "src/hooks/types.ts"] },
 };
 
 function breaches(file: string): string[] {

@@ -26,11 +26,20 @@ interface Request {
   readonly reusable: readonly string[];
 }
 
+/** What an admission needs from the rest of the kubelet. */
+interface Admission {
+  /** The containers of all other pods. */
+  readonly others: () => readonly AllocatedContainer[];
+  readonly beforeAllocate: () => void;
+  /** Is told each container that has had all its Allocates. */
+  readonly onAllocated: (container: AllocatedContainer) => void;
+}
+
 /** Allocates for each of a pod's containers in turn. Its errors carry the real kubelet's words. */
 export async function allocatePod(
   resources: Resources,
   specs: readonly ContainerSpec[],
-  others: () => readonly AllocatedContainer[],
+  { others, beforeAllocate, onAllocated }: Admission,
 ): Promise<AllocatedContainer[]> {
   const done: AllocatedContainer[] = [];
   for (const spec of specs) {
@@ -40,12 +49,15 @@ export async function allocatePod(
         assertUsable(resources, resource, []);
         continue;
       }
+      beforeAllocate();
       const taken = idsOf([...others(), ...done], resource);
       const kept = idsOf(done.filter(({ role }) => role !== "init"), resource);
       const reusable = [...idsOf(done, resource)].filter((id) => !kept.has(id));
       allocations.push(await allocate(resources, { resource, wanted, taken, reusable }));
     }
-    done.push({ ...spec, allocations });
+    const container = { ...spec, allocations };
+    done.push(container);
+    onAllocated(container);
   }
   return done;
 }

@@ -1,8 +1,10 @@
 import { Changes } from "../core/changes.ts";
 import { type Clock, systemClock } from "../core/clock.ts";
-import { quote } from "../core/errors.ts";
+import { attempt, quote } from "../core/errors.ts";
+import type { FileSystem } from "../core/file_system.ts";
 import type { Listener, Transport } from "../core/transport.ts";
 import { withDeadline } from "../core/waiting.ts";
+import { Checkpoint } from "./checkpoint.ts";
 import { type Expectation, meets, shortfall } from "./expectation.ts";
 import type { PluginClient } from "./plugin_client.ts";
 import type { Pod } from "./pod.ts";
@@ -24,8 +26,8 @@ export interface KubeletOptions {
   readonly clock?: Clock;
   /** Is told each registration, refusal, list and disconnection. */
   readonly onEvent?: (event: KubeletEvent) => void;
-  /** Is told each pod that has its devices, before any of its containers starts. */
-  readonly onAdmit?: (pod: Pod) => void;
+  /** Where to write its checkpoint, if anywhere. The file goes in the plugin directory. */
+  readonly fs?: Pick<FileSystem, "write">;
 }
 
 /** Options for {@linkcode Kubelet.reboot}. */
@@ -46,10 +48,12 @@ export class Kubelet {
   readonly #options: KubeletOptions;
   readonly #clock: Clock;
   readonly #resources: Resources;
+  readonly #checkpoint: Checkpoint | undefined;
   readonly #pods: Pods;
   readonly #changes = new Changes();
   #server: RegistrationServer | undefined;
   #podResources: Listener | undefined;
+  #named = 0;
   #admitted = 0;
   #lastTrouble = "";
 
@@ -59,8 +63,10 @@ export class Kubelet {
     this.pluginDirectory = options.pluginDirectory;
     this.#options = options;
     this.#clock = options.clock ?? systemClock;
-    this.#resources = new Resources(this.#clock);
-    this.#pods = new Pods(this.#resources, this.#clock, options.onAdmit);
+    const resources = this.#resources = new Resources(this.#clock);
+    const { fs, pluginDirectory } = options;
+    this.#checkpoint = fs && new Checkpoint({ fs, pluginDirectory, resources });
+    this.#pods = new Pods(resources, this.#clock, this.#checkpoint);
   }
 
   /** Starts listening. It deletes the plugins' sockets first, unless told to keep them. */
@@ -69,6 +75,8 @@ export class Kubelet {
     const onEvent = (event: KubeletEvent): void => {
       if ("reason" in event) this.#lastTrouble = ` Last ${event.type}: ${event.reason}`;
       this.#resources.apply(event);
+      // A kubelet only logs that it cannot write the file for a list.
+      if (event.type === "listed") attempt(() => this.#checkpoint?.write());
       this.#options.onEvent?.(event);
       this.#changes.notify();
     };
@@ -79,7 +87,7 @@ export class Kubelet {
     );
     if (podResourcesSocket !== undefined) {
       this.#pods.forget();
-      const pods = () => this.#pods.known();
+      const pods = () => this.#pods.list();
       this.#podResources = await servePodResources(transport, podResourcesSocket, pods).catch(
         async (error) => {
           await this.stop(); // The caller of startKubelet gets nothing to stop.
@@ -94,13 +102,24 @@ export class Kubelet {
     const stopped = [this.#server?.stop(), this.#podResources?.close()];
     this.#server = this.#podResources = undefined;
     this.#resources.reset(Infinity);
+    this.#checkpoint?.reload();
     await Promise.all(stopped);
   }
 
-  /** Stops and starts. Every resource has no devices until its plugin registers again. */
-  async restart(options: { keepSockets?: boolean } = {}): Promise<void> {
+  /**
+   * Stops and starts. Every resource has no devices until its plugin registers again. With
+   * `beforePods`, each pod whose main container is not running is then admitted again, as in `reboot`.
+   */
+  async restart(options: RebootOptions & { keepSockets?: boolean } = {}): Promise<void> {
     await this.stop();
-    await this.start(options);
+    if (options.beforePods === undefined) return await this.start(options);
+    this.#pods.haltWaiting();
+    try {
+      await this.start(options);
+      await options.beforePods();
+    } finally {
+      await this.#pods.readmit();
+    }
   }
 
   /**
@@ -168,7 +187,8 @@ export class Kubelet {
    */
   async admit(limits: Limits, options: AdmitOptions = {}): Promise<Pod> {
     const specs = containerSpecs(limits, options.initContainers ?? []);
-    return await this.#pods.admit(options.name ?? `pod-${++this.#admitted}`, specs);
+    const { name = `pod-${++this.#named}`, uid = `uid-${++this.#admitted}`, runtime } = options;
+    return await this.#pods.admit({ name, uid, runtime }, specs);
   }
 
   /** Ends a plugin's stream and deletes nothing. Like the real kubelet, it never dials again. */

@@ -20,6 +20,8 @@ export interface Container extends FullGrant {
 export interface Pod extends Container {
   /** Its name, in the namespace "default". */
   readonly name: string;
+  /** What the checkpoint knows it by. A later pod of the same name has another. */
+  readonly uid: string;
   /** Its init containers and sidecars, in order. */
   readonly initContainers: readonly Container[];
   /** What the main container's `allocatedResourcesStatus` shows now, by resource and ID. */
@@ -37,9 +39,23 @@ export interface Pod extends Container {
   release(): void;
 }
 
+/** The parts of a node that run one pod, beyond the device manager: its claims, and the container runtime. */
+export interface PodRuntime {
+  /** The ResourceClaims that the pod-resources list shows for one of its containers. */
+  claimsOf(container: string): readonly { readonly name: string; readonly driver: string }[];
+  /** Is awaited before each attempt to start its containers. */
+  prepare(): Promise<void>;
+  /** Makes a container that has passed PreStartContainer. It throws if it cannot. */
+  create(container: Container): void;
+  /** Whether a plain init container is running, so that the next container must wait. */
+  isInitializing(): boolean;
+}
+
 /** What a pod needs from its kubelet. */
 export interface PodOptions {
   readonly name: string;
+  readonly uid: string;
+  readonly runtime: PodRuntime | undefined;
   readonly resources: Resources;
   readonly clock: Clock;
   /** Is called when the pod gives up its devices. */
@@ -50,6 +66,7 @@ export interface PodOptions {
 export class AdmittedPod {
   readonly containers: readonly AllocatedContainer[];
   readonly handle: Pod;
+  readonly runtime: PodRuntime | undefined;
   readonly #options: PodOptions;
   readonly #started = new Set<AllocatedContainer>();
   #waiting: string | undefined;
@@ -59,12 +76,14 @@ export class AdmittedPod {
   /** Takes the containers in order, with the main one last. None has been started. */
   constructor(containers: readonly AllocatedContainer[], options: PodOptions) {
     this.containers = containers;
+    this.runtime = options.runtime;
     this.#options = options;
     const initContainers = containers.map(describe), main = initContainers.pop() as Container;
     const state = () => ({ waiting: this.#waiting, failure: this.#failure });
     this.handle = {
       ...main,
       name: options.name,
+      uid: options.uid,
       initContainers,
       get health() {
         return Object.fromEntries(
@@ -87,15 +106,25 @@ export class AdmittedPod {
     };
   }
 
+  /** Whether its main container is running. */
+  get isRunning(): boolean {
+    return [...this.#started].some(({ role }) => role === "main");
+  }
+
   /** Starts the init containers that have not started since the node booted, then the main one. */
   async start(): Promise<void> {
     const cannot = `Cannot restart a container of ${quote(this.#options.name)}`;
     if (this.#released) throw new Error(`${cannot}: the pod was released`);
     if (this.#failure) throw new Error(`${cannot}: ${this.#failure}`);
+    const { runtime } = this;
+    this.#started.delete(this.containers.at(-1) as AllocatedContainer);
     try {
+      if (runtime) await runtime.prepare();
       for (const container of this.containers) {
-        if (container.role !== "main" && this.#started.has(container)) continue;
+        if (this.#started.has(container) && container.role !== "main") continue;
+        if (runtime?.isInitializing()) break;
         for (const allocation of container.allocations) await preStart(allocation, this.#options);
+        runtime?.create(describe(container));
         this.#started.add(container);
       }
       this.#waiting = undefined;

@@ -16,13 +16,16 @@ export async function servePodResources(
   }
   transport.remove(path); // A run that was killed leaves its socket.
   transport.makeDirectory(dirname(path));
-  const describe = ({ handle, containers }: AdmittedPod) => ({
+  const describe = ({ handle, containers, runtime }: AdmittedPod) => ({
     name: handle.name,
     namespace: "default",
     containers: containers.filter(({ role }) => role !== "init").map(({ name, allocations }) => ({
       name,
       devices: allocations.map(({ resource, ids }) => (
         { resourceName: resource, deviceIds: [...ids] }
+      )),
+      dynamicResources: (runtime?.claimsOf(name) ?? []).map(({ name, driver }) => (
+        { claimName: name, claimNamespace: "default", claimResources: [{ driverName: driver }] }
       )),
     })),
   });

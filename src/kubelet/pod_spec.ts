@@ -1,4 +1,5 @@
 import { quote } from "../core/errors.ts";
+import type { PodRuntime } from "./pod.ts";
 
 /** What a container asks for, by resource: a number of devices or, unlike in a cluster, their IDs. */
 export type Limits = Readonly<Record<string, number | readonly string[]>>;
@@ -19,6 +20,10 @@ export interface AdmitOptions {
   readonly name?: string;
   /** They are allocated and started in this order, before the main container. */
   readonly initContainers?: readonly InitContainer[];
+  /** Defaults to one that no other pod of this kubelet has had. */
+  readonly uid?: string;
+  /** Runs its containers. Without one, a container that passes PreStartContainer has started. */
+  readonly runtime?: PodRuntime;
 }
 
 /** One container of a pod that the API server has accepted. */

@@ -1,7 +1,8 @@
 import type { Clock } from "../core/clock.ts";
 import { messageOf } from "../core/errors.ts";
 import { allocatePod, readmitPod } from "./allocation.ts";
-import { AdmittedPod, type Pod } from "./pod.ts";
+import type { Checkpoint } from "./checkpoint.ts";
+import { AdmittedPod, type Pod, type PodOptions } from "./pod.ts";
 import type { ContainerSpec } from "./pod_spec.ts";
 import type { Resources } from "./resources.ts";
 
@@ -12,23 +13,27 @@ const SYNC_MS = 1000;
 export class Pods {
   readonly #resources: Resources;
   readonly #clock: Clock;
-  readonly #onAdmit: ((pod: Pod) => void) | undefined;
+  readonly #checkpoint: Checkpoint | undefined;
   readonly #pods = new Set<AdmittedPod>();
-  /** Those that a reboot has ended, and that the kubelet has not heard of again. */
+  /** Those that must be admitted again, and that the kubelet has not heard of since it started. */
   #halted: AdmittedPod[] = [];
+  /** The UID of the pod that is having its Allocates. */
+  #admitting: string | undefined;
   #restarts: Promise<unknown> = Promise.resolve();
   #admissions: Promise<unknown> = Promise.resolve();
   #knownAt = 0;
 
-  constructor(resources: Resources, clock: Clock, onAdmit?: (pod: Pod) => void) {
-    this.#onAdmit = onAdmit;
+  constructor(resources: Resources, clock: Clock, checkpoint: Checkpoint | undefined) {
     this.#resources = resources;
     this.#clock = clock;
+    this.#checkpoint = checkpoint;
   }
 
-  /** The pods that the pod-resources list shows now. */
-  known(): AdmittedPod[] {
-    return this.#halted.length > 0 || this.#clock.now() < this.#knownAt ? [] : [...this.#pods];
+  /** The pods that the pod-resources list shows now. Asking makes the kubelet forget those that have ended. */
+  list(): AdmittedPod[] {
+    if (this.#halted.length > 0 || this.#clock.now() < this.#knownAt) return [];
+    this.#purge();
+    return [...this.#pods];
   }
 
   /** Hides the pods for a moment, as a kubelet that has just started has not heard of them. */
@@ -36,18 +41,24 @@ export class Pods {
     this.#knownAt = this.#clock.now() + SYNC_MS;
   }
 
-  async admit(name: string, specs: readonly ContainerSpec[]): Promise<Pod> {
+  async admit(
+    about: Pick<PodOptions, "name" | "uid" | "runtime">,
+    specs: readonly ContainerSpec[],
+  ): Promise<Pod> {
     const resources = this.#resources, clock = this.#clock;
     const admission = this.#admissions.then(async () => {
       void this.readmit(); // A new pod comes in the same news as the old ones.
-      const others = () => [...this.#pods].flatMap(({ containers }) => containers);
-      const containers = await allocatePod(resources, specs, others);
+      this.#admitting = about.uid;
+      const containers = await allocatePod(resources, specs, {
+        others: () => [...this.#pods].flatMap(({ containers }) => containers),
+        beforeAllocate: () => this.#purge(),
+        onAllocated: (container) => this.#checkpoint?.add(about.uid, container),
+      });
       const onEnd = (): void => void this.#pods.delete(pod);
-      const pod = new AdmittedPod(containers, { name, resources, clock, onEnd });
+      const pod = new AdmittedPod(containers, { ...about, resources, clock, onEnd });
       this.#pods.add(pod);
-      this.#onAdmit?.(pod.handle);
       return pod;
-    });
+    }).finally(() => this.#admitting = undefined);
     this.#admissions = admission.catch(() => {});
     const pod = await admission.catch((cause) => {
       throw new Error(refusal(cause), { cause });
@@ -60,6 +71,11 @@ export class Pods {
   halt(): void {
     this.#halted = [...this.#pods];
     for (const pod of this.#halted) pod.halt();
+  }
+
+  /** Leaves each pod whose main container is not running to be admitted again. */
+  haltWaiting(): void {
+    this.#halted = [...this.#pods].filter(({ isRunning }) => !isRunning);
   }
 
   /** Hears of the pods, and at once fails or keeps each halted one. Resolves when they have started. */
@@ -75,6 +91,11 @@ export class Pods {
     });
     if (starts.length > 0) this.#restarts = Promise.all(starts);
     await this.#restarts;
+  }
+
+  #purge(): void {
+    const uids = [...this.#pods].map(({ handle }) => handle.uid);
+    this.#checkpoint?.purge(this.#admitting ? [...uids, this.#admitting] : uids);
   }
 }
 

@@ -1,8 +1,6 @@
 // A container restarts from the CDI spec that a crashed daemon has left behind.
-import { create, toBinary } from "@bufbuild/protobuf";
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { ContainerAllocateResponseSchema as Response } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
 import { busNode, morph, nodeTree, plugPci, plugUsb, usbTree } from "../support/fixtures.ts";
 import { Machine } from "../support/machine.ts";
 import { load, SETTLE_MS, startRig, STATE } from "../support/rig.ts";
@@ -134,13 +132,6 @@ test("on CRI-O, a pod from before CDI was its default keeps its links", async ()
   assert.deepEqual(await rig.restart(pod), { "/dev/ttyUSB0": "/dev/ttyUSB1" });
 });
 
-/** What the kubelet's checkpoint has of a pod's Allocate response. */
-function allocResp({ nodes, cdi }) {
-  const devices = nodes.map(({ path, containerPath }) => ({ hostPath: path, containerPath }));
-  const response = create(Response, { devices, cdiDevices: cdi.map((name) => ({ name })) });
-  return btoa(String.fromCharCode(...toBinary(Response, response)));
-}
-
 const LINKED = "usb: { serial: A }, nodes: [tty]";
 const DELIVERIES = {
   "links and a CDI name": LINKED,
@@ -156,9 +147,6 @@ for (const [given, before] of Object.entries(DELIVERIES)) {
       await using rig = await startRig({ r: before }, host, { checkpoint: true });
       await rig.settle(SETTLE_MS);
       const pod = await rig.admit("r");
-      pod.AllocResp = allocResp(pod);
-      // The rig writes its checkpoint again for each list, and a restart sends one.
-      await rig.restartDaemon();
       await rig.restartDaemon(() => host.remove(`${STATE}/ledger`), { r: after });
       assert.deepEqual(await rig.restart(pod), { "/dev/ttyUSB0": "/dev/ttyUSB0" });
     });

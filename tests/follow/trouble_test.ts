@@ -1,16 +1,14 @@
 // Containers that cannot be wholly followed, by their own doing or not. Each loses its device if that
 // can be done, is counted as failed with a reason, and holds up nobody else.
 import assert from "node:assert/strict";
-import { Buffer } from "node:buffer";
 import { test } from "node:test";
-import { ContainerAllocateResponseSchema } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
 import { render } from "../../src/cli/explanation_text.ts";
-import { encode } from "../../src/core/rpc.ts";
 import { parseRule } from "../../src/follow/rules.ts";
 import { MemoryHost } from "../../testing.ts";
 import { listClaims } from "../support/claims.ts";
 import { startFollowing } from "../support/containers.ts";
 import { plugUsb } from "../support/fixtures.ts";
+import { rawPlugin } from "../support/raw_plugin.ts";
 import { END_MS, SETTLE_MS } from "../support/rig.ts";
 
 const STICK =
@@ -240,11 +238,17 @@ test("a container that outlives its claim does not follow the next claim's stick
 test("another plugin's node below a granted directory is kept, by a new daemon too", async () => {
   const host = new MemoryHost({ "/dev/snd/a": char(116, 0), "/dev/snd/b": char(116, 1) });
   await using rig = await startFollowing({ s: "path: /dev/snd, follow: true" }, host);
-  const devices = [{ containerPath: "/dev/snd/theirs", hostPath: "/dev/elsewhere" }];
-  const response = Buffer.from(encode(ContainerAllocateResponseSchema, { devices }));
-  rig.pods.add({ name: "pod-1", ids: { "x.io/x": ["x"] }, AllocResp: response.toString("base64") });
-  const others = [{ ...char(116, 9), path: "/dev/snd/theirs", permissions: "rw" }];
-  const both = await rig.run("s", 1, { others });
+  const devices = [{
+    containerPath: "/dev/snd/theirs",
+    hostPath: "/dev/elsewhere",
+    permissions: "rw",
+  }];
+  const answer = () => ({ devices });
+  await using other = await rawPlugin(rig.kubelet, { resource: "x.io/x", ids: ["x"], answer });
+  await other.register();
+  await rig.kubelet.waitFor("x.io/x");
+  host.plug("/dev/elsewhere", char(116, 9));
+  const both = await rig.run(["s", "x.io/x"]);
   const kept = { "/dev/snd/b": "116:1", "/dev/snd/theirs": "116:9" };
   assert.deepEqual(both.opens(), { ...kept, "/dev/snd/a": "116:0" });
   await rig.restartDaemon(() => host.unplug("/dev/snd/a"));

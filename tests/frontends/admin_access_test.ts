@@ -20,7 +20,7 @@ async function withStick(keys = SHARED) {
 }
 
 /** Starts a monitor on these published devices, or else on all of them. */
-async function monitor(rig, devices = rig.api.devices()) {
+async function monitor(rig, devices = rig.api.slices.devices()) {
   const pod = rig.claims.allocate(devices.map((one) => ({ ...one, adminAccess: true })));
   await rig.during(pod.prepare());
   return pod;
@@ -76,7 +76,7 @@ test("exclusive hardware is refused to a monitor at once, whether or not it has 
 for (const [name, keys] of [["DRA", `${STICK}, dra: true`], ["the device plugin", STICK]]) {
   test(`hardware that an edit makes exclusive is not offered through ${name} under a monitor`, async () => {
     await using rig = await withStick();
-    const pod = await monitor(rig, rig.api.devices().slice(0, 1));
+    const pod = await monitor(rig, rig.api.slices.devices().slice(0, 1));
     const offered = () => keys === STICK ? rig.view("s").allocatable : rig.claims.free().length;
     await rig.configure({ s: keys });
     await rig.settle(END_MS);
@@ -119,9 +119,9 @@ test("follow keeps a monitor's layout apart from that of a user of the same shar
   const host = new MemoryHost(), unplug = [stick(host, "A", 2, 0), stick(host, "B", 3, 1)];
   await using rig = await startFollowing({ s: `${SHARED}, follow: true` }, host);
   await rig.settle(100);
-  const user = rig.claims.allocate(rig.api.devices().slice(-1));
+  const user = rig.claims.allocate(rig.api.slices.devices().slice(-1));
   await rig.during(user.prepare());
-  const ofB = rig.api.devices().slice(-1), ofA = rig.api.devices().slice(0, 1);
+  const ofB = rig.api.slices.devices().slice(-1), ofA = rig.api.slices.devices().slice(0, 1);
   const containers = [rig.create(user), rig.create(await monitor(rig, [...ofA, ...ofB]))];
   for (const each of unplug) each();
   stick(host, "B", 4, 2);

@@ -79,7 +79,7 @@ test("a claim for the second phone in a port does not take the first, or a third
   }
   await rig.swap(phone("B"));
   await rig.restart(pod);
-  assert.equal(rig.api.resourceslices.size, 2, "the slices of phones that have gone were kept");
+  assert.equal(rig.api.slices.byName.size, 2, "the slices of phones that have gone were kept");
 });
 
 test("a phone that is swapped while the prepare waits for the kubelet is not taken", async () => {
@@ -123,7 +123,7 @@ test("a device keeps the names that 0.2.0 allocated it by, which left no record 
   }]);
   await rig.restartDaemon(() => rig.host.unplug(STATE));
   await rig.settle(SETTLE_MS);
-  assert.deepEqual([rig.api.devices().length, rig.serials()], [1, []]);
+  assert.deepEqual([rig.api.slices.devices().length, rig.serials()], [1, []]);
   await rig.restart(pod);
 });
 

@@ -272,7 +272,7 @@ for (const checkpoint of [false, true]) {
     const claimed = await rig.claims.admit("s");
     await rig.restartDaemon(undefined, { s: PLAIN });
     await rig.settle(120_000);
-    assert.deepEqual([rig.api.resourceslices.size, rig.view("s").allocatable], [0, 1]);
+    assert.deepEqual([rig.api.slices.byName.size, rig.view("s").allocatable], [0, 1]);
     assert.deepEqual(await rig.restart(claimed), { "/dev/s0": "/dev/ttyUSB0" });
     await claimed.release();
     await rig.settle(60_000);
@@ -413,7 +413,7 @@ test("devices have every attribute of their kind, within the API's limits", asyn
   };
   await using rig = await startRig(resources, host);
   await rig.settle(100);
-  const [usb, vfio] = rig.api.devices().map(({ attributes }) => attributes);
+  const [usb, vfio] = rig.api.slices.devices().map(({ attributes }) => attributes);
   assert.deepEqual([usb.serial, usb.vendor], [{ string: "" }, { string: "0403" }]);
   assert.match(usb.name.string, /^é{23}~[\da-f]{16}$/);
   const standard = (name) => vfio[`resource.kubernetes.io/${name}`];

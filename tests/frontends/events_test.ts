@@ -19,7 +19,7 @@ async function away(keys = "") {
     files: () => host.list(`${rig.options.pluginDirectory}/nodeplug/told`),
     async reasons() {
       await rig.settle(10_000);
-      return [...rig.api.events.values()].map(({ reason }) => reason);
+      return rig.api.events.map(({ reason }) => reason);
     },
   });
 }

@@ -25,7 +25,7 @@ async function holding(
     ...{ pod, plug, unplug: () => unplug() },
     isThere: async (ms) => (await rig.settle(ms), rig.api.pods.has(pod.name)),
     reasons: (of = pod) =>
-      [...rig.api.events.values()].filter(({ involvedObject }) => involvedObject.name === of.name)
+      rig.api.events.filter(({ involvedObject }) => involvedObject.name === of.name)
         .map(({ reason }) => reason),
   });
 }
@@ -77,7 +77,7 @@ for (const [name, mode] of Object.entries(MODES)) {
     await rig.settle(600_000);
     assert.deepEqual(rig.reasons(), ["DeviceAway", "DeviceBack", "DeviceStale"]);
     const [{ involvedObject, source }] = rig.api.events.values();
-    assert.deepEqual([involvedObject.uid, source.host], [rig.pod.name, "node-1"]);
+    assert.deepEqual([involvedObject.uid, source.host], [rig.pod.podUid, "node-1"]);
   });
 }
 
@@ -192,7 +192,7 @@ test("a pod that has joined a claim whose last pod was removed is left, with the
   await rig.settle(3_600_000);
   assert.deepEqual(removed, [rig.pod.name]);
   const logged = rig.logs.filter(({ reason }) => fix.test(reason));
-  const posted = [...rig.api.events.values()].filter(({ message }) => fix.test(message));
+  const posted = rig.api.events.filter(({ message }) => fix.test(message));
   assert.deepEqual([logged.map(({ pod }) => pod), posted.map((one) => one.involvedObject.name)], [
     ["default/replacement-1"],
     ["replacement-1"],

@@ -38,7 +38,7 @@ for (const [name, next] of [["is a device plugin", PLAIN], ["is gone", {}]]) {
 
 /** Has a prepare fail, and rolls back to a config whose resources know nothing of that claim. */
 async function rollBackFailed(rig) {
-  const pod = rig.claims.allocate([{ ...rig.api.devices()[0], adminAccess: true }]);
+  const pod = rig.claims.allocate([{ ...rig.api.slices.devices()[0], adminAccess: true }]);
   await assert.rejects(rig.during(pod.prepare()), /adminAccess is refused/);
   await rig.restartDaemon(() => takeToken(rig), PLAIN);
   await rig.claims.call("nodeplug.local");

@@ -8,10 +8,10 @@ import { NODE } from "../support/api_server.ts";
 import { hostWith, startRig } from "../support/rig.ts";
 
 const DEVICES = { d: "path: /dev/d*, dra: true" };
-const ids = (rig) => rig.api.devices().map(({ attributes }) => attributes.id.string);
+const ids = (rig) => rig.api.slices.devices().map(({ attributes }) => attributes.id.string);
 const generations = (
   { api },
-) => [...new Set([...api.resourceslices.values()].map((s) => s.spec.pool.generation))];
+) => [...new Set([...api.slices.byName.values()].map((s) => s.spec.pool.generation))];
 const problems = ({ daemon }) =>
   daemon.cluster.api.problems.list().map(({ cause, right }) =>
     right ? `${cause}: ${right}` : cause
@@ -38,7 +38,7 @@ async function requestsFor(rig, work, ms = 100) {
 
 test("one device's change is one write, and at rest there is no request", async () => {
   await using rig = await withDevices(300);
-  assert.deepEqual([rig.api.resourceslices.size, ids(rig).length], [3, 300]);
+  assert.deepEqual([rig.api.slices.byName.size, ids(rig).length], [3, 300]);
   for (
     const work of [
       () => rig.host.unplug("/dev/d0"),
@@ -59,7 +59,7 @@ test("a change to several slices, or to their number, has a new generation", asy
   assert.deepEqual([ids(rig).length, generations(rig)], [129, [2]]);
   await requestsFor(rig, () => ["/dev/d0", "/dev/d99"].forEach((path) => rig.host.unplug(path)));
   assert.deepEqual([ids(rig).length, generations(rig)], [127, [3]]);
-  assert.equal(rig.api.resourceslices.size, 1);
+  assert.equal(rig.api.slices.byName.size, 1);
 });
 
 test("a restart or a takeover writes nothing, whatever gaps the slices have", async () => {
@@ -81,7 +81,7 @@ test("a restart or a takeover writes nothing, whatever gaps the slices have", as
 test("a restart writes nothing on a node that has none of a resource's devices", async () => {
   await using rig = await withDevices(0);
   await requestsFor(rig, () => rig.restartDaemon(), 5000);
-  assert.deepEqual([rig.api.writes, rig.api.resourceslices.size], [[], 1]);
+  assert.deepEqual([rig.api.writes, rig.api.slices.byName.size], [[], 1]);
   await requestsFor(rig, () => rig.host.plug("/dev/d0"));
   assert.deepEqual([rig.api.writes, ids(rig)], [["update resourceslices"], ["/dev/d0"]]);
 });
@@ -98,9 +98,9 @@ test("a restart writes only the slice that has come to differ", async () => {
   await using rig = await withDevices(300);
   const { api } = rig,
     edit = (change) => () => {
-      const [slice] = structuredClone([...api.resourceslices.values()]);
+      const [slice] = structuredClone([...api.slices.byName.values()]);
       change(slice);
-      api.putSlice(slice);
+      api.slices.put(slice);
     };
   const changes = [
     () => rig.host.unplug("/dev/d7"),
@@ -110,7 +110,7 @@ test("a restart writes only the slice that has come to differ", async () => {
   for (const change of changes) {
     await requestsFor(rig, () => rig.restartDaemon(change), 5000);
     assert.deepEqual([api.writes, ids(rig).length], [["update resourceslices"], 299]);
-    assert.doesNotMatch(JSON.stringify([...api.resourceslices.values()]), /other|earlier/);
+    assert.doesNotMatch(JSON.stringify([...api.slices.byName.values()]), /other|earlier/);
   }
 });
 
@@ -136,16 +136,16 @@ test("listed shares have one copy of their hardware's attributes, across slices 
 test("slices' names sort as text, and those of 0.2.0 are replaced before they go", async () => {
   await using rig = await withDevices(12, { d: `${DEVICES.d}, count: 128` });
   const { api } = rig, numberOf = (name) => name.slice(name.lastIndexOf("-") + 1);
-  const numbers = () => [...api.resourceslices.keys()].sort().map(numberOf).join(" ");
-  const devices = () => api.devices().map(({ pool, name }) => `${pool} ${name}`).sort();
+  const numbers = () => [...api.slices.byName.keys()].sort().map(numberOf).join(" ");
+  const devices = () => api.slices.devices().map(({ pool, name }) => `${pool} ${name}`).sort();
   const before = devices(), fewest = [];
   assert.equal(numbers(), "00 01 02 03 04 05 06 07 08 09 10 11");
   await rig.restartDaemon(() => {
-    const slices = [...api.resourceslices.values()];
-    api.deleteSlices();
+    const slices = [...api.slices.byName.values()];
+    api.slices.delete();
     for (const { metadata, spec } of slices) {
       const name = metadata.name.replace(/-0(\d)$/, "-$1");
-      api.putSlice({ metadata: { ...metadata, name }, spec });
+      api.slices.put({ metadata: { ...metadata, name }, spec });
     }
     api.fault = (right) => void (right.startsWith("delete") && fewest.push(devices().length));
   });
@@ -157,7 +157,7 @@ test("slices' names sort as text, and those of 0.2.0 are replaced before they go
 test("a pool of up to ten slices has the names that 0.2.0 gave them", async () => {
   await using rig = await withDevices(10, { d: `${DEVICES.d}, count: 128` });
   const prefix = `${deviceName(`node-1/${deviceName("t.io/d")} nodeplug.local`)}-`;
-  assert.deepEqual([...rig.api.resourceslices.keys()], [..."0123456789"].map((i) => prefix + i));
+  assert.deepEqual([...rig.api.slices.byName.keys()], [..."0123456789"].map((i) => prefix + i));
 });
 
 test("a device that flaps has few writes, is never listed while away, and delays no other resource", async () => {
@@ -200,46 +200,46 @@ test("shares are in the order that spreads or packs them", async () => {
 
 test("slices that are deleted, edited or added by others are put right", async () => {
   await using rig = await withDevices(2);
-  const { api } = rig, right = ids(rig), [slice] = api.resourceslices.values();
+  const { api } = rig, right = ids(rig), [slice] = api.slices.byName.values();
   const spoilers = [
-    () => api.deleteSlices(),
-    () => api.putSlice({ ...slice, spec: { ...slice.spec, devices: [] } }),
+    () => api.slices.delete(),
+    () => api.slices.put({ ...slice, spec: { ...slice.spec, devices: [] } }),
     () =>
-      api.putSlice({ metadata: { name: "old" }, spec: { ...slice.spec, pool: { name: "old" } } }),
-    () => (api.restart(), api.deleteSlices()),
+      api.slices.put({ metadata: { name: "old" }, spec: { ...slice.spec, pool: { name: "old" } } }),
+    () => (api.restart(), api.slices.delete()),
   ];
   for (const spoil of spoilers) {
     await requestsFor(rig, spoil, 20_000);
-    assert.deepEqual([ids(rig), api.resourceslices.size], [right, 1]);
+    assert.deepEqual([ids(rig), api.slices.byName.size], [right, 1]);
   }
 });
 
 test("a slice that is deleted or made while a write is on its way is not lost", async () => {
   await using rig = await withDevices(1);
-  const { api } = rig, [slice] = api.resourceslices.values();
+  const { api } = rig, [slice] = api.slices.byName.values();
   api.fault = (right) =>
-    void (right === "update resourceslices" && (api.fault = api.deleteSlices()));
+    void (right === "update resourceslices" && (api.fault = api.slices.delete()));
   await requestsFor(rig, () => rig.host.plug("/dev/d1"));
   assert.equal(ids(rig).length, 2);
-  api.fault = (right) => void (right === "create resourceslices" && api.putSlice(slice));
-  await requestsFor(rig, () => api.deleteSlices());
+  api.fault = (right) => void (right === "create resourceslices" && api.slices.put(slice));
+  await requestsFor(rig, () => api.slices.delete());
   assert.deepEqual([ids(rig).length, problems(rig)], [2, []]);
 });
 
 test("slices that a restore of etcd has taken back to an earlier state are put right", async () => {
   await using rig = await withDevices(3);
-  const { api } = rig, backup = structuredClone(api.resourceslices);
+  const { api } = rig, backup = structuredClone(api.slices.byName);
   for (const path of ["/dev/d0", "/dev/d1"]) await requestsFor(rig, () => rig.host.unplug(path));
-  api.resourceslices = backup;
+  api.slices.byName = backup;
   await requestsFor(rig, () => api.restart(), 60_000);
   assert.deepEqual([ids(rig), api.writes], [["/dev/d2"], ["update resourceslices"]]);
 });
 
 test("after such a restore each change is written, even if the watch tells nothing of it", async () => {
   await using rig = await withDevices(4);
-  const { api } = rig, backup = structuredClone(api.resourceslices);
+  const { api } = rig, backup = structuredClone(api.slices.byName);
   for (const i of [0, 1, 2]) await requestsFor(rig, () => rig.host.unplug(`/dev/d${i}`));
-  api.resourceslices = backup;
+  api.slices.byName = backup;
   await requestsFor(rig, () => rig.host.unplug("/dev/d3"));
   assert.deepEqual(ids(rig), []);
   await requestsFor(rig, () => rig.host.plug("/dev/d3"));
@@ -260,7 +260,7 @@ test("the answer to a write does not undo a later list that has found the slice 
     return answer;
   };
   await requestsFor(rig, () => rig.host.plug("/dev/d1"));
-  await requestsFor(rig, () => (api.deleteSlices(), sendList()));
+  await requestsFor(rig, () => (api.slices.delete(), sendList()));
   await requestsFor(rig, sendAnswer);
   assert.deepEqual(ids(rig), ["/dev/d0", "/dev/d1"]);
 });
@@ -270,9 +270,9 @@ test("slices that are collected with their Node come back slowly, and then belon
   const { api } = rig, identity = api.port.identity();
   api.fault = (right, body) => {
     if (right !== "create resourceslices" || body.metadata.ownerReferences[0].uid === "new") return;
-    rig.clock.after(200, () => api.deleteSlices());
+    rig.clock.after(200, () => api.slices.delete());
   };
-  const { length } = await requestsFor(rig, () => api.deleteSlices(), 60_000);
+  const { length } = await requestsFor(rig, () => api.slices.delete(), 60_000);
   assert.ok(length <= 20 + 6, `${length} requests`);
   api.port.identity = () => ({ ...identity, nodeUid: "new" });
   await rig.settle(16_000);

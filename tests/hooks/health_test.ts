@@ -93,7 +93,7 @@ test("under DRA an ill device is not published, and its pod is told with an Even
   assert.deepEqual(rig.claims.published().map(({ id }) => id), ["/dev/board1"]);
   await rig.restart(pod);
   assert.deepEqual(
-    [...rig.api.events.values()].map(({ reason, message }) => `${reason}: ${message}`),
+    rig.api.events.map(({ reason, message }) => `${reason}: ${message}`),
     [
       "DeviceUnhealthy: The device /dev/board0 of t.io/board is unhealthy: it is too hot",
     ],

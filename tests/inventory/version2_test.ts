@@ -34,7 +34,7 @@ async function upgrade({ text = config, crashed = false, whileDown, without = ["
       const pod = rig.claims.allocate(results.map((one) => ({ ...one, name: one.device })));
       old[name] = Object.assign(pod, { cdi, isPrepared: true });
     }
-    for (const slice of recorded.slices) rig.api.putSlice(structuredClone(slice));
+    for (const slice of recorded.slices) rig.api.slices.put(structuredClone(slice));
     morph(rig.host, {}, files);
     if (!crashed) recorded.removedAtStop.forEach((path) => rig.host.unplug(path));
     whileDown?.(Object.assign(rig, { machine, old }));

@@ -5,19 +5,19 @@ import { silentLogger } from "../../src/core/logger.ts";
 import { Backoff } from "../../src/kube/api_backoff.ts";
 import { ApiClient } from "../../src/kube/api_client.ts";
 import { getClaim } from "../../src/kube/resource_claims.ts";
-import { MemoryApiServer, NODE } from "../support/api_server.ts";
+import { FaultyApiServer, NODE } from "../support/api_server.ts";
 
 const SLICES = "/apis/resource.k8s.io/v1/resourceslices";
 const CLAIM = { namespace: "default", name: "c", uid: "c1" };
 
 function connect() {
   const clock = new ManualClock(), stop = new AbortController(), { signal } = stop;
-  const server = Object.assign(new MemoryApiServer(), { clock });
+  const server = new FaultyApiServer(clock);
   const api = new ApiClient({ server: server.port, clock, logger: silentLogger });
   return {
     ...{ clock, server, api, signal },
     count: (right) => server.requests.filter((one) => one === right).length,
-    put: (name) => server.putSlice({ metadata: { name }, spec: { driver: "d" } }),
+    put: (name) => server.slices.put({ metadata: { name }, spec: { driver: "d" } }),
     /** Follows the slices, and gives what its watcher is told. */
     follow() {
       const told = [];
@@ -51,7 +51,7 @@ test("a watch that ends is resumed with no list, and misses and repeats nothing"
   await clock.advance(1);
   put("a");
   await clock.advance(60_000);
-  server.hangUp();
+  server.slices.hangUp();
   server.fault = () => ({ status: 503 });
   put("b");
   await clock.advance(120_000);
@@ -69,7 +69,7 @@ test("a version that the server has lost leads to one list", async () => {
     ) =>
     (server) => {
       server.fault = () => (server.fault = undefined, answer);
-      server.hangUp();
+      server.slices.hangUp();
     }),
   ];
   for (const lose of lost) {

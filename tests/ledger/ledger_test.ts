@@ -79,8 +79,8 @@ test("a checkpoint that is written after a grant and lacks it ends the grant", a
 
 test("a grant that only fresh checkpoints name, as an init container's, does not end", async () => {
   await using rig = await startRig({ old: TTY }, STICK, { checkpoint: true });
-  const pod = await rig.admit("old");
-  interceptList(rig).answer = NO_PODS;
+  const initContainers = [{ limits: { "t.io/old": 1 } }];
+  const pod = await rig.during(rig.kubelet.admit({}, { initContainers }));
   await rig.configure({ new: TTY });
   await assertHeldThenFree(rig, pod, "new");
 });

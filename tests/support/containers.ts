@@ -136,7 +136,7 @@ export async function startFollowing(resources, host, { lacking, crio, ...option
       ...mounts.map((m) => ({ source: m.hostPath, destination: m.containerPath })),
     );
     const labels = Object.fromEntries(
-      [["pod.uid", pod.name], ["pod.name", pod.name], ["pod.namespace", "default"]]
+      [["pod.uid", pod.podUid], ["pod.name", pod.name], ["pod.namespace", "default"]]
         .concat([["container.name", "main"]]).map((
           [key, value],
         ) => [`io.kubernetes.${key}`, value]),

@@ -145,7 +145,7 @@ export class Play {
     const hasDriver = await rig.claims.call(device.driver, () => true).catch(() => false);
     if (!hasDriver && !/dra: true/.test(Object.values(this.config))) return;
     const shared =
-      rig.api.devices().filter(({ pool, attributes }) =>
+      rig.api.slices.devices().filter(({ pool, attributes }) =>
           pool === device.pool && attributes.id.string === id
         ).length > 1 ||
       [rig.daemon, ...this.standbys.map(([d]) => d)].some((daemon) =>

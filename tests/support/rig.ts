@@ -1,23 +1,16 @@
 import assert from "node:assert/strict";
 import { loadConfig } from "../../src/config/load.ts";
-import { dirname, normalize } from "../../src/core/paths.ts";
 import { Daemon } from "../../src/daemon/daemon.ts";
 import { explain } from "../../src/explain/dry_run.ts";
-import { ManualClock, MemoryHost, startKubelet } from "../../testing.ts";
-import { MemoryApiServer, NODE } from "./api_server.ts";
-import { Claims, REGISTRY } from "./claims.ts";
+import { awaitImports, PLACES } from "../../src/testing/instance.ts";
+import { cdiEdits, devicesOf, variablesOf } from "../../src/testing/runtime.ts";
+import { Time } from "../../src/testing/time.ts";
+import { MemoryHost, startKubelet } from "../../testing.ts";
+import { FaultyApiServer } from "./api_server.ts";
+import { PodClaims, REGISTRY } from "./claims.ts";
 
 /** Long enough for any USB device to settle. */
 export const SETTLE_MS = 2000;
-
-/** The daemon imports these when it needs them. That takes real time, in which the clock must not run on. */
-const imports = () =>
-  Promise.all([
-    import("../../src/daemon/cluster_side.ts"),
-    import("../../src/follow/follower.ts"),
-    import("../../src/udev/database.ts"),
-    import("../../src/udev/folders.ts"),
-  ]);
 
 export function load(text, inputs = {}) {
   return loadConfig({ file: { name: "c.yaml", text }, env: {}, ...inputs });
@@ -44,8 +37,9 @@ export const PLUGINS = "/var/lib/kubelet/device-plugins";
 export const STATE = `${PLUGINS}/nodeplug`;
 
 /**
- * The daemon, a kubelet and a host, all in memory and on one manual clock. The host has a CDI
- * directory, and the kubelet serves pod-resources but writes no checkpoint, unless told otherwise.
+ * The daemon on the test kit's parts, for tests that need its insides, any format of config, or faults that
+ * `startNode` does not play. The host has a CDI directory, and the kubelet serves pod-resources but writes
+ * no checkpoint, unless told otherwise.
  */
 export async function startRig(
   initial,
@@ -54,26 +48,19 @@ export async function startRig(
 ) {
   const host = tree instanceof MemoryHost ? tree : new MemoryHost(tree);
   if (cdi) host.plug("/run/cdi", { type: "dir" });
-  const clock = new ManualClock(), logger = recordingLogger(), pods = new Set();
-  const podResourcesSocket = "/var/lib/kubelet/pod-resources/kubelet.sock";
-  const writeCheckpoint = () =>
-    checkpoint && host.write(`${PLUGINS}/kubelet_internal_checkpoint`, checkpointOf(pods));
+  const time = new Time(0), { clock } = time, logger = recordingLogger();
   const kubelet = await startKubelet({
     clock,
-    ...list && { podResourcesSocket },
-    onEvent: ({ type }) => type === "listed" && writeCheckpoint(),
-    onAdmit: (pod) => (pods.add(pod), writeCheckpoint()),
+    ...list && { podResourcesSocket: PLACES.podResourcesSocket },
+    ...checkpoint && { fs: host },
   });
-  const { transport, pluginDirectory } = kubelet;
-  const api = new MemoryApiServer();
-  transport.makeDirectory(REGISTRY);
+  const { transport, pluginDirectory } = kubelet, api = new FaultyApiServer(clock);
   const options = {
-    ...{ registryDirectory: REGISTRY, openApiServer: () => api.port },
-    ...{ fs: host, transport, clock, logger, pluginDirectory, podResourcesSocket },
-    ...{ hostRoot: "/", cdiDirectory: "/run/cdi" },
+    ...PLACES,
+    ...{ fs: host, transport, clock, logger, openApiServer: () => api.port },
     ...more,
   };
-  const others = [];
+  const others = [], pods = new Set();
   let current;
   const parse = (next) => Array.isArray(next.resources) ? next : config(next);
 
@@ -90,17 +77,9 @@ export async function startRig(
     },
     settle: (ms = 0) => clock.advance(ms),
     /** Moves the clock on for as long as `work` waits for it. */
-    async during(work, beforeEachStep = () => {}) {
-      let done = false;
-      work.finally(() => done = true).catch(() => {});
-      for (await rig.settle(); !done;) {
-        await beforeEachStep();
-        if (!done) await rig.settle(100);
-      }
-      return await work;
-    },
+    during: (work, beforeEachStep) => time.during(work, beforeEachStep),
     async configure(next) {
-      await rig.during(rig.daemon.configure(parse(next).resources, next.rules), imports);
+      await rig.during(rig.daemon.configure(parse(next).resources, next.rules), awaitImports);
       current = parse(next);
       await rig.settle();
     },
@@ -114,7 +93,7 @@ export async function startRig(
     async another(resources) {
       const daemon = new Daemon(options);
       others.push(daemon);
-      await rig.during(daemon.configure(parse(resources).resources, resources.rules), imports);
+      await rig.during(daemon.configure(parse(resources).resources, resources.rules), awaitImports);
       await rig.settle();
       return daemon;
     },
@@ -124,11 +103,9 @@ export async function startRig(
     async admit(names, wanted = 1) {
       const limits = Object.fromEntries([names].flat().map((name) => [full(name), wanted]));
       const pod = await rig.during(kubelet.admit(limits)), { release } = pod;
-      api.pods.set(pod.name, {
-        metadata: { name: pod.name, uid: pod.name },
-        spec: { nodeName: NODE },
-      });
-      return Object.assign(pod, { release: () => (pods.delete(pod), release()) });
+      api.addPod(pod);
+      pods.add(pod);
+      return Object.assign(pod, { podUid: pod.uid, release: () => (pods.delete(pod), release()) });
     },
     /** Restarts a pod's container, and gives what is then inside it. */
     restart: (pod, runtime) =>
@@ -139,37 +116,12 @@ export async function startRig(
       rig.served(name, daemon).plugin.snapshot.misses
         .map(({ subject, reason }) => `${subject}: ${reason}`).join("\n"),
     /** What a runtime would put in the container now: each path's host node, or undefined if it fails. */
-    inside(pod, runtime = { cdi: true }) {
-      const follow = (path) => {
-        const { target } = host.entry(path) ?? {};
-        if (target === undefined) return host.entry(path) && path;
-        return follow(normalize(target.startsWith("/") ? target : `${dirname(path)}/${target}`));
-      };
-      const isEmpty = (path) => path && host.entry(path).type === "dir" && !host.list(path).length;
-      const nodes = pod.nodes.map(({ containerPath, path }) => [containerPath, follow(path)]);
-      const viaCdi = (runtime.cdi ? pod.cdi : []).flatMap((name) =>
-        rig.cdi(name)?.deviceNodes ?? [{ path: name }]
-      );
-      return Object.fromEntries([
-        ...nodes.filter(([, path]) => !isEmpty(path)),
-        ...viaCdi.map(({ path, hostPath }) => [path, hostPath]),
-      ]);
-    },
+    inside: ({ nodes, cdi }, runtime = { cdi: true }) =>
+      devicesOf(host, { nodes, cdi: runtime.cdi ? cdi : [] }),
     /** A container's variables, with CDI on. */
-    env: (pod) => ({
-      ...pod.env,
-      ...Object.fromEntries(
-        pod.cdi.flatMap((name) => rig.cdi(name).env.map((v) => v.split(/=(.*)/s, 2))),
-      ),
-    }),
+    env: (pod) => variablesOf(host, pod),
     /** The edits of a CDI device. One that is defined twice cannot be resolved. */
-    cdi(name) {
-      const specs = host.list("/run/cdi").map((file) => JSON.parse(host.read(`/run/cdi/${file}`)));
-      const found = specs.flatMap(({ kind, devices }) =>
-        devices.filter((d) => `${kind}=${d.name}` === name)
-      );
-      return found.length === 1 ? found[0].containerEdits : undefined;
-    },
+    cdi: (name) => cdiEdits(host, name),
     async [Symbol.asyncDispose]() {
       await Promise.all([rig.daemon, ...others].map((daemon) => daemon.close()));
       await kubelet.stop();
@@ -178,7 +130,7 @@ export async function startRig(
       assert.deepEqual([pluginDirectory, REGISTRY].flatMap((at) => transport.sockets(at)), []);
     },
   };
-  rig.claims = new Claims(rig);
+  rig.claims = new PodClaims(rig);
   await rig.configure(initial);
   return rig;
 }
@@ -199,23 +151,6 @@ export function interceptList(rig) {
 }
 
 export const NO_PODS = () => Promise.resolve(new Uint8Array());
-
-/** A checkpoint in the kubelet's format. */
-function checkpointOf(pods) {
-  const PodDeviceEntries = [...pods].flatMap(({ name, ids, AllocResp }) =>
-    Object.entries(ids).map(([ResourceName, ids]) => ({
-      PodUID: name,
-      ContainerName: "main",
-      ResourceName,
-      DeviceIDs: { "-1": ids },
-      AllocResp: typeof AllocResp === "function" ? AllocResp(ResourceName) : AllocResp,
-    }))
-  );
-  return JSON.stringify({
-    Data: { PodDeviceEntries: pods.size > 0 ? PodDeviceEntries : null, RegisteredDevices: {} },
-    Checksum: 0,
-  });
-}
 
 const full = (name) => name.includes("/") ? name : `t.io/${name}`;
 

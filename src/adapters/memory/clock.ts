@@ -3,7 +3,17 @@ import type { Clock } from "../../core/clock.ts";
 /** A clock that moves only when a test tells it to. */
 export class ManualClock implements Clock {
   readonly #timers = new Set<{ at: number; callback: () => void }>();
+  readonly #pause: () => Promise<void> | undefined;
   #now = 0;
+
+  /**
+   * Makes a clock that stands at 0.
+   *
+   * @param pause Is asked before each move. While it returns a promise, the clock waits for that.
+   */
+  constructor(pause: () => Promise<void> | undefined = () => undefined) {
+    this.#pause = pause;
+  }
 
   /** How many timers are set, for finding leaks. */
   get pending(): number {
@@ -27,13 +37,19 @@ export class ManualClock implements Clock {
     const end = this.#now + ms;
     while (true) {
       await nextTask();
+      const work = this.#pause();
+      if (work) {
+        await work;
+        continue;
+      }
       const [next] = [...this.#timers].filter(({ at }) => at <= end).sort((a, b) => a.at - b.at);
       if (next === undefined) break;
       this.#timers.delete(next);
       this.#now = next.at;
       next.callback();
     }
-    this.#now = end;
+    // Another call may have gone further meanwhile.
+    this.#now = Math.max(this.#now, end);
   }
 }
 

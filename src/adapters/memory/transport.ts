@@ -2,7 +2,7 @@ import { Code, quote, RpcError } from "../../core/errors.ts";
 import { byteLength } from "../../core/names.ts";
 import { basename, dirname, normalize } from "../../core/paths.ts";
 import { MAX_MESSAGE_BYTES, MAX_SOCKET_PATH } from "../../core/protocol.ts";
-import type { Channel, Handler, Routes, Transport } from "../../core/transport.ts";
+import type { Channel, Handler, Listener, Routes, Transport } from "../../core/transport.ts";
 import { abortable, onAbort } from "../../core/waiting.ts";
 import { Watchers } from "./watchers.ts";
 
@@ -12,6 +12,14 @@ interface Socket {
   /** How to cut each open call and attachment. */
   readonly connections: Set<() => void>;
   closed?: true;
+}
+
+/** How to leave each socket that is being served as a killed process does. */
+const abandonments = new WeakMap<Listener, () => void>();
+
+/** Cuts every connection of a socket in memory, and leaves its file behind with nobody serving it. */
+export function abandon(listener: Listener): void {
+  abandonments.get(listener)?.();
 }
 
 /** Sockets that exist only in memory. Calls on them pass the same bytes as on real ones. */
@@ -30,6 +38,10 @@ export function createMemoryTransport(): Transport {
     directories.add(normalize(path));
     watchers.changed(normalize(path));
   };
+  const servedAt = (path: string): Socket | undefined => {
+    const socket = sockets.get(normalize(path));
+    return socket?.closed ? undefined : socket;
+  };
   const refuse = (message: string): Promise<never> => Promise.reject(new Error(message));
 
   return {
@@ -43,18 +55,23 @@ export function createMemoryTransport(): Transport {
       const socket: Socket = { stamp: String(++made), routes, connections: new Set() };
       sockets.set(path, socket);
       watchers.changed(path);
-      return Promise.resolve({
+      const hangUp = (): void => {
+        socket.closed = true;
+        for (const cut of socket.connections) cut();
+      };
+      const listener = {
         close() {
           if (sockets.get(path) === socket) remove(path);
-          socket.closed = true;
-          for (const cut of socket.connections) cut();
+          hangUp();
           return Promise.resolve();
         },
-      });
+      };
+      abandonments.set(listener, hangUp);
+      return Promise.resolve(listener);
     },
-    connect: (path) => openChannel(() => sockets.get(normalize(path))),
+    connect: (path) => openChannel(() => servedAt(path)),
     attach(path) {
-      const socket = sockets.get(normalize(path));
+      const socket = servedAt(path);
       if (socket === undefined) return Promise.resolve(undefined);
       let close = (): void => {};
       const ended = new Promise<void>((resolve) => {
