@@ -5,23 +5,20 @@
 import type { Clock } from "../core/clock.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import { messageOf } from "../core/errors.ts";
-import { memoize } from "../core/memo.ts";
 import { Timers } from "../core/timers.ts";
-import { intersects } from "../core/values.ts";
 import type { HeldId, HookSite } from "../frontends/hooks.ts";
 import { CHECKPOINT, readCheckpoint } from "../kube/checkpoint.ts";
 import type { Binding } from "../model/binding.ts";
 import { type Condition, plugOf } from "../model/condition.ts";
-import { responsesOf } from "../model/entry.ts";
 import type { Hardware } from "../model/hardware.ts";
-import { reach } from "../model/reach.ts";
-import type { Offer } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
+import { isClear, place, type Placed, resourceOf } from "./placed.ts";
 import { UsedHardware } from "./used_hardware.ts";
 import {
   type Checkpoint,
   hasClaimGone,
   hasPodGone,
+  hasUnrecordedUser,
   isSameUser,
   unrecordedUsers,
   userOf,
@@ -33,14 +30,6 @@ import type { Wipes } from "./wipes.ts";
 const POLL_MS = 5000;
 /** Hardware that never comes back, such as a volume, must not fill the disk. The oldest such use goes. */
 const MAX_AWAY = 1000;
-
-/** A use, with the offer of its hardware if a resource that has the hook lists that. */
-export interface Placed {
-  readonly use: Use;
-  readonly at:
-    | { readonly spec: ResourceSpec; readonly offer: Offer; readonly hardware: Hardware }
-    | undefined;
-}
 
 /** Options for {@linkcode Releases}. */
 export interface ReleasesOptions extends Pick<HookSite, "inventory" | "owns"> {
@@ -71,7 +60,10 @@ export class Releases {
       if (this.#uses.all.length > 0) onStale();
     };
     // Another instance's user may be newer than the checkpoint that this one has read.
-    this.#uses = new Uses(fs, pluginDirectory, () => (forget(), onStale()));
+    this.#uses = new Uses(fs, pluginDirectory, () => {
+      this.#checkpoint = undefined;
+      onStale();
+    });
     this.#hardware = new UsedHardware(inventory.host);
     this.#timers = new Timers(clock);
     this.#stopWatching = fs.watch(
@@ -91,15 +83,9 @@ export class Releases {
     const { inventory, owns, wipes, onStale } = this.#options;
     for (const binding of inventory.snapshot.bindings) this.#recordUnseen(binding);
     this.placed = this.#uses.all.map((use) => this.#withoutGone(this.#place(use)));
-    const own = this.placed.filter(({ use, at }) => owns(at?.spec.name ?? use.resource));
-    for (
-      const { use } of own.filter(({ at, use }) => !at && use.users.length === 0).slice(
-        0,
-        -MAX_AWAY,
-      )
-    ) {
-      this.#uses.remove(use);
-    }
+    const own = this.placed.filter((placed) => owns(resourceOf(placed)));
+    const away = own.filter(({ at, use }) => !at && use.users.length === 0);
+    for (const { use } of away.slice(0, -MAX_AWAY)) this.#uses.remove(use);
     wipes.drop((file, resource) =>
       !owns(resource) || !this.placed.some(({ use }) => use.file === file)
     );
@@ -119,12 +105,9 @@ export class Releases {
   usesOf(spec: ResourceSpec, hardware: Hardware): Use[] {
     const plug = plugOf(hardware);
     // A use whose own hardware is still plugged in cannot be of any other.
-    const elsewhere = new Set(
-      this.placed.filter(({ use, at }) =>
-        at?.spec.name === spec.name && use.plug === plugOf(at.hardware) && use.plug !== plug
-      )
-        .map(({ use }) => use.file),
-    );
+    const isElsewhere = ({ use, at }: Placed): boolean =>
+      at?.spec.name === spec.name && use.plug === plugOf(at.hardware) && use.plug !== plug;
+    const elsewhere = new Set(this.placed.filter(isElsewhere).map(({ use }) => use.file));
     return this.#uses.all
       .filter((use) =>
         !elsewhere.has(use.file) && this.#hardware.likeness(use, spec, hardware) !== "other"
@@ -151,12 +134,10 @@ export class Releases {
 
   /** @throws If the user cannot be put on disk. */
   record(held: HeldId): void {
+    const user = userOf(held, this.#readCheckpoint());
     try {
-      this.#record(
-        held.bound,
-        [userOf(held, this.#readCheckpoint())],
-        (use) => this.#uses.write(use),
-      );
+      const use = this.#withUsers(held.bound, [user]);
+      if (use) this.#uses.write(use);
     } catch (cause) {
       throw new Error(`its use cannot be recorded: ${messageOf(cause)}`, { cause });
     }
@@ -166,11 +147,8 @@ export class Releases {
   reallocated(resource: string, ids: readonly string[]): void {
     const isOver = (user: User): boolean =>
       !user.claimUid && ids.includes(user.id) && (!user.podUid || !this.#readCheckpoint());
-    for (
-      const use of this.#uses.all.filter((use) =>
-        use.resource === resource && use.users.some(isOver)
-      )
-    ) {
+    const ofResource = this.#uses.all.filter((use) => use.resource === resource);
+    for (const use of ofResource.filter(({ users }) => users.some(isOver))) {
       this.#uses.update({ ...use, users: use.users.filter((user) => !isOver(user)) });
       this.#options.onStale();
     }
@@ -182,29 +160,23 @@ export class Releases {
     this.#uses.close();
   }
 
-  #record(
-    { spec, entry, present }: Binding,
-    users: readonly User[],
-    store: (use: Use) => void,
-  ): void {
-    if (present === undefined) return;
-    const plug = plugOf(present);
+  /** The use of a grant's hardware with some users added, or undefined if it has them all already. */
+  #withUsers({ spec, entry, present }: Binding, users: readonly User[]): Use | undefined {
+    if (present === undefined) return undefined;
     const known = this.usesOf(spec, present).find((use) =>
       use.resource === spec.name && this.#hardware.likeness(use, spec, present) === "same"
     );
     const added = users.filter((user) => !known?.users.some((other) => isSameUser(other, user)));
-    if (added.length === 0) return;
+    if (added.length === 0) return undefined;
     const now = {
       resource: spec.name,
       name: entry.name,
-      plug,
+      plug: plugOf(present),
       keys: this.#hardware.keysOf(spec, present),
     };
-    store(
-      known
-        ? { ...known, ...now, users: [...known.users, ...added] }
-        : newUse({ ...now, users: added }),
-    );
+    return known
+      ? { ...known, ...now, users: [...known.users, ...added] }
+      : newUse({ ...now, users: added });
   }
 
   /**
@@ -222,27 +194,17 @@ export class Releases {
       : [];
     const users = [...carried.flatMap(({ users }) => users), ...unrecorded]
       .filter((user) => !this.#hasGone(spec.name, user));
-    if (users.length > 0) this.#record(binding, users, (use) => this.#uses.update(use));
+    const use = users.length > 0 ? this.#withUsers(binding, users) : undefined;
+    if (use) this.#uses.update(use);
   }
 
-  /** Finds a use's hardware among the offers, and first among those of its own resource. */
   #place(use: Use): Placed {
-    const resources = [...this.#options.inventory.snapshot.resources.values()]
-      .filter(({ spec, leftover }) => spec.hooks?.release && !leftover)
-      .sort((a, b) => Number(b.spec.name === use.resource) - Number(a.spec.name === use.resource));
-    for (const { spec, offers } of resources) {
-      const isSame = ({ hardware }: Offer): boolean =>
-        hardware !== undefined && this.#hardware.likeness(use, spec, hardware) === "same";
-      const likely = byPlug(offers).get(use.plug);
-      const offer = likely && isSame(likely) ? likely : offers.find(isSame);
-      if (offer?.hardware) return { use, at: { spec, offer, hardware: offer.hardware } };
-    }
-    return { use, at: undefined };
+    return place(use, this.#options.inventory.snapshot, this.#hardware);
   }
 
   /** A claim can be prepared again for the next pod, so it must be taken off the disk as soon as it has gone. */
   #withoutGone({ use, at }: Placed): Placed {
-    if (!this.#options.owns(at?.spec.name ?? use.resource)) return { use, at };
+    if (!this.#options.owns(resourceOf({ use, at }))) return { use, at };
     const users = use.users.filter((user) => !this.#hasGone(use.resource, user));
     if (users.length === use.users.length) return { use, at };
     this.#uses.update({ ...use, users });
@@ -258,22 +220,12 @@ export class Releases {
 
   #isDue({ use, at }: Placed): boolean {
     if (use.users.length > 0 || at === undefined) return false;
-    const { spec, offer, hardware } = at;
-    // It is withheld for a reason of the daemon's, as when the host has mounted it or another pod has it.
-    if ((!offer.healthy && !offer.condition) || offer.problemOnceFree) return false;
-    const numbers = reach(hardware);
-    const overlaps = (other: Hardware | undefined): boolean =>
-      other !== undefined &&
-      (plugOf(other) === plugOf(hardware) || intersects(reach(other), numbers));
-    const mayBeRunning = (binding: Binding): boolean =>
-      overlaps(binding.present) &&
-      (hasUnrecordedUser(binding) || !this.#options.owns(binding.spec.name));
+    const { inventory, wipes, owns } = this.#options;
     const isBusy = (other: Use): boolean =>
-      other.file !== use.file &&
-      (other.users.length > 0 || this.#options.wipes.isRunning(other.file));
-    return !this.#options.inventory.snapshot.bindings.some(mayBeRunning) &&
-      !this.usesOf(spec, hardware).some(isBusy) &&
-      !this.placed.some(({ use, at }) => isBusy(use) && overlaps(at?.hardware));
+      other.file !== use.file && (other.users.length > 0 || wipes.isRunning(other.file));
+    const busy = this.placed.filter((other) => isBusy(other.use));
+    return !this.usesOf(at.spec, at.hardware).some(isBusy) &&
+      isClear(at, { bindings: inventory.snapshot.bindings, busy, owns });
   }
 
   #start({ use, at }: Placed): void {
@@ -291,14 +243,3 @@ export class Releases {
     return (this.#checkpoint ??= { value: readCheckpoint(fs, pluginDirectory) }).value;
   }
 }
-
-/** Whether a grant has a holder that could start without being recorded. */
-function hasUnrecordedUser({ entry }: Binding): boolean {
-  return responsesOf(entry).some(({ hooked }) => !hooked);
-}
-
-const byPlug = memoize((offers: readonly Offer[]) =>
-  new Map(
-    offers.flatMap((offer) => offer.hardware ? [[plugOf(offer.hardware), offer] as const] : []),
-  )
-);

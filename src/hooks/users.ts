@@ -9,7 +9,7 @@
 import type { HeldId } from "../frontends/hooks.ts";
 import type { Allocation } from "../kube/checkpoint.ts";
 import type { Binding } from "../model/binding.ts";
-import { type LedgerEntry, ownIds } from "../model/entry.ts";
+import { type LedgerEntry, ownIds, responsesOf } from "../model/entry.ts";
 import { findById } from "../model/held.ts";
 import { responseOf } from "../model/responses.ts";
 import type { User } from "./uses.ts";
@@ -37,6 +37,11 @@ export function hasPodGone({ podUid }: User, checkpoint: Checkpoint): boolean {
 export function hasClaimGone({ claimUid }: User, entry: LedgerEntry | undefined): boolean {
   return claimUid !== undefined && entry !== undefined &&
     !entry.claims?.some(({ claim }) => claim.uid === claimUid);
+}
+
+/** Whether a grant has a holder that could start without being recorded. */
+export function hasUnrecordedUser({ entry }: Binding): boolean {
+  return responsesOf(entry).some(({ hooked }) => !hooked);
 }
 
 /**

@@ -1,0 +1,76 @@
+// Finds used hardware among what is plugged in now, and tells whether it can be released there.
+
+import { memoize } from "../core/memo.ts";
+import { intersects } from "../core/values.ts";
+import type { Binding } from "../model/binding.ts";
+import { plugOf } from "../model/condition.ts";
+import type { Hardware } from "../model/hardware.ts";
+import { reach } from "../model/reach.ts";
+import type { Offer, Snapshot } from "../model/snapshot.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+import type { UsedHardware } from "./used_hardware.ts";
+import { hasUnrecordedUser } from "./users.ts";
+import type { Use } from "./uses.ts";
+
+/** Where a resource that has the `release` hook lists some hardware. */
+export interface Listing {
+  readonly spec: ResourceSpec;
+  readonly offer: Offer;
+  readonly hardware: Hardware;
+}
+
+/** A use, with the listing of its hardware. It has none while that is away. */
+export interface Placed {
+  readonly use: Use;
+  readonly at: Listing | undefined;
+}
+
+/** Finds a use's hardware among the offers, and first among those of its own resource. */
+export function place(use: Use, snapshot: Snapshot, used: UsedHardware): Placed {
+  const resources = [...snapshot.resources.values()]
+    .filter(({ spec, leftover }) => spec.hooks?.release && !leftover)
+    .sort((a, b) => Number(b.spec.name === use.resource) - Number(a.spec.name === use.resource));
+  for (const { spec, offers } of resources) {
+    const isSame = ({ hardware }: Offer): boolean =>
+      hardware !== undefined && used.likeness(use, spec, hardware) === "same";
+    const likely = byPlug(offers).get(use.plug);
+    const offer = likely && isSame(likely) ? likely : offers.find(isSame);
+    if (offer?.hardware) return { use, at: { spec, offer, hardware: offer.hardware } };
+  }
+  return { use, at: undefined };
+}
+
+/** The resource that is to release a use. Only the instance that serves it may change that use. */
+export function resourceOf({ use, at }: Placed): string {
+  return at?.spec.name ?? use.resource;
+}
+
+/** What {@linkcode isClear} goes by. */
+export interface Surroundings {
+  readonly bindings: readonly Binding[];
+  /** The other uses that have a user, or whose release is running. */
+  readonly busy: readonly Placed[];
+  readonly owns: (resource: string) => boolean;
+}
+
+/** Whether nothing else may have the hardware open, by this resource's device files or by another's. */
+export function isClear(
+  { offer, hardware }: Listing,
+  { bindings, busy, owns }: Surroundings,
+): boolean {
+  // It is withheld for a reason of the daemon's, as when the host has mounted it or another pod has it.
+  if ((!offer.healthy && !offer.condition) || offer.problemOnceFree) return false;
+  const numbers = reach(hardware);
+  const overlaps = (other: Hardware | undefined): boolean =>
+    other !== undefined &&
+    (plugOf(other) === plugOf(hardware) || intersects(reach(other), numbers));
+  const mayRunUnrecorded = (binding: Binding): boolean =>
+    overlaps(binding.present) && (hasUnrecordedUser(binding) || !owns(binding.spec.name));
+  return !bindings.some(mayRunUnrecorded) && !busy.some(({ at }) => overlaps(at?.hardware));
+}
+
+const byPlug = memoize((offers: readonly Offer[]) =>
+  new Map(
+    offers.flatMap((offer) => offer.hardware ? [[plugOf(offer.hardware), offer] as const] : []),
+  )
+);
