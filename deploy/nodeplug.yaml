@@ -70,6 +70,8 @@ spec:
             - { name: NODEPLUG_HOST_ROOT, value: /host }
             - { name: NODEPLUG_PLUGIN_DIRECTORY, value: "/var/lib/kubelet/device-plugins" }
             - { name: NODEPLUG_INSTALLATION, value: "kube-system/nodeplug" }
+            # nodeplug looks there by itself. An author's program reads a file only when it is told to.
+            - { name: NODEPLUG_CHART_CONFIG, value: /etc/nodeplug/config.yaml }
             - name: NODE_NAME
               valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
           ports:

@@ -10,6 +10,7 @@ imagePullSecrets: []
 
 # The config as text, which suits --set-file config=config.yaml. As a Helm mapping, an ID such as
 # 0403 would become a number. Running pods pick up a change with no restart.
+# If the image is a program that calls run, this adds to the program's own config: see docs/daemon.md.
 config: |
   domain: nodeplug.local
   resources:
@@ -69,6 +70,7 @@ resources:
 #   capabilities: { drop: [ALL] }, and with follow five are added
 #   seccompProfile: { type: RuntimeDefault }
 #   seLinuxOptions: { type: spc_t }, the one type that may watch /dev in each distribution's policy
+# A program whose hooks open a device needs { privileged: true }.
 securityContext: {}
 podSecurityContext: {}
 serviceAccount:

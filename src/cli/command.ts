@@ -3,6 +3,7 @@ import type { ProgramConfig } from "../config/config.ts";
 import { nearest } from "../config/problems.ts";
 import { InputError, quote } from "../core/errors.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
+import type { ChartConfig } from "./chart_config.ts";
 import { GLOG_OPTIONS, isGlogFlag } from "./glog.ts";
 
 /** One flag. With no `value`, it is a switch. */
@@ -27,6 +28,8 @@ export interface CommandProgram extends Pick<DaemonOptions, "createHooks"> {
   /** What tells it from other programs on the node, however it is started. */
   readonly identity: string;
   readonly config: ProgramConfig;
+  /** Undefined unless the chart runs it. */
+  readonly chart: ChartConfig | undefined;
 }
 
 /** What a command is started with. */

@@ -7,6 +7,7 @@ import { InputError, messageOf } from "../core/errors.ts";
 import { hooksFor } from "../hooks/program_hooks.ts";
 import { readProgram } from "../hooks/program.ts";
 import type { DaemonConfig } from "../hooks/types.ts";
+import { chartConfigFor } from "./chart_config.ts";
 import type { Command, CommandProgram } from "./command.ts";
 import { DAEMON_COMMANDS, runCommandLine } from "./command_line.ts";
 
@@ -30,6 +31,7 @@ function commandProgramOf(config: DaemonConfig): CommandProgram {
     return {
       identity: JSON.stringify([config.domain, [...program.code.keys()].sort()]),
       config: program.config,
+      chart: chartConfigFor(program.config),
       createHooks: hooksFor(program),
     };
   } catch (cause) {

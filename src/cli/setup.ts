@@ -86,7 +86,7 @@ export function findConfig(flags: DaemonFlags, options: FindOptions): ConfigSour
   const takesDefault = program === undefined && devs === undefined;
   const candidates = !takesDefault ? [] : devices ? GENERIC_FILES : DEFAULT_FILES;
   const needsFile = takesDefault && devices === undefined;
-  const path = flags.config ||
+  const path = flags.config || program?.chart?.path ||
     (candidates.find(isFile) ?? (needsFile ? candidates.find(wasInForce) : undefined));
   if (path === undefined && needsFile) {
     throw new InputError('There is no config. Start with "nodeplug scan > config.yaml"');
@@ -107,6 +107,9 @@ export function findConfig(flags: DaemonFlags, options: FindOptions): ConfigSour
         onCriO: !anyNode && isOnCriO() && existsSync(cdiDirectoryOf(flags)),
       });
       if (devs !== undefined && !anyNode) refuseOtherFiles(config, hostOf(flags));
+      if (program?.chart && path === program.chart.path) {
+        program.chart.check(text, { config, hasDomainFlag: domain !== undefined });
+      }
       await checkSettings(withSettings(flags, config));
       return config;
     },

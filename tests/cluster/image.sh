@@ -5,6 +5,8 @@
 # Node of this machine, and npm works from its cache. That Node is TEST_NODE, or else the first on the
 # PATH. The image has the executable if that Node can carry a program, and nodeplug.cjs if it cannot.
 #
+# A folder that has lab.cjs is a compiled program, and is built by examples/lab.Dockerfile on that base.
+#
 # Any other folder is an earlier release that has been compiled. Its image is its executable and that
 # one's libraries, as its own Dockerfile would make it.
 set -euo pipefail
@@ -31,15 +33,29 @@ commit() { # ROOT IMAGE CONFIG...
   buildah commit --quiet --rm "$container" "$2"
 }
 
-build_checkout() { # IMAGE
-  local root=$work/base node npm applet form=script
-  node=$("${TEST_NODE:-node}" -p process.execPath)
-  npm=$(dirname "$(dirname "$(readlink -f "$(command -v npm)")")")
+node=$("${TEST_NODE:-node}" -p process.execPath)
+
+# Fills ROOT with a shell and Node.
+add_base() { # ROOT
+  local root=$1 applet
   mkdir -p "$root"/{bin,tmp,usr/bin,usr/lib,root/.npm}
   cp "$(command -v busybox)" "$root/bin/"
   for applet in $(busybox --list); do [[ $applet == busybox ]] || ln -s busybox "$root/bin/$applet"; done
   ln -s /bin/busybox "$root/usr/bin/env"
   add_program "$root" "$node" /usr/local/bin/node
+}
+
+build_program() { # IMAGE FOLDER
+  add_base "$work/program-base"
+  commit "$work/program-base" localhost/program-base --env PATH=/usr/local/bin:/usr/bin:/bin
+  buildah bud --network host --pull-never --build-arg BASE_IMAGE=localhost/program-base \
+    --file examples/lab.Dockerfile --tag "$1" "$2"
+}
+
+build_checkout() { # IMAGE
+  local root=$work/base npm form=script
+  npm=$(dirname "$(dirname "$(readlink -f "$(command -v npm)")")")
+  add_base "$root"
   add_program "$root" "$(command -v strip)" /usr/bin/strip
   cp -r "$npm" "$root/usr/lib/npm"
   ln -s /usr/lib/npm/bin/npm-cli.js "$root/usr/bin/npm"
@@ -63,7 +79,13 @@ pack_release() { # IMAGE FOLDER
 mkdir -p "$work"
 for pair in "$@"; do
   image=localhost/nodeplug:${pair%%=*} archive=$work/${pair%%=*}.tar folder=${pair#*=}
-  if [[ $folder == . ]]; then build_checkout "$image"; else pack_release "$image" "$folder"; fi
+  if [[ $folder == . ]]; then
+    build_checkout "$image"
+  elif [[ -f $folder/lab.cjs ]]; then
+    build_program "$image" "$folder"
+  else
+    pack_release "$image" "$folder"
+  fi
   buildah push --quiet "$image" "docker-archive:$archive:$image"
   tests/cluster/node.sh load-image "$archive"
 done

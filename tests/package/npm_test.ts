@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { copyFileSync, existsSync } from "node:fs";
+import { copyFileSync, existsSync, symlinkSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { canCarryProgram } from "../../src/compile/executable.ts";
 import { ENTRIES, readJson } from "../support/entries.ts";
@@ -9,8 +9,12 @@ import { cardHost } from "./card_host.ts";
 import { createWorkspace, documented, succeed } from "./workspace.ts";
 
 const [DENO] = RUNTIMES.deno;
-const EXAMPLES = ["accelerators.ts", "vendor.ts", "vendor_main.ts"];
-const SOURCES = ["tests/package/use.mjs", ...EXAMPLES.map((name) => `examples/${name}`)];
+const EXAMPLES = ["accelerators.ts", "vendor.ts", "vendor_main.ts", "lab.ts", "lab_main.ts"];
+const SOURCES = [
+  "tests/package/use.mjs",
+  "tests/package/typed_config.ts",
+  ...EXAMPLES.map((name) => `examples/${name}`),
+];
 const MANIFEST = ["package.json", '{"type":"module"}'];
 
 const workspace = await createWorkspace();
@@ -24,7 +28,14 @@ async function assertUsable(folder) {
   await succeed(folder, "node", "--input-type=module", "--eval", imports);
   const types = ["--types", "node", "--typeRoots", `${ROOT}/node_modules/@types`];
   const flags = ["--noEmit", "--strict", "--module", "nodenext", "--allowImportingTsExtensions"];
-  await succeed(folder, `${ROOT}/node_modules/.bin/tsc`, ...flags, ...types, ...EXAMPLES);
+  await succeed(
+    folder,
+    `${ROOT}/node_modules/.bin/tsc`,
+    ...flags,
+    ...types,
+    ...EXAMPLES,
+    "typed_config.ts",
+  );
 }
 
 test("a fresh clone is packed and installed as the docs say", async () => {
@@ -67,6 +78,39 @@ test("the vendor's plugin passes the installed check", { concurrency: true }, as
       using folder = temporaryFolder();
       copyFileSync(`${project}/build/vendor`, `${folder.path}/vendor`);
       await assertPasses(`${folder.path}/vendor`);
+    }),
+  ]);
+});
+
+test("the lab's plugin passes the installed check", { concurrency: true }, async (t) => {
+  // Its one board is /dev/zero, which anyone may open, and which keeps nothing that a wipe could destroy.
+  using folder = temporaryFolder();
+  const config = `${folder.path}/config.yaml`;
+  symlinkSync("/dev/zero", `${folder.path}/board`);
+  writeFileSync(config, `resources: { board: { path: ${folder.path}/board } }`);
+  async function assertPasses(...program) {
+    const check = ["check", "--json", "--strict", "--skip=repeated-lists"];
+    const flags = [
+      "--config",
+      config,
+      "--plugin-directory",
+      "{dir}",
+      "--cdi-directory",
+      "{dir}/cdi",
+    ];
+    const words = ["node_modules/.bin/nodeplug", ...check, "--", ...program, ...flags];
+    const { checks } = JSON.parse(await succeed(project, ...words));
+    assert.equal(checks.find(({ name }) => name === "allocate").verdict, "pass");
+  }
+
+  const skip = !canCarryProgram() && "this Node cannot make it";
+  if (!skip) await shell("node_modules/.bin/nodeplug-compile lab_main.ts build/lab");
+  await Promise.all([
+    t.test("under tsx", () => assertPasses("node", "--import", "tsx", "lab_main.ts")),
+    t.test("under Deno", () => assertPasses(DENO, "run", "-A", "lab_main.ts")),
+    t.test("as a single executable", { skip }, async () => {
+      copyFileSync(`${project}/build/lab`, `${folder.path}/lab`);
+      await assertPasses(`${folder.path}/lab`);
     }),
   ]);
 });

@@ -73,6 +73,8 @@ spec:
             - { name: NODEPLUG_HOST_ROOT, value: /host }
             - { name: NODEPLUG_PLUGIN_DIRECTORY, value: {{ quote .Values.hostPaths.pluginDirectory }} }
             - { name: NODEPLUG_INSTALLATION, value: {{ printf "%s/%s" .Release.Namespace .Release.Name | quote }} }
+            # nodeplug looks there by itself. An author's program reads a file only when it is told to.
+            - { name: NODEPLUG_CHART_CONFIG, value: /etc/nodeplug/config.yaml }
             {{- if .Values.follow }}
             - { name: NODEPLUG_RUNTIME_SOCKET, value: {{ printf "/host/runtime/%s" (base $runtimeSocket) | quote }} }
             {{- end }}

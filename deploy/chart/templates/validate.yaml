@@ -75,9 +75,11 @@ spec:
         - name: validate
           {{- include "nodeplug.image" . | nindent 10 }}
           args: {{ prepend (.Values.extraArgs | default list) "validate" | toJson }}
-          {{- with .Values.extraEnv }}
-          env: {{ toJson . }}
-          {{- end }}
+          env:
+            - { name: NODEPLUG_CHART_CONFIG, value: /etc/nodeplug/config.yaml }
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           resources: {{ toJson .Values.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
