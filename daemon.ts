@@ -3,25 +3,31 @@
  * ledger, links, CDI, DRA, `follow`, `udev`, probes, metrics, and the same flags and commands.
  *
  * @example
- * ```ts ignore
- * import { run } from "nodeplug/daemon";
+ * A program ends with `await run(config)`. A test gives the same config to a node in memory.
+ * ```ts
+ * import assert from "node:assert/strict";
+ * import type { DaemonConfig } from "nodeplug/daemon";
+ * import { startNode } from "nodeplug/testing";
  *
- * await run({
+ * const wiped: unknown[] = [];
+ * const config: DaemonConfig = {
  *   domain: "acme.example",
  *   resources: {
- *     card: {
- *       pci: { vendor: "1b36" },
- *       health: async (card, signal) => await isTooHot(card, signal) ? "it is too hot" : undefined,
- *       release: (card, signal) => wipe(card, signal),
- *     },
+ *     phone: { usb: { vendor: "18d1" }, release: ({ attributes }) => wiped.push(attributes.serial) },
  *   },
- * });
+ * };
+ *
+ * const node = await startNode(config);
+ * node.plugUsb({ vendor: "18d1", product: "4ee7", serial: "A1" });
+ * await (await node.admit({ phone: 1 })).end();
+ * await node.until(() => wiped.length > 0);
+ * assert.deepEqual(wiped, ["A1"]);
+ * await node.stop();
  * ```
  *
  * @module
  */
 import { runProgram } from "./src/cli/program.ts";
-import type { Device } from "./src/core/device.ts";
 import type { DaemonConfig } from "./src/hooks/types.ts";
 
 export type { Device, DeviceNode, Grant, GrantValue, Mount } from "./src/core/device.ts";
@@ -47,6 +53,6 @@ export type { DeviceSource, Plugin, Preference } from "./src/plugin/plugin.ts";
  * It takes over the process's signals and exit code, and never rejects: a config that is wrong is reported
  * on standard error, with exit code 1. Once it resolves, the process ends within half a second.
  */
-export function run<D extends Device>(config: DaemonConfig<D>): Promise<void> {
-  return runProgram(config as DaemonConfig);
+export function run(config: DaemonConfig): Promise<void> {
+  return runProgram(config);
 }
