@@ -3,8 +3,9 @@
 
 import type { Clock } from "../core/clock.ts";
 import { Timers } from "../core/timers.ts";
+import { difference } from "../core/values.ts";
 import { withinLimits } from "../decide/limits.ts";
-import { matchesOf, overlapsOf } from "../decide/overlaps.ts";
+import { type Match, matchesOf, overlapsOf } from "../decide/overlaps.ts";
 import type { SlowReads } from "../host/slow_reads.ts";
 import { type Condition, plugOf } from "../model/condition.ts";
 import type { Hardware } from "../model/hardware.ts";
@@ -34,8 +35,8 @@ interface Ward {
   readonly patients: Map<string, Patient>;
   /** What is wrong with each patient that is not known to be healthy. */
   readonly conditions: Map<string, Condition>;
-  /** What the patients were taken from. */
-  sources: readonly unknown[];
+  /** What the patients were last taken from. Only what differs from it is looked at. */
+  matches: readonly Match[];
 }
 
 /** Options for {@linkcode HealthChecks}. */
@@ -56,6 +57,8 @@ export class HealthChecks {
   readonly #options: HealthChecksOptions;
   readonly #timers: Timers;
   readonly #wards = new Map<string, Ward>();
+  /** What stops each check that is running. Thousands of listeners on one signal would take seconds to add. */
+  readonly #stops = new Set<AbortController>();
   #scanned: readonly Scanned[] = [];
 
   constructor(options: HealthChecksOptions) {
@@ -83,11 +86,9 @@ export class HealthChecks {
       const { spec } = resource;
       const ward = this.#wards.get(spec.name) ?? this.#open(spec);
       const losers = overlapsOf(resources).losers.get(spec.name);
-      if (ward.sources[0] === resource && ward.sources[1] === losers) continue;
-      ward.sources = [resource, losers];
+      const { offerable } = matchesOf(resource);
       // What an earlier resource has won is not this one's to touch.
-      const won = matchesOf(resource).offerable.filter((match) => !losers?.has(match));
-      this.#admit(ward, spec, won.map(({ hardware }) => hardware));
+      this.#admit(ward, spec, losers ? offerable.filter((match) => !losers.has(match)) : offerable);
     }
   }
 
@@ -105,11 +106,12 @@ export class HealthChecks {
 
   close(): void {
     this.#timers.close();
+    for (const stop of this.#stops) stop.abort(this.#options.signal.reason);
   }
 
   #open(spec: ResourceSpec): Ward {
     const { calls, isResting } = this.#options;
-    const ward: Ward = { patients: new Map(), conditions: new Map(), sources: [] };
+    const ward: Ward = { patients: new Map(), conditions: new Map(), matches: [] };
     const round = (): void => {
       this.#timers.set(spec.name, calls.codeOf(spec).healthEveryMs ?? EVERY_MS, round);
       for (const patient of ward.patients.values()) {
@@ -121,11 +123,16 @@ export class HealthChecks {
     return ward;
   }
 
-  #admit(ward: Ward, spec: ResourceSpec, all: readonly Hardware[]): void {
+  #admit(ward: Ward, spec: ResourceSpec, matches: readonly Match[]): void {
+    if (matches === ward.matches) return;
     const { reads, isResting, onChange } = this.#options;
     const { patients, conditions } = ward;
-    for (const hardware of all) {
+    const { added, removed } = difference(ward.matches, matches);
+    const gone = new Set(removed.map(({ hardware }) => plugOf(hardware)));
+    ward.matches = matches;
+    for (const { hardware } of added) {
       const plug = plugOf(hardware);
+      gone.delete(plug);
       const known = patients.get(plug);
       if (known) {
         Object.assign(known, { spec, hardware });
@@ -140,10 +147,7 @@ export class HealthChecks {
       const answer = this.#check(ward, patient);
       reads.start(`health ${spec.name} ${plug}`, { run: async () => await answer, publish() {} });
     }
-    if (patients.size === all.length) return;
-    const present = new Set(all.map(plugOf));
-    for (const plug of patients.keys()) {
-      if (present.has(plug)) continue;
+    for (const plug of gone) {
       patients.delete(plug);
       if (conditions.delete(plug)) onChange(spec.name);
     }
@@ -152,15 +156,18 @@ export class HealthChecks {
   #check(ward: Ward, patient: Patient): Promise<void> | undefined {
     if (patient.isRunning) return patient.answering;
     const { calls, signal, onChange, onFailure } = this.#options;
-    const { spec, hardware } = patient;
+    if (signal.aborted) return undefined;
+    const { spec, hardware } = patient, stop = new AbortController();
+    this.#stops.add(stop);
     const { result, ended } = calls.start(
       spec,
-      { hook: "health", signal },
+      { hook: "health", signal: stop.signal },
       (code, signal) => code.health?.(calls.deviceOf(spec, hardware), signal),
     );
     const take = (reason: string | undefined): void => {
       const plug = plugOf(hardware);
       patient.answering = undefined;
+      this.#stops.delete(stop);
       const isNews = ward.conditions.get(plug)?.reason !== reason;
       if (!isNews || signal.aborted || ward.patients.get(plug) !== patient) return;
       if (reason === undefined) ward.conditions.delete(plug);

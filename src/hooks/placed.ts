@@ -33,7 +33,7 @@ export function place(use: Use, snapshot: Snapshot, used: UsedHardware): Placed 
   for (const { spec, offers } of resources) {
     const isSame = ({ hardware }: Offer): boolean =>
       hardware !== undefined && used.likeness(use, spec, hardware) === "same";
-    const likely = byPlug(offers).get(use.plug);
+    const likely = offerAtPlug(use, offers);
     const offer = likely && isSame(likely) ? likely : offers.find(isSame);
     if (offer?.hardware) return { use, at: { spec, offer, hardware: offer.hardware } };
   }
@@ -67,6 +67,19 @@ export function isClear(
   const mayRunUnrecorded = (binding: Binding): boolean =>
     overlaps(binding.present) && (hasUnrecordedUser(binding) || !owns(binding.spec.name));
   return !bindings.some(mayRunUnrecorded) && !busy.some(({ at }) => overlaps(at?.hardware));
+}
+
+const lastFound = new WeakMap<Use, { offers: readonly Offer[]; offer: Offer | undefined }>();
+
+/** After another device's plug it is the same offer as last time, which is far quicker to confirm than to find. */
+function offerAtPlug(use: Use, offers: readonly Offer[]): Offer | undefined {
+  const last = lastFound.get(use);
+  if (last?.offers === offers) return last.offer;
+  const offer = last?.offer && offers.includes(last.offer)
+    ? last.offer
+    : byPlug(offers).get(use.plug);
+  lastFound.set(use, { offers, offer });
+  return offer;
 }
 
 const byPlug = memoize((offers: readonly Offer[]) =>

@@ -76,7 +76,7 @@ export interface OwnResource<D extends Device = Device> extends DeliveryConfig, 
 export interface DaemonConfig<D extends Device = Device> {
   /** Goes before each resource's name that has no domain of its own. */
   readonly domain?: string;
-  /** The DRA driver's name. Defaults to one that is made from the domain. */
+  /** The DRA driver's name. Defaults to the domain. */
   readonly driver?: string;
   /** The resources by their names. */
   readonly resources: Readonly<Record<string, HostResource | OwnResource<D>>>;
