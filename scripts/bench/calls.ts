@@ -94,7 +94,11 @@ async function takeTurns(
 }
 
 /** The cost of a batch of new grants, in a new daemon that has made `earlier` ones. */
-async function costsIn(subject: Subject, daemon: readonly string[], earlier = 0): Promise<Costs> {
+export async function costsIn(
+  subject: Subject,
+  daemon: readonly string[],
+  earlier = 0,
+): Promise<Costs> {
   await subject.forgetGrants();
   await start(subject, daemon);
   await admitPods(subject);

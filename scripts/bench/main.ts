@@ -5,6 +5,7 @@ import { parseArgs } from "node:util";
 import { messageOf } from "../../src/core/errors.ts";
 import { besideBareServer, byDevices, byGrants } from "./calls.ts";
 import { DAEMON_OPTION, needRoot, pick, words } from "./flags.ts";
+import { withHooks } from "./hooks.ts";
 import { hotPlug } from "./hot_plug.ts";
 import { memoryAtStart } from "./memory.ts";
 import { besidePeer, idle } from "./peer.ts";
@@ -37,6 +38,7 @@ const parts: Record<string, () => Promise<void>> = {
   devices: () => byDevices(daemon),
   grants: () => byGrants(daemon),
   udev: () => withUdev(daemon),
+  hooks: () => withHooks(daemon),
   memory: () => memoryAtStart(daemon),
 };
 
