@@ -79,10 +79,10 @@ export type {
   NodePod,
   PciOptions,
   PluginInstance,
+  PodContainer,
   PodOptions,
   PublishedDevice,
   ResourceExplanation,
-  RunningContainer,
   UsbOptions,
 } from "./src/testing/types.ts";
 export { createMemoryTransport, Kubelet, type KubeletOptions, type NodeOptions, type TestNode };

@@ -9,7 +9,7 @@ import type { Machine } from "./machine.ts";
 import { createContainer } from "./runtime.ts";
 import type { Placement } from "./scheduler.ts";
 import type { Time } from "./time.ts";
-import type { NodePod, RunningContainer } from "./types.ts";
+import type { NodePod, PodContainer } from "./types.ts";
 
 /** How soon a kubelet tries again after a refused start, and after a failed call for a claim. */
 const RETRY_MS = { start: 10_000, claim: 60_000 } as const;
@@ -28,10 +28,11 @@ export interface PodWorkerOptions {
 /** A pod that the scheduler has sent to the node. */
 export class PodWorker implements NodePod {
   readonly name: string;
+  readonly started: PodContainer[] = [];
   readonly #placement: Placement;
   readonly #options: PodWorkerOptions;
   readonly #timers: Timers;
-  readonly #running = new Map<string, RunningContainer>();
+  readonly #running = new Map<string, PodContainer>();
   /** The device manager's record. It is undefined until the pod has been admitted. */
   #pod: Pod | undefined;
   /** The end of the last thing that it was asked to do. */
@@ -45,11 +46,11 @@ export class PodWorker implements NodePod {
     this.#timers = new Timers(options.time.clock);
   }
 
-  get main(): RunningContainer | undefined {
+  get main(): PodContainer | undefined {
     return this.#running.get("main");
   }
 
-  get containers(): RunningContainer[] {
+  get containers(): PodContainer[] {
     return [...this.#running.values()];
   }
 
@@ -159,8 +160,10 @@ export class PodWorker implements NodePod {
     const cdi = [...grant.cdi, ...claim?.cdiFor(name) ?? []];
     const { numbers, ...contents } = createContainer(host, { ...grant, cdi });
     const init = initContainers.find((container) => container.name === name);
+    const container = { name, ...contents, hardware: machine.behind(numbers) };
+    this.started.push(container);
     if (init && !init.sidecar && !init.runsMs) return;
-    this.#running.set(name, { name, ...contents, hardware: machine.behind(numbers) });
+    this.#running.set(name, container);
     if (!init?.runsMs || init.sidecar) return;
     this.#timers.set("init", init.runsMs, () => {
       this.#running.delete(name);

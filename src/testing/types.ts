@@ -86,8 +86,8 @@ export interface PodOptions {
   readonly claim?: string;
 }
 
-/** A container that is running, with what the runtime really put in it when it started. */
-export interface RunningContainer {
+/** A container, with what the runtime really put in it when it started. */
+export interface PodContainer {
   /** Its name. The main one is "main". */
   readonly name: string;
   /** For each of its device files, the host's file that it was made from, after all links. */
@@ -105,9 +105,11 @@ export interface NodePod {
   /** Its name, in the namespace "default". */
   readonly name: string;
   /** Its main container, while that is running. */
-  readonly main: RunningContainer | undefined;
+  readonly main: PodContainer | undefined;
   /** All its containers that are running. */
-  readonly containers: readonly RunningContainer[];
+  readonly containers: readonly PodContainer[];
+  /** Every container that it has started, in order, whether or not that still runs. */
+  readonly started: readonly PodContainer[];
   /** Why the last attempt to start a container failed, until one succeeds. */
   readonly waiting: string | undefined;
   /** The kubelet's message, if a reboot or a restart of the kubelet has failed the pod. */
