@@ -45,9 +45,25 @@ export function updatedEntry(
   const resizes = selected && spec.policy.guarded && mayResize &&
     !holdsBeyond(located, hardware.count);
   const count = resizes ? hardware.count : entry.count;
-  const responses = entry.responses.map((response) => completed(response, found));
+  // A config with no `release` hook lets containers start unrecorded. One that has it again must know that.
+  const unhooked = <R extends GrantedResponse>(response: R): R =>
+    response.hooked && !spec.hooks?.release ? { ...response, hooked: undefined } : response;
+  const responses = entry.responses.map((response) => unhooked(completed(response, found)));
+  const claims = entry.claims?.map(unhooked);
   const untraced = responses.some(({ damaged }) => damaged) ? entry.untraced : undefined;
-  return { ...entry, ...numbers, spec, keys, nodes, formerNodes, boot, count, responses, untraced };
+  return {
+    ...entry,
+    ...numbers,
+    spec,
+    keys,
+    nodes,
+    formerNodes,
+    boot,
+    count,
+    responses,
+    claims,
+    untraced,
+  };
 }
 
 /** Those of some device files whose numbers a container may still have. */
