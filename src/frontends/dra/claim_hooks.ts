@@ -50,6 +50,8 @@ export async function withHooks(
       ? undefined
       : await hooks.allocate(held(request), signal);
     if (extra) await inventory.grants.add(request[0], extra);
-    if (!isInUse) await hooks.preStart(held(request), signal);
   }
+  if (isInUse) return;
+  // One after another, a few slow ones would never fit in the 45 s that the kubelet allows a prepare.
+  await Promise.all([...requests.values()].map((request) => hooks.preStart(held(request), signal)));
 }
