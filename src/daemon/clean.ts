@@ -53,7 +53,7 @@ export async function cleanNode(options: CleanOptions): Promise<string[]> {
     );
   }
   const uses = usesDirectory(pluginDirectory);
-  if (!force && fs.list(uses).length > 0) {
+  if (!force && fs.list(uses).some((name) => name.endsWith(".json"))) {
     throw new InputError(
       `Cannot clean, as ${uses} has devices that were used and have not been released. The next pod ` +
         "would get them as they are. Run their program until it has released them, or give --force",

@@ -59,10 +59,14 @@ function hardwareOf(host: Host, device: Device, list: List): Hardware {
 /** The host paths that more than one device of a list has. */
 const sharedIn = memoize((list: List): ReadonlySet<string> => {
   const seen = new Set<string>();
-  const paths = [...list.values()].flatMap((
-    device,
-  ) => [...new Set(nodesOf(device).map(({ path }) => path))]);
-  return new Set(paths.filter((path) => seen.size === seen.add(path).size));
+  const shared = new Set<string>();
+  for (const device of list.values()) {
+    for (const path of new Set(nodesOf(device).map(({ path }) => path))) {
+      if (seen.has(path)) shared.add(path);
+      seen.add(path);
+    }
+  }
+  return shared;
 });
 
 function nodesOf({ nodes = [] }: Device): DeviceNode[] {

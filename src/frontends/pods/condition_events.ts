@@ -42,7 +42,9 @@ export class ConditionEvents {
   update({ bindings, resources }: Snapshot): void {
     const hooked = bindings.filter(({ spec }) => spec.hooks);
     for (const key of this.#troubles.keys()) {
-      if (!hooked.some((held) => held.key === key)) this.#troubles.delete(key);
+      if (hooked.some((held) => held.key === key)) continue;
+      this.#troubles.delete(key);
+      this.#timers.clear(key);
     }
     for (const held of hooked) {
       const { key, entry, spec } = held;
@@ -51,9 +53,10 @@ export class ConditionEvents {
       ) ?? {};
       const reason = condition?.isPassing ? undefined : condition?.reason;
       const before = this.#troubles.get(key);
-      if (
-        before ? before.reason === reason && before.held === held : reason === undefined
-      ) continue;
+      const isNews = before
+        ? before.reason !== reason || before.held !== held
+        : reason !== undefined;
+      if (!isNews) continue;
       const trouble = before ?? { held, reason, told: new Map(), pace: new Pace(LIMIT) };
       this.#troubles.set(key, Object.assign(trouble, { held, reason }));
       if (reason === undefined) trouble.told.clear();
@@ -62,10 +65,9 @@ export class ConditionEvents {
   }
 
   #tellIn(key: string, trouble: Trouble, ms: number): void {
-    if (this.#timers.has(key)) return;
+    if (this.#timers.has(key) || this.#troubles.get(key) !== trouble) return;
     const waitMs = Math.max(ms, trouble.pace.waitMs(this.#options.clock.now()));
     this.#timers.set(key, waitMs, () => {
-      if (this.#troubles.get(key) !== trouble) return;
       this.#tell(trouble).catch(() => this.#tellIn(key, trouble, RETRY_MS));
     });
   }
