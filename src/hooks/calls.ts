@@ -2,7 +2,7 @@
 
 import type { Clock } from "../core/clock.ts";
 import type { Device } from "../core/device.ts";
-import { messageOf, printable } from "../core/errors.ts";
+import { attempt, printable } from "../core/errors.ts";
 import { asPrefix } from "../core/paths.ts";
 import { withDeadline } from "../core/waiting.ts";
 import { describe } from "../discovery/device.ts";
@@ -83,6 +83,15 @@ export class Calls {
 
 /** What a hook has returned or thrown, as one short line. */
 export function reasonOf(said: unknown): string {
-  const text = messageOf(said).trim() || "it gave no reason";
-  return printable(text.length > MAX_REASON ? `${text.slice(0, MAX_REASON)}...` : text);
+  const text = attempt(() => textOf(said).trim()) || "it gave no reason";
+  const line = printable(text.slice(0, MAX_REASON + 1));
+  const short = line.length > MAX_REASON ? `${line.slice(0, MAX_REASON)}...` : line;
+  // The cut may leave half an emoji, which cannot be encoded in a gRPC status.
+  return short.replace(/\p{Cs}/gu, "");
+}
+
+/** JavaScript lets a hook throw anything, such as the plain object that some SDKs reject with. */
+function textOf(said: unknown): string {
+  if (typeof said !== "object" || said === null) return String(said ?? "");
+  return "message" in said ? String(said.message) : JSON.stringify(said);
 }

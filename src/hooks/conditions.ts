@@ -6,7 +6,7 @@ import type { Miss } from "../model/hardware.ts";
 import type { Scanned } from "../model/scan.ts";
 import type { HealthChecks } from "./health.ts";
 import type { OwnDevices } from "./own_devices.ts";
-import type { Releases } from "./releases.ts";
+import type { Records } from "./records.ts";
 import type { Wipes } from "./wipes.ts";
 
 const AWAY = "it has been used, and is released once it is back";
@@ -15,7 +15,7 @@ const AWAY = "it has been used, and is released once it is back";
 export interface Examiners {
   readonly health: HealthChecks;
   readonly wipes: Wipes;
-  readonly releases: Releases;
+  readonly records: Records;
   readonly devices: OwnDevices;
 }
 
@@ -26,7 +26,7 @@ export interface Examiners {
  */
 export function conditionsOf(
   { spec, scan }: Scanned,
-  { health, wipes, releases, devices }: Examiners,
+  { health, wipes, records, devices }: Examiners,
   before: ResourceConditions | undefined,
 ): ResourceConditions | undefined {
   const byPlug = new Map(health.conditionsOf(spec.name));
@@ -35,7 +35,7 @@ export function conditionsOf(
     if (condition && (condition.withholds || !byPlug.has(plug))) byPlug.set(plug, condition);
   };
   const misses: Miss[] = [];
-  for (const { use, at } of releases.placed) {
+  for (const { use, at } of records.placed) {
     if (at?.spec.name === spec.name) add(plugOf(at.hardware), wipes.conditionOf(use.file));
     const isAway = !at && use.resource === spec.name && use.users.length === 0;
     if (isAway && spec.hooks?.release) {

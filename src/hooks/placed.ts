@@ -55,18 +55,24 @@ export interface Surroundings {
 
 /** Whether nothing else may have the hardware open, by this resource's device files or by another's. */
 export function isClear(
-  { offer, hardware }: Listing,
+  { spec, offer, hardware }: Listing,
   { bindings, busy, owns }: Surroundings,
 ): boolean {
   // It is withheld for a reason of the daemon's, as when the host has mounted it or another pod has it.
   if ((!offer.healthy && !offer.condition) || offer.problemOnceFree) return false;
   const numbers = reach(hardware);
-  const overlaps = (other: Hardware | undefined): boolean =>
-    other !== undefined &&
-    (plugOf(other) === plugOf(hardware) || intersects(reach(other), numbers));
+  const overlaps = (theirs: ResourceSpec, other: Hardware | undefined): boolean => {
+    if (other === undefined) return false;
+    // Hardware with no device file goes by its name, and two resources' own lists may each have a device "0".
+    const namesAgree = theirs.name === spec.name ||
+      (theirs.source.kind !== "devices" && spec.source.kind !== "devices");
+    return (namesAgree && plugOf(other) === plugOf(hardware)) || intersects(reach(other), numbers);
+  };
   const mayRunUnrecorded = (binding: Binding): boolean =>
-    overlaps(binding.present) && (hasUnrecordedUser(binding) || !owns(binding.spec.name));
-  return !bindings.some(mayRunUnrecorded) && !busy.some(({ at }) => overlaps(at?.hardware));
+    overlaps(binding.spec, binding.present) &&
+    (hasUnrecordedUser(binding) || !owns(binding.spec.name));
+  return !bindings.some(mayRunUnrecorded) &&
+    !busy.some(({ at }) => at && overlaps(at.spec, at.hardware));
 }
 
 const lastFound = new WeakMap<Use, { offers: readonly Offer[]; offer: Offer | undefined }>();

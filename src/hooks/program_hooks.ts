@@ -25,6 +25,8 @@ import { conditionsOf } from "./conditions.ts";
 import { HealthChecks } from "./health.ts";
 import { OwnDevices } from "./own_devices.ts";
 import type { Program } from "./program.ts";
+import type { Listing } from "./placed.ts";
+import { Records } from "./records.ts";
 import { Releases } from "./releases.ts";
 import { Wipes } from "./wipes.ts";
 
@@ -46,12 +48,15 @@ class ProgramHooks implements Hooks {
   readonly #calls: Calls;
   readonly #health: HealthChecks;
   readonly #wipes: Wipes;
+  readonly #records: Records;
   readonly #releases: Releases;
   readonly #devices: OwnDevices;
   readonly #closed = new AbortController();
   /** Is notified after each update. */
   readonly #updates = new Changes();
   readonly #preStarts = new Turns();
+  /** The IDs of each `preStart` that is running. */
+  readonly #preparing = new Set<readonly HeldId[]>();
   #conditions: Conditions = new Map();
   #scanned: readonly Scanned[] = [];
   #owned: readonly string[] = [];
@@ -73,7 +78,18 @@ class ProgramHooks implements Hooks {
       health,
       onFailure: (resource) => onFailure(resource, "release"),
     });
-    this.#releases = new Releases({ ...site, wipes, onStale: onChange });
+    const records = this.#records = new Records({
+      ...site,
+      hasBegun: (file) => wipes.conditionOf(file) !== undefined,
+      onStale: onChange,
+    });
+    this.#releases = new Releases({
+      ...site,
+      records,
+      wipes,
+      isBeingPrepared: (listing) => this.#isBeingPrepared(listing),
+      onStale: onChange,
+    });
     this.#devices = new OwnDevices({ ...common, host });
     inventory.examine = (scanned) => this.#examine(scanned);
   }
@@ -82,7 +98,10 @@ class ProgramHooks implements Hooks {
     const { inventory, owns } = this.#site;
     if (this.#closed.signal.aborted) return;
     const owned = this.#scanned.map(({ spec }) => spec.name).filter(owns);
-    if (!equal(owned, this.#owned)) this.#releases.distrust();
+    if (!equal(owned, this.#owned)) {
+      if (!this.#owned.every(owns)) this.#records.uses.abandon();
+      this.#records.distrust();
+    }
     this.#owned = owned;
     this.#releases.update();
     // A release that has begun or ended changes what is listed.
@@ -102,20 +121,22 @@ class ProgramHooks implements Hooks {
     const question = { available: devices(available), required: devices(required), size };
     const wanted = await this.#calls
       .start(spec, { hook: "prefer", signal }, (code, signal) => code.prefer?.(question, signal))
-      .result;
+      .result.catch((error) => failed("prefer", error));
     const byId = new Map(available.map((one) => [one.id, one]));
     return wanted?.flatMap(({ id }) => byId.get(id) ?? []);
   }
 
   isUsed(spec: ResourceSpec, hardware: Hardware): boolean {
     return spec.hooks?.release === true && hardware.count === 1 &&
-      this.#releases.placed.some(({ at }) => at && plugOf(at.hardware) === plugOf(hardware));
+      this.#records.placed.some(({ at }) =>
+        at?.spec.name === spec.name && plugOf(at.hardware) === plugOf(hardware)
+      );
   }
 
   async allocate(ids: readonly HeldId[], signal: AbortSignal): Promise<FullGrant | undefined> {
     const { spec, response } = ids[0]?.bound ?? {};
     if (spec === undefined) return undefined;
-    if (!response?.claim) this.#releases.reallocated(spec.name, ids.map(({ id }) => id));
+    if (!response?.claim) ids.forEach((held) => this.#records.reallocated(held));
     const devices = this.#devicesOf(ids);
     // The daemon gives the device files of a program's own devices, and this is the rest of what they carry.
     const grants: Grant[] = spec.source.kind === "devices"
@@ -137,7 +158,7 @@ class ProgramHooks implements Hooks {
 
   async awaitReady(ids: () => readonly HeldId[], signal: AbortSignal): Promise<void> {
     if (!ids().some(({ bound }) => bound.spec.hooks)) return;
-    this.#releases.distrust();
+    this.#records.distrust();
     this.update();
     const isReady = (): boolean => !ids().some((held) => this.#obstacleFor(held)?.isPassing);
     if (isReady()) return;
@@ -156,7 +177,7 @@ class ProgramHooks implements Hooks {
     }
     for (const held of released) {
       try {
-        this.#releases.record(held);
+        this.#records.record(held);
       } catch (error) {
         throw refusal(held, reasonOf(error));
       }
@@ -175,7 +196,12 @@ class ProgramHooks implements Hooks {
         { hook: "preStart", signal },
         (code, signal) => code.preStart?.(devices, signal),
       );
-    void ended.then(endTurn);
+    this.#preparing.add(ids);
+    void ended.then(() => {
+      this.#preparing.delete(ids);
+      endTurn();
+      if (spec.hooks?.release) this.update();
+    });
     await result.catch((error) => failed("preStart", error));
   }
 
@@ -189,6 +215,7 @@ class ProgramHooks implements Hooks {
     this.#closed.abort(new Error("The daemon is stopping"));
     this.#health.close();
     this.#releases.close();
+    this.#records.close();
     // The next instance releases the hardware again, and should not find this one still at work on it.
     const stopping = () => Promise.all([this.#wipes.close(), this.#devices.close()]);
     await withDeadline(stopping, { what: "A hook", ms: STOP_MS, clock: this.#site.clock }).catch(
@@ -198,7 +225,7 @@ class ProgramHooks implements Hooks {
 
   #examine(scanned: readonly Scanned[]): Conditions {
     if (this.#closed.signal.aborted) return this.#conditions;
-    if (scanned !== this.#scanned) { for (const { spec } of scanned) this.#devices.open(spec); }
+    if (scanned !== this.#scanned) scanned.forEach(({ spec }) => this.#devices.open(spec));
     this.#scanned = scanned;
     this.#health.update(scanned);
     return this.#conditionsNow();
@@ -209,7 +236,7 @@ class ProgramHooks implements Hooks {
     const parts = {
       health: this.#health,
       wipes: this.#wipes,
-      releases: this.#releases,
+      records: this.#records,
       devices: this.#devices,
     };
     const before = this.#conditions;
@@ -233,8 +260,14 @@ class ProgramHooks implements Hooks {
       (present && this.#conditionsNow().get(spec.name)?.byPlug.get(plugOf(present)));
   }
 
+  #isBeingPrepared({ spec, offer }: Listing): boolean {
+    return [...this.#preparing].flat()
+      .some(({ bound }) => bound.spec.name === spec.name && bound.entry.name === offer.name);
+  }
+
+  /** Whether some hardware is waiting for its release, or is having it. */
   #isResting(spec: ResourceSpec, hardware: Hardware): boolean {
-    const uses = spec.hooks?.release ? this.#releases.usesOf(spec, hardware) : [];
+    const uses = spec.hooks?.release ? this.#records.usesOf(spec, hardware) : [];
     return uses.length > 0 && uses.every(({ users }) => users.length === 0);
   }
 

@@ -4,12 +4,13 @@
 // - A pod has gone once the kubelet's checkpoint lacks its UID. The checkpoint had it when it started, and
 //   the kubelet takes it out only when all the pod's containers have ended, or it was deleted by force.
 // - A claim has gone once it has been unprepared, which is the one way in which the ledger loses a claim.
-// - If the checkpoint cannot be read, a pod has gone once the kubelet allocates its ID again.
+// - If the checkpoint cannot be read, a pod has gone once the kubelet allocates its ID again. So has one that
+//   a checkpoint lacks after it was lost, since a kubelet that starts without one forgets pods that still run.
 
 import type { HeldId } from "../frontends/hooks.ts";
 import type { Allocation } from "../kube/checkpoint.ts";
 import type { Binding } from "../model/binding.ts";
-import { type LedgerEntry, ownIds, responsesOf } from "../model/entry.ts";
+import { type GrantedResponse, type LedgerEntry, ownIds, responsesOf } from "../model/entry.ts";
 import { findById } from "../model/held.ts";
 import { responseOf } from "../model/responses.ts";
 import type { User } from "./uses.ts";
@@ -29,8 +30,23 @@ export function isSameUser(a: User, b: User): boolean {
   return a.podUid && b.podUid ? a.podUid === b.podUid : a.id === b.id;
 }
 
-export function hasPodGone({ podUid }: User, checkpoint: Checkpoint): boolean {
-  return podUid !== undefined && checkpoint?.every((one) => one.podUid !== podUid) === true;
+/** A pod as the checkpoint shows it now, or undefined if that shows it to have gone. */
+export function podIfStillThere(
+  user: User,
+  resource: string,
+  checkpoint: Checkpoint,
+): User | undefined {
+  const { id, podUid, isLost } = user;
+  if (checkpoint === undefined) return podUid ? { id, podUid, isLost: true } : user;
+  if (checkpoint.some((one) => one.podUid === podUid)) return isLost ? { id, podUid } : user;
+  const holder = checkpoint.find((one) => one.resource === resource && one.id === id);
+  if (podUid === undefined) return holder ? { id, podUid: holder.podUid } : user;
+  return isLost && !holder ? user : undefined;
+}
+
+/** Whether a user is a pod whose end the checkpoint cannot show. */
+export function isUntraced({ podUid, claimUid, isLost }: User, checkpoint: Checkpoint): boolean {
+  return !claimUid && (!podUid || !checkpoint || isLost === true);
 }
 
 /** @param entry What the ledger has for the user's ID, whether or not that has ended. */
@@ -49,16 +65,30 @@ export function hasUnrecordedUser({ entry }: Binding): boolean {
  * the resource had the hook, or their records have been lost.
  */
 export function unrecordedUsers(binding: Binding, checkpoint: Checkpoint): User[] {
+  return holdersOf(binding, checkpoint, ({ hooked }) => !hooked);
+}
+
+/** The holders of a grant that may have started, for when the record of which did has been lost. */
+export function possibleUsers(binding: Binding, checkpoint: Checkpoint): User[] {
+  const { provisional, count, claims } = binding.entry;
+  const isWaitingToStart = provisional && count === 1 && !claims;
+  return isWaitingToStart ? [] : holdersOf(binding, checkpoint, () => true);
+}
+
+/** The claims and pods that hold a grant, and whose response `isWanted` picks. */
+function holdersOf(
+  binding: Binding,
+  checkpoint: Checkpoint,
+  isWanted: (response: GrantedResponse) => boolean,
+): User[] {
   const { entry, holders } = binding;
-  const claims = (entry.claims ?? []).filter(({ hooked }) => !hooked)
+  const claims = (entry.claims ?? []).filter(isWanted)
     .map((response) => ({ id: ownIds(response)[0] ?? "", claimUid: response.claim.uid }));
-  const own = new Map([["", binding]]);
+  if (entry.onlyClaimed) return claims;
+  const byName = new Map([[entry.name, binding]]);
   const pods: User[] = checkpoint
-    ?.filter(({ resource, id }) => resource === entry.spec.name && findById(own, id))
+    ?.filter(({ resource, id }) => resource === entry.spec.name && findById(byName, id))
     .map(({ id, podUid }) => ({ id, podUid })) ??
     [...holders.keys()].map((id) => ({ id }));
-  return [
-    ...claims,
-    ...entry.onlyClaimed ? [] : pods.filter(({ id }) => !responseOf(entry, id).hooked),
-  ];
+  return [...claims, ...pods.filter(({ id }) => isWanted(responseOf(entry, id)))];
 }

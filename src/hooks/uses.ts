@@ -22,6 +22,8 @@ export interface User {
   /** Undefined for a claim, and if the kubelet's checkpoint could not be read. */
   readonly podUid?: string | undefined;
   readonly claimUid?: string | undefined;
+  /** Set once the checkpoint has been lost or damaged, until it has this pod again. */
+  readonly isLost?: true | undefined;
 }
 
 /** Some hardware that has been used. With no users left, its release is due. */
@@ -31,8 +33,9 @@ export interface Use {
   readonly resource: string;
   /** The name that it was granted by. */
   readonly name: string;
-  /** `plugOf` the hardware when it was last seen, and the ways to know it after a replug. */
+  /** `plugOf` the hardware when it was last seen. It is empty after a reboot, when another device may have that. */
   readonly plug: string;
+  /** The ways to know the hardware after a replug. */
   readonly keys: readonly Keys[];
   readonly users: readonly User[];
 }
@@ -42,29 +45,37 @@ const fileSchema = v.looseObject({
   version: v.literal(VERSION),
   resource: v.string(),
   name: v.string(),
+  boot: text,
   plug: v.string(),
   keys: v.array(v.looseObject({})),
   users: v.array(v.looseObject({ id: v.string(), podUid: text, claimUid: text })),
 });
 
-/** A use of some hardware that has none yet. */
-export function newUse(use: Omit<Use, "file">): Use {
-  const { resource, name, plug } = use;
-  return { ...use, file: `${safeName(resource)}.${digest(`${name} ${plug}`, 16)}.json` };
+/** Options for {@linkcode Uses}. */
+export interface UsesOptions {
+  readonly fs: FileSystem;
+  readonly pluginDirectory: string;
+  /** The kernel's boot ID. */
+  readonly boot: string;
+  /** Whether no other instance would remove a use's file, so that it is put back if it goes. */
+  readonly isOwn: (use: Use) => boolean;
+  /** Is told when another instance has changed a file. */
+  readonly onChange: () => void;
 }
 
 /** The uses of the whole node. Every instance reads them, and the one that serves the hardware writes. */
 export class Uses {
-  readonly #fs: FileSystem;
+  readonly #options: UsesOptions;
   readonly #directory: string;
   readonly #byFile = new Map<string, Use>();
   /** The files whose last change is in memory alone. */
   readonly #unwritten = new Set<string>();
+  /** The files that this instance has never been able to read. */
+  readonly #damaged = new Set<string>();
   readonly close: () => void;
 
-  /** @param onChange Is told when another instance has changed a file. */
-  constructor(fs: FileSystem, pluginDirectory: string, onChange: () => void) {
-    this.#fs = fs;
+  constructor(options: UsesOptions) {
+    const { fs, pluginDirectory, onChange } = this.#options = options;
     this.#directory = usesDirectory(pluginDirectory);
     this.close = fs.watch(this.#directory, (file) => {
       if (file === undefined ? this.reload() : this.#load(file)) onChange();
@@ -77,14 +88,30 @@ export class Uses {
     return [...this.#byFile.values()];
   }
 
+  get hasDamaged(): boolean {
+    return this.#damaged.size > 0;
+  }
+
+  /** A resource's files that cannot be read. */
+  damagedOf(resource: string): string[] {
+    return [...this.#damaged].filter((file) => file.startsWith(`${safeName(resource)}.`));
+  }
+
+  /** A use of some hardware that has none yet. It is not stored until it is written. */
+  create(use: Omit<Use, "file">): Use {
+    const { resource, name, plug } = use;
+    const hash = digest(`${name} ${plug} ${this.#options.boot}`, 16);
+    return { ...use, file: `${safeName(resource)}.${hash}.json` };
+  }
+
   /** @throws If it cannot be written. Nothing has changed then. */
   write(use: Use): void {
+    const { fs, boot } = this.#options;
     const { file, ...fields } = use;
-    this.#fs.write(
-      join(this.#directory, file),
-      `${JSON.stringify({ version: VERSION, ...fields })}\n`,
-    );
+    const stored = { version: VERSION, boot, ...fields };
+    fs.write(join(this.#directory, file), `${JSON.stringify(stored)}\n`);
     this.#unwritten.delete(file);
+    this.#damaged.delete(file);
     this.#byFile.set(file, use);
   }
 
@@ -95,10 +122,15 @@ export class Uses {
     attempt(() => this.write(use));
   }
 
-  remove({ file }: Use): void {
+  remove({ file }: Pick<Use, "file">): void {
     this.#byFile.delete(file);
+    this.#damaged.delete(file);
     this.#unwritten.add(file);
     this.flush();
+  }
+
+  removeDamaged(resource: string): void {
+    for (const file of this.damagedOf(resource)) this.remove({ file });
   }
 
   /** Tries again to store the changes that could not be. */
@@ -107,34 +139,53 @@ export class Uses {
       const use = this.#byFile.get(file);
       attempt(() => {
         if (use) return this.write(use);
-        this.#fs.remove(join(this.#directory, file));
+        this.#options.fs.remove(join(this.#directory, file));
         this.#unwritten.delete(file);
       });
     }
   }
 
+  /** Gives up the changes that could not be stored, so that they never overwrite another instance's. */
+  abandon(): void {
+    this.#unwritten.clear();
+  }
+
   /** Reads all the files again, and returns whether any differed. */
   reload(): boolean {
-    const files = new Set([
-      ...attempt(() => this.#fs.list(this.#directory)) ?? [],
-      ...this.#byFile.keys(),
-    ]);
+    const listed = attempt(() => this.#options.fs.list(this.#directory)) ?? [];
+    const files = new Set([...listed, ...this.#byFile.keys(), ...this.#damaged]);
     return [...files].filter((file) => this.#load(file)).length > 0;
   }
 
-  /** A file that is damaged changes nothing of what is known. */
+  /** Reads one file, and returns whether that changed anything. Damage changes nothing of a use that is known. */
   #load(file: string): boolean {
     if (!file.endsWith(".json") || this.#unwritten.has(file)) return false;
-    try {
-      const stored = this.#fs.read(join(this.#directory, file));
-      if (stored === undefined) return this.#byFile.delete(file);
-      const { version: _, ...fields } = v.parse(fileSchema, JSON.parse(stored));
-      const use = { ...fields, file } as Use;
-      if (equal(use, this.#byFile.get(file))) return false;
-      this.#byFile.set(file, use);
-      return true;
-    } catch {
+    const known = this.#byFile.get(file);
+    const found = this.#read(file);
+    if (typeof found === "string" && known && this.#options.isOwn(known)) {
+      this.#unwritten.add(file);
       return false;
+    }
+    if (found === "damaged") {
+      if (known || this.#damaged.has(file)) return false;
+      this.#damaged.add(file);
+      return true;
+    }
+    this.#damaged.delete(file);
+    if (found === "missing") return this.#byFile.delete(file);
+    if (equal(found, known)) return false;
+    this.#byFile.set(file, found);
+    return true;
+  }
+
+  #read(file: string): Use | "missing" | "damaged" {
+    try {
+      const stored = this.#options.fs.read(join(this.#directory, file));
+      if (stored === undefined) return "missing";
+      const { version: _, boot, plug, ...fields } = v.parse(fileSchema, JSON.parse(stored));
+      return { ...fields, plug: boot === this.#options.boot ? plug : "", file } as Use;
+    } catch {
+      return "damaged";
     }
   }
 }

@@ -1,7 +1,5 @@
 // Runs the `release` hook, and tries again when it fails. releases.ts says when that is due.
 
-import type { Clock } from "../core/clock.ts";
-import type { Logger } from "../core/logger.ts";
 import { Timers } from "../core/timers.ts";
 import { backoff, onAbort } from "../core/waiting.ts";
 import type { Condition } from "../model/condition.ts";
@@ -10,6 +8,7 @@ import { shareId } from "../model/ids.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { type Calls, reasonOf } from "./calls.ts";
 import type { HealthChecks } from "./health.ts";
+import { type LockPlace, withReleaseLock } from "./release_lock.ts";
 
 const RETRY = { firstMs: 5000, longestMs: 300_000 } as const;
 /** It stays on the list meanwhile. A pod that the scheduler has just sent here would otherwise fail for good. */
@@ -35,11 +34,9 @@ export interface Due {
 }
 
 /** Options for {@linkcode Wipes}. */
-export interface WipesOptions {
+export interface WipesOptions extends LockPlace {
   readonly calls: Calls;
   readonly health: HealthChecks;
-  readonly clock: Clock;
-  readonly logger: Logger;
   readonly signal: AbortSignal;
   /** Is told when a condition has changed, or a try is due again. */
   readonly onChange: () => void;
@@ -74,7 +71,8 @@ export class Wipes {
       { resource: spec.name, failures: 0, condition: RUNNING, running: undefined };
     const stop = new AbortController();
     const detach = onAbort(this.#options.signal, () => stop.abort(this.#options.signal.reason));
-    const ended = this.#try(due, wipe, stop.signal).then(() => {
+    const work = (): Promise<void> => this.#try(due, wipe, stop.signal);
+    const ended = withReleaseLock(this.#options, { key, signal: stop.signal }, work).then(() => {
       detach();
       wipe.running = undefined;
       this.#options.onChange();
@@ -83,11 +81,12 @@ export class Wipes {
     this.#wipes.set(key, wipe);
   }
 
-  /** Calls off and forgets the releases that `isOver` picks, as when another instance has taken over. */
-  drop(isOver: (key: string, resource: string) => boolean): void {
+  /** Calls off and forgets the releases for which `why` gives a reason, as when another instance has taken over. */
+  callOff(why: (key: string, resource: string) => string | undefined): void {
     for (const [key, { resource, running }] of this.#wipes) {
-      if (!isOver(key, resource)) continue;
-      if (running) running.stop.abort(new Error("Another instance serves the resource now"));
+      const reason = why(key, resource);
+      if (reason === undefined) continue;
+      if (running) running.stop.abort(new Error(reason));
       else this.#wipes.delete(key);
       this.#retries.clear(key);
     }
@@ -103,7 +102,7 @@ export class Wipes {
     const { calls, health, clock, logger, onChange, onFailure } = this.#options;
     const { key, spec } = due;
     const found = due.hardware();
-    await (found && health.quiet(spec.name, found));
+    if (found) await health.quiet(spec.name, found);
     const hardware = due.hardware();
     if (hardware === undefined || signal.aborted) return;
 
@@ -119,7 +118,7 @@ export class Wipes {
       logger.info("Released a device", { ...about, ms: Math.round(clock.now() - startedAt) });
       // The next pod may be waiting already, and the last one may have broken the device.
       const now = due.hardware();
-      await (now && health.check(spec.name, now));
+      if (now) await health.check(spec.name, now);
       signal.throwIfAborted();
       due.onReleased();
     } catch (error) {

@@ -68,6 +68,8 @@ export class Inventory {
   /** Gives what a program's hooks say of the scans. It is called in each pass, and must not throw. */
   examine: (scanned: readonly Scanned[]) => Conditions = () => NO_CONDITIONS;
   readonly host: Host;
+  /** The kernel's boot ID. */
+  readonly boot: string;
   readonly #listener: InventoryListener | undefined;
   readonly #hostUses: HostUses;
   readonly #ledger: Ledger;
@@ -85,7 +87,8 @@ export class Inventory {
     this.#listener = listener;
     // The ledger reads its files as it is made, before there is a loop to tell.
     const onStale = (): void => this.#passes?.schedule();
-    const boot = attempt(() => fs.read("/proc/sys/kernel/random/boot_id"))?.trim() ?? "";
+    const boot = this.boot = attempt(() => fs.read("/proc/sys/kernel/random/boot_id"))?.trim() ??
+      "";
     const host = this.host = new Host(options, listener && onStale);
     const hostUses = this.#hostUses = new HostUses(host, clock, listener && onStale);
     const files = new LedgerFiles(fs, pluginDirectory);

@@ -1,0 +1,57 @@
+// `release` among devices that have something in common: an ID, a serial, or the stamp of a device file.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { startNode } from "../../testing.ts";
+import { NOTICE_MS, recordingRelease, startLab } from "./lab.ts";
+
+test("a device of a program's own is released while another resource's device of that ID is held", async () => {
+  const wiped = [], devices = [{ id: "0" }];
+  const resources = {
+    seat: { devices },
+    slot: { devices, release: ({ id }) => void wiped.push(id) },
+  };
+  await using node = await startNode({ domain: "t.io", resources });
+  await node.admit({ seat: 1 });
+  await (await node.admit({ slot: 1 })).end();
+  assert.deepEqual([(await node.admit({ slot: 1 })).waiting, wiped], [undefined, ["0"]]);
+});
+
+for (const keys of [{}, { path: "/dev/ttyUSB*" }]) {
+  const kind = keys.path ? "path" : "usb";
+
+  test(`with ${kind}, a used phone's twin of the same serial is not wiped in its stead`, async () => {
+    const { wiped, release } = recordingRelease();
+    await using lab = await startLab({ ...keys, release });
+    const twin = lab.plug("P", "2");
+    await lab.clock.advance(NOTICE_MS);
+    const pod = await lab.take(), [used] = pod.main.hardware;
+    used.unplug();
+    await pod.end();
+    await lab.clock.advance(60_000);
+    assert.deepEqual(wiped, []);
+    used.plug();
+    await lab.clock.advance(NOTICE_MS);
+    assert.deepEqual([wiped, twin.isPlugged], [used.files.filter((f) => f.includes("tty")), true]);
+  });
+}
+
+test("a phone that has a used one's device file after a reboot is not taken for it", async () => {
+  const { wiped, release } = recordingRelease();
+  await using lab = await startLab({ release });
+  // Where /dev has no times of birth, a stamp is only an inode's number, and those repeat at each boot.
+  const { entry } = lab.host;
+  lab.host.entry = (path) => {
+    const found = entry.call(lab.host, path);
+    return found?.stamp === undefined ? found : { ...found, stamp: 1 };
+  };
+  await lab.reboot();
+  const pod = await lab.take();
+  await lab.reboot(() => (lab.phone.unplug(), lab.plug("Q", "1")));
+  await pod.end();
+  await lab.clock.advance(60_000);
+  await (await lab.take()).end();
+  await lab.clock.advance(60_000);
+  lab.phone.plug("2");
+  await lab.clock.advance(NOTICE_MS);
+  assert.deepEqual(wiped, ["/dev/ttyUSB0", "/dev/ttyUSB1"]);
+});
