@@ -10,7 +10,7 @@ import { atRest, usageOf } from "./usage.ts";
 
 const TIMES_DAEMON = 1.2;
 const SIZES = [100, 1000];
-const ROUNDS = 5;
+const ROUNDS = 7;
 /** It is scripts/bench/hooked_daemon.ts, compiled. */
 const PROGRAM = ["build/hooked-daemon", ...DAEMON_FLAGS];
 /** Before a container starts the program writes a file, which the daemon has no need of. So this has no target. */
@@ -28,12 +28,13 @@ export async function withHooks(daemon: readonly string[]): Promise<void> {
     for (const what of Object.keys(rounds[0]?.own ?? {})) {
       const own = median(rounds.map((round) => round.own[what] ?? NaN));
       const hooked = median(rounds.map((round) => round.hooked[what] ?? NaN));
+      const times = median(
+        rounds.map(({ own, hooked }) => (hooked[what] ?? NaN) / (own[what] ?? NaN)),
+      );
       const title = `With hooks among ${rounded(devices)} paths. ${what}`;
-      const figures = `${rounded(hooked)}, the daemon ${rounded(own)}; ${
-        rounded(hooked / own)
-      } times`;
+      const figures = `${rounded(hooked)}, the daemon ${rounded(own)}; ${rounded(times)} times`;
       if (what === START_CHECK) note(title, figures);
-      else check(title, `${figures}, at most ${TIMES_DAEMON}`, hooked / own <= TIMES_DAEMON);
+      else check(title, `${figures}, at most ${TIMES_DAEMON}`, times <= TIMES_DAEMON);
     }
   }
 }
