@@ -15,7 +15,7 @@ import type { DaemonOptions } from "../frontends/environment.ts";
 import type { Hooks } from "../frontends/hooks.ts";
 import { Inventory } from "../inventory/inventory.ts";
 import { holderSource } from "../kube/pod_resources.ts";
-import { changedBindings, staleIdsIn } from "../model/binding.ts";
+import { type Binding, changedBindings, staleIdsIn } from "../model/binding.ts";
 import type { Rules, Unserved } from "../model/rules.ts";
 import { EMPTY_SNAPSHOT, type Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
@@ -76,6 +76,7 @@ export class Daemon {
       ...options,
       inventory: this.inventory,
       owns: (resource) => this.#served.get(resource)?.plugin.isSettledOwner === true,
+      deliver: (binding) => this.#deliver(binding),
       onFailure: (resource, hook) => {
         const failures = this.#served.get(resource)?.plugin.counts.hookFailures;
         if (failures) failures[hook]++;
@@ -222,9 +223,9 @@ export class Daemon {
       });
       this.#served.set(name, { plugin, log: new ResourceLog(logger) });
     }
-    for (const held of grants.filter(({ entry }) => entry.spec.policy.guarded)) {
-      this.#served.get(held.entry.spec.name)?.plugin.deliver(held);
-    }
+    // A use is on disk before the CDI spec that lets a claim's container at the hardware.
+    this.#hooks?.update();
+    for (const held of grants) this.#deliver(held);
     for (const resource of changed) {
       const { plugin, log } = this.#served.get(resource.spec.name) as Served;
       plugin.update(resource);
@@ -236,7 +237,6 @@ export class Daemon {
       const closed: Promise<void> = plugin.close().finally(() => this.#leaving.delete(closed));
       this.#leaving.add(closed);
     }
-    this.#hooks?.update();
     this.stale.update(grants);
     this.#parts.published(grants, changed.length + removed.length > 0 ? changed : undefined);
   }
@@ -254,6 +254,13 @@ export class Daemon {
 
   #owns(resource: string): boolean {
     return this.#served.get(resource)?.plugin.isOwner === true;
+  }
+
+  #deliver(held: Binding): void {
+    const { name, policy } = held.entry.spec;
+    if (policy.guarded) {
+      this.#served.get(name)?.plugin.deliver(this.#hooks?.deliverable(held) ?? held);
+    }
   }
 
   #nudge(): void {

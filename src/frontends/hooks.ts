@@ -4,7 +4,7 @@
 import type { FullGrant } from "../core/device.ts";
 import { Code, RpcError } from "../core/errors.ts";
 import type { Inventory } from "../inventory/inventory.ts";
-import { type BoundId, boundId } from "../model/binding.ts";
+import { type Binding, type BoundId, boundId } from "../model/binding.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
@@ -27,6 +27,8 @@ export interface HookSite {
   readonly inventory: Inventory;
   /** Whether this instance serves a resource. */
   readonly owns: (resource: string) => boolean;
+  /** Brings a grant's files in line with what is `deliverable` of it now. */
+  readonly deliver: (binding: Binding) => void;
   /** Counts a failure of a hook that no call of the kubelet's is waiting for. */
   readonly onFailure: (resource: string, hook: "health" | "release") => void;
 }
@@ -39,6 +41,11 @@ export interface HookSite {
 export interface Hooks {
   /** Takes the inventory's snapshot, and which resources this instance owns, after any change to either. */
   update(): void;
+  /**
+   * A grant without its hardware, if it has a claim and that hardware has yet to be released from another pod.
+   * A claim's container restarts with no check, so only the lack of its CDI spec can keep it off.
+   */
+  deliverable(binding: Binding): Binding;
   /** Those of the IDs that suit a container best, or undefined if the resource has no such hook. */
   prefer(
     spec: ResourceSpec,

@@ -9,6 +9,7 @@ import { equal } from "../core/values.ts";
 import { withDeadline } from "../core/waiting.ts";
 import type { Environment } from "../frontends/environment.ts";
 import type { HardwareId, HeldId, Hooks, HookSite } from "../frontends/hooks.ts";
+import type { Binding } from "../model/binding.ts";
 import {
   type Condition,
   type Conditions,
@@ -103,11 +104,20 @@ class ProgramHooks implements Hooks {
       this.#records.distrust();
     }
     this.#owned = owned;
+    const wereBarred = this.#records.barred;
     this.#releases.update();
+    for (const binding of inventory.snapshot.bindings) {
+      const { key } = binding;
+      if (wereBarred.has(key) !== this.#records.barred.has(key)) this.#site.deliver(binding);
+    }
     // A release that has begun or ended changes what is listed.
     const before = this.#conditions;
     if (this.#conditionsNow() !== before) inventory.refresh();
     this.#updates.notify();
+  }
+
+  deliverable(binding: Binding): Binding {
+    return this.#records.barred.has(binding.key) ? { ...binding, hardware: undefined } : binding;
   }
 
   async prefer(
@@ -177,7 +187,10 @@ class ProgramHooks implements Hooks {
     }
     for (const held of released) {
       try {
-        this.#records.record(held);
+        // A claim that is in use cannot be refused, but it may only be waiting for its CDI spec.
+        const isBarred = isInUse && this.#records.barred.has(held.bound.key);
+        if (isBarred) this.#records.recordWaiting(held);
+        else this.#records.record(held);
       } catch (error) {
         throw refusal(held, reasonOf(error));
       }

@@ -25,6 +25,7 @@ import {
   possibleUsers,
   unrecordedUsers,
   userOf,
+  usersOfGrant,
 } from "./users.ts";
 import { type Use, type User, Uses } from "./uses.ts";
 
@@ -43,6 +44,8 @@ export interface RecordsOptions extends Pick<HookSite, "inventory" | "owns"> {
 export class Records {
   /** Every use, as of the last `update`. */
   placed: readonly Placed[] = [];
+  /** The keys of the grants whose claims must be kept off their hardware for now, as of the last `update`. */
+  barred: ReadonlySet<string> = new Set();
   readonly uses: Uses;
   readonly #options: RecordsOptions;
   readonly #hardware: UsedHardware;
@@ -77,12 +80,25 @@ export class Records {
     this.uses.reload();
   }
 
-  /** Brings the uses in line with the snapshot and the checkpoint. */
-  update(): void {
+  /**
+   * Brings the uses in line with the snapshot and the checkpoint.
+   *
+   * @param mustWait Whether a grant's hardware is still someone else's than these users', or awaits its release.
+   */
+  update(mustWait: (binding: Binding, users: readonly User[]) => boolean): void {
     const { bindings, resources } = this.#options.inventory.snapshot;
     if (this.uses.hasDamaged) resources.forEach((resource) => this.#replaceDamaged(resource));
-    for (const binding of bindings) this.#recordUnseen(binding);
     this.placed = this.uses.all.map((use) => this.#withoutGone(this.place(use)));
+    const barred = new Set<string>();
+    for (const binding of bindings.filter(({ spec, present }) => spec.hooks?.release && present)) {
+      const { spec, entry, key } = binding;
+      // These have whatever their grant comes to stand for, as when another phone is put in a claim's port.
+      const carried = spec.follow || entry.claims ? usersOfGrant(binding, this.uses.all) : [];
+      // A container that is followed has the hardware already.
+      if (entry.claims && !spec.follow && mustWait(binding, carried)) barred.add(key);
+      this.#recordUnseen(binding, barred.has(key) ? [] : carried);
+    }
+    this.barred = barred;
   }
 
   /** Where a use's hardware is at this moment. */
@@ -116,6 +132,21 @@ export class Records {
     } catch (cause) {
       throw new Error(`its use cannot be recorded: ${messageOf(cause)}`, { cause });
     }
+  }
+
+  /** Notes a claim that is barred from its hardware, and whose containers will start unseen once it is not. */
+  recordWaiting(held: HeldId): void {
+    const { spec, present } = held.bound;
+    for (const use of present ? this.usesOf(spec, present) : []) {
+      this.uses.update({ ...use, waiting: [...use.waiting ?? [], this.userOf(held)] });
+    }
+  }
+
+  /** Ends a use whose release has resolved. A claim that has been waiting begins the next. */
+  released(use: Use): void {
+    const { waiting = [], ...now } = this.uses.all.find(({ file }) => file === use.file) ?? use;
+    if (waiting.length > 0) this.uses.update({ ...now, users: waiting });
+    else this.uses.remove(use);
   }
 
   /** Notes that the kubelet has allocated an ID anew. Where the checkpoint is no help, only that shows a pod's end. */
@@ -161,23 +192,19 @@ export class Records {
     return { resource: spec.name, name, plug: plugOf(hardware), keys };
   }
 
-  /**
-   * Records the users that got hardware with no start check: those from before the hook, and those whose
-   * grant has come to stand for other hardware, as when another phone is put in a claim's port.
-   */
-  #recordUnseen(binding: Binding): void {
-    const { spec, entry, present } = binding;
-    if (!spec.hooks?.release || !present || !this.#options.owns(spec.name)) return;
-    const carried = spec.follow || entry.claims
-      ? this.uses.all.filter((use) => use.resource === spec.name && use.name === entry.name)
-      : [];
+  /** Records the users that get hardware with no start check: those `carried` to it, and those from before the hook. */
+  #recordUnseen(binding: Binding, carried: readonly User[]): void {
+    const { spec } = binding;
+    if (!this.#options.owns(spec.name)) return;
     const unrecorded = hasUnrecordedUser(binding)
       ? unrecordedUsers(binding, this.#readCheckpoint())
       : [];
-    const users = [...carried.flatMap(({ users }) => users), ...unrecorded]
+    const users = [...carried, ...unrecorded]
       .flatMap((user) => this.#ifStillThere(user, spec.name) ?? []);
     const use = users.length > 0 ? this.#withUsers(binding, users) : undefined;
-    if (use) this.uses.update(use);
+    if (use === undefined) return;
+    this.uses.update(use);
+    this.placed = this.uses.all.map((use) => this.place(use));
   }
 
   /**

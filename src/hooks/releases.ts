@@ -6,11 +6,12 @@
 import type { Clock } from "../core/clock.ts";
 import { Timers } from "../core/timers.ts";
 import type { HeldId, HookSite } from "../frontends/hooks.ts";
+import type { Binding } from "../model/binding.ts";
 import type { Condition } from "../model/condition.ts";
 import { isClear, type Listing, type Placed, resourceOf } from "./placed.ts";
 import type { Records } from "./records.ts";
 import { isSameUser } from "./users.ts";
-import type { Use } from "./uses.ts";
+import type { Use, User } from "./uses.ts";
 import type { Wipes } from "./wipes.ts";
 
 /** Uses are looked at again this often, in case an event was lost or a device was slow to say its serial. */
@@ -42,7 +43,7 @@ export class Releases {
   /** Brings the uses up to date, and starts each release that is due. */
   update(): void {
     const { inventory, owns, records, wipes, onStale } = this.#options;
-    records.update();
+    records.update((binding, users) => typeof this.#obstacle(binding, users) === "object");
     const own = records.placed.filter((placed) => owns(resourceOf(placed)));
     const away = own.filter(({ at, use }) => !at && use.users.length === 0);
     for (const { use } of away.slice(0, -MAX_AWAY)) records.uses.remove(use);
@@ -61,14 +62,23 @@ export class Releases {
 
   /** What a container with this ID has to wait for, if anything. It is "started" if its pod has been let on. */
   obstacleFor(held: HeldId): Condition | "started" | undefined {
+    return this.#obstacle(held.bound, [this.#options.records.userOf(held)]);
+  }
+
+  close(): void {
+    this.#timers.close();
+  }
+
+  #obstacle(
+    { spec, entry, present }: Binding,
+    entering: readonly User[],
+  ): Condition | "started" | undefined {
     const { records, wipes } = this.#options;
-    const { spec, entry, present } = held.bound;
     const uses = present ? records.usesOf(spec, present) : [];
     if (uses.length === 0) return undefined;
     const users = uses.flatMap(({ users }) => users);
     if (!uses.some(({ file }) => wipes.isRunning(file))) {
-      const user = records.userOf(held);
-      if (users.some((other) => isSameUser(other, user))) return "started";
+      if (entering.some((user) => users.some((other) => isSameUser(other, user)))) return "started";
       // Shared hardware is released only when its last pod has gone, and until then others may join.
       if (users.length > 0 && entry.count > 1) return undefined;
     }
@@ -79,17 +89,13 @@ export class Releases {
       { reason, withholds: false, isPassing: true };
   }
 
-  close(): void {
-    this.#timers.close();
-  }
-
   /** Why a release that has begun must not go on, if it must not. */
   #whyCalledOff(file: string, resource: string): string | undefined {
     const { owns, records } = this.#options;
     if (!owns(resource)) return "Another instance serves the resource now";
     const use = records.placed.find(({ use }) => use.file === file)?.use;
     if (use === undefined) return "The device has been released already";
-    // Nothing can keep it from a claim or a followed pod whose port it has been put in.
+    // Nothing can keep it from a followed pod whose port it has been put in.
     return use.users.length > 0 ? "A running pod has come to have the device" : undefined;
   }
 
@@ -110,7 +116,7 @@ export class Releases {
       key: use.file,
       spec: at.spec,
       hardware: () => records.place(use).at?.hardware,
-      onReleased: () => records.uses.remove(use),
+      onReleased: () => records.released(use),
     });
   }
 }

@@ -13,7 +13,7 @@ import type { Binding } from "../model/binding.ts";
 import { type GrantedResponse, type LedgerEntry, ownIds, responsesOf } from "../model/entry.ts";
 import { findById } from "../model/held.ts";
 import { responseOf } from "../model/responses.ts";
-import type { User } from "./uses.ts";
+import type { Use, User } from "./uses.ts";
 
 /** The kubelet's checkpoint, or undefined if it cannot be read. */
 export type Checkpoint = readonly Allocation[] | undefined;
@@ -53,6 +53,15 @@ export function isUntraced({ podUid, claimUid, isLost }: User, checkpoint: Check
 export function hasClaimGone({ claimUid }: User, entry: LedgerEntry | undefined): boolean {
   return claimUid !== undefined && entry !== undefined &&
     !entry.claims?.some(({ claim }) => claim.uid === claimUid);
+}
+
+/** The users that may start under one of a grant's IDs, whatever hardware that stood for when they came. */
+export function usersOfGrant(binding: Binding, uses: readonly Use[]): User[] {
+  const byName = new Map([[binding.entry.name, binding]]);
+  const users = uses.filter(({ resource }) => resource === binding.spec.name)
+    .flatMap(({ users, waiting = [] }) => [...users, ...waiting])
+    .filter(({ id }) => findById(byName, id));
+  return users.filter((user, i) => users.findIndex((other) => isSameUser(other, user)) === i);
 }
 
 /** Whether a grant has a holder that could start without being recorded. */

@@ -38,9 +38,12 @@ export interface Use {
   /** The ways to know the hardware after a replug. */
   readonly keys: readonly Keys[];
   readonly users: readonly User[];
+  /** The claims whose containers will start with no word from the kubelet, once it has been released. */
+  readonly waiting?: readonly User[];
 }
 
 const text = v.optional(v.string());
+const users = v.array(v.looseObject({ id: v.string(), podUid: text, claimUid: text }));
 const fileSchema = v.looseObject({
   version: v.literal(VERSION),
   resource: v.string(),
@@ -48,7 +51,8 @@ const fileSchema = v.looseObject({
   boot: text,
   plug: v.string(),
   keys: v.array(v.looseObject({})),
-  users: v.array(v.looseObject({ id: v.string(), podUid: text, claimUid: text })),
+  users,
+  waiting: v.optional(users),
 });
 
 /** Options for {@linkcode Uses}. */

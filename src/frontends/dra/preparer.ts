@@ -145,6 +145,14 @@ export class Preparer {
       grants = this.recorded(uid);
     onWaiting(uid, undefined);
     for (const { entry } of grants) await this.#owner(entry.spec.name);
+    // If this call's answer is lost in a crash, the kubelet takes the claim for prepared, and starts its next
+    // pod from whatever CDI spec is left. So the specs go before the record does.
+    for (const { entry, response } of grants) {
+      const layout = this.#layout(entry.spec.name);
+      for (const set of response.sets) {
+        attempt(() => environment.fs.remove(layout.cdiSpec(layout.cdiDevice(set))));
+      }
+    }
     await inventory.grants.unprepare(uid, driver);
     for (const { entry, response } of grants) {
       attempt(() => environment.fs.remove(this.#layout(entry.spec.name).claimFile(response.claim)));
