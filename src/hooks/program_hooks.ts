@@ -79,11 +79,7 @@ class ProgramHooks implements Hooks {
       health,
       onFailure: (resource) => onFailure(resource, "release"),
     });
-    const records = this.#records = new Records({
-      ...site,
-      hasBegun: (file) => wipes.conditionOf(file) !== undefined,
-      onStale: onChange,
-    });
+    const records = this.#records = new Records({ ...site, onStale: onChange });
     this.#releases = new Releases({
       ...site,
       records,

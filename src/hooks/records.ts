@@ -34,8 +34,6 @@ export interface RecordsOptions extends Pick<HookSite, "inventory" | "owns"> {
   readonly fs: FileSystem;
   readonly pluginDirectory: string;
   readonly logger: Logger;
-  /** Whether this instance has begun the release of the use with this file. */
-  readonly hasBegun: (file: string) => boolean;
   /** Has `update` called soon. */
   readonly onStale: () => void;
 }
@@ -54,12 +52,12 @@ export class Records {
   #checkpoint: { readonly value: Checkpoint } | undefined;
 
   constructor(options: RecordsOptions) {
-    const { fs, pluginDirectory, inventory, owns, hasBegun, onStale } = this.#options = options;
+    const { fs, pluginDirectory, inventory, owns, onStale } = this.#options = options;
     this.uses = new Uses({
       fs,
       pluginDirectory,
       boot: inventory.boot,
-      isOwn: ({ resource, users, file }) => owns(resource) && (users.length > 0 || hasBegun(file)),
+      isOwn: ({ resource, users }) => owns(resource) && users.length > 0,
       onChange: () => {
         // Another instance's user may be newer than the checkpoint that this one has read.
         this.#checkpoint = undefined;
@@ -89,6 +87,8 @@ export class Records {
     const { bindings, resources } = this.#options.inventory.snapshot;
     if (this.uses.hasDamaged) resources.forEach((resource) => this.#replaceDamaged(resource));
     this.placed = this.uses.all.map((use) => this.#withoutGone(this.place(use)));
+    const moved = this.placed.filter(({ use, at }) => !at && this.#recordMoves(use));
+    if (moved.length > 0) this.placed = this.uses.all.map((use) => this.place(use));
     const barred = new Set<string>();
     for (const binding of bindings.filter(({ spec, present }) => spec.hooks?.release && present)) {
       const { spec, entry, key } = binding;
@@ -189,7 +189,9 @@ export class Records {
   #describe(spec: ResourceSpec, hardware: Hardware, name: string): Omit<Use, "file" | "users"> {
     const { offers = [] } = this.#options.inventory.snapshot.resources.get(spec.name) ?? {};
     const keys = this.#hardware.keysAmong(offers, spec, hardware);
-    return { resource: spec.name, name, plug: plugOf(hardware), keys };
+    const lookalikes = this.#hardware.lookalikes(keys, spec, offers);
+    const ports = lookalikes.length > 0 ? lookalikes.map(({ port }) => port) : undefined;
+    return { resource: spec.name, name, plug: plugOf(hardware), keys, ports };
   }
 
   /** Records the users that get hardware with no start check: those `carried` to it, and those from before the hook. */
@@ -205,6 +207,27 @@ export class Records {
     if (use === undefined) return;
     this.uses.update(use);
     this.placed = this.uses.all.map((use) => this.place(use));
+  }
+
+  /**
+   * A USB device with no serial of its own cannot be known in another port. So while a used one is away, each
+   * that looks like it and turns up in a new port counts as used too. The first use stays, since that may have
+   * been another device. Returns whether any was found.
+   */
+  #recordMoves(use: Use): boolean {
+    const { inventory, owns } = this.#options;
+    const { spec, offers = [] } = inventory.snapshot.resources.get(use.resource) ?? {};
+    const { ports } = use;
+    if (!ports || !spec?.hooks?.release || !owns(spec.name)) return false;
+    const found = this.#hardware.lookalikes(use.keys, spec, offers)
+      .filter(({ port, isUnread }) => !isUnread && !ports.includes(port));
+    if (found.length === 0) return false;
+    for (const { name, hardware } of found) {
+      if (this.#ownUseOf(spec, hardware)) continue;
+      this.uses.update(this.uses.create({ ...this.#describe(spec, hardware, name), users: [] }));
+    }
+    this.uses.update({ ...use, ports: [...ports, ...found.map(({ port }) => port)] });
+    return true;
   }
 
   /**

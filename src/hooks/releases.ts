@@ -116,6 +116,10 @@ export class Releases {
       key: use.file,
       spec: at.spec,
       hardware: () => records.place(use).at?.hardware,
+      isOwed() {
+        records.distrust();
+        return records.uses.all.some(({ file, users }) => file === use.file && users.length === 0);
+      },
       onReleased: () => records.released(use),
     });
   }

@@ -6,7 +6,7 @@ import type { Host } from "../host/host.ts";
 import { keysFor } from "../kinds/kinds.ts";
 import { compare, isNamesake } from "../model/compare.ts";
 import { plugOf } from "../model/condition.ts";
-import { hasName } from "../model/evidence.ts";
+import { conflict, type Evidence, hasName, sharePort } from "../model/evidence.ts";
 import type { Hardware } from "../model/hardware.ts";
 import { evidenceIn, type Keys, mayBeSame } from "../model/keys.ts";
 import type { Offer } from "../model/snapshot.ts";
@@ -15,6 +15,15 @@ import type { Use } from "./uses.ts";
 
 /** Whether a use is of some hardware. It is "unread" while the hardware has yet to say its serial. */
 export type Likeness = "same" | "other" | "unread";
+
+/** Hardware that only its USB port tells from a used device. */
+export interface Lookalike {
+  readonly name: string;
+  readonly hardware: Hardware;
+  readonly port: string;
+  /** Whether it has yet to say its serial, and so may turn out to have one of its own. */
+  readonly isUnread: boolean;
+}
 
 /** Compares uses with hardware. It reads each piece of hardware from the host only once. */
 export class UsedHardware {
@@ -26,12 +35,14 @@ export class UsedHardware {
   }
 
   likeness(use: Use, spec: ResourceSpec, hardware: Hardware): Likeness {
-    if (use.plug === plugOf(hardware) && spec.source.kind !== "devices") return "same";
-    if (use.keys.length === 0 || spec.source.kind === "devices") {
-      return use.resource === spec.name && use.name === hardware.name ? "same" : "other";
-    }
+    const byName = use.resource === spec.name && use.name === hardware.name ? "same" : "other";
+    if (spec.source.kind === "devices") return byName;
+    if (use.plug === plugOf(hardware)) return "same";
+    if (use.keys.length === 0) return byName;
     const keys = this.keysOf(spec, hardware);
-    if (keys.some(({ unread }) => unread)) return "unread";
+    if (keys.some((seen) => seen.unread && use.keys.some((used) => mayTurnOutToBe(used, seen)))) {
+      return "unread";
+    }
     return keys.some((seen) => use.keys.some((used) => mayBe(used, seen))) ? "same" : "other";
   }
 
@@ -48,6 +59,19 @@ export class UsedHardware {
     });
   }
 
+  /** The offers that may be of a USB device in whatever port, if it has no serial or shares that with a twin. */
+  lookalikes(used: readonly Keys[], spec: ResourceSpec, offers: readonly Offer[]): Lookalike[] {
+    const nameless = used.map(evidenceIn).filter(goesByPort);
+    if (nameless.length === 0) return [];
+    const isAlike = (seen: Evidence): boolean =>
+      nameless.some((one) => compare(one, { evidence: seen, lasted: false }).is !== "other");
+    return offers.flatMap(({ name, hardware }) => {
+      const seen = hardware && this.keysOf(spec, hardware).map(evidenceIn).find(isAlike);
+      const port = seen?.usb?.port;
+      return hardware && port ? { name, hardware, port, isUnread: !!seen.unread } : [];
+    });
+  }
+
   keysOf(spec: ResourceSpec, hardware: Hardware): readonly Keys[] {
     const keys = this.#keys.get(hardware) ?? keysFor(this.#host, spec, hardware);
     if (!keys.some(({ unread }) => unread)) this.#keys.set(hardware, keys);
@@ -55,13 +79,25 @@ export class UsedHardware {
   }
 }
 
-function mayBe(used: Keys, seen: Keys): boolean {
+function mayBe(usedKeys: Keys, seenKeys: Keys): boolean {
+  if (!mayBeSame(usedKeys, seenKeys)) return false;
+  const used = { ...evidenceIn(usedKeys), cloned: usedKeys.cloned ?? seenKeys.cloned };
+  const seen = evidenceIn(seenKeys);
   // A phone with the same serial is the same phone, even if it now shows the model of its bootloader.
-  const sighting = { evidence: evidenceIn(seen), lasted: false, selected: true };
-  if (!mayBeSame(used, seen)) return false;
-  // Many boards have one serial from the factory. Only its place tells such a board from its twin, and to
-  // wipe the twin would leave the used one as it is.
-  const cloned = used.cloned ?? seen.cloned;
-  const { is } = compare({ ...evidenceIn(used), cloned }, sighting);
-  return cloned ? is === "same" : is !== "other";
+  const { is } = compare(used, { evidence: seen, lasted: false, selected: true });
+  if (is === "other") return false;
+  // Many boards have no serial, or all the same one. Only its place tells such a board from its twin, and to
+  // release the twin in its stead would leave the used one as it is.
+  if (goesByPort(used)) return sharePort(used.usb, seen.usb);
+  return !used.cloned || is === "same";
+}
+
+/** Some devices never say their serial. One of another model, in another place, must not wait for that. */
+function mayTurnOutToBe(used: Keys, unread: Keys): boolean {
+  const modelOf = (keys: Keys) => evidenceIn(keys).usb?.model ?? keys.model;
+  return mayBeSame(used, unread) || !conflict(modelOf(used), modelOf(unread));
+}
+
+function goesByPort(evidence: Evidence): boolean {
+  return evidence.usb !== undefined && (evidence.cloned === true || !hasName(evidence));
 }

@@ -37,6 +37,8 @@ export interface Use {
   readonly plug: string;
   /** The ways to know the hardware after a replug. */
   readonly keys: readonly Keys[];
+  /** For a USB device that no serial tells apart: the ports in which its lookalikes have been accounted for. */
+  readonly ports?: readonly string[] | undefined;
   readonly users: readonly User[];
   /** The claims whose containers will start with no word from the kubelet, once it has been released. */
   readonly waiting?: readonly User[];
@@ -51,6 +53,7 @@ const fileSchema = v.looseObject({
   boot: text,
   plug: v.string(),
   keys: v.array(v.looseObject({})),
+  ports: v.optional(v.array(v.string())),
   users,
   waiting: v.optional(users),
 });

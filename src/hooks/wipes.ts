@@ -30,6 +30,8 @@ export interface Due {
   readonly spec: ResourceSpec;
   /** The hardware as it is now. A wipe may restart it, and it is then away for a while. */
   readonly hardware: () => Hardware | undefined;
+  /** Whether it is still owed. Another instance may have done it while this one waited for the lock. */
+  readonly isOwed: () => boolean;
   readonly onReleased: () => void;
 }
 
@@ -101,6 +103,7 @@ export class Wipes {
   async #try(due: Due, wipe: Wipe, signal: AbortSignal): Promise<void> {
     const { calls, health, clock, logger, onChange, onFailure } = this.#options;
     const { key, spec } = due;
+    if (!due.isOwed()) return;
     const found = due.hardware();
     if (found) await health.quiet(spec.name, found);
     const hardware = due.hardware();

@@ -55,3 +55,50 @@ test("a phone that has a used one's device file after a reboot is not taken for 
   await lab.clock.advance(NOTICE_MS);
   assert.deepEqual(wiped, ["/dev/ttyUSB0", "/dev/ttyUSB1"]);
 });
+
+for (const keys of [{}, { path: "/dev/ttyUSB*" }, { dra: true }]) {
+  for (const serial of [undefined, "0123456789ABCDEF"]) {
+    const about = `${JSON.stringify(keys)} and the serial ${serial} twice`;
+
+    test(`with ${about}, a used board is released once in a port that is new`, async () => {
+      const { wiped, release } = recordingRelease();
+      await using lab = await startLab({ ...keys, release });
+      lab.phone.unplug();
+      const boards = [lab.plug(serial, "2"), lab.plug(serial, "3")];
+      await lab.clock.advance(NOTICE_MS);
+      const pod = await lab.take(), [used] = pod.main.hardware;
+      const clean = boards.find((board) => board !== used);
+      used.unplug();
+      await pod.end();
+      // Neither the board that was there all along nor one with a serial of its own can be it.
+      clean.unplug();
+      clean.plug();
+      lab.phone.plug();
+      await lab.clock.advance(60_000);
+      assert.deepEqual(wiped, []);
+
+      used.plug("4");
+      await lab.clock.advance(60_000);
+      assert.deepEqual(wiped, used.files.filter((file) => file.includes("tty")));
+      used.unplug();
+      used.plug();
+      await lab.clock.advance(60_000);
+      assert.equal(wiped.length, 1, "a wipe that restarts it must not lead to another");
+    });
+  }
+}
+
+test("a board that never says its serial does not wait for a used phone of another model", async () => {
+  await using lab = await startLab({ path: "/dev/ttyUSB*", release() {} });
+  const pod = await lab.take(), { readSlow } = lab.host;
+  lab.host.readSlow = async (path) => {
+    const text = await readSlow.call(lab.host, path);
+    return text?.trim() === "MUTE" ? assert.fail("EIO") : text;
+  };
+  lab.plugUsb({ vendor: "1a86", product: "7523", serial: "MUTE", port: "2" });
+  await lab.clock.advance(NOTICE_MS);
+  lab.phone.unplug();
+  await pod.end();
+  await lab.clock.advance(60_000);
+  assert.equal((await lab.take()).waiting, undefined);
+});

@@ -1,7 +1,7 @@
 // A release that is owed while the program, and so its resources, are replaced.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { NOTICE_MS, program, recordingRelease, startLab } from "./lab.ts";
+import { NOTICE_MS, program, recordingRelease, startLab, stubbornHook } from "./lab.ts";
 
 const BY_PATH = { path: "/dev/ttyUSB*" };
 /** The resources of each later version. The first of them has the phone. */
@@ -33,3 +33,17 @@ for (const dra of [false, true]) {
     });
   }
 }
+
+test("two versions that serve one phone under different names release it once between them", async () => {
+  const release = stubbornHook();
+  await using lab = await startLab({ release });
+  const pod = await lab.take();
+  const { phone } = program({ release }).resources;
+  await lab.startPlugin({ domain: "t.io", resources: { handset: phone } });
+  await pod.end();
+  await lab.clock.advance(60_000);
+  assert.equal(release.calls.length, 1);
+  release.calls[0].end();
+  await lab.clock.advance(60_000);
+  assert.equal(release.calls.length, 1);
+});
