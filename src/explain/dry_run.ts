@@ -27,7 +27,13 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
     linkTargets: (resource, name) => linkTargets(resource, name, options),
   });
   // Only `update` starts a release, and only in an instance that owns the resource. Here it is not even called.
-  const hooks = options.createHooks?.({ ...options, inventory, owns: () => false, onFailure() {} });
+  const hooks = options.createHooks?.({
+    ...options,
+    inventory,
+    owns: () => false,
+    deliver() {},
+    onFailure() {},
+  });
   try {
     await inventory.configure(resources, rules);
     if (hooks) await firstAnswers(inventory, hooks, options.clock);

@@ -53,9 +53,9 @@ test("a release waits for the last pod's preStart that has outlived its deadline
   await lab.until(() => wiped.length === 1);
 });
 
-test("a release is called off, and still owed, when its phone is put in a running claim's port", async () => {
+test("a release is called off, and still owed, when its phone is put in a followed pod's port", async () => {
   const release = stubbornHook();
-  await using lab = await startLab({ dra: true, identity: "port", release });
+  await using lab = await startLab({ follow: true, identity: "port", release });
   const pod = await lab.take(), other = lab.plug("Q", "2");
   await lab.clock.advance(NOTICE_MS);
   await (await lab.take()).end();
