@@ -2,6 +2,7 @@
 import { type JsonSchema, toJsonSchema } from "@valibot/to-json-schema";
 import { writeFileSync } from "node:fs";
 import * as v from "valibot";
+import { EXTENSION_KEY } from "../src/config/fields.ts";
 import { fileSchema, resourceSchema } from "../src/config/formats/native_schema.ts";
 
 const { $defs = {}, ...root } = toJsonSchema(fileSchema(v.record(v.string(), resourceSchema)), {
@@ -18,5 +19,22 @@ function forEditors(key: string, value: unknown): unknown {
   return json ? { description: rest.description, ...json } : value;
 }
 
-const text = JSON.stringify({ title: "nodeplug config", ...root }, forEditors, 2);
+// A resource is one mapping or a list of them, and the mapping's long schema is written once.
+const variant = { $ref: "#/definitions/resource" };
+const schema = {
+  title: "nodeplug config",
+  ...JSON.parse(JSON.stringify(root, forEditors)),
+  patternProperties: { [EXTENSION_KEY.source]: { description: "Ignored. A home for anchors" } },
+};
+schema.definitions = { resource: schema.properties.resources.additionalProperties };
+schema.properties.resources.additionalProperties = {
+  anyOf: [variant, {
+    description: "Variants. A node uses the first whose onNodes fits it",
+    type: "array",
+    minItems: 1,
+    items: variant,
+  }],
+};
+
+const text = JSON.stringify(schema, null, 2);
 writeFileSync("config.schema.json", `${text}\n`);

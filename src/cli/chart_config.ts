@@ -47,11 +47,13 @@ function check(program: ProgramConfig, text: string, { config, hasDomainFlag }: 
   const lacksDomain = driver && domain && file.domain === undefined && !hasDomainFlag;
   const lacksDriver = driver && driver !== CHART_DEFAULT && file.driver === undefined;
   const resources = [...program.resources].flatMap(([name, { keys }]) => {
-    const written = mappingOf(mappingOf(file.resources)[name]);
+    // The program's keys go to each variant that lacks them, and the chart acts on a key in any variant.
+    const variants = [mappingOf(file.resources)[name]].flat().map(mappingOf);
+    const isHidden = (key: string): boolean =>
+      variants.some((written) => written[key] === undefined) &&
+      !variants.some((written) => written[key] === keys[key]);
     const lacking = KEYS_THE_CHART_READS
-      .filter((key) =>
-        keys[key] !== undefined && keys[key] !== "false" && written[key] === undefined
-      )
+      .filter((key) => keys[key] !== undefined && keys[key] !== "false" && isHidden(key))
       .map((key) => `${key}: ${keys[key]}`);
     return lacking.length > 0 ? [`${name}: { ${lacking.join(", ")} }`] : [];
   });

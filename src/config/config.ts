@@ -1,6 +1,7 @@
 import type { Rules } from "../model/rules.ts";
 import type { HookSpec, ResourceSpec } from "../model/spec.ts";
 import type { Mapping } from "./values.ts";
+import type { Variant } from "./variants.ts";
 
 /** Options that generic-device-plugin also takes from its file and its environment. */
 export type Settings = {
@@ -18,8 +19,11 @@ export interface Config {
   readonly warnings?: readonly string[];
   /** What may be wrong although the config is as its format wants it. */
   readonly caution?: string | undefined;
-  /** The globs in each resource's `onNodes`. */
-  readonly onNodes?: ReadonlyMap<string, readonly string[]>;
+  /**
+   * Each resource's variants, if the config is in nodeplug's format and was read with `anyNode`.
+   * `resources` then has the first of each.
+   */
+  readonly variants?: readonly (readonly Variant[])[];
   /** Set if the node's runtime is known to have CDI on. */
   readonly hasCdi?: boolean | undefined;
   /** Values for the options that no flag sets. */
@@ -54,7 +58,7 @@ export interface Surroundings {
   readonly program?: ProgramConfig | undefined;
   /** The `--domain` flag. */
   readonly domain?: string | undefined;
-  /** Whether to keep the resources that `onNodes` gives to other nodes. */
+  /** Whether to read it for every node at once, and so keep what `onNodes` gives to other nodes. */
   readonly anyNode?: boolean;
   /** Whether the node's runtime is CRI-O, and CDI specs can be written for it. */
   readonly onCriO?: boolean;

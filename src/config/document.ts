@@ -1,9 +1,9 @@
 import type { Event } from "js-yaml";
 import * as v from "valibot";
 import { MAX_CONFIG_BYTES, MAX_PROBLEMS } from "./limits.ts";
-import { ConfigError, type Problem, unknownKey } from "./problems.ts";
+import { ConfigError, type Problem, shown, unknownKey } from "./problems.ts";
 import { isMapping, type Layout, type Mapping, readValues, type Value } from "./values.ts";
-import { parseYaml } from "./yaml.ts";
+import { parseYaml, QUOTE_NEGATION } from "./yaml.ts";
 
 export { isMapping, type Mapping, type Value } from "./values.ts";
 
@@ -57,6 +57,30 @@ export class Document {
   /** A mapping's keys as they were written. An object would put those that are numbers first. */
   keysOf(mapping: Mapping): string[] {
     return this.#layouts.get(mapping)?.entries.map(({ name }) => String(name)) ?? [];
+  }
+
+  /** Gives `copy` the positions of `original`, and returns it. */
+  standIn<T extends object>(original: T, copy: T): T {
+    const layout = this.#layouts.get(original);
+    if (layout) this.#layouts.set(copy, layout);
+    return copy;
+  }
+
+  /**
+   * Refuses each tag but YAML's own, such as `!!str`. A tag is no part of its value, so an unquoted
+   * `!pi-0` would be read as nothing, and `! pi-0` as its very opposite.
+   *
+   * @throws {ConfigError} If there is one, since the problems that follow from it would only mislead.
+   */
+  refuseTags(): void {
+    const before = this.problems.length;
+    for (const event of this.#events) {
+      if (!("tagStart" in event) || event.tagStart < 0) continue;
+      const tag = this.#text.slice(event.tagStart, event.tagEnd);
+      if (/^![!<]/.test(tag)) continue;
+      this.#refuseAt(event.tagStart, `YAML reads ${shown(tag)} as a tag; ${QUOTE_NEGATION}`);
+    }
+    if (this.problems.length > before) throw new ConfigError(this.problems);
   }
 
   /** Validates the value at `place`. If it is wrong, every reason goes to `problems`. */

@@ -7,6 +7,9 @@ import { shown, unknownKey } from "./problems.ts";
 
 // Validators for the kinds of value that the formats share. Each takes text as it was typed.
 
+/** The top-level keys that mean nothing, so that a writer's YAML anchors have a home. */
+export const EXTENSION_KEY = /^x-/;
+
 /** A validator that gives a `T`. */
 export type Field<T> = v.GenericSchema<unknown, T>;
 
@@ -54,13 +57,15 @@ export function looseMapping<Entries extends v.ObjectEntries>(
   return v.lazy((input) => input === undefined || isMapping(input) ? object : v.never(wrong));
 }
 
-/** A mapping with these keys and no others. */
+/** A mapping with these keys and no others, apart from those that are `ignored`. */
 export function mapping<Entries extends v.ObjectEntries>(
   entries: Entries,
+  ignored?: RegExp,
 ): Field<v.InferOutput<v.ObjectSchema<Entries, undefined>>> {
   const known = Object.keys(entries), loose = looseMapping(entries);
   return v.lazy((input) => {
-    const unknown = isMapping(input) ? Object.keys(input).filter((k) => !known.includes(k)) : [];
+    const unknown = Object.keys(isMapping(input) ? input : {})
+      .filter((key) => !known.includes(key) && !ignored?.test(key));
     if (unknown.length === 0) return loose;
     return v.pipe(
       loose,

@@ -1,5 +1,4 @@
 import { InputError } from "../core/errors.ts";
-import { matchesGlob } from "../core/glob.ts";
 import { domainProblem } from "../core/names.ts";
 import { MAX_IDS } from "../core/protocol.ts";
 import type { ResourceSpec } from "../model/spec.ts";
@@ -11,7 +10,7 @@ import type { readSmarter } from "./formats/smarter_device_manager.ts";
 import { MAX_RESOURCES } from "./limits.ts";
 import { readNative } from "./formats/native.ts";
 import { ConfigError, format, shown } from "./problems.ts";
-import { coversAll } from "./shadows.ts";
+import { specsByNode } from "./variants.ts";
 import { readVfio } from "./formats/vfio_device_plugin.ts";
 
 /** Everything that a config can come from. */
@@ -68,24 +67,13 @@ function load(inputs: Inputs, readers: LateReaders): Config | undefined {
   const flags = devices.map((text, i) => new Document(`--device #${i + 1}`, text));
   const config = translate(file, flags, { ...inputs, ...readers });
   if (config === undefined) return undefined;
-  for (const resources of inputs.anyNode ? byNode(config) : [config.resources]) {
+  for (const resources of config.variants ? specsByNode(config.variants) : [config.resources]) {
     checkLimits(resources);
   }
   const documents = file ? [file, ...flags] : flags;
   const problems = documents.flatMap(({ problems }) => problems);
   if (problems.length > 0) throw new ConfigError(problems);
   return { ...config, warnings: documents.flatMap(({ warnings }) => format(warnings)) };
-}
-
-/** Sets of resources that some node surely has together: one for each glob in an `onNodes`. */
-function byNode({ resources, onNodes = new Map() }: Config): (readonly ResourceSpec[])[] {
-  const globs = new Set<string>([...onNodes.values()].flat());
-  if (globs.size === 0) return [resources];
-  return [...globs].map((node) =>
-    resources.filter(({ name }) =>
-      !onNodes.has(name) || coversAll(onNodes.get(name), [node], matchesGlob)
-    )
-  );
 }
 
 function checkLimits(resources: readonly ResourceSpec[]): void {
@@ -106,7 +94,9 @@ function translate(
   around: Surroundings & LateReaders,
 ): Config | undefined {
   const root = file?.read() ?? null;
-  if (file && around.program) return readNative(file, overProgram(root, around.program), around);
+  if (file && around.program) {
+    return readNative(file, overProgram(file, root, around.program), around);
+  }
   if (file === undefined || flags.length > 0 || isGeneric(root)) {
     if (isMapping(root) && "resources" in root) {
       const other = flags.length > 0 ? "--device" : "devices";
@@ -129,16 +119,21 @@ function textOf({ top, resources }: ProgramConfig): string {
 }
 
 /** A file's content, with each key that it lacks taken from the program. Its own keep their positions. */
-function overProgram(root: Value, { top, resources }: ProgramConfig): Value {
+function overProgram(file: Document, root: Value, { top, resources }: ProgramConfig): Value {
+  // Through an alias, two resources can be one mapping, so it is a copy that gets the program's keys.
   const filled = (given: Value | undefined, defaults: Mapping): Value => {
     const mapping = given ?? {};
-    return isMapping(mapping) ? Object.assign(mapping, { ...defaults, ...mapping }) : mapping;
+    return isMapping(mapping) ? file.standIn(mapping, { ...defaults, ...mapping }) : mapping;
   };
   const whole = filled(root, { ...top, resources: {} });
   if (!isMapping(whole)) return whole;
   const entries = whole.resources ??= {};
-  if (isMapping(entries)) {
-    for (const [key, { keys }] of resources) entries[key] = filled(entries[key], keys);
+  if (!isMapping(entries)) return whole;
+  for (const [key, { keys }] of resources) {
+    const given = entries[key];
+    entries[key] = Array.isArray(given)
+      ? file.standIn(given, given.map((variant) => filled(variant, keys)))
+      : filled(given, keys);
   }
   return whole;
 }

@@ -1,24 +1,43 @@
 import { isGlob, matchesGlob, textMatcher } from "../core/glob.ts";
-import type { NodeChoice, ResourceSpec, Selector, Source } from "../model/spec.ts";
+import type { NodeChoice, Selector, Source } from "../model/spec.ts";
 import type { Config } from "./config.ts";
+import type { NodeSet } from "./node_set.ts";
+import { nodesBefore, type Variant } from "./variants.ts";
 
 /**
- * Finds each resource that can never have a device on any host, because one that is written before it
- * takes all that it selects. It reports only what the config alone makes certain.
+ * Finds each resource or variant that can never have a device on any host, because a resource that is
+ * written before it takes all that it selects. It reports only what the config alone makes certain.
+ *
+ * @param config It must have been read with `anyNode`.
  */
-export function findShadows({ resources, onNodes = new Map() }: Config): string[] {
-  const guarded = resources.filter(({ policy }) => policy.guarded);
-  const isEverywhere = (first: ResourceSpec, later: ResourceSpec): boolean =>
-    !onNodes.has(first.name) ||
-    coversAll(onNodes.get(first.name), onNodes.get(later.name), matchesGlob);
-  return guarded.flatMap((later, i) => {
-    const first = guarded.slice(0, i)
-      .find((first) => takesAll(first.source, later.source) && isEverywhere(first, later));
-    return first === undefined
-      ? []
-      : `${later.name} can never have a device, as ${first.name} is ` +
-        "written first and takes all that it selects. Write it first, or give both a count above 1";
-  });
+export function findShadows({ variants: resources = [] }: Config): string[] {
+  return resources.flatMap((variants, i) =>
+    variants.flatMap((later, n) => {
+      const before = nodesBefore(variants, n);
+      const first = resources.slice(0, i).find((first) => shadows(first, later, before));
+      // A variant that no node uses has a warning of its own.
+      if (first === undefined || later.nodes.isWithin(before)) return [];
+      const what = variants.length > 1 ? `Variant ${n + 1} of ${later.spec.name}` : later.spec.name;
+      return `${what} can never have a device, as ${first[0]?.spec.name} is written first ` +
+        "and takes all that it selects. Write it first, or give both a count above 1";
+    })
+  );
+}
+
+/**
+ * Whether each node that uses `later` uses a variant of `first` which takes all its devices.
+ *
+ * @param before The nodes that the earlier variants of its own resource keep from `later`.
+ */
+function shadows(first: readonly Variant[], later: Variant, before: readonly NodeSet[]): boolean {
+  const takes = first.map(({ spec }) => takesAll(spec.source, later.spec.source));
+  if (!takes.includes(true)) return false;
+  // Past a variant that leaves it something on one of its nodes, nothing is certain.
+  const spares = first.findIndex(({ nodes }, i) =>
+    !takes[i] && !nodes.isApartFrom(later.nodes) && !nodes.isWithin(before)
+  );
+  const taking = first.filter((_, i) => takes[i] && (spares < 0 || i < spares));
+  return later.nodes.isWithin([...before, ...taking.map(({ nodes }) => nodes)]);
 }
 
 /** Whether a resource's own `exclude` surely leaves out every device that it selects. */
@@ -66,7 +85,7 @@ function includes(wider: Selector<string>, one: Selector<string>): boolean {
 }
 
 /** Whether whatever meets one of `narrow` surely meets one of `wide`. */
-export function coversAll(
+function coversAll(
   wide: readonly string[] = [],
   narrow: readonly string[] | undefined,
   matches: (glob: string, text: string) => boolean,

@@ -3,6 +3,7 @@ import { countLeading } from "../core/values.ts";
 import { MAX_DEPTH, MAX_LINES, MAX_MARKS } from "./limits.ts";
 
 export const TOO_DEEP = `Nesting is deeper than the limit of ${MAX_DEPTH}`;
+export const QUOTE_NEGATION = 'quote text that starts with !, as in [pi-*, "!pi-0"]';
 
 // The parser has no limit but depth. It keeps 100 bytes for each event, of which it makes two or
 // so for each mark, and an error makes it index every line.
@@ -145,6 +146,7 @@ const HINTS = [
 function explain(reason: string, text: string, offset: number): string {
   if (reason.startsWith("nesting exceeded")) return TOO_DEEP;
   const message = reason.charAt(0).toUpperCase() + reason.slice(1, 200);
+  if (/^tag |tag handle/i.test(reason)) return `${message}; ${QUOTE_NEGATION}`;
   const around = (text[offset - 1] ?? "\n") + (text[offset] ?? "\n");
   const [, hint] = HINTS.find(([pattern]) => pattern.test(around)) ?? [];
   return hint ? `${message}; ${hint}` : message;

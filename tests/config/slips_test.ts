@@ -12,7 +12,7 @@ test("a value that cannot do what was meant still loads, with one warning at its
     'path: /dev/a, onNodes: →"a,b"': /matches no node.*write a list/,
     "path: /dev/a, onNodes: →gpu_node": /matches no node/,
     "path: /dev/a, onNodes: →worker-.*": /matches no node/,
-    'path: /dev/a, onNodes: →"!master"': /cannot be negated/,
+    'path: /dev/a, onNodes: →"!role=master"': /looks like a label/,
     'path: /dev/a, onNodes: →"^lab"': /regular expression/,
     'path: /dev/a, onNodes: →"lab-[10-12]"': /a glob cannot count/,
     "path: /dev/a, onNodes: →$(NODE_NAME)": /nothing fills in "\$\(NODE_NAME\)"/,

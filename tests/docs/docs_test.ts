@@ -63,8 +63,7 @@ test("the references have every flag, check, key and metric", async () => {
     ...flags.map((flag) => `--${flag}`),
     ...CHECKS.map(({ name }) => name),
   ]);
-  const { properties } =
-    JSON.parse(read("config.schema.json")).properties.resources.additionalProperties;
+  const { properties } = JSON.parse(read("config.schema.json")).definitions.resource;
   assertMentioned("docs/config.md", Object.keys(properties));
   assertMentioned(
     "docs/monitoring.md",

@@ -99,15 +99,17 @@ all. Another plugin's format has none.
 {{- $driver := $config.driver | default "nodeplug.local" | toString | trim | lower -}}
 {{- $needs := dict "driver" $driver "classes" list "evicts" false "udev" false "dra" (.Values.keepDriver | default false) -}}
 {{- if kindIs "map" $config.resources -}}
-  {{- range $name, $keys := $config.resources -}}
-    {{- if kindIs "map" $keys -}}
-      {{- if include "nodeplug.isTrue" $keys.dra -}}
-        {{- $full := ternary $name (printf "%s/%s" $domain $name) (contains "/" $name) -}}
-        {{- $_ := set $needs "classes" (append $needs.classes $full) -}}
-        {{- $_ := set $needs "dra" true -}}
+  {{- range $name, $variants := $config.resources -}}
+    {{- range $keys := ternary $variants (list $variants) (kindIs "slice" $variants) -}}
+      {{- if kindIs "map" $keys -}}
+        {{- if include "nodeplug.isTrue" $keys.dra -}}
+          {{- $full := ternary $name (printf "%s/%s" $domain $name) (contains "/" $name) -}}
+          {{- $_ := set $needs "classes" (append $needs.classes $full | uniq) -}}
+          {{- $_ := set $needs "dra" true -}}
+        {{- end -}}
+        {{- if $keys.evictAfter }}{{ $_ := set $needs "evicts" true }}{{ end -}}
+        {{- if include "nodeplug.isTrue" $keys.udev }}{{ $_ := set $needs "udev" true }}{{ end -}}
       {{- end -}}
-      {{- if $keys.evictAfter }}{{ $_ := set $needs "evicts" true }}{{ end -}}
-      {{- if include "nodeplug.isTrue" $keys.udev }}{{ $_ := set $needs "udev" true }}{{ end -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}

@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { quote } from "../../core/errors.ts";
 import { type Document, isMapping, type Mapping, type Value } from "../document.ts";
-import { boolean, parsePermissions } from "../fields.ts";
+import { boolean, EXTENSION_KEY, parsePermissions } from "../fields.ts";
 import { nearest, shown, unknownKey } from "../problems.ts";
 
 // What generic-device-plugin passes over in silence. Each slip earns a warning, unless it would
@@ -24,7 +24,8 @@ const SYNONYMS = new Map([
 ]);
 
 export function reviewFile(document: Document, file: Mapping): void {
-  reviewKeys(document, file, KEYS.file);
+  const extensions = Object.keys(file).filter((key) => EXTENSION_KEY.test(key));
+  reviewKeys(document, file, [...KEYS.file, ...extensions]);
 }
 
 export function reviewDevice(document: Document, device: Mapping): void {

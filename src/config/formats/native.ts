@@ -1,54 +1,48 @@
+// Reads nodeplug's own format: the names of its resources, their variants, and which of those is for this node.
+
 import * as v from "valibot";
 import { quote } from "../../core/errors.ts";
-import { parseGlob } from "../../core/glob.ts";
 import { resourceNameProblem } from "../../core/names.ts";
-import type { PathSpec, ResourceSpec, Source } from "../../model/spec.ts";
+import type { ResourceSpec, Source } from "../../model/spec.ts";
 import type { Config, Surroundings } from "../config.ts";
-import { type Document, isMapping, type Mapping, type Value } from "../document.ts";
+import { type Document, isMapping, type Mapping, type Place, type Value } from "../document.ts";
+import { NodeSet } from "../node_set.ts";
 import { shown } from "../problems.ts";
-import { checkKeys, checkValues, type KindName, LINKED, vfioWays } from "./native_checks.ts";
+import { nodesBefore, type Variant, variantFor } from "../variants.ts";
+import { checkKeys, checkValues, type KindName } from "./native_checks.ts";
 import {
   domain as domainSchema,
   driver as driverSchema,
   EXCLUSIONS,
   fileSchema,
-  parseNodeEntry,
-  type Resource,
   resourceSchema,
 } from "./native_schema.ts";
+import { toSource, toSpec } from "./native_spec.ts";
 import { warnOfSlips } from "./native_warnings.ts";
-
-/** Nodes that cannot come to mean anything else, so that their pods can restart while nodeplug is down. */
-const FIXED_NODES = new Set(
-  "fuse cuse kvm mshv sev net/tun vhost-net vhost-vsock vsock uinput uhid ppp loop-control kmsg mem null zero full random urandom"
-    .split(" ").map((name) => `/dev/${name}`),
-);
 
 /** The DRA driver's name, whatever the domain, so that a claim can be pasted from a recipe. */
 const DEFAULT_DRIVER = "nodeplug.local";
 /** The most that an attribute of a ResourceSlice's device can hold. */
 const MAX_DRA_NAME = 64;
 
-const POLICY = { format: "nodeplug", ids: "name", guarded: true, ownVariable: true } as const;
-
 /** Reads nodeplug's own format. What is wrong with it goes to the document's problems. */
 export function readNative(document: Document, root: Value, around: Surroundings): Config {
+  document.refuseTags();
   const message = "expected a mapping from names to resources; write {} for none";
   document.check(fileSchema(v.custom(isMapping, message)), root);
-  const resources: ResourceSpec[] = [], skipped = [];
+  const resources: ResourceSpec[] = [], skipped = [], all: Variant[][] = [];
   if (!isMapping(root) || !isMapping(root.resources)) return { resources };
   const written = v.safeParse(domainSchema, root.domain);
   const domain = around.domain ?? (written.success ? written.output : undefined);
   const named = v.safeParse(driverSchema, root.driver);
   const driver = named.success ? named.output : DEFAULT_DRIVER;
   const entries = root.resources;
-  const names = new Set<string>(), onNodes = new Map<string, readonly string[]>();
+  const names = new Set<string>();
 
   // A program's resources come first, so that one which a file adds cannot take their devices.
   for (
     const key of new Set([...around.program?.resources.keys() ?? [], ...document.keysOf(entries)])
   ) {
-    const { hooks, hasDevices = false } = around.program?.resources.get(key) ?? {};
     const name = key.includes("/") ? key : `${domain ?? "example.com"}/${key}`;
     const refuse = (message: string) => document.refuse([entries, key, "key"], message);
     const problem = resourceNameProblem(name);
@@ -58,27 +52,80 @@ export function readNative(document: Document, root: Value, around: Surroundings
     } else if (names.has(name)) refuse(`The resource ${name} is given twice`);
     names.add(name);
 
-    const typed = entries[key];
-    const resource = document.check(resourceSchema, typed, [entries, key]);
-    if (!isMapping(typed)) continue;
-    const kind = checkKeys(document, typed, { place: [entries, key, "key"], hasDevices });
-    const exclude = kind && readExclude(document, typed, kind);
-    if (resource === undefined || kind === undefined) continue;
-    checkValues(document, typed, { kind, resource });
-    if (resource.dra && name.length > MAX_DRA_NAME) {
+    const variants = readVariants(document, entries, { key, name, driver, around });
+    if (variants[0] === undefined) continue;
+    if (variants[0].spec.dra && name.length > MAX_DRA_NAME) {
       refuse(`With dra, a resource's full name can have at most ${MAX_DRA_NAME} characters`);
     }
-    const source = kind === "devices"
-      ? { kind, list: key }
-      : { ...toSource(kind, resource), exclude } as Source;
-    warnOfSlips(document, typed, { name, source });
-    if (resource.onNodes) onNodes.set(name, resource.onNodes);
-    const reason = resource.onNodes && !around.anyNode &&
-      whyNotHere(resource.onNodes, around.env.NODE_NAME);
-    if (reason) skipped.push({ name, reason });
-    else resources.push(toSpec(resource, { name, source, driver, hooks }, around));
+    if (around.anyNode) all.push(variants);
+    const chosen = around.anyNode ? variants[0] : variantFor(variants, around.env.NODE_NAME);
+    if (typeof chosen === "string") skipped.push({ name, reason: chosen });
+    else resources.push(chosen.spec);
   }
-  return { resources, skipped, onNodes, hasCdi: around.onCriO };
+  return { resources, skipped, hasCdi: around.onCriO, ...around.anyNode && { variants: all } };
+}
+
+/** What all the variants of one resource are read against. */
+interface Context {
+  /** Its key under `resources`, and its full name. */
+  readonly key: string;
+  readonly name: string;
+  readonly driver: string;
+  readonly around: Surroundings;
+}
+
+/** Reads every variant of a resource, whichever node it is for. Those that are broken are left out. */
+function readVariants(document: Document, entries: Mapping, context: Context): Variant[] {
+  const { key, name, around } = context, written = entries[key];
+  if (!Array.isArray(written)) return judged([readVariant(document, [entries, key], context)]);
+  if (written.length === 0) document.refuse([entries, key], `${key}: the list is empty`);
+  return judged(written.map((_, i) => readVariant(document, [written, i], context)));
+
+  function judged(read: readonly (Placed | undefined)[]): Variant[] {
+    const variants = read.filter((variant) => variant !== undefined);
+    for (const [i, { spec, nodes, place, typed }] of variants.entries()) {
+      const at = (key: string): Place => key in typed ? [typed, key, "key"] : place;
+      if (spec.dra !== variants[0]?.spec.dra) {
+        const why = "since the cluster has one DeviceClass for the name or none";
+        document.refuse(at("dra"), `The variants of ${name} must agree on dra, ${why}`);
+      }
+      // Comparing every pair takes long for a long list, so the daemon leaves it to validate.
+      if (!around.anyNode || !nodes.isWithin(nodesBefore(variants, i))) continue;
+      const why = nodes.isWithin([])
+        ? 'onNodes: it fits no node, as "!" leaves out all that it names, whatever the order'
+        : `This variant of ${name} is never used, as those before it fit all its nodes; ` +
+          "write the narrower variant first";
+      document.warn(at("onNodes"), why);
+    }
+    return variants.map(({ spec, nodes }) => ({ spec, nodes }));
+  }
+}
+
+/** A variant with where it is in the text. */
+interface Placed extends Variant {
+  readonly place: Place;
+  readonly typed: Mapping;
+}
+
+function readVariant(
+  document: Document,
+  [parent, at]: readonly [Mapping, string] | readonly [Value[], number],
+  { key, name, driver, around }: Context,
+): Placed | undefined {
+  const { hooks, hasDevices = false } = around.program?.resources.get(key) ?? {};
+  const typed: unknown = Reflect.get(parent, at), place: Place = [parent, at, "key"];
+  const resource = document.check(resourceSchema, typed, [parent, at]);
+  if (!isMapping(typed)) return undefined;
+  const kind = checkKeys(document, typed, { place, hasDevices });
+  const exclude = kind && readExclude(document, typed, kind);
+  if (resource === undefined || kind === undefined) return undefined;
+  checkValues(document, typed, { kind, resource });
+  const source = kind === "devices"
+    ? { kind, list: key }
+    : { ...toSource(kind, resource), exclude } as Source;
+  warnOfSlips(document, typed, { name, source });
+  const spec = toSpec(resource, { name, source, driver, hooks }, around);
+  return { spec, nodes: new NodeSet(resource.onNodes), place, typed };
 }
 
 /** `exclude` is written in the terms of the resource's kind. */
@@ -86,95 +133,4 @@ function readExclude(document: Document, typed: Mapping, kind: KindName): unknow
   const { exclude } = typed, isEmpty = Array.isArray(exclude) && exclude.length === 0;
   if (exclude === undefined || isEmpty || kind === "bundle" || kind === "devices") return undefined;
   return document.check(EXCLUSIONS[kind], exclude, [typed, "exclude"]);
-}
-
-function whyNotHere(globs: readonly string[], nodeName: string | undefined): string | undefined {
-  if (!nodeName) return "it has onNodes, and NODE_NAME is not set";
-  const name = nodeName.trim().toLowerCase();
-  const steps = globs.flatMap(parseGlob);
-  if (steps.some((step) => typeof step === "string" ? step === name : step(name))) return undefined;
-  return `this node, ${quote(name)}, is not in onNodes (${globs.join(", ")})`;
-}
-
-function toSpec(
-  resource: Resource,
-  { name, source, driver, hooks }: Pick<ResourceSpec, "name" | "source" | "hooks"> & {
-    driver: string;
-  },
-  { onCriO = false }: Surroundings,
-): ResourceSpec {
-  const { mounts = [], env = {}, sharing = "spread", dra, owner, mode } = resource;
-  // Given device files, CRI-O skips one that is missing, opens the others to every user of the
-  // container, and refuses a privileged pod that has a link. It does none of that with a CDI spec.
-  const cdi = dra || (resource.cdi ?? (onCriO || undefined));
-  const owned = owner !== undefined || mode !== undefined;
-  const isLinked = LINKED.some((kind) => kind === source.kind);
-  const udev = resource.udev || undefined;
-  const gainsByCdi = owned || isLinked || udev;
-  const delivery = cdi ? "only" : cdi === undefined && gainsByCdi ? "also" : undefined;
-  const shared = toPaths(resource.with ?? [], { permissions: resource.permissions });
-  const isFixed = "paths" in source &&
-    [...source.paths, ...shared].every(({ pattern }) => FIXED_NODES.has(pattern));
-  const asksForCdi = dra === true || resource.cdi === true || owned;
-  return {
-    name,
-    policy: {
-      ...POLICY,
-      ...source.kind === "devices" && { ids: "given" },
-      startCheck: asksForCdi || udev || hooks !== undefined || !isFixed,
-    },
-    source,
-    with: shared.length > 0 ? shared : undefined,
-    mounts: mounts.map(({ path, containerPath = path, readOnly = false }) => (
-      { path, containerPath, readOnly }
-    )),
-    env,
-    sharing,
-    cdi: delivery,
-    ownership: owned ? { ...owner, ...mode !== undefined && { mode } } : undefined,
-    follow: resource.follow || undefined,
-    udev,
-    dra: dra ? driver : undefined,
-    fixed: (cdi && isFixed) || undefined,
-    keepsPaths: (cdi && !dra && !resource.cdi && isLinked) || undefined,
-    evictAfterMs: resource.evictAfter,
-    hooks,
-  };
-}
-
-function toSource(kind: Exclude<KindName, "devices">, resource: Resource): Source {
-  const { count = 1, permissions = "rw", containerPath, nodes, identity } = resource;
-  const placed = Object.entries(typeof containerPath === "object" ? containerPath : {});
-  const containerPaths = Object.fromEntries(placed.map(([key, at]) => [parseNodeEntry(key), at]));
-  const choice = { nodes, containerPaths, permissions, count };
-  const ways = { nodes: nodes && vfioWays(nodes), permissions };
-  switch (kind) {
-    case "usb":
-    case "hub":
-      return { kind, selectors: resource[kind] ?? [], identity, ...choice };
-    case "pci":
-      return { kind, selectors: resource.pci ?? [], ...choice };
-    case "sysfs":
-      return { kind, selectors: resource.sysfs ?? [], ...choice };
-    case "vfio": {
-      const { vfio: selectors = [], allowNoIommu = false } = resource;
-      return { kind, selectors, identity: "address", allowNoIommu, ...ways };
-    }
-    case "mdev":
-      return { kind, selectors: resource.mdev ?? [], ...ways };
-    default:
-      return { kind, paths: toPaths(resource[kind] ?? [], resource), count, numa: true };
-  }
-}
-
-function toPaths(
-  entries: NonNullable<Resource["bundle"]>,
-  { containerPath, permissions = "rw" }: Pick<Resource, "containerPath" | "permissions">,
-): PathSpec[] {
-  return entries.map(({ path, ...own }) => ({
-    pattern: path,
-    containerPath: typeof containerPath === "string" ? containerPath : undefined,
-    ...own,
-    permissions: own.permissions ?? permissions,
-  }));
 }

@@ -105,8 +105,10 @@ const duration = scalar('a time with its unit, such as "60s", "5m" or "1h30m"', 
 });
 
 const nodeName = scalar("a node's name, or a glob", (text) => {
-  const glob = shellClasses(text.trim().toLowerCase());
-  return glob.length <= 253 && parseGlob(glob).length === 1 ? glob : undefined;
+  const [, not = "", typed = ""] = /^(!?)\s*(.*)$/s.exec(text.trim().toLowerCase()) ?? [];
+  const glob = shellClasses(typed);
+  const isOneName = glob.length <= 253 && parseGlob(glob).length === 1;
+  return isOneName ? not + glob.replaceAll("/", "") : undefined;
 }, TEXT_OR_NUMBER);
 
 const resourceEntries = {
@@ -164,10 +166,13 @@ const resourceEntries = {
   ),
   dra: key(field.boolean, "Serve it through Dynamic Resource Allocation, not as a device plugin"),
   evictAfter: key(duration, "Remove a pod whose device has been away for this long, such as 60s"),
-  onNodes: key(oneOrMore(nodeName), "Serve it only where NODE_NAME matches"),
+  onNodes: key(
+    oneOrMore(nodeName),
+    'Serve it only where NODE_NAME matches. "!name" leaves nodes out',
+  ),
 };
 
-/** One entry under `resources`, and the keys that it may have. */
+/** One entry under `resources` or one of its variants, and the keys that it may have. */
 export const resourceSchema = mapping(resourceEntries);
 export const RESOURCE_KEYS: readonly string[] = Object.keys(resourceEntries);
 
@@ -192,7 +197,7 @@ export function fileSchema<T>(resources: field.Field<T>) {
     domain: key(domain, "Goes before each resource name that has no domain of its own"),
     driver: key(driver, "The DRA driver's name. A second installation on a node needs its own"),
     resources,
-  });
+  }, field.EXTENSION_KEY);
 }
 
 export type Resource = v.InferOutput<typeof resourceSchema>;

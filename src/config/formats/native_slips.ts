@@ -57,12 +57,12 @@ export const glob: Judge = (typed) => {
     : undefined;
 };
 
-export const nodeName: Judge = (text) => {
+export const nodeName: Judge = (typed) => {
+  const text = typed.replace(/^!\s*/, "");
   if (/[=:]/.test(text)) {
     return "looks like a label, but is matched against the node's name; list the names, or put " +
       "the label in the DaemonSet's nodeSelector";
   }
-  if (text.startsWith("!")) return "matches no node, as a glob cannot be negated; list the others";
   const isName = sampleOf(text.toLowerCase()).split(".").every((label) => LABEL.test(label));
   return glob(text) ??
     (isName
