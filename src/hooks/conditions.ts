@@ -35,7 +35,7 @@ export function conditionsOf(
     if (condition && (condition.withholds || !byPlug.has(plug))) byPlug.set(plug, condition);
   };
   const misses: Miss[] = [];
-  for (const { use, at } of records.placed) {
+  for (const { use, at } of records.whereabouts.placed) {
     if (at?.spec.name === spec.name) add(plugOf(at.hardware), wipes.conditionOf(use.file));
     const isAway = !at && use.resource === spec.name && use.users.length === 0;
     if (isAway && spec.hooks?.release) {

@@ -31,16 +31,16 @@ export interface Program {
  * @throws {TypeError} With the resource and what is wrong with it.
  */
 export function readProgram<D extends Device>(given: DaemonConfig<D>): Program {
-  if (!isMapping(given) || !isMapping(given.resources)) {
+  if (!isObject(given) || !isObject(given.resources)) {
     throw new TypeError("Cannot run: the config must be an object with resources");
   }
   const { resources, ...top } = given;
   const code = new Map<string, ResourceCode>();
   const all = Object.entries(resources).map(([key, resource]) =>
     checked(`the resource ${quote(key)}`, () => {
-      const own = readResource(key, resource);
-      code.set(key, resource as ResourceCode);
-      return [key, own] as const;
+      const members = membersOf(resource);
+      code.set(key, members);
+      return [key, readResource(key, members)] as const;
     })
   );
   return checked("the config", () => {
@@ -57,8 +57,29 @@ function withDriver(top: Mapping): Mapping {
   return typeof top.domain === "string" ? { driver: top.domain, ...top } : top;
 }
 
-function readResource(key: string, resource: unknown) {
-  if (!isMapping(resource)) throw new Error("it must be an object");
+/** Whether something keeps its content in its keys. A Map or a RegExp would otherwise pass for an empty mapping. */
+function isObject(data: unknown): data is Mapping {
+  return isMapping(data) && ["Object", "Module"].includes(classOf(data));
+}
+
+function classOf(data: unknown): string {
+  return Object.prototype.toString.call(data).slice("[object ".length, -1);
+}
+
+/** A resource may be an instance of a class. Its hooks are then inherited, and need their `this`. */
+function membersOf(resource: unknown): Readonly<Record<string, unknown>> {
+  if (!isObject(resource)) throw new Error("it must be an object");
+  const keys = Object.keys(resource);
+  for (let from = Object.getPrototypeOf(resource); from; from = Object.getPrototypeOf(from)) {
+    keys.push(...Object.getOwnPropertyNames(from).filter((key) => !(key in Object.prototype)));
+  }
+  return Object.fromEntries(keys.map((key) => {
+    const member: unknown = resource[key];
+    return [key, typeof member === "function" ? member.bind(resource) : member];
+  }));
+}
+
+function readResource(key: string, resource: Readonly<Record<string, unknown>>) {
   const known = [...RESOURCE_KEYS, ...CODE_KEYS];
   const unknown = Object.keys(resource).find((key) => !known.includes(key));
   if (unknown !== undefined) throw new Error(unknownKey(unknown, known));
@@ -81,8 +102,11 @@ function checkCode(code: ResourceCode): void {
   const notCallable = HOOKS.find((hook) => !["function", "undefined"].includes(typeof code[hook]));
   if (notCallable) throw new Error(`${notCallable} must be a function`);
   const { devices, healthEveryMs, timeoutsMs = {} } = code;
-  if (devices !== undefined && Object(devices) !== devices) {
+  if (devices !== undefined && !isSource(devices)) {
     throw new Error("devices must be an array, an async iterable, a stream or a function");
+  }
+  if (!isObject(timeoutsMs)) {
+    throw new Error("timeoutsMs must give each time by its hook, as in { release: 60000 }");
   }
   const unknown = Object.keys(timeoutsMs).find((hook) => !HOOKS.includes(hook as HookName));
   if (unknown !== undefined) throw new Error(`timeoutsMs: ${unknownKey(unknown, HOOKS)}`);
@@ -92,10 +116,16 @@ function checkCode(code: ResourceCode): void {
   }
 }
 
+function isSource(devices: unknown): boolean {
+  return Array.isArray(devices) || typeof devices === "function" ||
+    [Symbol.asyncIterator, "getReader", "then"].some((key) => key in Object(devices));
+}
+
 /** Some data as the config's reader takes it, where every scalar is text. */
 function asValue(data: unknown, key = ""): Value {
   if (Array.isArray(data)) return data.map((item) => asValue(item, key));
   if (isMapping(data)) {
+    if (!isObject(data)) throw new Error(`${key} cannot be a ${classOf(data)}`);
     const entries = Object.entries(data).filter(([, value]) => value !== undefined);
     const values = Object.fromEntries(entries.map(([key, value]) => [key, asValue(value, key)]));
     return Object.assign(Object.create(null), values);
@@ -109,7 +139,8 @@ function asValue(data: unknown, key = ""): Value {
   return data === null ? null : String(data);
 }
 
-function checked<T>(what: string, work: () => T): T {
+/** Does some reading of a config, and says of any failure `what` was being read. */
+export function checked<T>(what: string, work: () => T): T {
   try {
     return work();
   } catch (cause) {

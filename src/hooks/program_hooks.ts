@@ -1,14 +1,15 @@
-// A program's hooks as the daemon calls them. This file puts the parts together, and answers the calls that are
-// about one container. health.ts, releases.ts and own_devices.ts do what no call of the kubelet's asks for.
+// A program's hooks as the daemon calls them. This file puts the parts together, and decides whether a container
+// may start. container_hooks.ts runs the hooks that the kubelet waits for. health.ts, releases.ts and own_devices.ts
+// do what no call of the kubelet's asks for.
 
 import { Changes } from "../core/changes.ts";
-import type { Device, FullGrant, Grant } from "../core/device.ts";
+import type { FullGrant } from "../core/device.ts";
 import { Code, quote, RpcError } from "../core/errors.ts";
-import { mergeGrants } from "../core/grant.ts";
 import { equal } from "../core/values.ts";
 import { withDeadline } from "../core/waiting.ts";
 import type { Environment } from "../frontends/environment.ts";
-import type { HardwareId, HeldId, Hooks, HookSite } from "../frontends/hooks.ts";
+import type { HeldId, Hooks, HookSite } from "../frontends/hooks.ts";
+import { holderSource } from "../kube/pod_resources.ts";
 import type { Binding } from "../model/binding.ts";
 import {
   type Condition,
@@ -19,14 +20,12 @@ import {
 import type { Hardware } from "../model/hardware.ts";
 import type { Scanned } from "../model/scan.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import { checkAllocated, Turns } from "../plugin/hook_rules.ts";
-import type { Preference } from "../plugin/plugin.ts";
 import { Calls, reasonOf } from "./calls.ts";
 import { conditionsOf } from "./conditions.ts";
+import { ContainerHooks } from "./container_hooks.ts";
 import { HealthChecks } from "./health.ts";
 import { OwnDevices } from "./own_devices.ts";
 import type { Program } from "./program.ts";
-import type { Listing } from "./placed.ts";
 import { Records } from "./records.ts";
 import { Releases } from "./releases.ts";
 import { Wipes } from "./wipes.ts";
@@ -46,18 +45,15 @@ export function hooksFor(program: Program): (site: HookSite & Environment) => Ho
 
 class ProgramHooks implements Hooks {
   readonly #site: HookSite & Environment;
-  readonly #calls: Calls;
   readonly #health: HealthChecks;
   readonly #wipes: Wipes;
   readonly #records: Records;
   readonly #releases: Releases;
   readonly #devices: OwnDevices;
+  readonly #container: ContainerHooks;
   readonly #closed = new AbortController();
   /** Is notified after each update. */
   readonly #updates = new Changes();
-  readonly #preStarts = new Turns();
-  /** The IDs of each `preStart` that is running. */
-  readonly #preparing = new Set<readonly HeldId[]>();
   #conditions: Conditions = new Map();
   #scanned: readonly Scanned[] = [];
   #owned: readonly string[] = [];
@@ -66,7 +62,7 @@ class ProgramHooks implements Hooks {
     const { inventory, onFailure } = this.#site = site;
     const { host } = inventory;
     const onChange = (): void => inventory.refresh();
-    const calls = this.#calls = new Calls({ ...site, program, host });
+    const calls = new Calls({ ...site, program, host });
     const common = { ...site, calls, signal: this.#closed.signal, onChange };
     const health = this.#health = new HealthChecks({
       ...common,
@@ -82,12 +78,18 @@ class ProgramHooks implements Hooks {
     const records = this.#records = new Records({ ...site, onStale: onChange });
     this.#releases = new Releases({
       ...site,
+      kubelet: holderSource(site),
       records,
       wipes,
-      isBeingPrepared: (listing) => this.#isBeingPrepared(listing),
+      isBeingPrepared: (listing) => this.#container.isBeingPrepared(listing),
       onStale: onChange,
     });
     this.#devices = new OwnDevices({ ...common, host });
+    this.#container = new ContainerHooks({
+      calls,
+      isConfigured: ({ name }) => this.#scanned.some(({ spec }) => spec.name === name),
+      onPrepared: ({ hooks }) => hooks?.release && this.update(),
+    });
     inventory.examine = (scanned) => this.#examine(scanned);
   }
 
@@ -116,56 +118,27 @@ class ProgramHooks implements Hooks {
     return this.#records.barred.has(binding.key) ? { ...binding, hardware: undefined } : binding;
   }
 
-  async prefer(
-    spec: ResourceSpec,
-    { available, required, size }: Preference<HardwareId>,
-    signal: AbortSignal,
-  ): Promise<readonly HardwareId[] | undefined> {
-    if (!this.#codeOf(spec).prefer) return undefined;
-    const devices = (some: readonly HardwareId[]): Device[] =>
-      some.map(({ id, hardware }) => this.#calls.deviceOf(spec, hardware, id));
-    const question = { available: devices(available), required: devices(required), size };
-    const wanted = await this.#calls
-      .start(spec, { hook: "prefer", signal }, (code, signal) => code.prefer?.(question, signal))
-      .result.catch((error) => failed("prefer", error));
-    const byId = new Map(available.map((one) => [one.id, one]));
-    return wanted?.flatMap(({ id }) => byId.get(id) ?? []);
+  prefer(...args: Parameters<Hooks["prefer"]>): ReturnType<Hooks["prefer"]> {
+    return this.#container.prefer(...args);
   }
 
   isUsed(spec: ResourceSpec, hardware: Hardware): boolean {
     return spec.hooks?.release === true && hardware.count === 1 &&
-      this.#records.placed.some(({ at }) =>
+      this.#records.whereabouts.placed.some(({ at }) =>
         at?.spec.name === spec.name && plugOf(at.hardware) === plugOf(hardware)
       );
   }
 
   async allocate(ids: readonly HeldId[], signal: AbortSignal): Promise<FullGrant | undefined> {
-    const { spec, response } = ids[0]?.bound ?? {};
-    if (spec === undefined) return undefined;
-    if (!response?.claim) ids.forEach((held) => this.#records.reallocated(held));
-    const devices = this.#devicesOf(ids);
-    // The daemon gives the device files of a program's own devices, and this is the rest of what they carry.
-    const grants: Grant[] = spec.source.kind === "devices"
-      ? devices.map((one) => ({ ...one, nodes: [] }))
-      : [];
-    if (this.#codeOf(spec).allocate) {
-      const call = this.#calls
-        .start(
-          spec,
-          { hook: "allocate", signal },
-          (code, signal) => code.allocate?.(devices, signal),
-        );
-      const grant = await call.result.catch((error) => failed("allocate", error));
-      checkAllocated(grant);
-      grants.push(grant ?? {});
-    }
-    return grants.length > 0 ? mergeGrants(grants) : undefined;
+    for (const held of ids) if (!held.bound.response.claim) this.#records.reallocated(held);
+    return await this.#container.allocate(ids, signal);
   }
 
   async awaitReady(ids: () => readonly HeldId[], signal: AbortSignal): Promise<void> {
     if (!ids().some(({ bound }) => bound.spec.hooks)) return;
     this.#records.distrust();
     this.update();
+    await this.#releases.confirmCompany(ids());
     const isReady = (): boolean => !ids().some((held) => this.#obstacleFor(held)?.isPassing);
     if (isReady()) return;
     await withDeadline(
@@ -194,24 +167,8 @@ class ProgramHooks implements Hooks {
     if (released.length > 0) this.update();
   }
 
-  async preStart(ids: readonly HeldId[], signal: AbortSignal): Promise<void> {
-    const spec = ids[0]?.bound.spec;
-    if (spec === undefined || !this.#codeOf(spec).preStart) return;
-    const endTurn = await this.#preStarts.take(ids.map(({ id }) => `${spec.name} ${id}`), signal);
-    const devices = this.#devicesOf(ids);
-    const { result, ended } = this.#calls
-      .start(
-        spec,
-        { hook: "preStart", signal },
-        (code, signal) => code.preStart?.(devices, signal),
-      );
-    this.#preparing.add(ids);
-    void ended.then(() => {
-      this.#preparing.delete(ids);
-      endTurn();
-      if (spec.hooks?.release) this.update();
-    });
-    await result.catch((error) => failed("preStart", error));
+  preStart(ids: readonly HeldId[], signal: AbortSignal): Promise<void> {
+    return this.#container.preStart(ids, signal);
   }
 
   unready(): string[] {
@@ -269,27 +226,10 @@ class ProgramHooks implements Hooks {
       (present && this.#conditionsNow().get(spec.name)?.byPlug.get(plugOf(present)));
   }
 
-  #isBeingPrepared({ spec, offer }: Listing): boolean {
-    return [...this.#preparing].flat()
-      .some(({ bound }) => bound.spec.name === spec.name && bound.entry.name === offer.name);
-  }
-
   /** Whether some hardware is waiting for its release, or is having it. */
   #isResting(spec: ResourceSpec, hardware: Hardware): boolean {
-    const uses = spec.hooks?.release ? this.#records.usesOf(spec, hardware) : [];
+    const uses = spec.hooks?.release ? this.#records.whereabouts.usesOf(spec, hardware) : [];
     return uses.length > 0 && uses.every(({ users }) => users.length === 0);
-  }
-
-  /** A resource that only old pods hold may be another program's, whose keys mean something else. */
-  #codeOf(spec: ResourceSpec): ReturnType<Calls["codeOf"]> {
-    return this.#scanned.some((one) => one.spec.name === spec.name) ? this.#calls.codeOf(spec) : {};
-  }
-
-  #devicesOf(ids: readonly HeldId[]): Device[] {
-    return ids.toSorted((a, b) => a.id < b.id ? -1 : 1)
-      .flatMap(({ id, bound: { spec, present } }) =>
-        present ? this.#calls.deviceOf(spec, present, id) : []
-      );
   }
 }
 
@@ -298,9 +238,4 @@ function refusal({ id }: HeldId, reason: string): RpcError {
     quote(id)
   } is not ready: ${reason}. The container starts once it is`;
   return new RpcError(Code.FailedPrecondition, message);
-}
-
-/** It is no `RpcError`, which a prepare would take for a device that is worth waiting for. */
-function failed(hook: string, cause: unknown): never {
-  throw new Error(`The ${hook} hook failed: ${reasonOf(cause)}`, { cause });
 }

@@ -8,6 +8,7 @@ import { Timers } from "../core/timers.ts";
 import type { HeldId, HookSite } from "../frontends/hooks.ts";
 import type { Binding } from "../model/binding.ts";
 import type { Condition } from "../model/condition.ts";
+import { holderKey, type HolderSource } from "../model/holder.ts";
 import { isClear, type Listing, type Placed, resourceOf } from "./placed.ts";
 import type { Records } from "./records.ts";
 import { isSameUser } from "./users.ts";
@@ -19,9 +20,17 @@ const POLL_MS = 5000;
 /** Hardware that never comes back, such as a volume, must not fill the disk. The oldest such use goes. */
 const MAX_AWAY = 1000;
 
+const NOT_GONE: Condition = {
+  reason: "the last pod that used it has not gone yet",
+  withholds: false,
+  isPassing: true,
+};
+const NOT_RELEASED: Condition = { ...NOT_GONE, reason: "it has yet to be released" };
+
 /** Options for {@linkcode Releases}. */
 export interface ReleasesOptions extends Pick<HookSite, "inventory" | "owns"> {
   readonly clock: Clock;
+  readonly kubelet: Pick<HolderSource, "list">;
   readonly records: Records;
   readonly wipes: Wipes;
   /** Whether a `preStart` is at work on some hardware. One that has passed its deadline can outlive its pod. */
@@ -34,6 +43,8 @@ export interface ReleasesOptions extends Pick<HookSite, "inventory" | "owns"> {
 export class Releases {
   readonly #options: ReleasesOptions;
   readonly #timers: Timers;
+  /** The keys of the IDs that the kubelet listed when `confirmCompany` last asked it. */
+  #listed: ReadonlySet<string> = new Set();
 
   constructor(options: ReleasesOptions) {
     this.#options = options;
@@ -44,7 +55,7 @@ export class Releases {
   update(): void {
     const { inventory, owns, records, wipes, onStale } = this.#options;
     records.update((binding, users) => typeof this.#obstacle(binding, users) === "object");
-    const own = records.placed.filter((placed) => owns(resourceOf(placed)));
+    const own = records.whereabouts.placed.filter((placed) => owns(resourceOf(placed)));
     const away = own.filter(({ at, use }) => !at && use.users.length === 0);
     for (const { use } of away.slice(0, -MAX_AWAY)) records.uses.remove(use);
     wipes.callOff((file, resource) => this.#whyCalledOff(file, resource));
@@ -52,7 +63,7 @@ export class Releases {
 
     // No call says that a pod has gone, and the kubelet rewrites its checkpoint only when it is given cause.
     if (own.some(({ use }) => use.users.some(({ podUid }) => podUid))) inventory.watchHolders();
-    if (records.placed.length === 0 || this.#timers.has("poll")) return;
+    if (records.whereabouts.placed.length === 0 || this.#timers.has("poll")) return;
     this.#timers.set("poll", POLL_MS, () => {
       records.distrust();
       records.uses.flush();
@@ -62,7 +73,18 @@ export class Releases {
 
   /** What a container with this ID has to wait for, if anything. It is "started" if its pod has been let on. */
   obstacleFor(held: HeldId): Condition | "started" | undefined {
-    return this.#obstacle(held.bound, [this.#options.records.userOf(held)]);
+    const obstacle = this.#obstacle(held.bound, [this.#options.records.userOf(held)]);
+    const company = obstacle === undefined ? this.#doubtfulCompany(held) : [];
+    return company.length > 0 && !company.some((key) => this.#listed.has(key))
+      ? NOT_GONE
+      : obstacle;
+  }
+
+  /** Asks the kubelet whether the pods that a claim is about to share its hardware with are still there. */
+  async confirmCompany(ids: readonly HeldId[]): Promise<void> {
+    if (!ids.some((held) => this.#doubtfulCompany(held).length > 0)) return;
+    const holders = await this.#options.kubelet.list().catch(() => []);
+    this.#listed = new Set(holders.map(holderKey));
   }
 
   close(): void {
@@ -74,7 +96,7 @@ export class Releases {
     entering: readonly User[],
   ): Condition | "started" | undefined {
     const { records, wipes } = this.#options;
-    const uses = present ? records.usesOf(spec, present) : [];
+    const uses = present ? records.whereabouts.usesOf(spec, present) : [];
     if (uses.length === 0) return undefined;
     const users = uses.flatMap(({ users }) => users);
     if (!uses.some(({ file }) => wipes.isRunning(file))) {
@@ -82,18 +104,29 @@ export class Releases {
       // Shared hardware is released only when its last pod has gone, and until then others may join.
       if (users.length > 0 && entry.count > 1) return undefined;
     }
-    const reason = users.length > 0
-      ? "the last pod that used it has not gone yet"
-      : "it has yet to be released";
     return uses.map(({ file }) => wipes.conditionOf(file)).find((one) => one) ??
-      { reason, withholds: false, isPassing: true };
+      (users.length > 0 ? NOT_GONE : NOT_RELEASED);
+  }
+
+  /**
+   * The keys of the IDs by which pods have a claim's hardware, if no claim has it yet. That happens after `dra`
+   * has been turned on. An Allocate has the kubelet write its checkpoint, but a prepare does not, so those
+   * pods may all have gone a moment ago. The claim would then find what they left.
+   */
+  #doubtfulCompany({ bound: { spec, present, response } }: HeldId): string[] {
+    if (!response.claim || !present || !spec.hooks?.release) return [];
+    const uses = this.#options.records.whereabouts.usesOf(spec, present);
+    if (uses.some(({ users }) => users.some(({ claimUid }) => claimUid))) return [];
+    return uses.flatMap(({ resource, users }) =>
+      users.map(({ id }) => holderKey({ resource, id }))
+    );
   }
 
   /** Why a release that has begun must not go on, if it must not. */
   #whyCalledOff(file: string, resource: string): string | undefined {
     const { owns, records } = this.#options;
     if (!owns(resource)) return "Another instance serves the resource now";
-    const use = records.placed.find(({ use }) => use.file === file)?.use;
+    const use = records.whereabouts.placed.find(({ use }) => use.file === file)?.use;
     if (use === undefined) return "The device has been released already";
     // Nothing can keep it from a followed pod whose port it has been put in.
     return use.users.length > 0 ? "A running pod has come to have the device" : undefined;
@@ -104,8 +137,8 @@ export class Releases {
     if (use.users.length > 0 || at === undefined || isBeingPrepared(at)) return false;
     const isBusy = (other: Use): boolean =>
       other.file !== use.file && (other.users.length > 0 || wipes.isRunning(other.file));
-    const busy = records.placed.filter((other) => isBusy(other.use));
-    return !records.usesOf(at.spec, at.hardware).some(isBusy) &&
+    const busy = records.whereabouts.placed.filter((other) => isBusy(other.use));
+    return !records.whereabouts.usesOf(at.spec, at.hardware).some(isBusy) &&
       isClear(at, { bindings: inventory.snapshot.bindings, busy, owns });
   }
 
@@ -115,7 +148,7 @@ export class Releases {
     wipes.start({
       key: use.file,
       spec: at.spec,
-      hardware: () => records.place(use).at?.hardware,
+      hardware: () => records.whereabouts.place(use).at?.hardware,
       isOwed() {
         records.distrust();
         return records.uses.all.some(({ file, users }) => file === use.file && users.length === 0);

@@ -55,12 +55,16 @@ export function hasClaimGone({ claimUid }: User, entry: LedgerEntry | undefined)
     !entry.claims?.some(({ claim }) => claim.uid === claimUid);
 }
 
+/** Whether an ID of a grant's resource is one of that grant's. */
+export function isOfGrant(id: string, binding: Binding): boolean {
+  return findById(new Map([[binding.entry.name, binding]]), id) !== undefined;
+}
+
 /** The users that may start under one of a grant's IDs, whatever hardware that stood for when they came. */
 export function usersOfGrant(binding: Binding, uses: readonly Use[]): User[] {
-  const byName = new Map([[binding.entry.name, binding]]);
   const users = uses.filter(({ resource }) => resource === binding.spec.name)
     .flatMap(({ users, waiting = [] }) => [...users, ...waiting])
-    .filter(({ id }) => findById(byName, id));
+    .filter(({ id }) => isOfGrant(id, binding));
   return users.filter((user, i) => users.findIndex((other) => isSameUser(other, user)) === i);
 }
 
@@ -94,9 +98,8 @@ function holdersOf(
   const claims = (entry.claims ?? []).filter(isWanted)
     .map((response) => ({ id: ownIds(response)[0] ?? "", claimUid: response.claim.uid }));
   if (entry.onlyClaimed) return claims;
-  const byName = new Map([[entry.name, binding]]);
   const pods: User[] = checkpoint
-    ?.filter(({ resource, id }) => resource === entry.spec.name && findById(byName, id))
+    ?.filter(({ resource, id }) => resource === entry.spec.name && isOfGrant(id, binding))
     .map(({ id, podUid }) => ({ id, podUid })) ??
     [...holders.keys()].map((id) => ({ id }));
   return [...claims, ...pods.filter(({ id }) => isWanted(responseOf(entry, id)))];

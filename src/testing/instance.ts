@@ -6,7 +6,7 @@ import type { Device } from "../core/device.ts";
 import { DEFAULT_PLUGIN_DIRECTORY } from "../core/protocol.ts";
 import { Daemon } from "../daemon/daemon.ts";
 import { assemble, type Explanation } from "../explain/explanation.ts";
-import { type Program, readProgram, type ResourceCode } from "../hooks/program.ts";
+import { checked, type Program, readProgram, type ResourceCode } from "../hooks/program.ts";
 import { hooksFor } from "../hooks/program_hooks.ts";
 import type { DaemonConfig } from "../hooks/types.ts";
 import { podResourcesSocketFor } from "../kube/pod_resources.ts";
@@ -49,8 +49,8 @@ export interface Image {
 /** @throws {TypeError} As `run` does, for a config that is wrong. */
 export function imageOf<D extends Device>(given: DaemonConfig<D>, domain?: string): Image {
   const program = readProgram(given);
-  const config = loadConfig({ program: program.config, domain, env: { NODE_NAME: NODE } });
-  return { program, config };
+  const inputs = { program: program.config, domain, env: { NODE_NAME: NODE } };
+  return { program, config: checked("the config", () => loadConfig(inputs)) };
 }
 
 /** What an {@linkcode Instance} runs on. */
@@ -132,7 +132,7 @@ export class Instance implements PluginInstance {
   #watch(code: ResourceCode): ResourceCode {
     const watched = (hook: (...args: unknown[]) => unknown) => (...args: unknown[]) =>
       this.#pluginProcess.call(() => {
-        const result = Promise.resolve(hook.apply(code, args));
+        const result = Promise.resolve(hook(...args));
         const letGo = this.#pluginProcess.hold(this.#time.holdFor(result));
         return result.finally(letGo);
       });

@@ -145,6 +145,19 @@ const SLIPS = [
   [{ path: "/dev/a", devices: [] }, /devices or path, not both/],
   [{ devices: [], count: 2 }, /count is for path/],
   [{ release() {} }, /A resource needs one of/],
+  [{ path: "/dev/a", timeoutsMs: 5000 }, /timeoutsMs must give each time by its hook/],
+  [{ path: "/dev/a", timeoutsMs: null }, /timeoutsMs must give each time/],
+  [{ path: "/dev/a", env: new Map([["A", "1"]]) }, /env cannot be a Map/],
+  [{ usb: { vendor: "0403", serial: /^A/ } }, /serial cannot be a RegExp/],
+  [{ devices: { id: "a" } }, /devices must be an array/],
+  [{ devices: new Set([{ id: "a" }]) }, /devices must be an array, an async/],
+  [
+    new class {
+      path = "/dev/a";
+      prestart() {}
+    }(),
+    /Unknown key "prestart"; did you mean "preStart"/,
+  ],
 ];
 
 for (const [r, message] of SLIPS) {

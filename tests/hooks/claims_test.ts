@@ -16,7 +16,7 @@ async function startLab(keys) {
     node.plugUsb({ vendor: "0403", product: "6001", serial })
   );
   const wiped = () => release.calls.map(({ device }) => device.attributes.serial);
-  return Object.assign(node, { a, b, wipes: release.calls, wiped });
+  return Object.assign(node, { a, b, config, wipes: release.calls, wiped });
 }
 
 for (const withReboot of [false, true]) {
@@ -83,5 +83,47 @@ for (const writes of [1, 2, 3, 4, 5, 6]) {
     const { length } = lab.wipes;
     await next.end();
     await lab.until(() => lab.wipes.length > length);
+  });
+}
+
+test("a claim that goes while it is waiting for a wipe is the cause of no second one", async () => {
+  await using lab = await startLab({ identity: "serial" });
+  const admit = () => lab.admit({ board: 1 }, { claim: "mine" }), first = await admit();
+  // The crash comes just after the unprepare has taken the claim off the board's record.
+  const write = lab.host.write.bind(lab.host);
+  lab.host.write = (path, text) => {
+    write(path, text);
+    if (!text.includes('"users":[]')) return;
+    lab.host.write = write;
+    lab.plugin.crash();
+  };
+  await first.end();
+  const next = await admit();
+  await lab.startPlugin();
+  await lab.clock.advance(30_000);
+  assert.deepEqual([next.main, lab.wiped()], [undefined, ["A"]]);
+  await next.end();
+  await lab.until(() => lab.pods.length === 0);
+  lab.wipes[0].resolve();
+  await lab.clock.advance(60_000);
+  assert.deepEqual(lab.wiped(), ["A"]);
+});
+
+for (const hasEnded of [false, true]) {
+  const outcome = hasEnded
+    ? "waits for the wipe after a pod that has just ended"
+    : "joins a running pod";
+  test(`once dra is turned on for a shared board, a claim ${outcome}`, async () => {
+    await using lab = await startLab({ dra: false, count: 2 });
+    lab.b.unplug();
+    const old = await lab.admit({ board: 1 }), { board } = lab.config.resources;
+    await lab.plugin.stop();
+    await lab.startPlugin({ ...lab.config, resources: { board: { ...board, dra: true } } });
+    await lab.clock.advance(60_000);
+    if (hasEnded) await old.end();
+    const pod = await lab.admit({ board: 1 });
+    assert.deepEqual([Boolean(pod.main), lab.wiped()], hasEnded ? [false, ["A"]] : [true, []]);
+    lab.wipes[0]?.resolve();
+    await lab.until(() => pod.main);
   });
 }

@@ -88,6 +88,26 @@ for (const keys of [{}, { path: "/dev/ttyUSB*" }, { dra: true }]) {
   }
 }
 
+for (const dra of [false, true]) {
+  test(`with dra: ${dra}, a board with no serial that moves with its pod is not wiped under it`, async () => {
+    const { wiped, release } = recordingRelease();
+    await using lab = await startLab({ path: "/dev/ttyUSB*", dra, release });
+    lab.phone.unplug();
+    const board = lab.plug(undefined, "2");
+    await lab.clock.advance(NOTICE_MS);
+    const pod = await lab.take();
+    board.unplug();
+    await lab.clock.advance(NOTICE_MS);
+    board.plug("4");
+    await lab.clock.advance(60_000);
+    await pod.restart();
+    assert.deepEqual([pod.main.hardware[0].place, wiped], ["4", []]);
+    await pod.end();
+    await lab.clock.advance(60_000);
+    assert.deepEqual(wiped, ["/dev/ttyUSB0"]);
+  });
+}
+
 test("a board that never says its serial does not wait for a used phone of another model", async () => {
   await using lab = await startLab({ path: "/dev/ttyUSB*", release() {} });
   const pod = await lab.take(), { readSlow } = lab.host;

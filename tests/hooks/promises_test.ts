@@ -170,6 +170,7 @@ class Lab {
     const [oldest] = this.processes;
     if (this.processes.length < 2) return;
     this.#tell("stop the oldest");
+    this.stopping = oldest;
     // A hook that ignores its signal is given this long, and then ends with its process.
     const cancel = this.node.clock.after(STOP_MS, () => this.#bury(oldest));
     await oldest.instance.stop();
@@ -271,10 +272,12 @@ class Lab {
   }
 
   #kill() {
-    if (this.node.plugin.state === "ended") return;
+    const { plugin } = this.node;
+    if (plugin.state === "ended") return;
     this.#tell("crash");
-    this.node.plugin.crash();
-    this.#bury(this.processes[0]);
+    plugin.crash();
+    // One that is stopping may have been buried already, and the next must not be taken for it.
+    this.#bury(this.stopping?.instance === plugin ? this.stopping : this.processes[0]);
   }
 
   #bury(process) {

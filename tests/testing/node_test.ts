@@ -185,3 +185,35 @@ test("a test's own slips are errors that say what is wrong", async () => {
   assert.throws(() => board.plug(), /it already is/);
   assert.throws(() => node.plugUsb({ ...BOARD, port: "1" }), /"1" has another/);
 });
+
+test("a resource may be an instance of a class, whose methods are its hooks", async () => {
+  const wiped = [];
+  class Wiped {
+    #name = "board";
+    release({ id }) {
+      wiped.push(`${this.#name} ${id}`);
+    }
+  }
+  class Board extends Wiped {
+    #ids = ["a"];
+    devices() {
+      return this.#ids.map((id) => ({ id }));
+    }
+  }
+  await using node = await startNode({ domain: "t.io", resources: { board: new Board() } });
+  await (await node.admit({ board: 1 })).end();
+  await node.clock.advance(10_000);
+  assert.deepEqual(wiped, ["board a"]);
+});
+
+test("a config with no domain, or with its resources in a Map, is refused as a TypeError", async () => {
+  const resources = { board: { path: "/dev/a" } };
+  await assert.rejects(startNode({ resources }), {
+    name: "TypeError",
+    message: /^Cannot run the config: "board" has no domain/,
+  });
+  await assert.rejects(
+    startNode({ domain: "t.io", resources: new Map(Object.entries(resources)) }),
+    { name: "TypeError", message: /must be an object with resources/ },
+  );
+});

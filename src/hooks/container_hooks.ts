@@ -1,0 +1,114 @@
+// Runs the three hooks that are about one container, and that a call of the kubelet's waits for.
+
+import type { Device, FullGrant, Grant } from "../core/device.ts";
+import { mergeGrants } from "../core/grant.ts";
+import type { HardwareId, HeldId } from "../frontends/hooks.ts";
+import type { ResourceSpec } from "../model/spec.ts";
+import { checkAllocated, Turns } from "../plugin/hook_rules.ts";
+import type { Preference } from "../plugin/plugin.ts";
+import { type Calls, reasonOf } from "./calls.ts";
+import type { Listing } from "./placed.ts";
+
+/** Options for {@linkcode ContainerHooks}. */
+export interface ContainerHooksOptions {
+  readonly calls: Calls;
+  /** Whether a resource is in the config that is in force. */
+  readonly isConfigured: (spec: ResourceSpec) => boolean;
+  /** Is told when a `preStart` has really ended, which may be long after its deadline. */
+  readonly onPrepared: (spec: ResourceSpec) => void;
+}
+
+/** `prefer`, `allocate` and `preStart`, as the `Hooks` port describes them. */
+export class ContainerHooks {
+  readonly #options: ContainerHooksOptions;
+  readonly #calls: Calls;
+  readonly #preStarts = new Turns();
+  /** The IDs of each `preStart` that is running. */
+  readonly #preparing = new Set<readonly HeldId[]>();
+
+  constructor(options: ContainerHooksOptions) {
+    this.#options = options;
+    this.#calls = options.calls;
+  }
+
+  async prefer(
+    spec: ResourceSpec,
+    { available, required, size }: Preference<HardwareId>,
+    signal: AbortSignal,
+  ): Promise<readonly HardwareId[] | undefined> {
+    if (!this.#codeOf(spec).prefer) return undefined;
+    const devices = (some: readonly HardwareId[]): Device[] =>
+      some.map(({ id, hardware }) => this.#calls.deviceOf(spec, hardware, id));
+    const question = { available: devices(available), required: devices(required), size };
+    const wanted = await this.#calls
+      .start(spec, { hook: "prefer", signal }, (code, signal) => code.prefer?.(question, signal))
+      .result.catch((error) => failed("prefer", error));
+    const byId = new Map(available.map((one) => [one.id, one]));
+    return wanted?.flatMap(({ id }) => byId.get(id) ?? []);
+  }
+
+  async allocate(ids: readonly HeldId[], signal: AbortSignal): Promise<FullGrant | undefined> {
+    const spec = ids[0]?.bound.spec;
+    if (spec === undefined) return undefined;
+    const devices = this.#devicesOf(ids);
+    // The daemon gives the device files of a program's own devices, and this is the rest of what they carry.
+    const grants: Grant[] = spec.source.kind === "devices"
+      ? devices.map((one) => ({ ...one, nodes: [] }))
+      : [];
+    if (this.#codeOf(spec).allocate) {
+      const call = this.#calls
+        .start(
+          spec,
+          { hook: "allocate", signal },
+          (code, signal) => code.allocate?.(devices, signal),
+        );
+      const grant = await call.result.catch((error) => failed("allocate", error));
+      checkAllocated(grant);
+      grants.push(grant ?? {});
+    }
+    return grants.length > 0 ? mergeGrants(grants) : undefined;
+  }
+
+  async preStart(ids: readonly HeldId[], signal: AbortSignal): Promise<void> {
+    const spec = ids[0]?.bound.spec;
+    if (spec === undefined || !this.#codeOf(spec).preStart) return;
+    const endTurn = await this.#preStarts.take(ids.map(({ id }) => `${spec.name} ${id}`), signal);
+    const devices = this.#devicesOf(ids);
+    const { result, ended } = this.#calls
+      .start(
+        spec,
+        { hook: "preStart", signal },
+        (code, signal) => code.preStart?.(devices, signal),
+      );
+    this.#preparing.add(ids);
+    void ended.then(() => {
+      this.#preparing.delete(ids);
+      endTurn();
+      this.#options.onPrepared(spec);
+    });
+    await result.catch((error) => failed("preStart", error));
+  }
+
+  /** Whether a `preStart` is at work on some hardware. */
+  isBeingPrepared({ spec, offer }: Listing): boolean {
+    return [...this.#preparing].flat()
+      .some(({ bound }) => bound.spec.name === spec.name && bound.entry.name === offer.name);
+  }
+
+  /** A resource that only old pods hold may be another program's, whose keys mean something else. */
+  #codeOf(spec: ResourceSpec): ReturnType<Calls["codeOf"]> {
+    return this.#options.isConfigured(spec) ? this.#calls.codeOf(spec) : {};
+  }
+
+  #devicesOf(ids: readonly HeldId[]): Device[] {
+    return ids.toSorted((a, b) => a.id < b.id ? -1 : 1)
+      .flatMap(({ id, bound: { spec, present } }) =>
+        present ? this.#calls.deviceOf(spec, present, id) : []
+      );
+  }
+}
+
+/** It is no `RpcError`, which a prepare would take for a device that is worth waiting for. */
+function failed(hook: string, cause: unknown): never {
+  throw new Error(`The ${hook} hook failed: ${reasonOf(cause)}`, { cause });
+}

@@ -1,0 +1,72 @@
+// Records a use of hardware that no container has been seen to start on, but that cannot be shown to be clean.
+
+import { attempt } from "../core/errors.ts";
+import type { Logger } from "../core/logger.ts";
+import type { HookSite } from "../frontends/hooks.ts";
+import type { ResourceSnapshot } from "../model/snapshot.ts";
+import type { Use, Uses } from "./uses.ts";
+import { isOfGrant, possibleUsers } from "./users.ts";
+import type { WatchedCheckpoint } from "./watched_checkpoint.ts";
+import type { Whereabouts } from "./whereabouts.ts";
+
+/** What a presumption goes by, and where it is recorded. */
+export interface Grounds extends Pick<HookSite, "inventory" | "owns"> {
+  readonly uses: Uses;
+  readonly whereabouts: Whereabouts;
+  readonly checkpoint: WatchedCheckpoint;
+  readonly logger: Logger;
+}
+
+/**
+ * A USB device with no serial of its own cannot be known in another port. So while a used one is away, each
+ * that looks like it and turns up in a new port counts as used too. The first use stays, since that may have
+ * been another device. Returns whether any was found.
+ */
+export function recordMoves(use: Use, { inventory, owns, uses, whereabouts }: Grounds): boolean {
+  const { resources, bindings } = inventory.snapshot;
+  const spec = resources.get(use.resource)?.spec;
+  const { ports } = use;
+  if (!ports || !spec?.hooks?.release || !owns(spec.name)) return false;
+  const found = whereabouts.lookalikes(use.keys, spec)
+    .filter(({ port, isUnread }) => !isUnread && !ports.includes(port));
+  if (found.length === 0) return false;
+  for (const moved of found) {
+    if (whereabouts.ownUseOf(spec, moved.hardware)) continue;
+    // A grant of a path such as /dev/ttyUSB0 can move to the new port, and its pod must find its own data there.
+    const users = bindings
+      .filter(({ entry }) => entry.spec.name === spec.name && entry.name === moved.name)
+      .flatMap((binding) => use.users.filter(({ id }) => isOfGrant(id, binding)));
+    uses.update(whereabouts.newUse(spec, moved, users));
+  }
+  uses.update({ ...use, ports: [...ports, ...found.map(({ port }) => port)] });
+  return true;
+}
+
+/**
+ * A damaged file shows only that some device of its resource was used. So each one that is plugged in is
+ * taken to have been, and is released once the pods that may have started on it have gone.
+ */
+export function replaceDamaged(
+  { spec, offers, misses, leftover }: ResourceSnapshot,
+  { inventory, owns, uses, whereabouts, checkpoint, logger }: Grounds,
+): void {
+  if (!spec.hooks?.release || leftover || !owns(spec.name)) return;
+  const files = uses.damagedOf(spec.name);
+  const present = offers.flatMap(({ name, hardware }) => hardware ? { name, hardware } : []);
+  if (files.length === 0 || present.length === 0 || misses.some(({ unsure }) => unsure)) return;
+  attempt(() => {
+    for (const one of present) {
+      if (whereabouts.ownUseOf(spec, one.hardware)) continue;
+      const users = inventory.snapshot.bindings
+        .filter(({ entry }) => entry.spec.name === spec.name && entry.name === one.name)
+        .flatMap((binding) => possibleUsers(binding, checkpoint.read()));
+      uses.write(whereabouts.newUse(spec, one, users));
+    }
+    uses.removeDamaged(spec.name);
+    logger.warn("Cannot read the record of a used device", {
+      resource: spec.name,
+      file: files.join(" "),
+      reason: "it is damaged, so every device of the resource is released once it is free",
+    });
+  });
+}
