@@ -32,7 +32,7 @@ export interface DaemonOptions extends Environment {
   /** It is called only for `dra`, `evictAfter` and `events`. */
   readonly openApiServer: () => Promise<ApiServer>;
   /** Makes the hooks of the program that the daemon runs in, if it has any. */
-  readonly createHooks?: ((site: HookSite & Environment) => Hooks) | undefined;
+  readonly createHooks?: ((site: HookSite & DaemonOptions) => Hooks) | undefined;
   /** Is told whenever a resource's standing with the kubelet changes. */
   readonly onStatus?: () => void;
 }

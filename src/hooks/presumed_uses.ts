@@ -5,7 +5,7 @@ import type { Logger } from "../core/logger.ts";
 import type { HookSite } from "../frontends/hooks.ts";
 import type { ResourceSnapshot } from "../model/snapshot.ts";
 import type { Use, Uses } from "./uses.ts";
-import { isOfGrant, possibleUsers } from "./users.ts";
+import { possibleUsers } from "./users.ts";
 import type { WatchedCheckpoint } from "./watched_checkpoint.ts";
 import type { Whereabouts } from "./whereabouts.ts";
 
@@ -19,25 +19,18 @@ export interface Grounds extends Pick<HookSite, "inventory" | "owns"> {
 
 /**
  * A USB device with no serial of its own cannot be known in another port. So while a used one is away, each
- * that looks like it and turns up in a new port counts as used too. The first use stays, since that may have
- * been another device. Returns whether any was found.
+ * that looks like it and turns up in a new port counts as used too, and by the same pods: a wipe must not take
+ * the data of one that is still there. The first use stays, since this may be another device. Returns whether
+ * any was found.
  */
 export function recordMoves(use: Use, { inventory, owns, uses, whereabouts }: Grounds): boolean {
-  const { resources, bindings } = inventory.snapshot;
-  const spec = resources.get(use.resource)?.spec;
+  const spec = inventory.snapshot.resources.get(use.resource)?.spec;
   const { ports } = use;
   if (!ports || !spec?.hooks?.release || !owns(spec.name)) return false;
   const found = whereabouts.lookalikes(use.keys, spec)
     .filter(({ port, isUnread }) => !isUnread && !ports.includes(port));
   if (found.length === 0) return false;
-  for (const moved of found) {
-    if (whereabouts.ownUseOf(spec, moved.hardware)) continue;
-    // A grant of a path such as /dev/ttyUSB0 can move to the new port, and its pod must find its own data there.
-    const users = bindings
-      .filter(({ entry }) => entry.spec.name === spec.name && entry.name === moved.name)
-      .flatMap((binding) => use.users.filter(({ id }) => isOfGrant(id, binding)));
-    uses.update(whereabouts.newUse(spec, moved, users));
-  }
+  for (const moved of found) uses.update(whereabouts.useWith(spec, moved, use.users));
   uses.update({ ...use, ports: [...ports, ...found.map(({ port }) => port)] });
   return true;
 }
@@ -60,7 +53,7 @@ export function replaceDamaged(
       const users = inventory.snapshot.bindings
         .filter(({ entry }) => entry.spec.name === spec.name && entry.name === one.name)
         .flatMap((binding) => possibleUsers(binding, checkpoint.read()));
-      uses.write(whereabouts.newUse(spec, one, users));
+      uses.write(whereabouts.useWith(spec, one, users));
     }
     uses.removeDamaged(spec.name);
     logger.warn("Cannot read the record of a used device", {

@@ -7,7 +7,7 @@ import type { FullGrant } from "../core/device.ts";
 import { Code, quote, RpcError } from "../core/errors.ts";
 import { equal } from "../core/values.ts";
 import { withDeadline } from "../core/waiting.ts";
-import type { Environment } from "../frontends/environment.ts";
+import type { DaemonOptions } from "../frontends/environment.ts";
 import type { HeldId, Hooks, HookSite } from "../frontends/hooks.ts";
 import { holderSource } from "../kube/pod_resources.ts";
 import type { Binding } from "../model/binding.ts";
@@ -39,12 +39,12 @@ const WAIT_MS = 20_000;
 const STOP_MS = 2000;
 
 /** Makes the hooks of a program, for the daemon's option `createHooks`. */
-export function hooksFor(program: Program): (site: HookSite & Environment) => Hooks {
+export function hooksFor(program: Program): (site: HookSite & DaemonOptions) => Hooks {
   return (site) => new ProgramHooks(program, site);
 }
 
 class ProgramHooks implements Hooks {
-  readonly #site: HookSite & Environment;
+  readonly #site: HookSite & DaemonOptions;
   readonly #health: HealthChecks;
   readonly #wipes: Wipes;
   readonly #records: Records;
@@ -58,7 +58,7 @@ class ProgramHooks implements Hooks {
   #scanned: readonly Scanned[] = [];
   #owned: readonly string[] = [];
 
-  constructor(program: Program, site: HookSite & Environment) {
+  constructor(program: Program, site: HookSite & DaemonOptions) {
     const { inventory, onFailure } = this.#site = site;
     const { host } = inventory;
     const onChange = (): void => inventory.refresh();

@@ -56,7 +56,7 @@ export function hasClaimGone({ claimUid }: User, entry: LedgerEntry | undefined)
 }
 
 /** Whether an ID of a grant's resource is one of that grant's. */
-export function isOfGrant(id: string, binding: Binding): boolean {
+function isOfGrant(id: string, binding: Binding): boolean {
   return findById(new Map([[binding.entry.name, binding]]), id) !== undefined;
 }
 

@@ -66,20 +66,20 @@ export class Whereabouts {
     return this.#hardware.lookalikes(keys, spec, this.#offersOf(spec));
   }
 
-  /** A use of some hardware that has none yet. */
-  newUse(spec: ResourceSpec, named: NamedHardware, users: readonly User[]): Use {
-    return this.#uses.create({ ...this.#describe(spec, named), users });
+  /** The use of some hardware with some users added. It is a new one if the hardware has none, and is not stored. */
+  useWith(spec: ResourceSpec, named: NamedHardware, users: readonly User[]): Use {
+    const known = this.ownUseOf(spec, named.hardware), now = this.#describe(spec, named);
+    return known
+      ? { ...known, ...now, users: [...known.users, ...strangersTo(known, users)] }
+      : this.#uses.create({ ...now, users });
   }
 
-  /** The use of a grant's hardware with some users added, or undefined if it has them all already. */
+  /** The same for a grant's hardware, or undefined if its use has all those users already. */
   withUsers({ spec, entry, present }: Binding, users: readonly User[]): Use | undefined {
     if (present === undefined || users.length === 0) return undefined;
-    const named = { name: entry.name, hardware: present };
     const known = this.ownUseOf(spec, present);
-    if (known === undefined) return this.newUse(spec, named, users);
-    const added = users.filter((user) => !known.users.some((other) => isSameUser(other, user)));
-    if (added.length === 0) return undefined;
-    return { ...known, ...this.#describe(spec, named), users: [...known.users, ...added] };
+    if (known && strangersTo(known, users).length === 0) return undefined;
+    return this.useWith(spec, { name: entry.name, hardware: present }, users);
   }
 
   #describe(spec: ResourceSpec, { name, hardware }: NamedHardware): Omit<Use, "file" | "users"> {
@@ -92,4 +92,8 @@ export class Whereabouts {
   #offersOf(spec: ResourceSpec): readonly Offer[] {
     return this.#inventory.snapshot.resources.get(spec.name)?.offers ?? [];
   }
+}
+
+function strangersTo(use: Use, users: readonly User[]): User[] {
+  return users.filter((user) => !use.users.some((other) => isSameUser(other, user)));
 }

@@ -108,6 +108,29 @@ for (const dra of [false, true]) {
   });
 }
 
+test("a board with no serial keeps its pod's data through a visit to other ports", async () => {
+  const { wiped, release } = recordingRelease();
+  await using lab = await startLab({ release });
+  lab.phone.unplug();
+  const board = lab.plug(undefined, "2");
+  const moveTo = async (
+    port,
+  ) => (board.unplug(), board.plug(port), await lab.clock.advance(60_000));
+  // This leaves a use in port 2, which nothing shows to have been of the board that is then wiped in port 3.
+  const first = await lab.take();
+  await moveTo("3");
+  assert.deepEqual(wiped, []);
+  await first.end();
+  await lab.until(() => wiped.length === 1);
+
+  const pod = await lab.take();
+  for (const port of ["2", "4", "3"]) await moveTo(port);
+  await pod.restart();
+  assert.deepEqual([pod.main.hardware, wiped.length], [[board], 1]);
+  await pod.end();
+  await lab.until(() => wiped.length === 2);
+});
+
 test("a board that never says its serial does not wait for a used phone of another model", async () => {
   await using lab = await startLab({ path: "/dev/ttyUSB*", release() {} });
   const pod = await lab.take(), { readSlow } = lab.host;
