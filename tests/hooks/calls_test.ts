@@ -3,11 +3,10 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { loadConfig } from "../../src/config/load.ts";
 import { readProgram } from "../../src/hooks/program.ts";
-import { manualHook, startProgram } from "../support/program.ts";
+import { manualHook, startProgram } from "./lab.ts";
 import { hostWith } from "../support/rig.ts";
 
 const boards = () => hostWith("/dev/board0", "/dev/board1");
-const take = (rig, dra, wanted) => dra ? rig.claims.admit("r", wanted) : rig.admit("r", wanted);
 
 for (const dra of [false, true]) {
   const mode = dra ? "DRA" : "a device plugin";
@@ -21,12 +20,10 @@ for (const dra of [false, true]) {
       ) => (calls.push("allocate"), { env: { A: "2", IDS: devices.map((d) => d.id) } }),
       preStart: () => calls.push("preStart"),
     };
-    await using rig = await startProgram({ r }, boards());
-    const pod = await take(rig, dra, 2);
-    await rig.restartDaemon();
-    pod.isPrepared = false;
-    await rig.restart(pod);
-    const { A, IDS } = rig.env(pod);
+    await using node = await startProgram({ r }, boards());
+    const pod = await node.admit({ r: 2 });
+    await node.reboot();
+    const { A, IDS } = pod.main.env;
     assert.deepEqual({ A, IDS }, { A: "1,2", IDS: "/dev/board0,/dev/board1" });
     assert.deepEqual(calls, ["allocate", "preStart", "preStart"]);
   });
@@ -41,18 +38,20 @@ for (const dra of [false, true]) {
     const devices = new ReadableStream({ start: (controller) => void (lists = controller) });
     lists.enqueue([card("/dev/board0")]);
     const release = manualHook();
-    await using rig = await startProgram({ r: { devices, dra, release } }, boards());
-    const pod = await take(rig, dra);
-    assert.deepEqual([rig.inside(pod), rig.env(pod).N], [{ "/dev/card": "/dev/board0" }, "1"]);
+    await using node = await startProgram({ r: { devices, dra, release } }, boards());
+    const pod = await node.admit({ r: 1 });
+    assert.deepEqual([pod.main.devices, pod.main.env.N], [{ "/dev/card": "/dev/board0" }, "1"]);
     lists.enqueue([]);
-    await rig.settle();
-    await assert.rejects(rig.restart(pod), /it is gone|unresolvable/);
+    await node.settle();
+    await pod.restart();
+    assert.match(pod.waiting, /it is gone|unresolvable/);
     const moved = card("/dev/board1");
     lists.enqueue([moved]);
-    await rig.settle();
-    assert.deepEqual(await rig.restart(pod), { "/dev/card": "/dev/board1" });
-    await pod.release();
-    await rig.settle(7000);
+    await node.settle();
+    await pod.restart();
+    assert.deepEqual(pod.main.devices, { "/dev/card": "/dev/board1" });
+    await pod.end();
+    await node.settle(7000);
     assert.equal(release.calls[0].device, moved);
     release.calls[0].resolve();
   });
@@ -60,19 +59,22 @@ for (const dra of [false, true]) {
 
 test("a preStart of 12 s passes, and one that hangs or throws keeps only its own container waiting", async () => {
   const preStart = manualHook();
-  await using rig = await startProgram({ r: { path: "/dev/board*", preStart } }, boards());
-  const hung = await rig.admit("r");
+  await using node = await startProgram({ r: { path: "/dev/board*", preStart } }, boards());
+  // The kubelet alone never tries a start again, so every call of the hook is one that this test has made.
+  const first = node.kubelet.admit({ "t.io/r": 1 });
+  await node.settle(25_000);
+  const hung = await first;
   assert.match(hung.waiting, /The preStart hook did not answer in 25000 ms/);
-  const admitting = rig.kubelet.admit({ "t.io/r": 1 });
-  await rig.settle(12_000);
+  const admitting = node.kubelet.admit({ "t.io/r": 1 });
+  await node.settle(12_000);
   preStart.calls[1].resolve();
   assert.equal((await admitting).waiting, undefined);
 
   const again = assert.rejects(hung.restartContainer(), /The preStart hook failed: no power/);
-  await rig.settle(1000);
+  await node.settle(1000);
   assert.equal(preStart.calls.length, 2, "it never runs beside an earlier run");
   preStart.calls[0].resolve();
-  await rig.settle();
+  await node.settle();
   preStart.calls[2].reject(new Error("no power"));
   await again;
 });
@@ -86,10 +88,10 @@ test("prefer picks the device, and a throw in allocate fails only that pod", asy
       if (isBroken) throw new Error("no licence");
     },
   };
-  await using rig = await startProgram({ r }, boards());
-  await assert.rejects(rig.admit("r"), /The allocate hook failed: no licence/);
+  await using node = await startProgram({ r }, boards());
+  await assert.rejects(node.admit({ r: 1 }), /The allocate hook failed: no licence/);
   isBroken = false;
-  assert.deepEqual((await rig.admit("r")).ids, { "t.io/r": ["/dev/board1"] });
+  assert.deepEqual(Object.keys((await node.admit({ r: 1 })).main.devices), ["/dev/board1"]);
 });
 
 test("own devices may share a device file or have none, and each says why it is unhealthy", async () => {
@@ -101,15 +103,18 @@ test("own devices may share a device file or have none, and each says why it is 
     { id: "lost", nodes: ["/dev/nothing"] },
     { id: "odd", nodes: ["relative"] },
   ];
-  await using rig = await startProgram({ r: { devices } }, boards());
+  await using node = await startProgram({ r: { devices } }, boards());
   const pods = [];
-  for (const id of ["a", "b#1", "licence"]) pods.push(await rig.admit("r", [id]));
-  await rig.restartDaemon();
-  for (const pod of pods) await rig.restart(pod);
-  assert.deepEqual(rig.view("r").healthy, ["a", "b#1", "licence"]);
-  assert.deepEqual(rig.inside(pods[1]), { "/dev/board0": "/dev/board0" });
-  assert.deepEqual([pods[2].env.KEY, pods[2].annotations], ["k", { note: "n" }]);
-  assert.deepEqual(rig.served("r").plugin.snapshot.offers.flatMap(({ problem }) => problem ?? []), [
+  for (const id of ["a", "b#1"]) pods.push(await node.admit({ r: [id] }));
+  // Only the kubelet's own pods show their annotations.
+  const licensed = await node.kubelet.admit({ "t.io/r": ["licence"] });
+  await node.restartPlugin();
+  for (const pod of pods) await pod.restart();
+  await licensed.restartContainer();
+  assert.deepEqual(node.view("r").healthy, ["a", "b#1", "licence"]);
+  assert.deepEqual(pods[1].main.devices, { "/dev/board0": "/dev/board0" });
+  assert.deepEqual([licensed.env.KEY, licensed.annotations], ["k", { note: "n" }]);
+  assert.deepEqual((await node.reasons("r")).filter(Boolean), [
     "it has expired",
     "/dev/nothing is missing, or is no device file",
     'the node "relative" is not an absolute path',
@@ -119,16 +124,16 @@ test("own devices may share a device file or have none, and each says why it is 
 test("a source that fails affects only its resource, and is started again", async () => {
   let isBroken = true;
   const devices = () => isBroken ? Promise.reject(new Error("no SDK")) : [{ id: "a" }];
-  await using rig = await startProgram(
+  await using node = await startProgram(
     { r: { devices }, other: { path: "/dev/board0" } },
     boards(),
   );
-  assert.equal(rig.view("other").allocatable, 1);
-  assert.match(rig.misses("r"), /the device source failed: no SDK/);
-  assert.deepEqual(rig.daemon.unready(), ["t.io/r: its source has given no list yet"]);
+  assert.equal(node.view("other").allocatable, 1);
+  assert.match(await node.misses("r"), /the device source failed: no SDK/);
+  assert.equal(node.plugin.state, "unready");
   isBroken = false;
-  await rig.settle(30_000);
-  assert.deepEqual([rig.view("r").healthy, rig.daemon.unready()], [["a"], []]);
+  await node.settle(30_000);
+  assert.deepEqual([node.view("r").healthy, node.plugin.state], [["a"], "serving"]);
 });
 
 const SLIPS = [

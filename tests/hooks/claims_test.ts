@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { startNode } from "../../testing.ts";
-import { manualHook } from "../support/program.ts";
+import { manualHook } from "./lab.ts";
 
 const port = (n) => [`0000:00:14.0-usbv2-${n}`];
 

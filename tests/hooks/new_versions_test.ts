@@ -1,7 +1,7 @@
 // A release that is owed while the program, and so its resources, are replaced.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { NOTICE_MS, program, recordingRelease, startLab, stubbornHook } from "./lab.ts";
+import { manualHook, NOTICE_MS, program, recordingRelease, startLab } from "./lab.ts";
 
 const BY_PATH = { path: "/dev/ttyUSB*" };
 /** The resources of each later version. The first of them has the phone. */
@@ -35,7 +35,7 @@ for (const dra of [false, true]) {
 }
 
 test("two versions that serve one phone under different names release it once between them", async () => {
-  const release = stubbornHook();
+  const release = manualHook();
   await using lab = await startLab({ release });
   const pod = await lab.take();
   const { phone } = program({ release }).resources;
@@ -43,7 +43,7 @@ test("two versions that serve one phone under different names release it once be
   await pod.end();
   await lab.clock.advance(60_000);
   assert.equal(release.calls.length, 1);
-  release.calls[0].end();
+  release.calls[0].resolve();
   await lab.clock.advance(60_000);
   assert.equal(release.calls.length, 1);
 });

@@ -1,32 +1,33 @@
+// When `release` runs, and what a pod meets that comes while it does.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { MemoryHost } from "../../testing.ts";
-import { plugUsb } from "../support/fixtures.ts";
-import { manualHook, startProgram } from "../support/program.ts";
-import { config, SETTLE_MS, STATE } from "../support/rig.ts";
+import { loadConfig } from "../../src/config/load.ts";
+import { readProgram } from "../../src/hooks/program.ts";
+import { hooksFor } from "../../src/hooks/program_hooks.ts";
+import { config, hostWith, SETTLE_MS, startRig } from "../support/rig.ts";
+import { manualHook, PLUGINS, program, startLab as startPhones, USED } from "./lab.ts";
 
 /** Long enough for the daemon to ask the kubelet, and to have its checkpoint written. */
 const NOTICE_MS = 7000;
-const PHONES = { usb: { vendor: "0403" }, nodes: ["tty"] };
-let addresses = 1;
-const plug = (host, serial, port, tty) =>
-  plugUsb(host, port, { number: ++addresses % 120 + 2, serial, ttys: [tty] });
 
 /** A lab with the phone P in port 1, whose release a test ends by hand. */
-async function startLab(keys = {}, options) {
-  const host = new MemoryHost(), release = manualHook(), unplug = plug(host, "P", 1, 0);
-  const selector = keys.path ? {} : PHONES;
-  const rig = await startProgram({ phone: { ...selector, release, ...keys } }, host, options);
-  const admit = () => keys.dra ? rig.claims.admit("phone") : rig.admit("phone");
-  const end = async (pod) => (await pod.release(), await rig.settle(NOTICE_MS));
-  return Object.assign(rig, { wipes: release.calls, unplug, take: admit, end });
+async function startLab(keys = {}) {
+  const release = manualHook(), lab = await startPhones({ release, ...keys });
+  const end = async (pod) => (await pod.end(), await lab.settle(NOTICE_MS));
+  return Object.assign(lab, { release, wipes: release.calls, end });
+}
+
+/** Restarts a pod's container, which must then run. */
+async function restart(pod) {
+  await pod.restart();
+  assert.ok(pod.main, pod.waiting);
 }
 
 for (const [mode, keys] of [["a device plugin", {}], ["DRA", { dra: true }]]) {
   test(`under ${mode}, a device is released once, after its pod has gone`, async () => {
     await using lab = await startLab(keys);
     const pod = await lab.take();
-    await lab.restart(pod);
+    await restart(pod);
     await lab.settle(600_000);
     assert.equal(lab.wipes.length, 0);
     await lab.end(pod);
@@ -34,12 +35,12 @@ for (const [mode, keys] of [["a device plugin", {}], ["DRA", { dra: true }]]) {
     assert.deepEqual(lab.wipes[0].device.nodes.map(({ localPath }) => localPath), ["/dev/ttyUSB0"]);
     lab.wipes[0].resolve();
     await lab.settle(600_000);
-    assert.deepEqual([lab.wipes.length, lab.host.list(`${STATE}/used`)], [1, []]);
+    assert.deepEqual([lab.wipes.length, lab.host.list(USED)], [1, []]);
   });
 
   test(`under ${mode}, the next pod starts as soon as the release has resolved`, async () => {
     await using lab = await startLab(keys);
-    await (await lab.take()).release();
+    await (await lab.take()).end();
     let hasStarted = false;
     const next = lab.take().then((pod) => (hasStarted = true, pod));
     while (lab.wipes.length === 0) await lab.settle();
@@ -55,7 +56,7 @@ for (const [mode, keys] of [["a device plugin", {}], ["DRA", { dra: true }]]) {
     await using lab = await startLab(keys);
     await lab.end(await lab.take());
     lab.wipes[0].signal.onabort = () => lab.wipes[0].resolve();
-    await lab.restartDaemon();
+    await lab.restartPlugin();
     await lab.settle(SETTLE_MS);
     assert.deepEqual(lab.wipes.map(({ signal }) => signal.aborted), [true, false]);
     lab.wipes[1].resolve();
@@ -64,15 +65,15 @@ for (const [mode, keys] of [["a device plugin", {}], ["DRA", { dra: true }]]) {
   test(`under ${mode}, a used phone is released where it comes back, and its successor is not`, async () => {
     await using lab = await startLab(keys);
     const pod = await lab.take();
-    lab.unplug();
+    lab.phone.unplug();
     await lab.end(pod);
-    plug(lab.host, "Q", 1, 0);
-    await lab.restartDaemon();
+    lab.plug("Q", "1");
+    await lab.restartPlugin();
     await lab.settle(300_000);
-    assert.match(lab.misses("phone"), /released once it is back/);
+    assert.match(await lab.misses("phone"), /released once it is back/);
     const other = await lab.take();
     assert.deepEqual([other.waiting, lab.wipes], [undefined, []]);
-    plug(lab.host, "P", 2, 1);
+    lab.plug("P", "2");
     await lab.settle(SETTLE_MS);
     assert.deepEqual(lab.wipes.map(({ device }) => device.attributes.serial), ["P"]);
     lab.wipes[0].resolve();
@@ -82,10 +83,10 @@ for (const [mode, keys] of [["a device plugin", {}], ["DRA", { dra: true }]]) {
 test("a used device that goes by its path is released under its new name", async () => {
   await using lab = await startLab({ path: "/dev/ttyUSB*" });
   const pod = await lab.take();
-  lab.unplug();
+  lab.phone.unplug();
   await lab.end(pod);
-  plug(lab.host, "Q", 2, 0);
-  plug(lab.host, "P", 3, 1);
+  lab.plug("Q", "2");
+  lab.plug("P", "3");
   await lab.settle(NOTICE_MS);
   assert.deepEqual(lab.wipes.map(({ device }) => device.id), ["/dev/ttyUSB1"]);
   lab.wipes[0].resolve();
@@ -105,7 +106,7 @@ test("a long release refuses the start with its reason, and the device stays on 
   const next = await lab.take();
   assert.match(next.waiting, /is not ready: it is being released/);
   lab.wipes[0].resolve();
-  await lab.restart(next);
+  await restart(next);
   assert.equal(lab.wipes.length, 1);
 });
 
@@ -115,9 +116,9 @@ test("a release that throws makes the device unhealthy, and is tried again", asy
   lab.wipes[0].reject(new Error("fastboot\nfailed"));
   await lab.settle();
   assert.equal(lab.view("phone").allocatable, 0);
-  const { problem } = lab.served("phone").plugin.snapshot.offers[0];
+  const [problem] = await lab.reasons("phone");
   assert.equal(problem, "its release failed: fastboot\\u000afailed");
-  assert.ok(lab.logs.some(({ msg }) => msg === "Cannot release a device"));
+  assert.ok(lab.log.some(({ message }) => message === "Cannot release a device"));
   await lab.settle(5000);
   assert.equal(lab.view("phone").allocatable, 0, "it is not healthy before a try has succeeded");
   lab.wipes[1].resolve();
@@ -130,7 +131,7 @@ test("a release that passes its deadline is not run again until it has ended", a
   await lab.end(await lab.take());
   await lab.settle(600_000);
   assert.deepEqual(lab.wipes.map(({ signal }) => signal.aborted), [true]);
-  assert.match(lab.served("phone").plugin.snapshot.offers[0].problem, /did not answer in 60000 ms/);
+  assert.match((await lab.reasons("phone"))[0], /did not answer in 60000 ms/);
   lab.wipes[0].resolve();
   await lab.settle();
   assert.equal(lab.wipes.length, 2, "a hook that was told to stop may not have finished");
@@ -141,24 +142,25 @@ test("a phone that restarts during its wipe is kept from the next pod until that
   await using lab = await startLab();
   await lab.end(await lab.take());
   const next = await lab.take();
-  lab.unplug();
+  lab.phone.unplug();
   await lab.settle(SETTLE_MS);
-  plug(lab.host, "P", 1, 3);
+  lab.plug("P", "1");
   await lab.settle(SETTLE_MS);
-  await assert.rejects(lab.restart(next), /it is being released/);
+  await next.restart();
+  assert.match(next.waiting, /it is being released/);
   lab.wipes[0].resolve();
-  await lab.restart(next);
+  await restart(next);
   assert.equal(lab.wipes.length, 1);
 });
 
 test("a new pod is steered to a device that needs no release", async () => {
   await using lab = await startLab();
   const first = await lab.take();
-  plug(lab.host, "Q", 2, 1);
+  lab.plug("Q", "2");
   await lab.settle(SETTLE_MS);
-  first.release();
+  await first.end();
   const next = await lab.take();
-  assert.deepEqual([next.waiting, Object.keys(lab.inside(next))], [undefined, ["/dev/ttyUSB1"]]);
+  assert.deepEqual([next.waiting, Object.keys(next.main.devices)], [undefined, ["/dev/ttyUSB1"]]);
   await lab.settle(NOTICE_MS);
   lab.wipes[0].resolve();
 });
@@ -177,40 +179,44 @@ test("a shared device is released when the last of its pods has gone", async () 
 
 test("nothing is released between an init container and the main one", async () => {
   await using lab = await startLab();
-  const limits = { "t.io/phone": 1 };
-  const pod = await lab.during(lab.kubelet.admit(limits, { initContainers: [{ limits }] }));
-  await lab.restart(pod);
+  const limits = { phone: 1 };
+  const pod = await lab.admit(limits, { initContainers: [{ limits, runsMs: 60_000 }] });
+  await lab.until(() => pod.main);
+  await restart(pod);
   assert.deepEqual([pod.waiting, lab.wipes], [undefined, []]);
 });
 
 test("a grant that ends on an empty list releases nothing while the checkpoint has its pod", async () => {
   await using lab = await startLab();
   const pod = await lab.take();
-  await lab.kubelet.restart();
+  await lab.restartKubelet();
   await lab.settle(600_000);
-  await lab.restart(pod);
+  await restart(pod);
   assert.deepEqual(lab.wipes, []);
 });
 
 test("with no checkpoint, a device is released when the kubelet allocates it again", async () => {
-  await using lab = await startLab({}, { checkpoint: false });
+  await using lab = await startLab();
+  const checkpoint = `${PLUGINS}/kubelet_internal_checkpoint`,
+    write = lab.host.write.bind(lab.host);
+  lab.host.write = (path, text) => path === checkpoint || write(path, text);
+  lab.host.remove(checkpoint);
   const pod = await lab.take();
-  await lab.restart(pod);
+  await restart(pod);
   await lab.end(pod);
   await lab.settle(600_000);
   assert.deepEqual(lab.wipes, []);
   const next = await lab.take();
   assert.match(next.waiting, /it is being released/);
   lab.wipes[0].resolve();
-  await lab.restart(next);
+  await restart(next);
 });
 
 test("a pod from before the hook counts as having used its device", async () => {
   await using lab = await startLab();
-  const hooked = lab.daemon.resources.map(({ plugin }) => plugin.snapshot.spec);
-  await lab.configure(config({ phone: "usb: { vendor: '0403' }, nodes: [tty]" }));
+  await lab.restartPlugin(program({}));
   const pod = await lab.take();
-  await lab.restartDaemon(undefined, { resources: hooked });
+  await lab.restartPlugin(program({ release: lab.release }));
   await lab.settle(600_000);
   assert.deepEqual(lab.wipes, []);
   await lab.end(pod);
@@ -220,12 +226,12 @@ test("a pod from before the hook counts as having used its device", async () => 
 
 test("only the serving instance releases", async () => {
   await using lab = await startLab();
-  await lab.another({ resources: lab.daemon.resources.map(({ plugin }) => plugin.snapshot.spec) });
+  assert.equal((await lab.startPlugin()).state, "standby");
   await lab.end(await lab.take());
   assert.equal(lab.wipes.length, 1);
   lab.wipes[0].resolve();
   await lab.settle(NOTICE_MS);
-  await lab.daemon.close();
+  await lab.plugin.stop();
   await lab.settle(NOTICE_MS);
   assert.deepEqual([lab.wipes.length, (await lab.take()).waiting], [1, undefined]);
 });
@@ -234,19 +240,25 @@ test("a container does not start while its use cannot be put on disk", async () 
   await using lab = await startLab();
   const { write } = lab.host;
   lab.host.write = function (path, text) {
-    if (path.startsWith(`${STATE}/used/`)) throw new Error("ENOSPC");
+    if (path.startsWith(`${USED}/`)) throw new Error("ENOSPC");
     write.call(this, path, text);
   };
   assert.match((await lab.take()).waiting, /its use cannot be recorded: ENOSPC/);
 });
 
+// The test kit runs only programs, so this takes a rig.
 test("a daemon without the program's code starts none of its pods", async () => {
-  await using lab = await startLab();
-  const pod = await lab.take();
-  lab.options.createHooks = undefined;
-  await lab.restartDaemon(undefined, config({}));
+  const hooked = readProgram(program({ path: "/dev/phone", release() {} }));
+  await using rig = await startRig(
+    loadConfig({ program: hooked.config, env: {} }),
+    hostWith("/dev/phone"),
+    { checkpoint: true, more: { createHooks: hooksFor(hooked) } },
+  );
+  const pod = await rig.admit("phone");
+  rig.options.createHooks = undefined;
+  await rig.restartDaemon(undefined, config({}));
   await assert.rejects(
-    lab.restart(pod),
+    rig.restart(pod),
     /The program that has the hooks of t.io\/phone is not running/,
   );
 });

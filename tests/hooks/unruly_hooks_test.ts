@@ -1,7 +1,7 @@
 // Hooks that ignore their signal, take their time, or throw what is no Error.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { NOTICE_MS, program, recordingRelease, startLab, stubbornHook, USED } from "./lab.ts";
+import { manualHook, NOTICE_MS, program, recordingRelease, startLab, USED } from "./lab.ts";
 
 const THROWN = [
   ["an object with no prototype", Object.create(null), /failed: \{\}$/],
@@ -28,7 +28,7 @@ for (const [what, thrown, reason] of THROWN) {
 }
 
 test("an instance that takes over waits for the release that the last one is still running", async () => {
-  const stubborn = stubbornHook(), { wiped, release } = recordingRelease();
+  const stubborn = manualHook(), { wiped, release } = recordingRelease();
   await using lab = await startLab({ release: stubborn });
   await (await lab.take()).end();
   await lab.until(() => stubborn.calls.length === 1);
@@ -38,23 +38,23 @@ test("an instance that takes over waits for the release that the last one is sti
   const pod = await lab.take();
   assert.deepEqual([stubborn.calls[0].signal.aborted, wiped], [true, []]);
   assert.match(pod.waiting, /it is being released/);
-  stubborn.calls[0].end();
+  stubborn.calls[0].resolve();
   await lab.until(() => pod.main);
   assert.deepEqual(wiped, ["/dev/ttyUSB0"]);
 });
 
 test("a release waits for the last pod's preStart that has outlived its deadline", async () => {
-  const preStart = stubbornHook(), { wiped, release } = recordingRelease();
+  const preStart = manualHook(), { wiped, release } = recordingRelease();
   await using lab = await startLab({ preStart, release });
   await (await lab.take()).end();
   await lab.clock.advance(60_000);
   assert.deepEqual(wiped, []);
-  preStart.calls[0].end();
+  preStart.calls[0].resolve();
   await lab.until(() => wiped.length === 1);
 });
 
 test("a release is called off, and still owed, when its phone is put in a followed pod's port", async () => {
-  const release = stubbornHook();
+  const release = manualHook();
   await using lab = await startLab({ follow: true, identity: "port", release });
   const pod = await lab.take(), other = lab.plug("Q", "2");
   await lab.clock.advance(NOTICE_MS);
@@ -65,7 +65,7 @@ test("a release is called off, and still owed, when its phone is put in a follow
   other.plug("1");
   await lab.clock.advance(NOTICE_MS);
   assert.ok(release.calls[0].signal.aborted);
-  release.calls[0].end();
+  release.calls[0].resolve();
   await pod.end();
   await lab.until(() => release.calls.length === 2);
   assert.equal(release.calls[1].device.attributes.serial, "Q");
