@@ -34,7 +34,7 @@ const RULES: Record<string, { may: string[]; runtime?: true }> = {
   "src/ledger/": { may: MODEL },
   "src/decide/": { may: [...PURE_CORE, "src/model/"] },
   "src/inventory/": { may: [...KINDS, "src/ledger/", "src/decide/", "src/udev/database.ts"] },
-  "src/scan/": { may: KINDS },
+  "src/scan/": { may: [...KINDS, "src/config/"] },
   "src/delivery/": { may: MODEL },
   "src/config/": { may: MODEL },
   "src/kube/": { may: [...MODEL, "gen/"] },

@@ -56,7 +56,7 @@ function entriesOf<Key extends string>(selector: Selector<Key>): [Key, readonly 
 }
 
 function passes<D, Key extends string>(
-  rules: Rules<D, Key>,
+  rules: Pick<Rules<D, Key>, "valuesOf">,
   [key, matches]: Test<Key>,
   device: D,
 ): boolean | undefined {
@@ -66,7 +66,7 @@ function passes<D, Key extends string>(
 
 /** Whether a device meets one of the selectors. Undefined if that rests on a value that is not known. */
 export function meets<D, Key extends string>(
-  rules: Rules<D, Key>,
+  rules: Pick<Rules<D, Key>, "valuesOf">,
   selectors: readonly Selector<Key>[] | undefined,
   device: D,
 ): boolean | undefined {
@@ -81,7 +81,7 @@ export function meets<D, Key extends string>(
 
 /** One key that fails settles it, even if another is not known. */
 function meetsOne<D, Key extends string>(
-  rules: Rules<D, Key>,
+  rules: Pick<Rules<D, Key>, "valuesOf">,
   selector: Selector<Key>,
   device: D,
 ): boolean | undefined {

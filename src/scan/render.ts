@@ -3,8 +3,9 @@ import { whereToOpen } from "./advice.ts";
 import { describe } from "./description.ts";
 import type { Entry, Keys, Value } from "./entry.ts";
 
-const DOMAIN = "nodeplug.local";
-const WIDTH = 100;
+export const DOMAIN = "nodeplug.local";
+export const WIDTH = 100;
+export const NO_RESOURCES = "resources: {} # Remove the braces when you add one.";
 const HEADER = [
   "# This host's devices, as a nodeplug config. Rename or delete whatever you like, then:",
   "#   nodeplug explain --config config.yaml    shows what pods would get, and how they ask",
@@ -24,7 +25,7 @@ export function toYaml(entries: readonly Entry[]): string {
   };
   return [
     ...HEADER,
-    isEmpty ? "resources: {} # Remove the braces when you add one." : "resources:",
+    isEmpty ? NO_RESOURCES : "resources:",
     ...entries.flatMap(resource),
     ...list("# Left out:", "commented-out"),
     ...list("# Not recognised:", "not-recognised"),
@@ -51,21 +52,26 @@ export function toJson(entries: readonly Entry[]): unknown {
 }
 
 function resource(entry: Entry): string[] {
-  const { status, name, about, reason, config } = entry;
+  const { name, about, reason, config } = entry;
   if (name === undefined || config === undefined) return [];
-  const why = status === "not-recognised" ? "Not recognised, and commented out" : "Commented out";
   const lines = [`${scalar(name)}:`, ...pairs(config).map((pair) => `  ${pair}`)];
   return [
     "",
     ...wrap(`${about}: ${describe(entry)}`, "  # ", "  # "),
     ...whereToOpen(entry).map((line) => `  # ${line}`),
-    ...reason ? wrap(`${why}, since ${reason}`, "  # ", "  # ") : [],
+    ...reason ? wrap(whyCommentedOut(entry), "  # ", "  # ") : [],
     ...lines.map((line) => `  ${reason ? "# " : ""}${line}`),
   ];
 }
 
-/** It breaks only after a comma, so that no line of a device's text can look like a key. */
-function wrap(text: string, first: string, later: string): string[] {
+/** The sentence for a resource that is not offered, without its full stop. */
+export function whyCommentedOut({ status, reason }: Entry): string {
+  const what = status === "not-recognised" ? "Not recognised, and commented out" : "Commented out";
+  return `${what}, since ${reason}`;
+}
+
+/** A sentence as a comment. It breaks only after a comma, so that no line of a device's text can look like a key. */
+export function wrap(text: string, first: string, later: string): string[] {
   const lines: string[] = [];
   for (const piece of printable(`${text}.`).split(/(?<=[,;]) +/)) {
     const last = lines.at(-1);
@@ -75,19 +81,21 @@ function wrap(text: string, first: string, later: string): string[] {
   return lines;
 }
 
-function pairs(keys: Keys): string[] {
+/** A line for each key that is set. */
+export function pairs(keys: Keys): string[] {
   return Object.entries(keys)
     .flatMap(([key, value]) => value === undefined ? [] : `${scalar(key)}: ${flow(value)}`);
 }
 
-function flow(value: Value): string {
+/** A value on one line. */
+export function flow(value: Value): string {
   if (typeof value !== "object") return typeof value === "string" ? scalar(value) : String(value);
   if (Array.isArray(value)) return `[${value.map(flow).join(", ")}]`;
   return `{ ${pairs(value as Keys).join(", ")} }`;
 }
 
 /** Quotes whatever another YAML reader, such as Helm, could take for something other than text. */
-function scalar(text: string): string {
+export function scalar(text: string): string {
   const plain = /^[A-Za-z/][\w/.-]*$/.test(text) &&
     !/^(null|true|false|yes|no|on|off|y|n|e\d+)$/i.test(text);
   return plain ? text : quote(text);
