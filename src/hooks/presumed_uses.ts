@@ -3,8 +3,10 @@
 import { attempt } from "../core/errors.ts";
 import type { Logger } from "../core/logger.ts";
 import type { HookSite } from "../frontends/hooks.ts";
+import { plugOf } from "../model/condition.ts";
 import type { ResourceSnapshot } from "../model/snapshot.ts";
-import type { Use, Uses } from "./uses.ts";
+import type { Placed } from "./placed.ts";
+import type { Uses } from "./uses.ts";
 import { possibleUsers } from "./users.ts";
 import type { WatchedCheckpoint } from "./watched_checkpoint.ts";
 import type { Whereabouts } from "./whereabouts.ts";
@@ -23,15 +25,25 @@ export interface Grounds extends Pick<HookSite, "inventory" | "owns"> {
  * the data of one that is still there. The first use stays, since this may be another device. Returns whether
  * any was found.
  */
-export function recordMoves(use: Use, { inventory, owns, uses, whereabouts }: Grounds): boolean {
+export function recordMoves(
+  { use, at }: Placed,
+  { inventory, owns, uses, whereabouts }: Grounds,
+): boolean {
+  // What has been plugged into its port since may be another device, whose release is about to end this use.
+  const mayBeAway = !at || (use.users.length === 0 && use.plug !== plugOf(at.hardware));
+  if (!mayBeAway) return false;
   const spec = inventory.snapshot.resources.get(use.resource)?.spec;
   const { ports } = use;
   if (!ports || !spec?.hooks?.release || !owns(spec.name)) return false;
   const found = whereabouts.lookalikes(use.keys, spec)
     .filter(({ port, isUnread }) => !isUnread && !ports.includes(port));
   if (found.length === 0) return false;
-  for (const moved of found) uses.update(whereabouts.useWith(spec, moved, use.users));
-  uses.update({ ...use, ports: [...ports, ...found.map(({ port }) => port)] });
+  for (const moved of found) {
+    const next = whereabouts.useWith(spec, moved, use.users);
+    uses.update({ ...next, movedFrom: [...new Set(next.movedFrom).add(use.file)] });
+  }
+  // Another use's move may have just added users to this one.
+  uses.update({ ...uses.current(use), ports: [...ports, ...found.map(({ port }) => port)] });
   return true;
 }
 

@@ -75,7 +75,12 @@ class ProgramHooks implements Hooks {
       health,
       onFailure: (resource) => onFailure(resource, "release"),
     });
-    const records = this.#records = new Records({ ...site, onStale: onChange });
+    const records = this.#records = new Records({
+      ...site,
+      matched: (resource) =>
+        this.#scanned.find(({ spec }) => spec.name === resource)?.scan.hardware ?? [],
+      onStale: onChange,
+    });
     this.#releases = new Releases({
       ...site,
       kubelet: holderSource(site),

@@ -21,13 +21,14 @@ import {
 } from "./users.ts";
 import { type Use, type User, Uses } from "./uses.ts";
 import { WatchedCheckpoint } from "./watched_checkpoint.ts";
-import { Whereabouts } from "./whereabouts.ts";
+import { type Matched, Whereabouts } from "./whereabouts.ts";
 
 /** Options for {@linkcode Records}. */
 export interface RecordsOptions extends Pick<HookSite, "inventory" | "owns"> {
   readonly fs: FileSystem;
   readonly pluginDirectory: string;
   readonly logger: Logger;
+  readonly matched: Matched;
   /** Has `update` called soon. */
   readonly onStale: () => void;
 }
@@ -54,7 +55,7 @@ export class Records {
         onStale();
       },
     });
-    this.whereabouts = new Whereabouts(this.uses, inventory);
+    this.whereabouts = new Whereabouts(this.uses, inventory, options.matched);
     this.#checkpoint = new WatchedCheckpoint(fs, pluginDirectory, () => {
       if (this.uses.all.length > 0) onStale();
     });
@@ -77,7 +78,7 @@ export class Records {
     const grounds = { ...this.#options, uses, whereabouts, checkpoint: this.#checkpoint };
     if (uses.hasDamaged) resources.forEach((resource) => replaceDamaged(resource, grounds));
     whereabouts.update((placed) => this.#withoutGone(placed));
-    const moved = whereabouts.placed.filter(({ use, at }) => !at && recordMoves(use, grounds));
+    const moved = whereabouts.placed.filter((placed) => recordMoves(placed, grounds));
     if (moved.length > 0) whereabouts.update();
     const barred = new Set<string>();
     for (const binding of bindings.filter(({ spec, present }) => spec.hooks?.release && present)) {
@@ -116,7 +117,7 @@ export class Records {
 
   /** Ends a use whose release has resolved. A claim that has been waiting begins the next. */
   released(use: Use): void {
-    const { waiting = [], ...now } = this.uses.all.find(({ file }) => file === use.file) ?? use;
+    const { waiting = [], ...now } = this.uses.current(use);
     if (waiting.length > 0) this.uses.update({ ...now, users: waiting });
     else this.uses.remove(use);
   }

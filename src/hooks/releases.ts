@@ -135,6 +135,7 @@ export class Releases {
   #isDue({ use, at }: Placed): boolean {
     const { inventory, records, wipes, owns, isBeingPrepared } = this.#options;
     if (use.users.length > 0 || at === undefined || isBeingPrepared(at)) return false;
+    if (use.movedFrom?.some((file) => wipes.isRunning(file))) return false;
     const isBusy = (other: Use): boolean =>
       other.file !== use.file && (other.users.length > 0 || wipes.isRunning(other.file));
     const busy = records.whereabouts.placed.filter((other) => isBusy(other.use));

@@ -59,16 +59,15 @@ export class UsedHardware {
     });
   }
 
-  /** The offers that may be of a USB device in whatever port, if it has no serial or shares that with a twin. */
-  lookalikes(used: readonly Keys[], spec: ResourceSpec, offers: readonly Offer[]): Lookalike[] {
+  /** The hardware that may be a USB device in whatever port, if it has no serial or shares that with a twin. */
+  lookalikes(used: readonly Keys[], spec: ResourceSpec, among: readonly Hardware[]): Lookalike[] {
     const nameless = used.map(evidenceIn).filter(goesByPort);
-    if (nameless.length === 0) return [];
     const isAlike = (seen: Evidence): boolean =>
       nameless.some((one) => compare(one, { evidence: seen, lasted: false }).is !== "other");
-    return offers.flatMap(({ name, hardware }) => {
-      const seen = hardware && this.keysOf(spec, hardware).map(evidenceIn).find(isAlike);
+    return among.flatMap((hardware) => {
+      const seen = this.keysOf(spec, hardware).map(evidenceIn).find(isAlike);
       const port = seen?.usb?.port;
-      return hardware && port ? { name, hardware, port, isUnread: !!seen.unread } : [];
+      return port ? { name: hardware.name, hardware, port, isUnread: !!seen.unread } : [];
     });
   }
 
@@ -77,6 +76,11 @@ export class UsedHardware {
     if (!keys.some(({ unread }) => unread)) this.#keys.set(hardware, keys);
     return keys;
   }
+}
+
+/** Whether hardware with these keys could not be known in another port. */
+export function mayMoveUnseen(keys: readonly Keys[]): boolean {
+  return keys.map(evidenceIn).some(goesByPort);
 }
 
 function mayBe(usedKeys: Keys, seenKeys: Keys): boolean {

@@ -39,6 +39,8 @@ export interface Use {
   readonly keys: readonly Keys[];
   /** For a USB device that no serial tells apart: the ports in which its lookalikes have been accounted for. */
   readonly ports?: readonly string[] | undefined;
+  /** The files of the uses in other ports that may be of this same device. */
+  readonly movedFrom?: readonly string[];
   readonly users: readonly User[];
   /** The claims whose containers will start with no word from the kubelet, once it has been released. */
   readonly waiting?: readonly User[];
@@ -54,6 +56,7 @@ const fileSchema = v.looseObject({
   plug: v.string(),
   keys: v.array(v.looseObject({})),
   ports: v.optional(v.array(v.string())),
+  movedFrom: v.optional(v.array(v.string())),
   users,
   waiting: v.optional(users),
 });
@@ -93,6 +96,11 @@ export class Uses {
   /** They come in the order in which this instance learnt of them. */
   get all(): Use[] {
     return [...this.#byFile.values()];
+  }
+
+  /** A use with the changes that have been made since the caller got it. */
+  current(use: Use): Use {
+    return this.#byFile.get(use.file) ?? use;
   }
 
   get hasDamaged(): boolean {

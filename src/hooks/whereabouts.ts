@@ -7,7 +7,7 @@ import type { Hardware } from "../model/hardware.ts";
 import type { Offer } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { place, type Placed } from "./placed.ts";
-import { type Lookalike, UsedHardware } from "./used_hardware.ts";
+import { type Lookalike, mayMoveUnseen, UsedHardware } from "./used_hardware.ts";
 import { isSameUser } from "./users.ts";
 import type { Use, User, Uses } from "./uses.ts";
 
@@ -17,15 +17,20 @@ interface NamedHardware {
   readonly hardware: Hardware;
 }
 
+/** All the hardware that a resource matches. A device that has just moved is often held back, and in no offer. */
+export type Matched = (resource: string) => readonly Hardware[];
+
 /** Where used hardware is. It writes nothing. */
 export class Whereabouts {
   /** Every use, as of the last `update`. */
   placed: readonly Placed[] = [];
   readonly #uses: Uses;
   readonly #inventory: Inventory;
+  readonly #matched: Matched;
   readonly #hardware: UsedHardware;
 
-  constructor(uses: Uses, inventory: Inventory) {
+  constructor(uses: Uses, inventory: Inventory, matched: Matched) {
+    this.#matched = matched;
     this.#uses = uses;
     this.#inventory = inventory;
     this.#hardware = new UsedHardware(inventory.host);
@@ -63,7 +68,11 @@ export class Whereabouts {
 
   /** The hardware of a resource that only its port tells from a used device with these keys. */
   lookalikes(keys: Use["keys"], spec: ResourceSpec): Lookalike[] {
-    return this.#hardware.lookalikes(keys, spec, this.#offersOf(spec));
+    if (!mayMoveUnseen(keys)) return [];
+    // A grant has its hardware a moment before a scan matches that again, and only the offers show it then.
+    const offered = this.#offersOf(spec).flatMap(({ hardware }) => hardware ?? []);
+    const byName = new Map([...this.#matched(spec.name), ...offered].map((one) => [one.name, one]));
+    return this.#hardware.lookalikes(keys, spec, [...byName.values()]);
   }
 
   /** The use of some hardware with some users added. It is a new one if the hardware has none, and is not stored. */

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { startNode } from "../../testing.ts";
-import { NOTICE_MS, recordingRelease, startLab } from "./lab.ts";
+import { manualHook, NOTICE_MS, recordingRelease, startLab } from "./lab.ts";
 
 test("a device of a program's own is released while another resource's device of that ID is held", async () => {
   const wiped = [], devices = [{ id: "0" }];
@@ -129,6 +129,76 @@ test("a board with no serial keeps its pod's data through a visit to other ports
   assert.deepEqual([pod.main.hardware, wiped.length], [[board], 1]);
   await pod.end();
   await lab.until(() => wiped.length === 2);
+});
+
+test("a used board with no serial is released in its new port, though a lookalike has taken its old one", async () => {
+  const { wiped, release } = recordingRelease();
+  await using lab = await startLab({ release });
+  lab.phone.unplug();
+  const used = lab.plug(undefined, "2"), pod = await lab.take();
+  used.unplug();
+  used.plug("3");
+  lab.plug(undefined, "2");
+  await pod.end();
+  await lab.clock.advance(60_000);
+  assert.deepEqual(wiped.toSorted(), ["/dev/ttyUSB0", "/dev/ttyUSB1"]);
+});
+
+test("a board with no serial that is moved during its wipe gets no second one beside that", async () => {
+  const release = manualHook();
+  await using lab = await startLab({ release });
+  lab.phone.unplug();
+  const board = lab.plug(undefined, "2");
+  await (await lab.take()).end();
+  await lab.until(() => release.calls.length === 1);
+  board.unplug();
+  board.plug("3");
+  await lab.clock.advance(60_000);
+  const next = await lab.take();
+  assert.deepEqual([release.calls.length, next.main], [1, undefined]);
+  release.calls[0].reject(new Error("it was pulled out"));
+  await lab.until(() => release.calls.length === 2);
+  release.calls[1].resolve();
+  await lab.until(() => next.main);
+});
+
+test("a board with no serial is not wiped under its pod in a port where another pod waits for it", async () => {
+  const release = manualHook();
+  await using lab = await startLab({ release, count: 2 });
+  lab.phone.unplug();
+  const board = lab.plug(undefined, "2");
+  await (await lab.take()).end();
+  const waiting = await lab.take();
+  board.unplug();
+  release.calls[0].reject(new Error("it was pulled out"));
+  board.plug("3");
+  await lab.until(() => release.calls.length === 2);
+  release.calls[1].resolve();
+  assert.ok((await lab.take()).main);
+  board.unplug();
+  board.plug("2");
+  await lab.clock.advance(60_000);
+  assert.deepEqual([release.calls.length, waiting.isGone], [2, false]);
+});
+
+test("a board with no serial is followed to a new port, though its pod started just after a reset", async () => {
+  const { wiped, release } = recordingRelease();
+  const resetting = (
+    device,
+  ) => (release(device), wiped.length === 1 && (board.unplug(), board.plug()));
+  await using lab = await startLab({ release: resetting, count: 2 });
+  lab.phone.unplug();
+  const board = lab.plug(undefined, "2");
+  await (await lab.take()).end();
+  const pod = await lab.take();
+  await lab.until(() => pod.main);
+  lab.plugin.crash();
+  board.unplug();
+  board.plug("3");
+  await pod.end();
+  await lab.startPlugin();
+  await lab.clock.advance(60_000);
+  assert.equal(wiped.length, 2);
 });
 
 test("a board that never says its serial does not wait for a used phone of another model", async () => {

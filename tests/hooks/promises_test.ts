@@ -14,6 +14,7 @@ const SELECTORS = {
   "by path": { path: "/dev/ttyUSB*" },
 };
 const PORTS = ["1", "2", "3"];
+const OWN_PORTS = { A: ["1", "3", "5"], B: ["2", "4"] };
 /** They are on either side of the daemon's own times: its polls, its wait at a start, and the deadline below. */
 const TIMES_MS = [0, 50, 1500, 6000, 25_000, 70_000];
 const RELEASE_MS = 60_000;
@@ -59,9 +60,11 @@ class Lab {
     const options = { host, realWaitMs: 0, cdi: this.setting.cdi || this.setting.dra };
     await using node = this.node = await startNode(this.#newProgram(), options);
     this.processes[0].instance = node.plugin;
-    this.hardware = ["A", "B"].map((name) =>
-      Object.assign(node.plugUsb({ vendor: "0403", product: "6001", serial: name }), { name })
-    );
+    this.hardware = ["A", "B"].map((name, i) => {
+      // Without a serial only their models tell them apart, and nothing shows that one has moved.
+      const look = this.setting.hasSerials ? { serial: name } : { product: `600${i}` };
+      return Object.assign(node.plugUsb({ vendor: "0403", product: "6001", ...look }), { name });
+    });
     const { shares } = this.setting;
     this.boards = new Boards(this.hardware, { isShared: shares > 1, count: this.count });
     await node.clock.advance(2000);
@@ -265,7 +268,9 @@ class Lab {
     board.unplug();
     board.moves = (board.moves ?? 0) + 1;
     const isFree = (port) => !this.hardware.some((one) => one.isPlugged && one.place === port);
-    if (choice !== undefined) board.plug(pick(PORTS.filter(isFree), choice));
+    // A board with no serial cannot be told from another that takes its port.
+    const ports = this.setting.hasSerials ? PORTS : OWN_PORTS[board.name];
+    if (choice !== undefined) board.plug(pick(ports.filter(isFree), choice));
     this.#tell(
       `${board.name} is ${board.isPlugged ? `in ${board.place} as ${board.files}` : "out"}`,
     );
@@ -333,6 +338,7 @@ for (const [mode, dra] of [["a device plugin", false], ["DRA", true]]) {
       shares: any(1, 1, 2),
       cdi: any(true, true, false),
       hasHealth: any(false, true),
+      hasSerials: any(true, true, false),
     });
     const steps = fc.array(fc.tuple(any(...STEPS), number, number), { maxLength: 50, size: "max" });
     await fc.assert(
