@@ -16,8 +16,23 @@ config: |
   resources:
     fuse: { path: /dev/fuse, count: 100 }
 # A ConfigMap of yours with the key config.yaml, to use in place of config. The chart reads it at
-# each install and upgrade to see which rights and mounts it needs. helm template cannot, and reads config.
+# each install and upgrade to see which rights and mounts it needs. helm template cannot, so set needs.
 existingConfigMap: ""
+# Rights and mounts to give beside those that the chart sees a need for in the config. If one is
+# missing, the validating Job and the daemon say what to add here.
+needs:
+  # The full name of each resource that has dra, such as example.com/phone. It implies dra.
+  deviceClasses: []
+  # The DRA driver's rights alone, for classes that you make yourself.
+  dra: false
+  # The config's driver, if it names one.
+  driver: ""
+  # The rights to remove a pod.
+  evictAfter: false
+  # The host's /run/udev, read-only.
+  udev: false
+# Fails with the cause if the cluster lacks an API that the release needs.
+checkApis: true
 # Runs nodeplug validate in a Job before each install and upgrade, which fails if the config is bad.
 validate: true
 

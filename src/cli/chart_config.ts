@@ -3,6 +3,7 @@
 // The chart's Job runs `validate` first, and the installation then fails with the keys to add.
 
 import process from "node:process";
+import { lackUnderChart } from "../config/chart_needs.ts";
 import type { Config, ProgramConfig } from "../config/config.ts";
 import { Document, isMapping, type Mapping, type Value } from "../config/document.ts";
 import { InputError } from "../core/errors.ts";
@@ -62,12 +63,17 @@ function check(program: ProgramConfig, text: string, { config, hasDomainFlag }: 
     ...lacksDriver ? [`driver: ${driver}`] : [],
     ...resources.length > 0 ? [`resources: { ${resources.join(", ")} }`] : [],
   ];
-  if (missing.length === 0) return;
-  // Helm prints a Job's log with its line breaks escaped, so this is YAML on one line.
-  throw new InputError(
-    "The chart cannot see which rights and mounts this program needs. " +
-      `Add this to its value config: { ${missing.join(", ")} }`,
-  );
+  if (missing.length > 0) {
+    // Helm prints a Job's log with its line breaks escaped, so this is YAML on one line.
+    throw new InputError(
+      "The chart cannot see which rights and mounts this program needs. " +
+        `Add this to its value config: { ${missing.join(", ")} }`,
+    );
+  }
+
+  // The chart may not have read the file at all. That fails validate, which reads every node's variants.
+  const lack = config.variants && lackUnderChart(config, process.env);
+  if (lack?.isCertain) throw new InputError(lack.message);
 }
 
 function mappingOf(value: Value | undefined): Mapping {

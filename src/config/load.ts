@@ -2,6 +2,7 @@ import { InputError } from "../core/errors.ts";
 import { domainProblem } from "../core/names.ts";
 import { MAX_IDS } from "../core/protocol.ts";
 import type { ResourceSpec } from "../model/spec.ts";
+import { lackUnderChart } from "./chart_needs.ts";
 import type { Config, ProgramConfig, Surroundings } from "./config.ts";
 import { Document, isMapping, type Mapping, type Value } from "./document.ts";
 import { readGeneric } from "./formats/generic_device_plugin.ts";
@@ -73,7 +74,13 @@ function load(inputs: Inputs, readers: LateReaders): Config | undefined {
   const documents = file ? [file, ...flags] : flags;
   const problems = documents.flatMap(({ problems }) => problems);
   if (problems.length > 0) throw new ConfigError(problems);
-  return { ...config, warnings: documents.flatMap(({ warnings }) => format(warnings)) };
+  const warnings = documents.flatMap(({ warnings }) => format(warnings));
+
+  const isCharts = inputs.file && inputs.file.name === inputs.env.NODEPLUG_CHART_CONFIG;
+  const lack = isCharts ? lackUnderChart(config, inputs.env) : undefined;
+  // The chart's Job fails on it, but a daemon serves what it can. A program's Job has more to say first.
+  if (lack?.isCertain && inputs.anyNode && !inputs.program) throw new InputError(lack.message);
+  return { ...config, warnings: lack ? [lack.message, ...warnings] : warnings };
 }
 
 function checkLimits(resources: readonly ResourceSpec[]): void {

@@ -101,8 +101,13 @@ function candidatesFor(
   );
   const widest = make([...general, ...merged(selectorsOf(rest))]);
   if (general.length === 0 || movable.length === 0) return [widest];
-  // Where the model's name would also select a console, the serials alone may still be safe.
-  const serials = make(merged(selectorsOf(movable)));
+  // Where the model's name would also select a console, the serials alone may still be safe. They need
+  // none of the keys that tell a pool's sticks apart.
+  const serials = candidate(kind, {
+    selectors: merged(selectorsOf(movable)),
+    others: { ...others, exclude: undefined, identity: undefined },
+    hardware,
+  });
   const suits: Candidate["suits"] = (node, member) =>
     (member === undefined || isBySerial(member)) && serials.suits(node, member);
   return [widest, { config: serials.config, suits }];

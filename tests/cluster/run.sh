@@ -57,8 +57,8 @@ elif (($# > 0)); then
   in_cluster "${testing[@]}" "$@"
 else
   # The tests mostly wait, so two clusters take half the time. Only one of them has to build the image.
-  mapfile -t with_chart < <(grep -l 'install(' tests/cluster/*_test.ts)
-  mapfile -t others < <(grep -L 'install(' tests/cluster/*_test.ts)
+  mapfile -t with_chart < <(grep -lE '(install|needImage)\(' tests/cluster/*_test.ts)
+  mapfile -t others < <(grep -LE '(install|needImage)\(' tests/cluster/*_test.ts)
   log=$(mktemp)
   in_cluster "${testing[@]}" "${others[@]}" >"$log" 2>&1 &
   second=$!

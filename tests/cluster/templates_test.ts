@@ -22,7 +22,7 @@ async function render(values, chart = "deploy/chart", release = ["np"]) {
     "-f",
     `${folder.path}/values.json`,
   ]);
-  assert.equal(stderr, "");
+  if (stderr !== "") throw new Error(stderr);
   const objects = parseAllDocuments(stdout).map((document) => document.toJSON());
   const of = (kind) => objects.filter((object) => object?.kind === kind);
   const [{ spec }] = of("DaemonSet"), pod = spec.template.spec;
@@ -43,6 +43,11 @@ test("the chart gives a token, and each right, only for what needs it", async ()
       .map(keys),
     `\ufeff${keys("dra: true").replaceAll("\n", "\r\n")}`,
     JSON.stringify({ resources: { "x.io/A_b": { path: "/dev/a", dra: true } } }),
+    `x-on: &on { dra: true, evictAfter: 1m }
+x-unused: { resources: { t.io/c: { path: /dev/c, dra: true } } }
+resources:
+  t.io/a: [{ <<: *on, path: /dev/a }, { path: /dev/b, dra: yes, onNodes: "!b" }]
+  t.io/b: [{ <<: *on, path: /dev/c, dra: false }]`,
     "devices: [{ name: ab, groups: [{ paths: [{ path: /dev/a }] }] }]",
     "- devicematch: ^a$\n  nummaxdevices: 1\n",
   ];
@@ -80,6 +85,90 @@ test("the host's /run/udev is mounted, read-only, just when a resource has udev"
       config,
     );
   }
+});
+
+/** Loads a config as the container would that has these variables. */
+function loadIn({ env: variables }, text, more) {
+  const env = Object.fromEntries(variables.map(({ name, value }) => [name, value]));
+  return loadAnyConfig({ file: { name: env.NODEPLUG_CHART_CONFIG, text }, env, ...more });
+}
+
+const NEEDY = `domain: t.io
+driver: d.t.io
+resources:
+  a: { path: /dev/a, dra: true }
+  b: [{ path: /dev/b, onNodes: pi }, { path: /dev/c, udev: true, evictAfter: 1m }]`;
+
+test("for a ConfigMap that Helm cannot read, the Job names the values that give what reading it would", async () => {
+  const bare = await render({ existingConfigMap: "mine" });
+  const { message } = await loadIn(bare.job.containers[0], NEEDY, { anyNode: true }).catch((e) =>
+    e
+  );
+  assert.match((await loadIn(bare.container, NEEDY)).warnings[0], /needs: \{ dra: true/);
+  const values = { existingConfigMap: "mine", ...parse(/needs: .*/.exec(message)[0]) };
+  const [asked, read] = [await render(values), await render({ config: NEEDY })];
+  const kinds = ["ClusterRole", "DeviceClass", "ValidatingAdmissionPolicy", "FlowSchema"];
+  const given = (
+    { of, pod },
+  ) => [kinds.map(of), pod.volumes.slice(1), pod.automountServiceAccountToken];
+  assert.deepEqual(given(asked), given(read));
+  assert.deepEqual([...kinds.map((kind) => read.of(kind).length), read.pod.volumes[3].name], [
+    1,
+    1,
+    1,
+    1,
+    "udev",
+  ]);
+  for (const container of [asked.container, asked.job.containers[0], read.job.containers[0]]) {
+    assert.deepEqual((await loadIn(container, NEEDY, { anyNode: true })).warnings, []);
+  }
+});
+
+test("each key of needs gives its own part alone", async () => {
+  const given = async (needs) => {
+    const { of, pod } = await render({ existingConfigMap: "mine", needs });
+    return [
+      ...of("ClusterRole").flatMap(({ rules }) => rules.flatMap(({ resources }) => resources)),
+      ...of("DeviceClass").map(({ metadata }) => metadata.name),
+      ...pod.volumes.map(({ name }) => name).filter((name) => name === "udev"),
+    ].join();
+  };
+  assert.equal(await given({ driver: "d.t.io" }), "");
+  assert.equal(await given({ udev: true }), "udev");
+  assert.equal(await given({ evictAfter: true }), "pods");
+  assert.equal(await given({ dra: true }), "resourceslices,resourceclaims");
+  assert.equal(await given({ deviceClasses: ["t.io/a"] }), "resourceslices,resourceclaims,a.t.io");
+  await assert.rejects(given({ deviceClasses: ["a"] }), /deviceClasses/);
+});
+
+test("the Job notices where Helm reads a merge otherwise than nodeplug", async () => {
+  const config =
+    "x-a: &a { udev: false }\nresources: { t.io/a: { path: /dev/a, udev: true, <<: *a } }";
+  const { pod, job } = await render({ config });
+  const problem = await loadIn(job.containers[0], config, { anyNode: true }).then(() => "", String);
+  assert.equal(/udev: true/.test(problem), !pod.volumes.some(({ name }) => name === "udev"));
+});
+
+test("an API that the cluster lacks is named, and with no cluster nothing is checked", async () => {
+  const APIS = {
+    "resource.k8s.io/v1/ResourceSlice": /no ResourceSlice in resource.k8s.io\/v1, which dra needs/,
+    "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy":
+      /no ValidatingAdmissionPolicy.*1\.30/,
+    "flowcontrol.apiserver.k8s.io/v1/FlowSchema": /no FlowSchema/,
+    "monitoring.coreos.com/v1/PodMonitor": /no PodMonitor in monitoring.coreos.com\/v1.*Operator/,
+    "monitoring.coreos.com/v1/PrometheusRule": /prometheusRule.enabled needs/,
+  };
+  const on = (apis, values) =>
+    render(values, undefined, ["np", "--api-versions", ["apps/v1/DaemonSet", ...apis].join()]);
+  const enabled = { enabled: true };
+  const all = { needs: { dra: true }, podMonitor: enabled, prometheusRule: enabled };
+  for (const [lacking, why] of Object.entries(APIS)) {
+    await assert.rejects(on(Object.keys(APIS).filter((api) => api !== lacking), all), why);
+  }
+  await Promise.all([
+    ...[on(Object.keys(APIS), all), on([], {})],
+    ...[on([], { ...all, checkApis: false }), render(all)],
+  ]);
 });
 
 test("the daemon and its validation get the same image, flags, variables and config", async () => {

@@ -81,6 +81,11 @@ test("a pool that goes by its model keeps off a node whose console is of that mo
     ["C3D4", "c"],
     ["stick", undefined],
   ]);
+  // The serial that one node excludes is another's stick, and a third needs the serials alone.
+  await checkedFleet({
+    ...{ a: host(stick(), consoleStick("A1B2")), b: host(stick("A1B2")) },
+    c: host(consoleStick("E5F6")),
+  });
   const clones = await checkedFleet({ a: host(stick("A1B2")), b: host(consoleStick("A1B2")) });
   assert.equal(clones.resources[STICK].onNodes, "!b");
 });

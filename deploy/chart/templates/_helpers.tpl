@@ -84,7 +84,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- /*
 What the config and values need of the API server and the host, as JSON: the DRA driver's name, the
 resources that have dra, and whether there is a driver, an eviction, a token or a resource with udev at
-all. Another plugin's format has none.
+all. The value needs adds to what the config shows. Another plugin's format has none.
 */}}
 {{- define "nodeplug.needs" -}}
 {{- $text := .Values.config -}}
@@ -96,8 +96,15 @@ all. Another plugin's format has none.
 {{- range regexFindAll " --?domain[= ][^ ]+" (print " " (join " " (.Values.extraArgs | default list))) -1 -}}
   {{- $domain = regexReplaceAll "^ --?domain[= ]" . "" -}}
 {{- end -}}
-{{- $driver := $config.driver | default "nodeplug.local" | toString | trim | lower -}}
-{{- $needs := dict "driver" $driver "classes" list "evicts" false "udev" false "dra" (.Values.keepDriver | default false) -}}
+{{- $asked := .Values.needs | default dict -}}
+{{- $driver := $asked.driver | default $config.driver | default "nodeplug.local" | toString | trim | lower -}}
+{{- $needs := dict
+  "driver" $driver
+  "classes" ($asked.deviceClasses | default list | uniq)
+  "evicts" ($asked.evictAfter | default false)
+  "udev" ($asked.udev | default false)
+  "dra" (not (empty (or $asked.dra $asked.deviceClasses .Values.keepDriver)))
+-}}
 {{- if kindIs "map" $config.resources -}}
   {{- range $name, $variants := $config.resources -}}
     {{- range $keys := ternary $variants (list $variants) (kindIs "slice" $variants) -}}
@@ -133,4 +140,11 @@ all. Another plugin's format has none.
 {{- end -}}
 {{- $_ := set $needs "token" (or $needs.dra $needs.evicts (.Values.events | default false)) -}}
 {{- toJson $needs -}}
+{{- end }}
+
+{{- /* The variable by which nodeplug sees whether the chart has given all that its config needs. */}}
+{{- define "nodeplug.gives" -}}
+{{- $needs := include "nodeplug.needs" . | fromJson -}}
+{{- $gives := dict "dra" $needs.dra "driver" $needs.driver "deviceClasses" $needs.classes "evictAfter" $needs.evicts "udev" $needs.udev -}}
+{ name: NODEPLUG_CHART_GIVES, value: {{ toJson $gives | quote }} }
 {{- end }}

@@ -75,6 +75,10 @@ spec:
             - { name: NODEPLUG_INSTALLATION, value: {{ printf "%s/%s" .Release.Namespace .Release.Name | quote }} }
             # nodeplug looks there by itself. An author's program reads a file only when it is told to.
             - { name: NODEPLUG_CHART_CONFIG, value: /etc/nodeplug/config.yaml }
+            {{- if .Values.existingConfigMap }}
+            # That file can change with no Job to check it. The chart's own cannot, and its edits replace no pod.
+            - {{ include "nodeplug.gives" . }}
+            {{- end }}
             {{- if .Values.follow }}
             - { name: NODEPLUG_RUNTIME_SOCKET, value: {{ printf "/host/runtime/%s" (base $runtimeSocket) | quote }} }
             {{- end }}

@@ -77,6 +77,7 @@ spec:
           args: {{ prepend (.Values.extraArgs | default list) "validate" | toJson }}
           env:
             - { name: NODEPLUG_CHART_CONFIG, value: /etc/nodeplug/config.yaml }
+            - {{ include "nodeplug.gives" . }}
             {{- range .Values.extraEnv }}
             - {{ toJson . }}
             {{- end }}
