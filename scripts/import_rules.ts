@@ -22,6 +22,17 @@ const MIDDLE = [
 ];
 const FRONT = [...MIDDLE, "src/follow/", "src/frontends/"];
 const DAEMON = [...FRONT, "src/udev/", "src/hooks/", "src/scan/", "src/explain/", "src/daemon/"];
+/** A report is made from JSON, perhaps far from any node. It also needs the names that DRA knows things by. */
+const REPORT = [
+  ...MODEL,
+  "src/report/",
+  "src/explain/explanation.ts",
+  "src/delivery/dra_device.ts",
+  "src/frontends/dra/manifests.ts",
+];
+/** The files of src/cli that need nothing of a node. */
+const ANY_COMMAND_LINE = ["command", "command_line", "devices_output", "output"]
+  .map((name) => `src/cli/${name}.ts`);
 
 /** What each place may import besides itself, and whether it may use a runtime's own APIs. */
 const RULES: Record<string, { may: string[]; runtime?: true }> = {
@@ -53,7 +64,23 @@ const RULES: Record<string, { may: string[]; runtime?: true }> = {
   "src/adapters/node/": { may: CORE, runtime: true },
   "src/daemon/": { may: DAEMON },
   "src/testing/": { may: [...DAEMON, "src/adapters/memory/"] },
-  "src/cli/": { may: [...DAEMON, "src/adapters/"], runtime: true },
+  "src/report/": { may: REPORT },
+  "src/terminal/": { may: REPORT, runtime: true },
+  "src/kubectl/": {
+    may: [...REPORT, "src/terminal/", "src/scan/fleet.ts", ...ANY_COMMAND_LINE],
+    runtime: true,
+  },
+  "src/cli/": {
+    may: [
+      ...DAEMON,
+      "src/adapters/",
+      "src/testing/",
+      "src/report/",
+      "src/terminal/",
+      "src/kubectl/application.ts",
+    ],
+    runtime: true,
+  },
   "src/compile/": { may: CORE, runtime: true },
   "core.ts": { may: [...CORE, "src/plugin/"] },
   "mod.ts": { may: [...CORE, "src/plugin/", "src/adapters/node/", "core.ts"] },

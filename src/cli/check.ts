@@ -3,17 +3,19 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import process from "node:process";
 import { createNodeTransport } from "../adapters/node/transport.ts";
-import { nearest } from "../config/problems.ts";
+import { nearest } from "../core/nearest.ts";
 import { systemClock } from "../core/clock.ts";
 import { InputError, quote } from "../core/errors.ts";
 import { DEFAULT_PLUGIN_DIRECTORY, KUBELET_SOCKET } from "../core/protocol.ts";
 import type { Check } from "../kubelet/conformance/check.ts";
 import { OUTPUT_KEPT } from "../kubelet/conformance/plugin_process.ts";
 import { CHECKS, type Result, runChecks } from "../kubelet/conformance/run.ts";
+import { columnsOf, paint } from "../terminal/paint.ts";
+import { hanging, wrap } from "../terminal/wrap.ts";
 import { type Command, UsageError, type Values } from "./command.ts";
 import { lookUpUnder } from "./granted_paths.ts";
 import { launch } from "./launch.ts";
-import { paint, print, printJson } from "./output.ts";
+import { print, printJson } from "./output.ts";
 import { hostRoot } from "./setup.ts";
 
 const COLOURS = { pass: "green", warn: "yellow", fail: "red", skip: "dim" } as const;
@@ -34,9 +36,10 @@ const FLAGS = {
 
 export const check: Command<typeof FLAGS> = {
   usage: "check [FLAGS] -- COMMAND...",
-  about: "Plays the kubelet against any device plugin, and reports what it gets wrong.\n" +
-    "It exits 1 for what would break or strand pods, and warns of the rest.\n" +
+  about: "Plays the kubelet against any device plugin, and reports what it gets wrong. " +
+    "It exits 1 for what would break or strand pods, and warns of the rest. " +
     "{dir} in COMMAND stands for the plugin directory.",
+  examples: ["check -- ./my-plugin --plugin-directory {dir}"],
   flags: FLAGS,
   takesCommand: true,
   async run({ flags, rest, signal }) {
@@ -118,10 +121,17 @@ function makeFolder(): string {
 
 function render({ verdict, name, ms, detail, impact, output }: Result): string[] {
   const word = paint(verdict.toUpperCase(), COLOURS[verdict]);
-  const line = `${word}  ${name.padEnd(17)}${`${ms} ms`.padStart(9)}  ${paint(detail)}`.trimEnd();
-  if (LINES_SHOWN[verdict] === 0) return [line];
+  const head = `  ${name.padEnd(17)}${`${ms} ms`.padStart(9)}  `,
+    indent = verdict.length + head.length;
+  // In a pipe each result stays one line, for grep.
+  const columns = columnsOf(process.stdout) ?? Infinity;
+  const lines = hanging(word + head, indent, wrap(detail, columns - indent));
+  if (LINES_SHOWN[verdict] === 0) return lines;
   const tail = output.split(/\r?\n/).filter((text) => text.trim()).slice(-LINES_SHOWN[verdict])
     .map((text) => `  ${paint(text.replaceAll("\t", "  "), "dim")}`);
-  const notes = tail.length > 0 ? [impact, "The plugin's last output:", ...tail] : [impact];
-  return [line, ...notes.map((note) => `      ${note}`)];
+  const notes = [
+    ...wrap(impact, columns - 6),
+    ...tail.length > 0 ? ["The plugin's last output:", ...tail] : [],
+  ];
+  return [...lines, ...notes.map((note) => `      ${note}`)];
 }

@@ -1,20 +1,23 @@
 import process from "node:process";
 import { silentLogger } from "../core/logger.ts";
 import { cleanNode } from "../daemon/clean.ts";
+import { paint } from "../terminal/paint.ts";
 import type { Command } from "./command.ts";
-import { paint, print } from "./output.ts";
-import { daemonOptions, PLACE_FLAGS } from "./setup.ts";
+import { PLACE_FLAGS } from "./flags.ts";
+import { print } from "./output.ts";
+import { daemonOptions } from "./setup.ts";
 
 const FLAGS = {
-  ...PLACE_FLAGS,
   force: { help: "Cleans even if a pod may hold a device" },
+  ...PLACE_FLAGS,
 } as const;
 
 export const clean: Command<typeof FLAGS> = {
   usage: "clean [FLAGS]",
   about:
-    "Removes nodeplug's files from this node. It refuses while a daemon runs, or while a pod\n" +
+    "Removes nodeplug's files from this node. It refuses while a daemon runs, or while a pod " +
     "may hold one of its devices.",
+  examples: ["clean"],
   flags: FLAGS,
   async run({ flags, signal }) {
     const removed = await cleanNode({

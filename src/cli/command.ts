@@ -1,6 +1,8 @@
+// What a command is, and how its arguments are parsed.
+
 import { parseArgs } from "node:util";
 import type { ProgramConfig } from "../config/config.ts";
-import { nearest } from "../config/problems.ts";
+import { nearest } from "../core/nearest.ts";
 import { InputError, quote } from "../core/errors.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
 import type { ChartConfig } from "./chart_config.ts";
@@ -12,6 +14,10 @@ export interface Flag {
   readonly value?: string;
   readonly help: string;
   readonly repeats?: true;
+  /** Its one letter, if it has one. */
+  readonly short?: string;
+  /** The heading that it is under in the help, if it is not among the command's own. */
+  readonly section?: string;
 }
 
 export type Flags = Readonly<Record<string, Flag>>;
@@ -35,7 +41,9 @@ export interface CommandProgram extends Pick<DaemonOptions, "createHooks"> {
 /** What a command is started with. */
 export interface Invocation<F extends Flags> {
   readonly flags: Values<F>;
-  /** The files that are named, and the words after `--`. */
+  /** What its user typed before the command, such as "nodeplug". */
+  readonly application: string;
+  /** The arguments that are not flags, and the words after `--`. */
   readonly rest: readonly string[];
   /** Aborts on SIGTERM or SIGINT. */
   readonly signal: AbortSignal;
@@ -47,9 +55,13 @@ export interface Invocation<F extends Flags> {
 export interface Command<F extends Flags = Flags> {
   readonly usage: string;
   readonly about: string;
+  /** Each is what follows the application's name. */
+  readonly examples: readonly string[];
   readonly flags: F;
+  /** Whether another program's command line follows `--`. */
   readonly takesCommand?: true;
-  readonly takesFiles?: true;
+  /** How many other arguments it takes. By default it takes none. */
+  readonly maxArguments?: number;
   /** Resolves to the exit code. */
   run(invocation: Invocation<F>): Promise<number>;
 }
@@ -60,10 +72,10 @@ export class UsageError extends InputError {}
 /** Parses a command's arguments. Like Go programs, it also takes `-config` for `--config`. */
 export function parseFlags(
   args: readonly string[],
-  { flags, takesCommand, takesFiles }: Command,
+  { flags, takesCommand, maxArguments = 0 }: Command,
 ): Pick<Invocation<Flags>, "flags" | "rest"> & { help: boolean } {
   const end = args.includes("--") ? args.indexOf("--") : args.length;
-  const known: Flags = { ...flags, help: { help: "" } };
+  const known: Flags = { ...flags, help: { help: "", short: "h" } };
   const options = Object.fromEntries(
     Object.entries(known).map((
       [name, { value, repeats = false }],
@@ -72,15 +84,13 @@ export function parseFlags(
   // A command that reads other plugins' configs is also started with their arguments.
   const takesGlog = Object.hasOwn(flags, "config");
   const { values, tokens, positionals } = parseArgs({
-    args: args.slice(0, end).map((arg) =>
-      arg === "-h" ? "--help" : arg.replace(/^-(?=[a-z])/, "--")
-    ),
+    args: args.slice(0, end).map((arg) => withTwoDashes(arg, known)),
     options: { ...takesGlog && GLOG_OPTIONS, ...options },
     strict: false,
     tokens: true,
   });
   for (const token of tokens) {
-    if (token.kind === "positional" && !takesFiles) {
+    if (token.kind === "positional" && maxArguments === 0) {
       const hint = takesCommand ? "; put -- before the plugin's command" : "";
       throw new UsageError(`Unexpected argument ${quote(token.value)}${hint}`);
     }
@@ -101,18 +111,16 @@ export function parseFlags(
     if (!flag.value && !absent) throw new UsageError(`--${token.name} takes no value`);
   }
   const rest = [...positionals, ...args.slice(end + 1)];
-  if (rest[0] !== undefined && !takesCommand && !takesFiles) {
-    throw new UsageError(`Unexpected argument ${quote(rest[0])}`);
-  }
+  const extra = takesCommand ? undefined : rest[maxArguments];
+  if (extra !== undefined) throw new UsageError(`Unexpected argument ${quote(extra)}`);
   return { flags: values as Values<Flags>, rest, help: values.help === true };
 }
 
-/** The text of a command's `--help`. */
-export function helpFor({ usage, about, flags }: Command, application: string): string {
-  const rows = Object.entries(flags).map(([name, { value = "", help }]) =>
-    `  ${`--${name} ${value}`.padEnd(29)} ${help}\n`
-  );
-  return `Usage: ${application} ${usage}\n\n${about}\n${rows.length > 0 ? "\n" : ""}${
-    rows.join("")
-  }`;
+/** Spells out `-config`, and kubectl's `-n home`, `-n=home` and `-nhome`. */
+function withTwoDashes(arg: string, known: Flags): string {
+  const [, word = "", letter, rest = ""] = /^-(([A-Za-z])([^=]*))/.exec(arg) ?? [];
+  if (letter === undefined) return arg;
+  const [name, flag] = Object.entries(known).find(([, { short }]) => short === letter) ?? [];
+  if (!flag || Object.hasOwn(known, word) || (rest && !flag.value)) return `-${arg}`;
+  return `--${name}${arg.length > 2 ? "=" : ""}${arg.slice(2).replace(/^=/, "")}`;
 }

@@ -1,32 +1,39 @@
-// Makes this process a daemon's: it reads the command line, runs one command, takes the signals and sets the
-// exit code. `nodeplug` and every program that calls `run` start here, and differ only in their `Application`.
+// Takes over the process: it reads the command line, runs one command, takes the signals and sets the exit code.
+// `nodeplug`, `kubectl nodeplug` and every program that calls `run` start here, each with its own `Application`.
 
 import process from "node:process";
-import { nearest } from "../config/problems.ts";
+import { nearest } from "../core/nearest.ts";
 import { codeOf, InputError, messageOf, quote } from "../core/errors.ts";
-import { type Command, type CommandProgram, helpFor, parseFlags, UsageError } from "./command.ts";
+import { complain } from "../terminal/messages.ts";
+import { proseColumns } from "../terminal/paint.ts";
+import {
+  type Command,
+  type CommandProgram,
+  type Flags,
+  parseFlags,
+  UsageError,
+} from "./command.ts";
 import { exit } from "./exit.ts";
+import { helpFor, overviewOf } from "./help.ts";
+import { print } from "./output.ts";
 import { VERSION } from "./version.ts";
 
 /** Commands by their names. Each is loaded on demand, so that the daemon carries none of the others. */
-export type Commands = ReadonlyMap<string, () => Promise<Command>>;
-
-/** The commands that a program has too. */
-export const DAEMON_COMMANDS: Commands = new Map([
-  ["serve", async () => (await import("./serve.ts")).serve as Command],
-  ["scan", async () => (await import("./scan.ts")).scan as Command],
-  ["explain", async () => (await import("./explain.ts")).explain as Command],
-  ["validate", async () => (await import("./validate.ts")).validate as Command],
-  ["clean", async () => (await import("./clean.ts")).clean as Command],
-]);
+export type Commands = Readonly<
+  Record<string, { readonly summary: string; readonly load: () => Promise<Command> }>
+>;
 
 /** What a command line is given to. */
 export interface Application {
   /** What its user types. */
   readonly name: string;
   /** What `--help` prints first, when no command is named. */
-  readonly overview: string;
+  readonly about: string;
   readonly commands: Commands;
+  /** The command that runs if the arguments begin with a flag. */
+  readonly defaultCommand?: string;
+  /** With no default command, the flags that may come before the command's name. */
+  readonly leadingFlags?: Flags;
   /** Gives the author's config and hooks, or throws an `InputError`. `nodeplug` itself has none. */
   readonly readProgram?: () => CommandProgram;
 }
@@ -42,7 +49,7 @@ export async function runCommandLine(application: Application): Promise<void> {
   for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
 
   const code = await dispatch(application, process.argv.slice(2), stop.signal)
-    .catch((error) => stop.signal.aborted ? 130 : report(error, application));
+    .catch((error) => stop.signal.aborted ? 130 : report(error, application.name));
   await exit(code, stop.signal);
 }
 
@@ -52,32 +59,51 @@ async function dispatch(
   signal: AbortSignal,
 ): Promise<number> {
   if (args[0] === "help") return await dispatch(application, [...args.slice(1), "--help"], signal);
-  const { name, overview, commands, readProgram } = application;
-  const program = readProgram?.();
-  const [first = "-"] = args;
-  const named = !first.startsWith("-");
-  const load = commands.get(named ? first : "serve");
-  if (load === undefined) {
-    const meant = nearest(first, [...commands.keys()]);
+  const { name, commands, defaultCommand, readProgram } = application;
+  const program = readProgram?.(), at = commandIndex(args, application);
+  const rest = args.filter((_, i) => i !== at), word = args[at] ?? defaultCommand;
+  const asksForHelp = rest.some((arg) => /^(-h|--?help)$/.test(arg));
+  if (rest.some((arg, i) => /^--?version$/.test(arg) && !rest.slice(0, i).includes("--"))) {
+    print(`${program ? "nodeplug " : ""}${VERSION}`);
+    return 0;
+  }
+  if (word === undefined || (at < 0 && asksForHelp)) {
+    print(...overviewOf(application, proseColumns()));
+    return asksForHelp || args.length === 0 ? 0 : 2;
+  }
+  if (!Object.hasOwn(commands, word)) {
+    const meant = nearest(word, Object.keys(commands));
     throw new UsageError(
-      `Unknown command ${quote(first)}${meant ? `; did you mean ${meant}?` : ""}`,
+      `Unknown command ${quote(word)}${meant ? `; did you mean ${meant}?` : ""}`,
     );
   }
-  const command = await load();
-  const withVersion = { ...command, flags: { ...command.flags, version: { help: "" } } };
-  const { help, ...invocation } = parseFlags(args.slice(named ? 1 : 0), withVersion);
-  if (help) process.stdout.write((named ? "" : overview) + helpFor(command, name));
-  else if (invocation.flags.version) {
-    process.stdout.write(`${program ? "nodeplug " : ""}${VERSION}\n`);
-  } else return await command.run({ ...invocation, signal, program });
-  return 0;
+  const command = await commands[word]?.load() as Command;
+  try {
+    const { help, ...invocation } = parseFlags(rest, command);
+    if (!help) return await command.run({ ...invocation, application: name, signal, program });
+    print(...helpFor(command, name, proseColumns()));
+    return 0;
+  } catch (error) {
+    if (!(error instanceof UsageError)) throw error;
+    return report(error, `${name} ${word}`);
+  }
 }
 
-function report(error: unknown, { name }: Application): number {
+/** Where the command's name is among the arguments, or -1 if it is left out. */
+function commandIndex(args: readonly string[], { leadingFlags }: Application): number {
+  if (leadingFlags === undefined) return args[0]?.startsWith("-") === false ? 0 : -1;
+  const withValues = Object.entries(leadingFlags).filter(([, { value }]) => value)
+    .flatMap(([name, { short }]) => [`--${name}`, `-${short}`]);
+  return args.findIndex((arg, i) =>
+    !arg.startsWith("-") && !withValues.includes(args[i - 1] ?? "")
+  );
+}
+
+/** @param command What to ask for help, if the command line was wrong. */
+function report(error: unknown, command: string): number {
   // A system error says all that there is to say. Anything else is a bug, and keeps its stack.
   const expected = error instanceof InputError || typeof codeOf(error) === "string";
   const text = expected || !(error instanceof Error) ? messageOf(error) : error.stack;
-  const hint = error instanceof UsageError ? `\nSee ${name} --help` : "";
-  process.stderr.write(`${text}${hint}\n`);
+  complain(`${text}${error instanceof UsageError ? `\nSee ${command} --help` : ""}`);
   return error instanceof UsageError ? 2 : 1;
 }

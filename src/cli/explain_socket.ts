@@ -6,11 +6,27 @@ import { attempt, codeOf, InputError, messageOf } from "../core/errors.ts";
 import { digest } from "../core/ids.ts";
 import { jsonLines } from "../core/json_lines.ts";
 import { stateDirectory } from "../core/state_files.ts";
-import type { Piece } from "../explain/explanation.ts";
+import {
+  assemble,
+  type Explanation,
+  type Outline,
+  type Piece,
+  piecesOf,
+} from "../explain/explanation.ts";
 import type { CommandProgram } from "./command.ts";
 
-// Each daemon has a socket in its state directory. Whoever sends anything is given the pieces of its
+// Each daemon has a socket in its state directory. Whoever sends a question is given the pieces of its
 // explanation, one JSON line each. gRPC would need them all in memory, and under 4 MiB.
+
+/** The answer to "devices" leaves out the resources, which are most of the work. */
+export type Question = "explain" | "devices";
+
+/** What a running daemon has said. */
+export interface Answer {
+  readonly explanation: Explanation;
+  /** How many more daemons of the same program the node has. */
+  readonly others: number;
+}
 
 // With its directory, the name is no longer than a plugin's socket's, which is known to fit.
 const NAME = /^\w{1,7}-\w{6}\.(sock|[\da-f]{5})$/;
@@ -32,14 +48,14 @@ function extensionOf(program: CommandProgram | undefined): string {
 export class ExplainSocket {
   readonly #pluginDirectory: string;
   readonly #extension: string;
-  readonly #explain: () => Promise<Iterable<Piece>>;
+  readonly #explain: () => Promise<Outline>;
   readonly #connections = new Set<Socket>();
   #server: Server | undefined;
   #path = "";
 
   constructor(
     { pluginDirectory, program }: { pluginDirectory: string; program: CommandProgram | undefined },
-    explain: () => Promise<Iterable<Piece>>,
+    explain: () => Promise<Outline>,
   ) {
     this.#extension = extensionOf(program);
     this.#pluginDirectory = pluginDirectory;
@@ -77,17 +93,21 @@ export class ExplainSocket {
   #answer(socket: Socket): void {
     this.#connections.add(socket.once("close", () => this.#connections.delete(socket)));
     socket.on("error", () => {}).setTimeout(IDLE_MS, () => socket.destroy());
-    const send = async (): Promise<void> => {
-      let count = 0;
-      for (const piece of await this.#explain()) {
-        const line = `${JSON.stringify(piece, (_, value) => value ?? null)}\n`;
-        if (await new Promise((resolve) => socket.write(line, resolve))) return;
+    const send = async (question: string): Promise<void> => {
+      const outline = await this.#explain();
+      let lines: string[] = [];
+      const isBrief = question.startsWith("devices");
+      for await (const piece of piecesOf(isBrief ? { ...outline, resources: [] } : outline)) {
+        lines.push(`${JSON.stringify(piece, (_, value) => value ?? null)}\n`);
+        if (lines.length < PIECES_A_TURN) continue;
+        if (await new Promise((resolve) => socket.write(lines.join(""), resolve))) return;
+        lines = [];
         // The kubelet's calls must not wait behind a large host's explanation.
-        if (++count % PIECES_A_TURN === 0) await new Promise((resolve) => setImmediate(resolve));
+        await new Promise((resolve) => setImmediate(resolve));
       }
-      socket.end();
+      socket.end(lines.join(""));
     };
-    socket.once("data", () => send().catch(() => socket.destroy()));
+    socket.once("data", (data) => send(String(data)).catch(() => socket.destroy()));
   }
 }
 
@@ -97,9 +117,12 @@ export class ExplainSocket {
  * @throws {InputError} If one runs and cannot be asked.
  */
 export async function askDaemon(
-  pluginDirectories: readonly string[],
-  program?: CommandProgram,
-): Promise<{ pieces: Piece[]; others: number } | "denied" | undefined> {
+  question: Question,
+  { pluginDirectories, program }: {
+    pluginDirectories: readonly string[];
+    program: CommandProgram | undefined;
+  },
+): Promise<Answer | "denied" | undefined> {
   const own = home(), isOwn = (path: string): boolean => basename(path).startsWith(own);
   const live: Socket[] = [];
   try {
@@ -111,12 +134,12 @@ export async function askDaemon(
     }
     const [socket] = live, pieces: Piece[] = [];
     if (socket === undefined) return undefined;
-    socket.setTimeout(IDLE_MS, () => socket.destroy(new Error("it does not answer"))).write(
-      "explain\n",
-    );
+    socket.setTimeout(IDLE_MS, () => socket.destroy(new Error("it does not answer")));
+    socket.write(`${question}\n`);
     for await (const some of jsonLines<Piece>(socket.setEncoding("utf8"))) pieces.push(...some);
-    if (!pieces.some((piece) => "summary" in piece)) throw new Error("it hung up");
-    return { pieces, others: live.length - 1 };
+    const explanation = assemble(pieces);
+    if (!explanation) throw new Error("it hung up, or is of an earlier release");
+    return { explanation, others: live.length - 1 };
   } catch (error) {
     if (codeOf(error) === "EACCES") return "denied";
     const reason = messageOf(error);

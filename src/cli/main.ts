@@ -1,26 +1,33 @@
 #!/usr/bin/env node
+// The command `nodeplug`. A copy or a link that is named kubectl-nodeplug is the kubectl plugin instead.
+
+import { basename } from "node:path";
+import process from "node:process";
 import type { Command } from "./command.ts";
-import { DAEMON_COMMANDS, runCommandLine } from "./command_line.ts";
+import { type Application, runCommandLine } from "./command_line.ts";
+import { DAEMON_COMMANDS } from "./daemon_commands.ts";
 
-const OVERVIEW = `nodeplug gives this host's devices to Kubernetes pods.
-
-  nodeplug scan       Prints a config for this host's devices
-  nodeplug explain    Shows what is offered, and why not more
-  nodeplug validate   Checks configs, with no hardware
-  nodeplug [serve]    Runs the daemon
-  nodeplug clean      Removes nodeplug's files from this node
-  nodeplug check      Plays the kubelet against any device plugin
-  nodeplug demo       Shows the daemon at work, with no cluster
-  nodeplug --version
-
-`;
-
-void runCommandLine({
+const NODEPLUG: Application = {
   name: "nodeplug",
-  overview: OVERVIEW,
-  commands: new Map([
+  about: "nodeplug gives this host's devices to Kubernetes pods.",
+  commands: {
     ...DAEMON_COMMANDS,
-    ["check", async () => (await import("./check.ts")).check as Command],
-    ["demo", async () => (await import("./demo.ts")).demo as Command],
-  ]),
-});
+    check: {
+      summary: "Plays the kubelet against any device plugin",
+      load: async () => (await import("./check.ts")).check as Command,
+    },
+    demo: {
+      summary: "Shows what nodeplug is for, with no cluster and no root",
+      load: async () => (await import("./demo.ts")).demo as Command,
+    },
+  },
+  defaultCommand: "serve",
+};
+
+// The first is the name of an executable, and the second that of a script.
+const names = [process.argv0, process.argv[1] ?? ""].map((path) => basename(path));
+if (names.some((name) => name.startsWith("kubectl-"))) {
+  void import("../kubectl/application.ts").then(({ KUBECTL_PLUGIN }) =>
+    runCommandLine(KUBECTL_PLUGIN)
+  );
+} else void runCommandLine(NODEPLUG);

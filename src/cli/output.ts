@@ -2,6 +2,7 @@ import process from "node:process";
 import { Writable } from "node:stream";
 import { InputError, printable, quote } from "../core/errors.ts";
 import type { LogFields, Logger } from "../core/logger.ts";
+import { UsageError, type Values } from "./command.ts";
 
 const LEVELS = ["debug", "info", "warn", "error", "none"];
 /** Characters of log that may wait for a reader. A start with 500 resources logs a third as many. */
@@ -9,9 +10,20 @@ const MAX_UNREAD = 512 * 1024;
 const WRITE_LENGTH = 16 * 1024;
 /** JSON this deep is one piece. In an explanation that is a device. */
 const SPLIT_DEPTH = 4;
-const COLOURS = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 } as const;
 
-export type Colour = keyof typeof COLOURS;
+/** The two ways to ask for JSON. The second is kubectl's. */
+export const JSON_FLAGS = {
+  json: { help: "Prints JSON" },
+  output: { value: "FORMAT", short: "o", help: "json is the same as --json" },
+} as const;
+
+/** Whether the flags ask for JSON. */
+export function wantsJson({ json = false, output }: Values<typeof JSON_FLAGS>): boolean {
+  if (output === undefined || output === "json" || output === "wide") {
+    return json || output === "json";
+  }
+  throw new UsageError(`--output: ${quote(output)} is neither json nor wide`);
+}
 
 /** Writes lines to standard output. */
 export function print(...lines: string[]): void {
@@ -50,13 +62,6 @@ export function* jsonPieces(value: unknown, depth = 0, before = "", after = ""):
     yield* jsonPieces(item, depth + 1, name, i < keys.length - 1 ? "," : "");
   }
   yield indent + (isList ? "]" : "}") + after;
-}
-
-/** Makes outside text safe for a terminal, and colours it if there is one. */
-export function paint(text: string, colour?: Colour): string {
-  const { stdout, env } = process;
-  const plain = !colour || !stdout.isTTY || env.NO_COLOR || env.TERM === "dumb";
-  return plain ? printable(text) : `\x1b[${COLOURS[colour]}m${printable(text)}\x1b[0m`;
 }
 
 /** The rank of a log level. */

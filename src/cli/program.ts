@@ -9,18 +9,21 @@ import { readProgram } from "../hooks/program.ts";
 import type { DaemonConfig } from "../hooks/types.ts";
 import { chartConfigFor } from "./chart_config.ts";
 import type { Command, CommandProgram } from "./command.ts";
-import { DAEMON_COMMANDS, runCommandLine } from "./command_line.ts";
+import { runCommandLine } from "./command_line.ts";
+import { DAEMON_COMMANDS } from "./daemon_commands.ts";
 
 /** Runs the command line for a program with this config. */
 export function runProgram(config: DaemonConfig): Promise<void> {
   // It is the script under Node and Deno, and the executable itself for a compiled program.
   const name = basename(process.argv[1] ?? process.argv0);
-  const commands = [...DAEMON_COMMANDS]
-    .map(([command, load]) => [command, async () => withProgramFlags(await load())] as const);
+  const commands = Object.entries(DAEMON_COMMANDS).map(([command, { summary, load }]) =>
+    [command, { summary, load: async () => withProgramFlags(await load()) }] as const
+  );
   return runCommandLine({
     name,
-    overview: overviewOf(name),
-    commands: new Map(commands),
+    about: `${name} gives this host's devices to Kubernetes pods. It is made with nodeplug.`,
+    commands: Object.fromEntries(commands),
+    defaultCommand: "serve",
     readProgram: () => commandProgramOf(config),
   });
 }
@@ -45,17 +48,4 @@ function withProgramFlags(command: Command): Command {
   if (config === undefined) return command;
   const help = "Adds to the program's config, or replaces keys of it";
   return { ...command, flags: { config: { ...config, help }, ...others } };
-}
-
-function overviewOf(name: string): string {
-  return `${name} gives this host's devices to Kubernetes pods. It is made with nodeplug.
-
-  ${name} [serve]    Runs the daemon
-  ${name} explain    Shows what is offered, and why not more
-  ${name} validate   Checks its config and any file, with no hardware
-  ${name} scan       Prints a config for this host's devices
-  ${name} clean      Removes nodeplug's files from this node
-  ${name} --version
-
-`;
 }

@@ -2,18 +2,20 @@ import { toJson, toYaml } from "../scan/render.ts";
 import { survey } from "../scan/survey.ts";
 import type { Host } from "../host/host.ts";
 import type { Command } from "./command.ts";
-import { print, printJson } from "./output.ts";
-import { HOST_FLAGS, hostOf } from "./setup.ts";
+import { HOST_FLAGS } from "./flags.ts";
+import { JSON_FLAGS, print, printJson, wantsJson } from "./output.ts";
+import { hostOf } from "./setup.ts";
 
-const FLAGS = { ...HOST_FLAGS, json: { help: "Prints JSON" } } as const;
+const FLAGS = { ...JSON_FLAGS, ...HOST_FLAGS } as const;
 
 export const scan: Command<typeof FLAGS> = {
-  usage: "scan [FLAGS] > config.yaml",
-  about: "Prints a config for this host's devices. What the host may rely on is commented out,\n" +
+  usage: "scan [FLAGS]",
+  about: "Prints a config for this host's devices. What the host may rely on is commented out, " +
     "and the rest of its hardware is listed.",
+  examples: ["scan > config.yaml"],
   flags: FLAGS,
   async run({ flags }) {
-    if (flags.json) await printJson(await reportFor(hostOf(flags)));
+    if (wantsJson(flags)) await printJson(await reportFor(hostOf(flags)));
     else print(await configFor(hostOf(flags)));
     return 0;
   },

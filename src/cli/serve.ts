@@ -15,18 +15,12 @@ import { renderMetrics } from "../daemon/metrics.ts";
 import type { Command } from "./command.ts";
 import { isFile } from "./config_file.ts";
 import { ExplainSocket } from "./explain_socket.ts";
+import { DAEMON_FLAGS, pluginDirectoriesOf } from "./flags.ts";
 import { keepHeapSmall } from "./heap.ts";
 import { LastGood } from "./last_good.ts";
 import { createLogger } from "./output.ts";
 import { Reloader } from "./reloader.ts";
-import {
-  type ConfigSource,
-  DAEMON_FLAGS,
-  daemonOptions,
-  findConfig,
-  pluginDirectoriesOf,
-  withSettings,
-} from "./setup.ts";
+import { type ConfigSource, daemonOptions, findConfig, withSettings } from "./setup.ts";
 import { logStrayErrors } from "./stray_errors.ts";
 import { VERSION } from "./version.ts";
 
@@ -41,6 +35,7 @@ interface First {
 export const serve: Command<typeof DAEMON_FLAGS> = {
   usage: "[serve] [FLAGS]",
   about: "Offers the config's devices to the kubelet, and follows edits of the file.",
+  examples: ["serve --config config.yaml --listen :8080"],
   flags: DAEMON_FLAGS,
   async run({ flags: given, signal: interrupted, program }) {
     keepHeapSmall();

@@ -1,3 +1,5 @@
+// Turns the flags into what a daemon runs on: its config, the host, and the real ports.
+
 import { existsSync, statSync } from "node:fs";
 import { resolve } from "node:path";
 import process from "node:process";
@@ -9,55 +11,21 @@ import { loadAnyConfig } from "../config/load.ts";
 import { InputError, quote } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
 import type { Logger } from "../core/logger.ts";
-import { DEFAULT_PLUGIN_DIRECTORY } from "../core/protocol.ts";
-import { DEFAULT_CDI_DIRECTORY } from "../delivery/layout.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
 import { Host } from "../host/host.ts";
 import { podResourcesSocketFor } from "../kube/pod_resources.ts";
 import { checkPluginDirectory } from "../plugin/ownership.ts";
-import type { CommandProgram, Flags, Values } from "./command.ts";
+import type { CommandProgram, Values } from "./command.ts";
 import { DEFAULT_FILES, GENERIC_FILES, isFile, readConfigText } from "./config_file.ts";
+import {
+  cdiDirectoryOf,
+  type DAEMON_FLAGS,
+  type HOST_FLAGS,
+  NoConfigError,
+  pluginDirectoryOf,
+} from "./flags.ts";
 import { parseLevel } from "./output.ts";
 import { defaultRuntimeSocket, isOnCriO } from "./runtime.ts";
-
-export const HOST_FLAGS = {
-  "host-root": { value: "DIR", help: "Where the host's /dev and /sys are mounted (default /)" },
-} as const satisfies Flags;
-
-/** Where nodeplug keeps its files, and meets the kubelet. */
-export const PLACE_FLAGS = {
-  "plugin-directory": {
-    value: "DIR",
-    help: `Holds kubelet.sock (default ${DEFAULT_PLUGIN_DIRECTORY})`,
-  },
-  "pod-resources-socket": {
-    value: "PATH",
-    help: "(default ../pod-resources/kubelet.sock from there)",
-  },
-  "cdi-directory": { value: "DIR", help: `Where CDI specs go (default ${DEFAULT_CDI_DIRECTORY})` },
-  "registry-directory": {
-    value: "DIR",
-    help: "For dra (default plugins_registry, beside pod-resources)",
-  },
-} as const satisfies Flags;
-
-/** What serve, explain and validate share, so that one command line does for all. */
-export const DAEMON_FLAGS = {
-  config: { value: "FILE", help: "The config (default /etc/nodeplug/config.yaml, ./config.yaml)" },
-  device: { value: "SPEC", repeats: true, help: "A resource as generic-device-plugin takes it" },
-  devs: { value: "LIST", help: "Nodes as k8s-hostdev-plugin takes them: /dev/fuse:rwm,..." },
-  domain: { value: "DOMAIN", help: "Replaces the config's domain" },
-  ...PLACE_FLAGS,
-  ...HOST_FLAGS,
-  "runtime-socket": { value: "PATH", help: "For follow (default containerd's or CRI-O's)" },
-  kubeconfig: {
-    value: "FILE",
-    help: "How to reach the API server (default: the pod's service account)",
-  },
-  events: { help: "Puts an Event on a pod when its device leaves, returns or is stale" },
-  listen: { value: "ADDRESS", help: "Serves /healthz, /readyz and /metrics, such as :8080" },
-  "log-level": { value: "LEVEL", help: "debug, info, warn, error or none (default info)" },
-} as const satisfies Flags;
 
 type DaemonFlags = Values<typeof DAEMON_FLAGS>;
 
@@ -89,7 +57,7 @@ export function findConfig(flags: DaemonFlags, options: FindOptions): ConfigSour
   const path = flags.config || program?.chart?.path ||
     (candidates.find(isFile) ?? (needsFile ? candidates.find(wasInForce) : undefined));
   if (path === undefined && needsFile) {
-    throw new InputError('There is no config. Start with "nodeplug scan > config.yaml"');
+    throw new NoConfigError('There is no config. Start with "nodeplug scan > config.yaml"');
   }
   return {
     path,
@@ -144,21 +112,6 @@ function unseenUnder(root: string): RegExp | undefined {
 /** The host, for one look. */
 export function hostOf(flags: Values<typeof HOST_FLAGS>): Host {
   return new Host({ fs: createNodeFileSystem(), hostRoot: hostRoot(flags), clock: nodeClock });
-}
-
-function pluginDirectoryOf(flags: Values<typeof PLACE_FLAGS>): string {
-  const given = flags["plugin-directory"] || process.env.NODEPLUG_PLUGIN_DIRECTORY;
-  return resolve(given || DEFAULT_PLUGIN_DIRECTORY);
-}
-
-function cdiDirectoryOf(flags: Values<typeof PLACE_FLAGS>): string {
-  return resolve(flags["cdi-directory"] ?? DEFAULT_CDI_DIRECTORY);
-}
-
-/** Where a daemon with these flags may have its files. One format also heeds PLUGIN_DIRECTORY. */
-export function pluginDirectoriesOf(flags: Values<typeof PLACE_FLAGS>): string[] {
-  const generic = flags["plugin-directory"] ? undefined : process.env.PLUGIN_DIRECTORY;
-  return [...new Set([...generic ? [resolve(generic)] : [], pluginDirectoryOf(flags)])];
 }
 
 /** The real ports, at the places that the flags name. */

@@ -8,7 +8,7 @@ import { safeName } from "../core/ids.ts";
 import { linkTargets } from "../delivery/link_targets.ts";
 import { prune } from "../delivery/prune.ts";
 import type { View } from "../explain/explainer.ts";
-import { type Piece, piecesOf } from "../explain/explanation.ts";
+import type { Outline } from "../explain/explanation.ts";
 import type { Follower } from "../follow/follower.ts";
 import { DevicePlugin } from "../frontends/device_plugin.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
@@ -114,21 +114,19 @@ export class Daemon {
   }
 
   /** Its own view of the host. The code for that is loaded when it is first asked for. */
-  async explain(about: Pick<View, "config" | "daemon">): Promise<Iterable<Piece>> {
+  async explain(about: Pick<View, "config" | "daemon">): Promise<Outline> {
     const { explainView } = await import("../explain/explainer.ts");
-    return piecesOf(
-      await explainView({
-        ...about,
-        inventory: this.inventory,
-        obstacles: this.follower?.obstacles(),
-        apiProblems: this.cluster?.api.problems.list() ?? [],
-        claimProblems: [
-          ...[...this.cluster?.drivers.values() ?? []].flatMap(({ stranded }) => stranded.list()),
-          ...this.cluster?.evictor.problems() ?? [],
-        ],
-        statusOf: (resource) => this.statusOf(resource),
-      }, this.#options),
-    );
+    return await explainView({
+      ...about,
+      inventory: this.inventory,
+      obstacles: this.follower?.obstacles(),
+      apiProblems: this.cluster?.api.problems.list() ?? [],
+      claimProblems: [
+        ...[...this.cluster?.drivers.values() ?? []].flatMap(({ stranded }) => stranded.list()),
+        ...this.cluster?.evictor.problems() ?? [],
+      ],
+      statusOf: (resource) => this.statusOf(resource),
+    }, this.#options);
   }
 
   /** Why it is not ready: what is neither registered nor on standby, and any trouble with the API server. */

@@ -3,7 +3,13 @@
 
 import { listedSize, MAX_IDS, MAX_MESSAGE_BYTES } from "../core/protocol.ts";
 import { byName, difference, equal } from "../core/values.ts";
-import { NO_NUMA, type Offer, type ResourceSnapshot, unavailable } from "../model/snapshot.ts";
+import {
+  NO_NUMA,
+  type Offer,
+  type ResourceSnapshot,
+  unavailable,
+  VANISHED,
+} from "../model/snapshot.ts";
 import { SURELY_FITTING_IDS } from "./limits.ts";
 
 /** How long vanished hardware stays listed: long enough for someone to be paged, and to look. */
@@ -79,9 +85,10 @@ function vanished(before: Listing, present: ResourceSnapshot, now: number): Gone
     const left = back.size > 0 ? [...offer.ids].filter((id) => !back.has(id)) : offer.ids;
     if (left.length === 0) return [];
     const ids = left.length < offer.ids.length ? left : offer.ids;
-    const problem = reasons.get(offer.name) ?? "it is gone";
+    const problem = reasons.get(offer.name) ?? VANISHED;
     const next = {
       ...unavailable(offer.name, ids, problem),
+      was: offer.was ?? offer.hardware,
       numa: topology ? offer.numa : NO_NUMA,
     };
     return { offer: equal(offer, next) ? offer : next, since };

@@ -189,7 +189,10 @@ const assembled = memoize((
     // A verdict always has its offer, in case a pod holds it. An exception has one only if it is listed.
     const isListed = exception !== undefined || objection === undefined;
     if (offer && isListed) offers.push(offer);
-    if (objection) misses.push({ subject: verdict.offer.name, reason: objection.reason });
+    if (objection) {
+      const { match: { hardware }, lost } = verdict, { reason } = objection;
+      misses.push({ subject: hardware.name, reason, hardware, isTaken: lost !== undefined });
+    }
     if (objection?.awaitsPod) awaitsPod = true;
   }
 

@@ -55,6 +55,8 @@ export function updatedEntry(
     ...entry,
     ...numbers,
     spec,
+    // A device that has stopped answering has no name to show, so it keeps the label that it had.
+    label: keys.some(({ unread }) => unread) ? entry.label : hardware.label,
     keys,
     nodes,
     formerNodes,

@@ -54,7 +54,7 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
       claimProblems: [],
       daemon: undefined,
     };
-    return explanationOf(await explainView({ ...view, statusOf: () => undefined }, options));
+    return await explanationOf(await explainView({ ...view, statusOf: () => undefined }, options));
   } finally {
     await hooks?.close();
     inventory.close();

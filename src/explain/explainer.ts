@@ -1,5 +1,6 @@
+// Works out an explanation from an inventory's snapshot, for the daemon and for a dry run alike.
+
 import { type Config, warningsOf } from "../config/config.ts";
-import { messageOf } from "../core/errors.ts";
 import { mergeGrants } from "../core/grant.ts";
 import { safeName } from "../core/ids.ts";
 import { asPrefix } from "../core/paths.ts";
@@ -11,11 +12,10 @@ import type { Obstacles } from "../follow/dry_run.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
 import { Sysfs } from "../host/sysfs.ts";
 import type { Inventory } from "../inventory/inventory.ts";
-import { holderSource } from "../kube/pod_resources.ts";
-import { boundId, claimsIn, staleIdsIn } from "../model/binding.ts";
+import { boundId, staleIdsIn } from "../model/binding.ts";
 import type { Hardware } from "../model/hardware.ts";
 import { type Holder, holderKey, holdersOf } from "../model/holder.ts";
-import { type Offer, offerOf, type ResourceSnapshot, UNOFFERED } from "../model/snapshot.ts";
+import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { adviceFor } from "./advice.ts";
 import type {
@@ -25,6 +25,8 @@ import type {
   Explanation,
   Outline,
 } from "./explanation.ts";
+import { listHardware, sortOfMiss } from "./hardware.ts";
+import { findHolders, sortHolders } from "./holders.ts";
 
 /** What is to be explained: a dry run's inventory, or the daemon's. */
 export interface View extends Pick<Explanation, "daemon" | "apiProblems" | "claimProblems"> {
@@ -37,7 +39,7 @@ export interface View extends Pick<Explanation, "daemon" | "apiProblems" | "clai
 /** Asks the kubelet who holds what, and gives an explanation that is worked out as it is read. */
 export async function explainView(view: View, options: DaemonOptions): Promise<Outline> {
   const { inventory, config, daemon, apiProblems, claimProblems } = view;
-  const { holders, holdersUnknown } = await findHolders(inventory, options);
+  const { holders, monitors, holdersUnknown } = await findHolders(inventory, options);
   const resources = [...inventory.snapshot.resources.values()].filter(({ leftover }) => !leftover);
   const usesDra = resources.some(({ spec }) => spec.dra);
   const { explainDra } = usesDra ? await import("./cluster.ts") : { explainDra: undefined };
@@ -64,7 +66,13 @@ export async function explainView(view: View, options: DaemonOptions): Promise<O
       yield { resource, devices: devicesOf.bind(undefined, snapshot, byId, { ...options, udev }) };
     }
   }
-  return { summary, resources: outlined() };
+  const holdersOfId = (resource: string, id: string): readonly Holder[] =>
+    byId.get(holderKey({ resource, id })).filter((holder) => !monitors.has(holder));
+  const hardware = listHardware(inventory.snapshot, {
+    host: inventory.host,
+    holdersOf: holdersUnknown === undefined ? holdersOfId : undefined,
+  });
+  return { summary, resources: outlined(), hardware };
 }
 
 function* devicesOf(
@@ -82,53 +90,6 @@ function* devicesOf(
   }
 }
 
-/** The holders of IDs, and those of claims under the IDs that the claims have. */
-async function findHolders(
-  inventory: Inventory,
-  options: DaemonOptions,
-): Promise<{ holders: readonly Holder[]; holdersUnknown: string | undefined }> {
-  const source = holderSource(options),
-    { socket } = source,
-    claims = claimsIn(inventory.snapshot.bindings);
-  if (source.run() === undefined) {
-    return { holders: [], holdersUnknown: `no kubelet is to be seen at ${socket}` };
-  }
-  try {
-    const listed = await source.list(), users = claims.length > 0 ? await source.claimUsers() : [];
-    const claimed = claims.flatMap(({ entry: { spec }, response: { claim, ids } }) =>
-      users.filter((user) => user.namespace === claim.namespace && user.claim === claim.name)
-        .flatMap(({ namespace, pod, container }) =>
-          ids.map((id) => ({ resource: spec.name, id, namespace, pod, container }))
-        )
-    );
-    return { holders: [...listed, ...claimed], holdersUnknown: undefined };
-  } catch (error) {
-    return { holders: [], holdersUnknown: `${socket} did not answer: ${messageOf(error)}` };
-  }
-}
-
-/** Sorts the holders whose devices the config's resources do not show. */
-function sortHolders(
-  holders: readonly Holder[],
-  resources: readonly ResourceSnapshot[],
-  inventory: Inventory,
-): Pick<Explanation, "stranded" | "away" | "others"> {
-  const names = resources.map(({ spec }) => spec.name);
-  const parts = new Set(names.flatMap((name) => name.split(/(?=\/)/)));
-  const sorted = { stranded: [] as Holder[], away: [] as Holder[], others: [] as Holder[] };
-  for (const holder of holders) {
-    const { resource, id } = holder;
-    const offer = names.includes(resource) ? offerOf(inventory.snapshot, resource, id) : undefined;
-    if (offer?.hardware) continue;
-    // A resource with the same domain or the same short name may be this one, renamed.
-    const isOurs = resource.split(/(?=\/)/).some((part) => parts.has(part));
-    sorted[offer && offer.problem !== UNOFFERED ? "away" : isOurs ? "stranded" : "others"].push(
-      holder,
-    );
-  }
-  return sorted;
-}
-
 function explainResource(
   { spec, offers, misses }: ResourceSnapshot,
   { inventory, obstacles, statusOf, config }: View,
@@ -141,7 +102,7 @@ function explainResource(
       const was = boundId(inventory.snapshot.bindings, spec.name, subject)
         ? "it is granted"
         : "it was here";
-      return { subject, reason: `${was}, but ${problem}` };
+      return { subject, reason: `${was}, but ${problem}`, sort: "hardware" as const };
     },
   );
   return {
@@ -155,7 +116,14 @@ function explainResource(
     },
     capacity: count(offers.filter(({ hardware }) => hardware)),
     allocatable: count(offers.filter(({ healthy }) => healthy)),
-    misses: [...absent, ...misses.map(({ subject, reason }) => ({ subject, reason }))],
+    misses: [
+      ...absent,
+      ...misses.map((miss) => ({
+        subject: miss.subject,
+        reason: miss.reason,
+        sort: sortOfMiss(miss),
+      })),
+    ],
     advice: adviceFor({ spec, offers }, {
       sys: new Sysfs(fs, asPrefix(hostRoot)),
       hasCdi: config.hasCdi,

@@ -44,7 +44,12 @@ export function scanAccompanied(host: Host, spec: ResourceSpec, scan: Scan): Sca
   const missing = unmountable[0]?.subject ?? lacking[0]?.pattern;
   if (missing !== undefined) {
     const lack = `${missing} is missing`;
-    const waiting = hardware.map(({ name }) => ({ subject: name, reason: lack, minor: true }));
+    const waiting = hardware.map((one) => ({
+      subject: one.name,
+      reason: lack,
+      hardware: one,
+      minor: true,
+    }));
     const all = [...unmountable, ...misses, ...waiting, ...scan.misses];
     return { hardware: [], reserved: devices, shared, misses: all, lack };
   }
@@ -58,7 +63,7 @@ export function scanAccompanied(host: Host, spec: ResourceSpec, scan: Scan): Sca
     if (problem === undefined) offered.push(whole);
     else {
       withheld.push(one);
-      problems.push({ subject: one.name, reason: problem });
+      problems.push({ subject: one.name, reason: problem, hardware: one });
     }
   }
   return {

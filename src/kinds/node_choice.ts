@@ -102,7 +102,7 @@ export class ChoiceScan {
     this.#reserved.push(hardware);
     // A device that is merely settling will be offered in a moment, so the log can do without it.
     const minor = !problem && !settled && !absent;
-    this.miss({ subject: subject(), reason, name: hardware.name, minor });
+    this.miss({ subject: subject(), reason, name: hardware.name, hardware, minor });
   }
 
   miss(miss: Miss): void {

@@ -37,6 +37,7 @@ const fileSchema = v.looseObject({
     policy: v.looseObject({}),
     source: v.looseObject({ kind: v.string() }),
   }),
+  label: v.optional(v.string()),
   keys: v.array(v.looseObject({})),
   nodes,
   numbers: v.optional(numbers),

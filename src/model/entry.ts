@@ -10,6 +10,8 @@ import type { GrantedUdev } from "./udev.ts";
 export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continues"> {
   /** The last spec that offered it. It outlives the resource's place in the config. */
   readonly spec: ResourceSpec;
+  /** The hardware's label, by which a person can tell which device to plug back in. */
+  readonly label?: string | undefined;
   /** One for each physical device that it is made of. */
   readonly keys: readonly Keys[];
   /** The nodes that a running container may have. */

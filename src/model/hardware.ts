@@ -84,6 +84,10 @@ export interface Miss {
   readonly reason: string;
   /** The name that it would have as hardware, if that is known and is not the subject. */
   readonly name?: string | undefined;
+  /** The hardware that is held back, if it could be made out. */
+  readonly hardware?: Hardware | undefined;
+  /** Whether an earlier resource has it, which a config may well intend. */
+  readonly isTaken?: boolean | undefined;
   /** Whether it is only a hint, or will pass in a moment, so that the log can do without it. */
   readonly minor?: boolean | undefined;
   /** Whether it could not be read, and so may be any device. */

@@ -21,10 +21,10 @@ const MAX_SETS = 64;
 /** The start of an entry for hardware that is at hand. */
 export function entryFor(
   spec: ResourceSpec,
-  { name, count, continues, keys, paths }: Hardware,
+  { name, count, continues, label, keys, paths }: Hardware,
 ): Omit<LedgerEntry, "boot" | "responses"> {
   const nodes = ownNodes(paths).map(nodeKey);
-  return { spec, name, count, continues, keys: keys ? [keys] : [], nodes };
+  return { spec, name, count, continues, label, keys: keys ? [keys] : [], nodes };
 }
 
 /** How an entry records a device file. */

@@ -46,6 +46,8 @@ export interface Offer {
   readonly numa: readonly number[];
   /** Undefined if the hardware has gone, or is listed only because a pod holds it. */
   readonly hardware: Hardware | undefined;
+  /** The hardware as it last was, while its IDs stay listed after it has gone. */
+  readonly was?: Hardware | undefined;
   /** Why it is not healthy. */
   readonly problem: string | undefined;
   /** Why it would not be healthy if no pod held it. The next pod to get it has to wait for that. */
@@ -79,6 +81,9 @@ export const NO_NUMA: readonly number[] = [];
 /** The problem of a held ID that an edit has left out. */
 export const UNOFFERED =
   "the config no longer offers it, and it is listed only for the pod that holds it";
+
+/** The problem of free hardware that has gone, while its IDs are still listed. */
+export const VANISHED = "it is gone";
 
 /** An offer of IDs whose hardware is not to be had. */
 export function unavailable(name: string, ids: IdList, problem: string): Offer {

@@ -2,6 +2,7 @@ import { groupBy } from "../core/values.ts";
 import type { UsbDevice } from "../host/usb.ts";
 import { meets } from "../kinds/select.ts";
 import { USB_RULES } from "../kinds/usb_rules.ts";
+import { isFactorySerial } from "../model/factory_serial.ts";
 import { type Keys, oneOrMore } from "./entry.ts";
 import { globFor } from "./needs.ts";
 import type { Rule } from "./rule.ts";
@@ -83,11 +84,4 @@ export function usbSelection(
     exclude: exclude.length > 0 ? exclude : undefined,
     identity: byPort ? "port" : undefined,
   };
-}
-
-/** Whether it looks like what every unit leaves the factory with: 0001, 01.00.00, 12345678, SERIAL. */
-function isFactorySerial(serial: string): boolean {
-  const text = serial.toLowerCase().replace(/^(sn|0x)|[\s._:-]/g, "");
-  return /^0*\d?0*$|^(.)\1+$|^20\d{6}0001$|serial|default|unknown|^n\/?a$|^none$/.test(text) ||
-    ["0123456789abcdef", "1234567890abcdef"].some((run) => run.includes(text.replace(/^0+/, "")));
 }

@@ -5,7 +5,7 @@ import { loadConfig } from "../config/load.ts";
 import type { Device } from "../core/device.ts";
 import { DEFAULT_PLUGIN_DIRECTORY } from "../core/protocol.ts";
 import { Daemon } from "../daemon/daemon.ts";
-import { assemble, type Explanation } from "../explain/explanation.ts";
+import { type Explanation, explanationOf } from "../explain/explanation.ts";
 import { checked, type Program, readProgram, type ResourceCode } from "../hooks/program.ts";
 import { hooksFor } from "../hooks/program_hooks.ts";
 import type { DaemonConfig } from "../hooks/types.ts";
@@ -121,7 +121,7 @@ export class Instance implements PluginInstance {
   async explain(): Promise<Explanation> {
     await Promise.all([import("../explain/explainer.ts"), import("../explain/cluster.ts")]);
     const about = { config: this.image.config, daemon: undefined };
-    return assemble(await this.#daemon.explain(about));
+    return await explanationOf(await this.#daemon.explain(about));
   }
 
   #close(): Promise<void> {

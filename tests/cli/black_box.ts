@@ -178,14 +178,54 @@ export function blackBox(runtime) {
       await using _ = serve();
       await kubelet.waitFor("t.io/z");
       await kubelet.admit({ "t.io/z": 1 }, { name: "web" });
-      const { stdout } = await run(nodeplug("explain", ...flags));
+      const { stdout } = await run(nodeplug("explain", "z", ...flags));
       assert.match(
         stdout,
-        /limits: \{ t.io\/z: 1 \}[^]*by pod default\/web[^]*no-such-node: it does not exist/,
+        /^Warning[^]*no-such-node: it does not exist[^]*limits: \{ t.io\/z: 1 \}[^]*by pod default\/web/,
       );
       assert.ok(!stdout.includes("\x1b"));
       const { resources } = JSON.parse((await run(nodeplug("explain", "--json", ...flags))).stdout);
       assert.equal(resources[0].devices[0].holders[0].pod, "web");
+    },
+  );
+
+  scenario(
+    "devices is a table of the daemon's view, or of a dry run",
+    async ({ kubelet, flags, write, serve }) => {
+      write("z: { path: /dev/zero, count: 3 }", "n: { path: /dev/null }");
+      await kubelet.start();
+      await using _ = serve();
+      await kubelet.waitFor("t.io/z");
+      await kubelet.admit({ "t.io/z": 2 }, { name: "web" });
+      const table = [
+        "RESOURCE   MODEL   SERIAL/ADDRESS   WHERE       STATE        POD",
+        "t.io/z     -       -                /dev/zero   in use 2/3   default/web",
+        "t.io/n     -       -                /dev/null   free         -",
+      ].join("\n");
+      const own = ["--plugin-directory", kubelet.pluginDirectory], env = { COLUMNS: "" };
+      await eventually(async () =>
+        assert.deepEqual(await run(nodeplug("devices", ...own), { env }), {
+          code: 0,
+          stdout: table,
+          stderr: "",
+        })
+      );
+      const dry = await run(nodeplug("devices", ...flags), { env });
+      assert.deepEqual([dry.stdout, dry.stderr], [
+        table,
+        "This is a dry run, not a daemon's view\n",
+      ]);
+      const { hardware, unoffered } = JSON.parse(
+        (await run(nodeplug("devices", "--all", "-o", "json", ...own))).stdout,
+      );
+      assert.deepEqual(hardware.map(({ id, free }) => [id, free]), [["/dev/zero", 1], [
+        "/dev/null",
+        1,
+      ]]);
+      assert.equal(
+        unoffered.some(({ files }) => files.includes("/dev/fuse")),
+        fs.existsSync("/dev/fuse"),
+      );
     },
   );
 
@@ -429,7 +469,7 @@ export function blackBox(runtime) {
         [
           ["--confg", "x"],
           2,
-          'Unknown flag "--confg"; did you mean --config?\nSee nodeplug --help\n',
+          'Unknown flag "--confg"; did you mean --config?\nSee nodeplug serve --help\n',
         ],
       ]
     ) assert.deepEqual(await run(nodeplug(...args)), { code, stdout: "", stderr: message });
@@ -449,7 +489,11 @@ export function blackBox(runtime) {
   scenario("the demo, scan and --version work", async ({ config, flags }) => {
     const demo = await run(nodeplug("demo"));
     assert.deepEqual([demo.code, demo.stderr], [0, ""]);
-    assert.match(demo.stdout, /10 allocatable[^]*\/dev\/\S+ \(rw\)[^]*is back in/);
+    assert.match(
+      demo.stdout,
+      /is made up[^]*lights +Zigbee Dongle, at \/dev\/stick +Z-Wave Stick, at \/dev\/ttyUSB0[^]*default\/demo[^]*back in/,
+    );
+    assert.deepEqual(demo.stdout.split("\n").filter(({ length }) => length > 80), []);
     fs.writeFileSync(config, (await run(nodeplug("scan"))).stdout);
     const { resources } = JSON.parse((await run(nodeplug("explain", "--json", ...flags))).stdout);
     assert.equal(resources.some(({ name }) => name.endsWith("/fuse")), fs.existsSync("/dev/fuse"));

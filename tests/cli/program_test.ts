@@ -108,9 +108,11 @@ test("a compiled program has the native code of follow", async () => {
 
 test("help and errors name the program, and a misspelt hook is an error", async () => {
   await using lab = await startLab();
-  const help = await lab.program(["--help"]).ended;
+  const help = await lab.program(["serve", "--help"]).ended;
   assert.match(help.stdout, /^Usage: lab(\.cjs)? \[serve\]/m);
-  assert.doesNotMatch(help.stdout, /--devs|\/etc\/nodeplug|demo/);
+  assert.doesNotMatch(help.stdout, /--devs|\/etc\/nodeplug/);
+  const overview = (await lab.program(["--help"]).ended).stdout;
+  assert.deepEqual([/^ {2}devices /m.test(overview), /demo/.test(overview)], [true, false]);
   const wrong = await lab.program(["demo"]).ended;
   assert.equal(wrong.code, 2);
   assert.match(wrong.stderr, /^Unknown command "demo"\nSee lab(\.cjs)? --help\n$/);
@@ -157,7 +159,7 @@ test("beside nodeplug, each one's explain reaches its own daemon", async () => {
   assert.deepEqual(await viewOf(() => nodeplug("explain", "--json")), ["t.io/zero"]);
   assert.deepEqual(await viewOf(() => lab.program(["explain", "--json"])), [BOARD, "lab.io/seat"]);
   // Both sockets are there by now, and neither counts the other's.
-  assert.match((await nodeplug("explain").ended).stdout, /with \S+own.yaml$/);
+  assert.match((await nodeplug("explain").ended).stdout, /with\s\S+own.yaml$/);
   assert.match((await lab.program(["explain"]).ended).stdout, /with the program's own config$/);
 });
 
@@ -165,7 +167,7 @@ test("a dry run asks devices and health, and leaves a release that is due to the
   await using lab = await startLab();
   lab.write("ill", "it is too hot");
   const { stdout } = await lab.program(["explain"]).ended;
-  assert.match(stdout, /board-1 +Unhealthy: it is too hot[^]*Device +s1 +Healthy[^]*dry run/);
+  assert.match(stdout, /is withheld[^]*It is too hot[^]*free +s1[^]*dry run/);
 
   rmSync(`${lab.dir}/ill`);
   lab.write("stuck", "it is stuck");

@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { cpSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import process from "node:process";
+import { unwrapped } from "../support/explanations.ts";
 import { temporaryFolder } from "../support/serving.ts";
 import { get, IS_CRI_O, LACKS_A_CAPABILITY, sh, soon } from "./cluster.ts";
 
@@ -71,6 +72,11 @@ export const theDaemon = (old) =>
       ...{ name, spec: only.spec, status: only.status },
       logs: () => sh("kubectl", "logs", ...NAMESPACE, name),
       run: (...words) => sh("kubectl", "exec", ...NAMESPACE, name, "--", "nodeplug", ...words),
+      /** All that `explain` says, on one line. */
+      explain: async () =>
+        unwrapped(
+          await sh("kubectl", "exec", ...NAMESPACE, name, "--", "nodeplug", "explain", "--verbose"),
+        ),
       fetch: async (path) => await (await fetch(`http://${only.status.podIP}:8080${path}`)).text(),
     };
   });

@@ -52,7 +52,7 @@ test("the image serves from the chart under 128Mi, through a rolling update and 
   await pod.exec(": <> /dev/fuse");
   const old = await theDaemon();
   assert.equal(old.spec.containers[0].resources.limits.memory, "128Mi");
-  assert.match(await old.run("explain"), new RegExp(`by pod default/${pod.name} `));
+  assert.match(await old.explain(), new RegExp(`by pod default/${pod.name} `));
 
   const next = await rollOut();
   await soon(async () => assert.match(await next.logs(), /Standing by[^]*Registered/));
@@ -74,7 +74,7 @@ test("udev's mount works on a node with no udev, and outlasts the key", async ()
   const configWith = (keys) => `resources: { ${FUSE}: { path: /dev/fuse, ${keys} } }`;
   await using _ = await install({ config: configWith("udev: true") });
   await counts(FUSE, 1);
-  assert.match(await (await theDaemon()).run("explain"), /no \/run\/udev\/data/);
+  assert.match(await (await theDaemon()).explain(), /no \/run\/udev\/data/);
   await install({ config: configWith("udev: false") });
   const { spec } = await get("daemonset", ...NAMESPACE, "nodeplug");
   assert.ok(spec.template.spec.volumes.some(({ hostPath }) => hostPath?.path === "/run/udev"));
@@ -93,7 +93,7 @@ test("pipelined, slow and oversized requests to the probe port leave the daemon 
     assert.match(await daemon.fetch("/metrics"), /\nnodejs_heap_size_used_bytes \d+\n$/, kind);
   }
   // A second Node in the same cgroup.
-  assert.match(await daemon.run("explain"), /t.io\/served/);
+  assert.match(await daemon.explain(), /t.io\/served/);
   await using pod = await createPod({ "t.io/served": 1 });
   await pod.running();
   const [{ containerID, restartCount }] = (await theDaemon()).status.containerStatuses;

@@ -107,7 +107,7 @@ spec:
     await soon(async () => assert.match(await eventsText(), fix));
     const daemon = await theDaemon();
     assert.match(await daemon.logs(), fix);
-    assert.match(await daemon.run("explain"), fix);
+    assert.match(await daemon.explain(), fix);
     host.plug("A", 1);
     await available();
     assert.match(await daemon.fetch("/metrics"), /evictions_total{resource="t.io\/stick"} 1$/m);

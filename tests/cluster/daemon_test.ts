@@ -25,7 +25,7 @@ test("allocatable follows hot-plug, and only a pod that asks can open the device
     /create \/dev\/fuse: Operation not permitted/,
   );
   assert.match(
-    await node.nodeplug("explain", "--config", node.config),
+    await node.nodeplug("explain", "--verbose", "--config", node.config),
     new RegExp(`by pod default/${asking.name} `),
   );
   node.host.unplug("/dev/test");
@@ -148,7 +148,7 @@ test("scan, explain and serve lead from an unknown stick to a running pod", asyn
   node.host.write("/run/udev/data/c188:0", "S:serial/by-id/usb-Z1\n");
   const scanned = await node.nodeplug("scan");
   writeFileSync(node.config, scanned);
-  const explanation = await node.nodeplug("explain", "--config", node.config);
+  const explanation = await node.nodeplug("explain", "--verbose", "--config", node.config);
   const [, resource] = /limits: \{ (\S+zigbee\S+): 1 \}/.exec(explanation);
   const [, path] = /give it this one:\n *# (\S+)/.exec(scanned);
   node.serve();

@@ -77,7 +77,7 @@ test("a pod selects one stick by serial, and two containers share its claim", as
   const [newest] = (await holder.exec(`cat ${file}`)).split("\n").map((line) => JSON.parse(line));
   assert.deepEqual(newest.requests[0].devices[0].attributes.serial, { string: "B" });
   const daemon = await theDaemon();
-  assert.match(await daemon.run("explain"), new RegExp(`held +by pod default/${holder.name} `));
+  assert.match(await daemon.explain(), new RegExp(`Held by pod default/${holder.name} `));
   await soon(async () => assert.equal(await daemon.fetch("/readyz"), "ok\n"));
 });
 

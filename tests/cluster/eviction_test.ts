@@ -150,7 +150,7 @@ test("a missing right is named in explain and the metrics", async () => {
       /nodeplug_api_problem{cause="forbidden",right="delete pods"} 1/,
     )
   );
-  assert.match(await daemon.run("explain"), /Cannot use the API server: it may not delete pods/);
+  assert.match(await daemon.explain(), /cannot use the API server Cause It may not delete pods/);
 });
 
 test("on the host, the kubelet's own certificate is enough for all of it", async () => {

@@ -47,7 +47,7 @@ test("a typo fails helm upgrade with its line, and reaches no node", async () =>
 });
 
 test("explain under kubectl exec needs no flags, and is the daemon's own view", async () => {
-  const text = await (await theDaemon()).run("explain");
+  const text = await (await theDaemon()).explain();
   assert.match(text, new RegExp(`${FUSE}[^]*by pod default/${pod.name} [^]*running daemon`));
 });
 
@@ -59,7 +59,7 @@ test("a pod that restarts on a broken file serves the last good one", async () =
   await soon(async () => assert.match(await next.logs(), /last good one serves[^]*Registered/));
   await counts(FUSE, 7);
   assert.match(await next.fetch("/metrics"), /^nodeplug_config_current 0$/m);
-  assert.match(await next.run("explain"), TYPO_FOUND);
+  assert.match(await next.explain(), TYPO_FOUND);
 });
 
 test("an existing ConfigMap is validated, served, and read for the rights that it needs", async () => {

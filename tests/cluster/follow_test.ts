@@ -84,7 +84,7 @@ test("without the chart's value, the reason is given and a stale container is na
     await daemon.fetch("/metrics"),
     /nodeplug_stale_containers{resource="t.io\/stick"} 1/,
   );
-  const explained = await daemon.run("explain");
+  const explained = await daemon.explain();
   assert.match(explained, reason);
   assert.match(explained, new RegExp(`${pod.name} .* has not restarted since`));
   await opens(pod, FUSE);
@@ -92,7 +92,7 @@ test("without the chart's value, the reason is given and a stale container is na
   await install({ config, follow: true });
   const next = await theDaemon(daemon);
   await opens(pod, KMSG);
-  assert.doesNotMatch(await next.run("explain"), /lacks|not restarted/);
+  assert.doesNotMatch(await next.explain(), /lacks|not restarted/);
 });
 
 test("a container loses its node and its old numbers, and opens the new node", async () => {

@@ -116,7 +116,9 @@ test("the chart's Job says what its config must repeat of the program's", async 
 test("by default a hook may not open its device, and explain says so", async () => {
   const { code, stderr } = await installLab({});
   assert.equal(code, 0, stderr);
-  await soon(async () => assert.match(await inRelease("lab", "explain"), /check failed: EPERM/));
+  await soon(async () =>
+    assert.match(await inRelease("lab", "explain"), /check\s+failed:\s+EPERM/)
+  );
   await sh("helm", "uninstall", "lab", ...NAMESPACE, "--wait");
   await soon(async () => assert.equal((await daemons()).length, 1));
 });
@@ -129,7 +131,7 @@ test("the chart runs the program beside nodeplug, and each explains itself", asy
   assert.equal(code, 0, stderr);
   await counts("lab.example/plugin", 1);
   await counts("nodeplug.local/fuse", 100);
-  const explained = { lab: /^lab.example\/claimed +1 of 1/m, nodeplug: /^nodeplug.local\/fuse/m };
+  const explained = { lab: /^lab.example\/claimed +1 free/m, nodeplug: /^nodeplug.local\/fuse/m };
   for (const [release, resource] of Object.entries(explained)) {
     const text = await soon(() => inRelease(release, "explain"));
     assert.match(text, resource);

@@ -10,7 +10,7 @@ import { load } from "../support/rig.ts";
 import { assertRuns } from "./programs.ts";
 
 const read = (path) => readFileSync(path, "utf8");
-const COMMANDS = ["serve", "scan", "explain", "validate", "clean", "check", "demo"];
+const COMMANDS = ["serve", "scan", "devices", "explain", "validate", "clean", "check", "demo"];
 const command = async (name) => (await import(`../../src/cli/${name}.ts`))[name];
 
 function assertMentioned(page, words) {

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { render } from "../../src/cli/explanation_text.ts";
+import { textOf } from "../support/explanations.ts";
 import { plugUsb, usbDirectory } from "../support/fixtures.ts";
 import { codeBlocks } from "../support/markdown.ts";
 import { load, startRig } from "../support/rig.ts";
@@ -20,7 +20,7 @@ for (const page of ["README.md", "docs/first-device.md"]) {
     await using rig = await startRig(config, host);
     await rig.during(rig.kubelet.admit({ [config.resources[0].name]: 1 }, { name: "zigbee" }));
     const [explained, ...earlier] = blocks("text").reverse();
-    assert.equal(explained.trimEnd(), [...render(await rig.explain())].flat().join("\n").trimEnd());
+    assert.equal(explained.trimEnd(), textOf(await rig.explain(), { isVerbose: true }).trimEnd());
     for (const part of earlier) assert.ok(`${scanned}\n`.includes(part), scanned);
   });
 }

@@ -2,9 +2,9 @@
 // can be done, is counted as failed with a reason, and holds up nobody else.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { render } from "../../src/cli/explanation_text.ts";
 import { parseRule } from "../../src/follow/rules.ts";
 import { MemoryHost } from "../../testing.ts";
+import { textOf, unwrapped } from "../support/explanations.ts";
 import { listClaims } from "../support/claims.ts";
 import { startFollowing } from "../support/containers.ts";
 import { plugUsb } from "../support/fixtures.ts";
@@ -30,7 +30,7 @@ function twoSticks() {
   return { host, plug, unplug: (serial) => (unplugs[serial](), delete unplugs[serial]) };
 }
 
-const explained = async (rig) => [...render(await rig.explain())].flat().join("\n");
+const explained = async (rig) => unwrapped(textOf(await rig.explain()));
 
 /** Checks that just one pod has been reported, and is counted as failed. */
 async function assertFailed(rig, { pod }, reason) {
@@ -92,7 +92,7 @@ for (const [what, edit] of Object.entries(UNDESCRIBED)) {
     assert.deepEqual(bystander.opens(), { "/dev/stick": "188:2" });
     await assertFailed(rig, large, /larger than 4 MiB/);
     assert.ok(rig.calls.status <= 2, "the large answer is not asked for again");
-    assert.match(await explained(rig), /is left alone: the runtime's account/);
+    assert.match(await explained(rig), /is left alone at a replug Cause The runtime's account/);
   });
 
   test(`so does a claim's holder, but not a neighbour with no claim: ${what}`, async () => {

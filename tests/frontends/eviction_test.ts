@@ -1,8 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { render } from "../../src/cli/explanation_text.ts";
-import { assemble } from "../../src/explain/explanation.ts";
 import { MemoryHost } from "../../testing.ts";
+import { ownExplanation, textOf, unwrapped } from "../support/explanations.ts";
 import { detach, plugUsb } from "../support/fixtures.ts";
 import { config, SETTLE_MS, startRig } from "../support/rig.ts";
 
@@ -198,10 +197,7 @@ test("a pod that has joined a claim whose last pod was removed is left, with the
     ["replacement-1"],
   ]);
   assert.equal(posted[0].reason, "DeviceEvictionSkipped");
-  const explained = async () => {
-    const pieces = await rig.during(rig.daemon.explain({ config: config({}), daemon: {} }));
-    return [...render(assemble(pieces))].flat().join("\n");
-  };
+  const explained = async () => unwrapped(textOf(await ownExplanation(rig)));
   assert.match(await explained(), fix);
 
   rig.plug();

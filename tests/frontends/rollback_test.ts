@@ -1,9 +1,8 @@
 // A daemon that finds claims on its node, though its config has no `dra` and its pod has no token.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { render } from "../../src/cli/explanation_text.ts";
 import { renderMetrics } from "../../src/daemon/metrics.ts";
-import { assemble } from "../../src/explain/explanation.ts";
+import { ownExplanation, textOf, unwrapped } from "../support/explanations.ts";
 import { REGISTRY } from "../support/claims.ts";
 import { config, hostWith, SETTLE_MS, startRig } from "../support/rig.ts";
 
@@ -77,9 +76,11 @@ for (const where of ["/unmounted", "/not/the/kubelets"]) {
     );
     assert.deepEqual([warnings(rig).length, stranded(rig.daemon)], [1, "1"]);
     assert.match(warnings(rig)[0].reason, fix);
-    const pieces = await rig.during(rig.daemon.explain({ config: config({}), daemon: {} }));
-    const text = [...render(assemble(pieces))].flat().join("\n");
-    assert.match(text, new RegExp(`ResourceClaim default/${pod.name}: its pods cannot end`));
+    const text = unwrapped(textOf(await ownExplanation(rig)));
+    assert.match(
+      text,
+      new RegExp(`ResourceClaim default/${pod.name} is stuck Cause Its pods cannot end`),
+    );
     assert.match(text, fix);
 
     await rig.restartDaemon(() => rig.options.registryDirectory = REGISTRY);

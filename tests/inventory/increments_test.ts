@@ -2,7 +2,7 @@ import fc from "fast-check";
 import assert from "node:assert/strict";
 import process from "node:process";
 import { test } from "node:test";
-import { assemble } from "../../src/explain/explanation.ts";
+import { explanationOf } from "../../src/explain/explanation.ts";
 import { MemoryHost } from "../../testing.ts";
 import { plugDisk, plugUsb } from "../support/fixtures.ts";
 import { config, END_MS, load, SETTLE_MS, startRig } from "../support/rig.ts";
@@ -71,8 +71,8 @@ test("after any history, the offers are those of a daemon that starts afresh", a
           if (kind === "release") pods.shift()?.release(), await rig.settle(END_MS);
           if (!looks) continue;
           await rig.settle();
-          const pieces = await rig.daemon.explain({ config: current, daemon: undefined });
-          assert.deepEqual(viewOf(assemble(pieces)), viewOf(await rig.explain()));
+          const outline = await rig.daemon.explain({ config: current, daemon: undefined });
+          assert.deepEqual(viewOf(await explanationOf(outline)), viewOf(await rig.explain()));
           compared++;
         }
       },

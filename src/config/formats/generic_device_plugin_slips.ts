@@ -1,8 +1,9 @@
 import * as v from "valibot";
 import { quote } from "../../core/errors.ts";
+import { nearest } from "../../core/nearest.ts";
 import { type Document, isMapping, type Mapping, type Value } from "../document.ts";
 import { boolean, EXTENSION_KEY, parsePermissions } from "../fields.ts";
-import { nearest, shown, unknownKey } from "../problems.ts";
+import { shown, unknownKey } from "../problems.ts";
 
 // What generic-device-plugin passes over in silence. Each slip earns a warning, unless it would
 // give a container more than its writer meant.

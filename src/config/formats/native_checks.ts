@@ -1,8 +1,9 @@
 import { quote } from "../../core/errors.ts";
+import { nearest } from "../../core/nearest.ts";
 import { isGlob, textMatcher } from "../../core/glob.ts";
 import type { VfioChoice } from "../../model/spec.ts";
 import type { Document, Mapping, Place } from "../document.ts";
-import { nearest, shown } from "../problems.ts";
+import { shown } from "../problems.ts";
 import { parseNodeEntry, type Resource } from "./native_schema.ts";
 
 // What is wrong with a resource in nodeplug's own format only in the light of its other keys.

@@ -16,14 +16,16 @@ export function deviceClassName(resource: string): string {
  * that have the same resource under different drivers must share it.
  */
 export function deviceClass(resource: string): string {
-  const test = `device.attributes[device.driver].?resource.orValue("") == ${quote(resource)}`;
   return `apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata: { name: ${quote(deviceClassName(resource))} }
 spec:
   extendedResourceName: ${quote(resource)}
   selectors:
-    - cel: { expression: '${test}' }
+    - cel:
+        expression: >-
+          device.attributes[device.driver].?resource.orValue("")
+          == ${quote(resource)}
 `;
 }
 
@@ -38,9 +40,13 @@ metadata: { name: ${name} }
 spec:
   spec:
     devices:
-      requests: [{ name: device, exactly: { deviceClassName: ${quote(className)} } }]
+      requests:
+        - name: device
+          exactly: { deviceClassName: ${quote(className)} }
 `,
-    inPod: `resourceClaims: [{ name: ${name}, resourceClaimTemplateName: ${name} }]
+    inPod: `resourceClaims:
+  - name: ${name}
+    resourceClaimTemplateName: ${name}
 containers:
   - resources: { claims: [{ name: ${name} }] }
 `,

@@ -1,0 +1,43 @@
+// `kubectl nodeplug devices`: one table of every node's hardware.
+
+import type { Command } from "../cli/command.ts";
+import { DEVICES_FLAGS, type DevicesReport, printDevices } from "../cli/devices_output.ts";
+import { printJson, wantsJson } from "../cli/output.ts";
+import { hardwareIn } from "../report/answers.ts";
+import { askAll, findDaemons, NODE_FLAG, reportUnanswered, TOO_OLD } from "./daemons.ts";
+import { Kubectl, KUBECTL_FLAGS, KubectlError } from "./kubectl.ts";
+
+const FLAGS = { ...NODE_FLAG, ...DEVICES_FLAGS, ...KUBECTL_FLAGS } as const;
+
+export const devices: Command<typeof FLAGS> = {
+  usage: "devices [FLAGS]",
+  about: "Lists the devices of every node, with the state of each and the pod that has it.",
+  examples: ["devices", "devices --node pi-1 --all"],
+  flags: FLAGS,
+  async run({ flags, signal }) {
+    const kubectl = new Kubectl(flags, signal), isJson = wantsJson(flags);
+    const args = ["devices", "--json", ...flags.all ? ["--all"] : []];
+    const { answers, unanswered } = await askAll(await findDaemons(kubectl, flags), {
+      kubectl,
+      args,
+      read,
+      signal,
+    });
+    const hardware = hardwareIn(answers);
+    const unoffered = answers.flatMap(({ node, answer }) =>
+      answer.unoffered.map((one) => ({ node, ...one }))
+    );
+    if (isJson) await printJson({ hardware, unoffered, unanswered });
+    else if (answers.length > 0) {
+      const isWide = flags.output === "wide";
+      await printDevices([...hardware, ...unoffered], { command: "kubectl nodeplug", isWide });
+    }
+    return reportUnanswered(unanswered);
+  },
+};
+
+function read(answer: unknown): DevicesReport {
+  const { hardware, unoffered } = (answer ?? {}) as Partial<DevicesReport>;
+  if (!Array.isArray(hardware) || !Array.isArray(unoffered)) throw new KubectlError(TOO_OLD);
+  return answer as DevicesReport;
+}

@@ -1,0 +1,89 @@
+// `kubectl nodeplug explain pod/NAME`: gathers what the cluster and the daemons know of one pod, and prints why it waits.
+
+import { UsageError } from "../cli/command.ts";
+import { print, printJson } from "../cli/output.ts";
+import type { Explanation } from "../explain/explanation.ts";
+import type { Pod, Surroundings } from "../report/pod/objects.ts";
+import { howItStands } from "../report/pod/scheduled.ts";
+import { whyUnscheduled } from "../report/pod/unscheduled.ts";
+import { noticeLines } from "../terminal/notices_text.ts";
+import { paint, proseColumns } from "../terminal/paint.ts";
+import { wrap } from "../terminal/wrap.ts";
+import { type Answers, type Daemon, findDaemons, reportUnanswered } from "./daemons.ts";
+import { askToExplain } from "./explanations.ts";
+import type { Kubectl } from "./kubectl.ts";
+
+/** Options for {@linkcode explainPod}. */
+export interface PodOptions {
+  readonly kubectl: Kubectl;
+  /** The pod's. By default it is the context's. */
+  readonly namespace?: string;
+  readonly node?: readonly string[];
+  readonly isJson: boolean;
+  readonly signal: AbortSignal;
+}
+
+/** Resolves to the exit code. */
+export async function explainPod(name: string, options: PodOptions): Promise<number> {
+  const { kubectl, namespace, node, isJson } = options;
+  if (name === "") throw new UsageError("Give the pod's name, as in pod/zigbee");
+  const where = namespace ? [`--namespace=${namespace}`] : [];
+  const pod = await kubectl.first<Pod>(["get", `pod/${name}`, ...where, "--output=json"]);
+  const [surroundings, { answers, unanswered }] = await Promise.all([
+    surroundingsOf(pod, kubectl),
+    findDaemons(kubectl, { node }).then((daemons) => askAbout(pod, daemons, options)),
+  ]);
+
+  const { metadata, spec: { nodeName }, status: { phase } } = pod;
+  const notices = answers.length === 0 && !nodeName
+    ? []
+    : (nodeName ? howItStands : whyUnscheduled)(surroundings, answers);
+  if (isJson) await printJson({ notices, unanswered });
+  else {
+    const columns = proseColumns();
+    const place = nodeName ? ` on ${nodeName}` : ", and has no node yet";
+    const heading = `Pod ${metadata.namespace}/${metadata.name} is ${phase}${place}.`;
+    const lines = notices.flatMap((notice) => noticeLines(notice, columns));
+    print(...[...wrap(heading, columns).map((line) => paint(line)), "", ...lines].slice(0, -1));
+  }
+  return reportUnanswered(unanswered);
+}
+
+/** A pod that has a node needs only that one asked, unless its device is away and may be on another. */
+async function askAbout(
+  { metadata, spec: { nodeName } }: Pod,
+  daemons: readonly Daemon[],
+  options: PodOptions,
+): Promise<Answers<Explanation>> {
+  if (!nodeName) return await askToExplain(daemons, options);
+  const own = await askToExplain(daemons.filter(({ node }) => node === nodeName), options);
+  const isAway = own.answers.some(({ answer }) =>
+    answer.away.some(({ namespace, pod }) =>
+      namespace === metadata.namespace && pod === metadata.name
+    )
+  );
+  if (!isAway) return own;
+  const others = await askToExplain(daemons.filter(({ node }) => node !== nodeName), options);
+  return {
+    answers: [...own.answers, ...others.answers],
+    unanswered: [...own.unanswered, ...others.unanswered],
+  };
+}
+
+async function surroundingsOf(pod: Pod, kubectl: Kubectl): Promise<Surroundings> {
+  const { metadata: { namespace, uid }, spec: { nodeName, resourceClaims } } = pod;
+  // A user who may not read one of these still gets all that can be told without it.
+  const list = <T>(isNeeded: unknown, ...what: string[]): Promise<T[] | undefined> | undefined =>
+    isNeeded
+      ? kubectl.json<{ items: T[] }>(["get", ...what, `--namespace=${namespace}`, "--output=json"])
+        .then(({ items }) => items, () => undefined)
+      : undefined;
+  const [nodes, claims, templates, classes, events] = await Promise.all([
+    list(true, "nodes", ...nodeName ? [`--field-selector=metadata.name=${nodeName}`] : []),
+    list(resourceClaims, "resourceclaims.resource.k8s.io"),
+    list(resourceClaims, "resourceclaimtemplates.resource.k8s.io"),
+    list(resourceClaims, "deviceclasses.resource.k8s.io"),
+    list(nodeName, "events", `--field-selector=involvedObject.uid=${uid}`),
+  ]);
+  return { pod, nodes, claims, templates, classes, events } as Surroundings;
+}

@@ -1,0 +1,129 @@
+// What is wrong with pieces of hardware: which device it is, where it was last seen, and what to do.
+
+import { groupBy } from "../core/values.ts";
+import { VANISHED } from "../model/snapshot.ts";
+import { causeAndFix, type Fact, fact, type Notice, someFacts } from "./notice.ts";
+import { counted, nameAndPlaceOf, nameOf, placeOf, whoHas } from "./phrases.ts";
+import { type NodeHardware, total } from "./answers.ts";
+
+/** How a reason ends if a pod's hold is what stands in the way. See `describeHolder`. */
+const HELD_BY_ANOTHER = /still holds? it as \S+$/;
+
+/** The notices about all that is away or withheld. Devices with one cause share a notice. */
+export function hardwareNotices(hardware: readonly NodeHardware[]): Notice[] {
+  const troubled = hardware.filter(({ state }) => state === "away" || state === "withheld");
+  const unheld = groupBy(
+    troubled.filter(({ held }) => held === 0),
+    ({ resource, state, reason }) => `${resource} ${state} ${reason}`,
+  );
+  return [
+    ...troubled.filter(({ held }) => held > 0).map(lostByItsPod),
+    ...[...unheld.values()].map((alike) =>
+      alike[0].state === "away" ? gone(alike) : withheld(alike)
+    ),
+  ];
+}
+
+/** A pod's own device, which is away or which it may not have. */
+export function lostByItsPod(one: NodeHardware): Notice {
+  const what = one.state === "away" ? "is unplugged" : "is withheld";
+  return {
+    level: "problem",
+    headline: `The ${one.resource} of ${whoHas(one)} ${what}`,
+    facts: [
+      ...whichAndWhere([one]),
+      ...one.state === "away" ? howToReturn(one) : causeAndFix(one.reason),
+    ],
+  };
+}
+
+/** Free hardware that has gone within the last hour. */
+export function gone(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice {
+  const [{ resource }] = alike, isOne = alike.length === 1;
+  return {
+    level: "warning",
+    headline: `${devices(alike)} of ${resource} ${isOne ? "is" : "are"} unplugged`,
+    facts: [
+      ...whichAndWhere(alike),
+      ...fact(
+        "Fix",
+        `Plug ${isOne ? "it" : "them"} in again. What no pod holds is forgotten in an hour`,
+      ),
+    ],
+  };
+}
+
+/** Hardware that is there, and that no new pod gets. All of it has one reason. */
+export function withheld(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice {
+  const [{ resource, reason = "" }] = alike;
+  const fix = HELD_BY_ANOTHER.test(reason)
+    ? "It is offered once that pod has ended, or has its own device back"
+    : undefined;
+  return {
+    level: "problem",
+    headline: `${devices(alike)} of ${resource} ${alike.length === 1 ? "is" : "are"} withheld`,
+    facts: [...whichAndWhere(alike), ...causeAndFix(reason, fix)],
+  };
+}
+
+/** A device that a pod keeps, although it is ill or the next pod could not have it. */
+export function unfitForNextPod(one: NodeHardware): Notice {
+  return {
+    level: "warning",
+    headline: `The ${one.resource} of ${whoHas(one)} is not ready for another pod`,
+    facts: [...whichAndWhere([one]), ...causeAndFix(one.reason)],
+  };
+}
+
+/** One node's hardware of a resource, of which Kubernetes hands out less than is free. */
+export function countedAgainst(pool: readonly [NodeHardware, ...NodeHardware[]]): Notice {
+  const [{ resource }] = pool;
+  const missing = pool.filter(({ state, held }) => held > 0 && state !== "in use");
+  const pods = whoHas({ holders: missing.flatMap(({ holders }) => holders) });
+  const free = pool.filter(({ free }) => free > 0);
+  return {
+    level: "problem",
+    headline: `Kubernetes will not hand out ${
+      total(free, "free") === 1 ? "the" : "every"
+    } free ${resource}`,
+    facts: [
+      ...someFacts("Free", free.map(nameAndPlaceOf)),
+      ...someFacts("Missing", missing.map(nameAndPlaceOf)),
+      ...fact(
+        "Cause",
+        "The scheduler only counts a node's healthy devices and its pods' requests. So the request " +
+          `of ${pods}, whose device is missing, counts against one that is free`,
+      ),
+      ...fact(
+        "Fix",
+        `Bring the missing device back, or delete ${pods}. With dra: true this does not happen`,
+      ),
+    ],
+  };
+}
+
+function devices({ length }: readonly NodeHardware[]): string {
+  return length === 1 ? "A device" : counted(length, "device");
+}
+
+function whichAndWhere(alike: readonly [NodeHardware, ...NodeHardware[]]): Fact[] {
+  if (alike.length > 1) return someFacts("Devices", alike.map(nameAndPlaceOf));
+  const [one] = alike, name = nameOf(one), place = placeOf(one);
+  return [
+    ...fact("Device", name),
+    ...fact(one.state === "away" ? "Last seen" : "Where", place !== name && place),
+  ];
+}
+
+function howToReturn({ reason = VANISHED, knownBy, port, node, nowOn }: NodeHardware): Fact[] {
+  const now = fact("Now", nowOn && `A device with its model and serial is on ${nowOn}`);
+  // Any other reason has more to say, such as that a stranger is in its port.
+  if (!reason.startsWith(VANISHED)) return [...now, ...causeAndFix(reason)];
+  const where = knownBy === "serial"
+    ? `Plug it in again, in any port${node ? ` of ${node}` : ""}`
+    : port
+    ? "Plug it into the same port again"
+    : "Put it back where it was";
+  const orElse = nowOn ? ", so that its successor can go there" : " to give the device up";
+  return [...now, ...fact("Fix", `${where}. Or delete the pod${orElse}`)];
+}

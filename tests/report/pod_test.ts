@@ -1,0 +1,275 @@
+// Why a pod waits. The daemons are real ones on the test kit's nodes, and Kubernetes' objects are written by hand.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { deviceName } from "../../src/delivery/dra_device.ts";
+import { mainPool } from "../../src/frontends/dra/names.ts";
+import { whyNotOn } from "../../src/report/pod/placement.ts";
+import { howItStands } from "../../src/report/pod/scheduled.ts";
+import { whyUnscheduled } from "../../src/report/pod/unscheduled.ts";
+import { noticeLines } from "../../src/terminal/notices_text.ts";
+import { startNode } from "../../testing.ts";
+import { unwrapped } from "../support/explanations.ts";
+
+const named = (name, more) => ({ metadata: { name, namespace: "default" }, ...more });
+const nodeOf = (name, labels = {}, taints = []) => ({
+  metadata: { name, labels },
+  spec: { taints },
+  status: {},
+});
+
+/** The nodes "one" and "two", which serve t.io/stick and t.io/card. */
+async function startCluster(dra, keys = {}) {
+  const stick = { usb: { vendor: "10c4" }, nodes: ["tty"], dra, ...keys };
+  const config = { domain: "t.io", resources: { stick, card: { pci: { vendor: "1b36" } } } };
+  const [one, two] = [
+    await startNode(config, { realWaitMs: 0 }),
+    await startNode(config, { realWaitMs: 0 }),
+  ];
+  return {
+    ...{ one, two },
+    plug: (node, serial) => node.plugUsb({ vendor: "10c4", product: "ea60", serial }),
+    /** What is said of a pod "web" that asks for a stick in this cluster's mode, unless it is told otherwise. */
+    async why(
+      { name = "stick", count = 1, byClaim = dra, selector, spec, status, allocated, ...more } = {},
+    ) {
+      const exactly = {
+        deviceClassName: `${name}.t.io`,
+        count,
+        selectors: selector && [{ cel: { expression: selector } }],
+      };
+      const results = [{
+        driver: "t.io",
+        pool: mainPool("one", "t.io/stick"),
+        device: deviceName(allocated ?? ""),
+      }];
+      const pod = named("web", {
+        spec: {
+          containers: [{ resources: { limits: byClaim ? {} : { [`t.io/${name}`]: `${count}` } } }],
+          resourceClaims: byClaim ? [{ name: "mine", resourceClaimName: "claim" }] : undefined,
+          ...spec,
+        },
+        status: { phase: "Pending", ...status },
+      });
+      const surroundings = {
+        pod,
+        nodes: [nodeOf("one", { room: "hall" }), nodeOf("two")],
+        claims: [named("claim", {
+          spec: { devices: { requests: [{ exactly }] } },
+          status: allocated && { allocation: { devices: { results } } },
+        })],
+        templates: [named("template")],
+        classes: [named("stick.t.io", { spec: {} }), named("gpu.other.io", { spec: {} })],
+        ...more,
+      };
+      const answers = [];
+      for (const [node, running] of Object.entries({ one, two })) {
+        await running.clock.advance(5000);
+        // As they come from a node, with null for what is undefined.
+        const text = JSON.stringify(await running.plugin.explain(), (_, value) => value ?? null);
+        answers.push({ node, answer: JSON.parse(text) });
+      }
+      const notices = (pod.spec.nodeName ? howItStands : whyUnscheduled)(surroundings, answers);
+      return unwrapped(notices.flatMap((notice) => noticeLines(notice, 80)).join("\n")).trim();
+    },
+    [Symbol.asyncDispose]: () => Promise.all([one.stop(), two.stop()]),
+  };
+}
+
+for (const [mode, dra] of [["a limit", false], ["a claim", true]]) {
+  test(`by ${mode}: its device is on no node, is free, is in use, or is unplugged`, async () => {
+    await using cluster = await startCluster(dra);
+    assert.match(
+      await cluster.why(),
+      /^Problem: No node has a device of t.io\/stick Cause vendor 10c4: no USB device matches Fix/,
+    );
+    const stick = cluster.plug(cluster.two, "A1B2");
+    assert.match(await cluster.why(), /^What it asks of nodeplug is free on two/);
+    const holder = await cluster.two.admit({ stick: 1 }, { name: "first" });
+    assert.match(
+      await cluster.why(),
+      /^Problem: Every t.io\/stick that it could have is in use In use .*A1B2.* on two, held by pod default\/first Fix [^:]*$/,
+    );
+    await holder.end();
+    await cluster.two.clock.advance(60_000);
+    stick.unplug();
+    assert.match(
+      await cluster.why(),
+      /^Problem: A device of t.io\/stick is unplugged Device .*A1B2 Last seen .* on two Fix Plug it in/,
+    );
+  });
+
+  test(`by ${mode}: its device is withheld`, async () => {
+    await using cluster = await startCluster(dra, { health: () => "it is too hot" });
+    cluster.plug(cluster.one, "A1B2");
+    assert.match(
+      await cluster.why(),
+      /^Problem: A device of t.io\/stick is withheld .*A1B2 .* Cause It is too hot$/,
+    );
+  });
+
+  test(`by ${mode}: a name is misspelt`, async () => {
+    await using cluster = await startCluster(dra);
+    assert.match(
+      await cluster.why({ name: "stcik" }),
+      dra
+        ? /no DeviceClass "stcik.t.io" Fix Did you mean stick.t.io\?$/
+        : /resource called "t.io\/stcik" Fix Did you mean t.io\/stick\?$/,
+    );
+  });
+
+  test(`by ${mode}: the free device is on a node that it may not run on, or there are too few`, async () => {
+    await using cluster = await startCluster(dra);
+    cluster.plug(cluster.two, "A1B2");
+    const spec = { nodeSelector: { room: "hall" } };
+    assert.match(
+      await cluster.why({ spec }),
+      /^Problem: It may not run on two, .* Cause The pod's nodeSelector asks for room=hall/,
+    );
+    cluster.plug(cluster.one, "C3D4");
+    assert.match(
+      await cluster.why({ count: 2 }),
+      /^Problem: It asks for 2 of t.io\/stick, and no node has more than 1/,
+    );
+  });
+
+  test(`by ${mode}: a pool has a free stick while a held one is away`, async () => {
+    await using cluster = await startCluster(dra);
+    const held = cluster.plug(cluster.one, "A1B2");
+    await cluster.one.admit({ stick: 1 }, { name: "first" });
+    cluster.plug(cluster.one, "C3D4");
+    held.unplug();
+    assert.match(
+      await cluster.why(),
+      dra
+        ? /^What it asks of nodeplug is free on one/
+        : /^Problem: Kubernetes will not hand out the free t.io\/stick Free .*C3D4.* Missing .*A1B2.* delete pod default\/first/,
+    );
+  });
+
+  test(`by ${mode}: its own stick has gone to the other node`, async () => {
+    await using cluster = await startCluster(dra);
+    const stick = cluster.plug(cluster.one, "A1B2"), spec = { nodeName: "one" };
+    await cluster.one.admit({ stick: 1 }, { name: "web" });
+    const status = { phase: "Running" };
+    assert.match(
+      await cluster.why({ spec, status }),
+      /^Nothing is wrong with its devices. Device t.io\/stick: .*A1B2/,
+    );
+    stick.unplug();
+    cluster.plug(cluster.two, "A1B2");
+    const containerStatuses = [{ state: { waiting: { message: "it is gone" } } }];
+    assert.match(
+      await cluster.why({ spec, status: { ...status, containerStatuses } }),
+      /^Problem: The t.io\/stick of pod default\/web is unplugged .* is on two Fix Plug it in again, in any port of one.* The kubelet says: it is gone$/,
+    );
+  });
+}
+
+test("a claim that could not be prepared is traced to the device that it was allocated", async () => {
+  await using cluster = await startCluster(true);
+  const stick = cluster.plug(cluster.one, "A1B2");
+  const pod = { spec: { nodeName: "one" }, allocated: "0000:00:14.0-usbv2-1" };
+  await cluster.why(pod);
+  stick.unplug();
+  assert.match(
+    await cluster.why(pod),
+    /^Problem: The t.io\/stick of pod default\/web is unplugged Device .*A1B2/,
+  );
+  await cluster.one.plugin.stop();
+  await cluster.one.startPlugin();
+  assert.match(
+    await cluster.why(pod),
+    /^Problem: The t.io\/stick that its claim was allocated is no longer on its node/,
+  );
+});
+
+test("a claim's selector is read only where it plainly names a serial", async () => {
+  await using cluster = await startCluster(true);
+  cluster.plug(cluster.one, "A1B2");
+  await cluster.one.admit({ stick: 1 }, { name: "first" });
+  cluster.plug(cluster.one, "C3D4");
+  const why = (test) => cluster.why({ selector: `device.attributes["t.io"].${test}` });
+  assert.match(await why('serial == "A1B2"'), /^Problem: Every .* is in use In use [^;]*A1B2/);
+  assert.match(
+    await why("serial == 'E5F6'"),
+    /^Problem: No node has a t.io\/stick with the serial E5F6/,
+  );
+  assert.match(
+    await why('serial == "A1B2" || true'),
+    /^What it asks of nodeplug is free on one Selector/,
+  );
+});
+
+test("a pod that asks in the wrong mode, or by a claim that is not there, is told so", async () => {
+  await using byDra = await startCluster(true);
+  await using byPlugin = await startCluster(false);
+  const conditions = [{ type: "PodScheduled", message: "2 Insufficient t.io/stick." }];
+  assert.match(
+    await byDra.why({ byClaim: false, status: { conditions } }),
+    /is served through DRA, .* The scheduler says: 2 Insufficient/,
+  );
+  assert.match(await byPlugin.why({ byClaim: true }), /is not served through DRA/);
+  const claim = (keys) => byDra.why({ spec: { resourceClaims: [{ name: "mine", ...keys }] } });
+  assert.match(
+    await claim({ resourceClaimName: "calim" }),
+    /no ResourceClaim "calim" Fix Did you mean claim\?/,
+  );
+  assert.match(await claim({ resourceClaimTemplateName: "tempalte" }), /Did you mean template\?/);
+});
+
+test("another plugin's resource is not taken for a slip, and two resources need one node", async () => {
+  await using cluster = await startCluster(false);
+  const asking = (limits) => ({ spec: { containers: [{ resources: { limits } }] } });
+  const nodes = [{ ...nodeOf("one"), status: { allocatable: { "other.io/gpu": "1" } } }];
+  assert.equal(
+    await cluster.why({ ...asking({ "other.io/gpu": "1", cpu: "1" }), nodes }),
+    "It waits for nothing of nodeplug's.",
+  );
+  cluster.plug(cluster.one, "A1B2");
+  cluster.two.plugPci({ vendor: "1b36", device: "00ac", files: ["/dev/accel/accel{n}"] });
+  assert.match(
+    await cluster.why(asking({ "t.io/stick": "1", "t.io/card": "1" })),
+    /^Problem: No one node has all .* t.io\/stick on one t.io\/card on two/,
+  );
+});
+
+test("a node is ruled out by affinity or a taint, as the scheduler would", () => {
+  const why = (spec, taints) => whyNotOn(nodeOf("a", { size: "3" }, taints), { spec });
+  const required = (...nodeSelectorTerms) => ({
+    affinity: {
+      nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } },
+    },
+  });
+  const size = (operator, ...values) => ({ matchExpressions: [{ key: "size", operator, values }] });
+  const onlyB = { matchFields: [{ key: "metadata.name", operator: "In", values: ["b"] }] };
+  for (
+    const term of [
+      size("In", "3"),
+      size("NotIn", "4"),
+      size("Exists"),
+      size("Gt", "2"),
+      size("Lt", "10"),
+    ]
+  ) {
+    assert.equal(why(required(onlyB, term)), undefined);
+  }
+  for (
+    const term of [
+      onlyB,
+      size("In", "4"),
+      size("NotIn", "3"),
+      size("DoesNotExist"),
+      size("Gt", "3"),
+    ]
+  ) {
+    assert.match(why(required(term)), /affinity/);
+  }
+  const taints = [{ key: "k", value: "v", effect: "NoSchedule" }, {
+    key: "soft",
+    effect: "PreferNoSchedule",
+  }];
+  assert.match(why({ tolerations: [{ key: "k", value: "w" }] }, taints), /taint k$/);
+  for (const toleration of [{ operator: "Exists" }, { key: "k", value: "v" }]) {
+    assert.equal(why({ tolerations: [toleration] }, taints), undefined);
+  }
+});
