@@ -175,6 +175,16 @@ export function diskHost(root, nodeRoot = "") {
   return host;
 }
 
+/** Each node has its own /run, so this one path leads to a made-up /sys of its own. */
+export const MADE_UP_SYS = "/run/made-up/sys";
+
+/** The host of the node whose /dev and /run are below `nodeRoot`, with its sysfs at `MADE_UP_SYS`. */
+export function madeUpHost(nodeRoot) {
+  fs.rmSync(nodeRoot + MADE_UP_SYS, { recursive: true, force: true });
+  fs.mkdirSync(nodeRoot + MADE_UP_SYS, { recursive: true });
+  return diskHost(dirname(nodeRoot + MADE_UP_SYS), nodeRoot);
+}
+
 /** Removes a test's device files and grants. The next test's hardware has the same names. */
 export function clearNode() {
   const devices = fs.readdirSync("/dev").filter((name) =>

@@ -1,10 +1,18 @@
 // What only a second node can show.
 import assert from "node:assert/strict";
-import { mkdirSync } from "node:fs";
 import { test } from "node:test";
 import { plugUsb } from "../support/fixtures.ts";
 import { daemons, install, needImage, serveApiToPods } from "./chart.ts";
-import { addSecondNode, clearNode, create, diskHost, get, sh, soon } from "./cluster.ts";
+import {
+  addSecondNode,
+  clearNode,
+  create,
+  get,
+  MADE_UP_SYS,
+  madeUpHost,
+  sh,
+  soon,
+} from "./cluster.ts";
 
 const STICK = "nodes: [tty], containerPath: { tty: /dev/stick }, evictAfter: 5s";
 const config = `domain: t.io
@@ -12,13 +20,6 @@ resources:
   moved: { usb: { serial: A }, ${STICK} }
   claimed: { usb: { serial: B }, ${STICK}, dra: true }
 `;
-/** Each node has its own /run, so this one path leads to a made-up /sys of its own. */
-const MADE_UP = "/run/made-up";
-
-function hostOf(nodeRoot) {
-  mkdirSync(`${nodeRoot}${MADE_UP}/sys`, { recursive: true });
-  return diskHost(`${nodeRoot}${MADE_UP}`, nodeRoot);
-}
 
 function createDeployment(name, resources, spec) {
   const main = { name, image: "localhost/busybox:local", command: ["sleep", "3600"], resources };
@@ -54,8 +55,8 @@ test("a Deployment's pod follows its stick to the other node and back, in both m
   using _leftovers = { [Symbol.dispose]: clearNode };
   using _api = { [Symbol.dispose]: await serveApiToPods() };
   await using second = await addSecondNode();
-  const hosts = { "test-node": hostOf(""), [second.name]: hostOf(second.root) };
-  await using _release = await install({ config }, { sys: `${MADE_UP}/sys` });
+  const hosts = { "test-node": madeUpHost(""), [second.name]: madeUpHost(second.root) };
+  await using _release = await install({ config }, { sys: MADE_UP_SYS });
   await soon(async () => {
     assert.deepEqual((await daemons()).map(({ status }) => status.phase), ["Running", "Running"]);
   });

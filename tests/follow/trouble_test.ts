@@ -133,7 +133,7 @@ for (const [reason, edit] of Object.entries(WITHOUT_NODES)) {
     await rig.settle();
     assert.deepEqual([a.allowed(), a.told, rig.calls.nodes], [["c 188:2 rw"], a.rules, 0]);
     await assertFailed(rig, a, new RegExp(reason));
-    assert.ok((await explained(rig)).includes(`is only partly followed: ${reason}`));
+    assert.match(await explained(rig), new RegExp(`is only partly followed Cause ${reason}`, "i"));
   });
 }
 

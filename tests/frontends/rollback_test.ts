@@ -4,7 +4,7 @@ import { test } from "node:test";
 import { renderMetrics } from "../../src/daemon/metrics.ts";
 import { ownExplanation, textOf, unwrapped } from "../support/explanations.ts";
 import { REGISTRY } from "../support/claims.ts";
-import { config, hostWith, SETTLE_MS, startRig } from "../support/rig.ts";
+import { hostWith, SETTLE_MS, startRig } from "../support/rig.ts";
 
 const PLAIN = { f: "path: /dev/fuse" };
 const start = () => startRig({ f: "path: /dev/fuse, dra: true" }, hostWith("/dev/fuse"));

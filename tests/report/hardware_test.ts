@@ -113,8 +113,8 @@ test("a stick with no serial has to go back into its own port", async () => {
 });
 
 test("what a hook says is the cause, for a free device and for one in use", async () => {
-  let reason;
-  await using node = await startSticks({ ...POOL, health: () => reason });
+  let reason = "";
+  await using node = await startSticks({ ...POOL, health: () => reason || undefined });
   await node.admit({ stick: [port(1)] }, { name: "web" });
   reason = "it is too hot";
   await node.clock.advance(30_000);
