@@ -38,7 +38,8 @@ export function placeOf({ files: [file], port, address, node }: NodeHardware): s
 /** Which device it is and where, with nothing said twice. */
 export function nameAndPlaceOf(hardware: NodeHardware): string {
   const name = nameOf(hardware), place = placeOf(hardware);
-  return place.startsWith(name) ? place : [name, place].filter((part) => part).join(", ");
+  if (place === "" || place.startsWith(name)) return place || name;
+  return `${name}, ${hardware.state === "away" ? "last seen as " : ""}${place}`;
 }
 
 /** Each pod once, as "namespace/name". */

@@ -43,6 +43,7 @@ test("a fresh clone is packed and installed as the docs say", async () => {
   assert.equal(documented("README.md", "sh", "npm pack"), command);
   await shell(command);
   await assertUsable(project);
+  await shell("node_modules/.bin/kubectl-nodeplug --help | grep -q '^Usage: kubectl nodeplug'");
   assert.ok(!existsSync(`${project}/node_modules/esbuild`), "Only compiling needs esbuild");
 });
 

@@ -8,6 +8,9 @@ import { load, startRig } from "./rig.ts";
 const hostOf = (fs) => new Host({ fs, hostRoot: "/", clock: systemClock });
 
 export const scan = (fs) => configFor(hostOf(fs));
+/** What `scan --json` prints. */
+export const report = async (fs) =>
+  JSON.parse(JSON.stringify(await reportFor(hostOf(fs)), (_, value) => value ?? null));
 export const scanEntries = async (fs) => (await reportFor(hostOf(fs))).entries;
 
 export const uncomment = (text) =>
