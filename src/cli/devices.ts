@@ -25,7 +25,7 @@ export const devices: Command<typeof FLAGS> = {
       await printJson(report);
       return 0;
     }
-    const lines = [...hardware, ...unoffered.map((one) => ({ node: undefined, ...one }))];
+    const lines = [...hardware, ...unoffered];
     await printDevices(lines, { command: application, isWide: flags.output === "wide" });
     if (!daemon && hardware.length > 0) complain("This is a dry run, not a daemon's view");
     else if (holdersUnknown) complain(`Holders are not shown: ${holdersUnknown}`);

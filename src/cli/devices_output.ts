@@ -16,7 +16,7 @@ export const DEVICES_FLAGS = {
 /** What `nodeplug devices --json` prints. */
 export interface DevicesReport extends Pick<Explanation, "daemon" | "hardware" | "holdersUnknown"> {
   /** It is empty without `--all`. */
-  readonly unoffered: readonly Omit<Line, "node">[];
+  readonly unoffered: readonly Line[];
 }
 
 /** Prints the table. Hints go to standard error, so that a pipe gets the table alone. */

@@ -143,7 +143,8 @@ export class Document {
     while (at > offset) if (text[--at] === "\n") line--;
     this.#counted = { offset, line };
     const column = offset - text.slice(0, offset).lastIndexOf("\n");
-    return { where: `${this.#name}:${line}:${column}`, message, offset };
+    // Text with no name was made from a program's values, so a position in it would mean nothing to anyone.
+    return { where: this.#name && `${this.#name}:${line}:${column}`, message, offset };
   }
 }
 

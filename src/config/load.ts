@@ -1,5 +1,6 @@
-import { InputError } from "../core/errors.ts";
+import { InputError, quote } from "../core/errors.ts";
 import { domainProblem } from "../core/names.ts";
+import { nearest } from "../core/nearest.ts";
 import { MAX_IDS } from "../core/protocol.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { lackUnderChart } from "./chart_needs.ts";
@@ -9,6 +10,7 @@ import { readGeneric } from "./formats/generic_device_plugin.ts";
 import { readHostdev } from "./formats/hostdev.ts";
 import type { readSmarter } from "./formats/smarter_device_manager.ts";
 import { MAX_RESOURCES } from "./limits.ts";
+import { KINDS } from "./formats/native_checks.ts";
 import { readNative } from "./formats/native.ts";
 import { ConfigError, format, shown } from "./problems.ts";
 import { specsByNode } from "./variants.ts";
@@ -136,6 +138,18 @@ function overProgram(file: Document, root: Value, { top, resources }: ProgramCon
   if (!isMapping(whole)) return whole;
   const entries = whole.resources ??= {};
   if (!isMapping(entries)) return whole;
+  for (const key of Object.keys(entries).filter((key) => !resources.has(key))) {
+    const meant = nearest(key, [...resources.keys()]);
+    const isNew = [entries[key]].flat().some((one) =>
+      isMapping(one) && KINDS.some((kind) => kind in one)
+    );
+    if (meant && !isNew) {
+      file.refuse(
+        [entries, key, "key"],
+        `The program has no resource ${shown(key)}; did you mean ${quote(meant)}?`,
+      );
+    }
+  }
   for (const [key, { keys }] of resources) {
     const given = entries[key];
     entries[key] = Array.isArray(given)

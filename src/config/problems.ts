@@ -6,7 +6,7 @@ const MAX_SHOWN = 50;
 
 /** Something wrong in a config. */
 export interface Problem {
-  /** Such as "config.yaml:3:7" or "--devs". */
+  /** Such as "config.yaml:3:7" or "--devs". It is empty for a config that is in no file. */
   readonly where: string;
   readonly message: string;
   /** Its place in the text, for sorting. */
@@ -27,7 +27,11 @@ export class ConfigError extends InputError {
 /** One line for each distinct problem, in the order of the text. */
 export function format(problems: readonly Problem[]): string[] {
   const sorted = problems.toSorted((a, b) => (a.offset ?? 0) - (b.offset ?? 0));
-  return [...new Set(sorted.map(({ where, message }) => printable(`${where}: ${message}`)))];
+  return [
+    ...new Set(
+      sorted.map(({ where, message }) => printable(where ? `${where}: ${message}` : message)),
+    ),
+  ];
 }
 
 /** Quotes what the user typed, cut short if it is long. */

@@ -50,7 +50,7 @@ export function specOf(resource: ResourceConfig): ResourceSpec {
     );
     return loadConfig({ file: { name: "", text }, env: {} }).resources[0] as ResourceSpec;
   } catch (cause) {
-    const problems = messageOf(cause).replace(/^:\d+:\d+: /gm, "").replaceAll(`${NAME}: `, "");
+    const problems = messageOf(cause).replaceAll(`${NAME}: `, "");
     throw new TypeError(`Cannot watch the resource: ${problems.replaceAll("\n", ". ")}`, { cause });
   }
 }

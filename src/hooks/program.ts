@@ -144,7 +144,7 @@ export function checked<T>(what: string, work: () => T): T {
   try {
     return work();
   } catch (cause) {
-    const problems = messageOf(cause).replace(/^:\d+:\d+: /gm, "").replaceAll("\n", ". ");
+    const problems = messageOf(cause).replaceAll("\n", ". ");
     throw new TypeError(`Cannot run ${what}: ${problems}`, { cause });
   }
 }

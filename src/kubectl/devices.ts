@@ -24,7 +24,7 @@ export const devices: Command<typeof FLAGS> = {
       signal,
     });
     const hardware = hardwareIn(answers);
-    const unoffered = answers.flatMap(({ node, answer }) =>
+    const unoffered = answers.flatMap(({ node = "", answer }) =>
       answer.unoffered.map((one) => ({ node, ...one }))
     );
     if (isJson) await printJson({ hardware, unoffered, unanswered });

@@ -14,7 +14,8 @@ export interface NodeAnswer<T = Explanation> {
 
 /** Hardware, with its node. */
 export interface NodeHardware extends ListedHardware {
-  readonly node: string | undefined;
+  /** It is left out when a node reports on itself. */
+  readonly node?: string;
   /** For a pod's device that is away: another node that has one of its model and serial. */
   readonly nowOn?: string | undefined;
 }
@@ -23,8 +24,8 @@ export interface NodeHardware extends ListedHardware {
 export function hardwareIn(
   answers: readonly NodeAnswer<Pick<Explanation, "hardware">>[],
 ): NodeHardware[] {
-  const all = answers.flatMap(({ node, answer }) =>
-    answer.hardware.map((one) => ({ node, ...one }))
+  const all = answers.flatMap(({ node, answer }): readonly NodeHardware[] =>
+    node === undefined ? answer.hardware : answer.hardware.map((one) => ({ node, ...one }))
   );
   const present = groupBy(all.filter(({ state }) => state !== "away"), identityOf);
   return all.flatMap((one): NodeHardware[] => {
@@ -33,7 +34,7 @@ export function hardwareIn(
     if (found === undefined) return [one];
     // A node lists a free device as gone for an hour, even though it has turned up under another ID.
     if (one.held === 0) return [];
-    return [{ ...one, nowOn: found.node === one.node ? undefined : found.node }];
+    return [found.node === one.node ? one : { ...one, nowOn: found.node }];
   });
 }
 

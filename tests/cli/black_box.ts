@@ -218,6 +218,11 @@ export function blackBox(runtime) {
       const { hardware, unoffered } = JSON.parse(
         (await run(nodeplug("devices", "--all", "-o", "json", ...own))).stdout,
       );
+      assert.equal(
+        "node" in hardware[0],
+        false,
+        "it would replace the name that kubectl nodeplug adds",
+      );
       assert.deepEqual(hardware.map(({ id, free }) => [id, free]), [["/dev/zero", 1], [
         "/dev/null",
         1,

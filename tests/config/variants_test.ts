@@ -195,3 +195,15 @@ test("a pod keeps its hardware when an edit moves its node to another variant", 
   assert.deepEqual(Object.keys(rig.inside(await rig.admit("r"))), ["/dev/b"]);
   await assertHeldThenFree(rig, pod, "s");
 });
+
+test("a file that misspells a program's resource is told which was meant", () => {
+  const { config: program } = readProgram({
+    domain: "t.io",
+    resources: { board: { path: "/dev/a" } },
+  });
+  assert.throws(
+    () => load("resources: { bord: { dra: true } }", { program }),
+    /did you mean "board"/,
+  );
+  assert.equal(load("resources: { boards: { path: /dev/b } }", { program }).resources.length, 2);
+});

@@ -8,7 +8,8 @@ import { parseNodeEntry, type Resource } from "./native_schema.ts";
 
 // What is wrong with a resource in nodeplug's own format only in the light of its other keys.
 
-const KINDS = ["path", "bundle", "usb", "hub", "pci", "sysfs", "vfio", "mdev"] as const;
+/** The keys that select hardware, of which a resource has one. */
+export const KINDS = ["path", "bundle", "usb", "hub", "pci", "sysfs", "vfio", "mdev"] as const;
 /** Only a program can have `devices`, so no file has that key. */
 export type KindName = typeof KINDS[number] | "devices";
 

@@ -25,7 +25,7 @@ export function supplyFor(
   const { resource, count } = wish, serial = serialIn(wish);
   const suits = (one: { serial: string | undefined }): boolean => !serial || one.serial === serial;
   const byName = new Map(nodes?.map((node) => [node.metadata.name, node]));
-  const whyNot = ({ node: name = "" }: { node: string | undefined }): string | undefined => {
+  const whyNot = ({ node: name = "" }: { node?: string | undefined }): string | undefined => {
     const node = byName.get(name);
     return node && whyNotOn(node, pod);
   };
