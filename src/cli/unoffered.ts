@@ -30,6 +30,7 @@ export async function findUnoffered(
         address: bus === "usb" ? undefined : address,
         port: bus === "usb" ? address : undefined,
         files,
+        path: undefined,
         knownBy: serial ? "serial" as const : "place" as const,
         state: "not offered" as const,
         reason: reason ?? "no resource selects it",

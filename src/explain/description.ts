@@ -5,7 +5,7 @@ import type { Host } from "../host/host.ts";
 import { usbDeviceAbove } from "../host/names.ts";
 import { Ranks } from "../host/place.ts";
 import { evidenceOfNode } from "../kinds/evidence.ts";
-import type { LedgerEntry } from "../model/entry.ts";
+import type { Binding } from "../model/binding.ts";
 import type { Evidence } from "../model/evidence.ts";
 import type { Hardware, Keys } from "../model/hardware.ts";
 import { evidenceIn } from "../model/keys.ts";
@@ -21,6 +21,7 @@ interface Known {
   readonly evidence: Evidence;
   readonly label: string | undefined;
   readonly files: readonly string[];
+  readonly path?: string | undefined;
   readonly byPort?: boolean | undefined;
 }
 
@@ -63,9 +64,13 @@ export function describeGone(spec: ResourceSpec, hardware: Hardware): Descriptio
   return descriptionOf(recorded(spec, hardware));
 }
 
-/** Describes granted hardware as the ledger last saw it. */
-export function describeEntry({ spec, label, keys: [keys], nodes }: LedgerEntry): Description {
-  return descriptionOf(knownOf(spec, { label, keys, files: nodes.map(({ path }) => path) }));
+/** Describes granted hardware as the ledger last saw it. Of a bundle, that is the part which has gone. */
+export function describeGranted({ entry, lasting }: Binding, host: Host): Description {
+  const { spec, label, keys: parts, nodes } = entry;
+  const keys = parts.find(({ path }) => path && !host.tree.resolve(path)) ?? parts[0];
+  const lasts = (file: string): number => Number(lasting.some(({ path }) => path === file));
+  const files = nodes.map(({ path }) => path).sort((a, b) => lasts(a) - lasts(b));
+  return descriptionOf(knownOf(spec, { label, keys, files, path: keys?.path }));
 }
 
 /** The description of something of which only a name is known. */
@@ -74,24 +79,36 @@ export function describeName(label: string | undefined): Description {
 }
 
 function recorded(spec: ResourceSpec, { label, keys, paths }: Hardware): Known {
-  return knownOf(spec, { label, keys, files: ownNodes(paths).map(({ path }) => path) });
+  const files = ownNodes(paths).map(({ path }) => path);
+  return knownOf(spec, { label, keys, files, path: paths[0]?.path });
 }
 
 function knownOf(
   { source }: ResourceSpec,
-  { label, keys = {}, files }: Pick<Known, "label" | "files"> & { keys: Keys | undefined },
+  { label, keys = {}, files, path }: Pick<Known, "label" | "files" | "path"> & {
+    keys: Keys | undefined;
+  },
 ): Known {
   // The label of a `sysfs` device has the kernel's name for it, such as sdb, which a replug changes.
   const lasting = source.kind === "sysfs" ? undefined : label;
-  return { evidence: evidenceIn(keys), label: lasting, files, byPort: keys.byPort };
+  const goesByPaths = source.kind === "path" || source.kind === "bundle";
+  return {
+    evidence: evidenceIn(keys),
+    label: lasting,
+    files,
+    path: goesByPaths ? path : undefined,
+    byPort: keys.byPort,
+  };
 }
 
-function descriptionOf({ evidence, label, files, byPort }: Known): Description {
+function descriptionOf({ evidence, label, files, path, byPort }: Known): Description {
   const { usb, address, cloned } = evidence;
   const model = evidence.model ?? usb?.model ?? evidence.card;
   const serial = evidence.serial ?? evidence.unitSerial ?? usb?.serial ?? evidence.wwid;
   // Every USB device has a bus node, so any other file says more about what it is.
   const isBusNode = (path: string): number => Number(path.startsWith("/dev/bus/usb/"));
+  // A pod that has a device by a path gets it back only at that path, and udev's by-id links go where it goes.
+  const isTied = byPort ?? (path !== undefined && !path.includes("/by-id/"));
   return {
     label: evidence.model ?? label?.replace(/^\((.*)\)$/, "$1") ?? model,
     model,
@@ -99,6 +116,7 @@ function descriptionOf({ evidence, label, files, byPort }: Known): Description {
     address,
     port: usb?.port,
     files: files.toSorted((a, b) => isBusNode(a) - isBusNode(b)),
-    knownBy: serial !== undefined && !cloned && !byPort ? "serial" : "place",
+    path,
+    knownBy: serial !== undefined && !cloned && !isTied ? "serial" : "place",
   };
 }

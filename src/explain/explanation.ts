@@ -69,6 +69,8 @@ export interface Description {
   readonly port: string | undefined;
   /** Its own device files on the host. */
   readonly files: readonly string[];
+  /** The host path by which a pod has it, if its resource goes by paths. */
+  readonly path: string | undefined;
   /** Whether its pod gets it back wherever it is plugged in, or only in the same place. */
   readonly knownBy: "serial" | "place";
 }

@@ -13,8 +13,8 @@ import type { Holder } from "../model/holder.ts";
 import { shareId } from "../model/ids.ts";
 import { type Offer, type Snapshot, VANISHED } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import { describeEntry, describeGone, describeName, Describer } from "./description.ts";
-import type { ExplainedMiss, ListedHardware } from "./explanation.ts";
+import { describeGone, describeGranted, describeName, Describer } from "./description.ts";
+import type { Description, ExplainedMiss, ListedHardware } from "./explanation.ts";
 
 /** Options for {@linkcode listHardware}. */
 export interface ListOptions {
@@ -50,7 +50,9 @@ export async function* listHardware(
       if (!present && !binding && heldBackNames.has(name)) continue;
       shown.add(present ? plugOf(present) : name);
       const use = useOf(listing, holdersOf);
-      const description = present ? await describer.describe(spec, present) : lastSeen(listing);
+      const description = present
+        ? await describer.describe(spec, present)
+        : lastSeen(listing, host);
       yield { resource: spec.name, id, ...description, ...stateOf(listing, use), ...use };
     }
     for (const { subject, name = subject, reason, hardware } of heldBack) {
@@ -81,8 +83,8 @@ function presentIn({ offers, binding }: Listing): Hardware | undefined {
   return offered ?? (binding?.away ? undefined : binding?.finding.hardware);
 }
 
-function lastSeen({ spec, offers: [{ was }], binding }: Listing) {
-  if (binding) return describeEntry(binding.entry);
+function lastSeen({ spec, offers: [{ was }], binding }: Listing, host: Host): Description {
+  if (binding) return describeGranted(binding, host);
   return was ? describeGone(spec, was) : describeName(undefined);
 }
 

@@ -3,7 +3,7 @@
 
 import { groupBy } from "../core/values.ts";
 import type { Explanation, ListedHardware } from "../explain/explanation.ts";
-import { isFactorySerial } from "../model/factory_serial.ts";
+import { identityOf, withHeldOnce } from "./same_device.ts";
 
 /** What one daemon has said. */
 export interface NodeAnswer<T = Explanation> {
@@ -24,9 +24,10 @@ export interface NodeHardware extends ListedHardware {
 export function hardwareIn(
   answers: readonly NodeAnswer<Pick<Explanation, "hardware">>[],
 ): NodeHardware[] {
-  const all = answers.flatMap(({ node, answer }): readonly NodeHardware[] =>
-    node === undefined ? answer.hardware : answer.hardware.map((one) => ({ node, ...one }))
-  );
+  const all = answers.flatMap(({ node, answer }): readonly NodeHardware[] => {
+    const own = withHeldOnce(answer.hardware);
+    return node === undefined ? own : own.map((one) => ({ node, ...one }));
+  });
   const present = groupBy(all.filter(({ state }) => state !== "away"), identityOf);
   return all.flatMap((one): NodeHardware[] => {
     const identity = one.state === "away" ? identityOf(one) : undefined;
@@ -54,9 +55,4 @@ export function schedulable(explanation: Explanation, resource: string): number 
 /** The sum of some hardware's free or held shares. */
 export function total(hardware: readonly ListedHardware[], key: "free" | "held"): number {
   return hardware.reduce((sum, one) => sum + one[key], 0);
-}
-
-/** What is the same for one device on any node, if anything is. */
-function identityOf({ model, serial }: ListedHardware): string | undefined {
-  return serial && !isFactorySerial(serial) ? `${model} ${serial}` : undefined;
 }

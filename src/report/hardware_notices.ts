@@ -39,7 +39,11 @@ export function lostByItsPod(one: NodeHardware): Notice {
 
 /** Free hardware that has gone within the last hour. */
 export function gone(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice {
-  const [{ resource }] = alike, isOne = alike.length === 1;
+  const [{ resource, path, model }] = alike, isOne = alike.length === 1;
+  // Nothing records which device was behind a free path, so nothing tells if it has come back.
+  const doubt = path && !model
+    ? `, unless ${isOne ? "it is" : "they are"} back under another name`
+    : "";
   return {
     level: "warning",
     headline: `${devices(alike)} of ${resource} ${isOne ? "is" : "are"} unplugged`,
@@ -47,7 +51,7 @@ export function gone(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice 
       ...whichAndWhere(alike),
       ...fact(
         "Fix",
-        `Plug ${isOne ? "it" : "them"} in again. What no pod holds is forgotten in an hour`,
+        `Plug ${isOne ? "it" : "them"} in again${doubt}. What no pod holds is forgotten in an hour`,
       ),
     ],
   };
@@ -57,7 +61,7 @@ export function gone(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice 
 export function withheld(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice {
   const [{ resource, reason = "" }] = alike;
   const fix = HELD_BY_ANOTHER.test(reason)
-    ? "It is offered once that pod has ended, or has its own device back"
+    ? "It is offered once that pod has ended, or has restarted with its own device"
     : undefined;
   return {
     level: "problem",
@@ -115,15 +119,17 @@ function whichAndWhere(alike: readonly [NodeHardware, ...NodeHardware[]]): Fact[
   ];
 }
 
-function howToReturn({ reason = VANISHED, knownBy, port, node, nowOn }: NodeHardware): Fact[] {
+function howToReturn(one: NodeHardware): Fact[] {
+  const { reason = VANISHED, nowOn } = one;
   const now = fact("Now", nowOn && `A device with its model and serial is on ${nowOn}`);
   // Any other reason has more to say, such as that a stranger is in its port.
   if (!reason.startsWith(VANISHED)) return [...now, ...causeAndFix(reason)];
-  const where = knownBy === "serial"
-    ? `Plug it in again, in any port${node ? ` of ${node}` : ""}`
-    : port
-    ? "Plug it into the same port again"
-    : "Put it back where it was";
   const orElse = nowOn ? ", so that its successor can go there" : " to give the device up";
-  return [...now, ...fact("Fix", `${where}. Or delete the pod${orElse}`)];
+  return [...now, ...fact("Fix", `${whereToPlug(one)}. Or delete the pod${orElse}`)];
+}
+
+function whereToPlug({ knownBy, path, port, node }: NodeHardware): string {
+  if (knownBy === "serial") return `Plug it in again, in any port${node ? ` of ${node}` : ""}`;
+  if (path) return `Plug it in again, so that it is at ${path}`;
+  return port ? "Plug it into the same port again" : "Put it back where it was";
 }

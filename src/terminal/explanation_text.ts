@@ -32,7 +32,12 @@ export function* explanationLines(
   const notices = noticesIn(answers), shown = isVerbose ? notices : notices.slice(0, MAX_NOTICES);
   for (const notice of shown) yield* noticeLines(notice, columns);
   const more = notices.length - shown.length;
-  if (more > 0) yield* [paint(`There are ${more} more, which --verbose shows.`, "yellow"), ""];
+  if (more > 0) {
+    yield* [
+      paint(`There ${more === 1 ? "is" : "are"} ${more} more, which --verbose shows.`, "yellow"),
+      "",
+    ];
+  }
   const allIsWell = `Nothing is wrong${isPartial ? " on the nodes that have answered" : ""}.`;
   if (notices.length === 0) yield* [paint(allIsWell, "green"), ""];
 

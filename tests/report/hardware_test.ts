@@ -53,7 +53,9 @@ for (const [kind, keys] of Object.entries(KINDS)) {
         new RegExp(
           `^Problem: The t.io/stick of pod default/web is unplugged Device ${label}, serial A1B2 Last seen /dev/ttyUSB0, in port ${
             port(1)
-          } Fix Plug it in again, in any port`,
+          } Fix Plug it in again, ${
+            kind === "usb" ? "in any port" : "so that it is at /dev/ttyUSB0"
+          }`,
         ),
       );
       // The scheduler counts requests only for a device plugin.
@@ -177,4 +179,60 @@ test("a large host takes a few lines for each resource, and one notice for each 
   const text = textOf(await rig.explain());
   assert.match(text, /^Problem: 500 devices of t.io\/many are withheld[^]*and 497 more/);
   assert.ok(text.split("\n").length < 25, text);
+});
+
+/** A rig with one resource, whose sticks are plugged in by their port, their tty's number and their serial. */
+async function startWith(keys) {
+  const rig = await startRig({ s: keys }, new MemoryHost());
+  const explained = async () => (await rig.settle(SETTLE_MS), await ownExplanation(rig));
+  return Object.assign(rig, {
+    plug: (port, tty, serial) => plugUsb(rig.host, port, { number: tty + 2, ttys: [tty], serial }),
+    text: async () => unwrapped(textOf(await explained())),
+    lines: async () =>
+      hardwareIn([{ answer: await explained() }])
+        .map(({ serial, files, state, held }) => `${serial} ${files[0]} ${state} ${held}`),
+  });
+}
+
+const TIED = {
+  "path: /dev/ttyUSB*": "at /dev/ttyUSB0",
+  "usb: { vendor: 0403 }, identity: port": "in port 0000:00:04.0-usbv2-1",
+};
+for (const [keys, place] of Object.entries(TIED)) {
+  test(`with ${keys}, a pod's stick that is back elsewhere has one line, and is not called unplugged`, async () => {
+    await using rig = await startWith(keys);
+    const unplug = rig.plug(1, 0, "A1B2");
+    await rig.lines();
+    await rig.admit("s");
+    unplug();
+    await rig.lines();
+    rig.plug(2, 3, "A1B2");
+    assert.deepEqual(await rig.lines(), ["A1B2 /dev/ttyUSB3 withheld 1"]);
+    assert.match(
+      await rig.text(),
+      new RegExp(`Where /dev/ttyUSB3.* Cause Its pod has it only ${place}, .* Fix Put it back`),
+    );
+  });
+}
+
+test("of a bundle, the stick that has gone is the one that is named", async () => {
+  await using rig = await startWith("bundle: [/dev/ttyUSB0, /dev/ttyUSB1]");
+  rig.plug(1, 0, "A1B2");
+  const unplug = rig.plug(2, 1, "C3D4");
+  await rig.lines();
+  await rig.admit("s");
+  unplug();
+  assert.match(
+    await rig.text(),
+    /serial C3D4 Last seen \/dev\/ttyUSB1, .* so that it is at \/dev\/ttyUSB1/,
+  );
+});
+
+test("a held stick has one line after an edit of its resource's kind", async () => {
+  await using rig = await startWith("usb: { vendor: 0403 }");
+  rig.plug(1, 0, "A1B2");
+  await rig.lines();
+  await rig.admit("s");
+  await rig.configure({ s: "path: /dev/ttyUSB*" });
+  assert.deepEqual(await rig.lines(), ["A1B2 /dev/ttyUSB0 in use 1"]);
 });
