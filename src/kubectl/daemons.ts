@@ -70,6 +70,15 @@ export async function findDaemons(
     const hint = namespace ? "Leave out --namespace to look in all" : "Install the chart first";
     throw new InputError(`${place} runs no pod with the label ${LABEL}. ${hint}`);
   }
+  return onlyOn(nodes, daemons);
+}
+
+/**
+ * The daemons on some nodes, or all of them if no node is named.
+ *
+ * @throws {InputError} If a node has none.
+ */
+export function onlyOn(nodes: readonly string[] | undefined, daemons: readonly Daemon[]): Daemon[] {
   const known = [...new Set(daemons.map(({ node }) => node))];
   const unknown = nodes?.find((node) => !known.includes(node));
   if (unknown !== undefined) {
@@ -139,6 +148,9 @@ function reasonFor(error: unknown): string {
 
 /** The reason for a daemon that does not have what is asked for. */
 export const TOO_OLD = "Its nodeplug is of an earlier release. Upgrade it";
+
+/** With no daemon to ask, a command makes a dry run. That says nothing of what the kubelet has. */
+export const NOT_STARTED = "Its daemon has not started yet";
 
 /** Names the nodes that did not answer on standard error, and gives the exit code. */
 export function reportUnanswered(unanswered: readonly Unanswered[]): number {

@@ -3,8 +3,16 @@
 import type { Command } from "../cli/command.ts";
 import { DEVICES_FLAGS, type DevicesReport, printDevices } from "../cli/devices_output.ts";
 import { printJson, wantsJson } from "../cli/output.ts";
-import { hardwareIn } from "../report/answers.ts";
-import { askAll, findDaemons, NODE_FLAG, reportUnanswered, TOO_OLD } from "./daemons.ts";
+import { groupBy } from "../core/values.ts";
+import { hardwareIn, type NodeAnswer } from "../report/answers.ts";
+import {
+  askAll,
+  findDaemons,
+  NODE_FLAG,
+  NOT_STARTED,
+  reportUnanswered,
+  TOO_OLD,
+} from "./daemons.ts";
 import { Kubectl, KUBECTL_FLAGS, KubectlError } from "./kubectl.ts";
 
 const FLAGS = { ...NODE_FLAG, ...DEVICES_FLAGS, ...KUBECTL_FLAGS } as const;
@@ -24,9 +32,7 @@ export const devices: Command<typeof FLAGS> = {
       signal,
     });
     const hardware = hardwareIn(answers);
-    const unoffered = answers.flatMap(({ node = "", answer }) =>
-      answer.unoffered.map((one) => ({ node, ...one }))
-    );
+    const unoffered = unofferedIn(answers);
     if (isJson) await printJson({ hardware, unoffered, unanswered });
     else if (answers.length > 0) {
       const isWide = flags.output === "wide";
@@ -36,8 +42,18 @@ export const devices: Command<typeof FLAGS> = {
   },
 };
 
+/** Each installation on a node knows only its own resources, so what is not offered is what they all say is not. */
+function unofferedIn(answers: readonly NodeAnswer<DevicesReport>[]): DevicesReport["unoffered"] {
+  return [...groupBy(answers, ({ node = "" }) => node)].flatMap(([node, [first, ...others]]) => {
+    const lists = others.map(({ answer }) => new Set(answer.unoffered.map(({ id }) => id)));
+    return first.answer.unoffered.filter(({ id }) => lists.every((ids) => ids.has(id)))
+      .map((one) => ({ node, ...one }));
+  });
+}
+
 function read(answer: unknown): DevicesReport {
-  const { hardware, unoffered } = (answer ?? {}) as Partial<DevicesReport>;
+  const { hardware, unoffered, daemon } = (answer ?? {}) as Partial<DevicesReport>;
   if (!Array.isArray(hardware) || !Array.isArray(unoffered)) throw new KubectlError(TOO_OLD);
+  if (!daemon) throw new KubectlError(NOT_STARTED);
   return answer as DevicesReport;
 }

@@ -9,7 +9,7 @@ import { whyUnscheduled } from "../report/pod/unscheduled.ts";
 import { noticeLines } from "../terminal/notices_text.ts";
 import { paint, proseColumns } from "../terminal/paint.ts";
 import { wrap } from "../terminal/wrap.ts";
-import { type Answers, type Daemon, findDaemons, reportUnanswered } from "./daemons.ts";
+import { type Answers, type Daemon, findDaemons, onlyOn, reportUnanswered } from "./daemons.ts";
 import { askToExplain } from "./explanations.ts";
 import type { Kubectl } from "./kubectl.ts";
 
@@ -29,20 +29,22 @@ export async function explainPod(name: string, options: PodOptions): Promise<num
   if (name === "") throw new UsageError("Give the pod's name, as in pod/zigbee");
   const where = namespace ? [`--namespace=${namespace}`] : [];
   const pod = await kubectl.first<Pod>(["get", `pod/${name}`, ...where, "--output=json"]);
-  const [surroundings, { answers, unanswered }] = await Promise.all([
+  const daemons = await findDaemons(kubectl, {});
+  const [objects, { answers, unanswered }] = await Promise.all([
     surroundingsOf(pod, kubectl),
-    findDaemons(kubectl, { node }).then((daemons) => askAbout(pod, daemons, options)),
+    askAbout(pod, onlyOn(node, daemons), options),
   ]);
+  const notAsked = daemons.filter((daemon) => node && !node.includes(daemon.node));
+  const unheard = [...new Set([...unanswered, ...notAsked].map(({ node }) => node))];
 
   const { metadata, spec: { nodeName }, status: { phase } } = pod;
-  const notices = answers.length === 0 && !nodeName
-    ? []
-    : (nodeName ? howItStands : whyUnscheduled)(surroundings, answers);
+  const notices = (nodeName ? howItStands : whyUnscheduled)({ ...objects, unheard }, answers);
   if (isJson) await printJson({ notices, unanswered });
   else {
     const columns = proseColumns();
     const place = nodeName ? ` on ${nodeName}` : ", and has no node yet";
-    const heading = `Pod ${metadata.namespace}/${metadata.name} is ${phase}${place}.`;
+    const state = metadata.deletionTimestamp ? "Terminating" : phase;
+    const heading = `Pod ${metadata.namespace}/${metadata.name} is ${state}${place}.`;
     const lines = notices.flatMap((notice) => noticeLines(notice, columns));
     print(...[...wrap(heading, columns).map((line) => paint(line)), "", ...lines].slice(0, -1));
   }
@@ -82,7 +84,7 @@ async function surroundingsOf(pod: Pod, kubectl: Kubectl): Promise<Surroundings>
     list(true, "nodes", ...nodeName ? [`--field-selector=metadata.name=${nodeName}`] : []),
     list(resourceClaims, "resourceclaims.resource.k8s.io"),
     list(resourceClaims, "resourceclaimtemplates.resource.k8s.io"),
-    list(resourceClaims, "deviceclasses.resource.k8s.io"),
+    list(true, "deviceclasses.resource.k8s.io"),
     list(nodeName, "events", `--field-selector=involvedObject.uid=${uid}`),
   ]);
   return { pod, nodes, claims, templates, classes, events } as Surroundings;

@@ -1,7 +1,14 @@
 // Asks daemons for their explanations.
 
 import type { Explanation } from "../explain/explanation.ts";
-import { type Answers, askAll, type AskOptions, type Daemon, TOO_OLD } from "./daemons.ts";
+import {
+  type Answers,
+  askAll,
+  type AskOptions,
+  type Daemon,
+  NOT_STARTED,
+  TOO_OLD,
+} from "./daemons.ts";
 import { KubectlError } from "./kubectl.ts";
 
 /** What `nodeplug explain --json` prints in each daemon's pod. */
@@ -15,7 +22,6 @@ export function askToExplain(
 function read(answer: unknown): Explanation {
   const { resources, hardware, daemon } = (answer ?? {}) as Partial<Explanation>;
   if (!Array.isArray(resources) || !Array.isArray(hardware)) throw new KubectlError(TOO_OLD);
-  // With no daemon to ask, the command has made a dry run. That says nothing of what the kubelet has.
-  if (!daemon) throw new KubectlError("Its daemon has not started yet");
+  if (!daemon) throw new KubectlError(NOT_STARTED);
   return answer as Explanation;
 }

@@ -88,8 +88,26 @@ export function lacking(
   };
 }
 
+/** What keeps a daemon from giving its resources to pods, however well their hardware is. */
+export function servingNotices(explanation: Explanation): Notice[] {
+  const { resources } = explanation;
+  return [
+    ...resources.flatMap(unregistered),
+    ...resources.some(({ dra }) => dra) ? apiNotices(explanation) : [],
+  ];
+}
+
+/** A claim whose pod cannot start or end. */
+export function stuckClaimNotice({ claim, reason }: Explanation["claimProblems"][number]): Notice {
+  return {
+    level: "problem",
+    headline: `The ResourceClaim ${claim} is stuck`,
+    facts: causeAndFix(reason),
+  };
+}
+
 /** Why the kubelet does not have a resource, if it does not and should. */
-export function unregistered({ name, status, dra }: ExplainedResource): Notice[] {
+function unregistered({ name, status, dra }: ExplainedResource): Notice[] {
   const { state, reason } = status ?? {};
   // A resource with `dra` never registers as a device plugin, and an instance that stands by has a peer that did.
   const isWell = state !== "blocked" && (state !== "waiting" || dra);
@@ -105,7 +123,7 @@ export function unregistered({ name, status, dra }: ExplainedResource): Notice[]
 }
 
 /** What keeps `dra`, `evictAfter` or Events from working. */
-export function apiNotices({ apiProblems }: Explanation): Notice[] {
+function apiNotices({ apiProblems }: Explanation): Notice[] {
   return apiProblems.map(({ reason }) => (
     { level: "problem", headline: "nodeplug cannot use the API server", facts: causeAndFix(reason) }
   ));
@@ -135,13 +153,7 @@ function nodeNotices(explanation: Explanation): Notice[] {
     ...stranded.map((holder) => strandedNotice(holder, resources)),
     ...resources.flatMap(unregistered),
     ...apiNotices(explanation),
-    ...claimProblems.map(({ claim, reason }): Notice => (
-      {
-        level: "problem",
-        headline: `The ResourceClaim ${claim} is stuck`,
-        facts: causeAndFix(reason),
-      }
-    )),
+    ...claimProblems.map(stuckClaimNotice),
     ...resources.flatMap(followNotices),
     ...warnings.map((headline): Notice => ({ level: "warning", headline, facts: [] })),
   ];

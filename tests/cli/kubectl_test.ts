@@ -19,14 +19,14 @@ for word; do case $word in pod/*) exec sh "./\${word#pod/}";; esac; done
 cat pods.json
 `;
 
-async function answerWith(serial) {
+async function answerWith(serial, more = {}) {
   await using node = await startNode({
     domain: "t.io",
     resources: { stick: { usb: { vendor: "0403" } } },
   });
   node.plugUsb({ vendor: "0403", product: "6001", serial, name: "Stick \x1b[2J" });
   await node.clock.advance(5000);
-  const answer = { ...await node.plugin.explain(), daemon: {}, unoffered: [] };
+  const answer = { ...await node.plugin.explain(), daemon: {}, unoffered: [], ...more };
   return `cat <<'END'\n${JSON.stringify(answer, (_, value) => value ?? null)}\nEND`;
 }
 
@@ -72,6 +72,7 @@ test("nodes are asked side by side, and each that does not answer is named", asy
     a: await meeting("A1B2", "<"),
     b: await meeting("C3D4", ">"),
     down: "printf 'E0101 noise\\nerror: no route \\033[2J\\nmore\\n' >&2; exit 1",
+    early: await answerWith("E5F6", { daemon: null }),
     junk: "echo '<html>'",
     old: `echo 'Unknown command "devices"' >&2; exit 2`,
   };
@@ -83,6 +84,7 @@ test("nodes are asked side by side, and each that does not answer is named", asy
   assert.deepEqual(stderr.trimEnd().split("\n"), [
     "No answer from crashing: Its pod system/crashing is not running (CrashLoopBackOff)",
     "No answer from down: error: no route \\u001b[2J",
+    "No answer from early: Its daemon has not started yet",
     "No answer from junk: Its answer is not JSON",
     "No answer from old: Its nodeplug is of an earlier release. Upgrade it",
   ]);
@@ -150,6 +152,35 @@ test("in a rolling update, the pod that serves is the one that is asked", async 
     "a",
     "A1B2",
   ]], []]);
+});
+
+test("what one of a node's installations offers is not listed as not offered", async () => {
+  const lacking = (...ids) => answerWith("A1B2", { unoffered: ids.map((id) => ({ id })) });
+  const scripts = { a: await lacking("gpu", "tpm"), b: await lacking("tpm", "fuse") };
+  using cluster = clusterOf(
+    scripts,
+    ["a", "b"].map((name) => ({ name, node: "n", namespace: name })),
+  );
+  const { unoffered } = JSON.parse((await cluster.ask(["devices", "--all", "--json"])).stdout);
+  assert.deepEqual(unoffered, [{ node: "n", id: "tpm" }]);
+});
+
+test("a pod that waits is first told of the nodes that were not heard", async () => {
+  const pod = {
+    metadata: { name: "web", namespace: "default" },
+    spec: { containers: [] },
+    status: { phase: "Pending", conditions: [{ type: "PodScheduled", message: "no room" }] },
+  };
+  using cluster = clusterOf({ web: `echo '${JSON.stringify(pod)}'`, a: "exit 1", b: "exit 1" }, [
+    { name: "a" },
+    { name: "b" },
+  ]);
+  const { code, stdout } = await cluster.ask(["explain", "pod/web", "--node=b"]);
+  assert.equal(code, 1);
+  assert.match(
+    stdout,
+    /\nWarning: Nothing is known of the devices on b and a\n[^]*says: no room$/,
+  );
 });
 
 test("a slip in a node's or a resource's name, or a cluster without nodeplug, is said plainly", async () => {

@@ -30,9 +30,11 @@ async function startCluster(dra, keys = {}) {
     plug: (node, serial) => node.plugUsb({ vendor: "10c4", product: "ea60", serial }),
     /** What is said of a pod "web" that asks for a stick in this cluster's mode, unless it is told otherwise. */
     async why(
-      { name = "stick", count = 1, byClaim = dra, selector, spec, status, allocated, ...more } = {},
+      { name = "stick", count = 1, byClaim = dra, selector, spec, status, allocated, ...rest } = {},
     ) {
+      const { request, requests = 1, said, ...more } = rest;
       const exactly = {
+        ...request,
         deviceClassName: `${name}.t.io`,
         count,
         selectors: selector && [{ cel: { expression: selector } }],
@@ -41,6 +43,7 @@ async function startCluster(dra, keys = {}) {
         driver: "t.io",
         pool: mainPool("one", "t.io/stick"),
         device: deviceName(allocated ?? ""),
+        adminAccess: request?.adminAccess,
       }];
       const pod = named("web", {
         spec: {
@@ -54,7 +57,7 @@ async function startCluster(dra, keys = {}) {
         pod,
         nodes: [nodeOf("one", { room: "hall" }), nodeOf("two")],
         claims: [named("claim", {
-          spec: { devices: { requests: [{ exactly }] } },
+          spec: { devices: { requests: Array(requests).fill({ exactly }) } },
           status: allocated && { allocation: { devices: { results } } },
         })],
         templates: [named("template")],
@@ -66,7 +69,7 @@ async function startCluster(dra, keys = {}) {
         await running.clock.advance(5000);
         // As they come from a node, with null for what is undefined.
         const text = JSON.stringify(await running.plugin.explain(), (_, value) => value ?? null);
-        answers.push({ node, answer: JSON.parse(text) });
+        answers.push({ node, answer: { ...JSON.parse(text), ...said } });
       }
       const notices = (pod.spec.nodeName ? howItStands : whyUnscheduled)(surroundings, answers);
       return unwrapped(notices.flatMap((notice) => noticeLines(notice, 80)).join("\n")).trim();
@@ -272,4 +275,64 @@ test("a node is ruled out by affinity or a taint, as the scheduler would", () =>
   for (const toleration of [{ operator: "Exists" }, { key: "k", value: "v" }]) {
     assert.equal(why({ tolerations: [toleration] }, taints), undefined);
   }
+});
+
+test("a claim's requests are added up, and one for all devices waits for those in use", async () => {
+  await using cluster = await startCluster(true);
+  cluster.plug(cluster.one, "A1B2");
+  assert.match(await cluster.why({ requests: 2 }), /^Problem: It asks for 2 of t.io\/stick/);
+  cluster.plug(cluster.one, "C3D4");
+  const all = { request: { allocationMode: "All" } };
+  assert.match(
+    await cluster.why(all),
+    /^What it asks of nodeplug is free on one .* not prepared yet$/,
+  );
+  await cluster.one.admit({ stick: 1 }, { name: "first" });
+  assert.match(await cluster.why(all), /^Problem: Some of the .* in use .* default\/first/);
+  assert.doesNotMatch(await cluster.why({ count: 3 }), /Wait for such a pod/);
+});
+
+test("a limit for a DeviceClass, or for a plugin that is down, is not taken for a slip", async () => {
+  await using cluster = await startCluster(false);
+  const asking = (name, spec) => ({
+    spec: { containers: [{ resources: { limits: { [name]: "1" } } }], ...spec },
+    nodes: [{ ...nodeOf("one"), status: { allocatable: { "other.io/stick": "0" } } }],
+    classes: [named("gpu", { spec: { extendedResourceName: "other.io/gpu" } })],
+  });
+  for (const name of ["other.io/gpu", "deviceclass.resource.kubernetes.io/gpu"]) {
+    assert.equal(await cluster.why(asking(name)), "It waits for nothing of nodeplug's.");
+  }
+  assert.match(
+    await cluster.why(asking("other.io/stick")),
+    /^Problem: No node has any other.io\/stick now/,
+  );
+  const running = {
+    ...asking("other.io/stick", { nodeName: "one" }),
+    status: { phase: "Running" },
+  };
+  assert.equal(await cluster.why(running), "It holds no device of nodeplug's.");
+});
+
+test("a pod on a node is told why its claim is not prepared, or cannot end", async () => {
+  await using cluster = await startCluster(true);
+  cluster.plug(cluster.one, "A1B2");
+  const why = (more) =>
+    cluster.why({ spec: { nodeName: "one" }, allocated: "0000:00:14.0-usbv2-1", ...more });
+  assert.match(await why(), /^Nothing is wrong/);
+  assert.match(
+    await why({ request: { adminAccess: true } }),
+    /^Problem: Its claim has adminAccess/,
+  );
+  assert.match(
+    await why({ said: { apiProblems: [{ reason: "it is forbidden" }] } }),
+    /^Problem: nodeplug cannot use the API server Cause It is forbidden$/,
+  );
+  const claimProblems = ["default/claim", "default/other"].map((claim) => ({
+    claim,
+    reason: "no way",
+  }));
+  assert.equal(
+    await why({ said: { claimProblems } }),
+    "Problem: The ResourceClaim default/claim is stuck Cause No way",
+  );
 });

@@ -84,6 +84,7 @@ export type Selectors = readonly { readonly cel?: { readonly expression: string 
 /** What one request of a claim asks for, or one of its alternatives. */
 export interface DeviceRequest {
   readonly deviceClassName: string;
+  readonly allocationMode?: "ExactCount" | "All";
   readonly count?: number;
   readonly selectors?: Selectors;
   readonly adminAccess?: boolean;
@@ -105,6 +106,7 @@ export interface ResourceClaim extends Named {
           readonly driver: string;
           readonly pool: string;
           readonly device: string;
+          readonly adminAccess?: boolean;
         }[];
       };
     };
@@ -112,7 +114,7 @@ export interface ResourceClaim extends Named {
 }
 
 export interface DeviceClass extends Named {
-  readonly spec: { readonly selectors?: Selectors };
+  readonly spec: { readonly selectors?: Selectors; readonly extendedResourceName?: string };
 }
 
 export interface Event extends Named {
@@ -131,6 +133,8 @@ export interface Surroundings {
   readonly classes: readonly DeviceClass[] | undefined;
   /** Those about the pod. */
   readonly events: readonly Event[] | undefined;
+  /** The nodes whose daemons were not asked, or did not answer. */
+  readonly unheard?: readonly string[];
 }
 
 /** The name of the ResourceClaim behind one of a pod's claims. One from a template has none until it is made. */
@@ -140,4 +144,9 @@ export function claimNameOf(
 ): string | undefined {
   return claim.resourceClaimName ??
     status.resourceClaimStatuses?.find(({ name }) => name === claim.name)?.resourceClaimName;
+}
+
+/** The names of those of a pod's ResourceClaims that have one. */
+export function claimNamesOf(pod: Pod): string[] {
+  return (pod.spec.resourceClaims ?? []).flatMap((claim) => claimNameOf(pod, claim) ?? []);
 }

@@ -1,13 +1,14 @@
 // Says how a pod that has a node stands with its devices there.
 
-import { deviceName } from "../../delivery/dra_device.ts";
+import { aboutResource } from "../../explain/explanation.ts";
 import type { Holder } from "../../model/holder.ts";
 import { causeAndFix, fact, type Notice, someFacts } from "../notice.ts";
-import { staleNotice } from "../notices.ts";
+import { servingNotices, staleNotice, stuckClaimNotice } from "../notices.ts";
 import { hardwareNotices, lostByItsPod } from "../hardware_notices.ts";
 import { nameAndPlaceOf } from "../phrases.ts";
 import { hardwareIn, type NodeAnswer, type NodeHardware } from "../answers.ts";
-import { claimNameOf, type Pod, type Surroundings } from "./objects.ts";
+import { claimedBy } from "./claimed.ts";
+import { claimNamesOf, type Pod, type Surroundings } from "./objects.ts";
 import { needsOf } from "./wishes.ts";
 
 /** The notices about a pod on a node, and last what its kubelet says. */
@@ -33,7 +34,13 @@ export function howItStands(surroundings: Surroundings, answers: readonly NodeAn
     ),
     ...claimed.lost.map(notOnNode),
     ...own.flatMap(({ answer }) => answer.stale.filter(isOwn)).map(staleNotice),
-    ...own.length > 0 ? needsOf(surroundings, own).flat().filter((way) => "headline" in way) : [],
+    ...status.phase === "Pending" ? claimed.refused.map(notToMonitor) : [],
+    ...stuckClaims(pod, own),
+    ...isWaiting ? notServed(devices, own) : [],
+    // A pod that has started has had all that it asked for, whoever gave it.
+    ...status.phase === "Pending" && own.length > 0
+      ? needsOf(surroundings, own).flat().filter((way) => "headline" in way)
+      : [],
   ];
   const message = isWaiting ? kubeletsWord(surroundings) : undefined;
   return [
@@ -67,34 +74,29 @@ function afterFailure(
   ];
 }
 
-/** The hardware that the pod's claims were allocated, and the names of the devices that the node does not know. */
-function claimedBy(
-  { pod, claims = [] }: Surroundings,
-  own: readonly NodeAnswer[],
-  onNode: readonly NodeHardware[],
-): { found: Set<NodeHardware>; lost: string[] } {
-  const names = (pod.spec.resourceClaims ?? []).map((claim) => claimNameOf(pod, claim));
-  const resources = own.flatMap(({ answer }) => answer.resources);
-  const results = claims.filter(({ metadata }) => names.includes(metadata.name))
-    .flatMap(({ status }) => status?.allocation?.devices?.results ?? []);
-  const found = new Set<NodeHardware>(), lost: string[] = [];
-  for (const { driver, pool, device } of results) {
-    // A pool's name has its resource's as one of its steps.
-    const resource = resources
-      .find(({ name, dra }) =>
-        dra?.driver === driver && pool.split("/").includes(deviceName(name))
-      );
-    if (resource === undefined) continue;
-    const isIt = (id: string): boolean => deviceName(id) === device;
-    const firstShare = resource.devices.find(({ ids }) => ids.some(isIt))?.ids[0];
-    const hardware = onNode.find(({ resource: name, id, holders }) =>
-      name === resource.name &&
-      (id === firstShare || isIt(id) || holders.some(({ id }) => isIt(id)))
-    );
-    if (hardware) found.add(hardware);
-    else lost.push(resource.name);
-  }
-  return { found, lost };
+/** What keeps the daemons from serving the resources of some devices. */
+function notServed(devices: readonly NodeHardware[], own: readonly NodeAnswer[]): Notice[] {
+  return [...new Set(devices.map(({ resource }) => resource))].flatMap((resource) =>
+    own.flatMap(({ answer }) => servingNotices(aboutResource(answer, resource)))
+  );
+}
+
+function stuckClaims(pod: Pod, own: readonly NodeAnswer[]): Notice[] {
+  const names = claimNamesOf(pod).map((name) => `${pod.metadata.namespace}/${name}`);
+  return own.flatMap(({ answer }) => answer.claimProblems)
+    .filter(({ claim }) => names.includes(claim)).map(stuckClaimNotice);
+}
+
+function notToMonitor(one: NodeHardware): Notice {
+  return {
+    level: "problem",
+    headline: `Its claim has adminAccess, which is refused for this ${one.resource}`,
+    facts: [
+      ...fact("Device", nameAndPlaceOf(one)),
+      ...fact("Cause", "Hardware with a count of 1 is never in two pods"),
+      ...fact("Fix", "Give the resource a count, or take adminAccess out of the claim"),
+    ],
+  };
 }
 
 function notReady(one: NodeHardware): Notice {

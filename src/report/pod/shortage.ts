@@ -2,7 +2,7 @@
 
 import { groupBy } from "../../core/values.ts";
 import { fact, type Notice, someFacts } from "../notice.ts";
-import { apiNotices, blockedPools, lacking, onNodes, unregistered } from "../notices.ts";
+import { blockedPools, lacking, onNodes, servingNotices } from "../notices.ts";
 import { hardwareNotices } from "../hardware_notices.ts";
 import { listOf, nameAndPlaceOf, sentence, whoHas } from "../phrases.ts";
 import { hardwareIn, type NodeAnswer, type NodeHardware, schedulable, total } from "../answers.ts";
@@ -22,30 +22,35 @@ export function supplyFor(
   answers: readonly NodeAnswer[],
   { pod, nodes }: Surroundings,
 ): Supply {
-  const { resource, count } = wish, serial = serialIn(wish);
+  const { resource, count, wantsAll } = wish, serial = serialIn(wish);
   const suits = (one: { serial: string | undefined }): boolean => !serial || one.serial === serial;
   const byName = new Map(nodes?.map((node) => [node.metadata.name, node]));
   const whyNot = ({ node: name = "" }: { node?: string | undefined }): string | undefined => {
     const node = byName.get(name);
     return node && whyNotOn(node, pod);
   };
-  const troubles = (answer: NodeAnswer["answer"]): Notice[] =>
-    answer.resources.flatMap((one) => [...unregistered(one), ...one.dra ? apiNotices(answer) : []]);
-  const hasEnough = ({ answer }: NodeAnswer): boolean =>
-    Math.min(schedulable(answer, resource), total(answer.hardware.filter(suits), "free")) >= count;
+  const hasEnough = ({ answer }: NodeAnswer): boolean => {
+    const suited = answer.hardware.filter(suits);
+    // What is away or withheld is in no ResourceSlice, so "all" does not include it.
+    if (wantsAll && suited.some(({ state }) => state === "in use")) return false;
+    return Math.min(schedulable(answer, resource), total(suited, "free")) >= count;
+  };
 
   const allowed = answers.filter((view) => !whyNot(view));
-  const able = allowed.filter((view) => hasEnough(view) && troubles(view.answer).length === 0);
+  const able = allowed.filter((view) =>
+    hasEnough(view) && servingNotices(view.answer).length === 0
+  );
   if (able.length > 0) return { nodes: able.flatMap(({ node }) => node ?? []), notices: [] };
 
   const everywhere = hardwareIn(answers), hardware = everywhere.filter(suits);
   const reachable = hardware.filter((one) => !whyNot(one));
+  const shortOfDevices = tooFew(wish, reachable);
   const notices = [
-    ...onNodes(allowed.filter(hasEnough), troubles),
+    ...onNodes(allowed.filter(hasEnough), servingNotices),
     ...serial ? [] : allowed.flatMap(blockedPools),
     ...hardwareNotices(reachable),
-    ...inUse(resource, reachable),
-    ...tooFew(wish, reachable),
+    // If no node has enough, it does not help to wait for another pod.
+    ...shortOfDevices.length > 0 ? shortOfDevices : inUse(resource, reachable),
     ...ruledOut(
       resource,
       hardware.filter((one) => whyNot(one) && (one.free > 0 || reachable.length === 0)),

@@ -15,6 +15,33 @@ export function whyUnscheduled(
 ): Notice[] {
   const message = surroundings.pod.status.conditions?.find(({ type }) => type === "PodScheduled")
     ?.message;
+  const { unheard = [] } = surroundings;
+  return [
+    ...unheard.length > 0 ? [notHeard(unheard)] : [],
+    ...answers.length > 0 ? causesOf(surroundings, answers, message) : [],
+    ...message
+      ? [{ level: "note" as const, headline: `The scheduler says: ${message}`, facts: [] }]
+      : [],
+  ];
+}
+
+/** It comes first, since it may be the whole cause, and it limits what the other notices can know. */
+function notHeard(nodes: readonly string[]): Notice {
+  return {
+    level: "warning",
+    headline: `Nothing is known of the devices on ${listOf(nodes)}`,
+    facts: fact(
+      "Note",
+      "Its device may be there, whatever is said below. A node offers none while its nodeplug is down",
+    ),
+  };
+}
+
+function causesOf(
+  surroundings: Surroundings,
+  answers: readonly NodeAnswer[],
+  message: string | undefined,
+): Notice[] {
   const needs = needsOf(surroundings, answers);
   const supplies = needs.map((need): Supply => {
     const ways = need.map((way) =>
@@ -26,12 +53,7 @@ export function whyUnscheduled(
     return { nodes, notices: nodes.length > 0 ? [] : ways.flatMap(({ notices }) => notices) };
   });
   const notices = supplies.flatMap(({ notices }) => notices);
-  return [
-    ...notices.length > 0 ? notices : [withNothingShort(needs, supplies)],
-    ...message
-      ? [{ level: "note" as const, headline: `The scheduler says: ${message}`, facts: [] }]
-      : [],
-  ];
+  return notices.length > 0 ? notices : [withNothingShort(needs, supplies)];
 }
 
 function supplyOf(
@@ -76,6 +98,8 @@ function withNothingShort(needs: readonly Need[], supplies: readonly Supply[]): 
   const selectors = wishes.flat().flatMap(({ selectors = [] }) => selectors);
   const doubt = selectors.length > 0
     ? "no free device meets its claim's selectors, which are not evaluated here"
+    : wishes.flat().some(({ selectors }) => selectors)
+    ? "a claim may have been allocated one that is not prepared yet"
     : "another pod's init container may have one, which nodeplug is not told";
   return {
     level: "note",

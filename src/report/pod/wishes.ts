@@ -1,6 +1,7 @@
 // Reads what a pod asks of nodeplug, by its limits and by its claims, and finds the names in it that lead nowhere.
 
 import { quote } from "../../core/errors.ts";
+import { groupBy } from "../../core/values.ts";
 import { deviceClassName } from "../../frontends/dra/manifests.ts";
 import { fact, type Notice } from "../notice.ts";
 import { choiceAmong } from "../named.ts";
@@ -13,10 +14,15 @@ import {
   type Surroundings,
 } from "./objects.ts";
 
+/** Before a DeviceClass's name, it makes the name of a resource that a limit can ask for. */
+const CLASS_PREFIX = "deviceclass.resource.kubernetes.io/";
+
 /** Some devices of one of nodeplug's resources that a pod needs. */
 export interface Wish {
   readonly resource: string;
   readonly count: number;
+  /** Set if a claim asks for every device that a node has, so that none may be in use. */
+  readonly wantsAll?: boolean;
   /** The expressions of the request, if a claim asks for them. Undefined for a limit. */
   readonly selectors?: readonly string[];
 }
@@ -29,11 +35,26 @@ export function needsOf(surroundings: Surroundings, answers: readonly NodeAnswer
   const served = [
     ...new Set(answers.flatMap(({ answer }) => answer.resources.map(({ name }) => name))),
   ];
-  return [...byLimits(surroundings, answers, served), ...byClaims(surroundings, answers, served)];
+  const claimed = addedUp(byClaims(surroundings, answers, served));
+  return [...byLimits(surroundings, answers, served), ...claimed];
+}
+
+/** Two requests never get the same share, so those that are alike need as much as one for their sum. */
+function addedUp(needs: readonly Need[]): Need[] {
+  const alike = groupBy(needs, (need) => {
+    const [way] = need;
+    const isPlain = need.length === 1 && way && "resource" in way && !way.wantsAll;
+    return isPlain ? JSON.stringify([way.resource, way.selectors]) : need;
+  });
+  return [...alike.values()].map((same): Need => {
+    if (same.length === 1) return same[0];
+    const wishes = same.flat() as [Wish, ...Wish[]];
+    return [{ ...wishes[0], count: wishes.reduce((sum, { count }) => sum + count, 0) }];
+  });
 }
 
 function byLimits(
-  { pod, nodes = [] }: Surroundings,
+  { pod, nodes = [], classes = [] }: Surroundings,
   answers: readonly NodeAnswer[],
   served: readonly string[],
 ): Need[] {
@@ -54,10 +75,13 @@ function byLimits(
     );
     if (count === 0) return [];
     if (served.includes(resource)) return [[{ resource, count }]];
-    const isAnothers = nodes.some(({ status }) =>
-      Number.parseInt(status.allocatable?.[resource] ?? "") > 0
+    const amounts = nodes.flatMap(({ status }) => status.allocatable?.[resource] ?? []);
+    // A limit may also stand for a DeviceClass, of which a node's status says nothing.
+    const isClass = classes.some(({ metadata, spec }) =>
+      [spec.extendedResourceName, CLASS_PREFIX + metadata.name].includes(resource)
     );
-    return isAnothers ? [] : [[unknownResource(resource, answers, served)]];
+    if (isClass || amounts.some((amount) => Number.parseInt(amount) > 0)) return [];
+    return [[unknownResource(resource, answers, { served, isListed: amounts.length > 0 })]];
   });
 }
 
@@ -84,7 +108,7 @@ function byClaims(
 
 /** Undefined if the request is not for nodeplug, or needs no free device. */
 function wayOf(
-  { deviceClassName: name, count = 1, selectors = [], adminAccess }: DeviceRequest,
+  { deviceClassName: name, allocationMode, count = 1, selectors = [], adminAccess }: DeviceRequest,
   { surroundings: { classes }, answers, served }: {
     surroundings: Surroundings;
     answers: readonly NodeAnswer[];
@@ -117,18 +141,30 @@ function wayOf(
   }
   if (resource === undefined || adminAccess) return undefined;
   const own = deviceClassName(resource) === name ? selectors : [...classSelectors, ...selectors];
-  return { resource, count, selectors: own.flatMap(({ cel }) => cel?.expression ?? []) };
+  return {
+    resource,
+    count,
+    wantsAll: allocationMode === "All",
+    selectors: own.flatMap(({ cel }) => cel?.expression ?? []),
+  };
 }
 
+/** @param isListed Whether some node's status has the resource, with none of it to give. */
 function unknownResource(
   resource: string,
   answers: readonly NodeAnswer[],
-  served: readonly string[],
+  { served, isListed }: { served: readonly string[]; isListed: boolean },
 ): Notice {
   if (answers.some(({ answer }) => answer.skipped.some(({ name }) => name === resource))) {
     return problem(
       `No node serves ${resource}`,
       "Correct its onNodes, which leaves out every node that answered",
+    );
+  }
+  if (isListed) {
+    return problem(
+      `No node has any ${resource} now, and nodeplug does not serve it`,
+      "See to the plugin that used to, or put it back in nodeplug's config",
     );
   }
   return problem(`No node has a resource called ${quote(resource)}`, choiceAmong(resource, served));
