@@ -108,7 +108,11 @@ export function parseFlags(
     const absent = token.value === undefined ||
       (!token.inlineValue && /^--[a-z]/.test(token.value));
     if (flag.value && absent) throw new UsageError(`--${token.name} needs a ${flag.value}`);
-    if (!flag.value && !absent) throw new UsageError(`--${token.name} takes no value`);
+    if (flag.value || absent) continue;
+    // Go's programs, such as kubectl, let a switch be spelt out.
+    if (token.value === "true") values[token.name] = true;
+    else if (token.value === "false") delete values[token.name];
+    else throw new UsageError(`--${token.name} takes no value`);
   }
   const rest = [...positionals, ...args.slice(end + 1)];
   const extra = takesCommand ? undefined : rest[maxArguments];

@@ -110,8 +110,14 @@ test("kubectl's flags reach it as they were typed, wherever they stand, and no s
     "--as-group=g",
     "--as-group",
     "h",
+    "--insecure-skip-tls-verify=true",
   ]);
-  const flags = [`--context=${context}`, "--as-group=g", "--as-group=h"];
+  const flags = [
+    `--context=${context}`,
+    "--as-group=g",
+    "--as-group=h",
+    "--insecure-skip-tls-verify=true",
+  ];
   assert.deepEqual([code, fs.existsSync(`${cluster.path}/ran`)], [0, false]);
   assert.deepEqual(cluster.calls().sort(), [
     [
