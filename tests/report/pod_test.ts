@@ -336,3 +336,26 @@ test("a pod on a node is told why its claim is not prepared, or cannot end", asy
     "Problem: The ResourceClaim default/claim is stuck Cause No way",
   );
 });
+
+test("a pod that was put on a node by hand runs without a misspelt resource, and is told so", async () => {
+  await using cluster = await startCluster(false);
+  const pod = { name: "stcik", spec: { nodeName: "one" }, status: { phase: "Running" } };
+  assert.match(
+    await cluster.why(pod),
+    /^Problem: Its node has no resource called .* t.io\/stick\?$/,
+  );
+  // A user who may not list nodes cannot be told what other plugins serve.
+  assert.match(await cluster.why({ ...pod, nodes: undefined }), /^It holds no device/);
+  assert.match(
+    await cluster.why({ name: "gpu", nodes: undefined }),
+    /^Problem: nodeplug has no resource/,
+  );
+});
+
+test("a claim that is allocated ties a second pod to its node", async () => {
+  await using cluster = await startCluster(true);
+  assert.match(
+    await cluster.why({ allocated: "any", spec: { nodeSelector: { room: "attic" } } }),
+    /^Problem: Its claim "claim" has its devices on one, but the pod's nodeSelector asks for room=attic/,
+  );
+});

@@ -37,10 +37,8 @@ export function howItStands(surroundings: Surroundings, answers: readonly NodeAn
     ...status.phase === "Pending" ? claimed.refused.map(notToMonitor) : [],
     ...stuckClaims(pod, own),
     ...isWaiting ? notServed(devices, own) : [],
-    // A pod that has started has had all that it asked for, whoever gave it.
-    ...status.phase === "Pending" && own.length > 0
-      ? needsOf(surroundings, own).flat().filter((way) => "headline" in way)
-      : [],
+    // A kubelet starts a pod without a resource that it has never heard of, so even one that runs may have a slip.
+    ...own.length > 0 ? needsOf(surroundings, own).flat().filter((way) => "headline" in way) : [],
   ];
   const message = isWaiting ? kubeletsWord(surroundings) : undefined;
   return [

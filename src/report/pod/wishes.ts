@@ -11,8 +11,10 @@ import {
   type Container,
   type DeviceRequest,
   type Named,
+  type ResourceClaim,
   type Surroundings,
 } from "./objects.ts";
+import { whyNotOn } from "./placement.ts";
 
 /** Before a DeviceClass's name, it makes the name of a resource that a limit can ask for. */
 const CLASS_PREFIX = "deviceclass.resource.kubernetes.io/";
@@ -81,7 +83,18 @@ function byLimits(
       [spec.extendedResourceName, CLASS_PREFIX + metadata.name].includes(resource)
     );
     if (isClass || amounts.some((amount) => Number.parseInt(amount) > 0)) return [];
-    return [[unknownResource(resource, answers, { served, isListed: amounts.length > 0 })]];
+    const isListed = amounts.length > 0;
+    // A pod that has a node got it there, unless the node's status shows that it was never heard of.
+    if (pod.spec.nodeName && (isListed || nodes.length === 0)) return [];
+    const who = pod.spec.nodeName
+      ? "Its node has no"
+      : nodes.length > 0
+      ? "No node has a"
+      : "nodeplug has no";
+    return [[
+      notServed(resource, answers, isListed) ??
+        problem(`${who} resource called ${quote(resource)}`, choiceAmong(resource, served)),
+    ]];
   });
 }
 
@@ -97,13 +110,27 @@ function byClaims(
     const claim = claims?.find(({ metadata }) => metadata.name === name);
     if (claim === undefined) return missing("ResourceClaim", name, claims);
     // A claim that another pod has had allocated has its devices already.
-    if (claim.status?.allocation) return [];
+    if (claim.status?.allocation) return outOfReach(claim, surroundings);
     return (claim.spec.devices?.requests ?? []).flatMap(({ exactly, firstAvailable }) => {
       const ways = (exactly ? [exactly] : firstAvailable ?? [])
         .map((request) => wayOf(request, { surroundings, answers, served }));
       return ways.every((way) => way !== undefined) ? [ways] : [];
     });
   });
+}
+
+/** An allocated claim ties all its pods to the node of its devices. A pool's name begins with that node's. */
+function outOfReach({ metadata, status }: ResourceClaim, { pod, nodes }: Surroundings): Need[] {
+  const name = status?.allocation?.devices?.results?.[0]?.pool.split("/")[0];
+  const node = nodes?.find(({ metadata }) => metadata.name === name);
+  const reason = node && !pod.spec.nodeName && whyNotOn(node, pod);
+  if (!reason) return [];
+  return [[
+    problem(
+      `Its claim ${quote(metadata.name)} has its devices on ${name}, but ${reason}`,
+      "Let the pod run there, or give it a claim of its own",
+    ),
+  ]];
 }
 
 /** Undefined if the request is not for nodeplug, or needs no free device. */
@@ -149,12 +176,16 @@ function wayOf(
   };
 }
 
-/** @param isListed Whether some node's status has the resource, with none of it to give. */
-function unknownResource(
+/**
+ * Why a resource is not to be had, if its name is known and so is no slip.
+ *
+ * @param isListed Whether some node's status has the resource, with none of it to give.
+ */
+function notServed(
   resource: string,
   answers: readonly NodeAnswer[],
-  { served, isListed }: { served: readonly string[]; isListed: boolean },
-): Notice {
+  isListed: boolean,
+): Notice | undefined {
   if (answers.some(({ answer }) => answer.skipped.some(({ name }) => name === resource))) {
     return problem(
       `No node serves ${resource}`,
@@ -167,7 +198,7 @@ function unknownResource(
       "See to the plugin that used to, or put it back in nodeplug's config",
     );
   }
-  return problem(`No node has a resource called ${quote(resource)}`, choiceAmong(resource, served));
+  return undefined;
 }
 
 function missing(kind: string, name: string, known: readonly Named[] | undefined): Need[] {
