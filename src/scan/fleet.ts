@@ -69,7 +69,7 @@ export function fleetConfig(scans: readonly { node: string; report: unknown }[])
       loadConfig({ file: { name: "", text: `${text}\n` }, env: {}, anyNode: true });
       return text;
     } catch (error) {
-      problem = messageOf(error).replace(/^[:\d]+ |\n.*/gs, "");
+      problem = messageOf(error).replace(/\n.*/s, "");
     }
   }
   throw new InputError(

@@ -91,7 +91,7 @@ export function readReport(value: unknown): Report {
     const text = JSON.stringify({ domain: "example.com", resources });
     loadConfig({ file: { name: "", text }, env: {} });
   } catch (error) {
-    throw unusable(messageOf(error).replace(/^[:\d]+ |\n.*/gs, ""));
+    throw unusable(messageOf(error).replace(/\n.*/s, ""));
   }
   return result.output;
 }
