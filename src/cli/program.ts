@@ -1,5 +1,5 @@
 // An author's program as the command line sees it. This is the one file of src/cli that imports src/hooks, and
-// only `nodeplug/daemon` imports it, so `nodeplug` itself loads no code for hooks.
+// only `nodeplug/daemon` imports it, so nodeplug's own daemon loads no code for hooks.
 
 import { basename } from "node:path";
 import process from "node:process";

@@ -20,7 +20,7 @@ test("a Deno project imports a bare clone as the docs say", async () => {
 
 test("the tasks run nodeplug", async () => {
   assert.match(await task("nodeplug", "--help"), /explain/);
-  assert.match(await task("demo"), /Every resource is back/);
+  assert.match(await task("demo"), /each pod has its own stick[^]*every resource back/);
 });
 
 test("the check task passes", () => task("check"));
