@@ -18,9 +18,12 @@ import { helpFor, overviewOf } from "./help.ts";
 import { print } from "./output.ts";
 import { VERSION } from "./version.ts";
 
-/** Commands by their names. Each is loaded on demand, so that the daemon carries none of the others. */
+/**
+ * Commands by their names. Each is loaded on demand, so that the daemon carries none of the others. One with no
+ * summary is not for users, and is left out of the help.
+ */
 export type Commands = Readonly<
-  Record<string, { readonly summary: string; readonly load: () => Promise<Command> }>
+  Record<string, { readonly summary?: string | undefined; readonly load: () => Promise<Command> }>
 >;
 
 /** What a command line is given to. */

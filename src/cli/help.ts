@@ -10,9 +10,9 @@ export function overviewOf(
   { name, about, commands, defaultCommand }: Application,
   columns: number,
 ): string[] {
-  const rows = Object.entries(commands).map(([command, { summary }]) =>
-    [command, command === defaultCommand ? `${summary} (the default)` : summary] as const
-  );
+  const rows = Object.entries(commands).filter(([, { summary }]) => summary).map((
+    [command, { summary = "" }],
+  ) => [command, command === defaultCommand ? `${summary} (the default)` : summary] as const);
   return [
     ...wrap(about, columns),
     "",

@@ -20,6 +20,7 @@ const NODEPLUG: Application = {
       summary: "Shows what nodeplug is for, with no cluster and no root",
       load: async () => (await import("./demo.ts")).demo as Command,
     },
+    rehearse: { load: async () => (await import("./embedded.ts")).rehearse },
   },
   defaultCommand: "serve",
 };
