@@ -25,6 +25,8 @@ export class StaleHolders {
   readonly #options: StaleHoldersOptions;
   readonly #timers: Timers;
   #stale = new Map<string, Shown>();
+  /** The grants that have lately turned stale, by their keys. A look that is due for another must spare them. */
+  readonly #recent = new Map<string, { readonly since: number; readonly ids: readonly string[] }>();
 
   constructor(options: StaleHoldersOptions) {
     this.#options = options;
@@ -37,6 +39,12 @@ export class StaleHolders {
 
   /** Takes the grants that have changed. */
   update(grants: readonly Binding[]): void {
+    for (const { key, entry: { spec }, staleIds } of grants) {
+      const since = this.#recent.get(key)?.since ?? this.#options.clock.now();
+      const ids = staleIds.map((id) => holderKey({ resource: spec.name, id }));
+      if (ids.length > 0) this.#recent.set(key, { since, ids });
+      else this.#recent.delete(key);
+    }
     const isNews = grants.some(({ entry, staleIds }) =>
       staleIds.length > 0 || this.count(entry.spec.name) > 0
     );
@@ -56,7 +64,7 @@ export class StaleHolders {
     const { ids, list, logger } = this.#options;
     const listed = ids().length > 0 ? await list().catch(() => undefined) : [];
     // With no answer from the kubelet, each ID stands for a container.
-    const now = ids(), before = this.#stale;
+    const now = this.#withoutRecent(ids()), before = this.#stale;
     const stale: Shown[] = listed
       ? holdersOf(now, listed).map((holder) => ({ ...holder, holder }))
       : [...before.values()].filter((old) => now.some((id) => holderKey(id) === holderKey(old)));
@@ -72,6 +80,18 @@ export class StaleHolders {
     if ((isFirst ? now : stale).length > 0) {
       this.#timers.set("later", NEXT_LOOK_MS, () => this.#look(false));
     }
+  }
+
+  /** Leaves out the IDs that may be put right in a moment, unless they are named already, and looks again for those. */
+  #withoutRecent(ids: readonly Shown[]): Shown[] {
+    const now = this.#options.clock.now();
+    for (const [key, { since }] of this.#recent) {
+      if (now - since >= FIRST_LOOK_MS) this.#recent.delete(key);
+    }
+    if (this.#recent.size > 0) this.lookSoon();
+    const spared = new Set([...this.#recent.values()].flatMap(({ ids }) => ids));
+    for (const named of this.#stale.values()) spared.delete(holderKey(named));
+    return ids.filter((id) => !spared.has(holderKey(id)));
   }
 }
 

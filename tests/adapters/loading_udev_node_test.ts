@@ -53,8 +53,8 @@ async function loadedWith(keys) {
 
   const imports = readFileSync(`${folder.path}/imports`, "utf8").trim().split("\n")
     .map((line) => line.replaceAll(`file://${ROOT}/`, "").split(" "))
-    // The rig fetches this code ahead of any need, for the sake of its clock.
-    .filter(([from, to]) => !(from === "tests/support/rig.ts" && FOR_FOLDERS.includes(to)));
+    // The test kit fetches this code ahead of any need, for the sake of its clock.
+    .filter(([from, to]) => !(from === "src/testing/instance.ts" && FOR_FOLDERS.includes(to)));
   // The loop also visits what is added to the set while it runs.
   const reached = new Set([`file://${folder.path}/main.mjs`]);
   for (const file of reached) {

@@ -45,6 +45,18 @@ test("each holder is stale from a renumbering until its own restart", async () =
   assert.equal(list.calls, 0);
 });
 
+test("a container that is put right within a second is not named, even if a look was due", async () => {
+  await using rig = await withStick();
+  const pod = await rig.admit("s");
+  await rig.settle(SETTLE_MS);
+  rig.daemon.stale.lookSoon();
+  await rig.settle(700);
+  rig.replug(3, 1);
+  await rig.settle(600);
+  await rig.restart(pod);
+  assert.deepEqual([await rig.stale(), rig.logged()], [[], []]);
+});
+
 test("a renumbering while the daemon is down is seen, and is remembered across a restart", async () => {
   await using rig = await withStick();
   await rig.admit("s");
