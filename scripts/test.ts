@@ -1,5 +1,6 @@
 // `npm test`: runs every test that needs no root on Node. The tests of what differs between
 // runtimes run on Deno too. `deno task test` runs all the portable ones there.
+// Given folders, as in `npm test -- tests/cli`, Node runs only the tests in those.
 import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 import { availableParallelism } from "node:os";
@@ -15,7 +16,8 @@ const NO_SINGLE_EXECUTABLE = 3;
 const env = { ...process.env };
 const run = (program: string, ...args: string[]): number =>
   spawnSync(program, args, { stdio: "inherit", env }).status ?? 1;
-const tests = ["tests", "examples"]
+const folders = process.argv.length > 2 ? process.argv.slice(2) : ["tests", "examples"];
+const tests = folders
   .flatMap((folder) =>
     readdirSync(folder, { recursive: true, encoding: "utf8" }).map((name) => `${folder}/${name}`)
   )
