@@ -29,6 +29,7 @@ const COLUMNS: readonly Column<Line>[] = [
   },
   {
     title: "MODEL",
+    cut: "end",
     text: ({ label }) => label,
     brief: { text: ({ label }) => label?.replace(/ \([^()]*\)$| in IOMMU group \d+$/, "") },
   },
@@ -39,6 +40,7 @@ const COLUMNS: readonly Column<Line>[] = [
   },
   {
     title: "WHERE",
+    isSpare: true,
     text: (line) => where(line, line.files[0], line.port),
     brief: { text: (line) => where(line, briefly(line), undefined) },
   },
@@ -48,7 +50,7 @@ const COLUMNS: readonly Column<Line>[] = [
       shares > 1 && held > 0 ? `${state} ${held}/${shares}` : state,
     brief: { text: ({ state }) => state },
     colour: ({ state }) => STATE_COLOURS[state],
-    isNeverCut: true,
+    cut: "never",
   },
   {
     title: "POD",

@@ -20,11 +20,11 @@ export function padded(text: string, width: number): string {
   return text + " ".repeat(Math.max(0, width - widthOf(text)));
 }
 
-/** The text in at most `width` columns. Names differ at their ends as often as at their starts, so the middle goes. */
-export function shortened(text: string, width: number): string {
+/** The text in at most `width` columns, with an ellipsis in place of what is cut. The last `kept` columns stay. */
+export function shortened(text: string, width: number, kept = Math.floor(width / 3)): string {
   if (widthOf(text) <= width) return text;
   const characters = [...text];
-  const tail = fitting(characters.toReversed(), Math.floor(width / 3)).reverse().join("");
+  const tail = fitting(characters.toReversed(), kept).reverse().join("");
   return `${fitting(characters, width - 1 - widthOf(tail)).join("")}…${tail}`;
 }
 

@@ -106,6 +106,22 @@ test("the table gives up a domain and IDs before it cuts a word, and in a pipe c
   );
 });
 
+test("with long names, the table gives up a column to keep the others readable", () => {
+  const line = {
+    ...{
+      node: "nuc-rack-01",
+      resource: "t.io/zigbee",
+      label: "ITead Sonoff Zigbee 3.0 USB Dongle Plus",
+    },
+    ...{ serial: "f2a1c0de77b3ec118c9d", files: ["/dev/dri/renderD128"], state: "withheld" },
+    holders: [{ namespace: "home", pod: "zigbee2mqtt-5d8f7c9b4-x2x7k" }],
+  };
+  assert.deepEqual(hardwareTable([line], 80), [
+    "NODE         RESOURCE  MODEL           SERIAL          STATE     POD",
+    "nuc-rack-01  zigbee    ITead Sonoff …  f2a1c0de7…8c9d  withheld  zigbee2mq…x2x7k",
+  ]);
+});
+
 test("a message is broken for a terminal alone", () => {
   const message = "word ".repeat(30).trim();
   assert.deepEqual(messageLines(message, {}), [message]);
