@@ -14,7 +14,7 @@ export async function showRealHost(
   flags: Values<typeof HOST_FLAGS>,
   signal: AbortSignal,
 ): Promise<void> {
-  const host = hostOf(flags), entries = await survey(host).finally(() => host.close());
+  const entries = await survey(hostOf(flags));
   const hasAny = entries.some(({ status }) => status === "offered");
   heading("5. This host's real devices");
   const found = hasAny

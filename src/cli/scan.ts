@@ -23,10 +23,10 @@ export const scan: Command<typeof FLAGS> = {
 
 /** The text of a config for the host. */
 export async function configFor(host: Host): Promise<string> {
-  return toYaml(await survey(host).finally(() => host.close()));
+  return toYaml(await survey(host));
 }
 
 /** The same, as data. */
 export async function reportFor(host: Host): Promise<unknown> {
-  return toJson(await survey(host).finally(() => host.close()));
+  return toJson(await survey(host));
 }

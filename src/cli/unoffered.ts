@@ -12,7 +12,7 @@ export async function findUnoffered(
   flags: Values<typeof HOST_FLAGS>,
   listed: readonly ListedHardware[],
 ): Promise<DevicesReport["unoffered"]> {
-  const host = hostOf(flags), entries = await survey(host).finally(() => host.close());
+  const entries = await survey(hostOf(flags));
   // Hardware that is withheld before it could be made out has no files, and only its ID says where it is.
   const known = new Set(
     listed.filter(({ state }) => state !== "away").flatMap(({ files, id }) =>

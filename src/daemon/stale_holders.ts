@@ -25,7 +25,10 @@ export class StaleHolders {
   readonly #options: StaleHoldersOptions;
   readonly #timers: Timers;
   #stale = new Map<string, Shown>();
-  /** The grants that have lately turned stale, by their keys. A look that is due for another must spare them. */
+  /**
+   * The grants that have just turned stale, by their keys. All grants share one timer, which may fire a moment
+   * after a replug and before the container has been followed. So these are not named until their own second is up.
+   */
   readonly #recent = new Map<string, { readonly since: number; readonly ids: readonly string[] }>();
 
   constructor(options: StaleHoldersOptions) {

@@ -12,7 +12,7 @@ import { Progress } from "../terminal/progress.ts";
 import type { Kubectl } from "./kubectl.ts";
 
 const LABEL = "app.kubernetes.io/name=nodeplug";
-/** Each call is a kubectl of some 50 MB. With this many, 100 nodes take five times as long as one. */
+/** Each call is a whole kubectl process, so only this many run at once. 100 nodes then take five rounds. */
 const AT_ONCE = 20;
 
 /** The flag by which every command can be held to some nodes. */

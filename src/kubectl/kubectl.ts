@@ -10,7 +10,7 @@ import { withDeadline } from "../core/waiting.ts";
 
 /** A node that is down would otherwise keep everyone waiting for as long as the API server tries to reach it. */
 const DEFAULT_TIMEOUT = "20s";
-/** The largest config gives an explanation of about a tenth of this. */
+/** An answer is kept whole in memory, so one that never ends must be cut off. */
 const MAX_OUTPUT_MIB = 256;
 const UNITS_MS: Readonly<Record<string, number>> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
 

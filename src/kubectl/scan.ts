@@ -2,6 +2,7 @@
 
 import type { Command } from "../cli/command.ts";
 import { JSON_FLAGS, print, printJson, wantsJson } from "../cli/output.ts";
+import { groupBy } from "../core/values.ts";
 import { fleetConfig, readReport } from "../scan/fleet.ts";
 import { askAll, findDaemons, NODE_FLAG, reportUnanswered } from "./daemons.ts";
 import { Kubectl, KUBECTL_FLAGS } from "./kubectl.ts";
@@ -18,12 +19,11 @@ export const scan: Command<typeof FLAGS> = {
   async run({ flags, signal }) {
     const kubectl = new Kubectl(flags, signal), isJson = wantsJson(flags);
     // Every installation on a node sees the same hardware, so one that runs is enough.
-    const all = await findDaemons(kubectl, flags), best = new Map<string, (typeof all)[number]>();
-    for (const daemon of all) {
-      if (best.get(daemon.node)?.problem ?? !best.has(daemon.node)) best.set(daemon.node, daemon);
-    }
+    const byNode = groupBy(await findDaemons(kubectl, flags), ({ node }) => node);
+    const daemons = [...byNode.values()]
+      .map((all) => all.reduce((best, next) => best.problem ? next : best));
     const read = (report: unknown): unknown => (readReport(report), report);
-    const { answers, unanswered } = await askAll([...best.values()], {
+    const { answers, unanswered } = await askAll(daemons, {
       kubectl,
       args: ["scan", "--json"],
       read,

@@ -38,7 +38,7 @@ export function lostByItsPod(one: NodeHardware): Notice {
 }
 
 /** Free hardware that has gone within the last hour. */
-export function gone(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice {
+function gone(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice {
   const [{ resource, path, model }] = alike, isOne = alike.length === 1;
   // Nothing records which device was behind a free path, so nothing tells if it has come back.
   const doubt = path && !model
@@ -58,7 +58,7 @@ export function gone(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice 
 }
 
 /** Hardware that is there, and that no new pod gets. All of it has one reason. */
-export function withheld(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice {
+function withheld(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice {
   const [{ resource, reason = "" }] = alike;
   const fix = HELD_BY_ANOTHER.test(reason)
     ? "It is offered once that pod has ended, or has restarted with its own device"

@@ -2,6 +2,7 @@
 
 import { InputError, quote } from "../core/errors.ts";
 import { nearest } from "../core/nearest.ts";
+import { basename as withoutDomain } from "../core/paths.ts";
 import { aboutResource } from "../explain/explanation.ts";
 import { listOf } from "./phrases.ts";
 import type { NodeAnswer } from "./answers.ts";
@@ -35,8 +36,4 @@ export function choiceAmong(typed: string, known: readonly string[]): string | u
   const meant = nearest(typed, alike) ?? alike[0];
   if (meant) return `Did you mean ${meant}?`;
   return known.length > 0 ? `Use one that exists: ${listOf(known, 10)}` : undefined;
-}
-
-function withoutDomain(name: string): string {
-  return name.replace(/^.*\//, "");
 }

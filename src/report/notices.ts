@@ -25,7 +25,7 @@ export function noticesIn(answers: readonly NodeAnswer[]): Notice[] {
   return all.sort((a, b) => isProblem(b) - isProblem(a));
 }
 
-/** The notices that `find` has for each view, with those that are alike made one. */
+/** The notices that `find` has for each node, with those that are alike made one. */
 export function onNodes(
   answers: readonly NodeAnswer[],
   find: (explanation: Explanation) => Notice[],

@@ -12,8 +12,12 @@ import { mdevEntries, vfioEntries } from "./vfio.ts";
 
 const STATUSES = ["offered", "commented-out", "not-recognised"];
 
-/** Accounts for every USB device, PCI function, mediated device and node of the host. */
-export async function survey(host: Host): Promise<Entry[]> {
+/** Accounts for every USB device, PCI function, mediated device and node of the host, and then closes it. */
+export function survey(host: Host): Promise<Entry[]> {
+  return entriesOf(host).finally(() => host.close());
+}
+
+async function entriesOf(host: Host): Promise<Entry[]> {
   const active = attempt(() => host.sys.read("/sys/class/tty/console/active"));
   const consoles = new Set(active?.split(/\s+/).map((name) => `/dev/${name}`));
   const functions = new Functions(host);

@@ -1,5 +1,6 @@
 // The table that `devices` prints, for one node or for a cluster.
 
+import { basename } from "../core/paths.ts";
 import { podsOf } from "../report/phrases.ts";
 import type { NodeHardware } from "../report/answers.ts";
 import type { Colour } from "./paint.ts";
@@ -25,7 +26,7 @@ const COLUMNS: readonly Column<Line>[] = [
   {
     title: "RESOURCE",
     text: ({ resource }) => resource,
-    brief: { text: ({ resource }) => resource?.replace(/^.*\//, "") },
+    brief: { text: ({ resource }) => resource && basename(resource) },
   },
   {
     title: "MODEL",
@@ -55,7 +56,7 @@ const COLUMNS: readonly Column<Line>[] = [
   {
     title: "POD",
     text: ({ holders }) => firstOf(podsOf(holders)),
-    brief: { text: ({ holders }) => firstOf(podsOf(holders))?.replace(/^.*\//, "") },
+    brief: { text: ({ holders }) => firstOf(podsOf(holders).map(basename)) },
   },
 ];
 

@@ -1,4 +1,4 @@
-// Fits text to a number of columns. It works on text that is safe already and has no colour yet.
+// Fits text to a number of columns. The text must have no colour yet, since escapes would be counted as columns.
 
 import { printable } from "../core/errors.ts";
 
