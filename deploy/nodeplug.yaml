@@ -59,7 +59,7 @@ spec:
       tolerations: [{"operator":"Exists"}]
       containers:
         - name: nodeplug
-          image: "localhost/nodeplug:0.2.0"
+          image: "localhost/nodeplug:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - --listen=:8080

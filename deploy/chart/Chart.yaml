@@ -2,6 +2,6 @@ apiVersion: v2
 name: nodeplug
 description: Gives a Linux host's devices to Kubernetes pods
 type: application
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
 kubeVersion: ">=1.26.0-0"
