@@ -6,7 +6,7 @@ process.on("SIGTERM", () => stop.abort());
 
 await serve({
   resource: "example.com/zero",
-  // Two IDs for one node let two containers have it at once.
+  // Two IDs for one device file let two containers have it at once.
   devices: [{ id: "zero-0", nodes: ["/dev/zero"] }, { id: "zero-1", nodes: ["/dev/zero"] }],
 }, {
   pluginDirectory: process.argv[2] ?? DEFAULT_PLUGIN_DIRECTORY,

@@ -91,7 +91,7 @@ function refuseOtherFiles({ resources }: Config, { tree }: Host): void {
   ) {
     const found = tree.resolve(pattern);
     if (found === undefined || isNode(found.entry)) continue;
-    throw new InputError(`--devs: Cannot use ${quote(pattern)}: it is not a device node`);
+    throw new InputError(`--devs: Cannot use ${quote(pattern)}: it is not a device file`);
   }
 }
 

@@ -17,7 +17,7 @@ export function grantProblem(grant: Grant): string | undefined {
   const longhand = nodes.map((node): DeviceNode =>
     typeof node === "string" ? { path: node } : node
   );
-  for (const [what, places] of [["node", longhand], ["mount", mounts]] as const) {
+  for (const [what, places] of [["device file", longhand], ["mount", mounts]] as const) {
     for (const { path, containerPath = path } of places) {
       if (!ABSOLUTE.test(path)) return `the ${what} ${quote(String(path))} is not an absolute path`;
       if (ABSOLUTE.test(containerPath)) continue;

@@ -70,8 +70,8 @@ function whyOutdated(
   );
   if (lost === undefined) return undefined;
   if (lost.role) {
-    return `has lost its node ${lost.role}, which the config names. The container starts once ` +
-      "its driver is back; if the pod does not need that node, delete the pod";
+    return `has lost its device file ${lost.role}, which the config names. The container starts once ` +
+      "its driver is back; if the pod does not need that file, delete the pod";
   }
   // A path that the response lacks is where the lost one went, if both or neither are from `with`.
   const moved = hardware.paths.find(({ path, role, shared = false }) =>

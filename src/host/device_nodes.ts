@@ -90,9 +90,9 @@ function describe(sys: Sysfs, directory: string): { path: string; subsystem: str
     return { path: `/dev/${name}`, subsystem: name.replace(/-?\d+$/, "") };
   }
   const devname = /^DEVNAME=(.+)$/m.exec(uevent ?? "")?.[1];
-  if (devname === undefined) throw new Error(`${name} does not name its node`);
+  if (devname === undefined) throw new Error(`${name} does not name its device file`);
   const path = `/dev/${devname}`;
-  if (normalize(path) !== path) throw new Error(`its node is named ${quote(devname)}`);
+  if (normalize(path) !== path) throw new Error(`its device file is named ${quote(devname)}`);
   return { path, subsystem: sys.linkName(directory, "subsystem") ?? basename(dirname(directory)) };
 }
 

@@ -71,7 +71,7 @@ function waitFor({ driven, interfaces, nodes }: UsbDevice): number {
   const lacksDisk = (face: UsbInterface): boolean =>
     STORAGE_DRIVER.test(face.driver ?? "") && !nodesOf(face).some(({ kind }) => kind === "block");
   if (interfaces.some(lacksDisk)) return STORAGE_MS;
-  // A driver that has made no node may be waiting for another module, as usbhid does for the driver of
+  // A driver that has made no device file may be waiting for another module, as usbhid does for the driver of
   // a gamepad. It is enough that it has made one somewhere: a modem's data interface never has its own.
   const productive = new Set(
     interfaces.filter((face) => nodesOf(face).length > 0).map(({ driver }) => driver),

@@ -21,7 +21,7 @@ import { closest, describeLack, Fit, type Namer, namer, names } from "./node_nam
  */
 const REOPENED = new Set("bus hub drm accel apex infiniband_verbs infiniband_mad".split(" "));
 const PARTITION_ROLE = /block\d+p\d+$/;
-const SETTLING = "its drivers are still making its nodes";
+const SETTLING = "its drivers are still making its device files";
 
 /** A device as the host shows it. */
 export interface Subject {

@@ -56,5 +56,5 @@ export function describeLack(
   const hint = present.some((other) => other !== "bus")
     ? `it has ${present.slice(0, MAX_LISTED).join(", ")}${more}`
     : "is its driver loaded?";
-  return `it has no ${wanted.join(" or ")} node for ${key}; ${hint}`;
+  return `it has no ${wanted.join(" or ")} device file for ${key}; ${hint}`;
 }

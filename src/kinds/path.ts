@@ -90,8 +90,8 @@ export function matchAll(host: Host, spec: PathSpec, manner: Manner): Scan {
 function whyNoDevice({ path, found }: Match): string {
   if (found === undefined) return "it is a link that leads nowhere";
   return found.entry.type === "dir"
-    ? `it holds no device nodes, and runtimes skip links in a directory; try ${path}/*`
-    : "it is not a device node; list it under mounts instead";
+    ? `it holds no device files, and runtimes skip links in a directory; try ${path}/*`
+    : "it is not a device file; list it under mounts instead";
 }
 
 function hardwareAt(

@@ -75,7 +75,7 @@ function describer(
     const nodeless = device.nodes.length === 0 && (wasNodeless || needsNoNode(host, member));
     const lack = device.nodes.length > 0 || nodeless
       ? undefined
-      : `its driver, ${driver}, has made no node`;
+      : `its driver, ${driver}, has made no device file`;
     return chooseBelow({ ...device, problem: device.problem ?? lack }, source, {
       name: address,
       covers: source.nodes ? undefined : [functionNumber(address)],

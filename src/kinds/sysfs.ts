@@ -131,7 +131,8 @@ function describer(
     const serial = memberId(member.serial, partition);
     const attributes = attributesMatched(source.selectors, member);
     const evidence = evidenceAt(host, directory, { attributes, ranks });
-    const problem = device.problem ?? (device.nodes.length > 0 ? undefined : "it has no node");
+    const problem = device.problem ??
+      (device.nodes.length > 0 ? undefined : "it has no device file");
     // A USB device or interface waits for its drivers, as it does under `usb`.
     const settled = device.settled && (subsystem !== "usb" || usb?.settled !== false);
     return chooseBelow({ ...device, problem, settled }, source, {

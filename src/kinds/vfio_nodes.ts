@@ -70,7 +70,7 @@ function lackOf(way: Way, group: IommuGroup, devices: readonly VfioDevice[]): st
     return group.container ? undefined : `${VFIO_CONTAINER} does not exist`;
   }
   if (devices.some(({ cdev }) => !cdev)) {
-    return "it has no node in /dev/vfio/devices; the kernel needs CONFIG_VFIO_DEVICE_CDEV";
+    return "it has no device file in /dev/vfio/devices; the kernel needs CONFIG_VFIO_DEVICE_CDEV";
   }
   return group.iommufd ? undefined : `${IOMMUFD} does not exist; load iommufd`;
 }

@@ -8,7 +8,8 @@ import type { LedgerEntry, NodeNumbers } from "./entry.ts";
 import type { DevicePath } from "./hardware.ts";
 
 /** What is wrong with a stale container, and the fix. It follows the container in a sentence. */
-export const STALE = "has not restarted since its device was given other numbers, so its nodes " +
+export const STALE =
+  "has not restarted since its device was given other numbers, so its device files " +
   "lead nowhere or to other hardware. Restart it; only one that nodeplug follows needs no restart";
 
 /** The part of an entry that says which numbers its containers have. */

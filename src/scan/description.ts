@@ -48,7 +48,9 @@ function shortened(paths: readonly string[], most: number): readonly string[] {
   const family = (path: string): string => path.replace(/\d+|(?<=^\/dev\/sd)[a-z]+/g, "#");
   return [...groupBy(paths, family).values()].flatMap((same) => {
     const runs = runsOf(same);
-    return runs.length > most ? `${same.length} nodes from ${same[0]} to ${same.at(-1)}` : runs;
+    return runs.length > most
+      ? `${same.length} device files from ${same[0]} to ${same.at(-1)}`
+      : runs;
   });
 }
 

@@ -119,7 +119,7 @@ export const KNOWLEDGE = {
 
   /** Any other node. The IDs, class and driver are those of the hardware behind it. */
   node: [
-    { about: "Second names of nodes", when: { is: "alias" }, listed: "each is listed by its first" },
+    { about: "Second names of device files", when: { is: "alias" }, listed: "each is listed by its first" },
     // Each opening of these gets an instance of its own.
     { name: "fuse", about: "File systems in user space", when: { node: "fuse" }, count: SHARES },
     { name: "kvm", about: "Hardware virtualization", when: { node: "kvm" }, count: SHARES },
@@ -134,7 +134,7 @@ export const KNOWLEDGE = {
       risk: "a pod could program it to reach the host's memory" },
     { name: "gpu-partition", about: "Partition of an AMD GPU", nodes: ["renderD*"], with: ["/dev/kfd"],
       when: { node: "dri/renderD*", driver: "amdgpu_xcp*", is: "computing" }, count: SHARES },
-    { about: "Spare nodes for partitions of AMD GPUs", when: { node: "dri/*", driver: "amdgpu_xcp*" },
+    { about: "Spare render nodes for partitions of AMD GPUs", when: { node: "dri/*", driver: "amdgpu_xcp*" },
       listed: "only a render node that /sys/class/kfd shows is of use; scan again after splitting a GPU" },
     { about: "Virtual GPUs", when: { node: "dri/renderD*", driver: "vgem vkms evdi*" },
       listed: "no hardware is behind them" },
@@ -223,10 +223,10 @@ export const KNOWLEDGE = {
       listed: "a pod could read what is typed" },
     { about: "NVSwitch and MIG controls", when: { node: "nvidia-nvswitch* nvidia-nvlink nvidia-caps*" },
       listed: "NVIDIA's services on the host manage them" },
-    { about: "Shared nodes", listed: "they are of use only beside another device",
+    { about: "Shared device files", listed: "they are of use only beside another device",
       when: { node: "snd/timer snd/seq kfd nvidiactl nvidia-uvm* nvidia-modeset infiniband/rdma_cm " +
         "dma_heap/* udmabuf vfio/* iommu" } },
-    { about: "The kernel's own nodes", listed: "a container either has its own or should have none",
+    { about: "The kernel's own device files", listed: "a container either has its own or should have none",
       when: { node: "null zero full random urandom mem kmem port kmsg cpu/* cpu_dma_latency mcelog " +
         "snapshot userfaultfd autofs btrfs-control cuse ecryptfs zfs ppp vsock vhci vmci vmbus/* " +
         "acpi_thermal_rel isst_interface network_latency network_throughput memory_bandwidth" } },
@@ -245,10 +245,10 @@ export const KNOWLEDGE = {
       risk: `${NETWORK}, and only a network plugin can give a pod its interface` },
     { name: "network", about: "Network adapter", when: { class: "02*" }, risk: NETWORK },
     { about: "Hailo accelerators", when: { id: "1e60:*", driver: "hailo*" },
-      listed: "sysfs does not tie their nodes to them, so those have entries of their own" },
+      listed: "sysfs does not tie their device files to them, so those have entries of their own" },
     { about: "NVSwitches", when: { class: "0680*", id: "10de:*" },
       listed: "the host's fabric manager drives them" },
-    { about: "GPUs with no node in sysfs", when: { class: "03*" },
+    { about: "GPUs with no device file in sysfs", when: { class: "03*" },
       listed: "their driver has made no render node" },
     { about: "Disk and card controllers", when: [{ class: "01* 0805* 0c04*" }, { driver: "rtsx_pci" }],
       listed: "the host's disks are behind them" },

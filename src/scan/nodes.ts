@@ -65,7 +65,7 @@ export function nodeEntries(host: Host, { functions, consoles, described }: Surr
       // Its USB device could not be read, so nothing says that the node is safe.
       if (node === first && directory && usbDeviceAbove(directory)) {
         const reason = "their USB device does not show them";
-        entries.push(unusable("USB nodes", reason, { nodes: [node.path] }));
+        entries.push(unusable("USB device files", reason, { nodes: [node.path] }));
       } else sightings.push(sight(node, directory, node !== first));
     }
   }

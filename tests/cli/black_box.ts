@@ -469,7 +469,7 @@ export function blackBox(runtime) {
         [
           ["explain", "--devs", `${config}:r`],
           1,
-          `--devs: Cannot use "${config}": it is not a device node\n`,
+          `--devs: Cannot use "${config}": it is not a device file\n`,
         ],
         [
           ["--confg", "x"],

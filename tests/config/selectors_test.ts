@@ -55,7 +55,8 @@ test("what can never match, or does not suit its kind, is the one error and has 
     "usb: { vendor: 1 }, nodes: [bus], containerPath: { ^tty: /dev/a }": /nodes leaves out tty/,
     'usb: { name: ^"{a,b}*" }': /no braces/,
     "vfio: { vendor: 1 }, nodes: [^tty]": /expected group or iommufd/,
-    "sysfs: { name: a }, containerPath: ^/dev/a": /several nodes; write \{ "\*": "\/dev\/a" \}/,
+    "sysfs: { name: a }, containerPath: ^/dev/a":
+      /several device files; write \{ "\*": "\/dev\/a" \}/,
   };
   for (const [marked, message] of Object.entries(cases)) {
     assert.throws(() => sourceOf(marked.replace("^", "")), ({ message: text }) => {

@@ -19,8 +19,8 @@ test("text is joined once, a list whole, and a replacement drops what came befor
 
 test("a grant that no runtime could deliver says why", () => {
   const cases = [
-    [{ nodes: ["ttyUSB0"] }, /the node "ttyUSB0" is not an absolute path/],
-    [{ nodes: [{ containerPath: "/dev/a" }] }, /the node "undefined"/],
+    [{ nodes: ["ttyUSB0"] }, /the device file "ttyUSB0" is not an absolute path/],
+    [{ nodes: [{ containerPath: "/dev/a" }] }, /the device file "undefined"/],
     [{ nodes: [{ path: "/dev/a", containerPath: "a" }] }, /container path "a"/],
     [{ nodes: [{ path: "/dev/a", permissions: "rx" }] }, /permissions "rx" of "\/dev\/a"/],
     [{ mounts: [{ path: "" }] }, /the mount ""/],

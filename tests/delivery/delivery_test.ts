@@ -164,10 +164,13 @@ test("a container does not start without a node that containerPath names", async
   await using rig = await startRig({ s: resource }, usbTree(1, { number: 2, ttys: [0, 1] }));
   const pod = await rig.admit("s");
   detach(rig.host, 1, 1, 1);
-  await assert.rejects(rig.restart(pod), /lost its node if1-tty0.*once its driver is back/);
+  await assert.rejects(rig.restart(pod), /lost its device file if1-tty0.*once its driver is back/);
   assert.equal(rig.inside(pod)["/dev/s1"], undefined);
   detach(rig.host, 1, 0);
-  await assert.rejects(rig.restart(pod), /no tty node for containerPath; is its driver loaded/);
+  await assert.rejects(
+    rig.restart(pod),
+    /no tty device file for containerPath; is its driver loaded/,
+  );
 });
 
 test("a set of devices keeps its CDI device however many others are granted", async () => {

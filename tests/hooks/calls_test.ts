@@ -117,7 +117,7 @@ test("own devices may share a device file or have none, and each says why it is 
   assert.deepEqual((await node.reasons("r")).filter(Boolean), [
     "it has expired",
     "/dev/nothing is missing, or is no device file",
-    'the node "relative" is not an absolute path',
+    'the device file "relative" is not an absolute path',
   ]);
 });
 

@@ -102,8 +102,8 @@ test("a directory is one device, and what is no device has a reason", async () =
   }, host);
   assert.deepEqual(rig.inside(await rig.admit("d")), { "/dev/dri": "/dev/dri" });
   assert.deepEqual(rig.misses("d").split("\n"), [
-    "/dev/dri/by-path: it holds no device nodes, and runtimes skip links in a directory; try /dev/dri/by-path/*",
-    "/dev/notes: it is not a device node; list it under mounts instead",
+    "/dev/dri/by-path: it holds no device files, and runtimes skip links in a directory; try /dev/dri/by-path/*",
+    "/dev/notes: it is not a device file; list it under mounts instead",
     "/dev/loop: it is a link that leads nowhere",
     "/dev/z*: nothing matches this pattern",
   ]);

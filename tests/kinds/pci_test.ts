@@ -89,14 +89,14 @@ test("a function that cannot be offered says why", async () => {
   }, machine.host);
   assert.deepEqual(rig.misses("all").replace(/PCI 0000:| \(.*?\)/g, "").split("\n"), [
     "01:00.0: it is bound to no driver; load one",
-    "02:00.0: its driver, quiet, has made no node",
+    "02:00.0: its driver, quiet, has made no device file",
     "03:00.0: it is a VFIO device, on vfio-pci; select it with vfio",
     "05:00.0: /dev/dri/card1 has not appeared",
     "04:00.0: exclude leaves it out",
   ]);
   assert.match(
     rig.misses("accel"),
-    /no accel node for nodes; it has dev-card0 \(card0\), dev-renderD0/,
+    /no accel device file for nodes; it has dev-card0 \(card0\), dev-renderD0/,
   );
   assert.match(rig.misses("other"), /address matches, but the driver is amdgpu/);
 });
@@ -106,7 +106,7 @@ test("a bridge does not bring the functions behind it", async () => {
   machine.pci(A, { code: "060400", driver: "pcieport" });
   machine.nodes(`${pciDirectory(A)}/${B}`, { drm: ["dri/card0"] });
   await using rig = await startRig({ bridge: "pci: { class: 06 }" }, machine.host);
-  assert.match(rig.misses("bridge"), /has made no node/);
+  assert.match(rig.misses("bridge"), /has made no device file/);
 });
 
 test("an adapter goes by its interface, also after a rename and inside a pod", async () => {

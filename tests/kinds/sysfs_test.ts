@@ -67,7 +67,7 @@ test("a GPIO chip keeps its ID and its path in the container when its number cha
   unplug();
   machine.device(`${SOC}/other/gpiochip0`, "gpio", { node: "gpiochip0" });
   await rig.settle(SETTLE_MS);
-  await assert.rejects(rig.restart(pod), /it has no node/);
+  await assert.rejects(rig.restart(pod), /it has no device file/);
   chip(4);
   await rig.settle(SETTLE_MS);
   assert.deepEqual(await rig.restart(pod), { "/dev/pins": "/dev/gpiochip4" });

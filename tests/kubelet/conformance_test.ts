@@ -70,7 +70,11 @@ const CASES = [
   ["allocate", { permissions: "rwx" }, /permissions "rwx"/],
   ["allocate", granting(node("dev/x")), /"dev\/x" is not an absolute path/],
   ["allocate", granting(node("/dev/x", "x")), /container path "x"/],
-  ["allocate", granting(node("/dev/no/x")), /for "a", the node "\/dev\/no\/x" does not exist/],
+  [
+    "allocate",
+    granting(node("/dev/no/x")),
+    /for "a", the device file "\/dev\/no\/x" does not exist/,
+  ],
   ["allocate", { ids: ["a", "b/gone", "c"] }, /"\/dev\/b\/gone" does not exist/],
   ["allocate", granting(node("/etc/file")), /"\/etc\/file" is not a device/],
   ["allocate", granting(mount("/opt/lib")), /mount source "\/opt\/lib" does not exist/],

@@ -277,7 +277,7 @@ for (const stem of ["amdgpu_xcp_", "amdgpu_xcp."]) {
     };
     const whole = await split(128);
     assert.deepEqual(targets(whole.offered), ["/dev/dri/renderD128", "/dev/kfd"]);
-    assert.match(whole.entry("/dev/dri/renderD129").about, /^Spare nodes/);
+    assert.match(whole.entry("/dev/dri/renderD129").about, /^Spare render nodes/);
 
     const { offered, entry } = await split(128, 129, 130, 131);
     assert.deepEqual(Object.keys(offered), ["gpu-amdgpu-1002-74a1", "gpu-partition-amdgpu"]);

@@ -82,10 +82,10 @@ export function checkValues(
     const example = `{ ${kind === "usb" ? "tty" : quote(nodes[0] ?? "*")}: ${
       quote(containerPath)
     } }`;
-    refuse("containerPath", `a ${kind} device can have several nodes; write ${example}`);
+    refuse("containerPath", `a ${kind} device can have several device files; write ${example}`);
   }
   if (kind === "path" && typeof containerPath === "object") {
-    refuse("containerPath", "expected one path, since a path has no kinds of node");
+    refuse("containerPath", "expected one path, since a path is only one device file");
   }
   if ((kind === "vfio" || kind === "mdev") && count > 1) {
     refuse("count", "an IOMMU group has one user at a time, so it cannot be shared");
@@ -111,7 +111,9 @@ export function checkValues(
   }
   const outside = resource.follow && placesOf(resource).find((path) => !/^(\/dev\/|\{)/.test(path));
   if (outside) {
-    const why = `nodes are made only in a container's /dev, and ${shown(outside)} is outside it`;
+    const why = `device files are made only in a container's /dev, and ${
+      shown(outside)
+    } is outside it`;
     refuse("follow", `${why}; give a containerPath below /dev`);
   }
 
@@ -176,5 +178,7 @@ function whyNoNode(kind: KindName, entry: string): string | undefined {
   }
   const isWord = (kind === "usb" || kind === "hub") && /^[a-z]+$/i.test(entry);
   const meant = isWord && !COMMON_NODES.includes(entry) && nearest(entry, COMMON_NODES);
-  return meant ? `${shown(entry)} is no kind of node; did you mean ${quote(meant)}?` : undefined;
+  return meant
+    ? `${shown(entry)} is no kind of device file; did you mean ${quote(meant)}?`
+    : undefined;
 }

@@ -52,7 +52,7 @@ const bundleEntry = pathOr(
   mapping({ ...pathKeys, optional: key(field.boolean, "The device can do without it") }),
 );
 
-const NODE = "a node's kind, role or name";
+const NODE = "a device file's kind, role or name";
 
 /** An entry of `nodes`, or a key of `containerPath`. A node's name may be written as its path. */
 export function parseNodeEntry(text: string): string | undefined {
@@ -63,7 +63,7 @@ export function parseNodeEntry(text: string): string | undefined {
 const byNode = field.record(
   (entry) => attempt(() => parseNodeEntry(entry)) ? undefined : NODE,
   containerPath,
-  "a mapping of nodes to paths",
+  "a mapping of device files to paths",
 );
 
 /** What `exclude` holds, for each kind that takes it. */
@@ -114,16 +114,22 @@ const nodeName = scalar("a node's name, or a glob", (text) => {
 const resourceEntries = {
   path: key(oneOrMore(pathOr(pattern, mapping(pathKeys))), "Each match is one device"),
   bundle: key(oneOrMore(bundleEntry), "These paths together are one device"),
-  usb: key(SELECTORS.usb, "Each matching USB device, with its own nodes, is one device"),
+  usb: key(SELECTORS.usb, "Each matching USB device, with its own device files, is one device"),
   hub: key(SELECTORS.hub, "Each matching USB hub, with all that is behind it, is one device"),
-  pci: key(SELECTORS.pci, "Each matching PCI function, with its driver's nodes, is one device"),
-  sysfs: key(SELECTORS.sysfs, "Each matching device, with the nodes at or below it, is one device"),
+  pci: key(
+    SELECTORS.pci,
+    "Each matching PCI function, with its driver's device files, is one device",
+  ),
+  sysfs: key(
+    SELECTORS.sysfs,
+    "Each matching device, with the device files at or below it, is one device",
+  ),
   vfio: key(SELECTORS.vfio, "Each IOMMU group with a matching PCI function is one device"),
   mdev: key(SELECTORS.mdev, "Each matching mediated device is one device"),
   exclude: key(exclude, "Selectors of the resource's kind, or globs for path, that are left out"),
   nodes: key(
     oneOrMore(scalar(NODE, parseNodeEntry)),
-    "Which of a device's nodes to give, each by its kind, its role or a glob of its name",
+    "Which device files to give, each by its kind, its role or a glob of its name",
   ),
   with: key(
     either(Array.isArray, field.list(bundleEntry), v.pipe(bundleEntry, v.transform((e) => [e]))),
@@ -134,7 +140,7 @@ const resourceEntries = {
   permissions: key(field.permissions, "Letters from rwm. The default is rw"),
   containerPath: key(
     either(isMapping, byNode, containerPath),
-    "Where the container sees it: a path, or a path for each node as nodes names them",
+    "Where the container sees it: a path, or a mapping from each device file to its path",
   ),
   identity: key(field.choice("serial", "port"), "What a USB device or hub is known by"),
   allowNoIommu: key(field.boolean, "Offer VFIO groups that no IOMMU confines"),
@@ -154,8 +160,8 @@ const resourceEntries = {
     field.boolean,
     "true delivers through CDI alone, and false never does. Unset, usb, hub, pci, sysfs, udev, owner and mode use both ways",
   ),
-  owner: key(owner, "The nodes' uid:gid in the container. The runtime must have CDI on"),
-  mode: key(mode, "The nodes' mode in the container. The runtime must have CDI on"),
+  owner: key(owner, "The files' uid:gid in the container. The runtime must have CDI on"),
+  mode: key(mode, "The files' mode in the container. The runtime must have CDI on"),
   follow: key(
     field.boolean,
     "Carry a replug into running containers. nodeplug must have been given the privileges",

@@ -22,14 +22,14 @@ export async function judgeGrant(
 
 function judgePaths({ nodes, mounts }: FullGrant, { lookUp }: Harness): Outcome | undefined {
   let unseen: Outcome | undefined;
-  for (const [what, places] of [["node", nodes], ["mount source", mounts]] as const) {
+  for (const [what, places] of [["device file", nodes], ["mount source", mounts]] as const) {
     for (const { path } of places) {
       const subject = `the ${what} ${quote(path)}`;
       try {
         const type = lookUp(path);
         if (type === undefined) return fail(`${subject} does not exist`);
-        // Runtimes take a directory for the nodes in it.
-        if (what === "node" && type !== "char" && type !== "block" && type !== "dir") {
+        // Runtimes take a directory for the device files in it.
+        if (what === "device file" && type !== "char" && type !== "block" && type !== "dir") {
           return fail(`${subject} is not a device`);
         }
       } catch (error) {
