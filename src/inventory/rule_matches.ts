@@ -105,8 +105,8 @@ export class RuleMatches {
     for (const name of this.#troubled) {
       const all = this.#byName.get(name) ?? [], problem = resourceNameProblem(name);
       const reason = problem
-        ? `the kubelet would refuse ${name}: ${problem}. MatchedPath another path to the device`
-        : `its name, ${name}, goes to /dev/${all.at(-1)?.path}. MatchedPath only one of them`;
+        ? `the kubelet would refuse ${name}: ${problem}. Match another path to the device`
+        : `its name, ${name}, goes to /dev/${all.at(-1)?.path}. Match only one of them`;
       for (const { path } of problem ? all : all.slice(0, -1)) {
         yield { name: `/dev/${path}`, reason };
       }

@@ -55,6 +55,7 @@ test("the last rule gives a name its count and its path", async () => {
   assert.equal(rig.view(full("c")).capacity, 2);
   assert.equal((await rig.admit(full("a_b"))).nodes[0].path, "/dev/a.b");
   assert.match(await reasons(rig), /^\/dev\/a\/b: its name, \S+a_b, goes to \/dev\/a\.b/);
+  assert.match(await reasons(rig), /\. Match only one of them$/m);
   host.unplug("/dev/a.b");
   await rig.settle();
   assert.deepEqual(rig.view(full("a_b")).healthy, ["0"]);
@@ -66,6 +67,7 @@ test("a name that the kubelet would refuse, and a rule with no match, get a reas
   await using rig = await start({ x: 1, "^/dev/x": 1 }, host);
   assert.deepEqual(names(rig), ["x"]);
   assert.match(await reasons(rig), /leave out \/dev\/\n.*at each end.*\n.*longer than 63/);
+  assert.match(await reasons(rig), /\. Match another path to the device$/m);
   host.plug("/dev/x2");
   await rig.settle();
   assert.equal(rig.logs.filter(({ msg }) => msg === "Not served").length, 3);
