@@ -2,20 +2,17 @@
 // to a container that names the spec's device. The runtime reads the spec anew at every start, so
 // unlike an Allocate response it can follow a replug or an edit of the config.
 
-import { attempt } from "../core/errors.ts";
-import { isNode } from "../core/file_system.ts";
 import { joinValues } from "../core/grant.ts";
-import type { HostNode } from "../core/host_node.ts";
 import { digest } from "../core/ids.ts";
-import { asPrefix } from "../core/paths.ts";
 import type { Ownership } from "../model/spec.ts";
 import { bindMount, claimMounts, claimVariable } from "./claim_edits.ts";
 import { type ContainerNode, nodesAt, ownVariable, place, variablesFor } from "./container_view.ts";
+import { type HostFiles, reread } from "./host_files.ts";
 import type { Layout } from "./layout.ts";
 import { presentNames } from "./present_names.ts";
 import { atRestart, type Member } from "./restart.ts";
 import { cdiViewMounts } from "./udev.ts";
-import { type HostFiles, witnessesOf } from "./witnesses.ts";
+import { witnessesOf } from "./witnesses.ts";
 
 /** Where a container has the witnesses. It is outside /dev, which a pod may replace with the host's. */
 const WITNESSES = "/var/run/nodeplug/plugged";
@@ -117,13 +114,4 @@ function nodeFor(
     uid: ownership?.uid ?? entry.uid,
     gid: ownership?.gid ?? entry.gid,
   };
-}
-
-/**
- * A device file as it is now, or undefined if it is no longer the same file. udev sets the owner and mode
- * a moment after the kernel makes a file. No event need tell of that, so the inventory may have the old ones.
- */
-function reread({ path, entry }: HostNode, { fs, hostRoot }: HostFiles): HostNode | undefined {
-  const now = attempt(() => fs.entry(asPrefix(hostRoot) + path));
-  return isNode(now) && now.stamp === entry.stamp ? { path, entry: now } : undefined;
 }

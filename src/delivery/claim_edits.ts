@@ -13,7 +13,7 @@ import { claimFolder, udevMounts } from "./udev.ts";
 const METADATA = "/var/run/kubernetes.io/dra-device-attributes";
 
 /** A bind mount in a CDI spec. */
-export interface CdiMount {
+interface CdiMount {
   readonly hostPath: string;
   readonly containerPath: string;
   readonly options: readonly string[];

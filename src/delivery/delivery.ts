@@ -8,7 +8,6 @@
 import type { Clock } from "../core/clock.ts";
 import { attempt, Code, messageOf, RpcError } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
-import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import type { Binding } from "../model/binding.ts";
 import { responsesOf } from "../model/entry.ts";
@@ -27,7 +26,7 @@ export interface DeliveryOptions extends Places {
 }
 
 /** A file that could not be put right. */
-export interface Failure {
+interface Failure {
   readonly reason: string;
   /** Whether a container must not be started meanwhile. */
   readonly stopsStart: boolean;
@@ -61,10 +60,10 @@ export class Delivery {
   ) {
     this.#options = options;
     this.#onFailure = onFailure;
-    this.layout = new Layout(safeName(resource), options);
+    this.layout = Layout.of(resource, options);
     this.#rechecks = new Rechecks(
       options.clock,
-      (name) => this.repair(name === undefined ? [...this.#held.keys()] : [name]),
+      (name) => this.#repair(name === undefined ? [...this.#held.keys()] : [name]),
     );
   }
 
@@ -81,7 +80,7 @@ export class Delivery {
 
   /** Whether the last try to write the spec of a set failed. */
   lacksSpec(set: TagSet): boolean {
-    return this.#failed.size > 0 && this.#failed.has(this.#specOf(set));
+    return this.#failed.size > 0 && this.#failed.has(this.layout.cdiSpecOf(set));
   }
 
   /** Takes a grant's new state, and brings its files in line. */
@@ -105,7 +104,7 @@ export class Delivery {
     this.#failed.clear();
     if (!active) return this.#rechecks.stop();
     this.#removeUnnamed();
-    this.repair([...this.#held.keys()]);
+    this.#repair([...this.#held.keys()]);
     for (const held of this.#held.values()) this.#recheck(held, undefined);
   }
 
@@ -114,27 +113,27 @@ export class Delivery {
     const held = this.#active ? [...this.#held.values()] : [];
     for (const { entry } of held.filter(({ entry }) => !entry.spec.fixed)) {
       for (const set of entry.claims?.flatMap(({ sets }) => sets) ?? []) {
-        attempt(() => this.#options.fs.remove(this.#specOf(set)));
+        attempt(() => this.#options.fs.remove(this.layout.cdiSpecOf(set)));
       }
     }
   }
 
-  /** Puts back whatever is amiss with some hardware's files. Returns what could not be. */
-  repair(names: readonly string[]): Failure[] {
-    return names.flatMap((name) => this.#write(name));
-  }
-
   /**
-   * Like `repair`, for a container that is about to start.
+   * Puts back whatever is amiss with some hardware's files, for a container that is about to start.
    *
    * @throws {RpcError} If a file that it needs cannot be put right.
    */
   ensure(names: readonly string[]): void {
-    const failure = this.repair(names).find(({ stopsStart }) => stopsStart);
+    const failure = this.#repair(names).find(({ stopsStart }) => stopsStart);
     if (failure === undefined) return;
     const message =
       `Its files cannot be kept: ${failure.reason}. The container starts once they can`;
     throw new RpcError(Code.FailedPrecondition, message);
+  }
+
+  /** Puts back whatever is amiss with some hardware's files. Returns what could not be. */
+  #repair(names: readonly string[]): Failure[] {
+    return names.flatMap((name) => this.#write(name));
   }
 
   #recheck({ entry, hardware }: Binding, before: Binding | undefined): void {
@@ -203,7 +202,7 @@ export class Delivery {
     const { fs, cdiDirectory } = this.#options, { layout } = this;
     const wanted = new Set([...this.#held].flatMap(([name, held]) => [
       ...linksOf(held, layout).keys(),
-      ...this.#sets.of(name).map((set) => this.#specOf(set)),
+      ...this.#sets.of(name).map((set) => layout.cdiSpecOf(set)),
     ]));
     const list = (directory: string): string[] => attempt(() => fs.list(directory)) ?? [];
     const specs = list(cdiDirectory).filter((name) => layout.ownsSpec(name));
@@ -214,10 +213,6 @@ export class Delivery {
       ...specs.map((name) => join(cdiDirectory, name)),
     ];
     for (const path of present) if (!wanted.has(path)) attempt(() => fs.remove(path));
-  }
-
-  #specOf(set: TagSet): string {
-    return this.layout.cdiSpec(this.layout.cdiDevice(set));
   }
 }
 

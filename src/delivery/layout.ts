@@ -32,6 +32,10 @@ export class Layout {
   readonly #key: string;
   readonly #places: Places;
 
+  static of(resource: string, places: Places): Layout {
+    return new Layout(safeName(resource), places);
+  }
+
   /** @param key `safeName` of the resource. */
   constructor(key: string, places: Places) {
     this.#key = key;
@@ -79,6 +83,11 @@ export class Layout {
   /** The spec that holds one CDI device. Each has its own, so that a grant costs one small write. */
   cdiSpec(device: string): string {
     return join(this.#places.cdiDirectory, `nodeplug-${this.#key}.${device.slice(-12)}.json`);
+  }
+
+  /** The spec of the CDI device that stands for a set of hardware. */
+  cdiSpecOf(tags: readonly string[]): string {
+    return this.cdiSpec(this.cdiDevice(tags));
   }
 
   /** Whether a name in the CDI directory is one of the resource's specs. */

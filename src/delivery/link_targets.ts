@@ -3,7 +3,6 @@
 
 import { attempt } from "../core/errors.ts";
 import type { FileReader } from "../core/file_system.ts";
-import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import { Layout, type Places } from "./layout.ts";
 
@@ -14,7 +13,7 @@ export function linkTargets(
   options: Places & { readonly fs: FileReader },
 ): string[] {
   const { fs } = options;
-  const layout = new Layout(safeName(resource), options);
+  const layout = Layout.of(resource, options);
   const links = attempt(() => fs.list(layout.links)) ?? [];
   return links.map((name) => join(layout.links, name))
     .filter((path) => path.startsWith(layout.link(hardware, "")))

@@ -64,8 +64,7 @@ function staysTrue(
   return hardware.paths.includes(path) && (isKernelName || isOneDevice);
 }
 
-/** Options for {@linkcode respond}. */
-export interface RespondOptions {
+interface RespondOptions {
   readonly layout: Layout;
   readonly cdi: CdiMode | undefined;
   /** The tags that name the container's CDI device. */

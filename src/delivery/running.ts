@@ -18,7 +18,7 @@ import { atGrantedPlaces, atRestart, type Member } from "./restart.ts";
 export const Rank = { Gained: 1, Granted: 2, Current: 3 } as const;
 
 /** A node of a running container. */
-export interface RankedNode extends ContainerNode {
+interface RankedNode extends ContainerNode {
   readonly rank: number;
 }
 

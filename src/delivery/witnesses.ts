@@ -16,15 +16,9 @@
 // is looked up only once, as the CDI library then keeps the numbers. And it refuses a link there.
 
 import { attempt } from "../core/errors.ts";
-import type { FileReader } from "../core/file_system.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { asPrefix, basename, dirname, normalize, segments } from "../core/paths.ts";
-
-/** Where the host's files are read. */
-export interface HostFiles {
-  readonly fs: FileReader;
-  readonly hostRoot: string;
-}
+import type { HostFiles } from "./host_files.ts";
 
 /** A path into sysfs, and the directory that it ends in once its links are followed. */
 interface Way {

@@ -2,7 +2,6 @@
 
 import { type Config, warningsOf } from "../config/config.ts";
 import { mergeGrants } from "../core/grant.ts";
-import { safeName } from "../core/ids.ts";
 import { asPrefix } from "../core/paths.ts";
 import { MultiMap } from "../core/values.ts";
 import { place } from "../delivery/container_view.ts";
@@ -80,7 +79,7 @@ function* devicesOf(
   byId: MultiMap<string, Holder>,
   options: DaemonOptions & { readonly udev: Inventory["udev"] },
 ): Generator<ExplainedDevice> {
-  const layout = new Layout(safeName(spec.name), options);
+  const layout = Layout.of(spec.name, options);
   for (const offer of offers) {
     const { hardware } = offer, ids = [...offer.ids];
     const holders = ids.flatMap((id) => byId.get(holderKey({ resource: spec.name, id })));

@@ -12,7 +12,7 @@ export interface Uevent {
 }
 
 /** The events to send, and what the container knows once it has had them. */
-export interface News {
+interface News {
   readonly events: readonly Uevent[];
   readonly known: readonly UdevDevice[];
 }

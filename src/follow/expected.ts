@@ -1,7 +1,8 @@
 import { attempt } from "../core/errors.ts";
-import { type FileReader, isNode } from "../core/file_system.ts";
+import { isNode } from "../core/file_system.ts";
 import { asPrefix, dirname } from "../core/paths.ts";
 import type { ContainerNode } from "../delivery/container_view.ts";
+import type { HostFiles } from "../delivery/host_files.ts";
 import type { BoundId } from "../model/binding.ts";
 import { isNamedBy } from "../model/entry.ts";
 import { USB_BUS_MAJOR } from "../model/reach.ts";
@@ -17,7 +18,7 @@ const AHEAD = 16;
 /** The bus nodes that a share's missing USB devices are likely to come back as. */
 export function expectedNodes(
   { entry, response, present }: BoundId,
-  { fs, hostRoot }: { fs: FileReader; hostRoot: string },
+  { fs, hostRoot }: HostFiles,
 ): ContainerNode[] {
   const missing = response.paths.filter((granted) =>
     BUS_NODE.test(granted.containerPath) && !present?.paths.some((now) => isNamedBy(granted, now))

@@ -18,8 +18,7 @@ const QUIET_MS = 20;
 /** The steps of bringing a container up to date, in order. The cgroup is what keeps it from a device. */
 type Step = "plan" | "cgroup" | "nodes" | "events" | "systemd";
 
-/** Options for a {@linkcode Followed}. */
-export interface FollowedOptions {
+interface FollowedOptions {
   readonly kernel: Kernel;
   readonly clock: Clock;
   /** Whether this instance looks after it now. Another may take over at any moment. */

@@ -1,8 +1,7 @@
-import { attempt, messageOf } from "../core/errors.ts";
-import { isNode } from "../core/file_system.ts";
+import { messageOf } from "../core/errors.ts";
 import type { Logger } from "../core/logger.ts";
-import { join } from "../core/paths.ts";
 import { Timers } from "../core/timers.ts";
+import { reread } from "../delivery/host_files.ts";
 import { type Binding, bindingOf, boundId, changedBindings } from "../model/binding.ts";
 import { holderKey } from "../model/holder.ts";
 import type { Obstacles } from "./dry_run.ts";
@@ -69,10 +68,7 @@ export class Follower {
   readonly #turns = new Turns();
   readonly #host: HostView = {
     expected: (share) => expectedNodes(share, this.#options),
-    reread: ({ path, entry }) => {
-      const { fs, hostRoot } = this.#options, now = attempt(() => fs.entry(join(hostRoot, path)));
-      return isNode(now) && now.stamp === entry.stamp ? now : entry;
-    },
+    reread: (node) => (reread(node, this.#options) ?? node).entry,
   };
   #bindings: readonly Binding[];
   #tracked = new Map<HoldingContainer, Tracked>();

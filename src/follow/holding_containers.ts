@@ -1,6 +1,5 @@
 import { Code, codeOf, messageOf } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
-import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import { equal, MultiMap } from "../core/values.ts";
 import { claimVariable } from "../delivery/claim_edits.ts";
@@ -35,7 +34,7 @@ export interface HeldId extends Pick<Holder, "resource" | "id"> {
 }
 
 /** Why nothing can be done for a container. */
-export interface LeftAlone {
+interface LeftAlone {
   readonly reason: string;
   /** Set if the runtime may yet answer, and so is asked again. */
   readonly mayPass?: boolean;
@@ -182,7 +181,7 @@ export class HoldingContainers {
     const sources = mountSources(info).filter((path) => path.includes("/claims/"));
     const claimed = claims.filter(({ entry: { spec }, response: { claim } }) => {
       if (sources.length === 0) return false;
-      const layout = new Layout(safeName(spec.name), this.#options);
+      const layout = Layout.of(spec.name, this.#options);
       return sources.includes(layout.onHost(layout.claimFile(claim)));
     });
     const allocations = heldIds(allocated, claimed);

@@ -1,7 +1,7 @@
 import { matchesGlob } from "../core/glob.ts";
 import { nodeNumber } from "../core/host_node.ts";
 import { basename, normalize } from "../core/paths.ts";
-import { MultiMap } from "../core/values.ts";
+import { groupBy, MultiMap } from "../core/values.ts";
 import { claimVariable } from "../delivery/claim_edits.ts";
 import { ownVariable } from "../delivery/container_view.ts";
 import { type RunningView, runningView } from "../delivery/running.ts";
@@ -16,7 +16,7 @@ import type { Started } from "./started.ts";
 const MISC_MAJOR = 10;
 
 /** What a container has from one Allocate response, or from one request of a claim. */
-export interface Part {
+interface Part {
   readonly spec: ResourceSpec;
   readonly held: readonly BoundId[];
   readonly view: RunningView;
@@ -38,11 +38,9 @@ export function partsOf(
 ): Part[] {
   const keyOf = ({ entry: { spec }, response: { claim } }: BoundId): string =>
     claim ? claimVariable(spec.name, claim) : spec.name;
-  const groups = new MultiMap<string, BoundId>(), keys = new Set(shares.map(keyOf));
-  for (const share of shares) groups.add(keyOf(share), share);
 
-  return [...keys].map((key) => {
-    const held = groups.get(key), { entry: { spec }, response } = held[0] as BoundId;
+  return [...groupBy(shares, keyOf)].map(([key, held]) => {
+    const { entry: { spec }, response } = held[0];
     const variable = started.named.has(key) ? key : ownVariable(spec.name);
     // With CDI a path can differ at each start, and the variable says which it was. With CDI alone,
     // a granted path that it does not name may be another device's by now.

@@ -21,7 +21,7 @@ export interface Listed extends RunningContainer {
 }
 
 /** What is followed: the IDs in the kubelet's checkpoint, and the prepared claims. */
-export interface Wanted {
+interface Wanted {
   readonly allocations: readonly Allocation[];
   readonly claims: readonly ClaimRequest[];
 }

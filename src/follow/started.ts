@@ -21,7 +21,7 @@ export interface Started extends Target {
 }
 
 /** What keeps a container from being wholly followed. Either way it loses a device that has left. */
-export interface Obstacle {
+interface Obstacle {
   readonly reason: string;
   /**
    * With "rules" its cgroup follows, but no node can be made in it. With "revoking" something else may
@@ -31,7 +31,7 @@ export interface Obstacle {
 }
 
 /** What is known of a container besides the runtime's account of it. */
-export interface Surroundings extends Pick<Started, "pathsByResource"> {
+interface Surroundings extends Pick<Started, "pathsByResource"> {
   /** Such as "runc", or undefined if it cannot be told. */
   readonly ociRuntime: string | undefined;
   /** The names of the variables that nodeplug has set for it. */

@@ -22,8 +22,7 @@ import { GIVE_WAY_MS, Handover } from "./handover.ts";
 import type { Hooks } from "./hooks.ts";
 import { preferredIds } from "./prefer.ts";
 
-/** Options for a {@linkcode DevicePlugin}. */
-export interface DevicePluginOptions {
+interface DevicePluginOptions {
   readonly environment: Environment;
   readonly inventory: Inventory;
   readonly hooks: Hooks | undefined;

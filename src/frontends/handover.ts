@@ -17,7 +17,7 @@ export const GIVE_WAY_MS = 1000;
 const RETRY_MS = 5000;
 
 /** Where this instance stands with a resource or a driver. */
-export interface Standing {
+interface Standing {
   readonly isOwner: boolean;
   readonly isStandingBy: boolean;
   /** Whether it has a reason of its own to serve it, and not only pods that hold it. */

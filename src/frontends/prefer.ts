@@ -11,7 +11,7 @@ import type { Preference } from "../plugin/plugin.ts";
 import type { Hooks } from "./hooks.ts";
 
 /** Hardware under one of its device IDs. */
-export interface Share {
+interface Share {
   readonly id: string;
   readonly hardware: Pick<Hardware, "name" | "numa">;
 }
@@ -24,8 +24,7 @@ interface Pool<S> {
   readonly held: number;
 }
 
-/** Options for {@linkcode preferredIds}. */
-export interface PreferOptions {
+interface PreferOptions {
   readonly spec: ResourceSpec;
   readonly snapshot: Snapshot;
   readonly hooks: Hooks | undefined;

@@ -16,8 +16,7 @@ import type { Scanned } from "../model/scan.ts";
 import { EMPTY_SNAPSHOT, offerOf, type Snapshot } from "../model/snapshot.ts";
 import { adopt, type Clues } from "./adoption.ts";
 
-/** Options for an {@linkcode Adopter}. */
-export interface AdopterOptions {
+interface AdopterOptions {
   readonly ledger: Ledger;
   readonly files: LedgerFiles;
   readonly clock: Clock;

@@ -35,7 +35,7 @@ import type { Passes } from "./passes.ts";
 const BURST_MS = 1000;
 
 /** The IDs of one resource that a container asks for, and how CDI is to deliver them. */
-export interface AllocateRequest {
+interface AllocateRequest {
   readonly resource: string;
   readonly ids: readonly string[];
   readonly cdi: CdiMode | undefined;
@@ -49,10 +49,9 @@ export interface Wanted {
 }
 
 /** Throws if some hardware cannot go into one container, as when two paths would be the same. */
-export type FitCheck = (hardware: readonly Hardware[]) => void;
+type FitCheck = (hardware: readonly Hardware[]) => void;
 
-/** Options for {@linkcode Grants}. */
-export interface GrantsOptions {
+interface GrantsOptions {
   readonly passes: Passes;
   readonly ledger: Ledger;
   readonly holders: Holders;

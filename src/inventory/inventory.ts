@@ -33,8 +33,7 @@ import { RuleResources } from "./rule_resources.ts";
 import { type Scanner, Scanners } from "./scanner.ts";
 import { StartCheck } from "./start_check.ts";
 
-/** Options for an {@linkcode Inventory}. */
-export interface InventoryOptions extends HostOptions {
+interface InventoryOptions extends HostOptions {
   readonly fs: FileSystem;
   readonly pluginDirectory: string;
   readonly logger: Logger;
@@ -46,7 +45,7 @@ export interface InventoryOptions extends HostOptions {
 }
 
 /** What follows an inventory. It is called in the middle of a pass, and must not throw. */
-export interface InventoryListener {
+interface InventoryListener {
   /** Is given the bindings before the offers are worked out or the ledger is written. */
   bound(bindings: readonly Binding[]): void;
   /** Is given the snapshot after each pass, whether or not it differs. */

@@ -47,8 +47,7 @@ interface Search {
   readonly located: Located;
 }
 
-/** Options for a {@linkcode Locator}. */
-export interface LocatorOptions {
+interface LocatorOptions {
   readonly host: Host;
   readonly clock: Clock;
   /** The kernel's boot ID. */

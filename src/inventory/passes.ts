@@ -36,8 +36,7 @@ const MAX_ROUNDS = 20;
 /** After a pass that did not settle, the next waits this long so as not to take a whole core. */
 const UNSETTLED_MS = 1000;
 
-/** Options for {@linkcode Passes}. */
-export interface PassesOptions {
+interface PassesOptions {
   /** The reads that wait on a device, which the host makes off the main thread. */
   readonly reads: Pick<Host["usb"]["reads"], "busy" | "finished">;
   readonly ledger: Ledger;
@@ -62,7 +61,7 @@ export interface Steps {
 }
 
 /** What a pass reads from outside. */
-export interface Reading extends Pick<Inputs, "hostUses" | "advice"> {
+interface Reading extends Pick<Inputs, "hostUses" | "advice"> {
   readonly scanned: readonly Scanned[];
   readonly located: readonly Located[];
   readonly conditions: Conditions;

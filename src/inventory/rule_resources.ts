@@ -13,8 +13,7 @@ import { RuleMatches } from "./rule_matches.ts";
 /** How many resources may outlast their paths at once. Each keeps a socket, and some paths are new at every replug. */
 const MAX_LINGERING = 50;
 
-/** Options for {@linkcode RuleResources}. */
-export interface RuleResourcesOptions {
+interface RuleResourcesOptions {
   readonly host: Host;
   readonly clock: Clock;
   /** Is told when {@linkcode RuleResources.refresh} has work. */

@@ -25,8 +25,7 @@ import type { Passes } from "./passes.ts";
 /** How long a start waits for a device that has just been plugged in. A refusal costs it 10 s. */
 const SETTLE_MS = 3000;
 
-/** Options for a {@linkcode StartCheck}. */
-export interface StartCheckOptions {
+interface StartCheckOptions {
   readonly passes: Passes;
   readonly ledger: Ledger;
   readonly holders: Holders;

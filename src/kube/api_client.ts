@@ -57,8 +57,7 @@ export function inNamespace(...names: readonly string[]): string {
   return `/namespaces/${names.map(encodeURIComponent).join("/")}`;
 }
 
-/** Options for an {@linkcode ApiClient}. */
-export interface ApiClientOptions {
+interface ApiClientOptions {
   readonly server: ApiServer;
   readonly clock: Clock;
   readonly logger: Logger;
@@ -67,7 +66,7 @@ export interface ApiClientOptions {
 }
 
 /** Options for one call. */
-export interface CallOptions {
+interface CallOptions {
   readonly signal: AbortSignal;
   readonly body?: object;
   /** Whether only the metadata of the answer is wanted. A slice's devices can be 30 KB. */

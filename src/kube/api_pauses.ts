@@ -12,7 +12,7 @@ const PAUSES = { firstMs: 500, longestMs: 8000 } as const;
 const LONGEST_ASKED_MS = 30_000;
 
 /** A pause that grows with each failure in a row. */
-export class Pause {
+class Pause {
   readonly #backoff = new Backoff(PAUSES);
   readonly #clock: Clock;
   #until = -Infinity;

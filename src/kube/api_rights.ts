@@ -32,7 +32,7 @@ export function rightsFor(specs: readonly ResourceSpec[], events: boolean): Righ
 }
 
 /** What a review has found. */
-export interface Review {
+interface Review {
   /** The rights that are missing, or that the server could not be asked about. */
   readonly doubted: readonly Right[];
   /** Whether a request failed, which ended the review early. */

@@ -18,7 +18,7 @@ export function podResourcesSocketFor(pluginDirectory: string): string {
 }
 
 /** Where to learn who holds what. */
-export interface KubeletPlaces {
+interface KubeletPlaces {
   readonly fs: FileSystem;
   readonly transport: Transport;
   readonly clock: Clock;

@@ -30,7 +30,7 @@ export interface AllocatedDevice {
 }
 
 /** Parameters for a driver, which the scheduler has copied from a claim or from its DeviceClass. */
-export interface DeviceConfig {
+interface DeviceConfig {
   readonly source: "FromClaim" | "FromClass";
   readonly opaque?: { readonly driver: string };
 }

@@ -31,8 +31,7 @@ interface Absence {
   readonly confirmedAt?: number | undefined;
 }
 
-/** Options for {@linkcode Holders}. */
-export interface HoldersOptions {
+interface HoldersOptions {
   readonly source: HolderSource;
   readonly ledger: Ledger;
   readonly clock: Clock;

@@ -25,8 +25,7 @@ const MAX_ENDED = 500;
 /** Other instances' files are read again this often, as an event about one can be lost. */
 const POLL_MS = 30_000;
 
-/** Options for a {@linkcode Ledger}. */
-export interface LedgerOptions {
+interface LedgerOptions {
   readonly files: LedgerFiles;
   readonly clock: Clock;
   readonly logger: Logger;

@@ -11,8 +11,7 @@ import { asStored, type LedgerFiles } from "./files.ts";
 /** How soon to try a failed write again. A disk stays full for a while, and each try is logged. */
 const RETRY_MS = 5000;
 
-/** Options for a {@linkcode Writer}. */
-export interface WriterOptions {
+interface WriterOptions {
   readonly files: LedgerFiles;
   readonly clock: Clock;
   readonly logger: Logger;
@@ -21,7 +20,7 @@ export interface WriterOptions {
 }
 
 /** What a file was last seen to hold. */
-export interface Stored {
+interface Stored {
   readonly entry: LedgerEntry;
   /** When it was read or written. */
   readonly at: number;

@@ -4,7 +4,6 @@
 import type { Clock } from "../core/clock.ts";
 import { attempt, Code, messageOf, RpcError } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
-import { safeName } from "../core/ids.ts";
 import type { Logger } from "../core/logger.ts";
 import { join } from "../core/paths.ts";
 import { Timers } from "../core/timers.ts";
@@ -23,8 +22,7 @@ import { type Folder, foldersOf, type Held } from "./sharing.ts";
 /** How long a damaged folder may stay so, and one that no pod needs. The host is polled as seldom. */
 const POLL_MS = 30_000;
 
-/** Options for {@linkcode UdevFolders}. */
-export interface UdevFoldersOptions extends Places {
+interface UdevFoldersOptions extends Places {
   readonly fs: FileSystem;
   readonly clock: Clock;
   readonly logger: Logger;
@@ -156,7 +154,7 @@ export class UdevFolders {
    */
   #removeUnused(resource: string, inUse: ReadonlySet<string>): void {
     const { fs } = this.#options;
-    const { udevFolders } = new Layout(safeName(resource), this.#options);
+    const { udevFolders } = Layout.of(resource, this.#options);
     const unused = fs.list(udevFolders).filter((name) => !inUse.has(join(udevFolders, name)));
     if (unused.length === 0) return;
     const ids = this.#bindings.filter(({ entry }) => entry.spec.name === resource).flatMap(
@@ -170,7 +168,7 @@ export class UdevFolders {
   }
 
   #pathOf({ resource, name }: Pick<Folder, "resource" | "name">): string {
-    return join(new Layout(safeName(resource), this.#options).udevFolders, name);
+    return join(Layout.of(resource, this.#options).udevFolders, name);
   }
 }
 

@@ -16,7 +16,7 @@ import type { GrantedResponse } from "../model/entry.ts";
 export type Held = Pick<Allocation, "resource" | "id" | "podUid" | "container">;
 
 /** A container's share of some hardware. */
-export interface Share extends Member {
+interface Share extends Member {
   readonly binding: Binding;
 }
 

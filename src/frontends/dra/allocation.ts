@@ -14,7 +14,7 @@ import { byDeviceName, isPoolOf } from "./names.ts";
 import type { Pools } from "./pools.ts";
 
 /** One device of an allocation. */
-export interface Allocated {
+interface Allocated {
   /** Without the name of a subrequest. */
   readonly request: string;
   readonly pool: string;
@@ -36,7 +36,7 @@ export interface Listed extends Placed {
 }
 
 /** What an allocation is looked up in. */
-export interface Catalog {
+interface Catalog {
   readonly node: string;
   readonly inventory: Pick<Inventory, "snapshot">;
   readonly pools: Pools;

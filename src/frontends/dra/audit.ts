@@ -19,8 +19,7 @@ const DOUBT_MS = 60_000;
 /** A kubelet that has just started lists no pods, so it is asked again. */
 const AGAIN_MS = 20_000;
 
-/** Options for {@linkcode auditClaims}. */
-export interface AuditOptions {
+interface AuditOptions {
   readonly driver: string;
   readonly api: ApiClient;
   readonly preparer: Preparer;

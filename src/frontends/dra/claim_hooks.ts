@@ -6,8 +6,7 @@ import type { Inventory } from "../../inventory/inventory.ts";
 import { type ClaimGrant, ownIds } from "../../model/entry.ts";
 import { assertNoHooks, type HeldId, heldIds, type Hooks } from "../hooks.ts";
 
-/** Options for {@linkcode withHooks}. */
-export interface ClaimHooksOptions {
+interface ClaimHooksOptions {
   readonly inventory: Inventory;
   readonly hooks: Hooks | undefined;
   /** What the ledger has of the claim now. */

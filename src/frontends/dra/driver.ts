@@ -34,8 +34,7 @@ const MESSAGES = {
   registered: "Registered the driver with the kubelet",
 } as const;
 
-/** Options for a {@linkcode Driver}. */
-export interface DriverOptions extends PreparerOptions {
+interface DriverOptions extends PreparerOptions {
   /** The kubelet's plugins_registry. */
   readonly registryDirectory: string;
   readonly holders: HolderSource;

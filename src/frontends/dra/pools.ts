@@ -14,7 +14,6 @@
 
 import * as v from "valibot";
 import { attempt, messageOf } from "../../core/errors.ts";
-import { safeName } from "../../core/ids.ts";
 import { Layout } from "../../delivery/layout.ts";
 import type { ClaimGrant } from "../../model/entry.ts";
 import type { Hardware } from "../../model/hardware.ts";
@@ -38,8 +37,7 @@ type Places = Map<string, string>;
 /** Pools by the name of the hardware. */
 export type ClaimedPools = ReadonlyMap<string, string>;
 
-/** Options for {@linkcode Pools}. */
-export interface PoolsOptions {
+interface PoolsOptions {
   readonly environment: Environment;
   /** The claims that are prepared. */
   readonly claims: () => readonly ClaimGrant[];
@@ -132,7 +130,7 @@ export class Pools {
   }
 
   #path(resource: string): string {
-    return new Layout(safeName(resource), this.#options.environment).placesFile;
+    return Layout.of(resource, this.#options.environment).placesFile;
   }
 }
 

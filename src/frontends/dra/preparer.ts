@@ -4,7 +4,6 @@
 // restarts, so from then on it is the CDI spec that must stay true.
 
 import { attempt, Code, RpcError } from "../../core/errors.ts";
-import { safeName } from "../../core/ids.ts";
 import { delay, withDeadline } from "../../core/waiting.ts";
 import { assertNoClash } from "../../delivery/clashes.ts";
 import { place } from "../../delivery/container_view.ts";
@@ -46,7 +45,7 @@ const CONFIRM_MS = 2000;
 const POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name";
 
 /** One device of a prepared claim, as the kubelet is told it. */
-export interface PreparedDevice {
+interface PreparedDevice {
   readonly requestNames: string[];
   readonly poolName: string;
   readonly deviceName: string;
@@ -150,7 +149,7 @@ export class Preparer {
     for (const { entry, response } of grants) {
       const layout = this.#layout(entry.spec.name);
       for (const set of response.sets) {
-        attempt(() => environment.fs.remove(layout.cdiSpec(layout.cdiDevice(set))));
+        attempt(() => environment.fs.remove(layout.cdiSpecOf(set)));
       }
     }
     await inventory.grants.unprepare(uid, driver);
@@ -276,6 +275,6 @@ export class Preparer {
   }
 
   #layout(resource: string): Layout {
-    return new Layout(safeName(resource), this.#options.environment);
+    return Layout.of(resource, this.#options.environment);
   }
 }

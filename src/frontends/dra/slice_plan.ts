@@ -16,7 +16,7 @@ export interface Pool {
 }
 
 /** All of a pool's slices, by name. */
-export type Plan = ReadonlyMap<string, Omit<SliceContent, "ownerReferences">>;
+type Plan = ReadonlyMap<string, Omit<SliceContent, "ownerReferences">>;
 
 /**
  * The slices that a pool should have. A change that takes several writes gets a new generation, since the

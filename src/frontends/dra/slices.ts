@@ -28,7 +28,7 @@ const PACE = { burst: 20, everyMs: 10_000 } as const;
 const TAKEOVER_MS = 1000;
 
 /** One of the driver's resources. */
-export interface Published {
+interface Published {
   readonly snapshot: ResourceSnapshot;
   /** Whether this instance owns the resource. Only then is it published. */
   readonly isOwned: boolean;
@@ -41,8 +41,7 @@ interface Resource extends Published {
   readonly pace: Pace;
 }
 
-/** Options for {@linkcode Slices}. */
-export interface SlicesOptions {
+interface SlicesOptions {
   readonly api: ApiClient;
   readonly clock: Clock;
   readonly driver: string;

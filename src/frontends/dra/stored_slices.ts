@@ -39,8 +39,7 @@ interface ListedSlice {
   readonly spec: Pick<SliceContent, "pool"> & { readonly devices?: SliceContent["devices"] | null };
 }
 
-/** Options for {@linkcode StoredSlices}. */
-export interface StoredSlicesOptions {
+interface StoredSlicesOptions {
   readonly api: ApiClient;
   readonly driver: string;
   readonly node: string;

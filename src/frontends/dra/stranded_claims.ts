@@ -8,8 +8,7 @@ import type { Environment } from "../environment.ts";
 /** A kubelet finds a driver's socket within a second or so. Only a longer wait is worth a warning. */
 const WARN_AFTER_MS = 10_000;
 
-/** Options for {@linkcode StrandedClaims}. */
-export interface StrandedClaimsOptions {
+interface StrandedClaimsOptions {
   readonly driver: string;
   readonly registryDirectory: string;
   readonly environment: Environment;

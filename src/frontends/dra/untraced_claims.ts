@@ -11,7 +11,7 @@ import type { HolderSource } from "../../model/holder.ts";
 import { allocatedTo } from "./allocation.ts";
 
 /** Whom {@linkcode assertNoUntracedClaim} asks. */
-export interface Sources {
+interface Sources {
   readonly driver: string;
   readonly api: ApiClient;
   readonly inventory: Inventory;

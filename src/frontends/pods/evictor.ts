@@ -26,7 +26,7 @@ const UNSEEN_MS = 120_000;
 const RETRY = { firstMs: 10_000, longestMs: 60_000 } as const;
 
 /** A held device that is away. */
-export interface Absence {
+interface Absence {
   readonly resource: string;
   /** The device, for people. */
   readonly id: string;
@@ -37,8 +37,7 @@ export interface Absence {
   holding(): Holding;
 }
 
-/** Options for an {@linkcode Evictor}. */
-export interface EvictorOptions extends PodFinderOptions {
+interface EvictorOptions extends PodFinderOptions {
   readonly clock: Clock;
   readonly logger: Logger;
   readonly inventory: Pick<Inventory, "snapshot">;

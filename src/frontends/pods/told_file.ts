@@ -14,7 +14,7 @@ import type { LedgerEntry } from "../../model/entry.ts";
 const toldSchema = v.object({ away: v.array(v.string()), stale: v.array(v.string()) });
 
 /** What still stands of the Events for one grant. */
-export interface Told {
+interface Told {
   /** The UIDs of the pods whose last news is that the device is away. */
   readonly away: readonly string[];
   /** The IDs whose pods have been told that they are stale. */
