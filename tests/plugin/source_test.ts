@@ -190,3 +190,25 @@ test("each change of a device's health is logged once, and a refusal has its rea
   assert.match(refusals[0], /The device "a" is unhealthy: too hot$/);
   assert.match(refusals[3], /The device "a" is unhealthy$/);
 });
+
+test("a misspelt key in what allocate returns fails the pod, and is named", async () => {
+  await using kubelet = await startKubelet();
+  let result;
+  await using _ = serving(kubelet, { devices: devices("a"), allocate: () => result });
+  await kubelet.waitFor(R, { capacity: 1 });
+  const refusals = [
+    [{ envs: { A: "1" } }, /the key "envs" is unknown; did you mean "env"\?/],
+    [{ devices: ["/dev/x"] }, /"devices" is unknown; the keys are nodes, mounts, env, annot/],
+    [{ mounts: [{ path: "/lib/x", readonly: true }] }, /did you mean "readOnly"\?/],
+    [{ nodes: [{ path: "/dev/x", permission: "r" }] }, /did you mean "permissions"\?/],
+  ];
+  for (const [returned, message] of refusals) {
+    result = returned;
+    await assert.rejects(kubelet.admit({ [R]: 1 }), message);
+  }
+
+  // A device is a grant too, and it and its device files may have fields of the author's own.
+  result = { id: "a", slot: 3, env: { A: "1" }, nodes: [{ path: "/dev/x", localPath: "/x" }] };
+  const pod = await kubelet.admit({ [R]: 1 });
+  assert.deepEqual([pod.env, pod.nodes[0].path], [{ A: "1" }, "/dev/x"]);
+});
