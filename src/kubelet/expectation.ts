@@ -1,3 +1,4 @@
+import { equal } from "../core/values.ts";
 import type { ResourceView } from "./resources.ts";
 
 /** The most of one value that a message shows. A list can hold 76,000 IDs. */
@@ -9,7 +10,7 @@ export type Expectation = Partial<ResourceView> | ((view: ResourceView) => boole
 /** Whether `view` is as expected. It must be connected, unless `expected` says otherwise. */
 export function meets(view: ResourceView, expected: Expectation): boolean {
   if (typeof expected === "function") return view.connected && expected(view);
-  return fieldsOf(expected).every(([key, value]) => same(view[key], value));
+  return fieldsOf(expected).every(([key, value]) => equal(view[key], value));
 }
 
 /** Says how `view` falls short, with expected and actual values. */
@@ -19,7 +20,7 @@ export function shortfall(view: ResourceView, expected: Expectation): string {
     return `Expected ${cut(String(expected))}, but got healthy ${show(healthy)}, ` +
       `unhealthy ${show(unhealthy)} and registrations ${registrations}.`;
   }
-  return fieldsOf(expected).filter(([key, value]) => !same(view[key], value))
+  return fieldsOf(expected).filter(([key, value]) => !equal(view[key], value))
     .map(([key, value]) => `Expected ${key} ${show(value)}, but got ${show(view[key])}.`).join(" ");
 }
 
@@ -27,6 +28,5 @@ function fieldsOf(expected: Partial<ResourceView>): [keyof ResourceView, unknown
   return Object.entries({ connected: true, ...expected }) as [keyof ResourceView, unknown][];
 }
 
-const same = (a: unknown, b: unknown): boolean => JSON.stringify(a) === JSON.stringify(b);
 const show = (value: unknown): string => cut(String(JSON.stringify(value)));
 const cut = (text: string): string => text.length > SHOWN ? `${text.slice(0, SHOWN)}…` : text;

@@ -296,3 +296,11 @@ test("a registration that waits for its turn behind slow ones does not time out"
   await Promise.all(all.map(({ close }) => close()));
   assert.deepEqual([reasons, [...states]], [[], ["registered"]]);
 });
+
+test("waitFor compares the listed devices whatever the order of their keys", async () => {
+  await using kubelet = await startKubelet();
+  await using _ = serving(kubelet, { devices: [{ id: "a" }] });
+  await kubelet.waitFor(R);
+  const expected = { devices: [{ numa: [], health: "Healthy", id: "a" }] };
+  assert.equal((await kubelet.waitFor(R, expected, { timeoutMs: 100 })).capacity, 1);
+});
