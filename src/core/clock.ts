@@ -6,17 +6,18 @@ export interface Clock {
   after(ms: number, callback: () => void): () => void;
 }
 
-const LONGEST_MS = 2 ** 31 - 1;
+/** About 25 days. A timer that is set for longer fires at once. */
+export const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** Real time. */
 export const systemClock: Clock = {
   now: () => performance.now(),
   after(ms, callback) {
-    // A longer timeout would fire at once.
+    // A longer wait is made of several timers, one after another.
     const wait = (left: number): ReturnType<typeof setTimeout> =>
       setTimeout(
-        left > LONGEST_MS ? () => timer = wait(left - LONGEST_MS) : callback,
-        Math.min(left, LONGEST_MS),
+        left > LONGEST_TIMER_MS ? () => timer = wait(left - LONGEST_TIMER_MS) : callback,
+        Math.min(left, LONGEST_TIMER_MS),
       );
     let timer = wait(ms);
     return () => clearTimeout(timer);

@@ -107,3 +107,14 @@ function isReplacement(value: GrantValue): value is { readonly replace: string }
 function partsOf(value: GrantValue): string[] {
   return [isReplacement(value) ? value.replace : value ?? ""].flat().map(String);
 }
+
+/** A grant under the field names of the protocol's ContainerAllocateResponse. */
+export function allocateResponseOf({ nodes, mounts, env, annotations, cdi }: FullGrant) {
+  return {
+    devices: nodes.map(({ path, ...rest }) => ({ hostPath: path, ...rest })),
+    mounts: mounts.map(({ path, ...rest }) => ({ hostPath: path, ...rest })),
+    envs: env,
+    annotations,
+    cdiDevices: cdi.map((name) => ({ name })),
+  };
+}

@@ -107,6 +107,11 @@ export function byName(a: { readonly name: string }, b: { readonly name: string 
   return a.name < b.name ? -1 : +(a.name > b.name);
 }
 
+/** Orders things by ID, in code units. */
+export function byId(a: { readonly id: string }, b: { readonly id: string }): number {
+  return a.id < b.id ? -1 : +(a.id > b.id);
+}
+
 /** Whether two lists have an item in common. */
 export function intersects<T>(some: readonly T[], others: readonly T[]): boolean {
   return some.some((item) => others.includes(item));

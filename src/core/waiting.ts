@@ -27,7 +27,7 @@ export async function delay(ms: number, signal: AbortSignal, clock = systemClock
 }
 
 /** Options for {@linkcode withDeadline}. */
-export interface DeadlineOptions {
+interface DeadlineOptions {
   /** The subject of the message, such as "The allocate hook". */
   readonly what: string;
   readonly ms: number;

@@ -1,5 +1,5 @@
 import type { Device } from "../core/device.ts";
-import { difference } from "../core/values.ts";
+import { byId, difference } from "../core/values.ts";
 import { LINGER_MS, MAX_LINGERING } from "../decide/lingering.ts";
 
 /** Keeps the devices that a scan no longer gives in its list, so that their pods' status shows the loss. */
@@ -32,6 +32,6 @@ export class LostDevices<D extends Device> {
     for (const id of gone.length > 0 ? lost.keys() : []) if (lost.size > room) lost.delete(id);
     const state = { healthy: false, reason: failure ?? "it is gone" };
     return [...present, ...Array.from(lost.values(), ({ device }) => ({ ...device, ...state }))]
-      .sort((a, b) => a.id < b.id ? -1 : +(a.id > b.id));
+      .sort(byId);
   }
 }

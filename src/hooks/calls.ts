@@ -32,7 +32,7 @@ export interface Call<T> {
 }
 
 /** Options for {@linkcode Calls}. */
-export interface CallsOptions {
+interface CallsOptions {
   readonly program: Program;
   readonly host: Host;
   readonly hostRoot: string;

@@ -12,7 +12,7 @@ import type { Wipes } from "./wipes.ts";
 const AWAY = "it has been used, and is released once it is back";
 
 /** Whatever has a say in a condition. */
-export interface Examiners {
+interface Examiners {
   readonly health: HealthChecks;
   readonly wipes: Wipes;
   readonly records: Records;

@@ -2,6 +2,7 @@
 
 import type { Device, FullGrant, Grant } from "../core/device.ts";
 import { mergeGrants } from "../core/grant.ts";
+import { byId } from "../core/values.ts";
 import type { HardwareId, HeldId } from "../frontends/hooks.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { checkAllocated, Turns } from "../plugin/hook_rules.ts";
@@ -10,7 +11,7 @@ import { type Calls, reasonOf } from "./calls.ts";
 import type { Listing } from "./placed.ts";
 
 /** Options for {@linkcode ContainerHooks}. */
-export interface ContainerHooksOptions {
+interface ContainerHooksOptions {
   readonly calls: Calls;
   /** Whether a resource is in the config that is in force. */
   readonly isConfigured: (spec: ResourceSpec) => boolean;
@@ -43,8 +44,8 @@ export class ContainerHooks {
     const wanted = await this.#calls
       .start(spec, { hook: "prefer", signal }, (code, signal) => code.prefer?.(question, signal))
       .result.catch((error) => failed("prefer", error));
-    const byId = new Map(available.map((one) => [one.id, one]));
-    return wanted?.flatMap(({ id }) => byId.get(id) ?? []);
+    const offered = new Map(available.map((one) => [one.id, one]));
+    return wanted?.flatMap(({ id }) => offered.get(id) ?? []);
   }
 
   async allocate(ids: readonly HeldId[], signal: AbortSignal): Promise<FullGrant | undefined> {
@@ -101,7 +102,7 @@ export class ContainerHooks {
   }
 
   #devicesOf(ids: readonly HeldId[]): Device[] {
-    return ids.toSorted((a, b) => a.id < b.id ? -1 : 1)
+    return ids.toSorted(byId)
       .flatMap(({ id, bound: { spec, present } }) =>
         present ? this.#calls.deviceOf(spec, present, id) : []
       );

@@ -40,7 +40,7 @@ interface Ward {
 }
 
 /** Options for {@linkcode HealthChecks}. */
-export interface HealthChecksOptions {
+interface HealthChecksOptions {
   readonly calls: Calls;
   readonly clock: Clock;
   /** The inventory waits a moment for these before it offers what it has found. */

@@ -12,7 +12,7 @@ import { whyUndeliverable } from "../plugin/sourced_devices.ts";
 import { type Calls, reasonOf } from "./calls.ts";
 
 /** Options for {@linkcode OwnDevices}. */
-export interface OwnDevicesOptions {
+interface OwnDevicesOptions {
   readonly calls: Calls;
   readonly host: Host;
   readonly clock: Clock;

@@ -46,7 +46,7 @@ export function resourceOf({ use, at }: Placed): string {
 }
 
 /** What {@linkcode isClear} goes by. */
-export interface Surroundings {
+interface Surroundings {
   readonly bindings: readonly Binding[];
   /** The other uses that have a user, or whose release is running. */
   readonly busy: readonly Placed[];

@@ -12,7 +12,7 @@ import type { WatchedCheckpoint } from "./watched_checkpoint.ts";
 import type { Whereabouts } from "./whereabouts.ts";
 
 /** What a presumption goes by, and where it is recorded. */
-export interface Grounds extends Pick<HookSite, "inventory" | "owns"> {
+interface Grounds extends Pick<HookSite, "inventory" | "owns"> {
   readonly uses: Uses;
   readonly whereabouts: Whereabouts;
   readonly checkpoint: WatchedCheckpoint;

@@ -24,7 +24,7 @@ import { WatchedCheckpoint } from "./watched_checkpoint.ts";
 import { type Matched, Whereabouts } from "./whereabouts.ts";
 
 /** Options for {@linkcode Records}. */
-export interface RecordsOptions extends Pick<HookSite, "inventory" | "owns"> {
+interface RecordsOptions extends Pick<HookSite, "inventory" | "owns"> {
   readonly fs: FileSystem;
   readonly pluginDirectory: string;
   readonly logger: Logger;

@@ -28,7 +28,7 @@ const NOT_GONE: Condition = {
 const NOT_RELEASED: Condition = { ...NOT_GONE, reason: "it has yet to be released" };
 
 /** Options for {@linkcode Releases}. */
-export interface ReleasesOptions extends Pick<HookSite, "inventory" | "owns"> {
+interface ReleasesOptions extends Pick<HookSite, "inventory" | "owns"> {
   readonly clock: Clock;
   readonly kubelet: Pick<HolderSource, "list">;
   readonly records: Records;

@@ -14,7 +14,7 @@ import type { ResourceSpec } from "../model/spec.ts";
 import type { Use } from "./uses.ts";
 
 /** Whether a use is of some hardware. It is "unread" while the hardware has yet to say its serial. */
-export type Likeness = "same" | "other" | "unread";
+type Likeness = "same" | "other" | "unread";
 
 /** Hardware that only its USB port tells from a used device. */
 export interface Lookalike {

@@ -62,7 +62,7 @@ const fileSchema = v.looseObject({
 });
 
 /** Options for {@linkcode Uses}. */
-export interface UsesOptions {
+interface UsesOptions {
   readonly fs: FileSystem;
   readonly pluginDirectory: string;
   /** The kernel's boot ID. */

@@ -24,7 +24,7 @@ interface Wipe {
 }
 
 /** One release that is due. */
-export interface Due {
+interface Due {
   /** What tells it from every other, through any replug. */
   readonly key: string;
   readonly spec: ResourceSpec;
@@ -36,7 +36,7 @@ export interface Due {
 }
 
 /** Options for {@linkcode Wipes}. */
-export interface WipesOptions extends LockPlace {
+interface WipesOptions extends LockPlace {
   readonly calls: Calls;
   readonly health: HealthChecks;
   readonly signal: AbortSignal;

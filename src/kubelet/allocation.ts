@@ -1,6 +1,6 @@
 import type { FullGrant } from "../core/device.ts";
 import { messageOf } from "../core/errors.ts";
-import type { ContainerSpec } from "./pod_spec.ts";
+import { type ContainerSpec, countOf } from "./pod_spec.ts";
 import type { Resources } from "./resources.ts";
 
 /** What the kubelet's checkpoint holds for one container and one resource. */
@@ -45,7 +45,7 @@ export async function allocatePod(
   for (const spec of specs) {
     const allocations: Allocation[] = [];
     for (const [resource, wanted] of Object.entries(spec.limits)) {
-      if (sizeOf(wanted) === 0) {
+      if (countOf(wanted) === 0) {
         assertUsable(resources, resource, []);
         continue;
       }
@@ -95,7 +95,7 @@ async function allocate(
   resources: Resources,
   { resource, wanted, taken, reusable }: Request,
 ): Promise<Allocation> {
-  const healthy = healthyIds(resources, resource), size = sizeOf(wanted);
+  const healthy = healthyIds(resources, resource), size = countOf(wanted);
   const plugin = resources.get(resource)?.plugin;
   if (plugin === undefined) throw new Error(`unknown Device Plugin ${resource}`);
   const fits = (id: string): boolean => typeof wanted === "number" || wanted.includes(id);
@@ -117,10 +117,6 @@ async function allocate(
   const ranked = new Set([...required, ...preferred.filter((id) => isFree.has(id)), ...free]);
   const ids = [...ranked].slice(0, size);
   return { resource, ids, answer: await plugin.allocate(ids) };
-}
-
-function sizeOf(wanted: number | readonly string[]): number {
-  return typeof wanted === "number" ? wanted : wanted.length;
 }
 
 function idsOf(containers: readonly AllocatedContainer[], resource: string): Set<string> {

@@ -4,8 +4,8 @@
 
 import { base64Encode } from "@bufbuild/protobuf/wire";
 import { ContainerAllocateResponseSchema } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
-import type { FullGrant } from "../core/device.ts";
 import type { FileSystem } from "../core/file_system.ts";
+import { allocateResponseOf } from "../core/grant.ts";
 import { join } from "../core/paths.ts";
 import { encode } from "../core/rpc.ts";
 import type { AllocatedContainer } from "./allocation.ts";
@@ -22,7 +22,7 @@ interface PodDeviceEntry {
 }
 
 /** Options for a {@linkcode Checkpoint}. */
-export interface CheckpointOptions {
+interface CheckpointOptions {
   readonly fs: Pick<FileSystem, "write">;
   readonly pluginDirectory: string;
   readonly resources: Resources;
@@ -46,7 +46,7 @@ export class Checkpoint {
       ContainerName: name,
       ResourceName: resource,
       DeviceIDs: this.#byNumaNode(resource, ids),
-      AllocResp: encodeAnswer(answer),
+      AllocResp: base64Encode(encode(ContainerAllocateResponseSchema, allocateResponseOf(answer))),
     }));
     this.#entries = [...this.#entries, ...added];
     this.write();
@@ -86,14 +86,4 @@ export class Checkpoint {
     }
     return byNode;
   }
-}
-
-function encodeAnswer({ nodes, mounts, env, annotations, cdi }: FullGrant): string {
-  return base64Encode(encode(ContainerAllocateResponseSchema, {
-    devices: nodes.map(({ path, ...rest }) => ({ hostPath: path, ...rest })),
-    mounts: mounts.map(({ path, ...rest }) => ({ hostPath: path, ...rest })),
-    envs: env,
-    annotations,
-    cdiDevices: cdi.map((name) => ({ name })),
-  }));
 }

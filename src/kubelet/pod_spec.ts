@@ -4,6 +4,11 @@ import type { PodRuntime } from "./pod.ts";
 /** What a container asks for, by resource: a number of devices or, unlike in a cluster, their IDs. */
 export type Limits = Readonly<Record<string, number | readonly string[]>>;
 
+/** How many devices one limit asks for. */
+export function countOf(limit: Limits[string]): number {
+  return typeof limit === "number" ? limit : limit.length;
+}
+
 /** A container that starts before its pod's main one. */
 export interface InitContainer {
   /** What it asks for. */

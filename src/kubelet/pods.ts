@@ -5,6 +5,7 @@ import type { Checkpoint } from "./checkpoint.ts";
 import { AdmittedPod, type Pod, type PodOptions } from "./pod.ts";
 import type { ContainerSpec } from "./pod_spec.ts";
 import type { Resources } from "./resources.ts";
+import { WorkQueue } from "./work_queue.ts";
 
 /** How long a kubelet that has just started lists no pods, as it has not heard from the API server. */
 const SYNC_MS = 1000;
@@ -20,7 +21,7 @@ export class Pods {
   /** The UID of the pod that is having its Allocates. */
   #admitting: string | undefined;
   #restarts: Promise<unknown> = Promise.resolve();
-  #admissions: Promise<unknown> = Promise.resolve();
+  readonly #admissions = new WorkQueue();
   #knownAt = 0;
 
   constructor(resources: Resources, clock: Clock, checkpoint: Checkpoint | undefined) {
@@ -46,20 +47,23 @@ export class Pods {
     specs: readonly ContainerSpec[],
   ): Promise<Pod> {
     const resources = this.#resources, clock = this.#clock;
-    const admission = this.#admissions.then(async () => {
+    const admission = this.#admissions.run(async () => {
       void this.readmit(); // A new pod comes in the same news as the old ones.
       this.#admitting = about.uid;
-      const containers = await allocatePod(resources, specs, {
-        others: () => [...this.#pods].flatMap(({ containers }) => containers),
-        beforeAllocate: () => this.#purge(),
-        onAllocated: (container) => this.#checkpoint?.add(about.uid, container),
-      });
-      const onEnd = (): void => void this.#pods.delete(pod);
-      const pod = new AdmittedPod(containers, { ...about, resources, clock, onEnd });
-      this.#pods.add(pod);
-      return pod;
-    }).finally(() => this.#admitting = undefined);
-    this.#admissions = admission.catch(() => {});
+      try {
+        const containers = await allocatePod(resources, specs, {
+          others: () => [...this.#pods].flatMap(({ containers }) => containers),
+          beforeAllocate: () => this.#purge(),
+          onAllocated: (container) => this.#checkpoint?.add(about.uid, container),
+        });
+        const onEnd = (): void => void this.#pods.delete(pod);
+        const pod = new AdmittedPod(containers, { ...about, resources, clock, onEnd });
+        this.#pods.add(pod);
+        return pod;
+      } finally {
+        this.#admitting = undefined;
+      }
+    });
     const pod = await admission.catch((cause) => {
       throw new Error(refusal(cause), { cause });
     });

@@ -19,7 +19,7 @@ export type KubeletEvent =
   );
 
 /** Options for {@linkcode RegistrationServer.start}. */
-export interface RegistrationServerOptions {
+interface RegistrationServerOptions {
   readonly transport: Transport;
   readonly directory: string;
   readonly clock: Clock;

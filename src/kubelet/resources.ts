@@ -24,7 +24,7 @@ export interface ResourceView {
 }
 
 /** What the kubelet holds for a resource that it has not forgotten. */
-export interface Endpoint {
+interface Endpoint {
   /** Kept after a disconnection for its options, and lost when the kubelet restarts. */
   plugin: PluginClient | undefined;
   devices: readonly ListedDevice[];

@@ -40,7 +40,7 @@ export function checkPluginDirectory(directory: string): void {
 }
 
 /** Where to look for other instances. */
-export interface InstanceSearch {
+interface InstanceSearch {
   readonly directory: string;
   readonly prefix: string;
   /** The caller's own socket. */

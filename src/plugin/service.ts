@@ -1,15 +1,13 @@
 // The five RPCs of the device plugin protocol, as routes for any transport. They check what the kubelet
 // asks for, call the plugin's hooks under a deadline, and turn the results into the protocol's messages.
 
-import type { MessageInitShape } from "@bufbuild/protobuf";
 import {
-  type ContainerAllocateResponseSchema,
   type ContainerPreferredAllocationRequest,
   DevicePlugin,
 } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
 import type { Device, FullGrant } from "../core/device.ts";
 import { Code, quote, RpcError } from "../core/errors.ts";
-import { mergeGrants } from "../core/grant.ts";
+import { allocateResponseOf, mergeGrants } from "../core/grant.ts";
 import { methodPath, unaryRoute } from "../core/rpc.ts";
 import type { Routes } from "../core/transport.ts";
 import { withDeadline } from "../core/waiting.ts";
@@ -124,7 +122,7 @@ export function createService<D extends Device>(
     ...unaryRoute(method.allocate, async ({ containerRequests }, signal) => {
       const containerResponses = [];
       for (const { devicesIds } of containerRequests) {
-        containerResponses.push(toResponse(await allocate(devicesIds, signal)));
+        containerResponses.push(allocateResponseOf(await allocate(devicesIds, signal)));
       }
       return { containerResponses };
     }),
@@ -153,15 +151,5 @@ export function createService<D extends Device>(
         },
       },
     }),
-  };
-}
-
-function toResponse(grant: FullGrant): MessageInitShape<typeof ContainerAllocateResponseSchema> {
-  return {
-    devices: grant.nodes.map(({ path, ...rest }) => ({ hostPath: path, ...rest })),
-    mounts: grant.mounts.map(({ path, ...rest }) => ({ hostPath: path, ...rest })),
-    envs: grant.env,
-    annotations: grant.annotations,
-    cdiDevices: grant.cdi.map((name) => ({ name })),
   };
 }

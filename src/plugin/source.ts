@@ -12,7 +12,7 @@ const CLEAN_UP_MS = 2000;
 class FirstListError extends RangeError {}
 
 /** What {@linkcode followSource} needs. */
-export interface SourceContext extends Pick<Context, "resource" | "signal" | "logger" | "clock"> {
+interface SourceContext extends Pick<Context, "resource" | "signal" | "logger" | "clock"> {
   /** Is told what is wrong with the source, and undefined once nothing is. */
   readonly onTrouble: (reason: string | undefined) => void;
 }

@@ -2,7 +2,7 @@ import type { Clock } from "../core/clock.ts";
 import type { Device } from "../core/device.ts";
 import { messageOf, printable, quote } from "../core/errors.ts";
 import { grantProblem, mergeGrants } from "../core/grant.ts";
-import { equal } from "../core/values.ts";
+import { byId, equal } from "../core/values.ts";
 import { DeviceList } from "./device_list.ts";
 import type { Row } from "./list_encoding.ts";
 import type { Catalog } from "./service.ts";
@@ -60,7 +60,7 @@ export class SourcedDevices<D extends Device> implements Catalog<D> {
 
   replace(devices: readonly D[]): void {
     // Each message makes the kubelet rewrite its checkpoint, so a new order must be no change.
-    const sorted = devices.toSorted((a, b) => a.id < b.id ? -1 : 1);
+    const sorted = devices.toSorted(byId);
     this.#devices = new Map(sorted.map((device) => [device.id, device]));
     this.#failed = false;
     this.#publish();

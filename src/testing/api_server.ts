@@ -23,7 +23,7 @@ interface Stored {
 }
 
 /** The part of an Event that says what happened, and to what. */
-export interface StoredEvent {
+interface StoredEvent {
   readonly type: "Normal" | "Warning";
   readonly reason: string;
   readonly message: string;
@@ -31,7 +31,7 @@ export interface StoredEvent {
 }
 
 /** A request, taken apart. */
-export interface ApiCall {
+interface ApiCall {
   /** As RBAC calls it, such as "list". */
   readonly verb: string;
   readonly resource: string;

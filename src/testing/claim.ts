@@ -13,14 +13,14 @@ import type { Drivers } from "./drivers.ts";
 const CALL_MS = 45_000;
 
 /** A pod that a claim is reserved for. */
-export interface Consumer {
+interface Consumer {
   readonly resource: "pods";
   readonly name: string;
   readonly uid: string;
 }
 
 /** An allocated ResourceClaim, as the API server has it. */
-export interface ClaimObject {
+interface ClaimObject {
   readonly metadata: { readonly name: string; readonly uid: string };
   readonly status: {
     readonly allocation: { readonly devices: { readonly results: readonly AllocatedDevice[] } };

@@ -7,20 +7,20 @@ import type { Drivers } from "./drivers.ts";
 import type { PoolDevice } from "./slice_store.ts";
 
 /** A published device, with its resource and its hardware's ID. */
-export interface ClaimableDevice extends PoolDevice {
+interface ClaimableDevice extends PoolDevice {
   readonly resource: string;
   readonly id: string;
 }
 
 /** A device for a claim. */
-export interface ChosenDevice extends Pick<PoolDevice, "driver" | "pool" | "name"> {
+interface ChosenDevice extends Pick<PoolDevice, "driver" | "pool" | "name"> {
   /** The request that it is for. Defaults to "dev". */
   readonly request?: string;
   readonly adminAccess?: boolean;
 }
 
 /** What {@linkcode Claims} works with. */
-export interface ClaimsOptions {
+interface ClaimsOptions {
   readonly api: MemoryApiServer;
   readonly drivers: Drivers;
   readonly clock: Clock;

@@ -54,7 +54,7 @@ export function imageOf<D extends Device>(given: DaemonConfig<D>, domain?: strin
 }
 
 /** What an {@linkcode Instance} runs on. */
-export interface InstanceOptions {
+interface InstanceOptions {
   readonly ports: Ports;
   readonly time: Time;
   readonly events: boolean;
@@ -62,7 +62,7 @@ export interface InstanceOptions {
 
 /** A daemon with a program's hooks. */
 export class Instance implements PluginInstance {
-  readonly image: Image;
+  readonly #image: Image;
   readonly #time: Time;
   readonly #pluginProcess: PluginProcess;
   readonly #daemon: Daemon;
@@ -72,7 +72,7 @@ export class Instance implements PluginInstance {
   readonly #death = new Promise<void>((resolve) => this.#onDeath = resolve);
 
   constructor(image: Image, { ports, time, events }: InstanceOptions) {
-    this.image = image;
+    this.#image = image;
     this.#time = time;
     this.#pluginProcess = new PluginProcess(ports);
     const { api, ...own } = this.#pluginProcess.ports, { config, code } = image.program;
@@ -99,7 +99,7 @@ export class Instance implements PluginInstance {
 
   /** Gives the daemon its config, and resolves once it has scanned the host. */
   async start(): Promise<void> {
-    const configured = this.#daemon.configure(this.image.config.resources);
+    const configured = this.#daemon.configure(this.#image.config.resources);
     await Promise.race([configured, this.#death]);
     this.#isConfigured = true;
   }
@@ -120,7 +120,7 @@ export class Instance implements PluginInstance {
 
   async explain(): Promise<Explanation> {
     await Promise.all([import("../explain/explainer.ts"), import("../explain/cluster.ts")]);
-    const about = { config: this.image.config, daemon: undefined };
+    const about = { config: this.#image.config, daemon: undefined };
     return await explanationOf(await this.#daemon.explain(about));
   }
 

@@ -1,23 +1,31 @@
 // One pod's use of a ResourceClaim. Several pods can share a claim, so the kubelet prepares it for the first
 // of them and unprepares it after the last.
 
+import { WorkQueue } from "../kubelet/work_queue.ts";
 import type { Claim } from "./claim.ts";
 
-/** The pods that the kubelet has begun to prepare each claim for, and its last call for that claim. */
-const users = new WeakMap<Claim, { readonly pods: Set<PodClaim>; call: Promise<unknown> }>();
+/** What all the pods of one claim share. */
+interface Shared {
+  /** The pods that the kubelet has begun to prepare the claim for. */
+  readonly pods: Set<PodClaim>;
+  /** The kubelet's calls about the claim, which never overlap. */
+  readonly calls: WorkQueue;
+}
+
+const sharedByClaim = new WeakMap<Claim, Shared>();
 
 /** What a pod's worker does with its claim. */
 export class PodClaim {
   readonly #claim: Claim;
   /** The requests that each container names. */
   readonly #requests: ReadonlyMap<string, readonly string[]>;
-  readonly #shared: { readonly pods: Set<PodClaim>; call: Promise<unknown> };
+  readonly #shared: Shared;
 
   constructor(claim: Claim, requests: ReadonlyMap<string, readonly string[]>) {
     this.#claim = claim;
     this.#requests = requests;
-    this.#shared = users.get(claim) ?? { pods: new Set(), call: Promise.resolve() };
-    users.set(claim, this.#shared);
+    this.#shared = sharedByClaim.get(claim) ?? { pods: new Set(), calls: new WorkQueue() };
+    sharedByClaim.set(claim, this.#shared);
   }
 
   get isPrepared(): boolean {
@@ -36,7 +44,7 @@ export class PodClaim {
   }
 
   prepare(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#shared.calls.run(async () => {
       this.#shared.pods.add(this);
       if (!this.#claim.isPrepared) await this.#claim.prepare();
     });
@@ -45,18 +53,12 @@ export class PodClaim {
   /** The kubelet unprepares a claim whose prepare has failed, too. */
   unprepare(): Promise<void> {
     const { pods } = this.#shared;
-    return this.#inTurn(async () => {
+    return this.#shared.calls.run(async () => {
       if (pods.has(this) && pods.size === 1) {
         await this.#claim.unprepare();
         this.#claim.isPrepared = false;
       }
       pods.delete(this);
     });
-  }
-
-  #inTurn(work: () => Promise<void>): Promise<void> {
-    const done = this.#shared.call.then(work);
-    this.#shared.call = done.catch(() => {});
-    return done;
   }
 }

@@ -5,6 +5,7 @@ import type { MemoryHost } from "../adapters/memory/host.ts";
 import { Timers } from "../core/timers.ts";
 import type { Kubelet } from "../kubelet/kubelet.ts";
 import type { Container, Pod, PodRuntime } from "../kubelet/pod.ts";
+import { WorkQueue } from "../kubelet/work_queue.ts";
 import type { Machine } from "./machine.ts";
 import { createContainer } from "./runtime.ts";
 import type { Placement } from "./scheduler.ts";
@@ -15,7 +16,7 @@ import type { NodePod, PodContainer } from "./types.ts";
 const RETRY_MS = { start: 10_000, claim: 60_000 } as const;
 
 /** What a {@linkcode PodWorker} runs on. */
-export interface PodWorkerOptions {
+interface PodWorkerOptions {
   readonly kubelet: Kubelet;
   readonly host: MemoryHost;
   readonly machine: Machine;
@@ -35,8 +36,7 @@ export class PodWorker implements NodePod {
   readonly #running = new Map<string, PodContainer>();
   /** The device manager's record. It is undefined until the pod has been admitted. */
   #pod: Pod | undefined;
-  /** The end of the last thing that it was asked to do. */
-  #turn: Promise<unknown> = Promise.resolve();
+  readonly #queue = new WorkQueue();
   #state: "live" | "ending" | "gone" = "live";
 
   constructor(placement: Placement, options: PodWorkerOptions) {
@@ -68,7 +68,7 @@ export class PodWorker implements NodePod {
 
   /** Resolves once it has done all that it has been asked to. */
   get idle(): Promise<unknown> {
-    return this.#turn;
+    return this.#queue.idle;
   }
 
   /** The IDs of a resource that the device manager has given to any of its containers. */
@@ -86,7 +86,7 @@ export class PodWorker implements NodePod {
       create: (container) => this.#create(container),
       isInitializing: () => this.#timers.has("init"),
     };
-    return this.#inTurn(async () => {
+    return this.#queue.run(async () => {
       try {
         this.#pod = await this.#options.kubelet.admit(limits, {
           name,
@@ -104,7 +104,7 @@ export class PodWorker implements NodePod {
 
   async restart(): Promise<void> {
     if (this.#state !== "live") throw new Error(`Cannot restart ${this.name}: it has ended`);
-    await this.#options.time.during(this.#inTurn(() => this.#start()));
+    await this.#options.time.during(this.#queue.run(() => this.#start()));
   }
 
   async end(): Promise<void> {
@@ -113,7 +113,7 @@ export class PodWorker implements NodePod {
 
   /** Ends the pod, without moving the clock. */
   delete(): Promise<void> {
-    return this.#inTurn(() => this.#leave());
+    return this.#queue.run(() => this.#leave());
   }
 
   /** Ends every container at once, as a loss of power does. */
@@ -137,15 +137,9 @@ export class PodWorker implements NodePod {
     this.#timers.close();
   }
 
-  #inTurn(work: () => Promise<void>): Promise<void> {
-    const done = this.#turn.then(work);
-    this.#turn = done.catch(() => {});
-    return done;
-  }
-
   #startSoon(): void {
     void this.#options.kubeletUp()
-      .then(() => this.#inTurn(async () => void (this.main ?? await this.#start())));
+      .then(() => this.#queue.run(async () => void (this.main ?? await this.#start())));
   }
 
   async #start(): Promise<void> {

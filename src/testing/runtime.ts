@@ -10,7 +10,7 @@ import { dirname, join, MAX_LINKS, normalize } from "../core/paths.ts";
 export const CDI_DIRECTORY = "/run/cdi";
 
 /** The part of a CDI device's `containerEdits` that nodeplug writes. */
-export interface CdiEdits {
+interface CdiEdits {
   readonly deviceNodes?: readonly {
     readonly path: string;
     readonly hostPath?: string;
@@ -32,7 +32,7 @@ interface CdiSpec {
 }
 
 /** The part of a grant that a runtime acts on. */
-export type RuntimeGrant = Pick<FullGrant, "nodes" | "mounts" | "env" | "cdi">;
+type RuntimeGrant = Pick<FullGrant, "nodes" | "mounts" | "env" | "cdi">;
 
 /** All that a container has been given. */
 export interface Contents {
@@ -59,28 +59,6 @@ export function cdiEdits(host: FileReader, name: string): CdiEdits | undefined {
   return undefined;
 }
 
-/**
- * What each container path of a grant leads to on the host now, or undefined where a start would fail. A
- * directory stands for all the device files in it, so an empty one gives nothing.
- */
-export function devicesOf(
-  host: FileReader,
-  { nodes, cdi }: Pick<RuntimeGrant, "nodes" | "cdi">,
-): Record<string, string | undefined> {
-  const isEmpty = (path: string | undefined): boolean =>
-    path !== undefined && host.entry(path)?.type === "dir" && host.list(path).length === 0;
-  const direct = nodes.map(({ containerPath, path }) =>
-    [containerPath, follow(host, path)] as const
-  )
-    .filter(([, path]) => !isEmpty(path));
-  const viaCdi = cdi.flatMap((name): (readonly [string, string | undefined])[] => {
-    const edits = cdiEdits(host, name);
-    return edits?.deviceNodes?.map(({ path, hostPath = path }) => [path, hostPath] as const) ??
-      (edits ? [] : [[name, undefined] as const]);
-  });
-  return Object.fromEntries([...direct, ...viaCdi]);
-}
-
 /** A container's variables. Those of a CDI spec replace those of the response. */
 export function variablesOf(
   host: FileReader,
@@ -103,7 +81,9 @@ export function createContainer(host: FileReader, grant: RuntimeGrant): Contents
   });
   const mounts = edits.flatMap(({ mounts = [] }) => mounts).map((mount) => {
     const { hostPath: path, containerPath, options = [] } = mount;
-    if (!follow(host, path)) throw new Error(`${quote(path)} cannot be mounted: it does not exist`);
+    if (!followLink(host, path)) {
+      throw new Error(`${quote(path)} cannot be mounted: it does not exist`);
+    }
     return { path, containerPath, readOnly: options.includes("ro") };
   });
   const files = grant.nodes.flatMap(({ containerPath, path }) =>
@@ -132,14 +112,14 @@ interface ContainerFile {
 }
 
 function filesAt(host: FileReader, containerPath: string, path: string): ContainerFile[] {
-  const hostPath = follow(host, path),
+  const hostPath = followLink(host, path),
     entry = hostPath === undefined ? undefined : host.entry(hostPath);
   if (hostPath && isNode(entry)) return [{ containerPath, hostPath, number: entry }];
   if (!hostPath || entry?.type !== "dir") {
     throw new Error(`${quote(path)} is not a device file on the host`);
   }
   const mayBeDevice = (name: string): boolean => {
-    const inner = host.entry(follow(host, join(hostPath, name)) ?? join(hostPath, name));
+    const inner = host.entry(followLink(host, join(hostPath, name)) ?? join(hostPath, name));
     return isNode(inner) || inner?.type === "dir";
   };
   return host.list(hostPath).filter(mayBeDevice)
@@ -147,7 +127,7 @@ function filesAt(host: FileReader, containerPath: string, path: string): Contain
 }
 
 /** Where a path leads once a link in its last place has been followed, if anything is there. */
-function follow(host: FileReader, path: string): string | undefined {
+export function followLink(host: FileReader, path: string): string | undefined {
   for (let links = 0; links <= MAX_LINKS; links++) {
     const entry = host.entry(path);
     if (entry?.type !== "symlink") return entry && path;

@@ -3,7 +3,7 @@
 
 import { quote } from "../core/errors.ts";
 import type { Kubelet } from "../kubelet/kubelet.ts";
-import { containerSpecs, type InitContainer, type Limits } from "../kubelet/pod_spec.ts";
+import { containerSpecs, countOf, type InitContainer, type Limits } from "../kubelet/pod_spec.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { MemoryApiServer } from "./api_server.ts";
 import type { Claim } from "./claim.ts";
@@ -27,7 +27,7 @@ export interface Placement {
 }
 
 /** What a {@linkcode Scheduler} works with. */
-export interface SchedulerOptions {
+interface SchedulerOptions {
   readonly api: MemoryApiServer;
   readonly claims: Claims;
   readonly kubelet: Kubelet;
@@ -112,12 +112,10 @@ export class Scheduler {
 
   /** The largest limit that any of the containers has for each resource. */
   #demandOf(all: readonly Limits[]): Map<ResourceSpec, Limits[string]> {
-    const size = (wanted: Limits[string] = 0): number =>
-      typeof wanted === "number" ? wanted : wanted.length;
     const demand = new Map<ResourceSpec, Limits[string]>();
     for (const [resource, wanted] of all.flatMap((limits) => Object.entries(limits))) {
       const spec = this.specOf(resource);
-      if (size(wanted) > size(demand.get(spec))) demand.set(spec, wanted);
+      if (countOf(wanted) > countOf(demand.get(spec) ?? 0)) demand.set(spec, wanted);
     }
     return demand;
   }

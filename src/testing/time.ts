@@ -22,22 +22,22 @@ export class Time {
   }
 
   /** Keeps the clock still until `work` has settled, or has had its real time. Returns how to let go sooner. */
-  holdFor(work: PromiseLike<unknown>, realMs = this.#realWaitMs): () => void {
-    if (realMs === 0) return () => {};
+  holdFor(work: PromiseLike<unknown>): () => void {
+    if (this.#realWaitMs === 0) return () => {};
     let resolve = (): void => {};
     const letGo = (): void => {
       cancel();
       this.#holds.delete(letGo);
       resolve();
     };
-    const cancel = systemClock.after(realMs, letGo);
+    const cancel = systemClock.after(this.#realWaitMs, letGo);
     this.#holds.set(letGo, new Promise((done) => resolve = done));
     work.then(letGo, letGo);
     return letGo;
   }
 
   /** Moves the clock on until `condition` holds, but by no more than `withinMs`. Returns whether it holds. */
-  async advanceUntil(condition: () => unknown, withinMs: number): Promise<boolean> {
+  async #advanceUntil(condition: () => unknown, withinMs: number): Promise<boolean> {
     const end = this.clock.now() + withinMs;
     await this.clock.advance(0);
     while (!await condition()) {
@@ -49,10 +49,10 @@ export class Time {
 
   /** Like `advanceUntil`, and then waits in real time too, as for a source of devices that does I/O. */
   async until(condition: () => unknown, withinMs: number): Promise<boolean> {
-    if (await this.advanceUntil(condition, withinMs)) return true;
+    if (await this.#advanceUntil(condition, withinMs)) return true;
     for (const end = systemClock.now() + this.#realWaitMs; systemClock.now() < end;) {
       await new Promise<void>((resolve) => systemClock.after(REAL_STEP_MS, resolve));
-      if (await this.advanceUntil(condition, STEP_MS)) return true;
+      if (await this.#advanceUntil(condition, STEP_MS)) return true;
     }
     return false;
   }
@@ -61,7 +61,7 @@ export class Time {
   async during<T>(work: Promise<T>, beforeEachStep?: () => Promise<unknown>): Promise<T> {
     let isDone = false;
     work.finally(() => isDone = true).catch(() => {});
-    await this.advanceUntil(async () => {
+    await this.#advanceUntil(async () => {
       if (!isDone) await beforeEachStep?.();
       return isDone;
     }, Infinity);

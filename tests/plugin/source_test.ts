@@ -210,5 +210,5 @@ test("a misspelt key in what allocate returns fails the pod, and is named", asyn
   // A device is a grant too, and it and its device files may have fields of the author's own.
   result = { id: "a", slot: 3, env: { A: "1" }, nodes: [{ path: "/dev/x", localPath: "/x" }] };
   const pod = await kubelet.admit({ [R]: 1 });
-  assert.deepEqual([pod.env, pod.nodes[0].path], [{ A: "1" }, "/dev/x"]);
+  assert.deepEqual([pod.env, pod.nodes.at(-1).path], [{ A: "1" }, "/dev/x"]);
 });

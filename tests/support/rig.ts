@@ -3,11 +3,28 @@ import { loadConfig } from "../../src/config/load.ts";
 import { Daemon } from "../../src/daemon/daemon.ts";
 import { explain } from "../../src/explain/dry_run.ts";
 import { awaitImports, PLACES } from "../../src/testing/instance.ts";
-import { cdiEdits, devicesOf, variablesOf } from "../../src/testing/runtime.ts";
+import { cdiEdits, followLink, variablesOf } from "../../src/testing/runtime.ts";
 import { Time } from "../../src/testing/time.ts";
 import { MemoryHost, startKubelet } from "../../testing.ts";
 import { FaultyApiServer } from "./api_server.ts";
 import { PodClaims, REGISTRY } from "./claims.ts";
+
+/**
+ * What each container path of a grant leads to on the host now, or undefined where a start would
+ * fail. A directory stands for all the device files in it, so an empty one gives nothing.
+ */
+function devicesOf(host, { nodes, cdi }) {
+  const isEmpty = (path) =>
+    path !== undefined && host.entry(path)?.type === "dir" && host.list(path).length === 0;
+  const direct = nodes.map(({ containerPath, path }) => [containerPath, followLink(host, path)])
+    .filter(([, path]) => !isEmpty(path));
+  const viaCdi = cdi.flatMap((name) => {
+    const edits = cdiEdits(host, name);
+    return edits?.deviceNodes?.map(({ path, hostPath = path }) => [path, hostPath]) ??
+      (edits ? [] : [[name, undefined]]);
+  });
+  return Object.fromEntries([...direct, ...viaCdi]);
+}
 
 /** Long enough for any USB device to settle. */
 export const SETTLE_MS = 2000;

@@ -12,7 +12,7 @@ import { attempt, codeOf, quote } from "../../core/errors.ts";
 const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /** Where the API server is, and who nodeplug is to it. */
-export interface Credentials {
+interface Credentials {
   readonly server: URL;
   readonly token: string | undefined;
   /** Options for `node:https`. */

@@ -1,12 +1,10 @@
 import { Client, credentials, type ServiceError } from "@grpc/grpc-js";
 import { Buffer } from "node:buffer";
+import { LONGEST_TIMER_MS } from "../../core/clock.ts";
 import { RpcError } from "../../core/errors.ts";
 import { MAX_MESSAGE_BYTES } from "../../core/protocol.ts";
 import type { Channel } from "../../core/transport.ts";
 import { onAbort } from "../../core/waiting.ts";
-
-/** About 25 days. A timer that is set for longer fires at once. */
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** grpc-js's serializer for messages that are bytes already. */
 export const asBuffer = (bytes: Uint8Array): Buffer =>

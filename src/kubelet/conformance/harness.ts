@@ -68,7 +68,7 @@ export class Harness {
 
   /** Whether the plugin runs, and has sent a list of every resource on a stream that is open. */
   connected(): boolean {
-    return this.plugin.running && this.resources.every((r) => this.kubelet.view(r).connected);
+    return this.plugin.running && this.absent().length === 0;
   }
 
   /** Each device that is listed now, or only each healthy one, as its resource and its ID. */
