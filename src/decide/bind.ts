@@ -17,7 +17,7 @@ import type { Match } from "./overlaps.ts";
 import { updatedEntry } from "./updated_entry.ts";
 
 /** A binding, and the edit that its entry needs, if it needs one. */
-export interface Outcome {
+interface Outcome {
   readonly binding: Binding;
   readonly edit: Edit | undefined;
 }

@@ -14,7 +14,7 @@ import { earlierOwners, type Overlaps } from "./overlaps.ts";
 import { takenNamesIn } from "./taken_names.ts";
 
 /** The bindings, and the edits that bring the ledger in line with them. */
-export interface Bound {
+interface Bound {
   /** In the order of the entries. Each is the same object as before if nothing about it changed. */
   readonly bindings: readonly Binding[];
   /** Once these have been applied, binding again gives no more. */

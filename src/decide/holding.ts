@@ -7,7 +7,7 @@ import type { Hardware } from "../model/hardware.ts";
 import { exclude } from "../model/reach.ts";
 
 /** Someone who wants some device files. */
-export interface Wish extends Pick<Hardware, "count"> {
+interface Wish extends Pick<Hardware, "count"> {
   /** All that it would have access to. */
   readonly numbers: readonly number[];
   /**

@@ -34,7 +34,7 @@ interface Gone {
 }
 
 /** Options for {@linkcode withLingering}. */
-export interface LingeringOptions {
+interface LingeringOptions {
   readonly before: Listing | undefined;
   readonly now: number;
   /** How many IDs are listed on the whole node, apart from one resource's vanished ones. */

@@ -19,7 +19,7 @@ export interface Match {
 }
 
 /** A resource's scan as matches. Of these lists, only `offerable` can become offers. */
-export interface Matches {
+interface Matches {
   /** The paths in `with`, each as shared hardware of its own. */
   readonly shared: readonly Match[];
   readonly offerable: readonly Match[];

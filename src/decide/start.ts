@@ -24,7 +24,7 @@ export interface Starting {
 }
 
 /** What a start also depends on, apart from the binding. */
-export interface Circumstances {
+interface Circumstances {
   /** The offer that has the ID. */
   readonly offer: Offer | undefined;
   /** Why the grant is not on disk, if it is not. */

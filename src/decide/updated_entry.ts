@@ -12,7 +12,7 @@ import { grantedPaths, nodeKey } from "../model/responses.ts";
 import { type ContainerNumbers, renumbered } from "../model/stale.ts";
 
 /** Options for {@linkcode updatedEntry}. */
-export interface UpdateOptions {
+interface UpdateOptions {
   /** The paths that the grant's containers get. */
   readonly paths: readonly DevicePath[];
   /** The kernel's boot ID. */

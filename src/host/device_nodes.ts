@@ -5,7 +5,7 @@
 // another role strands those pods, or gives them another file.
 
 import { quote } from "../core/errors.ts";
-import type { HostNode } from "../core/host_node.ts";
+import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { basename, dirname, normalize } from "../core/paths.ts";
 import { attributeOf } from "./identity.ts";
 import { isUsbDevice, PCI_ADDRESS } from "./names.ts";
@@ -71,6 +71,16 @@ export function nodesBelow(
     if (subsystem === "block") diskRoles.set(directory, role);
     return { path, role, kind: kindOf(subsystem, path), directory, node: sys.node(path) };
   });
+}
+
+/** Those of some device files that /dev has. Sysfs can name one before /dev has it, and after. */
+export function presentNodes(nodes: readonly DeviceNode[]): HostNode[] {
+  return nodes.flatMap(({ node }) => node ?? []);
+}
+
+/** The device numbers of the {@linkcode presentNodes}. */
+export function presentNumbers(nodes: readonly DeviceNode[]): number[] {
+  return presentNodes(nodes).map(({ entry }) => nodeNumber(entry));
 }
 
 /** Whether a directory of this name may have a node below it that is its parent's. */

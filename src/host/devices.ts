@@ -6,7 +6,7 @@ import { attempt, messageOf } from "../core/errors.ts";
 import { MultiMap } from "../core/values.ts";
 import { DemandCache } from "./cache.ts";
 import { type DeviceNode, nodesBelow } from "./device_nodes.ts";
-import { UUID } from "./names.ts";
+import { above, subfunctionAbove, UUID } from "./names.ts";
 import { Stacks } from "./stacks.ts";
 import { controllersOf } from "./storage.ts";
 
@@ -14,8 +14,6 @@ import { controllersOf } from "./storage.ts";
 const SETTLE_MS = 100;
 /** When to look once more at a node that sysfs did not know. */
 const LATE_MS = 2000;
-/** The name of a subfunction of a network card, such as "mlx5_core.sf.2". */
-const SUBFUNCTION = /\.sf\.\d+$/;
 
 /** Any device of the kernel, with the nodes at and below it. */
 export interface KernelDevice {
@@ -155,21 +153,13 @@ export class Devices extends DemandCache<KernelDevice> {
 /** Whether a node is that of a subfunction or a mediated device that lies below `device`. */
 function isOfChild({ directory }: DeviceNode, device: string): boolean {
   if (!directory.startsWith(`${device}/`)) return false;
-  const steps = directory.slice(device.length + 1).split("/");
+  const below = directory.slice(device.length + 1);
+  const steps = below.split("/");
   // On Hyper-V a UUID names a device of the VM's bus, so only VFIO's nodes count as a mediated one's.
   const isMediated = UUID.test(steps[0] ?? "") && steps[1] === "vfio-dev";
-  return isMediated || steps.some((name) => SUBFUNCTION.test(name));
+  return isMediated || subfunctionAbove(below) !== undefined;
 }
 
 function allNodesOf(device: KernelDevice | undefined): DeviceNode[] {
   return device ? [...device.nodes, ...device.formerNodes] : [];
-}
-
-/** A directory of sysfs, and those of the devices above it. */
-export function above(directory: string): string[] {
-  const all = [];
-  for (let at = directory; at.startsWith("/sys/devices/"); at = at.slice(0, at.lastIndexOf("/"))) {
-    all.push(at);
-  }
-  return all;
 }

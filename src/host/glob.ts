@@ -19,7 +19,7 @@ export interface Match {
 }
 
 /** A directory that a glob has led to, and the names in it that the glob's next step may match. */
-export interface Candidates {
+interface Candidates {
   /** Its path as it was matched, and with its links resolved. */
   readonly path: string;
   readonly target: string;

@@ -3,15 +3,10 @@
 
 import { attempt } from "../core/errors.ts";
 import { basename, dirname } from "../core/paths.ts";
-import { isUsbDevice, pciFunctionAbove } from "./names.ts";
+import { isUsbDevice, pciFunctionAbove, scsiDeviceAbove, subfunctionAbove } from "./names.ts";
 import { pastSerialCore } from "./place.ts";
 import { type Answer, canBlock } from "./slow_attributes.ts";
 import type { Sysfs } from "./sysfs.ts";
-
-/** The name of a SCSI device: its host, channel, target and LUN. */
-const SCSI_DEVICE = /\/\d+:\d+:\d+:\d+$/;
-/** The directory of a subfunction, such as "mlx5_core.sf.2". That number is in order of arrival. */
-const SUBFUNCTION = /^.*\.sf\.\d+(?=\/|$)/;
 
 /** What a device says of itself that outlives its place. A partition has its disk's. */
 export interface Identity {
@@ -32,7 +27,7 @@ export interface Identity {
 }
 
 /** Gives the last answer of an attribute that can block. */
-export type AskSlowly = (directory: string, name: string) => Answer;
+type AskSlowly = (directory: string, name: string) => Answer;
 
 /** The identity of the device at a directory of sysfs, with the values of some of its attributes. */
 export function identityOf(
@@ -124,12 +119,13 @@ function answerOf(
 
 /** The kernel keeps a copy of the page, so this asks nothing of the drive. It has a header of 4 bytes. */
 function unitSerialOf(sys: Sysfs, owners: readonly string[]): string | undefined {
-  const page = attributeOf(sys, owners.filter((owner) => SCSI_DEVICE.test(owner)), "vpd_pg80");
+  const scsiDevices = owners.filter((owner) => scsiDeviceAbove(owner) === owner);
+  const page = attributeOf(sys, scsiDevices, "vpd_pg80");
   return page?.slice(4).replace(/[^!-~]/g, "") || undefined;
 }
 
 function subfunctionOf(sys: Sysfs, directory: string): string | undefined {
-  const subfunction = SUBFUNCTION.exec(directory)?.[0];
+  const subfunction = subfunctionAbove(directory);
   const number = subfunction && attributeOf(sys, [subfunction], "sfnum");
   return number && `${pciFunctionAbove(directory)}/sf${number}`;
 }

@@ -26,3 +26,30 @@ export function usbDeviceAbove(directory: string): string | undefined {
 export function isUsbDevice(directory: string): boolean {
   return usbDeviceAbove(directory) === basename(directory);
 }
+
+/** The directory of the SCSI device, such as ".../2:0:0:0", that a directory is, or lies under. */
+export function scsiDeviceAbove(directory: string): string | undefined {
+  return /^.*\/\d+:\d+:\d+:\d+(?=\/|$)/.exec(directory)?.[0];
+}
+
+/**
+ * The directory of the network card's subfunction, such as ".../mlx5_core.sf.2", that a directory
+ * is, or lies under. The kernel hands out that last number in order of arrival.
+ */
+export function subfunctionAbove(directory: string): string | undefined {
+  return /^.*\.sf\.\d+(?=\/|$)/.exec(directory)?.[0];
+}
+
+/** Whether a device has no hardware above it in sysfs, as a loop device or an LVM volume has none. */
+export function isVirtual(directory: string): boolean {
+  return directory.startsWith("/sys/devices/virtual/");
+}
+
+/** A directory of sysfs, and those of the devices above it, nearest first. */
+export function above(directory: string): string[] {
+  const all = [];
+  for (let at = directory; at.startsWith("/sys/devices/"); at = at.slice(0, at.lastIndexOf("/"))) {
+    all.push(at);
+  }
+  return all;
+}

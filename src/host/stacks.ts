@@ -30,7 +30,7 @@ const VOLUME = /^\/dev\/(dm-|md|bcache|drbd)[\w-]*\d$/;
 const BARREN = /^(power|queue|mq|trace|integrity|holders|slaves|statistics|md|hwmon\d*)$/;
 
 /** One device of the kernel, with its other protocols and all that is built on them. */
-export interface Stack {
+interface Stack {
   /** The numbers of their device files, as `nodeNumber` gives them. */
   readonly numbers: readonly number[];
   /** The names of their directories, such as "sda1", and of those where one more could appear. */

@@ -6,8 +6,9 @@ import { isGlob, textMatcher } from "../core/glob.ts";
 import { basename } from "../core/paths.ts";
 import { Bus } from "./bus.ts";
 import { DemandCache, type HostContext } from "./cache.ts";
-import { above, type Devices } from "./devices.ts";
+import type { Devices } from "./devices.ts";
 import { attributeHolders, type Identity, identityOf } from "./identity.ts";
+import { above } from "./names.ts";
 import { placeOf } from "./place.ts";
 import type { SlowAttributes } from "./slow_attributes.ts";
 
@@ -39,7 +40,7 @@ interface SubsystemOptions {
  * The members of one bus or class, with some of their attributes. Each member is one object until
  * something about it changes, and that wakes the readers whose tests it passes.
  */
-export class Subsystem extends Bus<Member> {
+class Subsystem extends Bus<Member> {
   readonly #name: string;
   readonly #attributes: readonly string[];
   readonly #slowAttributes: SlowAttributes;

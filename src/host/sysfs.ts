@@ -4,8 +4,9 @@
 import { attempt, quote } from "../core/errors.ts";
 import { type FileReader, isNode, type NodeEntry } from "../core/file_system.ts";
 import type { HostNode } from "../core/host_node.ts";
-import { basename, dirname, normalize } from "../core/paths.ts";
+import { basename, normalize } from "../core/paths.ts";
 import { byNumber } from "../core/values.ts";
+import { above, isVirtual } from "./names.ts";
 
 /** Reads /sys as it is now. It gives no events, so callers decide what to keep. */
 export class Sysfs {
@@ -96,8 +97,8 @@ export class Sysfs {
 
   /** The NUMA node of the nearest device at or above `directory` that tells one. */
   numa(directory: string): number | undefined {
-    if (directory.startsWith("/sys/devices/virtual/")) return undefined;
-    for (let at = directory; at.startsWith("/sys/devices/"); at = dirname(at)) {
+    if (isVirtual(directory)) return undefined;
+    for (const at of above(directory)) {
       if (!this.exists(`${at}/numa_node`)) continue;
       const text = attempt(() => this.read(`${at}/numa_node`)) ?? "";
       return /^\d{1,4}$/.test(text) ? Number(text) : undefined; // It reads -1 on most hosts.

@@ -235,6 +235,11 @@ export function nodesOf({ busPath, busNode, directory, nodes }: UsbDevice): Devi
   return [{ path: busPath, node: busNode, kind: "bus", role: "bus", directory }, ...nodes];
 }
 
+/** A device's vendor and product IDs, as `lsusb` shows them: "0403:6001". */
+export function usbModel({ vendor, product }: UsbDevice): string {
+  return `${vendor}:${product}`;
+}
+
 /** A value that differs each time that a device is plugged in. */
 function plugOf({ name, address, busNode }: UsbDevice): string {
   return `${name} ${address} ${busNode?.entry.stamp}`;

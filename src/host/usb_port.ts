@@ -6,6 +6,8 @@ import type { Sysfs } from "./sysfs.ts";
 
 /** Controllers that the kernel numbers in the order of probing. Their parent's name is fixed. */
 const NUMBERED = /\.auto$|^ci_hdrc\.\d+$/;
+/** The name of the hub that stands for one bus of a controller. */
+const ROOT_HUB = /^usb\d+$/;
 
 /** Where a USB device is plugged in. */
 export interface UsbPort {
@@ -24,7 +26,7 @@ export function numberedControllerOf(
   directory: string,
 ): { parent: string; controller: string } | undefined {
   const names = segments(directory);
-  const root = names.findLastIndex((step) => /^usb\d+$/.test(step));
+  const root = names.findLastIndex((step) => ROOT_HUB.test(step));
   const fixed = names.slice(0, root).findLastIndex((step) => !NUMBERED.test(step));
   const isControllerFixed = fixed >= root - 1;
   if (isControllerFixed) return undefined;
@@ -59,7 +61,7 @@ function halfOf(
   directory: string,
 ): { port: string; socket: string; others: string[] } {
   const names = segments(directory);
-  const root = names.findLastIndex((step) => /^usb\d+$/.test(step));
+  const root = names.findLastIndex((step) => ROOT_HUB.test(step));
   if (root < 0) throw new Error("it is under no root hub");
   const path = (length: number): string => `/${names.slice(0, length).join("/")}`;
   // A controller has one bus for each generation, and both number their ports from 1.
@@ -72,7 +74,7 @@ function halfOf(
   const fixed = above.findLastIndex((step) => !NUMBERED.test(step));
   // A parent cannot stand for its controller if it has two.
   const hasBus = (child: string): boolean =>
-    sys.list(`${path(fixed + 1)}/${child}`).some((step) => /^usb\d+$/.test(step));
+    sys.list(`${path(fixed + 1)}/${child}`).some((step) => ROOT_HUB.test(step));
   const hasTwin = fixed < root - 1 && sys.list(path(fixed + 1))
     .some((child) => child !== names[fixed + 1] && NUMBERED.test(child) && hasBus(child));
   return {

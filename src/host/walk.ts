@@ -25,7 +25,7 @@ export function isDeviceDirectory(path: string): boolean {
 }
 
 /** What a {@linkcode Walk} looks for, and whom it tells. Paths are relative to /dev. */
-export interface WalkOptions {
+interface WalkOptions {
   matches(path: string): boolean;
   /** Whether a path that begins with `prefix`, which ends in a slash, could match. */
   mayMatchBelow(prefix: string): boolean;

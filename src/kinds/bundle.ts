@@ -58,7 +58,7 @@ function isOptional(specs: readonly PathSpec[], path: string): boolean {
 }
 
 /** What a list of globs matches. */
-export interface Together {
+interface Together {
   readonly paths: readonly DevicePath[];
   readonly misses: Miss[];
   /** The globs that are required and match nothing. */

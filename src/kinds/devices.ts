@@ -6,7 +6,7 @@ import { memoize } from "../core/memo.ts";
 import type { Host } from "../host/host.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
 import type { DevicesSource } from "../model/spec.ts";
-import { matchPath } from "./device_path.ts";
+import { atPath } from "./device_path.ts";
 import { GONE, type Kind } from "./kind.ts";
 
 const NO_LIST = "the program has not listed its devices yet";
@@ -36,9 +36,8 @@ export const devices: Kind<DevicesSource> = {
 
 function hardwareOf(host: Host, device: Device, list: List): Hardware {
   const paths = nodesOf(device).map(
-    ({ path, containerPath, permissions = "rw" }, i): DevicePath => {
-      const found = matchPath(host, { path, found: host.tree.resolve(path) }, { permissions });
-      const placed = { ...found, containerPath: containerPath ?? path };
+    ({ path, containerPath, permissions }, i): DevicePath => {
+      const placed = { ...atPath(host, path, permissions), containerPath: containerPath ?? path };
       // To share a device file, a program lists it under several IDs. Any other is given through a link.
       return sharedIn(list).has(path)
         ? { ...placed, shared: true }

@@ -7,16 +7,16 @@ import { basename, dirname } from "../core/paths.ts";
 import type { Host } from "../host/host.ts";
 import { identityOf, partitionOf } from "../host/identity.ts";
 import { devicesIn, groupAt } from "../host/iommu.ts";
-import { pciFunctionAbove, usbDeviceAbove } from "../host/names.ts";
+import { isVirtual, pciFunctionAbove, usbDeviceAbove } from "../host/names.ts";
 import { Ranks, uncounted, withoutRanks } from "../host/place.ts";
 import { NO_ANSWER } from "../host/slow_reads.ts";
 import { disksUnder } from "../host/storage.ts";
-import type { UsbDevice } from "../host/usb.ts";
+import { type UsbDevice, usbModel } from "../host/usb.ts";
 import { type Evidence, hasOwnName } from "../model/evidence.ts";
 import { memberId } from "../model/keys.ts";
 
 /** How much to gather. */
-export interface Gathering {
+interface Gathering {
   /** The attributes to read, if a selector goes by any. */
   readonly attributes?: readonly string[];
   /** One for all the directories of one look at the host saves listing their parents again. */
@@ -46,7 +46,7 @@ export function evidenceAt(host: Host, directory: string, gathering: Gathering =
     return { ...own, ...whole, bus: "usb", part, unread: own.unread ?? whole.unread };
   }
   const address = pciFunctionAbove(directory);
-  const bus = directory.startsWith("/sys/devices/virtual/") ? "virtual" : "other";
+  const bus = isVirtual(directory) ? "virtual" : "other";
   const card = address &&
     cardAt(host, directory.slice(0, directory.lastIndexOf(address)) + address);
   return { ...own, bus, address, card, part: partAt(directory) };
@@ -71,8 +71,8 @@ export function evidenceOfNode(host: Host, { path, entry }: HostNode, ranks?: Ra
 
 /** The evidence of a whole USB device, from what the host has cached of it. */
 export function usbEvidence(device: UsbDevice): Evidence {
-  const { vendor, product, sockets, aliases, byArrival, strings } = device;
-  const model = `${vendor}:${product}`;
+  const { sockets, aliases, byArrival, strings } = device;
+  const model = usbModel(device);
   return {
     bus: "usb",
     usb: { serial: strings?.serial, model, port: sockets[0], sockets, aliases, byArrival },

@@ -30,12 +30,11 @@ export function scanGlob(
         if (one) hardware.push(one);
       }
       // Hardware that has not changed stays the same object, which spares later steps their work.
-      return { hardware: reuse(hardwareIn(replaced), hardware), misses };
+      return { hardware: reuse(merged(replaced).hardware, hardware), misses };
     };
     return host.inParts(names, () => JSON.stringify([pattern, manner, path, target]), readPart);
   });
-  const hardware = hardwareIn(parts);
-  const misses = concat(parts.map(({ misses }) => misses));
+  const { hardware, misses } = merged(parts);
   if (hardware.length + misses.length === 0) misses.push(nothingAt(pattern));
   return { hardware: directories.length > 1 ? hardware.sort(byName) : hardware, misses };
 }
@@ -46,6 +45,10 @@ export function nothingAt(pattern: string): Miss {
   return { subject: pattern, reason };
 }
 
-function hardwareIn(scans: readonly Scan[]): Hardware[] {
-  return concat(scans.map(({ hardware }) => hardware));
+/** The hardware and the misses of several scans, in their order. */
+export function merged(scans: readonly Scan[]): { hardware: Hardware[]; misses: Miss[] } {
+  return {
+    hardware: concat(scans.map(({ hardware }) => hardware)),
+    misses: concat(scans.map(({ misses }) => misses)),
+  };
 }

@@ -23,8 +23,8 @@ import {
   wholeOf,
 } from "../model/evidence.ts";
 import type { Finding, Granted } from "../model/finding.ts";
-import type { DevicePath, Hardware, Keys } from "../model/hardware.ts";
-import { evidenceIn, pathKeys } from "../model/keys.ts";
+import type { DevicePath, Hardware } from "../model/hardware.ts";
+import { evidenceIn, type Keys, pathKeys } from "../model/keys.ts";
 import { atPath } from "./device_path.ts";
 import { usbEvidence } from "./evidence.ts";
 import { type Candidate, hasLasted, identify } from "./identify.ts";
@@ -43,7 +43,7 @@ const ADVICE =
   "Delete the pod, and select the device by a link or a selector that outlives its number";
 
 /** What a kind that goes by paths has at the granted paths now. */
-export interface AtPaths {
+interface AtPaths {
   /** Undefined if it is absent or incomplete. */
   readonly hardware: Hardware | undefined;
   /** The granted paths. */

@@ -1,6 +1,7 @@
 // The `hub` kind: a USB hub with all that is behind it, such as a test bench's probe and UART. The hub is
 // known as any USB device is, and its pod gets whatever is in the ports that it was granted.
 
+import { presentNodes } from "../host/device_nodes.ts";
 import type { Host } from "../host/host.ts";
 import { nodesOf, type UsbDevice } from "../host/usb.ts";
 import { compare } from "../model/compare.ts";
@@ -16,7 +17,7 @@ import { ChoiceScan, forHolder } from "./node_choice.ts";
 import { overlapsExcluded } from "./reach.ts";
 import { isSelected, meets, OVERLAPS_EXCLUDED } from "./select.ts";
 import { suspectsOf } from "./suspects.ts";
-import { deviceKeys, findUsbDevice, presentNodes } from "./usb_candidates.ts";
+import { deviceKeys, findUsbDevice } from "./usb_candidates.ts";
 import { selectUsb, USB_RULES } from "./usb_rules.ts";
 
 const RULES: typeof USB_RULES = {

@@ -9,10 +9,10 @@ import { nodesOf, type UsbDevice } from "../host/usb.ts";
 import type { HubSource } from "../model/spec.ts";
 import { type Choice, choose } from "./node_choice.ts";
 import { deviceKeys } from "./usb_candidates.ts";
-import { matchOf, usbTraits } from "./usb_rules.ts";
+import { matchOf, usbLabel, usbTraits } from "./usb_rules.ts";
 
 /** A hub with all that is behind it, as one resource would give it. */
-export interface Description {
+interface Description {
   readonly choice: Choice;
   /** A USB 3 hub is two devices, one on each generation's bus. */
   readonly halves: readonly UsbDevice[];
@@ -79,7 +79,6 @@ function describe(
   }).sort((a, b) => byNumber(a.prefix, b.prefix));
   const all = [...halves.map((device) => ({ device, prefix: "" })), ...behind];
   const { byPort, doubt } = matchOf(source, hub);
-  const { vendor, product, strings } = hub;
   // A USB 3 hub has one ID whichever half is selected.
   const port = hub.aliases.find((alias) => alias.includes("-usbv2-")) ?? hub.port;
   const subject = {
@@ -93,7 +92,7 @@ function describe(
   const choice = choose(subject, source, {
     name: port,
     numa: hub.numa,
-    label: `${strings?.label ?? ""} (${vendor}:${product})`.trim(),
+    label: usbLabel(hub),
     keys: deviceKeys(hub, { byPort }),
     attributes: { port },
     traits: { ...usbTraits(hub), port },

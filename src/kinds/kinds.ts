@@ -5,7 +5,8 @@
 import { attempt } from "../core/errors.ts";
 import type { Host } from "../host/host.ts";
 import type { Finding, Granted } from "../model/finding.ts";
-import type { Hardware, Keys } from "../model/hardware.ts";
+import type { Hardware } from "../model/hardware.ts";
+import type { Keys } from "../model/keys.ts";
 import { ownNodes } from "../model/reach.ts";
 import { entryFor } from "../model/responses.ts";
 import type { Scan } from "../model/scan.ts";

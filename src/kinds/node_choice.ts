@@ -2,9 +2,8 @@
 // node has a role, and the config's `nodes` and `containerPath` choose among them. This file makes that
 // choice, for a scan and for a pod that holds the device. It does not read the host.
 
-import { nodeNumber } from "../core/host_node.ts";
 import { basename } from "../core/paths.ts";
-import type { DeviceNode } from "../host/device_nodes.ts";
+import { type DeviceNode, presentNumbers } from "../host/device_nodes.ts";
 import type { KernelDevice } from "../host/devices.ts";
 import { uncounted } from "../host/place.ts";
 import type { GrantedPath } from "../model/entry.ts";
@@ -24,7 +23,7 @@ const PARTITION_ROLE = /block\d+p\d+$/;
 const SETTLING = "its drivers are still making its device files";
 
 /** A device as the host shows it. */
-export interface Subject {
+interface Subject {
   readonly nodes: readonly DeviceNode[];
   /** The device files of its subfunctions, which only a pod that was already granted them keeps. */
   readonly formerNodes?: readonly DeviceNode[];
@@ -139,18 +138,13 @@ export function forHolder(
   // Behind a hub, the roles of one device begin alike, as "p2-bus" and "p2-if0-tty0" do.
   const hasLostNode = (bus: DeviceNode): boolean =>
     lost.some(({ role }) => role?.startsWith(bus.role.replace(/bus$/, "")));
-  const suspects = numbersOf(nodes.filter((node) => node.kind === "bus" && hasLostNode(node)));
+  const suspects = presentNumbers(nodes.filter((node) => node.kind === "bus" && hasLostNode(node)));
   const isAsChosen = !reason && retained.length === 0;
   return {
     hardware: isAsChosen ? hardware : { ...hardware, paths, problem: reason },
     settling,
     suspects,
   };
-}
-
-/** The numbers of those nodes that exist. */
-export function numbersOf(nodes: readonly DeviceNode[]): number[] {
-  return nodes.flatMap(({ node }) => node ? nodeNumber(node.entry) : []);
 }
 
 function whyNotReady({ problem, settled, unfit, absent }: Choice): string | undefined {

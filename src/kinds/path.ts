@@ -3,7 +3,6 @@
 
 import { isNode } from "../core/file_system.ts";
 import type { HostNode } from "../core/host_node.ts";
-import { concat } from "../core/values.ts";
 import { expand, type Match, nodesAt } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
 import type { Hardware } from "../model/hardware.ts";
@@ -11,7 +10,7 @@ import { pathSpecOf } from "../model/path_specs.ts";
 import type { Scan } from "../model/scan.ts";
 import type { PathSource, PathSpec } from "../model/spec.ts";
 import { matchPath, nodePath, numaOf } from "./device_path.ts";
-import { scanGlob } from "./glob_scan.ts";
+import { merged, scanGlob } from "./glob_scan.ts";
 import { type Kind, reuse } from "./kind.ts";
 import { behindLostLink, findByPaths } from "./granted_paths.ts";
 import { mayCover, overlapsExcluded } from "./reach.ts";
@@ -23,10 +22,10 @@ export const path: Kind<PathSource> = {
     const scans = matchEach(host, source);
     // A lone glob's scan is passed on as it is, which spares a pass over thousands of matches.
     if (source.paths.length === 1 && !source.exclude) return scans[0] as Scan;
-    const misses = concat(scans.map(({ misses }) => misses));
+    const { hardware: matches, misses } = merged(scans);
     const isExcluded = exclusionTest(host, source);
     const byName = new Map<string, Hardware>();
-    for (const hardware of concat(scans.map(({ hardware }) => hardware))) {
+    for (const hardware of matches) {
       if (isExcluded(hardware)) misses.push({ subject: hardware.name, reason: EXCLUDED });
       else if (!byName.has(hardware.name)) byName.set(hardware.name, hardware);
     }
@@ -65,11 +64,8 @@ function matchEach(host: Host, source: PathSource): Scan[] {
   const { paths, count, numa } = source;
   const readPart = (places: readonly string[], replaced: readonly Scan[]): Scan => {
     const scans = places.map((at) => matchAll(host, paths[Number(at)] as PathSpec, source));
-    const hardware = concat(scans.map(({ hardware }) => hardware));
-    return {
-      hardware: reuse(concat(replaced.map(({ hardware }) => hardware)), hardware),
-      misses: concat(scans.map(({ misses }) => misses)),
-    };
+    const { hardware, misses } = merged(scans);
+    return { hardware: reuse(merged(replaced).hardware, hardware), misses };
   };
   // A path may be listed twice, so each goes by its place in the list.
   return host.inParts(Object.keys(paths), () => JSON.stringify([paths, count, numa]), readPart);

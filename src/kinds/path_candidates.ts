@@ -3,6 +3,7 @@
 
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { dirname } from "../core/paths.ts";
+import { presentNodes } from "../host/device_nodes.ts";
 import type { Host } from "../host/host.ts";
 import { Ranks } from "../host/place.ts";
 import { nodesOf, type UsbDevice } from "../host/usb.ts";
@@ -12,7 +13,6 @@ import type { Granted } from "../model/finding.ts";
 import { evidenceIn, type Keys } from "../model/keys.ts";
 import { evidenceOfNode } from "./evidence.ts";
 import { type Candidate, hasLasted } from "./identify.ts";
-import { presentNodes } from "./usb_candidates.ts";
 
 /** The sort of a device file, as it is stored: "block", or "char" with the major number. */
 export function familyOf({ entry }: HostNode): string {

@@ -16,7 +16,7 @@ export const PCI_RULES: Rules<PciFunction, PciKey> = {
   // A host has dozens of functions from one vendor, and most were never meant.
   isNear: (member, passed) =>
     passed.some((key) => (key !== "vendor" && key !== "class") || isVfio(member)),
-  subject: ({ name, vendor, device }) => `PCI ${name} (${vendor}:${device})`,
+  subject: (member) => `PCI ${member.name} (${modelOf(member)})`,
 };
 
 /** Whether any selector goes by the name of a network interface. */

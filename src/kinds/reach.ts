@@ -21,6 +21,7 @@
 
 import { attempt } from "../core/errors.ts";
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
+import { presentNodes } from "../host/device_nodes.ts";
 import type { Host } from "../host/host.ts";
 import { usbDeviceAbove } from "../host/names.ts";
 import type { UsbDevice } from "../host/usb.ts";
@@ -41,11 +42,8 @@ export function mayCover(node: HostNode): boolean {
 export function coveredBy(host: Host, node: HostNode): number[] {
   if (!mayCover(node)) return [];
   if (isBusNode(node)) {
-    const numbers = new Set<number>();
-    for (const { node: part } of usbDeviceOf(host, node)?.nodes ?? []) {
-      if (part) { for (const number of numbersReached(host, [part])) numbers.add(number); }
-    }
-    return [...numbers];
+    const parts = presentNodes(usbDeviceOf(host, node)?.nodes ?? []);
+    return [...new Set(parts.flatMap((part) => numbersReached(host, [part])))];
   }
   const own = nodeNumber(node.entry);
   return host.devices.stacks.of(node.entry).numbers.filter((number) => number !== own);
@@ -77,7 +75,7 @@ export function findWithReach(host: Host, finding: Finding): Finding {
 }
 
 /** What a resource's `exclude` has matched. */
-export interface Excluded {
+interface Excluded {
   readonly nodes?: readonly HostNode[];
   /** Directories of sysfs. Each stands for all the device files at and below it. */
   readonly directories?: readonly string[];
@@ -88,8 +86,7 @@ export function overlapsExcluded(
   host: Host,
   { nodes = [], directories = [] }: Excluded,
 ): (hardware: Pick<Hardware, "paths">) => boolean {
-  const below = directories.flatMap((directory) => host.devices.get(directory).nodes)
-    .flatMap(({ node }) => node ?? []);
+  const below = directories.flatMap((directory) => presentNodes(host.devices.get(directory).nodes));
   const excluded = new Set(numbersReached(host, [...nodes, ...below]));
   if (excluded.size === 0) return () => false;
   return ({ paths }) =>

@@ -4,6 +4,7 @@
 
 import { nodeNumber } from "../core/host_node.ts";
 import { basename } from "../core/paths.ts";
+import { presentNumbers } from "../host/device_nodes.ts";
 import type { Host } from "../host/host.ts";
 import type { MediatedDevice } from "../host/mdev.ts";
 import { PCI_ADDRESS, UUID } from "../host/names.ts";
@@ -13,7 +14,6 @@ import { nodesOf, type UsbDevice } from "../host/usb.ts";
 import { type Evidence, hasOwnName, mayBe, sharePort } from "../model/evidence.ts";
 import { memberId } from "../model/keys.ts";
 import type { Candidate } from "./identify.ts";
-import { numbersOf } from "./node_choice.ts";
 import { functionNumber } from "./pci_rules.ts";
 import { membersOf } from "./sysfs_rules.ts";
 import { usbRelatives } from "./usb_candidates.ts";
@@ -48,7 +48,7 @@ function baseSuspects(host: Host, { bases }: Evidence): number[] {
     [wwid, serial].some((name) => bases.includes(memberId(name, partition) ?? ""));
   return membersOf(host, ["block"], []).devices(isBase).flatMap(({ directory }) =>
     // A disk's other partitions lie below it, and are no more the missing one than before.
-    numbersOf(
+    presentNumbers(
       host.devices.get(directory).nodes.filter(({ path }) =>
         basename(path) === basename(directory)
       ),
@@ -64,7 +64,7 @@ function usbSuspects(host: Host, missing: Evidence): number[] {
   const isPlausible = (device: UsbDevice): boolean =>
     !device.strings?.unknown || sharePort(usb, device) || !!usb.model?.startsWith(device.vendor);
   return usbRelatives(host, usb).filter(isPlausible)
-    .flatMap((device) => numbersOf(nodesOf(device)));
+    .flatMap((device) => presentNumbers(nodesOf(device)));
 }
 
 function functionSuspects(host: Host, { address = "", place }: Evidence): number[] {
@@ -75,7 +75,7 @@ function functionSuspects(host: Host, { address = "", place }: Evidence): number
   if (member === undefined || (place !== undefined && !isVfio(member))) return [];
   return [
     functionNumber(address),
-    ...numbersOf(host.devices.get(member.directory).nodes),
+    ...presentNumbers(host.devices.get(member.directory).nodes),
     ...groupSuspects(host, member),
   ];
 }

@@ -19,13 +19,7 @@ import { overlapsExcluded } from "./reach.ts";
 import { type Candidates, isSelected, meets, OVERLAPS_EXCLUDED, select } from "./select.ts";
 import { findMember } from "./sysfs_candidates.ts";
 import { namer, placeName } from "./sysfs_names.ts";
-import {
-  attributesIn,
-  attributesMatched,
-  membersOf,
-  subsystemsOf,
-  SYSFS_RULES,
-} from "./sysfs_rules.ts";
+import { attributesMatched, candidatesOf, subsystemsOf, SYSFS_RULES } from "./sysfs_rules.ts";
 
 /** Each device of a bus or a class is one device, named by its wwid, its serial or its place. */
 export const sysfs: Kind<SysfsSource> = {
@@ -78,10 +72,6 @@ export const sysfs: Kind<SysfsSource> = {
     };
   },
 };
-
-function candidatesOf(host: Host, { selectors, exclude = [] }: SysfsSource): Candidates<Member> {
-  return membersOf(host, subsystemsOf(selectors), attributesIn([...selectors, ...exclude]));
-}
 
 function hasMembers(candidates: Candidates<Member>): boolean {
   return candidates.devices(() => true).length > 0;

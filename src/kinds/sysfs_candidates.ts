@@ -1,9 +1,9 @@
 // Where to look for a granted member of a subsystem: among the members that have its name, and those in
 // its place. The host's cache narrows them down, and only those few are read afresh.
 
-import { above } from "../host/devices.ts";
+import { presentNodes } from "../host/device_nodes.ts";
 import type { Host } from "../host/host.ts";
-import { usbDeviceAbove } from "../host/names.ts";
+import { above, isVirtual, usbDeviceAbove } from "../host/names.ts";
 import { Ranks, withoutRanks } from "../host/place.ts";
 import type { Member } from "../host/subsystems.ts";
 import {
@@ -24,15 +24,15 @@ import { placeName } from "./sysfs_names.ts";
 import {
   attributesIn,
   attributesMatched,
+  candidatesOf,
   hasAttributesOf,
   hasNameOf,
   membersOf,
-  subsystemsOf,
 } from "./sysfs_rules.ts";
-import { presentNodes, usbOwners } from "./usb_candidates.ts";
+import { usbOwners } from "./usb_candidates.ts";
 
 /** A granted member that is there, and what to know it by from now on. */
-export interface FoundMember {
+interface FoundMember {
   readonly member: Member;
   readonly keys: Keys;
 }
@@ -119,18 +119,13 @@ function pick({ attributes }: Evidence, names: readonly string[]): Evidence["att
 }
 
 function mayHaveName(granted: Evidence, member: Member): boolean {
-  const bus = member.directory.startsWith("/sys/devices/virtual/") ? "virtual" : "other";
+  const bus = isVirtual(member.directory) ? "virtual" : "other";
   return shareName(granted, { ...member, bus, partition: member.partition ?? "" });
 }
 
 /** An ID from before the ledger tells only a name, so the device that has it now is taken for it. */
 function findByName(host: Host, source: SysfsSource, name: string): FoundMember | Missing {
-  const { selectors, exclude = [] } = source;
-  const members = membersOf(
-    host,
-    subsystemsOf(selectors),
-    attributesIn([...selectors, ...exclude]),
-  );
+  const members = candidatesOf(host, source);
   const idOf = ({ wwid, serial, partition }: Member) => memberId(wwid ?? serial, partition);
   const shape = withoutRanks(name);
   const mayHaveId = (member: Member): boolean =>
@@ -141,7 +136,7 @@ function findByName(host: Host, source: SysfsSource, name: string): FoundMember 
   const related = members.devices(mayHaveId);
   for (const member of related) {
     if (host.devices.get(member.directory).nodes.length === 0) continue;
-    const attributes = attributesMatched(selectors, member);
+    const attributes = attributesMatched(source.selectors, member);
     const evidence = evidenceAt(host, member.directory, { attributes, ranks });
     // Release 0.2.0 named a subfunction by its rank.
     const places = [placeName(evidence), placeName({ ...evidence, subfunction: undefined })];

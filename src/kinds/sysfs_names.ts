@@ -4,12 +4,10 @@
 import { quote } from "../core/errors.ts";
 import { MultiMap } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
+import { scsiDeviceAbove } from "../host/names.ts";
 import type { Member } from "../host/subsystems.ts";
 import { agree, conflict, type Evidence } from "../model/evidence.ts";
 import { memberId, memberPlace } from "../model/keys.ts";
-
-/** The directory of a SCSI device, which has the device files of all its protocols below it. */
-const SCSI_DEVICE = /^.*\/\d+:\d+:\d+:\d+(?=\/|$)/;
 
 /** The name of a device that has no wwid or serial of its own, or shares them with another. */
 export function placeName(evidence: Evidence): string {
@@ -20,7 +18,7 @@ export function placeName(evidence: Evidence): string {
 }
 
 /** How a member is offered, given the others that show its wwid or serial. */
-export interface Naming {
+interface Naming {
   /** Set if it has to go by its place. */
   readonly byPlace: boolean;
   /** Why it cannot be offered at all. */
@@ -60,8 +58,9 @@ function keyOf({ subsystem, wwid, serial, partition }: Member): string | undefin
   return id && `${subsystem} ${id}`;
 }
 
+/** A SCSI device has the device files of all its protocols, such as st0 and sg0, below it. */
 function driveOf({ directory }: Member): string {
-  return SCSI_DEVICE.exec(directory)?.[0] ?? directory;
+  return scsiDeviceAbove(directory) ?? directory;
 }
 
 /**

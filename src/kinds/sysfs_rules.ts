@@ -5,7 +5,7 @@ import { concat } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import type { Member } from "../host/subsystems.ts";
 import { withoutSpaces } from "../model/evidence.ts";
-import type { Selector, SysfsKey } from "../model/spec.ts";
+import type { Selector, SysfsKey, SysfsSource } from "../model/spec.ts";
 import { type Candidates, meets, type Rules } from "./select.ts";
 
 /** How the key of an attribute begins in a selector. */
@@ -56,6 +56,14 @@ export function hasAttributesOf(selectors: Selectors, member: Member): boolean {
 /** Whether a member has the kernel's name that one of the selectors asks for, if it asks for any. */
 export function hasNameOf(selectors: Selectors, member: Member): boolean {
   return meets(SYSFS_RULES, selectors.map(({ name }) => ({ name })), member) !== false;
+}
+
+/** The members that a resource's selectors search, with all the attributes that it goes by. */
+export function candidatesOf(
+  host: Host,
+  { selectors, exclude = [] }: SysfsSource,
+): Candidates<Member> {
+  return membersOf(host, subsystemsOf(selectors), attributesIn([...selectors, ...exclude]));
 }
 
 /** The members of the subsystems that `globs` name, each with the values of `attributes`. */

@@ -12,7 +12,7 @@ import { type Choice, ChoiceScan, choose, forHolder } from "./node_choice.ts";
 import { isSelected } from "./select.ts";
 import { suspectsOf } from "./suspects.ts";
 import { deviceKeys, findUsbDevice } from "./usb_candidates.ts";
-import { matchOf, selectUsb, USB_RULES, usbTraits } from "./usb_rules.ts";
+import { matchOf, selectUsb, USB_RULES, usbLabel, usbTraits } from "./usb_rules.ts";
 
 /** Each physical device is one device, named by its port or its serial. */
 export const usb: Kind<UsbSource> = {
@@ -74,13 +74,13 @@ interface Description {
 
 function describer(source: UsbSource): (device: UsbDevice) => Description {
   return memo(source, (device: UsbDevice): Description => {
-    const { port, vendor, product, settled, problem } = device;
-    const { serial, label = "" } = device.strings ?? {};
+    const { port, settled, problem } = device;
+    const serial = device.strings?.serial;
     const { bySerial, byPort, doubt } = matchOf(source, device);
     const choice = choose({ nodes: nodesOf(device), settled, problem }, source, {
       name: bySerial ? BY_SERIAL + (serial ?? "") : port,
       numa: device.numa,
-      label: `${label} (${vendor}:${product})`.trim(),
+      label: usbLabel(device),
       keys: deviceKeys(device, { byPort }),
       attributes: { port, serial },
       traits: usbTraits(device),

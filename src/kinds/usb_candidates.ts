@@ -1,10 +1,9 @@
 // Where to look for a granted device that was on USB: in its port, and wherever its serial shows. The
 // search reads only the host's cache, so its cost does not follow the number of devices.
 
-import type { HostNode } from "../core/host_node.ts";
-import type { DeviceNode } from "../host/device_nodes.ts";
+import { presentNodes } from "../host/device_nodes.ts";
 import type { Host } from "../host/host.ts";
-import { nodesOf, type UsbDevice } from "../host/usb.ts";
+import { nodesOf, type UsbDevice, usbModel } from "../host/usb.ts";
 import { type Evidence, hasOwnName, sharePort, type UsbEvidence } from "../model/evidence.ts";
 import type { Granted } from "../model/finding.ts";
 import { evidenceIn, HUB, type Keys, usbKeys } from "../model/keys.ts";
@@ -90,17 +89,12 @@ export function deviceKeys(
   };
 }
 
-/** Those of the device files that /dev has. */
-export function presentNodes(nodes: readonly DeviceNode[]): HostNode[] {
-  return nodes.flatMap(({ node }) => node ?? []);
-}
-
 function isRelative(granted: UsbEvidence, device: UsbDevice): boolean {
   const { strings } = device;
   const mayHaveSerial = !strings || !!strings.unknown || strings.serial === granted.serial;
   return sharePort(granted, device) || (granted.serial !== undefined && mayHaveSerial);
 }
 
-function isModel({ model }: UsbEvidence, { vendor, product }: UsbDevice): boolean {
-  return model === `${vendor}:${product}`;
+function isModel({ model }: UsbEvidence, device: UsbDevice): boolean {
+  return model === usbModel(device);
 }

@@ -2,7 +2,7 @@
 // read off the main thread, so a selector that goes by them may not know yet whether it matches.
 
 import type { Host } from "../host/host.ts";
-import type { UsbDevice } from "../host/usb.ts";
+import { type UsbDevice, usbModel } from "../host/usb.ts";
 import type { Traits } from "../model/hardware.ts";
 import type { Selection, UsbKey } from "../model/spec.ts";
 import { meets, type Rules, select, type Selected } from "./select.ts";
@@ -25,7 +25,7 @@ export const USB_RULES: Rules<UsbDevice, UsbKey> = {
     return [label, product].filter((name) => name).map((name) => name.toLowerCase());
   },
   isNear: ({ hub }, passed) => !hub && passed.length > 0,
-  subject: ({ name, vendor, product }) => `USB ${name} (${vendor}:${product})`,
+  subject: (device) => `USB ${device.name} (${usbModel(device)})`,
 };
 
 /** The USB devices that are selected, or may be once their strings can be read. */
@@ -37,13 +37,18 @@ export function selectUsb(
   return select(usb, rules, selection, (test) => usb.withStrings(test));
 }
 
+/** What `explain` calls a device, such as "FTDI FT232R (0403:6001)". */
+export function usbLabel(device: UsbDevice): string {
+  return `${device.strings?.label ?? ""} (${usbModel(device)})`.trim();
+}
+
 /** A device's values for the selector keys that have one. */
 export function usbTraits({ vendor, product, port, strings, directory }: UsbDevice): Traits {
   return { vendor, product, port, serial: strings?.serial, name: strings?.label, sysfs: directory };
 }
 
 /** What a resource's selectors make of one device. */
-export interface UsbMatch {
+interface UsbMatch {
   /** Whether its name, as free hardware, is its serial. */
   readonly bySerial: boolean;
   /** Whether the resource takes it for being in its port, whichever physical device that is. */

@@ -10,7 +10,7 @@ import type { VfioChoice } from "../model/spec.ts";
 import { nodePath } from "./device_path.ts";
 
 /** How a container reaches the VFIO devices of one group. */
-export interface VfioNodes {
+interface VfioNodes {
   readonly paths: DevicePath[];
   /** The numbers of all the nodes that lead to them, whether they are given or not. */
   readonly covers: number[];

@@ -28,7 +28,7 @@ export interface Located extends HeldEntry {
 }
 
 /** A device file that the kernel has made where a granted one used to be. */
-export interface Successor {
+interface Successor {
   readonly number: number;
   /** The numbers of the others that it gives access to, such as a disk's partitions. */
   readonly covers: readonly number[];

@@ -8,7 +8,7 @@ import type { Holder } from "./holder.ts";
 export type Edit = Update | Allocation | Preparation | Showing | Ending | Forgetting;
 
 /** The entry says something new, as after a replug. Its holders stay. */
-export interface Update {
+interface Update {
   readonly type: "update";
   readonly entry: LedgerEntry;
 }
@@ -21,14 +21,14 @@ export interface Allocation {
 }
 
 /** A ResourceClaim has been given some IDs. Its containers may not start until this is on disk. */
-export interface Preparation {
+interface Preparation {
   readonly type: "prepare";
   readonly entry: LedgerEntry;
   readonly ids: readonly string[];
 }
 
 /** The kubelet shows that a pod holds an ID. That brings back a grant which seemed to have ended. */
-export interface Showing {
+interface Showing {
   readonly type: "see";
   readonly entry: LedgerEntry;
   readonly id: string;

@@ -2,7 +2,8 @@
 // format of its files, and earlier releases read them after a rollback: add keys, and change none.
 
 import type { FullGrant } from "../core/device.ts";
-import type { DevicePath, Hardware, Keys } from "./hardware.ts";
+import type { DevicePath, Hardware } from "./hardware.ts";
+import type { Keys } from "./keys.ts";
 import type { CdiMode, ResourceSpec } from "./spec.ts";
 import type { GrantedUdev } from "./udev.ts";
 
@@ -47,13 +48,13 @@ export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continue
 export type NodeNumbers = Readonly<Record<string, number>>;
 
 /** Some IDs, and the numbers that their containers have. */
-export interface StaleIds {
+interface StaleIds {
   readonly ids: readonly string[];
   readonly numbers: NodeNumbers;
 }
 
 /** Some IDs, and all the numbers that their containers can open. */
-export interface OpenedNumbers {
+interface OpenedNumbers {
   readonly ids: readonly string[];
   readonly numbers: readonly number[];
 }

@@ -3,7 +3,8 @@
 
 import type { HostNode } from "../core/host_node.ts";
 import type { GrantedPath } from "./entry.ts";
-import type { Hardware, Keys } from "./hardware.ts";
+import type { Hardware } from "./hardware.ts";
+import type { Keys } from "./keys.ts";
 
 /** What the ledger knows of granted hardware. */
 export interface Granted {

@@ -6,8 +6,6 @@ import type { HostNode } from "../core/host_node.ts";
 import type { Keys } from "./keys.ts";
 import type { UdevDevice } from "./udev.ts";
 
-export type { Keys };
-
 /** One path of a piece of hardware: a node, a link to one or a directory of them. */
 export interface DevicePath {
   /** The path as it was matched. */

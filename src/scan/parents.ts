@@ -1,8 +1,7 @@
 import { basename } from "../core/paths.ts";
-import { above } from "../host/devices.ts";
 import type { Host } from "../host/host.ts";
 import { attributeOf } from "../host/identity.ts";
-import { PCI_ADDRESS } from "../host/names.ts";
+import { above, PCI_ADDRESS } from "../host/names.ts";
 import type { PciFunction } from "../host/pci.ts";
 
 /** The buses, apart from PCI, whose devices a config can select by what outlives a reboot. */

@@ -9,9 +9,9 @@
 import { attempt, messageOf } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { basename, dirname, join } from "../core/paths.ts";
-import { above } from "../host/devices.ts";
 import type { Directory } from "../host/directory.ts";
 import type { Host } from "../host/host.ts";
+import { above } from "../host/names.ts";
 import { Askers } from "../host/readers.ts";
 import type { Hardware } from "../model/hardware.ts";
 import { ownNodes } from "../model/reach.ts";
