@@ -1,3 +1,6 @@
+// Finds out what would keep `follow` from working, for a command that looks at a node without
+// serving it. It makes the same checks as the daemon does, and changes no container.
+
 import { messageOf } from "../core/errors.ts";
 import type { FollowerOptions } from "./follower.ts";
 import {

@@ -1,6 +1,12 @@
-// Works out which of udev's events a running container is to be sent, for a resource with `udev` and
-// `follow`. The daemon cannot hear the host's own events from its pod, and would have to pick the
-// container's out of them anyway. So it compares what the container was last told with what it has now.
+// Works out which of udev's events a running container is to be sent, for a resource with `udev`
+// and `follow`. The daemon cannot hear the host's own events from its pod, and would have to pick
+// the container's out of them anyway. So it compares what the container was last told with what it
+// has now.
+//
+// So there is no "bind" or "unbind", no event for a device that has no device file, and a "change"
+// only when udev's record has changed. After a replug while the daemon was down, the container
+// hears the "add" and not the "remove", and hears nothing if the device has the same numbers as
+// before.
 
 import { equal } from "../core/values.ts";
 import type { UdevDevice } from "../model/udev.ts";
@@ -18,8 +24,9 @@ interface News {
 }
 
 /**
- * The events that bring a container from what it knows to what it has. A device file is news only once
- * udev has finished with it. As in the kernel, a device comes before its parts and goes after them.
+ * The events that bring a container from what it knows to what it has. A device file is news only
+ * once udev has finished with it. As in the kernel, a device comes before its parts and goes after
+ * them.
  */
 export function newsFor(known: readonly UdevDevice[], present: readonly UdevDevice[]): News {
   const inOrder = (devices: readonly UdevDevice[]): UdevDevice[] =>

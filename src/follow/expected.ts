@@ -1,3 +1,11 @@
+// Guesses the device files that an unplugged USB device will come back as, so that they can be made
+// in its container ahead of time.
+//
+// When a device returns, libusb opens its file under /dev/bus/usb at once. It forgets a device
+// whose file is missing for 30 ms, but tries again one that it is not allowed to open. So while a
+// device is away, its container has files for the bus's next addresses. The cgroup has no rule for
+// them, so the container cannot open one until it is its own device's.
+
 import { attempt } from "../core/errors.ts";
 import { isNode } from "../core/file_system.ts";
 import { asPrefix, dirname } from "../core/paths.ts";
@@ -7,15 +15,14 @@ import type { BoundId } from "../model/binding.ts";
 import { isNamedBy } from "../model/entry.ts";
 import { USB_BUS_MAJOR } from "../model/reach.ts";
 
-// libusb forgets a device whose node it cannot find, but tries again one that it may not open. So
-// while a USB device is away, its container has nodes for the next addresses, and no rule for them.
-
 const BUS_NODE = /^\/dev\/bus\/usb\/\d{3}\/\d{3}$/;
 const ADDRESSES = 127;
-/** Each node is about 1 KiB of the daemon's memory, so not all addresses get one. */
+/** Each file is charged about 1 KiB of the daemon's memory, so not all addresses get one. */
 const AHEAD = 16;
 
-/** The bus nodes that a share's missing USB devices are likely to come back as. */
+/**
+ * The files under /dev/bus/usb that the missing USB devices of an ID are likely to come back as.
+ */
 export function expectedNodes(
   { entry, response, present }: BoundId,
   { fs, hostRoot }: HostFiles,

@@ -1,3 +1,8 @@
+// Brings one running container in line with its plan, which plan.ts works out. The *rules* of its
+// device cgroup are set first, since they are what allows or denies a device. Then come the device
+// files in its /dev, and udev's events. systemd is told last, so that a daemon-reload does not undo
+// the rules. A step that fails is noted as the container's problem, and is tried again later.
+
 import type { Clock } from "../core/clock.ts";
 import { attempt, messageOf } from "../core/errors.ts";
 import { Timers } from "../core/timers.ts";
@@ -12,20 +17,27 @@ import type { Started } from "./started.ts";
 
 /** How long a container's /dev may take over a change, before that counts as a problem. */
 const NODES_MS = 30_000;
-/** A runtime makes several writes to the cgroup at a resize. They are over once it is quiet this long. */
+/**
+ * A runtime makes several writes to the cgroup when a pod is resized, and they count as over once
+ * it has been quiet this long. Under containerd, crun may bring back the container's first rules
+ * then. A descriptor that the container opens before they are put right stays open.
+ */
 const QUIET_MS = 20;
 
-/** The steps of bringing a container up to date, in order. The cgroup is what keeps it from a device. */
+/** The steps of bringing a container up to date, in order. */
 type Step = "plan" | "cgroup" | "nodes" | "events" | "systemd";
 
 interface FollowedOptions {
   readonly kernel: Kernel;
   readonly clock: Clock;
-  /** Whether this instance looks after it now. Another may take over at any moment. */
+  /**
+   * Whether this instance of nodeplug looks after the container now. Another may take over at any
+   * moment, as in a rolling update.
+   */
   readonly isLookedAfter: () => boolean;
-  /** Runs a change of its nodes once no other is under way in its pod. */
+  /** Runs a change of its device files once no other is under way in its pod. */
   readonly inTurn: (work: () => Promise<void>) => Promise<void>;
-  /** Is told when a change of its nodes has ended, or has taken too long. */
+  /** Is told when a change of its device files has ended, or has taken too long. */
   readonly onNodes: () => void;
   /** Is told when its cgroup has been written to, which may have undone its rules. */
   readonly onCgroup: () => void;
@@ -35,7 +47,10 @@ interface FollowedOptions {
 export class Followed {
   /** Whether systemd has yet to hear of its rules. */
   isUntold = false;
-  /** Whether it missed a change while this instance did not look after it. Its plan is of no use then. */
+  /**
+   * Whether it missed a change while this instance did not look after it. Its plan is of no use
+   * then.
+   */
   isBehind = false;
   readonly #started: Started;
   readonly #options: FollowedOptions;
@@ -45,7 +60,7 @@ export class Followed {
   #plan: Plan | undefined;
   /** The rules that its cgroup was last given. */
   #given: readonly Rule[] = [];
-  /** The nodes that it was last to be given, and those that it is known to have. */
+  /** The device files that it was last to be given, and those that it is known to have. */
   #asked: readonly Node[] | undefined;
   #placed: readonly Node[] | undefined;
   /** The devices that it has been told of by udev's events, or has had from its start. */
@@ -64,13 +79,18 @@ export class Followed {
     );
   }
 
-  /** Whether it has the rules and nodes of its last plan, and those are all that its devices have. */
+  /**
+   * Whether the container has all of its last plan, and so can open just what its devices have now.
+   */
   get isCurrent(): boolean {
     return this.#started.obstacle === undefined && !this.#isPlacing && !this.isBehind &&
       [...this.#problems.keys()].every((step) => step === "events" || step === "systemd");
   }
 
-  /** Whether its plan can change with no event. */
+  /**
+   * Whether some device file copies the owner and mode of the host's. udev changes those with no
+   * event, so the plan has to be worked out again on a timer.
+   */
   get copiesHost(): boolean {
     return this.#started.obstacle === undefined && this.#plan?.copiesHost === true;
   }
@@ -80,13 +100,19 @@ export class Followed {
     return this.#problems.values().next().value;
   }
 
-  /** Has the next update look at its nodes and tell systemd, even if its plan is the same. */
+  /**
+   * Has the next update look at its device files, even if its plan is the same, and tell systemd
+   * again if that failed.
+   */
   doubt(): void {
     this.#placed = undefined;
     this.isUntold ||= this.#problems.has("systemd");
   }
 
-  /** Gives it what its shares have now. Its rules are set before this returns, and its nodes soon after. */
+  /**
+   * Gives the container what its IDs stand for now. Its rules are set before this returns, and its
+   * device files soon after.
+   */
   update(shares: readonly BoundId[], host: HostView): void {
     if (this.isBehind) {
       this.doubt();
@@ -97,15 +123,18 @@ export class Followed {
     this.#try("plan", () => this.#plan = planFor(this.#started, shares, { before, host }));
     const plan = this.#plan, { obstacle, rules } = this.#started;
     if (plan === undefined) return;
-    // An earlier daemon may have ended before it told systemd. But on cgroup v1 systemd refuses every
-    // device for a moment when it is told, so it is not told the rules that it began with.
+    // An earlier daemon may have ended before it told systemd. But on cgroup v1, systemd empties
+    // and refills the list each time that it is told, so for a moment even /dev/null cannot be
+    // opened. So it is not told if the rules are still those that the container started with.
     if (before === undefined && obstacle?.allows !== "revoking") {
       this.isUntold = !equal(joinRules([...DEFAULT_RULES, ...rules]), plan.rules);
     }
     if (this.checkRules() && obstacle === undefined) void this.#placeNodes(plan);
   }
 
-  /** Puts its rules back, as a runtime may undo them at a resize. Returns whether they are in place. */
+  /**
+   * Puts its rules back, as a runtime may undo them at a resize. Returns whether they are in place.
+   */
   checkRules(): boolean {
     const plan = this.#plan, started = this.#started, { kernel } = this.#options;
     return plan !== undefined && this.#try("cgroup", () => {
@@ -141,7 +170,8 @@ export class Followed {
       );
       this.#given = rules;
     } catch (error) {
-      // Its list may not be replaced, as beside another's program. It can still lose what has left.
+      // The rules may be impossible to replace, as when the cgroup has a device program that
+      // nodeplug does not know. The container can still lose the devices that have left.
       const revoked = joinRules(withoutDevices([...started.rules, ...this.#given], rules));
       attempt(() => kernel.revokeRules(started, { revoked, valid: [] }));
       throw error;
@@ -155,7 +185,7 @@ export class Followed {
     const { kernel, inTurn, isLookedAfter, onNodes } = this.#options;
     const placed = new Map(this.#placed?.map((node) => [node.path, node]));
     const asked = new Map(this.#asked?.map((node) => [node.path, node]));
-    // udev sets a new node's owner and mode a moment after the kernel has made it.
+    // udev sets a new device file's owner and mode a moment after the kernel has made it.
     const fresh = plan.nodes.filter((node) => !equal(placed.get(node.path), node))
       .map((node) => ({ ...node, isRenewed: !equal(asked.get(node.path) ?? node, node) }));
     const wanted = new Set(plan.nodes.map(({ path }) => path));
@@ -188,7 +218,10 @@ export class Followed {
     onNodes();
   }
 
-  /** Sends udev's events. They come last, since a program may open a device the moment that it hears. */
+  /**
+   * Sends udev's events. They come last, since a program may open a device the moment that it
+   * hears.
+   */
   #announce({ devices }: Plan): void {
     const { kernel, onNodes } = this.#options;
     const before = this.#known;

@@ -1,3 +1,27 @@
+// Carries out `follow`: gives a replugged device to the running containers that hold it. A
+// container keeps the device numbers that it started with, so it cannot open a device that has come
+// back with new ones, and the kernel may give the old ones to a neighbour's device. So nodeplug
+// changes the container's device cgroup and the device files in its /dev. The container stays
+// unprivileged.
+//
+// This file has the loop. A *look* asks the container runtime which containers hold a followed
+// device (holding_containers.ts). For each, plan.ts works out what it should have, and followed.ts
+// applies that through the `Kernel` port. These are the reasons that it is safe:
+//
+// - A pod gains nothing by what it writes. Who holds a device comes from the kubelet's checkpoint
+//   and from the labels that the kubelet gives the runtime.
+// - The cgroup is what keeps a container from a device, and it is set before any device file is
+//   made. Old numbers are refused even if the container makes a file for them with mknod.
+// - No path in the container is resolved, so no link or mount there can lead nodeplug elsewhere.
+// - A container cannot stall the daemon. Its /dev is touched only off the main thread, by one call
+//   at a time for each pod.
+// - The container's OCI spec has the pod's secrets, and is never logged or kept.
+// - No state is stored. Each update compares what a container has with what it should have.
+//
+// Some gaps cannot be closed. While the daemon is down, a container keeps whatever it has, and so
+// does one that has just started, until a look finds it. A descriptor that is open cannot be
+// revoked.
+
 import { messageOf } from "../core/errors.ts";
 import type { Logger } from "../core/logger.ts";
 import { Timers } from "../core/timers.ts";
@@ -20,13 +44,21 @@ import type { HostView } from "./plan.ts";
 import { type Share, Shares } from "./shares.ts";
 import { Turns } from "./turns.ts";
 
-/** How often the cgroups are checked. Something may change a program on one with no event. */
+/**
+ * How often the cgroups are checked. On cgroup v2, no event tells of a change of device program.
+ */
 const CHECK_MS = 2000;
-/** How often the runtime is asked in any case. A kubelet that has just started skips the start check. */
+/**
+ * How often the runtime is asked in any case. The start check (PreStartContainer) usually tells of
+ * a new container, but a kubelet that has just started skips that call.
+ */
 const LOOK_MS = 30_000;
 /** After a start check the container is looked for this often, and for this long. */
 const STARTING = { everyMs: 100, forMs: 10_000 } as const;
-/** A problem is logged only once it has lasted this long, since a container that ends has them all. */
+/**
+ * A problem is logged only once it has lasted this long. Every step fails for a container that has
+ * just ended, and that is not worth a warning.
+ */
 const LASTING_MS = 1000;
 
 /** Options for a {@linkcode Follower}. */
@@ -48,12 +80,14 @@ interface Tracked {
   readonly shares: Shares;
   /** Its problem at the last look, and when that began. */
   problem?: { readonly reason: string; readonly since: number } | undefined;
+  /** The problem that has been logged, for as long as it lasts. */
   told?: string | undefined;
 }
 
 /**
- * Carries each change of a held device into the containers that run with it. It stores nothing: every
- * pass compares what a container has with what it should have, so a new daemon heals what it missed.
+ * Keeps every running holder of a followed device up to date. It does so at each change of a
+ * binding, at the daemon's start, after a container's start, and every 30 s. So a new daemon makes
+ * up for whatever was missed while none ran.
  */
 export class Follower {
   /** Why no container can be followed, if none can. */
@@ -62,8 +96,10 @@ export class Follower {
   readonly #finder: HoldingContainers;
   readonly #timers: Timers;
   /**
-   * Changes to /dev take turns by pod, and not by container. A call that is stuck keeps its thread after
-   * the container has ended, and each restart of that container would otherwise take another thread.
+   * Changes to /dev take turns by pod, and not by container. A call that is stuck keeps its thread
+   * after the container has ended, and each restart of that container would otherwise take another
+   * thread. The daemon has 64 threads. If pods took them all, the cgroups would still follow, but
+   * no device file would be made and no new device's serial would be read.
    */
   readonly #turns = new Turns();
   readonly #host: HostView = {
@@ -117,7 +153,8 @@ export class Follower {
       if (allocations.some(isChanged)) this.#update(tracked);
     }
     const followed = entries.filter(({ spec }) => spec.follow);
-    // A claim's container restarts with no word to its driver, so there may be one that is not known.
+    // A claim's container restarts with no word to its driver, so there may be one that is not
+    // known.
     if (followed.length > 0) {
       this.#lookIn(followed.some(({ claims }) => claims) ? 0 : STARTING.everyMs);
     }
@@ -216,7 +253,10 @@ export class Follower {
     void this.#tellSystemd();
   }
 
-  /** Passes on that a container is up to date. If a problem has come or gone, a look will report that. */
+  /**
+   * Passes on that a container is up to date. If a problem has come or gone, a look will report
+   * that.
+   */
   #noteOutcome({ followed, shares, told }: Tracked): void {
     if ((followed?.problem === undefined) !== (told === undefined)) this.#lookIn(LASTING_MS);
     for (const share of followed?.isCurrent ? shares.in(this.#bindings) : []) {
@@ -248,6 +288,7 @@ export class Follower {
   async #tellSystemd(): Promise<void> {
     if (this.#telling) return;
     this.#telling = true;
+    // This lets the caller finish updating every container first.
     await undefined;
     const next = () =>
       [...this.#tracked.values()]
@@ -282,7 +323,10 @@ export class Follower {
     return shares.in(this.#bindings).some((share) => this.#looksAfter(share));
   }
 
-  /** An instance that does not serve the resource leaves it to the one that does, whose view is newer. */
+  /**
+   * An instance that does not serve the resource leaves it to the one that does, whose view is
+   * newer.
+   */
   #looksAfter({ held, bound }: Share): boolean {
     return this.#options.owns(held.resource) && bound.entry.spec.follow === true;
   }

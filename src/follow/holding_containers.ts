@@ -1,3 +1,11 @@
+// Finds the running containers that hold devices, and reads what each started with. Nothing here
+// rests on what a pod can set, so no pod can pass for the holder of another's device.
+//
+// The kubelet's checkpoint says which pod UID and container name has each ID, and the labels that
+// the kubelet gives the runtime say which running container that is. The checkpoint does not have
+// claims. A container holds a claim if it has the claim's metadata file mounted and is in the
+// claim's namespace, where any pod may name the claim anyway.
+
 import { Code, codeOf, messageOf } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
@@ -24,6 +32,10 @@ import { ociRuntimeOf } from "./oci_runtime.ts";
 import { containerKey, isUserOf, type Listed, listRunning } from "./running_containers.ts";
 import { mountSources, readStarted, type Started } from "./started.ts";
 
+/**
+ * An answer over gRPC has at most 4 MiB, which a few hundred kilobytes of environment variables can
+ * bring about. The container's first rules are then unknown, so nothing is changed for it.
+ */
 const TOO_LARGE = "the runtime's account of it is larger than 4 MiB; shorten its variables, its " +
   "command or its preStop hook";
 
@@ -61,19 +73,17 @@ export interface HoldingContainersOptions extends ContainerRuntimeOptions, Place
   readonly claims: () => readonly ClaimGrant[];
 }
 
-/**
- * Finds the containers that hold devices. The kubelet's checkpoint says which pod UID and container
- * name has each ID, and the kubelet's labels say which running container that is. A pod sets neither.
- * A container has a claim if it is in the claim's namespace, where any pod may name it, and has the
- * claim's file mounted.
- */
+/** Asks the runtime about each container only once, and remembers the answer while it runs. */
 export class HoldingContainers {
   readonly #options: HoldingContainersOptions;
   readonly #runtime: ContainerRuntime;
   readonly #kubelet: HolderSource;
-  /** The running containers that have been inspected, including those that turned out to hold nothing. */
+  /**
+   * The running containers that have been inspected, including those that turned out to hold
+   * nothing.
+   */
   #known = new Map<string, HoldingContainer>();
-  /** The IDs of those that the last search gave. */
+  /** The container IDs that the last search returned. */
   #found = new Set<string>();
   #podUids = new MultiMap<string, string>();
   #hasAnswered = false;
@@ -85,8 +95,8 @@ export class HoldingContainers {
   }
 
   /**
-   * Those that hold an ID which `isFollowed` picks, or did at an earlier search. Each is one object for
-   * as long as it runs.
+   * The containers that hold an ID which `isFollowed` picks, or did at an earlier search. Each is
+   * one object for as long as it runs.
    *
    * @throws With the cause and its cure, if the kubelet or the runtime cannot tell.
    */

@@ -1,12 +1,19 @@
+// The port through which following changes a running container. linux/ implements it, and has all
+// of nodeplug's privileged code. Everything else in this folder only works out data, so it can be
+// tested without root.
+
 import type { NodeEntry } from "../core/file_system.ts";
 import type { Uevent } from "./events.ts";
 import type { Rule } from "./rules.ts";
 
-/** A device node in a container. */
+/** A device file in a container. Linux also calls that a device node. */
 export interface Node extends Omit<NodeEntry, "stamp"> {
   /** Its path in the container. */
   readonly path: string;
-  /** Set if it replaces even a node with its numbers. Otherwise such a node keeps its owner and mode. */
+  /**
+   * Set if it replaces even a file that has its numbers already. Otherwise such a file keeps its
+   * owner and mode.
+   */
   readonly isRenewed?: boolean;
 }
 
@@ -21,7 +28,10 @@ export interface Target {
   readonly unit: string | undefined;
 }
 
-/** The rules that a container started with for nodeplug's devices, by whether it may still have them. */
+/**
+ * The rules that a container started with for nodeplug's devices, by whether it may still have
+ * them.
+ */
 export interface Revocation {
   readonly revoked: readonly Rule[];
   readonly valid: readonly Rule[];
@@ -29,16 +39,15 @@ export interface Revocation {
 
 /** Options for {@linkcode Kernel.setNodes}. */
 export interface SetNodesOptions {
-  /** Whether a node that the container has at this path should go. */
+  /** Whether a device file that the container has at this path should go. */
   readonly isStale: (path: string) => boolean;
   /** Is asked before each change. Another instance may look after the container by then. */
   readonly mayGoOn: () => boolean;
 }
 
 /**
- * The port through which nodeplug changes a running container. Nothing else in it is privileged.
- *
- * The methods that return at once touch only the cgroup, where a pod cannot make them wait.
+ * The changes that can be made to a running container. The methods that return at once touch only
+ * the cgroup, where a pod cannot make them wait.
  */
 export interface Kernel {
   /**
@@ -47,20 +56,28 @@ export interface Kernel {
    * @throws If the cgroup has rules that nodeplug does not understand. They are left as they are.
    */
   setRules(target: Target, rules: readonly Rule[]): boolean;
-  /** Takes some devices from a container whose other rules are not known, and leaves those alone. */
+  /**
+   * Takes some devices from a container whose other rules are not known, and leaves those alone.
+   */
   revokeRules(target: Target, revocation: Revocation): void;
-  /** Reports each write to the container's cgroup, as a runtime makes at a resize. Returns how to stop. */
+  /**
+   * Reports each write to the container's cgroup, as a runtime makes at a resize. Returns how to
+   * stop.
+   */
   watchCgroup(target: Target, listener: () => void): () => void;
   /** Gives systemd the same rules, or it would bring back the first ones at its next reload. */
   tellSystemd(unit: string, rules: readonly Rule[]): Promise<void>;
   /**
-   * Makes each of `nodes` in the container's own /dev, and removes the stale nodes there. It rejects if
-   * any could not be made or removed. The others have been, unless it was called off.
+   * Makes each of `nodes` in the container's own /dev, and removes the stale device files there. It
+   * rejects if any could not be made or removed. The others have been, unless it was called off.
    *
-   * The container can keep it from ever settling, which costs a thread. So a caller must not start a
-   * second call for a pod while the first is under way.
+   * The container can keep it from ever settling, which costs a thread. So a caller must not start
+   * a second call for a pod while the first is under way.
    */
   setNodes(target: Target, nodes: readonly Node[], options: SetNodesOptions): Promise<void>;
-  /** Sends events to libudev's listeners in the container's network namespace, unless that is the host's. */
+  /**
+   * Sends events to libudev's listeners in the container's network namespace, unless that is the
+   * host's.
+   */
   sendEvents(target: Target, events: readonly Uevent[]): Promise<void>;
 }

@@ -1,5 +1,9 @@
-// Tells which OCI runtime runs a container. nodeplug knows what devices runc and crun give. Any other
-// may add some that are not in the spec, as nvidia-container-runtime adds GPUs.
+// Tells which OCI runtime runs a container. nodeplug knows what devices runc and crun give. Any
+// other may add some that are not in the spec, as nvidia-container-runtime adds GPUs.
+//
+// Kata and gVisor keep devices in their own way, which nodeplug does not reach. CRI-O before 1.33
+// does not say what its default runtime is, so there a pod needs a RuntimeClass whose handler is
+// named "runc" or "crun".
 
 import * as v from "valibot";
 import { attempt } from "../core/errors.ts";
@@ -42,8 +46,9 @@ export async function ociRuntimeOf(
     return isUsual ? basename(runtimeOptions?.binary_name || "runc") : runtimeType;
   }
 
-  // CRI-O names only a handler, in an annotation of the sandbox, and it is empty for the default one.
-  // A pod can overwrite that, but whichever runtime it names, its devices are still revoked.
+  // CRI-O names only a handler, in an annotation of the sandbox, and it is empty for the default
+  // one. A pod can overwrite that annotation. It gains nothing by it, since a container loses a
+  // device that has left whichever runtime it is taken to have.
   const sandbox = await runtime.sandboxInfo(sandboxID).catch((error) => {
     if (!isTooLarge(error)) throw error;
   });

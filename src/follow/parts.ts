@@ -1,3 +1,16 @@
+// Tells which of the device files and cgroup rules that a container started with came from
+// nodeplug, and from which grant. Following may replace only those. The container's OCI spec does
+// not say where each came from, so this goes by the paths in the Allocate response, and by the
+// resource's `NODEPLUG_` environment variable, which lists the paths that CDI gave at this start.
+//
+// Two things can be taken for nodeplug's by mistake:
+//
+// - A device file below a granted directory that came by another's CDI spec, or as a block volume.
+//   It is removed if the host's directory lacks it. One that another device plugin named in its
+//   Allocate response is recognised, and stays.
+// - A rule that comes with no device file, as the runtime's own config can give, if the container
+//   holds a device with the same major number. `orphansOf` says why.
+
 import { matchesGlob } from "../core/glob.ts";
 import { nodeNumber } from "../core/host_node.ts";
 import { basename, normalize } from "../core/paths.ts";
@@ -20,16 +33,20 @@ interface Part {
   readonly spec: ResourceSpec;
   readonly held: readonly BoundId[];
   readonly view: RunningView;
-  /** The nodes that the container started with for these devices. */
+  /** The device files that the container started with for these devices. */
   readonly own: readonly Node[];
-  /** The rules that it started with for those of these devices whose nodes another took the place of. */
+  /**
+   * The rules that it started with for these devices and that have no device file. See `orphansOf`.
+   */
   readonly orphans: readonly Rule[];
 }
 
 /**
- * Tells which of a container's first nodes came from which grant.
+ * Divides what a container started with among its grants.
  *
- * @param options.shared Gains the paths that it started with for a `with` that is newer than its grant.
+ * @param options.firstAt The device files that it started with, at or below each path.
+ * @param options.shared Gains the paths that it started with because an edit added them to the
+ *   resource's `with` after the grant. Following leaves the paths in `with` alone.
  */
 export function partsOf(
   started: Started,
@@ -42,8 +59,9 @@ export function partsOf(
   return [...groupBy(shares, keyOf)].map(([key, held]) => {
     const { entry: { spec }, response } = held[0];
     const variable = started.named.has(key) ? key : ownVariable(spec.name);
-    // With CDI a path can differ at each start, and the variable says which it was. With CDI alone,
-    // a granted path that it does not name may be another device's by now.
+    // With CDI a path can differ at each start, and the environment variable says which it was at
+    // this one. If the response had only a CDI name, a granted path that the variable does not name
+    // may be another device's by now.
     const named = started.named.get(variable) ?? [];
     const isAlone = variable === key ||
       !shares.some((share) => share.entry.spec.name === spec.name && !held.includes(share));
@@ -57,7 +75,8 @@ export function partsOf(
     for (const path of added) shared.add(path);
     const paths = [...view.granted.filter(startedWith), ...named]
       .filter((path) => !view.shared.includes(path) && !shared.has(path));
-    // A runtime gives every node below a granted directory, but another plugin may put one there too.
+    // A runtime gives every device file below a granted directory, but another plugin may put one
+    // there too.
     const others = new Set(
       [...started.pathsByResource].flatMap(([resource, paths]) =>
         resource === spec.name ? [] : paths.filter((path) => !isFurtherName(shares, resource, path))
@@ -67,8 +86,8 @@ export function partsOf(
     const own = paths.flatMap((path) =>
       firstAt.get(path).filter((node) => node.path === path || !others.has(node))
     );
-    // A camera that is granted as video0 and is video2 by now has both names, and the variable has one.
-    // With `udev`, a device file also has names of any other shape.
+    // A camera that is granted as video0 and is video2 by now has both names, and the variable has
+    // one. With `udev`, a device file also has names of any other shape.
     const aliasOf = (node: Node): string =>
       response.udev ? devicesOf(node) : `${devicesOf(node)} ${shapeOf(node.path)}`;
     const aliases = new Set(own.map(aliasOf));
@@ -81,8 +100,9 @@ export function partsOf(
 }
 
 /**
- * Whether a resource's response lists a path only as one of the names that `udev` adds. A device of another
- * resource may have taken over such a name, so only the numbers tell whose node is there.
+ * Whether a resource's response lists a path only as one of the names that `udev` adds. A device of
+ * another resource may have taken over such a name, so only the numbers tell whose device file is
+ * there.
  */
 function isFurtherName(shares: readonly BoundId[], resource: string, path: string): boolean {
   const responses = shares.filter(({ entry }) => entry.spec.name === resource)
@@ -93,14 +113,19 @@ function isFurtherName(shares: readonly BoundId[], resource: string, path: strin
     responses.every(({ udev, paths }) => udev && !paths.some(isGranted));
 }
 
-/** A path without its numbers, which is the same for the names that one device has over time. */
+/**
+ * A path without its numbers, as /dev/ttyUSB# for /dev/ttyUSB0. That is the same for the names that
+ * one device has over time.
+ */
 export function shapeOf(path: string): string {
   return path.replace(/\d+/g, "#");
 }
 
 /**
- * When two CDI specs put a node at one path, the runtime keeps the later node and both rules. So a rule
- * for one device that has no node is taken for a grant's, if the grant has a device of the same driver.
+ * When two CDI specs put a device file at one path, the runtime keeps the later file and both
+ * rules. The rule that is left over must go when its device does. So a rule for a single device
+ * that has no file is taken for a grant's, if the grant has a device with the same major number.
+ * For the major number that unrelated drivers share, the minor must match too.
  */
 function orphansOf(started: Started, held: readonly BoundId[], view: RunningView): Rule[] {
   const withNodes = new Set(started.nodes.map(devicesOf));
@@ -108,7 +133,7 @@ function orphansOf(started: Started, held: readonly BoundId[], view: RunningView
     ...view.nodes.map(({ node }) => nodeNumber(node.entry)),
     ...held.flatMap(({ entry }) => entry.nodes.flatMap(({ number }) => number ?? [])),
   ];
-  // The low 20 bits of a node's number are its minor.
+  // The low 20 bits of a `nodeNumber` are the minor number, and the rest stand for the driver.
   const driverOf = (number: number): number => Math.floor(number / 2 ** 20);
   return started.rules.filter(({ type, major, minor }) => {
     if (major === undefined || minor === undefined) return false;
@@ -119,7 +144,7 @@ function orphansOf(started: Started, held: readonly BoundId[], view: RunningView
   });
 }
 
-/** The nodes at or below each path. A granted path may be a directory. */
+/** The device files at or below each path. A granted path may be a directory. */
 export function byPlace(nodes: readonly Node[]): MultiMap<string, Node> {
   const places = new MultiMap<string, Node>();
   for (const node of nodes) {
@@ -130,7 +155,10 @@ export function byPlace(nodes: readonly Node[]): MultiMap<string, Node> {
   return places;
 }
 
-/** Whether a resource's `with` could put a node at a container path. The host may lack it by now. */
+/**
+ * Whether a resource's `with` could put a device file at a container path. The host may lack it by
+ * now.
+ */
 function comesWith(spec: ResourceSpec, path: string): boolean {
   return (spec.with ?? []).some(({ pattern, containerPath }) => {
     const parts = { "{target}": pattern, "{index}": "*" } as Readonly<Record<string, string>>;

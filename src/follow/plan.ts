@@ -1,3 +1,16 @@
+// Works out what one running container should have: the rules of its device cgroup, and the device
+// files in its /dev. The rules are its whole list, which is the runtime's defaults, those in its
+// OCI spec that did not come from nodeplug, and the present numbers of those that did. This file
+// changes nothing, and followed.ts applies the result.
+//
+// - A device that has left loses its rule and its file.
+// - A device that is back gets the paths that a restart would give it.
+// - If the container also holds a resource without `follow`, it loses that device's numbers once
+//   they are no longer the device's, and gains none.
+// - The paths in a resource's `with` stay as they started.
+// - A new file has the `owner` and `mode` of the config, or else those of a like file that the
+//   container started with, or else the host's.
+
 import type { NodeEntry } from "../core/file_system.ts";
 import type { HostNode } from "../core/host_node.ts";
 import type { ContainerNode } from "../delivery/container_view.ts";
@@ -22,37 +35,50 @@ import type { Started } from "./started.ts";
 export interface Plan {
   readonly rules: readonly Rule[];
   readonly nodes: readonly Node[];
-  /** What udev knows of those of the nodes whose events the container is to be sent. */
+  /** What udev knows of the device files whose events the container is to be sent. */
   readonly devices: readonly UdevDevice[];
-  /** What to do in place of rules and nodes, for a container from which nodeplug can only take. */
+  /**
+   * What to do in place of rules and device files, for a container from which nodeplug can only
+   * take.
+   */
   readonly revocation: Revocation;
-  /** Whether some node has the owner and mode of the host's, for want of a first one like it. */
+  /**
+   * Whether some device file has the owner and mode of the host's, because the container started
+   * with none like it.
+   */
   readonly copiesHost: boolean;
-  /** The devices that following has given it, by their paths. */
+  /** The numbers that following has given it, such as "c 188:0", by their container paths. */
   readonly followed: ReadonlyMap<string, string>;
-  /** The nodes that it started with and that came from nodeplug. A grant's end does not change that. */
+  /**
+   * The device files that it started with and that came from nodeplug. A grant's end does not
+   * change that.
+   */
   readonly ours: ReadonlySet<Node>;
-  /** The devices that its first rules allow and that came from nodeplug, with or without a node. */
+  /**
+   * The devices that its first rules allow and that came from nodeplug, with or without a device
+   * file.
+   */
   readonly ourDevices: ReadonlySet<string>;
-  /** The paths of the nodes that it started with and that are not in `ours`. */
+  /** The paths of the device files that it started with and that are not in `ours`. */
   readonly kept: ReadonlySet<string>;
   /** The paths that it started with for a `with` that is newer than its grant. */
   readonly shared: ReadonlySet<string>;
-  /** The shapes of the paths at which it has had followed nodes. */
+  /** The paths at which it has had followed files, without their numbers, as in /dev/ttyUSB#. */
   readonly shapes: ReadonlySet<string>;
 }
 
 /** What a plan needs of the host besides its shares. */
 export interface HostView {
-  /** The nodes to make ahead for a share's missing hardware. They get no rule. */
+  /** The device files to make ahead of time for an ID's missing hardware. They get no rule. */
   expected(share: BoundId): readonly ContainerNode[];
-  /** A node as it is now. No event tells that udev has changed its owner or mode. */
+  /** A device file as it is now. No event tells that udev has changed its owner or mode. */
   reread(node: HostNode): NodeEntry;
 }
 
 /**
- * Works out a container's rules and nodes: those that it started with, less those that came from
- * nodeplug, plus those that its devices have now. A resource that does not follow can only lose some.
+ * Works out a container's rules and device files: those that it started with, less those that came
+ * from nodeplug, plus those that its devices have now. A resource that does not follow can only
+ * lose some.
  */
 export function planFor(
   started: Started,
@@ -83,7 +109,8 @@ export function planFor(
         if (isLasting) ranked.push({ rank: Rank.Granted, node });
       }
     }
-    // After an edit turns follow off, a container keeps what it was given for as long as that lasts.
+    // After an edit turns follow off, a container keeps what it was given for as long as that
+    // lasts.
     const wanted = follow ? view.nodes : view.nodes.filter(isPlaced);
     for (const { node: { entry: { type, major, minor } }, permissions } of wanted) {
       given.push({ type, major, minor, access: accessOf(permissions) });
@@ -102,7 +129,8 @@ export function planFor(
     const alike = ({ node: { entry } }: ContainerNode): Node | undefined =>
       own.find(({ type, major }) => type === entry.type && major === entry.major);
     for (const one of [...ahead, ...wanted]) {
-      // A new node belongs to root until udev has seen it, so a first one is the better model.
+      // A new file on the host belongs to root until udev has seen it. So the owner and mode are
+      // better copied from a file that the container started with.
       const first = firstAt.get(one.containerPath)[0] ?? alike(one);
       copiesHost ||= first === undefined;
       const model = first ?? options.host.reread(one.node);
@@ -123,13 +151,15 @@ export function planFor(
   for (const path of nodes.keys()) shapes.add(shapeOf(path));
   const ourRules = started.rules.filter((rule) => ourDevices.has(devicesOf(rule)));
   const dropped = ourRules.filter((rule) => !lasting.has(devicesOf(rule)));
-  // The runtime gives every container its defaults, such as /dev/null, whether they are granted or not.
+  // The runtime gives every container its defaults, such as /dev/null, whether they are granted or
+  // not.
   const revoked = joinRules(withoutDevices(dropped, DEFAULT_RULES));
   return {
     rules: joinRules([...DEFAULT_RULES, ...withoutDevices(started.rules, dropped), ...given]),
     revocation: { revoked, valid: withoutDevices(ourRules, dropped) },
     nodes: [...nodes.values()],
-    // A program that hears of a device opens the kernel's name, so the container must have it there.
+    // A program that hears of a device opens the kernel's name, so the container must have it
+    // there.
     devices: [...devices.values()].filter(({ node }) => {
       const named = nodes.get(node.path);
       return named !== undefined && devicesOf(named) === devicesOf(node.entry);
@@ -145,8 +175,9 @@ export function planFor(
 }
 
 /**
- * Whether a node that is in the container and not in the plan should go. It goes by the shape of the
- * path, since an earlier run of the daemon may have made nodes that this one never knew.
+ * Whether a device file that is in the container and not in the plan should go. It goes by the path
+ * without its numbers, since an earlier run of the daemon may have made device files that this one
+ * never knew.
  */
 export function isStale(path: string, { shapes, kept }: Plan): boolean {
   return shapes.has(shapeOf(path)) && !kept.has(path);

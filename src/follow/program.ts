@@ -1,8 +1,10 @@
+// Compiles a container's device rules for cgroup v2, where the list of allowed devices is a BPF
+// program. The kernel runs it at each open or mknod of a device file, and gives it three 32-bit
+// words: the access shifted left by 16 with the type below it, the major number, and the minor
+// number. It returns 1 to allow the access, and 0 to deny it.
+
 import { digest } from "../core/ids.ts";
 import { Access, formatRule, type Rule } from "./rules.ts";
-
-// On cgroup v2 the list of allowed devices is a BPF program. It is given three 32-bit words: the
-// access shifted left by 16 with the type below it, the major number and the minor number.
 
 const Op = { load: 0x61, and: 0x57, skipUnless: 0x55, set: 0xb7, exit: 0x95 } as const;
 const TYPES = { block: 1, char: 2 } as const;
@@ -33,7 +35,10 @@ export function denialFor(rules: readonly Rule[]): Program {
   return { name: nameFor(Prefix.denial, rules), code: assemble([...denials, ...verdict(ALLOW)]) };
 }
 
-/** Whether a program of this name is a container's list. runc, crun and systemd before 251 give no name. */
+/**
+ * Whether a program of this name is a container's list of allowed devices, from the runtime,
+ * systemd or nodeplug. runc, crun, and systemd before 251 give theirs no name.
+ */
 export function isList(name: string): boolean {
   return name === "" || name === "sd_devices" || name.startsWith(Prefix.list);
 }
@@ -58,7 +63,9 @@ function assemble(instructions: readonly Instruction[]): Uint8Array {
   return code;
 }
 
-/** The instructions that end the program with `outcome` if the rule matches, and otherwise go on. */
+/**
+ * The instructions that end the program with `outcome` if the rule matches, and otherwise go on.
+ */
 function compile({ type, major, minor, access }: Rule, outcome: number): Instruction[] {
   let rest = verdict(outcome);
   const demand = (reading: Instruction[], value: number): void => {

@@ -1,3 +1,7 @@
+// The rules of a device cgroup, as data. A rule allows some access to some devices. cgroup v1
+// writes one as "c 188:0 rw", which lets a container read and write the character device 188:0, and
+// "m" stands for mknod. The same rules are compiled into a program for cgroup v2.
+
 import type { NodeEntry } from "../core/file_system.ts";
 
 /** The bits of {@linkcode Rule.access}, as the kernel numbers them. */
@@ -11,7 +15,10 @@ export interface Rule {
   readonly access: number;
 }
 
-/** What runc and crun both allow every container, and leave out of its spec. */
+/**
+ * What runc and crun both allow every container, and leave out of its spec. runc 1.2.0 to 1.2.3
+ * leave out /dev/net/tun (10:200), so on cgroup v2 a followed container gets that back.
+ */
 export const DEFAULT_RULES: readonly Rule[] = [
   "c *:* m",
   "b *:* m",
@@ -27,7 +34,7 @@ export function lettersOf(access: number): string {
   return (["r", "w", "m"] as const).filter((letter) => access & Access[letter]).join("");
 }
 
-/** Which devices a rule or a node stands for, as in "c 188:0". */
+/** Which devices a rule or a device file stands for, as in "c 188:0". */
 export function devicesOf({ type, major, minor }: Omit<Rule, "access"> | NodeEntry): string {
   return `${type[0]} ${major ?? "*"}:${minor ?? "*"}`;
 }

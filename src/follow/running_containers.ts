@@ -1,8 +1,8 @@
 // Lists the running containers that may hold a followed device.
 //
-// The runtime's list has each container's annotations, among them the text of its preStop hook. So any
-// pod can make the whole list too large to take. Each holder is then asked for by its labels, and the
-// trouble stays with the container that has it.
+// The runtime's list has each container's annotations, among them the text of its preStop hook. So
+// any pod can make the whole list too large to take. Each holder is then asked for by its labels,
+// and the trouble stays with the container that has it.
 
 import { messageOf } from "../core/errors.ts";
 import type { Allocation } from "../kube/checkpoint.ts";
@@ -15,7 +15,10 @@ import {
 import type { ClaimRequest } from "../model/entry.ts";
 import { type ClaimUser, holderKey, type HolderSource } from "../model/holder.ts";
 
-/** A running container. If it is too large to list, its `id` is made up, and so may its pod's name be. */
+/**
+ * A running container. If it is too large to list, its `id` is made up, and its `pod` may be the
+ * pod's UID in place of its name.
+ */
 export interface Listed extends RunningContainer {
   readonly isTooLarge?: true;
 }

@@ -1,6 +1,8 @@
-// A container can outlive its grant. When a pod is deleted by force, the kubelet frees its IDs at once,
-// and its containers run on through their grace period. The same ID then stands for the next pod's
-// device, which the old container must not follow.
+// Tracks which of a running container's IDs are still its own, since a container can outlive its
+// grant. When a pod is deleted by force, the kubelet frees its IDs at once, and its containers run
+// on through their grace period. The same ID then stands for the next pod's device, which the old
+// container must not follow. So it loses the device once another pod is given the ID. Until then it
+// keeps the numbers that it has, even if the device leaves.
 
 import { type Binding, type BoundId, boundId } from "../model/binding.ts";
 import type { HeldId, HoldingContainer } from "./holding_containers.ts";
@@ -27,7 +29,10 @@ export class Shares {
     this.#container = container;
   }
 
-  /** Its IDs that stand for something, except those in doubt. One that stands for nothing falls into doubt. */
+  /**
+   * Its IDs that stand for something, except those in doubt. One that stands for nothing falls into
+   * doubt.
+   */
   in(bindings: readonly Binding[]): Share[] {
     return this.#container.allocations.flatMap((held) => {
       const bound = boundId(bindings, held.resource, held.id);

@@ -1,3 +1,14 @@
+// Reads what a container started with from its OCI spec, which the runtime gives in a verbose
+// ContainerStatus, and decides how far it can be followed:
+//
+// - Wholly, as most can.
+// - Its cgroup only, if no device file can be made in its /dev.
+// - Only by taking devices away, if something else may have given it devices that its spec does not
+//   show. A new list of rules would drop those. It can use its own device again if that comes back
+//   with the same numbers.
+// - Not at all, if it is privileged and so may open every device anyway, or if its spec is not
+//   understood.
+
 import * as v from "valibot";
 import { attempt, quote } from "../core/errors.ts";
 import { basename, normalize } from "../core/paths.ts";
@@ -6,12 +17,17 @@ import type { Node, Target } from "./kernel.ts";
 import { byPlace } from "./parts.ts";
 import { accessOf, type Rule } from "./rules.ts";
 
-/** What following needs of a container's OCI spec. The rest, with the pod's secrets, is not kept. */
+/**
+ * What following needs of a container's OCI spec. The rest, with the pod's secrets, is not kept.
+ */
 export interface Started extends Target {
   /** The spec's own rules, without the runtime's defaults. */
   readonly rules: readonly Rule[];
   readonly nodes: readonly Node[];
-  /** The paths of its nodes that are named in each of nodeplug's variables, by the variable's name. */
+  /**
+   * The paths of its device files that each of nodeplug's environment variables lists, by the
+   * variable's name.
+   */
   readonly named: ReadonlyMap<string, readonly string[]>;
   /** The container paths in the Allocate response of each of its resources, whatever the plugin. */
   readonly pathsByResource: ReadonlyMap<string, readonly string[]>;
@@ -20,12 +36,15 @@ export interface Started extends Target {
   readonly obstacle: Obstacle | undefined;
 }
 
-/** What keeps a container from being wholly followed. Either way it loses a device that has left. */
+/**
+ * What keeps a container from being wholly followed. Either way it loses a device that has left.
+ */
 interface Obstacle {
   readonly reason: string;
   /**
-   * With "rules" its cgroup follows, but no node can be made in it. With "revoking" something else may
-   * have given it devices, which a new list would drop, so nodeplug only takes its own away.
+   * With "rules" its cgroup follows, but no device file can be made in it. With "revoking"
+   * something else may have given it devices, which a new list would drop, so nodeplug only takes
+   * its own away.
    */
   readonly allows: "rules" | "revoking";
 }
@@ -176,8 +195,9 @@ function typesOf(letter = "a"): Rule["type"][] {
 }
 
 /**
- * A pod may set such a variable too, beside the true one. Every copy counts, so it hides nothing. Only
- * the paths that have a node are kept, so that a pod cannot make nodeplug remember megabytes.
+ * The paths that each of nodeplug's environment variables lists. A pod may set a variable of the
+ * same name, beside the true one. Every copy counts, so it can hide nothing that way. Only the
+ * paths that have a device file are kept, so that a pod cannot make nodeplug remember megabytes.
  */
 function namedIn(
   env: readonly string[],

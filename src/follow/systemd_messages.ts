@@ -1,6 +1,10 @@
-import { lettersOf, type Rule } from "./rules.ts";
+// Builds the D-Bus message that tells systemd a container's device rules, and reads whether it
+// failed. With the systemd cgroup driver, systemd has its own copy of the rules, in the scope's
+// DeviceAllow, and applies that at each daemon-reload. Once it has the new rules they outlast a
+// reload, even while nodeplug is down. This one call needs little of D-Bus, so no library is
+// loaded.
 
-// The little of D-Bus that it takes to call one method of systemd, and to read whether it failed.
+import { lettersOf, type Rule } from "./rules.ts";
 
 const Type = { call: 1, answer: 2, error: 3 } as const;
 const FIXED_HEADER = 16;
@@ -50,8 +54,8 @@ export function setUnitProperties(unit: string, properties: readonly Property[])
 }
 
 /**
- * The first reply in a stream of messages. Signals are skipped. If no reply has all come, it gives the
- * bytes of the message that has not.
+ * The first reply in a stream of messages. Signals are skipped. If no reply has all come, it gives
+ * the bytes of the message that has not.
  */
 export function replyIn(bytes: Uint8Array): { error: string | undefined } | { unread: Uint8Array } {
   const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);

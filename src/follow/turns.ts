@@ -1,3 +1,6 @@
+// A queue for each key. Following uses the pod's UID as the key, so that a pod which keeps a call
+// on its /dev waiting for ever costs the daemon one thread and no more.
+
 /** Runs pieces of work so that those with the same key never overlap. */
 export class Turns {
   /** For each key that has work, what settles when the last of it has. */

@@ -1,5 +1,5 @@
-// Builds the datagram that udevd sends to libudev's listeners for one event. It has a header of 40 bytes,
-// and then the device's properties, each as "NAME=value" and a NUL.
+// Builds the datagram that udevd sends to libudev's listeners for one event. It has a header of 40
+// bytes, and then the device's properties, each as "NAME=value" and a NUL.
 //
 // | Offset | Holds                                                  | Byte order |
 // |--------|--------------------------------------------------------|------------|
@@ -9,8 +9,8 @@
 // | 24     | The hashes of the subsystem and of the device type     | Big        |
 // | 32     | A Bloom filter of the tags                             | Big        |
 //
-// A listener has the kernel drop the messages whose hashes or tags it has not asked for. So those must be
-// just what udevd would have sent, or a program that filters hears nothing.
+// A listener has the kernel drop the messages whose hashes or tags it has not asked for. So those
+// must be just what udevd would have sent, or a program that filters hears nothing.
 
 import type { Uevent } from "./events.ts";
 

@@ -1,5 +1,5 @@
-// The bpf() calls that list, attach and detach a cgroup's device programs. The keys of the object that
-// each call is given are offsets in the kernel's `bpf_attr`.
+// The bpf() calls that list, attach and detach a cgroup's device programs. The keys of the object
+// that each call is given are offsets in the kernel's `bpf_attr`.
 
 import { closeSync, constants, openSync } from "node:fs";
 import { codeOf } from "../../core/errors.ts";
@@ -65,6 +65,8 @@ function load({ name, code }: Program): Descriptor {
     return descriptor(bpf(Command.load, fields).result);
   } catch (cause) {
     if (codeOf(cause) !== "EPERM") throw cause;
+    // Before Linux 5.11 a program counts as locked memory, and a pod cannot raise its own limit on
+    // that. The fix is LimitMEMLOCK=infinity in the container runtime's unit.
     const advice = "before Linux 5.11, nodeplug needs a higher limit on locked memory";
     throw new Error(`its device program cannot be loaded: EPERM; ${advice}`, { cause });
   }

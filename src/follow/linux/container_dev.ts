@@ -1,8 +1,8 @@
 // Finds a container's /dev, and makes sure that it is the container's own tmpfs.
 //
-// The container decides what its root and its /dev are. Either may be a FUSE mount that never answers,
-// or a directory of another container. So until a file is known to be on the right mount, only /proc is
-// asked about it: even a stat() would go to the file system.
+// The container decides what its root and its /dev are. Either may be a FUSE mount that never
+// answers, or a directory of another container. So until a file is known to be on the right mount,
+// only /proc is asked about it: even a stat() would go to the file system.
 
 import { createReadStream } from "node:fs";
 import { readFile, readlink, stat } from "node:fs/promises";
@@ -10,7 +10,10 @@ import { codeOf } from "../../core/errors.ts";
 import type { Target } from "../kernel.ts";
 import { Handle } from "./handle.ts";
 
-/** A container can make its mountinfo hundreds of megabytes. Its root and /dev are among the first lines. */
+/**
+ * A container can make its mountinfo hundreds of megabytes. Its root and /dev are among the first
+ * lines.
+ */
 const MOUNTINFO_BYTES = 256 * 1024;
 
 /** One line of mountinfo. */
@@ -28,8 +31,9 @@ interface Mount {
 export async function openDev(target: Target, hostRoot: string): Promise<Handle> {
   await using proc = await openProcess(target, hostRoot);
 
-  // A root in another container is not among the process's mounts. One that is below the container's
-  // true root, as after a chroot into a volume, has a longer path than "/" when it is seen from here.
+  // A root in another container is not among the process's mounts. One that is below the
+  // container's true root, as after a chroot into a volume, has a longer path than "/" when it is
+  // seen from here.
   await using root = await openRoot(proc);
   if (await mountOf(root, proc) === undefined || await readlink(root.path) !== "/") {
     throw new Error("its first process has changed its root");
@@ -43,7 +47,9 @@ export async function openDev(target: Target, hostRoot: string): Promise<Handle>
   return dev.keep();
 }
 
-/** Takes hold of a container's first process. The handle stands for it even if its number is reused. */
+/**
+ * Takes hold of a container's first process. The handle stands for it even if its number is reused.
+ */
 export async function openProcess({ id, pid }: Target, hostRoot: string): Promise<Handle> {
   await using proc = await Handle.open(`${hostRoot}/proc/${pid}`);
   if (!(await readFile(proc.at("cgroup"), "utf8")).includes(id)) {
@@ -57,12 +63,17 @@ async function openRoot(proc: Handle): Promise<Handle> {
     return await Handle.open(proc.at("root"));
   } catch (cause) {
     if (codeOf(cause) !== "EACCES") throw cause;
+    // containerd's default AppArmor profile lets a pod look only into containers that have the same
+    // profile. A holder with another, or with none, gets its rules but no device files.
     const advice = "if the node has AppArmor, give nodeplug's pod the profile Unconfined";
     throw new Error(`nodeplug may not look into it; ${advice}`, { cause });
   }
 }
 
-/** The mount that a file is on, if it is one of the process's. The hold keeps its ID from being reused. */
+/**
+ * The mount that a file is on, if it is one of the process's. The hold keeps its ID from being
+ * reused.
+ */
 async function mountOf(file: Handle, proc: Handle): Promise<Mount | undefined> {
   let text = "";
   const range = { end: MOUNTINFO_BYTES, highWaterMark: 4096, encoding: "latin1" } as const;

@@ -1,11 +1,12 @@
-// Makes and removes nodes in a container's own /dev.
+// Makes and removes device files in a container's own /dev.
 //
-// The container can change its /dev at any moment. So no path through it is ever resolved: each entry
-// is opened by its name in its directory, and is used only if it is no link and is on the same mount.
+// The container can change its /dev at any moment. So no path through it is ever resolved: each
+// entry is opened by its name in its directory, and is used only if it is no link and is on the
+// same mount.
 //
-// Even on its own tmpfs a container can make a call wait for ever, for instance by listing a directory
-// into memory that is mapped from a FUSE file, which leaves the directory locked. So every call that
-// touches it is made off the main thread, one at a time.
+// Even on its own tmpfs a container can make a call wait for ever, for instance by listing a
+// directory into memory that is mapped from a FUSE file, which leaves the directory locked. So
+// every call that touches it is made off the main thread, one at a time.
 
 import type { Stats } from "node:fs";
 import { chmod, chown, mkdir, opendir, rename, stat, unlink } from "node:fs/promises";
@@ -18,7 +19,10 @@ import { mknodat } from "./syscalls.ts";
 
 const TEMPORARY = ".nodeplug";
 const IN_THE_WAY = "a link, a file or a mount is in its way";
-/** How much of a container's /dev is searched for stale nodes. It has about 20 entries at its start. */
+/**
+ * How much of a container's /dev is searched for stale device files. It has about 20 entries at its
+ * start.
+ */
 const SEARCH = { depth: 4, entries: 2000 } as const;
 
 /** What every step of one change needs. */
@@ -74,7 +78,8 @@ async function removeStale(dev: Handle, job: Job): Promise<void> {
       throwIfCalledOff(job);
       const here = `${path}/${entry.name}`;
       if (entry.isDirectory() && segments(here).length <= SEARCH.depth) {
-        // What cannot be entered, such as the mount at /dev/pts, has none of nodeplug's nodes.
+        // What cannot be entered, such as the mount at /dev/pts, has none of nodeplug's device
+        // files.
         await using child = await enter(directory, entry.name).catch(() => undefined);
         if (child) await sweep(child, here).catch(ignoreIfPrivate);
       } else if ((entry.isCharacterDevice() || entry.isBlockDevice()) && isStale(here)) {
@@ -85,7 +90,9 @@ async function removeStale(dev: Handle, job: Job): Promise<void> {
   await sweep(dev, "/dev");
 }
 
-/** nodeplug may not list a directory that the container keeps to one of its users, nor write there. */
+/**
+ * nodeplug may not list a directory that the container keeps to one of its users, nor write there.
+ */
 function ignoreIfPrivate(error: unknown): void {
   if (codeOf(error) !== "EACCES") throw error;
 }
@@ -94,7 +101,9 @@ function throwIfCalledOff({ mayGoOn }: Job): void {
   if (!mayGoOn()) throw new Error("the change was called off");
 }
 
-/** Replaces a node in one step, so that a program never finds the path missing or half made. */
+/**
+ * Replaces a device file in one step, so that a program never finds the path missing or half made.
+ */
 async function replace(directory: Handle, node: Node, job: Job): Promise<void> {
   const name = basename(node.path);
   await using old = await entryOf(directory, name);
@@ -107,7 +116,7 @@ async function replace(directory: Handle, node: Node, job: Job): Promise<void> {
     // The container may have put something else under that name by now.
     await using made = await entryOf(directory, TEMPORARY);
     if (!made || !isSameDevice(await stat(made.path), node)) throw new Error(IN_THE_WAY);
-    // The mode comes first, since nodeplug may change it only while the node is root's.
+    // The mode comes first, since nodeplug may change it only while the device file is root's.
     await chmod(made.path, node.mode);
     await chown(made.path, node.uid, node.gid);
     throwIfCalledOff(job);

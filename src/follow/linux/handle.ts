@@ -1,3 +1,7 @@
+// Holds a file by a descriptor, in place of its path. A container can rename, link or mount over
+// its own files at any moment, so a path that has been checked may lead elsewhere when it is used.
+// A descriptor cannot. Node has no openat(), so calls reach a held file through /proc/self/fd.
+
 import { readFileSync } from "node:fs";
 import { constants, type FileHandle, open } from "node:fs/promises";
 
@@ -5,10 +9,11 @@ import { constants, type FileHandle, open } from "node:fs/promises";
 const O_PATH = 0o10000000;
 
 /**
- * A hold on a file, which lasts until the end of an `await using` block. It stands for the same file
- * whatever is later renamed, linked or mounted at its path.
+ * A hold on a file, which lasts until the end of an `await using` block. It stands for the same
+ * file whatever is later renamed, linked or mounted at its path.
  *
- * It is opened with O_PATH, so no device is opened, and the file's own file system is asked nothing.
+ * It is opened with O_PATH, so no device is opened, and the file's own file system is asked
+ * nothing.
  */
 export class Handle {
   readonly fd: number;
@@ -28,7 +33,9 @@ export class Handle {
     return new Handle(await open(path, O_PATH));
   }
 
-  /** Takes hold of an entry of this directory. A link is not followed, but a mount on it is entered. */
+  /**
+   * Takes hold of an entry of this directory. A link is not followed, but a mount on it is entered.
+   */
   async child(name: string): Promise<Handle> {
     return new Handle(await open(this.at(name), O_PATH | constants.O_NOFOLLOW));
   }
@@ -46,7 +53,9 @@ export class Handle {
     return id;
   }
 
-  /** Hands the hold on to a new handle, which outlasts this one's block. It is for returning one. */
+  /**
+   * Hands the hold on to a new handle, which outlasts this one's block. It is for returning one.
+   */
   keep(): Handle {
     this.#isKept = true;
     return new Handle(this.#file);

@@ -1,3 +1,7 @@
+// The `Kernel` port on Linux. It picks the calls for the host's version of cgroups, and joins the
+// files of this folder together. Importing it loads native code, so open.ts checks first that the
+// daemon has the privileges to use it.
+
 import { existsSync, watch } from "node:fs";
 import { attempt, messageOf } from "../../core/errors.ts";
 import { mayBlock } from "../../core/blocking.ts";
@@ -39,12 +43,13 @@ export function createKernel(hostRoot: string, { version, directory }: Cgroups):
     },
 
     watchCgroup(target, listener) {
-      // The kernel itself reports a change of files such as memory.events, up to 100 times a second for a
-      // container at its limit. That is no write, and the cgroup would never seem quiet.
+      // The kernel itself reports a change of files such as memory.events, up to 100 times a second
+      // for a container at its limit. That is no write, and the cgroup would never seem quiet.
       const onChange = (_event: string, name: string | null): void => {
         if (!name?.includes(".events")) listener();
       };
-      // The rules are also checked on a timer, so a watch that cannot be had or fails only costs time.
+      // The rules are also checked on a timer, so a watch that cannot be had or fails only costs
+      // time.
       const watchers = levelsOf(target).flatMap((level) =>
         attempt(() => watch(level, { persistent: false }, onChange).on("error", () => {})) ?? []
       );

@@ -1,3 +1,13 @@
+// Checks that the daemon has what following needs, and only then loads the privileged code. Those
+// privileges make nodeplug root on the node in effect, since the runtime's socket alone can start
+// any container. So they are not given by default, and without them a resource with `follow` is
+// served as if it had none.
+//
+// Besides the capabilities, it needs the host's /proc to reach a container's /dev, and the host's
+// /sys/fs/cgroup, which only cgroup v1 writes to. With the systemd cgroup driver it needs
+// /run/systemd, writable. It needs neither `privileged` nor `hostPID`, and the default seccomp
+// profile will do.
+
 import { readFileSync, statfsSync } from "node:fs";
 import process from "node:process";
 import { attempt, messageOf } from "../../core/errors.ts";
@@ -5,9 +15,17 @@ import { asPrefix } from "../../core/paths.ts";
 import type { Kernel } from "../kernel.ts";
 import type { Cgroups } from "./kernel.ts";
 
-/** The bit of each capability that following needs. docs/follow.md says what each is for. */
+/**
+ * The bit of each capability that following needs.
+ *
+ * - CHOWN and MKNOD make a container's device files.
+ * - NET_ADMIN lists a cgroup v2's programs, and sends udev's events.
+ * - SYS_PTRACE reaches a container's /dev through /proc/PID/root.
+ * - SYS_ADMIN writes a cgroup v1's device list, opens a cgroup v2's programs, and enters a pod's
+ *   network namespace for udev's events.
+ */
 const CAPABILITIES = { CHOWN: 0, NET_ADMIN: 12, SYS_PTRACE: 19, SYS_ADMIN: 21, MKNOD: 27 } as const;
-/** Those whose system calls syscalls.ts knows. */
+/** The architectures for which nodeplug knows the numbers of the system calls. */
 const ARCHITECTURES = ["x64", "arm64"];
 const Magic = { proc: 0x9fa0, cgroup: 0x27e0eb, cgroup2: 0x63677270 } as const;
 

@@ -1,10 +1,11 @@
+// The two system calls that following needs and Node.js lacks: bpf() for a cgroup v2's device
+// programs, and mknodat() for device files. Both go through libc's syscall(), by way of koffi.
+
 import koffi from "koffi";
 import process from "node:process";
 import { getSystemErrorName } from "node:util";
 import { packDevice } from "../../core/host_node.ts";
 import type { Node } from "../kernel.ts";
-
-// The two system calls for rules and nodes, which Node lacks. Both go through libc's syscall().
 
 /** By architecture. Their pointers and `long` are 64 bits, and they are little-endian. */
 const NUMBERS: Readonly<Record<string, { bpf: number; mknodat: number }>> = {
@@ -21,7 +22,7 @@ const { bpf: BPF, mknodat: MKNODAT } = numbers, libc = koffi.load(null);
 const callBpf = libc.func("long syscall(long, long command, void *attr, long size)");
 const callMknodat = libc.func("long syscall(long, long fd, const char *name, long mode, long dev)");
 
-/** Makes a node with mode 0 in an open directory. The call is made off the main thread. */
+/** Makes a device file with mode 0 in an open directory. The call is made off the main thread. */
 export function mknodat(directory: number, name: string, node: Node): Promise<void> {
   return new Promise((resolve, reject) => {
     // koffi has the thread's errno for as long as this callback runs.
@@ -51,7 +52,8 @@ export function bpf(
   }
   const result: number = callBpf(BPF, command, bytes, ATTR_BYTES);
   if (result < 0) throw lastError("bpf");
-  // The call gets only addresses. The result refers to the memory, so that it lasts until then.
+  // The call is given only the addresses of the buffers in `fields`. Returning `fields` keeps them
+  // from being garbage-collected before the call has ended.
   return { result, attr, fields };
 }
 

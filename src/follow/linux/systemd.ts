@@ -1,9 +1,14 @@
+// Makes one call to systemd, on its private socket, /run/systemd/private. That socket needs no
+// D-Bus daemon, and takes only root.
+
 import { Buffer } from "node:buffer";
 import { connect } from "node:net";
 import { type Property, replyIn, setUnitProperties } from "../systemd_messages.ts";
 
 const CALL_MS = 10_000;
-/** "30" is the digit 0, for root, in hex. On systemd's own socket there is no bus to say Hello to. */
+/**
+ * "30" is the digit 0, for root, in hex. On systemd's own socket there is no bus to say Hello to.
+ */
 const GREETING = "\0AUTH EXTERNAL 30\r\n";
 
 /**

@@ -1,8 +1,10 @@
 // Sends udev's events into a container's network namespace, where libudev listens for them.
 //
-// A netlink socket belongs to the namespace that its thread was in when it was made. So the main thread
-// enters the pod's namespace, makes the socket, and goes straight back. No JavaScript of anyone else's runs
-// in between, and none of these calls can be made to wait.
+// A netlink socket belongs to the namespace that its thread was in when it was made. So the main
+// thread enters the pod's namespace, makes the socket, and goes straight back. No JavaScript of
+// anyone else's runs in between, and none of these calls can be made to wait.
+//
+// The containers of a pod share that namespace, so every one of them can hear the events.
 
 import koffi from "koffi";
 import { closeSync, fstatSync, openSync, statSync } from "node:fs";
