@@ -1,6 +1,6 @@
-// Writes the text of a CDI spec: the device files, variables and mounts that a container runtime adds
-// to a container that names the spec's device. The runtime reads the spec anew at every start, so
-// unlike an Allocate response it can follow a replug or an edit of the config.
+// Writes the text of a CDI spec: the device files, variables and mounts that a container runtime
+// adds to a container that names the spec's device. The runtime reads the spec anew at every start,
+// so unlike an Allocate response it can follow a replug or an edit of the config.
 
 import { joinValues } from "../core/grant.ts";
 import { digest } from "../core/ids.ts";
@@ -14,7 +14,9 @@ import { atRestart, type Member } from "./restart.ts";
 import { cdiViewMounts } from "./udev.ts";
 import { witnessesOf } from "./witnesses.ts";
 
-/** Where a container has the witnesses. It is outside /dev, which a pod may replace with the host's. */
+/**
+ * Where a container has the witnesses. It is outside /dev, which a pod may replace with the host's.
+ */
 const WITNESSES = "/var/run/nodeplug/plugged";
 
 /** A device file in a CDI spec. */
@@ -31,11 +33,12 @@ interface CdiNode {
 }
 
 /**
- * The text of a CDI spec with one device, which stands for all that a container holds of a resource,
- * since `{index}` and the variables depend on the whole set.
+ * The text of a CDI spec with one device, which stands for all that a container holds of a
+ * resource, since the `{index}` in its container paths and its environment variables depend on the
+ * whole set.
  *
- * @returns Undefined if a device file that it guards has been removed or made anew since its hardware was
- * found. It may be other hardware then, and the inventory is about to say so.
+ * @returns Undefined if a device file that it guards has been removed or made anew since its
+ *   hardware was found. It may be other hardware then, and the inventory is about to say so.
  * @throws If two of its device files would be at one path.
  */
 export function cdiSpec(
@@ -47,7 +50,8 @@ export function cdiSpec(
   const hardware = atRestart(members);
   const placements = place(hardware).filter(({ path }) => path.nodes.length > 0);
   const placed = placements
-    // Files that the Allocate response lists are left to the runtime, which may give them the pod's owner.
+    // Files that the Allocate response lists are left to the runtime, which may give them the pod's
+    // owner.
     .filter(({ path }) => cdi !== "also" || ownership || path.moves)
     .concat(presentNames(members, place(hardware)))
     // CDI takes neither links nor directories.
@@ -56,8 +60,8 @@ export function cdiSpec(
   const isGuarded = needsWitnesses(members[0] as Member);
   const file = layout.onHost(claim ? layout.claimFile(claim) : layout.witnessFile);
   const witnesses = isGuarded ? files.flatMap(({ node }) => witnessesOf(node, file, host)) : [];
-  // The witnesses rest on what sysfs says of each file's numbers. The files are read after that, so one
-  // that is still the same shows that sysfs spoke of the right device.
+  // The witnesses rest on what sysfs says of each file's numbers. The files are read after that, so
+  // one that is still the same shows that sysfs spoke of the right device.
   const current = files.map(({ node }) => reread(node, host));
   if (isGuarded && current.includes(undefined)) return undefined;
   const nodes = files.map((file, i) =>
@@ -76,7 +80,8 @@ export function cdiSpec(
     ...[...new Set(witnesses)].map((path) => bindMount(path, `${WITNESSES}/${digest(path, 8)}`)),
   ];
   const containerEdits = {
-    // The runtime looks up the numbers of what a program has added, as it does for an Allocate response.
+    // The runtime looks up the numbers of what a program has added, as it does for an Allocate
+    // response.
     deviceNodes: [
       ...nodes,
       ...(extra?.nodes ?? []).map(({ path, containerPath, permissions }) => (
@@ -92,8 +97,9 @@ export function cdiSpec(
 }
 
 /**
- * Whether a spec has to guard itself, as witnesses.ts says. It need not if the response has links for
- * the runtime to follow, or if its device files cannot change their meaning.
+ * Whether a spec needs *witnesses*: mounts that make the container's start fail once a device file
+ * has become another device's. It does not if the response has links for the runtime to follow, or
+ * if its device files cannot change their meaning, as /dev/fuse cannot.
  */
 export function needsWitnesses({ spec, response }: Member): boolean {
   return response.cdi === "only" && !spec.fixed;

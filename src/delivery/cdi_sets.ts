@@ -1,8 +1,10 @@
-// Keeps track of which CDI devices a resource's grants name, and which hardware each of them stands for.
+// Keeps track of which CDI devices a resource's grants name, and which hardware each of them stands
+// for.
 //
-// A container that has two sticks gets one CDI device for both, since `{index}` counts across them. The
-// ledger calls that a *set*, and stores it as a list of *tags*. A tag is the name of some hardware, and
-// may go on with a NUL and a suffix that tells two responses for the same hardware apart.
+// A container that has two sticks gets one CDI device for both, since `{index}` counts across them.
+// The ledger calls that a *set*, and stores it as a list of *tags*. A tag is the name of some
+// hardware, and may go on with a NUL and a suffix that tells two responses for the same hardware
+// apart.
 
 import { equal, MultiMap } from "../core/values.ts";
 import type { Binding } from "../model/binding.ts";
@@ -11,12 +13,17 @@ import type { Member } from "./restart.ts";
 
 export type TagSet = readonly string[];
 
-/** The sets of one resource. One stays known after its grants have ended, until `forget` is called. */
+/**
+ * The sets of one resource. One stays known after its grants have ended, until `forget` is called.
+ */
 export class CdiSets {
   readonly #held: ReadonlyMap<string, Binding>;
   readonly #byHardware = new MultiMap<string, TagSet>();
 
-  /** @param held The grants that have not ended, by the name of their hardware. The caller keeps it current. */
+  /**
+   * @param held The grants that have not ended, by the name of their hardware. The caller keeps it
+   *   current.
+   */
   constructor(held: ReadonlyMap<string, Binding>) {
     this.#held = held;
   }
@@ -47,7 +54,9 @@ export class CdiSets {
     }
   }
 
-  /** The hardware that a set's spec gives, or undefined if a container may not have some of it now. */
+  /**
+   * The hardware that a set's spec gives, or undefined if a container may not have some of it now.
+   */
   members(set: TagSet): Member[] | undefined {
     const members = set.flatMap((tag) => {
       const { entry, hardware } = this.#held.get(nameOf(tag)) ?? {};

@@ -25,8 +25,8 @@ export function bindMount(hostPath: string, containerPath: string, readOnly = tr
 }
 
 /**
- * The mounts of one request of a claim: the resource's own, udev's, and the metadata file. `follow` knows that
- * a running container has the request by the metadata file's host path.
+ * The mounts of one request of a claim: the resource's own, udev's, and the metadata file. `follow`
+ * knows that a running container has the request by the metadata file's host path.
  */
 export function claimMounts(
   claim: ClaimRequest,
@@ -52,8 +52,9 @@ export function claimMounts(
 }
 
 /**
- * A second name for the resource's `NODEPLUG_` variable. `follow` reads that variable to learn which
- * device files a container started with, and two claims of one resource would overwrite each other's.
+ * A second name for the resource's `NODEPLUG_` variable. `follow` reads that variable to learn
+ * which device files a container started with, and two claims of one resource would overwrite each
+ * other's.
  */
 export function claimVariable(resource: string, { uid, request }: ClaimRequest): string {
   return `${ownVariable(resource)}_${digest(`${uid} ${request}`, 8).toUpperCase()}`;

@@ -1,6 +1,6 @@
-// Finds two requests of one claim that would put different things at one container path. Each request
-// has a CDI device of its own, and the runtime lets the later one replace the earlier without a word,
-// so the pod would start with one device where it asked for two.
+// Finds two requests of one claim that would put different things at one container path. Each
+// request has a CDI device of its own, and the runtime lets the later one replace the earlier
+// without a word, so the pod would start with one device where it asked for two.
 
 import { quote } from "../core/errors.ts";
 import { nodeNumber } from "../core/host_node.ts";

@@ -1,5 +1,6 @@
-// Works out what one container sees of its hardware: the path of each device file, and the variables.
-// Allocate responses, CDI specs and `follow` all use these functions, so they agree with each other.
+// Works out what one container sees of its hardware: the path of each device file, and the
+// environment variables. Allocate responses, CDI specs and `follow` all use these functions, so
+// they agree with each other.
 
 import { quote } from "../core/errors.ts";
 import { joinValues } from "../core/grant.ts";
@@ -15,7 +16,7 @@ export interface Placement {
   readonly containerPath: string;
 }
 
-/** A node of the host, and where a container has it. */
+/** A device file of the host, and where a container has it. */
 export interface ContainerNode {
   readonly containerPath: string;
   readonly node: HostNode;
@@ -23,9 +24,10 @@ export interface ContainerNode {
 }
 
 /**
- * Lays out one container's hardware, counting each `{index}` up from 0.
+ * Gives each path of one container's hardware its path in the container. An `{index}` counts up
+ * from 0, so two sticks with /dev/stick{index} are at /dev/stick0 and /dev/stick1.
  *
- * @throws If two nodes would be at one path.
+ * @throws If two device files would be at one path.
  */
 export function place(hardware: readonly Hardware[]): Placement[] {
   const counts = new Map<string, number>(), taken = new Map<string, string>();
@@ -54,7 +56,10 @@ export function place(hardware: readonly Hardware[]): Placement[] {
   );
 }
 
-/** The nodes of a placed path, each at its own path in the container. A directory has several. */
+/**
+ * The device files of a placed path, each at its own path in the container. A directory has
+ * several.
+ */
 export function nodesAt({ path, containerPath }: Placement): ContainerNode[] {
   const { nodes, target, permissions } = path;
   return nodes.map((node) => (

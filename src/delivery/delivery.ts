@@ -1,9 +1,9 @@
-// Keeps the files that a resource's pods start from: the links that an Allocate response names, the CDI
-// specs, and the metadata files of claims. The kubelet replays one response at every restart, so it is
-// these files that lead a container to its hardware after a replug.
+// Keeps the files that a resource's pods start from: the links that an Allocate response names, the
+// CDI specs, and the metadata files of claims. The kubelet replays one response at every restart,
+// so it is these files that lead a container to its hardware after a replug.
 //
-// The rule throughout is that a missing file is safe and an outdated one is not. A missing file fails the
-// start, and the kubelet tries again. An outdated one may lead to a neighbour's hardware.
+// The rule throughout is that a missing file is safe and an outdated one is not. A missing file
+// fails the start, and the kubelet tries again. An outdated one may lead to a neighbour's hardware.
 
 import type { Clock } from "../core/clock.ts";
 import { attempt, Code, messageOf, RpcError } from "../core/errors.ts";
@@ -36,9 +36,10 @@ interface Failure {
  * The files of one resource. There are files only for granted hardware, and no link or spec while a
  * container may not have it.
  *
- * It must be told of every change to a grant, through `update`, whether or not this instance serves the
- * resource. It touches the disk only between `setActive(true)` and `setActive(false)`, and in that time it
- * also puts back whatever is deleted or damaged. Only `ensure` throws: each failure goes to `onFailure`.
+ * It must be told of every change to a grant, through `update`, whether or not this instance serves
+ * the resource. It touches the disk only between `setActive(true)` and `setActive(false)`, and in
+ * that time it also puts back whatever is deleted or damaged. Only `ensure` throws: each failure
+ * goes to `onFailure`.
  */
 export class Delivery {
   readonly layout: Layout;
@@ -52,7 +53,10 @@ export class Delivery {
   readonly #failed = new Map<string, Failure>();
   #active = false;
 
-  /** @param onFailure Is told when a file cannot be put right, but not again while it fails in the same way. */
+  /**
+   * @param onFailure Is told when a file cannot be put right, but not again while it fails in the
+   *   same way.
+   */
   constructor(
     resource: string,
     options: DeliveryOptions & { readonly clock: Clock },
@@ -72,7 +76,10 @@ export class Delivery {
     return this.#active;
   }
 
-  /** How a new grant can be delivered. A CDI name goes beside device files only if specs can be written. */
+  /**
+   * How a new grant can be delivered. With "only" the response has just a CDI name. With "also" it
+   * has one beside its device files, which is left out if specs cannot be written.
+   */
   modeFor(wanted: CdiMode | undefined): CdiMode | undefined {
     if (wanted !== "also") return wanted;
     return canWriteCdi(this.#options) ? wanted : undefined;
@@ -108,7 +115,11 @@ export class Delivery {
     for (const held of this.#held.values()) this.#recheck(held, undefined);
   }
 
-  /** Removes the specs of claims, for a daemon that is about to stop keeping them. They have no start check. */
+  /**
+   * Removes the CDI specs of claims, for a daemon that is about to stop keeping them. The kubelet
+   * restarts a claim's container without asking, so a spec that nobody keeps true could lead it to
+   * other hardware. Those of fixed device files, such as /dev/fuse, cannot, and stay.
+   */
   withdrawClaims(): void {
     const held = this.#active ? [...this.#held.values()] : [];
     for (const { entry } of held.filter(({ entry }) => !entry.spec.fixed)) {
@@ -138,7 +149,8 @@ export class Delivery {
 
   #recheck({ entry, hardware }: Binding, before: Binding | undefined): void {
     this.#rechecks.poll();
-    // A device plugin's files are repaired at the start check, so only a claim's must be right sooner.
+    // A device plugin's files are repaired at the start check, so only a claim's must be right
+    // sooner.
     const isNew = hardware !== before?.hardware || !before?.entry.claims;
     if (entry.claims && hardware && isNew) this.#rechecks.awaitUdev(entry.name);
   }
@@ -176,12 +188,15 @@ export class Delivery {
       if (text === undefined) fs.remove(path);
       else setFile(fs, path, text);
     };
-    // A response that also lists its device files can do without the spec. A runtime with CDI off then
-    // starts the container, and one with CDI on refuses it by itself.
+    // A response that also lists its device files can do without the spec. A runtime with CDI off
+    // then starts the container, and one with CDI on refuses it by itself.
     return [...ofMetadata, ...this.#keep(path, writeSpec, { isOptional: cdi === "also" })];
   }
 
-  /** Runs `put`, and if that fails removes the file, which may be outdated. Returns the failure, if any. */
+  /**
+   * Runs `put`, and if that fails removes the file, which may be outdated. Returns the failure, if
+   * any.
+   */
   #keep(path: string, put: (path: string) => void, { isOptional = false } = {}): Failure[] {
     if (!this.#active) return [];
     try {
@@ -216,7 +231,10 @@ export class Delivery {
   }
 }
 
-/** Whether the CDI directory exists and is writable. Runtimes ignore the probe, as it is not JSON or YAML. */
+/**
+ * Whether the CDI directory exists and is writable. Runtimes ignore the probe, as it is not JSON or
+ * YAML.
+ */
 function canWriteCdi({ fs, cdiDirectory }: DeliveryOptions): boolean {
   const probe = join(cdiDirectory, ".nodeplug");
   return attempt(() => {

@@ -1,5 +1,5 @@
-// The name and the attributes that DRA knows a device by. The scheduler reads them in a ResourceSlice,
-// and a container in its claim's metadata file.
+// The name and the attributes that DRA knows a device by. The scheduler reads them in a
+// ResourceSlice, and a container in its claim's metadata file.
 
 import { deviceId, digest, safeName } from "../core/ids.ts";
 import { byteLength } from "../core/names.ts";
@@ -18,8 +18,9 @@ export function deviceName(id: string): string {
 }
 
 /**
- * The attributes that a claim can select hardware by. Every device of a kind has all the kind's names,
- * empty if need be, because a selector that meets one device without its attribute fails for them all.
+ * The attributes that a claim can select hardware by. Every device of a kind has all the kind's
+ * names, empty if need be, because a selector that meets one device without its attribute fails for
+ * them all.
  */
 export function attributesOf({ name, source }: ResourceSpec, hardware: Hardware): Attributes {
   const { sysfs = "", ...traits } = hardware.traits ?? { path: hardware.paths[0]?.path };
@@ -41,7 +42,10 @@ export function attributesOf({ name, source }: ResourceSpec, hardware: Hardware)
   };
 }
 
-/** Shortens a value to the API's limit. The server refuses a whole slice for one that is too long. */
+/**
+ * Shortens a value to the API's limit, and ends it in a hash so that two values still differ. The
+ * server refuses a whole slice for one that is too long.
+ */
 function cut(text: string): string {
   if (byteLength(text) <= MAX_VALUE_BYTES) return text;
   const hash = `~${digest(text, 16)}`;

@@ -1,5 +1,6 @@
-// Puts one of delivery's files in place. Each function compares first and writes only what differs, so
-// that calling it again and again is cheap, and gives the runtime no reason to read its specs anew.
+// Puts one of delivery's files in place. Each function compares first and writes only what differs,
+// so that calling it again and again is cheap, and gives the runtime no reason to read its specs
+// anew.
 
 import { attempt } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
@@ -11,7 +12,10 @@ export function setFile(fs: FileSystem, path: string, text: string): void {
   replace(fs, path, () => fs.write(path, text));
 }
 
-/** Like `setFile`, for a file that is better outdated than missing. It stays if it cannot be replaced. */
+/**
+ * Like `setFile`, for a file that is better outdated than missing. It stays if it cannot be
+ * replaced.
+ */
 export function refreshFile(fs: FileSystem, path: string, text: string): void {
   if (fs.entry(path)?.type !== "file") return setFile(fs, path, text);
   if (attempt(() => fs.read(path)) !== text) attempt(() => fs.write(path, text));
@@ -33,8 +37,9 @@ export function makeDirectory(fs: FileSystem, path: string): void {
 }
 
 /**
- * A replacement is made beside the old file and then renamed over it. That fails on a full disk, and
- * when a directory has taken the name. In both cases it can succeed once the old one is out of the way.
+ * A replacement is made beside the old file and then renamed over it. That fails on a full disk,
+ * and when a directory has taken the name. In both cases it can succeed once the old one is out of
+ * the way.
  */
 function replace(fs: FileSystem, path: string, make: () => void): void {
   try {

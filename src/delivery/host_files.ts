@@ -1,6 +1,6 @@
-// Reads a device file straight from the host, and not from the inventory's snapshot. udev sets a new
-// file's owner and mode a moment after the kernel has made it, and no event need tell of that, so
-// the snapshot may still have the old ones.
+// Reads a device file straight from the host, and not from the inventory's snapshot. udev sets a
+// new file's owner and mode a moment after the kernel has made it, and no event need tell of that,
+// so the snapshot may still have the old ones.
 
 import { attempt } from "../core/errors.ts";
 import { type FileReader, isNode } from "../core/file_system.ts";

@@ -1,5 +1,18 @@
-// The names of all the files and CDI devices that delivery makes. The kubelet stores many of them for as
-// long as a pod lives, so a change to how one is made strands running pods.
+// The names of all the files and CDI devices that delivery makes. The kubelet stores many of them
+// for as long as a pod lives, so a change to how one is made strands running pods.
+//
+// Below the plugin directory, with KEY for the resource's `safeName`, they are:
+//
+//     nodeplug/KEY/links/        a link for each granted device file that may be renamed
+//     nodeplug/KEY/optional/     a link for each granted path that is optional
+//     nodeplug/KEY/empty/        where a link leads while only its own device file has gone
+//     nodeplug/KEY/witness       an empty file that CDI specs mount, as witnesses.ts explains
+//     nodeplug/KEY/places.json   which hardware DRA first published in each port or place
+//     nodeplug/KEY/claims/       the metadata file of each request of a prepared claim
+//     nodeplug/KEY/udev/         a folder for each container with `udev`
+//
+// The CDI directory has nodeplug-KEY.HASH.json for each container's hardware. Only the instance
+// that serves the resource writes these files. They stay when it stops, except the specs of claims.
 
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
@@ -16,17 +29,25 @@ export interface Places {
   readonly hostRoot: string;
 }
 
-/** Where one resource's files are. Running pods hold its link paths and CDI names, which never change. */
+/**
+ * Where one resource's files are. Running pods hold its link paths and CDI names, which never
+ * change.
+ */
 export class Layout {
   readonly directory: string;
   readonly links: string;
-  /** The links to optional paths. Release 0.2.0 would remove them from among the other links. */
+  /**
+   * The links to optional paths. They have a folder of their own, since after a rollback release
+   * 0.2.0 would remove them from among the other links.
+   */
   readonly optionalLinks: string;
   /** Which hardware DRA first published in each place. */
   readonly placesFile: string;
   /** An empty file for the witnesses of a device plugin's CDI specs to end in. */
   readonly witnessFile: string;
-  /** Has a folder for each container with `udev`, from which its /run/udev and links are mounted. */
+  /**
+   * Has a folder for each container with `udev`, from which its /run/udev and links are mounted.
+   */
   readonly udevFolders: string;
   readonly cdiKind: string;
   readonly #key: string;
@@ -49,7 +70,7 @@ export class Layout {
     this.cdiKind = `nodeplug.local/r-${key}`;
   }
 
-  /** The link to one node of some hardware. */
+  /** The link to one device file of some hardware. */
   link(name: string, role: string): string {
     return join(this.links, `${safeName(name)}.${role}`);
   }
@@ -64,7 +85,10 @@ export class Layout {
     return join(this.directory, `claims/${safeName(`${uid} ${request}`)}.json`);
   }
 
-  /** One of these paths as the host knows it. The daemon may see the host's files below a root, such as /host. */
+  /**
+   * One of these paths as the host knows it. The daemon may see the host's files below a root, such
+   * as /host.
+   */
   onHost(path: string): string {
     const root = join(this.#places.hostRoot, "");
     return path.startsWith(root) ? path.slice(root.length - 1) : path;
@@ -80,7 +104,9 @@ export class Layout {
     return `${this.cdiKind}=${this.cdiDevice(tags)}`;
   }
 
-  /** The spec that holds one CDI device. Each has its own, so that a grant costs one small write. */
+  /**
+   * The spec that holds one CDI device. Each has its own, so that a grant costs one small write.
+   */
   cdiSpec(device: string): string {
     return join(this.#places.cdiDirectory, `nodeplug-${this.#key}.${device.slice(-12)}.json`);
   }

@@ -1,6 +1,6 @@
-// The links that an Allocate response names in place of device files. The kubelet replays the response at
-// every restart, and the runtime follows each link anew. So when a stick comes back as ttyUSB1, pointing
-// its link there is enough for the container to get it.
+// The links that an Allocate response names in place of device files. The kubelet replays the
+// response at every restart, and the runtime follows each link anew. So when a stick comes back as
+// ttyUSB1, pointing its link there is enough for the container to get it.
 
 import type { FileSystem } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
@@ -10,14 +10,15 @@ import { makeDirectory, setLink } from "./files.ts";
 import type { Layout } from "./layout.ts";
 
 /**
- * Where a link leads while its device is there and only an optional file has gone, as when libusb detaches
- * a driver. A runtime gives a container every device file in a directory, so an empty one gives nothing.
+ * Where a link leads while its device is there and only an optional file has gone, as when libusb
+ * detaches a driver. A runtime gives a container every device file in a directory, so an empty one
+ * gives nothing.
  */
 const NOTHING = "../empty";
 
 /**
- * The links of a grant by their paths, each with where it should lead. That is undefined for a link that
- * should be absent, so that the container's start fails until its device is back.
+ * The links of a grant by their paths, each with where it should lead. That is undefined for a link
+ * that should be absent, so that the container's start fails until its device is back.
  */
 export function linksOf(
   { entry, hardware }: Binding,

@@ -1,5 +1,5 @@
-// The file that tells a container, and KubeVirt in it, which devices one request of its claim has. Its
-// format is Kubernetes' DeviceMetadata, with one line for each version of that format.
+// The file that tells a container, and KubeVirt in it, which devices one request of its claim has.
+// Its format is Kubernetes' DeviceMetadata, with one line for each version of that format.
 
 import type { ClaimRequest } from "../model/entry.ts";
 import { attributesOf, deviceName } from "./dra_device.ts";

@@ -1,5 +1,6 @@
 // The second name that a container gets for a device file which the kernel has renamed, so that a
-// program which finds the device through sysfs can open it. model/renamed.ts says which files get one.
+// program which finds the device through sysfs can open it. model/renamed.ts says which files get
+// one.
 
 import { needsPresentName } from "../model/renamed.ts";
 import type { Placement } from "./container_view.ts";
@@ -9,7 +10,8 @@ import { udevNames } from "./udev.ts";
 /**
  * One container's renamed device files at their present names.
  *
- * @param placed All else that the container has of the resource. A present name never displaces one.
+ * @param placed All else that the container has of the resource. A present name never displaces
+ *   one.
  */
 export function presentNames(
   members: readonly Member[],

@@ -1,5 +1,5 @@
-// Clears up after resources that have gone from the config and have no pods left. No Delivery exists for
-// those, so nothing else would remove their files.
+// Clears up after resources that have gone from the config and have no pods left. No Delivery
+// exists for those, so nothing else would remove their files.
 
 import { join } from "../core/paths.ts";
 import { stateDirectory } from "../core/state_files.ts";

@@ -1,15 +1,18 @@
 // Says when to compare a resource's files with what they should be, though no grant has changed. A
-// claim's container restarts with no call to nodeplug, so its files have to be right beforehand, and two
-// things spoil them with no event: someone deletes one, or udev sets the owner of a new device file.
+// claim's container restarts with no call to nodeplug, so its files have to be right beforehand,
+// and two things spoil them with no event: someone deletes one, or udev sets the owner of a new
+// device file.
 
 import type { Clock } from "../core/clock.ts";
 import { Timers } from "../core/timers.ts";
 
-/** How long a deleted or damaged file may stay so. The host is polled as seldom. */
+/**
+ * How long a deleted or damaged file may stay so. The host itself is polled at the same interval.
+ */
 const POLL_MS = 30_000;
 /**
- * udev usually takes milliseconds, but many seconds on a busy host or behind a slow rule. So the looks
- * start close together, and thin out to one a second.
+ * udev usually takes milliseconds, but many seconds on a busy host or behind a slow rule. So the
+ * looks start close together, and thin out to one a second.
  */
 const UDEV = { firstMs: 50, longestMs: 1000, forMs: 30_000 } as const;
 

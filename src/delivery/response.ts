@@ -1,4 +1,9 @@
 // Builds the answer to the kubelet's Allocate, from the hardware that the inventory has granted.
+//
+// The kubelet replays the response at every restart of the container, so nothing in it can be
+// corrected later. It therefore names a link for each device file that may be renamed or may go,
+// and the host's own path only for any other. It may have a CDI name beside those, or in their
+// place.
 
 import type { DeviceNode, FullGrant, Grant } from "../core/device.ts";
 import { join } from "../core/paths.ts";
@@ -11,7 +16,10 @@ import type { Layout } from "./layout.ts";
 import type { Member } from "./restart.ts";
 import { pluginFolder, udevMounts, udevNames } from "./udev.ts";
 
-/** The device files, mounts and variables of a response with no CDI name. `hardware` is in order of name. */
+/**
+ * The device files, mounts and variables of a response with no CDI name. `hardware` is in order of
+ * name.
+ */
 export function directGrant(
   spec: ResourceSpec,
   hardware: readonly Hardware[],
@@ -26,10 +34,12 @@ export function directGrant(
 }
 
 /**
- * What `udev` adds to a response: the device files under their further names, and the container's folder.
+ * What `udev` adds to a response: the device files under their further names, and the container's
+ * folder.
  *
  * @param options.ids The container's IDs of the resource.
- * @param options.snapshot Has the container paths of other resources, which the container may have too.
+ * @param options.snapshot Has the container paths of other resources, which the container may have
+ *   too.
  */
 export function udevGrant(
   members: readonly Member[],
@@ -39,7 +49,8 @@ export function udevGrant(
   const others = [...snapshot.resources.values()]
     .filter((other) => other.spec.name !== spec.name)
     .map(({ offers }) => chosenPathsIn(offers));
-  // The kubelet would keep either of the two. A CDI spec gives the name if the container lacks the other.
+  // The kubelet would keep either of the two. A CDI spec gives the name if the container lacks the
+  // other.
   const mayBeTaken = (name: string): boolean =>
     others.some((paths) => paths.has(name) || paths.has(name.replace(/\d+$/, "{index}")));
   const names = udevNames(members, place(members.map(({ hardware }) => hardware)));
@@ -51,9 +62,10 @@ export function udevGrant(
 }
 
 /**
- * Whether a further name can be in a response, which the kubelet repeats for as long as the pod lives. One
- * of udev's links speaks of one device, so it cannot if the path may come to lead to another, as a port or
- * a link may. Nor can it for a file in a directory, which may go. CDI and following give those links.
+ * Whether a further name can be in a response, which the kubelet repeats for as long as the pod
+ * lives. One of udev's links speaks of one device, so it cannot if the path may come to lead to
+ * another, as a port or a link may. Nor can it for a file in a directory, which may go. CDI and
+ * following give those links.
  */
 function staysTrue(
   { hardware, path, containerPath }: Placement,

@@ -1,8 +1,10 @@
-// Decides where a container has its device files when it restarts, after the host or the config has changed.
+// Decides where a container has its device files when it restarts, after the host or the config has
+// changed.
 //
-// If its response has only a CDI name, the spec is all that counts, and the paths follow the config. If the
-// response lists device files, the kubelet replays those at their first paths. The spec must then agree with
-// them, and can only add the present path of a file that programs look for by the host's name.
+// If its response has only a CDI name, the spec is all that counts, and the paths follow the
+// config. If the response lists device files, the kubelet replays those at their first paths. The
+// spec must then agree with them, and can only add the present path of a file that programs look
+// for by the host's name.
 
 import { attempt } from "../core/errors.ts";
 import { type GrantedPath, type GrantedResponse, isNamedBy } from "../model/entry.ts";
@@ -37,9 +39,9 @@ function movingWithKernel(member: Member): Member {
 }
 
 /**
- * With only a CDI name in the response, the container's paths follow the config. Where CDI alone is only
- * the default for CRI-O, a node stays at its granted path, as it would on containerd. With `udev`, it also
- * stays there if the container has another device at its new name.
+ * With only a CDI name in the response, the container's paths follow the config. Where CDI alone is
+ * only the default for CRI-O, a device file stays at its granted path, as it would on containerd.
+ * With `udev`, it also stays there if the container has another device at its new name.
  */
 function asConfigured(member: Member): Hardware {
   const { spec, hardware, response } = member;
@@ -57,11 +59,12 @@ function asConfigured(member: Member): Hardware {
 }
 
 /**
- * The hardware at the paths that it was granted. The exception is a path that `moves`, such as a USB bus
- * file, which libusb looks for where the host has it now.
+ * The hardware at the paths that it was granted. The exception is a path that `moves`, such as a
+ * USB bus file, which libusb looks for where the host has it now.
  */
 function asGranted(member: Member): Hardware {
-  // A response whose record was lost may have had any of the kernel's names, so the spec gives the present one.
+  // A response whose record was lost may have had any of the kernel's names, so the spec gives the
+  // present one.
   const mayHaveMoved = member.response.udev !== undefined && member.response.guessed === true;
   return atGrantedPlaces(
     member,
@@ -73,7 +76,8 @@ function asGranted(member: Member): Hardware {
 }
 
 /**
- * The hardware at the response's container paths. A node that is gone keeps its place in `{index}`.
+ * The hardware at the response's container paths. A device file that is gone keeps its place in
+ * `{index}`.
  *
  * @param adjust Is given each such path, what the response said of it, and what it is now.
  */

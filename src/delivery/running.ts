@@ -1,6 +1,6 @@
-// Works out which device files a container that is still running should have now, for `follow`. That is
-// what a restart would give it. It also keeps the paths that it started with, since its programs may open
-// those again, and gets any files that its devices have gained.
+// Works out which device files a container that is still running should have now, for `follow`.
+// That is what a restart would give it. It also keeps the paths that it started with, since its
+// programs may open those again, and gets any files that its devices have gained.
 
 import { attempt } from "../core/errors.ts";
 import { byName } from "../core/values.ts";
@@ -12,17 +12,19 @@ import { presentNames } from "./present_names.ts";
 import { atGrantedPlaces, atRestart, type Member } from "./restart.ts";
 
 /**
- * Why a device file is at its path: the device has gained it since the grant, the response put it there,
- * or a restart would put it there now. Where two are at one path, the higher rank wins.
+ * Why a device file is at its path: the device has gained it since the grant, the response put it
+ * there, or a restart would put it there now. Where two are at one path, the higher rank wins.
  */
 export const Rank = { Gained: 1, Granted: 2, Current: 3 } as const;
 
-/** A node of a running container. */
+/** A device file of a running container. */
 interface RankedNode extends ContainerNode {
   readonly rank: number;
 }
 
-/** What a running container should have of one resource. `follow` leaves the paths in `with` alone. */
+/**
+ * What a running container should have of one resource. `follow` leaves the paths in `with` alone.
+ */
 export interface RunningView {
   /** The container paths that its Allocate response named for its own devices. */
   readonly granted: readonly string[];
@@ -32,9 +34,11 @@ export interface RunningView {
 }
 
 /**
- * The nodes that a restart with CDI would give one container, and those that its devices have gained.
+ * The device files that a restart with CDI would give one container, and those that its devices
+ * have gained.
  *
- * @param startedWith Whether the container had a node of this resource at a path when it started.
+ * @param startedWith Whether the container had a device file of this resource at a path when it
+ *   started.
  */
 export function runningView(
   shares: readonly BoundId[],
@@ -47,7 +51,7 @@ export function runningView(
     { spec, response, hardware: present ?? { name, count, paths: [] } }
   )).sort((a, b) => byName(a.hardware, b.hardware));
   const responded = members.map(asResponded), granted = place(responded);
-  // Gained nodes come last, so that no `{index}` of the others changes.
+  // Gained device files come last, so that no `{index}` of the others changes.
   const fitting = [...responded];
   let grown = granted;
   for (const one of members.flatMap(gained)) {
@@ -60,13 +64,14 @@ export function runningView(
   const ranked = (rank: number, placements: readonly Placement[]): RankedNode[] =>
     own(placements).flatMap(nodesAt).map((node) => ({ ...node, rank }));
   const moving = (placements: readonly Placement[]) => placements.filter(({ path }) => path.moves);
-  // With `udev`, programs go by the kernel's names, so those take the place of names that were left.
+  // With `udev`, programs go by the kernel's names, so those take the place of names that were
+  // left.
   const further = (placed: readonly Placement[]): RankedNode[] =>
     members[0]?.response.udev && restarted.length > 0
       ? ranked(Rank.Current, presentNames(members, restarted))
       : ranked(Rank.Gained, presentNames(members, placed));
   const nodes = members[0]?.response.cdi === "only"
-    // An edit may have moved a node, and the container keeps it where it had it too.
+    // An edit may have moved a device file, and the container keeps it where it had it too.
     ? [
       ...ranked(
         Rank.Granted,
@@ -101,14 +106,20 @@ function asResponded(member: Member): Hardware {
   ));
 }
 
-/** A device that lacks a node is laid out as it was granted, or the next node would take its `{index}`. */
+/**
+ * A device that lacks a device file is laid out as it was granted, or the next device file would
+ * take its `{index}`.
+ */
 function keepingPlaces(member: Member): Member {
   const { hardware: { paths }, response } = member;
   const isWhole = response.paths.every((granted) => paths.some((now) => isNamedBy(granted, now)));
   return isWhole ? member : { ...member, response: { ...response, cdi: "also" } };
 }
 
-/** Each path that the config gives and the response did not name. They come one by one, as some may clash. */
+/**
+ * Each path that the config gives and the response did not name. They come one by one, as some may
+ * clash.
+ */
 function gained({ hardware, response }: Member): Hardware[] {
   const paths = hardware.paths.filter((path) =>
     !path.retained && !response.paths.some((granted) => isNamedBy(granted, path))

@@ -1,14 +1,14 @@
-// What `udev: true` adds to an Allocate response and to a CDI spec: more names for each device file, and the
-// mounts of the container's own folder. src/udev keeps what is in that folder.
+// What `udev: true` adds to an Allocate response and to a CDI spec: more names for each device
+// file, and the mounts of the container's own folder. src/udev keeps what is in that folder.
 //
-// udev's links come in two ways. Those in a directory such as /dev/serial/by-id are real links, in a
-// directory that is mounted from the folder. Nothing can be mounted for a link such as /dev/zigbee, so
-// there the container gets the device file under that name too.
+// udev's links come in two ways. Those in a directory such as /dev/serial/by-id are real links, in
+// a directory that is mounted from the folder. Nothing can be mounted for a link such as
+// /dev/zigbee, so there the container gets the device file under that name too.
 //
-// A response can have a CDI name beside its device files, and nothing tells whether the runtime has CDI on.
-// After a replug the container has the new kernel names if it has, and only the first ones if not. So the
-// folder then has two views. The response mounts the one for the first names, and the CDI spec replaces
-// those mounts with the one for the new names.
+// A response can have a CDI name beside its device files, and nothing tells whether the runtime has
+// CDI on. After a replug the container has the new kernel names if it has, and only the first ones
+// if not. So the folder then has two views. The response mounts the one for the first names, and
+// the CDI spec replaces those mounts with the one for the new names.
 
 import type { Mount } from "../core/device.ts";
 import { safeName } from "../core/ids.ts";
@@ -23,7 +23,10 @@ import type { Member } from "./restart.ts";
 /** Where in a container's folder the view is that its CDI spec mounts. */
 export const CDI_VIEW = "/cdi";
 
-/** The name of the folder for one container's IDs of a resource. The kubelet stores it in the response. */
+/**
+ * The name of the folder for one container's IDs of a resource. The kubelet stores it in the
+ * response.
+ */
 export function pluginFolder(ids: readonly string[]): string {
   return safeName(ids.toSorted()[0] ?? "");
 }
@@ -48,8 +51,9 @@ export function cdiViewMounts(members: readonly Member[], layout: Layout): Requi
 }
 
 /**
- * The kernel's names that a response listed, and whose device files have others by now. The kubelet repeats
- * them at every start, so each leads to its first device unless a CDI spec or following replaces it.
+ * The kernel's names that a response listed, and whose device files have others by now. The kubelet
+ * repeats them at every start, so each leads to its first device unless a CDI spec or following
+ * replaces it.
  */
 export function outdatedNamesOf({ hardware, response }: Member): string[] {
   if (response.cdi === "only") return [];
@@ -71,7 +75,8 @@ export function linkDirectories(members: readonly Member[]): string[] {
 }
 
 /**
- * One container's device files at the kernel's names, and at those of their links that are device files.
+ * One container's device files at the kernel's names, and at those of their links that are device
+ * files.
  *
  * @param placed All else that the container has of the resource. A name never displaces one.
  */
@@ -94,7 +99,11 @@ export function isDeviceFile(link: string, { udev }: GrantedResponse): boolean {
   return directory === undefined || udev?.occupied.includes(directory) === true;
 }
 
-/** Whether a container may have a device file in the place of a link's directory, such as /dev/serial. */
+/**
+ * Whether a link cannot be given at all, because the container may have a device file where the
+ * link needs a directory. For example, a container path of /dev/serial leaves no room for
+ * /dev/serial/by-id.
+ */
 export function isShutOut(link: string, { udev }: GrantedResponse): boolean {
   return udev?.occupied.includes(dirname(linkDirectoryOf(link) ?? link)) === true &&
     linkDirectoryOf(link) !== undefined;

@@ -1,5 +1,5 @@
-// Answers the kubelet's two calls about one container: its Allocate, and the check before each of its starts.
-// The inventory decides, and a program's hooks have their say before and after it.
+// Answers the kubelet's two calls about one container: its Allocate, and the check before each of
+// its starts. The inventory decides, and a program's hooks have their say before and after it.
 
 import type { Grant } from "../core/device.ts";
 import { mergeGrants } from "../core/grant.ts";
@@ -39,8 +39,8 @@ export async function allocate(ids: readonly string[], context: CallContext): Pr
   const held = spec.udev ?? spec.hooks ? heldIds(snapshot, name, ids) : [];
   const members = membersWithUdev(hardware, held);
   const udev = members.length > 0 ? udevGrant(members, { ids, layout, snapshot }) : undefined;
-  // A runtime refuses a CDI name that has no spec, as when the CDI directory is full. So the name is
-  // left out then, unless the container needs it for its device files or for their owner.
+  // A runtime refuses a CDI name that has no spec, as when the CDI directory is full. So the name
+  // is left out then, unless the container needs it for its device files or for their owner.
   const goesWithout = cdi === "also" && !spec.ownership && delivery.lacksSpec(set);
   const grant = respond(spec, hardware, { layout, cdi: goesWithout ? undefined : cdi, set, udev });
   const extra = spec.hooks && await hooks?.allocate(held, signal);
@@ -64,7 +64,9 @@ export async function checkStart(ids: readonly string[], context: CallContext): 
   await hooks?.preStart(held(), signal);
 }
 
-/** Only the binding has what udev knows, but the response must be of the paths that were granted. */
+/**
+ * Only the binding has what udev knows, but the response must be of the paths that were granted.
+ */
 function membersWithUdev(granted: readonly Hardware[], held: readonly HeldId[]): Member[] {
   return granted.flatMap((hardware) => {
     const bound = held.find(({ bound }) => bound.entry.name === hardware.name)?.bound;

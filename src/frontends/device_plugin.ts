@@ -1,9 +1,10 @@
-// One resource as the kubelet sees it through the device plugin API: its list, Allocate, and the check
-// before each container start. The inventory decides each answer. container_calls.ts carries the calls to it. This file
-// holds the socket, and keeps the resource's links and CDI specs through a Delivery.
+// One resource as the kubelet sees it through the device plugin API: its list, Allocate, and the
+// check before each container start. The inventory decides each answer. container_calls.ts carries
+// the calls to it. This file holds the socket, and keeps the resource's links and CDI specs through
+// a Delivery.
 //
-// Whichever instance has the resource's socket *owns* it, and only the owner writes its grants and files.
-// Any other stands by, as a new pod of the DaemonSet does during a rolling update.
+// Whichever instance has the resource's socket *owns* it, and only the owner writes its grants and
+// files. Any other stands by, as a new pod of the DaemonSet does during a rolling update.
 
 import type { Device } from "../core/device.ts";
 import { delay } from "../core/waiting.ts";
@@ -27,18 +28,23 @@ interface DevicePluginOptions {
   readonly inventory: Inventory;
   readonly hooks: Hooks | undefined;
   readonly onStatus: () => void;
-  /** Is told when this instance has begun to own the resource, and whether another did just before. */
+  /**
+   * Is told when this instance has begun to own the resource, and whether another did just before.
+   */
   readonly onOwned: (isTakeover: boolean) => void;
-  /** Is told the IDs of a container that has passed its start check. It may still refuse the start. */
+  /**
+   * Is told the IDs of a container that has passed its start check. It may still refuse the start.
+   */
   readonly onStart: (ids: readonly string[]) => Promise<void>;
 }
 
 /**
- * Serves one resource of the snapshot to the kubelet, and keeps its files while no other instance does.
- * A resource that only DRA needs has its socket all the same, since that says which instance owns it.
+ * Serves one resource of the snapshot to the kubelet, and keeps its files while no other instance
+ * does. A resource that only DRA needs has its socket all the same, since that says which instance
+ * owns it.
  *
- * It serves from its construction until `close`. The daemon calls `deliver` for each grant that has changed
- * and then `update`, so that the kubelet never hears of a device whose files are outdated.
+ * It serves from its construction until `close`. The daemon calls `deliver` for each grant that has
+ * changed and then `update`, so that the kubelet never hears of a device whose files are outdated.
  */
 export class DevicePlugin {
   /** Undefined until it has first looked for the kubelet. */
@@ -59,7 +65,10 @@ export class DevicePlugin {
   #owning: Promise<void> | undefined;
   /** Whether another instance owned it just before, so that the ledger may have changed unseen. */
   #stoodBy = false;
-  /** Set while another instance has the resource's DRA driver. This one then leaves the socket to it. */
+  /**
+   * Set while another instance has the resource's DRA driver. This one then leaves the socket to
+   * it.
+   */
   #yielding = false;
   /** Whether this instance has the resource's DRA driver. */
   #hasDriver = false;
@@ -142,7 +151,9 @@ export class DevicePlugin {
     this.#delivery.update(held);
   }
 
-  /** Stops serving. The files of the device plugin's pods stay, for the instance that comes next. */
+  /**
+   * Stops serving. The files of the device plugin's pods stay, for the instance that comes next.
+   */
   async close(): Promise<void> {
     this.#delivery.withdrawClaims();
     this.#disown();
@@ -165,8 +176,8 @@ export class DevicePlugin {
       ...spec.sharing && { prefer: (question, signal) => this.#prefer(question, signal) },
       ...startCheck && { preStart: (devices, signal) => this.#checkStart(devices, signal) },
     };
-    // Every ID is let through to the inventory, which can say why it refuses one. A restarting container
-    // may also hold an ID that is no longer listed.
+    // Every ID is let through to the inventory, which can say why it refuses one. A restarting
+    // container may also hold an ID that is no longer listed.
     const catalog = { list: this.list, get: (id: string) => ({ id }), isHealthy: () => true };
     const stop = new AbortController(), { signal } = stop;
     const done = after.then(async () => {
@@ -217,7 +228,8 @@ export class DevicePlugin {
   }
 
   #own(takeover: boolean): Promise<void> {
-    // Owning can change the snapshot, and even end this resource, so it starts once the caller is done.
+    // Owning can change the snapshot, and even end this resource, so it starts once the caller is
+    // done.
     const owning: Promise<void> = Promise.resolve().then(async () => {
       if (this.#owning === owning) {
         await this.#options.inventory.own(this.snapshot.spec.name, takeover);
@@ -237,10 +249,13 @@ export class DevicePlugin {
     this.#options.inventory.disown(this.snapshot.spec.name);
   }
 
-  /** Asks for the resource while on standby for it, or gives it up if it is a leftover. See handover.ts. */
+  /**
+   * Asks the owner for the resource while on standby for it. Or, if this instance has it only
+   * because pods still hold it, gives it up to one whose config has it. See handover.ts.
+   */
   #negotiate(): void {
-    // While this instance has the driver it keeps the resource too. The installation that asks for the
-    // resource may be unable to serve the driver, and the claims need both in one instance.
+    // While this instance has the driver it keeps the resource too. The installation that asks for
+    // the resource may be unable to serve the driver, and the claims need both in one instance.
     const { spec } = this.snapshot, leftover = this.snapshot.leftover && !this.#hasDriver;
     this.#handover?.stop();
     if (!leftover && this.#owning && !this.#stoodBy) return;
@@ -256,8 +271,8 @@ export class DevicePlugin {
 }
 
 /**
- * What the kubelet is sent. After `dra` is turned on, the list stays for the pods from before, so that they
- * can restart. Every device in it is unhealthy then, so that no new pod takes one.
+ * What the kubelet is sent. After `dra` is turned on, the list stays for the pods from before, so
+ * that they can restart. Every device in it is unhealthy then, so that no new pod takes one.
  */
 function listed({ spec, offers, byPlugin }: ResourceSnapshot): readonly Offer[] {
   if (!byPlugin) return [];

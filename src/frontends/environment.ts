@@ -1,5 +1,6 @@
-// What the front ends are given from outside: the ports through which they reach the kubelet, the disk,
-// the clock and the API server, and the paths from the command line. Tests give ones in memory.
+// What the front ends are given from outside: the ports through which they reach the kubelet, the
+// disk, the clock and the API server, and the paths from the command line. Tests give ones in
+// memory.
 
 import type { ApiServer } from "../core/api_server.ts";
 import type { Clock } from "../core/clock.ts";
@@ -14,7 +15,10 @@ export interface Environment extends DeliveryOptions {
   readonly transport: Transport;
   readonly logger: Logger;
   readonly clock: Clock;
-  /** The paths for which what is under the host root is not the host's. */
+  /**
+   * The host paths that cannot be looked at, because what is at them under the host root is not the
+   * host's.
+   */
   readonly unseen?: RegExp | undefined;
 }
 

@@ -1,8 +1,10 @@
 // Settles which of two running instances serves a resource or a DRA driver.
 //
-// Say that a pod still holds a resource of installation A, and A is down. Installation B shares the ledger,
-// so it serves that resource as a *leftover*, to keep the pod's containers restarting. When A is back it
-// finds the socket taken and stands by, and B has to be told to let go.
+// Say that a pod still holds a resource of installation A, and A is down. Installation B shares the
+// ledger, so it serves that resource as a *leftover*, to keep the pod's containers restarting. When
+// A is back it finds the socket taken and stands by, and B has to be told to let go. So A leaves a
+// mark, which is a link at nodeplug/wanted/KEY below the plugin directory. KEY is the `safeName` of
+// the resource or the driver.
 
 import type { Clock } from "../core/clock.ts";
 import { attempt } from "../core/errors.ts";
@@ -25,9 +27,9 @@ interface Standing {
 }
 
 /**
- * One instance's side of a handover. The instance that wants the resource leaves a mark on disk, and the
- * one that has it only as a leftover watches for that mark. `negotiate` must be called at each change of
- * standing, and replaces what the last call began.
+ * One instance's side of a handover. The instance that wants the resource leaves a mark on disk,
+ * and the one that has it only as a leftover watches for that mark. `negotiate` must be called at
+ * each change of standing, and replaces what the last call began.
  */
 export class Handover {
   readonly #fs: FileSystem;
@@ -46,7 +48,10 @@ export class Handover {
     this.#clock = clock;
   }
 
-  /** Leaves the mark if this instance wants the resource and stands by. Calls `giveWay` if it should let go. */
+  /**
+   * Leaves the mark if this instance wants the resource and stands by. Calls `giveWay` if it should
+   * let go.
+   */
   negotiate({ isOwner, isStandingBy, isWanted }: Standing, giveWay: () => void): void {
     this.stop();
     if (isOwner && isWanted) this.#clear();

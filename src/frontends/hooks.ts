@@ -1,5 +1,5 @@
-// The port through which the daemon calls a program's hooks. `nodeplug serve` has none, and loads nothing of
-// src/hooks. A program that calls `run` gives the daemon a function that makes this.
+// The port through which the daemon calls a program's hooks. `nodeplug serve` has none, and loads
+// nothing of src/hooks. A program that calls `run` gives the daemon a function that makes this.
 
 import type { FullGrant } from "../core/device.ts";
 import { Code, RpcError } from "../core/errors.ts";
@@ -34,16 +34,21 @@ export interface HookSite {
 }
 
 /**
- * A program's hooks. The calls about a container come in this order: `allocate` once, and then before each
- * start `awaitReady`, the inventory's own start check, `enter` and `preStart`. For a claim, `allocate` comes
- * after `enter`. Each of them is given the IDs of one resource, and does nothing if that lacks the hook.
+ * A program's hooks. The calls about a container come in this order: `allocate` once, and then
+ * before each start `awaitReady`, the inventory's own start check, `enter` and `preStart`. For a
+ * claim, `allocate` comes after `enter`. Each of them is given the IDs of one resource, and does
+ * nothing if that lacks the hook.
  */
 export interface Hooks {
-  /** Takes the inventory's snapshot, and which resources this instance owns, after any change to either. */
+  /**
+   * Takes the inventory's snapshot, and which resources this instance owns, after any change to
+   * either.
+   */
   update(): void;
   /**
-   * A grant without its hardware, if it has a claim and that hardware has yet to be released from another pod.
-   * A claim's container restarts with no check, so only the lack of its CDI spec can keep it off.
+   * A grant without its hardware, if it has a claim and that hardware has yet to be released from
+   * another pod. A claim's container restarts with no check, so only the lack of its CDI spec can
+   * keep it off.
    */
   deliverable(binding: Binding): Binding;
   /** Those of the IDs that suit a container best, or undefined if the resource has no such hook. */
@@ -59,9 +64,11 @@ export interface Hooks {
   /** Waits, for a while, until no hook is at work on the hardware. */
   awaitReady(ids: () => readonly HeldId[], signal: AbortSignal): Promise<void>;
   /**
-   * Records on disk that a container is about to use the hardware, which must then be released after it.
+   * Records on disk that a container is about to use the hardware, which must then be released
+   * after it.
    *
-   * @param options.isInUse Says that the container is running already, so that it cannot be refused.
+   * @param options.isInUse Says that the container is running already, so that it cannot be
+   *   refused.
    * @throws {RpcError} With the reason, if the hardware is not ready for a new pod.
    */
   enter(ids: readonly HeldId[], options?: { readonly isInUse: boolean }): void;
@@ -86,8 +93,9 @@ export function heldIds(
 }
 
 /**
- * Any instance serves a resource that pods still hold while its own daemon is down. One that lacks the
- * program's code must not start their containers, since it can neither wipe a device nor prepare one.
+ * Any instance serves a resource that pods still hold while its own daemon is down. One that lacks
+ * the program's code must not start their containers, since it can neither wipe a device nor
+ * prepare one.
  *
  * @throws {RpcError} If an ID is of such a resource.
  */

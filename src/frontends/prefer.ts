@@ -1,6 +1,6 @@
-// Answers the kubelet's GetPreferredAllocation for a resource with `sharing`: which of the free IDs one
-// container should get. "spread" takes shares of different devices, and the idlest first. "pack" fills one
-// device before it starts on the next.
+// Answers the kubelet's GetPreferredAllocation for a resource with `sharing`: which of the free IDs
+// one container should get. "spread" takes shares of different devices, and the idlest first.
+// "pack" fills one device before it starts on the next.
 
 import type { Device } from "../core/device.ts";
 import { groupBy } from "../core/values.ts";
@@ -71,8 +71,9 @@ export function prefer<S extends Share>(
 
   const shares = (pool: Pool<S>): number => pool.free.length;
   const worth = sharing === "pack" ? shares : (pool: Pool<S>): number => pool.held > 0 ? 0 : 1;
-  // NUMA nodes, best first: one that the container is on already, that has enough, and that is known.
-  // Between equals, spreading takes the one with the idlest device, and then the tightest fit wins.
+  // NUMA nodes, best first: one that the container is on already, that has enough, and that is
+  // known. Between equals, spreading takes the one with the idlest device, and then the tightest
+  // fit wins.
   const home = new Set(required.map(({ hardware }) => hardware.numa));
   const nodes = ranked([...groupBy(pools, ({ numa }) => numa)], ([numa, pools]) => {
     const [short, spare] = fit(pools.reduce((sum, pool) => sum + worth(pool), 0), wanted);

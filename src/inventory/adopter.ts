@@ -1,6 +1,6 @@
-// Puts into the ledger the IDs that the kubelet shows and the ledger lacks. Their pods were admitted
-// by release 0.1.0 or by another plugin, or their records have been lost. `adoption.ts` works out
-// what such an ID stands for, and this file gathers the clues for it.
+// *Adopts* IDs: puts into the ledger those that the kubelet shows and the ledger lacks. Their pods
+// were admitted by release 0.1.0 or by another plugin, or their records have been lost.
+// `adoption.ts` works out what such an ID stands for, and this file gathers the clues for it.
 
 import type { Clock } from "../core/clock.ts";
 import { attempt } from "../core/errors.ts";
@@ -37,14 +37,19 @@ export class Adopter {
   #resources: readonly Scanned[] = [];
   /** What the kubelet has shown since the last pass, if it has answered. */
   #shown: readonly Shown[] | undefined;
-  /** The IDs that are hashes and fit no hardware yet, by `holderKey`. */
+  /**
+   * The IDs that are hashes, and are not the hash of any hardware that has been seen yet, by
+   * `holderKey`. They are called *unplaced*.
+   */
   #unplaced = new Map<string, Shown>();
 
   constructor(options: AdopterOptions) {
     this.#options = options;
   }
 
-  /** Has the next pass adopt some IDs. Those of earlier answers that are still unplaced are dropped. */
+  /**
+   * Has the next pass adopt some IDs. Those of earlier answers that are still unplaced are dropped.
+   */
   expect(shown: readonly Shown[]): void {
     this.#shown = [...this.#shown ?? [], ...shown];
   }
@@ -67,7 +72,8 @@ export class Adopter {
     this.#unplaced = new Map();
     for (const shown of ids) {
       const key = holderKey(shown);
-      // Candidates are asked for only if the ID is a hash, and only then can new hardware explain it.
+      // Candidates are asked for only if the ID is a hash, and only then can new hardware explain
+      // it.
       let isHash = false;
       const held = this.adopt(shown, () => {
         isHash = true;

@@ -1,6 +1,6 @@
 // Works out what an ID stands for when the ledger has no entry for it. Such an ID was granted by
-// release 0.1.0 or by another plugin, or its entry has been lost. The answer comes from the resource
-// that offers the ID now, or failing that from the ID's own form:
+// release 0.1.0 or by another plugin, or its entry has been lost. The answer comes from the
+// resource that offers the ID now, or failing that from the ID's own form:
 //
 //     /dev/ttyUSB0            a path, and with "#2" after it a share of that
 //     serial-A50285BI         a USB device, by its serial
@@ -32,7 +32,10 @@ const OURS: Policy = {
   ownVariable: true,
 };
 const FOREIGN: Policy = { ...OURS, format: "unknown", guarded: false, startCheck: false };
-/** Nothing tells whether another plugin shares its devices, so they keep only exclusive ones back. */
+/**
+ * The count that another plugin's device is taken to have. Nothing tells whether that plugin shares
+ * it, so it is taken for shared, and holds back only what nodeplug offers as exclusive.
+ */
 const FOREIGN_COUNT = 2;
 
 /** What is known about an ID that the ledger lacks. */
@@ -81,8 +84,8 @@ export function adopt(clues: Clues): Adopted | undefined {
 }
 
 /**
- * An ID that names a port or a place does not tell where its device is, as that may have moved since
- * the grant. The grant's links show where it last was. If they do not, it may be any device.
+ * An ID that names a port or a place does not tell where its device is, as that may have moved
+ * since the grant. The grant's links show where it last was. If they do not, it may be any device.
  */
 function tracesOf({ spec, name, nodes }: Outline, { linked }: Clues): Partial<Adopted> {
   const mayHaveMoved = ["usb", "hub", "sysfs"].includes(spec.source.kind);
@@ -94,7 +97,10 @@ function tracesOf({ spec, name, nodes }: Outline, { linked }: Clues): Partial<Ad
   return { nodes: [...all.values()], untraced: !isTraced || undefined };
 }
 
-/** What the ID's pod was given, as version 1 recorded it or else as the config would give it. */
+/**
+ * What the ID's pod was given, as release 0.1.0 (format version 1) recorded it or else as the
+ * config would give it.
+ */
 function responsesOf(entry: Outline, clues: Clues): GrantedResponse[] {
   const { id, offered, version1 } = clues, { spec, name, count } = entry;
   const damaged = version1?.damaged || clues.isDamaged(spec, name) || undefined;
@@ -195,7 +201,10 @@ function unhash(id: string, candidates: readonly Hardware[]): string | undefined
   return [...new Set(names)].find((name) => deviceId(name, shareOf(id)) === id);
 }
 
-/** The key that a name is to a resource whose kind the name alone would not tell. */
+/**
+ * Like `formOf`, for a resource whose kind is known. The name alone can mislead: a PCI address may
+ * be of `pci` as well as `vfio`, and a port of `hub` as well as `usb`.
+ */
 function formIn(spec: ResourceSpec | undefined, name: string): Form | undefined {
   const { source } = spec ?? {}, guess = formOf(name);
   if (source === undefined) return undefined;
@@ -233,7 +242,11 @@ function formOf(name: string): Form | undefined {
   return { source: { kind: "vfio", ...source }, keys };
 }
 
-/** Version 1 recorded a link's path, which ends in its role. Some roles held a sound card's number. */
+/**
+ * A path from the records of release 0.1.0. It recorded a link's path, which ends in the role of
+ * its device file, such as "tty". Some of its roles also held a sound card's number, which is
+ * dropped.
+ */
 function fromVersion1(path: string, offered: Hardware | undefined): GrantedPath {
   const link = /\/links\/[\w-]+\.([\w-]+)$/.exec(path)?.[1];
   const role = link?.replace(/-(a?d?m?midi|a?dsp|audio|mixer)\d*(\d)$/, "-$1$2");

@@ -1,5 +1,5 @@
-// Refuses an edit of the config that would match more than the limits allow. At a start the excess is merely
-// left out, but an edit can be refused whole, and the last config then serves on.
+// Refuses an edit of the config that would match more than the limits allow. At a start the excess
+// is merely left out, but an edit can be refused whole, and the last config then serves on.
 
 import { attempt, InputError } from "../core/errors.ts";
 import { equal } from "../core/values.ts";

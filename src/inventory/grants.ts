@@ -1,6 +1,7 @@
 // The calls that give hardware away or take it back: the kubelet's Allocate, and a DRA driver's
 // prepare and unprepare. Each makes sure that the snapshot is true, lets `decide/allocation.ts` say
-// what to record, and resolves once a pass has written that down and the grant's files are in place.
+// what to record, and resolves once a pass has written that down and the grant's files are in
+// place.
 
 import type { Clock } from "../core/clock.ts";
 import type { FullGrant } from "../core/device.ts";
@@ -31,7 +32,10 @@ import type { Snapshot } from "../model/snapshot.ts";
 import type { CdiMode, ResourceSpec } from "../model/spec.ts";
 import type { Passes } from "./passes.ts";
 
-/** Before the kubelet's list is trusted, pods that are admitted within this long share one look at it. */
+/**
+ * Just after a start, the kubelet is asked for its pods before free hardware is granted. Pods that
+ * are admitted within this long of each other share one such question.
+ */
 const BURST_MS = 1000;
 
 /** The IDs of one resource that a container asks for, and how CDI is to deliver them. */
@@ -64,7 +68,8 @@ interface GrantsOptions {
 
 /**
  * Makes grants. Only the instance that serves a resource may call it for that resource. Calls may
- * overlap: each selects and records in one turn of the event loop, so two never get the same device.
+ * overlap: each selects and records in one turn of the event loop, so two never get the same
+ * device.
  */
 export class Grants {
   readonly #options: GrantsOptions;
@@ -75,8 +80,8 @@ export class Grants {
   }
 
   /**
-   * Records an Allocate, and returns its hardware with the tags of its CDI device. It may wait up to
-   * 2 s for the kubelet's list. It answers even if the ledger cannot be written, since a failed
+   * Records an Allocate, and returns its hardware with the tags of its CDI device. It may wait up
+   * to 2 s for the kubelet's list. It answers even if the ledger cannot be written, since a failed
    * Allocate fails the pod for good; the start check then keeps the container waiting.
    *
    * @throws {RpcError} If an ID is absent or unhealthy. Nothing has been recorded then.
@@ -109,7 +114,8 @@ export class Grants {
   }
 
   /**
-   * Records all the requests of a claim, or none. It holds its hardware until {@linkcode unprepare}.
+   * Records all the requests of a claim, or none. It holds its hardware until
+   * {@linkcode unprepare}.
    *
    * @throws {RpcError} If an ID is absent, unhealthy or someone else's.
    */
@@ -130,7 +136,10 @@ export class Grants {
     await passes.run();
   }
 
-  /** Records what a program has added to one request of a claim, and resolves once its CDI spec has that. */
+  /**
+   * Records what a program has added to one request of a claim, and resolves once its CDI spec has
+   * that.
+   */
   async add(request: ClaimGrant, extra: FullGrant): Promise<void> {
     const { ledger, passes } = this.#options;
     ledger.apply(addition(ledger.live, request, extra));
@@ -164,9 +173,9 @@ export class Grants {
   }
 
   /**
-   * Whether to ask the kubelet before granting hardware that seems free. The ledger can be wrong in two
-   * ways: just after a start it may lack a running pod, and a grant that it has ended may still be
-   * alive. Either way an exclusive device could end up in two pods.
+   * Whether to ask the kubelet before granting hardware that seems free. The ledger can be wrong in
+   * two ways: just after a start it may lack a running pod, and a grant that it has ended may still
+   * be alive. Either way an exclusive device could end up in two pods.
    */
   #mustAsk(spec: ResourceSpec, free: ReadonlyMap<Hardware, readonly Keys[]>): boolean {
     const { holders, clock } = this.#options;

@@ -38,7 +38,9 @@ interface InventoryOptions extends HostOptions {
   readonly pluginDirectory: string;
   readonly logger: Logger;
   readonly holderSource: HolderSource;
-  /** The host paths that the links of some hardware lead to, for a grant whose record is damaged. */
+  /**
+   * The host paths that the links of some hardware lead to, for a grant whose record is damaged.
+   */
   readonly linkTargets: (resource: string, name: string) => readonly string[];
   /** Is told of each change. Without it, the inventory looks once and writes nothing. */
   readonly listener?: InventoryListener;
@@ -50,7 +52,7 @@ interface InventoryListener {
   bound(bindings: readonly Binding[]): void;
   /** Is given the snapshot after each pass, whether or not it differs. */
   published(snapshot: Snapshot): void;
-  /** Should send the kubelet a list again. */
+  /** Should send the kubelet a list again, which makes it write its checkpoint. */
   nudge(): void;
 }
 
@@ -64,7 +66,9 @@ export class Inventory {
   readonly startCheck: StartCheck;
   /** Undefined until a resource or a grant has `udev`. */
   udev: UdevDatabase | undefined;
-  /** Gives what a program's hooks say of the scans. It is called in each pass, and must not throw. */
+  /**
+   * Gives what a program's hooks say of the scans. It is called in each pass, and must not throw.
+   */
   examine: (scanned: readonly Scanned[]) => Conditions = () => NO_CONDITIONS;
   readonly host: Host;
   /** The kernel's boot ID. */
@@ -138,13 +142,16 @@ export class Inventory {
     return this.#passes.snapshot;
   }
 
-  /** What the config's rules ask for and get no resource for. It is one array until that changes. */
+  /**
+   * What the config's rules ask for and get no resource for. It is one array until that changes.
+   */
   get unserved(): readonly Unserved[] {
     return this.#made.unserved;
   }
 
   /**
-   * Takes a new list of resources and the rules that make more, and resolves once the snapshot has them.
+   * Takes a new list of resources and the rules that make more, and resolves once the snapshot has
+   * them.
    *
    * @throws {InputError} If an edit would pass the limits on devices. Nothing has changed then.
    */
@@ -153,7 +160,8 @@ export class Inventory {
     const { reads } = this.host.usb;
     const isEdit = this.#named !== undefined;
     if (isEdit) refuseExcess(specs, this.host, this.#scanners);
-    // A USB device that no resource wanted before is counted only once it has been asked its serial.
+    // A USB device that no resource wanted before is counted only once it has been asked its
+    // serial.
     if (isEdit && reads.busy) {
       await reads.finished(PATIENCE_MS.config, this.#passes.signal);
       refuseExcess(specs, this.host, this.#scanners);
@@ -208,12 +216,17 @@ export class Inventory {
     return this.#scanners.get(resource)?.counts ?? { ok: 0, failed: 0 };
   }
 
-  /** Has the kubelet asked within 30 s which grants have ended, so that a count of them stays true. */
+  /**
+   * Has the kubelet asked within 30 s which grants have ended, so that a count of them stays true.
+   */
   recount(): void {
     if (this.#ledger.live.some(({ holders }) => holders.size > 0)) this.#holders.schedule("idle");
   }
 
-  /** Has the kubelet asked within 2 s, for a caller that waits for a pod's end. It lasts until the next pass. */
+  /**
+   * Has the kubelet asked within 2 s, for a caller that waits for a pod's end. It lasts until the
+   * next pass.
+   */
   watchHolders(): void {
     this.#holders.schedule("urgent");
   }
@@ -228,7 +241,9 @@ export class Inventory {
     return this.#ledger.find(resource, id)?.entry;
   }
 
-  /** Starts writing a resource's grants. `takeover` says that another instance served it until now. */
+  /**
+   * Starts writing a resource's grants. `takeover` says that another instance served it until now.
+   */
   async own(resource: string, takeover: boolean): Promise<void> {
     if (takeover) this.#adoptAfresh(resource);
     // This comes before any wait, or a `disown` in the meantime would be undone by it.
@@ -290,7 +305,11 @@ export class Inventory {
     for (const held of this.#ledger.live) this.#locator.invalidate(held);
   }
 
-  /** Release 0.1.0 writes no entries, so what was adopted beside it may have been granted again. */
+  /**
+   * Forgets the entries that this instance adopted while it stood by, and adopts their IDs again.
+   * The instance that served the resource may have been release 0.1.0, which writes no entries, so
+   * it may have given those IDs to other pods since.
+   */
   #adoptAfresh(resource: string): void {
     const ledger = this.#ledger;
     for (const held of ledger.live) {

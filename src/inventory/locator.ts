@@ -1,5 +1,5 @@
-// Looks on the host for the hardware of each grant. Every entry is looked for on its own, by its own
-// `Reader`, and again only when what it read, the entry or its resource's spec has changed.
+// Looks on the host for the hardware of each grant. Every entry is looked for on its own, by its
+// own `Reader`, and again only when what it read, the entry or its resource's spec has changed.
 
 import type { Clock } from "../core/clock.ts";
 import { messageOf } from "../core/errors.ts";
@@ -23,15 +23,18 @@ import { hasUdev } from "../model/udev.ts";
 import { Probations } from "./probations.ts";
 
 /**
- * How long a device that is only presumed to be the granted one is held back, where no start check will
- * ask again. Twins that were unplugged together come back within this time of each other, as do their links.
+ * A device with no serial can only be presumed to be the granted one, and may be its twin. This is
+ * how long such a device is kept from a claim or a followed container, which would get it with no
+ * start check. Twins that were unplugged together come back within this time of each other, as do
+ * their links.
  */
 const PRESUME_MS = 2000;
 
 /**
- * How long a device must keep a new number of siblings, or be without a disk that it was built on, before
- * that is recorded. The parts of an unplugged camera go one after another, and the last must not be
- * remembered as having been the only one. A volume joins and leaves its disks one after another too.
+ * How long a device must keep a new number of siblings, or be without a disk that it was built on,
+ * before that is recorded. The parts of an unplugged camera go one after another, and the last must
+ * not be remembered as having been the only one. A volume joins and leaves its disks one after
+ * another too.
  */
 const RECOUNT_MS = 2000;
 
@@ -94,7 +97,10 @@ export class Locator {
     return this.#all = keepIfSame(this.#all, all);
   }
 
-  /** Has all that an entry's search read, read afresh at the next refresh, in case an event was lost. */
+  /**
+   * Has all that an entry's search read, read afresh at the next refresh, in case an event was
+   * lost.
+   */
   invalidate({ key }: HeldEntry): void {
     const reader = this.#searches.get(key)?.reader;
     reader?.invalidate();
@@ -128,7 +134,7 @@ export class Locator {
     return located;
   }
 
-  /** A claim or a followed container gets its device at once, so a presumed one is missing for a moment. */
+  /** Reports a device that is only presumed to be the granted one as missing, for `PRESUME_MS`. */
   #afterWaiting({ key, entry }: HeldEntry, whereabouts: Whereabouts): Whereabouts {
     const { finding } = whereabouts;
     const isPresumed = finding.hardware !== undefined && finding.presumed === true &&
@@ -142,7 +148,10 @@ export class Locator {
     };
   }
 
-  /** Keeps a device's recorded ranks and disks, until it has had other ranks or fewer disks for a while. */
+  /**
+   * Keeps what the ledger says of a device's rank among its like siblings, and of the disks that it
+   * is built on, until the host has said otherwise for `RECOUNT_MS`.
+   */
   #withSteadyKeys({ key, entry }: HeldEntry, whereabouts: Whereabouts): Whereabouts {
     const { finding, lasting } = whereabouts;
     const seen = finding.hardware ? finding.keys : [];
@@ -181,6 +190,7 @@ function search(
   entry: LedgerEntry,
   { configured, isThisBoot }: { configured: ResourceSpec | undefined; isThisBoot: boolean },
 ): Whereabouts {
+  // The recorded device files that are still the same files, and those that have been made anew.
   const lasting: HostNode[] = [];
   const remade: HostNode[] = [];
   // An inode's number means nothing after a reboot.
@@ -194,7 +204,8 @@ function search(
     }
   }
 
-  // A response that had to be guessed may be from a release that gave no link for an optional path.
+  // If the pod's response was never recorded, it may be from a release that named an optional path
+  // itself, and not a link. Such a container cannot start without the path.
   const paths = responsesOf(entry).flatMap(({ paths, guessed }) =>
     guessed ? paths.map((path) => ({ ...path, optional: undefined })) : paths
   );
@@ -207,7 +218,8 @@ function search(
     finding = findFor(host, spec, granted);
   }
 
-  // If its record was damaged and nothing shows where its device went, that may be any that was selected.
+  // If its record was damaged and nothing shows where its device went, that may be any that was
+  // selected.
   if (entry.untraced) {
     const { hardware, reserved = [] } = scanFor(host, spec);
     const suspects = [...finding.suspects ?? [], ...hardware.concat(reserved).flatMap(reach)];
@@ -239,7 +251,8 @@ function specsFor(
     configured.policy.format === stored.policy.format;
   if (!isAlike) return [stored];
   if (equal(configured, stored)) return [configured];
-  // An edit of `follow` is for the running containers, even if the config has dropped their hardware.
+  // An edit of `follow` is for the running containers, even if the config has dropped their
+  // hardware.
   const { follow } = configured;
   return [configured, follow === stored.follow ? stored : { ...stored, follow }];
 }

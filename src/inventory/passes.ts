@@ -28,12 +28,15 @@ import type { Snapshot } from "../model/snapshot.ts";
 
 /**
  * How long a pass waits for a device to say its serial before it goes on without that device. At a
- * plug every other resource is waiting too. When a config is applied, hundreds may be asked at once.
+ * plug every other resource is waiting too. When a config is applied, hundreds may be asked at
+ * once.
  */
 export const PATIENCE_MS = { plug: 25, config: 500 } as const;
 /** A pass takes up to about six rounds. More means that two rules undo each other's edits. */
 const MAX_ROUNDS = 20;
-/** After a pass that did not settle, the next waits this long so as not to take a whole core. */
+/**
+ * After a pass that did not settle, the next waits this long so as not to take a whole CPU core.
+ */
 const UNSETTLED_MS = 1000;
 
 interface PassesOptions {

@@ -1,5 +1,5 @@
-// Some things that the host shows are true only in passing, while devices come or go one after another. A
-// probation is the wait before such a thing is believed.
+// Some things that the host shows are true only in passing, while devices come or go one after
+// another. A probation is the wait before such a thing is believed.
 
 import type { Clock } from "../core/clock.ts";
 import { Timers } from "../core/timers.ts";
@@ -18,7 +18,9 @@ export class Probations {
     this.#onOver = onOver;
   }
 
-  /** Takes note of whether the condition holds now. Returns true if it does, but not yet for long. */
+  /**
+   * Takes note of whether the condition holds now. Returns true if it does, but not yet for long.
+   */
   isWaiting(key: string, holds: boolean): boolean {
     if (!holds) {
       this.drop(key);

@@ -1,6 +1,6 @@
-// smarter-device-manager's config names no resources. It has patterns, and each path below /dev that one
-// of them matches is a resource of its own. This file follows which paths match, and which name each has.
-// `rule_resources.ts` decides which of those are served.
+// smarter-device-manager's config names no resources. It has patterns, and each path below /dev
+// that one of them matches is a resource of its own. This file follows which paths match, and which
+// name each has. `rule_resources.ts` decides which of those are served.
 
 import { quote } from "../core/errors.ts";
 import { resourceNameProblem } from "../core/names.ts";
@@ -12,7 +12,7 @@ import type { ResourceSpec } from "../model/spec.ts";
 /** How many reasons of one kind are given. */
 const MAX_REASONS = 20;
 
-/** A path, and the place of the last rule that matches it. */
+/** A path, and the index of the last rule that matches it. */
 interface MatchedPath {
   readonly path: string;
   readonly rule: number;
@@ -20,15 +20,18 @@ interface MatchedPath {
 
 /**
  * What one set of rules matches on the host now, by the name of the resource that it would be. When
- * `onStale` is called, its owner calls `refresh`, asks `specOf` for each name in `changed`, and then
- * clears that set. It watches the host until it is closed.
+ * `onStale` is called, its owner calls `refresh`, asks `specOf` for each name in `changed`, and
+ * then clears that set. It watches the host until it is closed.
  */
 export class RuleMatches {
   /** The names whose paths have changed, for the owner to take. */
   readonly changed = new Set<string>();
   readonly rules: Rules;
   readonly #walk: Walk;
-  /** The paths that have each name. The one that gets it is last: a later rule wins, then a lower path. */
+  /**
+   * The paths that have each name. The one that gets it is last: a later rule wins, then a lower
+   * path.
+   */
   readonly #byName = new Map<string, readonly MatchedPath[]>();
   /** The names that the kubelet would refuse, or that several paths have. */
   readonly #troubled = new Set<string>();
@@ -56,7 +59,9 @@ export class RuleMatches {
     return this.#walk.refresh() || this.changed.size > 0;
   }
 
-  /** The resource of this name, if a path that is there has the name and the kubelet would take it. */
+  /**
+   * The resource of this name, if a path that is there has the name and the kubelet would take it.
+   */
   specOf(name: string): ResourceSpec | undefined {
     const path = this.#byName.get(name)?.at(-1)?.path;
     return path === undefined || resourceNameProblem(name) ? undefined : this.specFor(path);

@@ -1,5 +1,5 @@
-// Turns the paths that a config's rules match into resources. A resource outlasts its path for a while,
-// so that the kubelet still knows it when an unplugged device comes back.
+// Turns the paths that a config's rules match into resources. A resource outlasts its path for a
+// while, so that the kubelet still knows it when an unplugged device comes back.
 
 import type { Clock } from "../core/clock.ts";
 import { MAX_RESOURCES } from "../core/protocol.ts";
@@ -10,7 +10,10 @@ import type { Rules, Unserved } from "../model/rules.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { RuleMatches } from "./rule_matches.ts";
 
-/** How many resources may outlast their paths at once. Each keeps a socket, and some paths are new at every replug. */
+/**
+ * How many resources may outlast their paths at once. Each keeps a socket, and some paths are new
+ * at every replug.
+ */
 const MAX_LINGERING = 50;
 
 interface RuleResourcesOptions {
@@ -21,9 +24,9 @@ interface RuleResourcesOptions {
 }
 
 /**
- * The resources that a config's rules make, as paths come and go. At the limit on resources, one whose
- * path has gone makes way for a new match, and one whose path is there never does. `specs` and `unserved`
- * are current only after `refresh`, which each pass calls first.
+ * The resources that a config's rules make, as paths come and go. At the limit on resources, one
+ * whose path has gone makes way for a new match, and one whose path is there never does. `specs`
+ * and `unserved` are current only after `refresh`, which each pass calls first.
  */
 export class RuleResources {
   /** It is one array until something in it changes. */

@@ -67,7 +67,10 @@ export class Scanner {
   }
 }
 
-/** The scanners of the config's resources. Only the inventory's loop calls `configure` and `refresh`. */
+/**
+ * The scanners of the config's resources. Only the inventory's loop calls `configure` and
+ * `refresh`.
+ */
 export class Scanners {
   readonly #host: Host;
   readonly #timers: Timers;

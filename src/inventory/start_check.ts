@@ -22,7 +22,10 @@ import { looksOurs } from "./adoption.ts";
 import type { Locator } from "./locator.ts";
 import type { Passes } from "./passes.ts";
 
-/** How long a start waits for a device that has just been plugged in. A refusal costs it 10 s. */
+/**
+ * How long a start waits for a device that has just been plugged in. After a refusal the kubelet
+ * would wait 10 s before it tried again.
+ */
 const SETTLE_MS = 3000;
 
 interface StartCheckOptions {
@@ -64,7 +67,8 @@ export class StartCheck {
     await passes.run();
     const ids = this.#adoptAll(resource, all);
     await this.#check(ids, signal);
-    // Only the kubelet knows whether the grant that has a renamed file's present name is this pod's too.
+    // A renamed device file also gets its present name, unless another grant has that path and may
+    // be in the same container. Only the kubelet knows whether that grant is this pod's.
     const lacksAName = ({ binding }: Starting) =>
       binding.hardware?.paths.some((p) => p.isNameTaken);
     if (this.#boundNow(ids).some(lacksAName)) await holders.ask({ ending: false });
@@ -195,7 +199,9 @@ export class StartCheck {
   }
 }
 
-/** Whether a device's drivers are still making its device files, or udev is still working on one. */
+/**
+ * Whether a device's drivers are still making its device files, or udev is still working on one.
+ */
 function isSettling({ binding: { finding } }: Starting): boolean {
   if (finding.hardware === undefined) return false;
   return finding.settling === true ||

@@ -1,6 +1,7 @@
-// When to ask the API server again. Every node of a cluster runs this code, and they all meet the same
-// outage or the same missing right at the same moment. With a fixed pause they would all come back
-// together, for as long as the trouble lasted. So whatever repeats a request takes its pause from here.
+// When to ask the API server again. Every node of a cluster runs this code, and they all meet the
+// same outage or the same missing right at the same moment. With a fixed pause they would all come
+// back together, for as long as the trouble lasted. So a pause doubles with each failure, up to a
+// limit, and up to half of it is taken off at random so that the nodes drift apart.
 
 import { backoff } from "../core/waiting.ts";
 
@@ -29,7 +30,9 @@ export class Backoff {
   }
 }
 
-/** Limits something that succeeds but may never stop, such as the writes for a device that flaps. */
+/**
+ * Limits something that succeeds but may never stop, such as the writes for a device that flaps.
+ */
 export class Pace {
   readonly #burst: number;
   readonly #everyMs: number;

@@ -1,6 +1,15 @@
-// Makes nodeplug's requests to the API server, and turns what comes back into a result or an ApiError.
-// Whatever goes wrong is also noted among the problems that the log, explain and the metrics show, so a
-// caller that only means to try again may drop the error.
+// Makes nodeplug's requests to the API server, and turns what comes back into a result or an
+// ApiError. Whatever goes wrong is also noted among the problems that the log, explain and the
+// metrics show, so a caller that only means to try again may drop the error.
+//
+// nodeplug uses the API server only for `dra`, `evictAfter` and `events`. So a server that is slow,
+// away or refusing delays only ResourceSlices, new claims, Events and evictions. Retries are spaced
+// out at two levels:
+//
+// - This client holds requests back after a 429, a 5xx or no answer, whoever makes them. Those
+//   pauses are short, and are in api_pauses.ts.
+// - A caller that repeats a failed request also waits by a `Backoff` of its own, for as long as
+//   suits its work.
 
 import type { ApiIdentity, ApiResponse, ApiServer } from "../core/api_server.ts";
 import type { Clock } from "../core/clock.ts";
@@ -12,12 +21,17 @@ import { Pauses } from "./api_pauses.ts";
 import { ApiProblems, isAboutObject, problemOf, type Right } from "./api_problems.ts";
 import { type Collection, Watch, type Watcher } from "./api_watch.ts";
 
+/** How long the server has for one request. For a watch, that is until its answer begins. */
 const CALL_MS = 10_000;
 /** The largest object that etcd takes is 1.5 MiB, and escapes can make its JSON six times that. */
 const LONGEST_ANSWER = 12 * 2 ** 20;
-/** A node may have 600 full slices, and one answer with them all would take most of the daemon's memory. */
+/**
+ * A node may have 600 full ResourceSlices, and one answer with them all would take most of the
+ * daemon's memory.
+ */
 const SLICES_IN_A_PAGE = 32;
 const METHODS = { create: "POST", update: "PUT", delete: "DELETE" } as const;
+/** The Accept header that asks for an object's metadata alone. */
 const METADATA = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadata";
 
 /** The part of an object's metadata that nodeplug reads. */
@@ -81,7 +95,10 @@ interface Request {
   readonly signal: AbortSignal;
 }
 
-/** Calls to the API server, each with a deadline, and with the right that it needs. */
+/**
+ * The calls to the API server. Each names the RBAC right that it needs, such as "get pods". That
+ * gives its HTTP method, and is what its failures are reported and paused by.
+ */
 export class ApiClient {
   readonly problems: ApiProblems;
   readonly requests = { ok: 0, failed: 0 };
@@ -109,8 +126,9 @@ export class ApiClient {
   }
 
   /**
-   * Makes one request. After a 429 it is sent again until its deadline. An object that is gone gives the
-   * status 404 with any credentials.
+   * Makes one request. After a 429 it is sent again until its deadline. An object that is gone
+   * gives the status 404, even with a kubelet's credentials, for which the server itself answers
+   * 403.
    *
    * @throws {ApiError} Or the reason of the signal.
    */
@@ -135,7 +153,10 @@ export class ApiClient {
     }
   }
 
-  /** Lists some slices and then watches their metadata, until `signal` aborts. `path` must have a query. */
+  /**
+   * Lists some slices and then watches their metadata, until `signal` aborts. `path` must have a
+   * query.
+   */
   follow<T>(path: string, watcher: Watcher<T>, signal: AbortSignal): Promise<void> {
     const right = "watch resourceslices";
     const collection: Collection<T> = {
@@ -182,14 +203,15 @@ export class ApiClient {
       this.requests.failed++;
       pause.start();
       if (error instanceof TooLargeError) throw this.#failed(right, error.message);
+      // If a 429 held the request back until its deadline, the server is there but overloaded.
       if (this.#pauses.throttled.until <= since) throw this.#unreachable(error);
       throw new ApiError(429, "the API server is overloaded");
     }
   }
 
   /**
-   * Sends a request, and sends it again for as long as the server says to wait. Returns undefined for the
-   * 403 that a kubelet gets for an object that is not its node's.
+   * Sends a request, and sends it again for as long as the server says to wait. Returns undefined
+   * for the 403 that a kubelet gets for an object that is not its node's.
    */
   async #open(right: Right, request: Request): Promise<ApiResponse | undefined> {
     const method = METHODS[right.split(" ")[0] as keyof typeof METHODS] ?? "GET";
@@ -217,7 +239,11 @@ export class ApiClient {
     }
   }
 
-  /** The error for an object that the server does not count as this node's. See api_node_authorizer.ts. */
+  /**
+   * The error for a kubelet's 403 on an object that is not tied to its node. The server says that
+   * both of an object that is gone and of one that it has yet to learn of, so a list has to tell
+   * which it is. api_node_authorizer.ts has the details.
+   */
   async #untied(right: Right, path: string, signal: AbortSignal): Promise<ApiError> {
     const isMissing = await isGone(this, path, signal).catch((error) => {
       this.requests.failed++;
@@ -240,7 +266,9 @@ export class ApiClient {
     this.#pauses.throttled.reset();
   }
 
-  /** The error for a request that was answered, but to no use. Its status has the caller try again. */
+  /**
+   * The error for a request that was answered, but to no use. Its status has the caller try again.
+   */
   #failed(right: Right, why: string): ApiError {
     const reason = `it cannot ${right}: ${why}`;
     this.problems.note({ cause: "failed", right, reason });

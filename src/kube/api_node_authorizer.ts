@@ -1,10 +1,11 @@
-// With a kubelet's credentials, the API server lets a node touch only the objects that are tied to it:
-// its pods, their claims, and its slices. An object that is gone is tied to no node, so it gives 403 and
-// not 404. But the server learns of those ties from watches of its own. Just after a pod is scheduled or
-// the server restarts, it gives the very same 403 for an object that is there and in use.
+// With a kubelet's credentials, the API server lets a node touch only the objects that are tied to
+// it: its pods, their claims, and its slices. An object that is gone is tied to no node, so it
+// gives 403 and not 404. But the server learns of those ties from watches of its own. Just after a
+// pod is scheduled or the server restarts, it gives the very same 403 for an object that is there
+// and in use.
 //
-// A node may always list its own pods and slices, and a list is never behind. This file uses one to tell
-// the two cases apart.
+// A node may always list its own pods and slices, and a list is never behind. This file uses one to
+// tell the two cases apart.
 
 import type { ApiClient, Page } from "./api_client.ts";
 
@@ -25,14 +26,17 @@ interface Pod {
   };
 }
 
-/** Whether a 403's message says that the object is not tied to the node. Any other is a lack of rights. */
+/**
+ * Whether a 403's message says that the object is not tied to the node. Any other is a lack of
+ * rights.
+ */
 export function saysUntied(message: string): boolean {
   return /no relationship found between node '[^']+' and this object/.test(message);
 }
 
 /**
- * Whether the object at `path` is gone, as far as this node is concerned. A claim is gone once no pod of
- * the node names it.
+ * Whether the object at `path` is gone, as far as this node is concerned. A claim is gone once no
+ * pod of the node names it.
  *
  * @throws If the server cannot say.
  */
@@ -53,7 +57,9 @@ export async function isGone(api: ApiClient, path: string, signal: AbortSignal):
   return true;
 }
 
-/** The claims that a pod names, and those that were made for it from a template or from its limits. */
+/**
+ * The claims that a pod names, and those that were made for it from a template or from its limits.
+ */
 function claimsOf({ spec, status }: Pod): (string | undefined)[] {
   return [
     ...spec.resourceClaims ?? [],

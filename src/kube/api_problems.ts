@@ -1,9 +1,13 @@
-// What is wrong between nodeplug and the API server at present, for the log, explain and the metrics.
+// What is wrong between nodeplug and the API server at present, for the log, explain and the
+// metrics.
 
 import type { Clock } from "../core/clock.ts";
 import type { Logger } from "../core/logger.ts";
 
-/** A problem that no retry has met again for this long is over. A request is retried sooner. */
+/**
+ * A problem counts as over if no request has met it for this long. Failed requests are retried
+ * sooner, so one that lasts is not forgotten.
+ */
 const FORGET_MS = 90_000;
 
 /** A verb and a resource, as RBAC names them. */
@@ -40,7 +44,10 @@ export class ApiProblems {
       .map(({ cause, right, reason }) => ({ cause, right, reason }));
   }
 
-  /** @param forMs How long it counts as present at least, unless it is cleared or another takes its place. */
+  /**
+   * @param forMs How long it counts as present at least, unless it is cleared or another takes its
+   *   place.
+   */
   note(problem: ApiProblem, forMs = FORGET_MS): void {
     const { cause, right, reason } = problem;
     const now = this.#clock.now(), known = this.#problems.get(right);
@@ -57,7 +64,10 @@ export class ApiProblems {
   }
 }
 
-/** Whether a status only says what has become of one object. A list that is not found is no API. */
+/**
+ * Whether a status only says what has become of one object, and so is no trouble with the server. A
+ * 404 for a list, a watch or a new slice is trouble: it means that the server lacks the DRA API.
+ */
 export function isAboutObject(status: number, right: Right): boolean {
   return status === 409 || status === 410 ||
     (status === 404 && !/^(list |watch |create resourceslices)/.test(right));

@@ -1,5 +1,8 @@
-// The rights that a config needs, and whether the API server gives them. Without this review, a missing
-// right would show only when a pod came to depend on it.
+// The rights that a config needs, and whether the API server gives them. Without this review, a
+// missing right would show only when a pod came to depend on it.
+//
+// A review is a SelfSubjectAccessReview, which the server does not store. Each right is reviewed
+// once at a start, and after that only those that were missing.
 
 import type { Clock } from "../core/clock.ts";
 import { delay } from "../core/waiting.ts";
@@ -11,7 +14,10 @@ import type { Right } from "./api_problems.ts";
 const REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 /** A right that is missing is missing on every node, and may stay so for days. */
 const WHILE_MISSING = { firstMs: 10_000, longestMs: 300_000 } as const;
-/** A review may be the only request that meets a problem, so it is repeated before that is forgotten. */
+/**
+ * A review may be the only request that meets a problem, so it is repeated before that is
+ * forgotten.
+ */
 const WHILE_FAILING = { firstMs: 10_000, longestMs: 60_000 } as const;
 const FOR_DRA: readonly Right[] = [
   ...(["list", "watch", "create", "update", "delete"] as const).map((verb): Right =>
@@ -20,7 +26,11 @@ const FOR_DRA: readonly Right[] = [
   "get resourceclaims",
 ];
 
-/** The rights that some resources need. The chart gives the same ones. */
+/**
+ * The rights that some resources need, in every namespace. The chart gives the same ones, and its
+ * ValidatingAdmissionPolicy holds each token's writes and deletions to its own node. Nothing can
+ * narrow a read, so "get pods" lets a node's token read any pod's spec.
+ */
 export function rightsFor(specs: readonly ResourceSpec[], events: boolean): Right[] {
   const evicts = specs.some(({ evictAfterMs }) => evictAfterMs);
   return [
@@ -39,7 +49,10 @@ interface Review {
   readonly hasFailed: boolean;
 }
 
-/** Asks the server about each of `rights` once, and notes those that are missing among the client's problems. */
+/**
+ * Asks the server about each of `rights` once, and notes those that are missing among the client's
+ * problems.
+ */
 export async function reviewRights(
   api: ApiClient,
   rights: readonly Right[],
@@ -49,8 +62,8 @@ export async function reviewRights(
   try {
     for (const right of rights) {
       const isGiven = await isAllowed(api, right, signal);
-      // A kubelet's rights are for its own node's objects, which a review does not name. So all that a
-      // review can show is that the server takes its credentials.
+      // A kubelet's rights are for its own node's objects, which a review does not name. So all
+      // that a review can show is that the server takes its credentials.
       if (api.identity().isKubelet) return { doubted: [], hasFailed: false };
       if (isGiven) {
         doubted.delete(right);
@@ -67,7 +80,10 @@ export async function reviewRights(
   }
 }
 
-/** Reviews `rights`, and then those that were missing, until it has them all. It rejects if `signal` aborts. */
+/**
+ * Reviews `rights`, and then those that were missing, until it has them all. It rejects if `signal`
+ * aborts.
+ */
 export async function awaitRights(
   api: ApiClient,
   rights: readonly Right[],

@@ -1,3 +1,7 @@
+// Reads the kubelet's checkpoint of its device allocations. Unlike the pod-resources list, it has
+// the UID of each holder's pod, its init containers, and the Allocate response that it was given.
+// Its format is internal to the kubelet, and may change. nodeplug never writes it.
+
 import { fromBinary } from "@bufbuild/protobuf";
 import { base64Decode } from "@bufbuild/protobuf/wire";
 import {
@@ -36,7 +40,8 @@ export function readCheckpoint(
 ): Allocation[] | undefined {
   return attempt(() => {
     const text = fs.read(join(pluginDirectory, CHECKPOINT)) ?? "";
-    // The list of every registered ID comes second, and can be megabytes.
+    // The file is {"Data":{"PodDeviceEntries":[…],"RegisteredDevices":{…}},"Checksum":…}. The
+    // second list has every registered ID, and can be megabytes, so it is cut off before parsing.
     const end = text.indexOf(',"RegisteredDevices":');
     const entries: PodDeviceEntry[] | null =
       JSON.parse(end < 0 ? text : `${text.slice(0, end)}}}`).Data.PodDeviceEntries;
@@ -44,7 +49,9 @@ export function readCheckpoint(
   });
 }
 
-/** The container paths of the devices in an Allocate response. Those that come by CDI are not in it. */
+/**
+ * The container paths of the devices in an Allocate response. Those that come by CDI are not in it.
+ */
 export function containerPathsOf({ response }: Allocation): string[] {
   return decode(response)?.devices.map(({ containerPath }) => containerPath) ?? [];
 }

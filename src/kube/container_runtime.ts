@@ -1,3 +1,7 @@
+// Asks the container runtime about running containers, over CRI, for `follow`. Whoever has this
+// socket can start any container, so only four calls are ever made, and all of them only read:
+// ListContainers and ContainerStatus, and on CRI-O PodSandboxStatus and Status.
+
 import type {
   DescMessage,
   DescMethodUnary,
@@ -35,7 +39,10 @@ export interface ContainerRuntimeOptions {
   readonly runtimeSocket: string;
 }
 
-/** Whether a call failed because its answer was larger than a channel takes. A pod can bring that about. */
+/**
+ * Whether a call failed because its answer was larger than a channel takes. A pod can bring that
+ * about.
+ */
 export function isTooLarge(error: unknown): boolean {
   return codeOf(error) === Code.ResourceExhausted;
 }

@@ -1,3 +1,8 @@
+// Asks the kubelet which container holds which device or claim, through its pod-resources API. No
+// call tells a plugin that a pod has gone, so this list is how nodeplug finds out. It has pods'
+// names and not their UIDs, leaves out plain init containers, and is empty just after the kubelet
+// starts.
+
 import { PodResourcesLister } from "../../gen/podresources/v1/api_pb.ts";
 import type { Clock } from "../core/clock.ts";
 import { quote } from "../core/errors.ts";

@@ -1,5 +1,5 @@
-// Reads a ResourceClaim from the API server. The kubelet gives a DRA driver only a claim's name and UID, so
-// this is how the driver learns which devices the scheduler has given to it.
+// Reads a ResourceClaim from the API server. The kubelet gives a DRA driver only a claim's name and
+// UID, so this is how the driver learns which devices the scheduler has given to it.
 
 import { type ApiClient, ignoreNotFound, inNamespace, type Metadata } from "./api_client.ts";
 

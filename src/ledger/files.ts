@@ -1,5 +1,16 @@
-// The ledger's files: where they are, what they are called and what they must hold. Each entry has
-// a JSON file of its own, in a folder that every instance of nodeplug on the node reads.
+// The ledger's files: where they are, what they are called and what they must hold. Below the
+// plugin directory they are:
+//
+//     nodeplug/ledger/RESOURCE.HARDWARE.json    one `LedgerEntry`, with "version": 2
+//     nodeplug/RESOURCE/grants.json             the records of release 0.1.0, with "version": 1
+//
+// Each name in capitals is a `safeName`: letters and digits, with a hash. An entry is one grant of
+// some hardware, however many of its shares are held. Every instance of nodeplug on the node reads
+// the same folder. A file is replaced by a rename, so a reader never sees half of one.
+//
+// These files must open in every later release, and in the last one after a rollback. So the format
+// only gains keys. The records of 0.1.0 are moved into the ledger and then removed. That release
+// removes the ledger when it starts, so after a rollback to it the grants are adopted afresh.
 
 import * as v from "valibot";
 import type { FileSystem } from "../core/file_system.ts";
@@ -13,7 +24,9 @@ import { pathSpecOf } from "../model/path_specs.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 
 const VERSION = 2;
-/** A resource's list of paths is stored whole up to this length, at which it is most of the file. */
+/**
+ * A resource's list of paths is stored whole up to this length, at which it is most of the file.
+ */
 const LONG_LIST = 16;
 
 // These check as much of a file as the code would trip over. Keys that they do not name are kept,
@@ -68,8 +81,8 @@ export interface Version1 {
 }
 
 /**
- * An entry as its file has it. A resource may list a thousand paths, and only the one that the entry
- * was granted by is needed to find its hardware again.
+ * An entry as its file has it. A resource may list a thousand paths, and only the one that the
+ * entry was granted by is needed to find its hardware again.
  */
 export function asStored(entry: LedgerEntry): LedgerEntry {
   const { spec, name } = entry;

@@ -1,7 +1,15 @@
 // Learns from the kubelet which grants still have a pod. No call tells a device plugin that a pod
-// has gone, so nodeplug has two things to go by, and each can mislead. The pod-resources list leaves
-// out init containers, and is empty just after the kubelet starts. The checkpoint has every holder,
-// but keeps a deleted pod until its next write. A grant ends only when they leave no doubt.
+// has gone, so nodeplug has two things to go by, and each can mislead. The pod-resources list
+// leaves out init containers, and is empty just after the kubelet starts. The checkpoint has every
+// holder, but keeps a deleted pod until its next write. A grant ends only when they leave no doubt,
+// which is when:
+//
+// - a checkpoint that was written after the grant does not name its ID, which takes about 2 s; or
+// - one run of the kubelet has not listed the ID for 20 s, and no checkpoint that was written
+//   meanwhile names it. This needs the pod-resources socket.
+//
+// The grant of an exclusive device also ends when its ID is allocated again, which edits.ts sees
+// to.
 
 import type { Clock } from "../core/clock.ts";
 import { holderKey, type HolderSource, type Shown } from "../model/holder.ts";
@@ -9,9 +17,14 @@ import { ALLOCATING_MS, type Ledger } from "./ledger.ts";
 
 /** A kubelet that has just started lists no pods, so a list is believed only after this long. */
 export const TRUST_MS = 20_000;
-/** An ID that a checkpoint has confirmed is not doubted for this long, or asking would never end. */
+/**
+ * An ID that a checkpoint has confirmed is not doubted for this long, or asking would never end.
+ */
 const CONFIRMED_MS = 1000;
-/** How often to ask: while hardware waits, while an ID's absence runs its course, and otherwise. */
+/**
+ * How often to ask: while hardware or a container waits for a pod to go, while a held ID is missing
+ * from the list but its grant has not ended yet, and otherwise.
+ */
 const PAUSE_MS = { urgent: 2000, doubtful: 5000, idle: 30_000 } as const;
 
 /** The keys of the IDs in the kubelet's list and in its checkpoint, of each that could be had. */
@@ -63,7 +76,9 @@ export class Holders {
   #endedAt = -Infinity;
   /** The held IDs that the last list lacked, by their entry's key and the ID. */
   #absences = new Map<string, Absence>();
-  /** Whether the kubelet has been made to write a checkpoint, which is then worth reading at once. */
+  /**
+   * Whether the kubelet has been made to write a checkpoint, which is then worth reading at once.
+   */
   #awaitsCheckpoint = false;
   /** Whether the last answer showed no holder at all, as while the API server is away. */
   #wasEmpty = false;
@@ -78,7 +93,10 @@ export class Holders {
     });
   }
 
-  /** How to let nodeplug ask, if it has no way to. It follows a reason that names a holder. */
+  /**
+   * What to add to a message such as "a pod may still hold it". It is empty unless the
+   * pod-resources socket is missing, and then says to mount it.
+   */
   get advice(): string {
     const { source } = this.#options;
     if (source.run() !== undefined) return "";
@@ -217,7 +235,9 @@ export class Holders {
     if (this.#awaitsCheckpoint) nudge();
   }
 
-  /** What an answer adds to the absence of an ID that the list lacks, or "ended" if no pod holds it. */
+  /**
+   * What an answer adds to the absence of an ID that the list lacks, or "ended" if no pod holds it.
+   */
   #weigh(key: string, absence: Absence, { listed, named }: Answer): Absence | "ended" {
     const { grantedAt, missedSince = Infinity } = absence;
     const now = this.#options.clock.now();

@@ -1,6 +1,8 @@
-// The ledger says which hardware each granted ID stands for. It is all that nodeplug has to
-// remember, since the kubelet keeps only the IDs. Every instance on the node reads every entry, and
-// writes only those of the resources that it serves.
+// The ledger says which hardware each granted ID stands for. The kubelet calls Allocate once and
+// replays the response at every restart of the container, even after a reboot, and by then
+// /dev/ttyUSB0 may be a neighbour's hardware. nodeplug has to remember the hardware itself, since
+// the kubelet keeps only the IDs. Every instance on the node reads every entry, and writes only
+// those of the resources that it serves.
 
 import type { Clock } from "../core/clock.ts";
 import { attempt, messageOf } from "../core/errors.ts";
@@ -38,7 +40,8 @@ interface LedgerOptions {
 /**
  * The entries of the whole node, in memory. They change through `apply` and when another instance
  * writes a file, and one that has ended is dropped in time. What it hands out is immutable, and is
- * one object until it changes. An edit is seen at once by every method, and reaches the disk at the next `save`.
+ * one object until it changes. An edit is seen at once by every method, and reaches the disk at the
+ * next `save`.
  */
 export class Ledger {
   readonly #options: LedgerOptions;
@@ -166,7 +169,10 @@ export class Ledger {
     this.#timers.close();
   }
 
-  /** A hundred pods may share /dev/fuse, so one more share that says nothing new is rarely written. */
+  /**
+   * Has an Allocate written. A hundred pods may share /dev/fuse, so a further share that adds
+   * nothing to the file does not make its container wait, and is written at most once in 2 s.
+   */
   #writeAllocation(before: HeldEntry | undefined, after: HeldEntry, { ids }: Allocation): void {
     const { key, entry } = after;
     const isNews = entry.count === 1 || !before || before.holders.size === 0 ||
@@ -240,7 +246,12 @@ export class Ledger {
     }
   }
 
-  /** @param isWritten Whether an event told of a write, which may be a new grant in the same words. */
+  /**
+   * Takes in one file, or writes it again if it is this instance's own and someone has changed it.
+   *
+   * @param isWritten Whether an event told of a write. Another instance may have granted the same
+   *   hardware to a new pod, so such a file counts as a new grant even if its text is the same.
+   */
   #load(file: string, isWritten: boolean): void {
     if (!file.endsWith(".json")) return;
     const known = this.#byKey.get(file);

@@ -40,8 +40,8 @@ interface Pending {
  */
 export class Writer {
   /**
-   * What each file holds, as far as is known, by the file's name. The writer notes what it writes here,
-   * and the `Ledger` what it reads or removes.
+   * What each file holds, as far as is known, by the file's name. The writer notes what it writes
+   * here, and the `Ledger` what it reads or removes.
    */
   readonly stored = new Map<string, Stored>();
   readonly #options: WriterOptions;

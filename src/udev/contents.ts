@@ -1,11 +1,12 @@
-// Works out what is in the folder that a container's /run/udev and directories of links are mounted from.
-// The folder is laid out as the container sees it:
+// Works out what is in the folder that a container's /run/udev and directories of links are mounted
+// from. The folder is laid out as the container sees it:
 //
 //     run/udev/control                 an empty file, without which libudev listens for no events
 //     run/udev/data/c188:0             the record of each device file, and of each device above it
 //     run/udev/tags/seat/c13:64        an empty file for each tag, by which libudev lists devices
 //     dev/serial/by-id/usb-FTDI_…      a relative link to the device file
-//     cdi/                             the same again for a runtime that has CDI on, as delivery/udev.ts says
+//     cdi/                             the same again, as a runtime with CDI on has it after a
+//                                      replug; delivery/udev.ts says why
 
 import { segments } from "../core/paths.ts";
 import { nodesAt, place } from "../delivery/container_view.ts";
@@ -34,7 +35,10 @@ export interface Contents {
 /** What a container has from each Allocate response, or from each request of a claim. */
 type Parts = readonly (readonly Member[])[];
 
-/** @param hasCdiView Whether the folder has a view for CDI already, which a running container may have mounted. */
+/**
+ * @param hasCdiView Whether the folder has a view for CDI already, which a running container may
+ *   have mounted.
+ */
 export function contentsFor(parts: Parts, { hasCdiView }: { hasCdiView: boolean }): Contents {
   const members = parts.flat();
   const withCdi = viewOf(parts);
@@ -56,11 +60,13 @@ export function contentsFor(parts: Parts, { hasCdiView }: { hasCdiView: boolean 
 }
 
 /**
- * A member as a container has it with CDI off.
+ * One piece of a container's hardware, as the container has it if the runtime has CDI off.
  *
- * Shared hardware has one spec for many containers, which cannot mount a view, so this one has to do with CDI
- * on too. It does, as a first name leads to its device either way. The exceptions are a name that CDI gives
- * to another of the container's devices, and one that lacks the owner which CDI gives to the new name.
+ * Shared hardware has one CDI spec for many containers, so that spec cannot mount one container's
+ * cdi/ folder. What is made here must then be true with CDI on as well. It usually is, since the
+ * name that a device file had at the grant leads to its device either way. It is not if CDI gives
+ * that name to another of the container's devices, or gives the new name an owner that the old one
+ * lacks. Such hardware is left as CDI has it.
  */
 function withoutCdi(member: Member, all: readonly Member[]): Member {
   const { spec, response } = member;
@@ -118,7 +124,10 @@ function viewOf(parts: Parts): Contents {
   return { directories: ["/run/udev/data", ...linkDirectories(members)], files, links };
 }
 
-/** The device files that one part gives a container, each as its path there and its path on the host. */
+/**
+ * The device files that one part gives a container, each as its path there and its path on the
+ * host.
+ */
 function deviceFilesOf(members: readonly Member[]): [string, string][] {
   const { spec, response } = members[0] ?? {};
   // With neither CDI nor following, a container has only what its response lists.

@@ -1,10 +1,12 @@
-// Reads what the host's udev knows of device files, from /run/udev/data and sysfs. It reads through the
-// host's caches, so a scan or a search that asks here is run again when udev writes one of those files.
+// Reads what the host's udev knows of device files, from /run/udev/data and sysfs. It reads through
+// the host's caches, so a scan or a search that asks here is run again when udev writes one of
+// those files.
 //
-// udev gets to a device some time after the kernel has made its device file. Until then the database has
-// nothing of it, or even has the record of the last device with those numbers. So a new device file is
-// *awaited* until udev has written its record, or for a short time at most. If udevd still has events in
-// its queue by then, the file is *late*: pods get it, but not a record that may be another device's.
+// udev gets to a device some time after the kernel has made its device file. Until then the
+// database has nothing of it, or even has the record of the last device with those numbers. So a
+// new device file is *awaited* until udev has written its record, or for a short time at most. If
+// udevd still has events in its queue by then, the file is *late*: pods get it, but not a record
+// that may be another device's.
 
 import { attempt, messageOf } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
@@ -22,9 +24,14 @@ import { MAX_RECORD_BYTES, type Parsed, parseRecord } from "./records.ts";
 const DATA = "/run/udev/data";
 /** udevd keeps this file for as long as it has events to handle. */
 const QUEUE = "/run/udev/queue";
-/** udev usually takes tens of milliseconds. A slow rule must not keep a device from pods for long. */
+/**
+ * udev usually takes tens of milliseconds. A slow rule must not keep a device from pods for long.
+ */
 const AWAIT_MS = 2000;
-/** What the container runtime and the kubelet put in a container's /dev. No link may take their place. */
+/**
+ * What the container runtime and the kubelet put in a container's /dev. No link may take their
+ * place.
+ */
 const RUNTIMES_OWN =
   /^\/dev\/(pts|shm|mqueue|fd|core|console|ptmx|std(in|out|err)|termination-log)(\/|$)/;
 
@@ -32,11 +39,16 @@ const RUNTIMES_OWN =
 export class UdevDatabase {
   readonly #host: Host;
   readonly #data: Directory;
-  /** The stamp of each device file that is known, by its path. It tells a new file from a changed one. */
+  /**
+   * The stamp of each device file that is known, by its path. It tells a new file from a changed
+   * one.
+   */
   readonly #stamps = new Map<string, number>();
   /** The names of the records that are awaited. */
   readonly #awaited = new Set<string>();
-  /** Those that udev has not written since their device files were made, whether awaited or late. */
+  /**
+   * Those that udev has not written since their device files were made, whether awaited or late.
+   */
   readonly #unwritten = new Set<string>();
   readonly #waiting: Askers<string>;
 
@@ -150,8 +162,8 @@ export class UdevDatabase {
   }
 
   /**
-   * Whether a container may have a link that a record names. The host has to bear it out, since a rule
-   * can make a link's name out of anything that a device says, such as "null".
+   * Whether a container may have a link that a record names. The host has to bear it out, since a
+   * rule can make a link's name out of anything that a device says, such as "null".
    */
   #mayGive(link: string, node: HostNode): boolean {
     const { tree } = this.#host;
@@ -160,8 +172,8 @@ export class UdevDatabase {
     if (RUNTIMES_OWN.test(link) || found?.path !== parent || found.entry.type !== "dir") {
       return false;
     }
-    // Two sticks with no serial have one name in by-id, and the host's link leads to only one of them.
-    // Each container has such a directory to itself, so there each stick can have its link.
+    // Two sticks with no serial have one name in by-id, and the host's link leads to only one of
+    // them. Each container has such a directory to itself, so there each stick can have its link.
     const directory = linkDirectoryOf(link);
     if (directory !== undefined) return directory === parent;
     return link !== node.path && tree.resolve(link)?.path === node.path;
@@ -174,7 +186,10 @@ export class UdevDatabase {
     return true;
   }
 
-  /** Whether udevd has yet to get to a record. With its queue empty it has, even if no event told of that. */
+  /**
+   * Whether udevd has yet to get to a record. With its queue empty it has, even if no event told of
+   * that.
+   */
   #isLate(id: string): boolean {
     if (!this.#unwritten.has(id)) return false;
     if (!this.#isBusy) {
@@ -185,7 +200,10 @@ export class UdevDatabase {
     return true;
   }
 
-  /** Events come in the order in which things happened, so udev's write for a new file is still to come. */
+  /**
+   * Events come in the order in which things happened, so udev's write for a new file is still to
+   * come.
+   */
   #noteNode(path: string): void {
     const node = attempt(() => this.#host.sys.node(path));
     if (node === undefined) return void this.#stamps.delete(path);

@@ -1,7 +1,8 @@
 // Makes a folder on disk have the contents that contents.ts has worked out.
 //
-// A running container has the folder's directories mounted, and a mount holds on to a directory and not
-// to its path. So a directory is never removed or replaced here, and only the files in it change.
+// A running container has the folder's directories mounted, and a mount holds on to a directory and
+// not to its path. So a directory is never removed or replaced here, and only the files in it
+// change.
 
 import { attempt } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
@@ -9,7 +10,8 @@ import { makeDirectory, setLink } from "../delivery/files.ts";
 import type { Contents } from "./contents.ts";
 
 /**
- * Writes only what differs. What is outdated goes first, since it may describe a neighbour's device.
+ * Writes only what differs. What is outdated goes first, since it may describe a neighbour's
+ * device.
  *
  * @throws If a file cannot be written or removed.
  */
@@ -23,7 +25,8 @@ export function writeFolder(fs: FileSystem, folder: string, contents: Contents):
   );
   try {
     for (const directory of directories) makeDirectory(fs, folder + directory);
-    // These files are made anew from the host after a crash, so they are not worth a wait for the disk.
+    // These files are made anew from the host after a crash, so they are not worth a wait for the
+    // disk.
     for (const [path, text] of changed) fs.write(folder + path, text, { durable: false });
     for (const [path, target] of links) setLink(fs, folder + path, target);
   } catch (error) {

@@ -1,5 +1,6 @@
-// Keeps the folders that containers have their /run/udev and udev's links mounted from. A folder changes
-// as soon as its devices do, so it is true for a running container and for the next start alike.
+// Keeps the folders that containers have their /run/udev and udev's links mounted from. A folder
+// changes as soon as its devices do, so it is true for a running container and for the next start
+// alike.
 
 import type { Clock } from "../core/clock.ts";
 import { attempt, Code, messageOf, RpcError } from "../core/errors.ts";
@@ -19,7 +20,10 @@ import { contentsFor } from "./contents.ts";
 import { writeFolder } from "./folder.ts";
 import { type Folder, foldersOf, type Held } from "./sharing.ts";
 
-/** How long a damaged folder may stay so, and one that no pod needs. The host is polled as seldom. */
+/**
+ * How long a damaged folder may stay so, and one that no pod needs. The host itself is polled at
+ * the same interval.
+ */
 const POLL_MS = 30_000;
 
 interface UdevFoldersOptions extends Places {
@@ -31,13 +35,15 @@ interface UdevFoldersOptions extends Places {
 }
 
 /**
- * The folders of all resources. It must be told of every change to the bindings, through `update`. Only
- * `starting` throws: any other failure is logged, and tried again at the next poll.
+ * The folders of all resources. It must be told of every change to the bindings, through `update`.
+ * Only `starting` throws: any other failure is logged, and tried again at the next poll.
  */
 export class UdevFolders {
   readonly #options: UdevFoldersOptions;
   readonly #timers: Timers;
-  /** The IDs of the containers that have had a start check, for when the checkpoint cannot be read. */
+  /**
+   * The IDs of the containers that have had a start check, for when the checkpoint cannot be read.
+   */
   readonly #started = new Map<string, Held>();
   /** Why each folder could not be written at the last try, by its path. */
   readonly #failures = new Map<string, string>();
@@ -77,7 +83,8 @@ export class UdevFolders {
       const held = { resource, id, podUid: `${resource} ${name}`, container: "" };
       this.#started.set(holderKey(held), held);
     }
-    // Only its own pod bears on its folder. Working out those of a hundred others takes milliseconds.
+    // Only its own pod bears on its folder. Working out those of a hundred others takes
+    // milliseconds.
     const all = this.#held();
     const own = all.filter((held) => held.resource === resource && ids.includes(held.id));
     const pods = new Set(own.map(({ podUid }) => podUid));
@@ -149,8 +156,8 @@ export class UdevFolders {
   }
 
   /**
-   * A folder stays for as long as the ledger has its ID, whatever the checkpoint says. A container that
-   * is running would never see a folder that was removed and made again.
+   * A folder stays for as long as the ledger has its ID, whatever the checkpoint says. A container
+   * that is running would never see a folder that was removed and made again.
    */
   #removeUnused(resource: string, inUse: ReadonlySet<string>): void {
     const { fs } = this.#options;

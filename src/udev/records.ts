@@ -1,19 +1,23 @@
-// The text of the files in udev's database, /run/udev/data. Each line has a letter, a colon and a value:
+// The text of the files in udev's database, /run/udev/data. Each line has a letter, a colon and a
+// value:
 //
 //     S:serial/by-id/usb-FTDI_FT232R_A1B2-if00-port0     a link, relative to /dev
 //     I:4711                                             when udev first saw the device
 //     E:ID_SERIAL_SHORT=A1B2                             a property
-//     G:systemd  and  Q:systemd                          a tag that it has ever had, and one that it has now
+//     G:systemd                                          a tag that it has ever had
+//     Q:systemd                                          a tag that it has now
 //
-// Much of it comes from the device itself, by way of rules that anyone may have written. So a link or a
-// tag is taken only if it has a form that is safe to use as a path.
+// Much of it comes from the device itself, by way of rules that anyone may have written. So a link
+// or a tag is taken only if it has a form that is safe to use as a path.
 
 import { normalize } from "../core/paths.ts";
 import type { UdevRecord } from "../model/udev.ts";
 
 /** A file that is larger is left out. A real one has about a kilobyte. */
 export const MAX_RECORD_BYTES = 64 * 1024;
-/** How many links, and how many tags, are taken from one file. Each costs a file in a pod's folder. */
+/**
+ * How many links, and how many tags, are taken from one file. Each costs a file in a pod's folder.
+ */
 const MAX_NAMES = 64;
 
 /** udev 256 and later write a file with this property when they begin on a device. */
@@ -62,7 +66,10 @@ export function formatRecord(record: UdevRecord): string {
   ].map((line) => `${line}\n`).join("");
 }
 
-/** Whether a relative path goes straight down, a few levels at most, through names that can be shown. */
+/**
+ * Whether a relative path goes straight down, a few levels at most, through names that can be
+ * shown.
+ */
 function isPlainPath(path: string): boolean {
   const names = path.split("/");
   const fits = (name: string): boolean => new TextEncoder().encode(name).length <= MAX_NAME_BYTES;

@@ -1,9 +1,13 @@
-// Tells which devices each folder is for.
+// Tells which devices each container's udev folder is for. That is the folder which its /run/udev
+// and its directories of links are mounted from.
 //
-// A container has one /run/udev. If it has two resources with `udev`, each response mounts its own folder
-// there, and the kubelet keeps either one. So each of the two folders has to hold the devices of both.
-// The kubelet's checkpoint says which IDs are in one container. Nothing says that of claims before their
-// containers start, so a claim counts as being in every container of the pod that it was prepared for.
+// A container has one /run/udev. If it has two resources with `udev`, each response mounts its own
+// folder there, and the kubelet keeps either one. So each of the two folders has to hold the
+// devices of both. The kubelet's checkpoint says which IDs are in one container. Nothing says that
+// of claims before their containers start, so a claim counts as being in every container of the pod
+// that it was prepared for. Those containers see its records, though each can open only its own
+// devices. A claim that was reserved for several pods by then counts as no pod's, so a container
+// may lack the records of one of its claims or resources.
 
 import { byName, groupBy } from "../core/values.ts";
 import type { Member } from "../delivery/restart.ts";
@@ -89,7 +93,10 @@ function claimParts(bindings: readonly Binding[]): Part[] {
   });
 }
 
-/** There is none if the response was given without `udev`. Hardware that is away has no device files. */
+/**
+ * There is none if the response was given without `udev`. Hardware that is away has no device
+ * files.
+ */
 function shareOf(binding: Binding, response: GrantedResponse): Share[] {
   const { entry: { spec, name, count }, present = { name, count, paths: [] } } = binding;
   return response.udev ? [{ binding, spec, response, hardware: present }] : [];

@@ -1,5 +1,5 @@
-// Turns what the scheduler has given to a claim into what the ledger is asked to record. An allocation
-// names pools and devices, and the ledger knows resources and IDs.
+// Turns what the scheduler has given to a claim into what the ledger is asked to record. An
+// allocation names pools and devices, and the ledger knows resources and IDs.
 
 import { Code, quote, RpcError } from "../../core/errors.ts";
 import { byName, groupBy } from "../../core/values.ts";
@@ -49,8 +49,8 @@ export function allocatedTo({ status }: ResourceClaim, driver: string) {
 }
 
 /**
- * nodeplug takes no parameters. A claim that has some expects them to change what its pod gets, so they
- * must not be dropped in silence.
+ * nodeplug takes no parameters. A claim that has some expects them to change what its pod gets, so
+ * they must not be dropped in silence.
  *
  * @throws If the claim or its DeviceClass has opaque parameters for the driver.
  */
@@ -66,7 +66,10 @@ export function assertNoParameters({ status }: ResourceClaim, driver: string): v
   );
 }
 
-/** @throws If the pool is not this node's, as when a pod with a `nodeName` names another node's claim. */
+/**
+ * @throws If the pool is not this node's, as when a pod with a `nodeName` names another node's
+ *   claim.
+ */
 export function withResource(allocated: Allocated, { node, inventory }: Catalog): Placed {
   const { pool } = allocated;
   const resource = [...inventory.snapshot.resources.keys()].find((name) =>
@@ -76,7 +79,10 @@ export function withResource(allocated: Allocated, { node, inventory }: Catalog)
   throw new Error(`No resource in this node's config has the pool ${quote(pool)}. Delete the pod`);
 }
 
-/** An allocated device as it is listed now, or the error to wait with if it is not, or is other hardware. */
+/**
+ * An allocated device as it is listed now, or the error to wait with if it is not, or is other
+ * hardware.
+ */
 export function lookUp(placed: Placed, { node, inventory, pools }: Catalog): Listed | RpcError {
   const { resource, pool, device } = placed,
     { spec, offers } = inventory.snapshot.resources.get(resource) ?? {};

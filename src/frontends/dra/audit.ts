@@ -1,6 +1,7 @@
-// Compares the ledger's claims with the kubelet's and the API server's. The kubelet makes each prepare and
-// unprepare only once. If the ledger is lost, or an unprepare never comes, nothing else would ever correct
-// the record: a running pod's device would look free, or a free one would stay held.
+// Compares the ledger's claims with the kubelet's and the API server's, when the driver registers
+// and after a failed prepare. The kubelet makes each prepare and unprepare only once. If the ledger
+// is lost, or an unprepare never comes, nothing else would ever correct the record: a running pod's
+// device would look free, or a free one would stay held.
 
 import type { Clock } from "../../core/clock.ts";
 import { messageOf, RpcError } from "../../core/errors.ts";
@@ -12,8 +13,8 @@ import type { HolderSource } from "../../model/holder.ts";
 import type { Preparer } from "./preparer.ts";
 
 /**
- * How long a claim must look abandoned before it is released. A pod that is deleted by force is gone
- * from the API server before its containers have ended.
+ * How long a claim must look abandoned before it is released. A pod that is deleted by force is
+ * gone from the API server before its containers have ended.
  */
 const DOUBT_MS = 60_000;
 /** A kubelet that has just started lists no pods, so it is asked again. */
@@ -30,8 +31,8 @@ interface AuditOptions {
 }
 
 /**
- * Prepares each claim that is in use and not in the ledger. Then unprepares each that the ledger has,
- * that no pod uses, and that is gone from the API server or has been allocated other devices.
+ * Prepares each claim that is in use and not in the ledger. Then unprepares each that the ledger
+ * has, that no pod uses, and that is gone from the API server or has been allocated other devices.
  *
  * @throws If the kubelet or the API server could not say, or a claim may yet be prepared.
  */
@@ -59,7 +60,10 @@ export async function auditClaims(options: AuditOptions): Promise<void> {
     return found;
   };
 
-  /** Prepares the claims that are in use and have no record. Returns whether there is nothing to try again. */
+  /**
+   * Prepares the claims that are in use and have no record. Returns whether there is nothing to try
+   * again.
+   */
   const recover = async (): Promise<boolean> => {
     let isDone = true;
     for (const [key, claim] of await inUse()) {

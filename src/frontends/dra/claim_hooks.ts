@@ -1,5 +1,5 @@
-// Calls a program's hooks for a claim. The kubelet says nothing when a claim's containers start, so all that
-// a device plugin does at an Allocate and before each start is done here, at the prepare.
+// Calls a program's hooks for a claim. The kubelet says nothing when a claim's containers start, so
+// all that a device plugin does at an Allocate and before each start is done here, at the prepare.
 
 import { groupBy } from "../../core/values.ts";
 import type { Inventory } from "../../inventory/inventory.ts";
@@ -19,7 +19,8 @@ interface ClaimHooksOptions {
 /**
  * Runs the inventory's check of a claim between the hooks that go before it and after it.
  *
- * @throws {RpcError} If a device is not ready, which is worth waiting for. A hook's failure is another error.
+ * @throws {RpcError} If a device is not ready, which is worth waiting for. A hook's failure is
+ *   another error.
  */
 export async function withHooks(
   check: () => Promise<void>,
@@ -51,6 +52,7 @@ export async function withHooks(
     if (extra) await inventory.grants.add(request[0], extra);
   }
   if (isInUse) return;
-  // One after another, a few slow ones would never fit in the 45 s that the kubelet allows a prepare.
+  // One after another, a few slow ones would never fit in the 45 s that the kubelet allows a
+  // prepare.
   await Promise.all([...requests.values()].map((request) => hooks.preStart(held(request), signal)));
 }

@@ -1,6 +1,11 @@
-// The DRA driver as the kubelet sees it: one socket, with registration, prepare, unprepare and health.
-// This file holds the socket and wires the parts together. preparer.ts does the work of a prepare,
-// slices.ts publishes the devices, and audit.ts makes up for calls that were lost.
+// The DRA driver as the kubelet sees it: one socket, with registration, prepare, unprepare and
+// health. This file holds the socket and wires the parts together. preparer.ts does the work of a
+// prepare, slices.ts publishes the devices, and audit.ts makes up for calls that were lost.
+//
+// Two instances on a node, as in a rolling update, settle by that socket which of them serves the
+// driver. The other stands by for the driver's resources too, since a prepare has to write their
+// grants. A driver outlasts its place in the config for as long as it has claims, with no slices,
+// because a pod with a claim cannot end until the kubelet has had it unprepared.
 
 import { type Claim, DRAPlugin } from "../../../gen/dra/v1/api_pb.ts";
 import { Registration } from "../../../gen/pluginregistration/v1/api_pb.ts";
@@ -24,7 +29,10 @@ import { StrandedClaims } from "./stranded_claims.ts";
 import { UnfinishedClaims } from "./unfinished_claims.ts";
 
 const VERSIONS = ["v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth", "v1.DRAPlugin"];
-/** A kubelet that has just started lists no pods, so the first audit waits. */
+/**
+ * The pauses before an audit and between its tries. A kubelet that has just started lists no pods,
+ * so even the first one waits.
+ */
 const AUDIT = { firstMs: 2000, longestMs: 300_000 } as const;
 
 const MESSAGES = {
@@ -44,8 +52,8 @@ interface DriverOptions extends PreparerOptions {
 }
 
 /**
- * One DRA driver. Its socket in the kubelet's registry also says which instance serves it: a newcomer
- * stands by, and neither registers nor publishes until that socket has closed.
+ * One DRA driver. Its socket in the kubelet's registry also says which instance serves it: a
+ * newcomer stands by, and neither registers nor publishes until that socket has closed.
  */
 export class Driver {
   status: Status | undefined;
@@ -81,19 +89,28 @@ export class Driver {
     this.#serving = this.#serve(Promise.resolve(), 0);
   }
 
-  /** Whether the config has a resource with this driver. If not, it runs only for the claims from before. */
+  /**
+   * Whether the config has a resource with this driver. If not, it runs only for the claims from
+   * before.
+   */
   get isConfigured(): boolean {
     return this.#resources.some(({ spec, leftover }) =>
       !leftover && spec.dra === this.#options.driver
     );
   }
 
-  /** Whether this instance's config has any of its resources, in either mode, and not only another's claims. */
+  /**
+   * Whether this instance's config has any of its resources, in either mode, and not only another's
+   * claims.
+   */
   get #isWanted(): boolean {
     return this.#resources.some(({ leftover }) => !leftover);
   }
 
-  /** Takes the resources that need this driver, after any change to them, their owners or their grants. */
+  /**
+   * Takes the resources that need this driver, after any change to them, their owners or their
+   * grants.
+   */
   update(resources: readonly ResourceSnapshot[]): void {
     const { driver, plugin } = this.#options, wasWanted = this.#isWanted;
     this.#resources = resources;
@@ -110,14 +127,20 @@ export class Driver {
     if (wasWanted !== this.#isWanted) this.#negotiate();
   }
 
-  /** Stops serving. Its slices stay for the next instance. If none comes, the kubelet deletes them after 30 s. */
+  /**
+   * Stops serving. Its slices stay for the next instance. If none comes, the kubelet deletes them
+   * after 30 s.
+   */
   async close(): Promise<void> {
     this.#stop();
     this.stranded.set([]);
     await this.#serving.done;
   }
 
-  /** A claim whose resource another instance owns is left to that instance, which may well have the driver. */
+  /**
+   * A claim whose resource another instance owns is left to that instance, which may well have the
+   * driver.
+   */
   #strandedClaims(): string[] {
     if (this.status?.state === "registered" || this.status?.state === "standby") return [];
     return this.#preparer.recorded()
@@ -232,11 +255,13 @@ export class Driver {
       const stop = new AbortController();
       const slices = new Slices({ api, clock, driver, pools: this.#pools, signal: stop.signal });
       this.#active = { stop, slices };
-      // Slices deletes every slice that no resource accounts for, so it must have the resources at once.
+      // Slices deletes every slice that no resource accounts for, so it must have the resources at
+      // once.
       this.update(this.#resources);
     }
     if (state === "registered") void this.#audit();
-    // A reason names a socket that differs at each try, so a new reason alone is not worth a log line.
+    // A reason names a socket that differs at each try, so a new reason alone is not worth a log
+    // line.
     if (this.#isWanted && (state !== before?.state || !reason !== !before.reason)) {
       const fields = { driver, directory: registryDirectory, reason };
       logger[reason ? "warn" : "info"](MESSAGES[state], fields);
@@ -260,8 +285,8 @@ export class Driver {
   }
 
   /**
-   * Any instance serves a driver that still has claims, even one that is not in its config. This makes
-   * such an instance give way to one whose config has the driver. See handover.ts.
+   * Any instance serves a driver that still has claims, even one that is not in its config. This
+   * makes such an instance give way to one whose config has the driver. See handover.ts.
    */
   #negotiate(): void {
     const isOwner = this.#active !== undefined, isStandingBy = this.status?.state === "standby";

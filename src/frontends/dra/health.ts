@@ -1,5 +1,9 @@
-// The stream on which the kubelet hears whether each claimed device is there. The kubelet opens it only
-// with the feature gate ResourceHealthStatus, and shows the answer in the pod's status.
+// The stream on which the kubelet hears whether each claimed device is there. The kubelet opens it
+// only with the feature gate ResourceHealthStatus, and shows the answer in the pod's status.
+//
+// The status shows the reason too from Kubernetes 1.36. Before 1.37, two resources that have a
+// device with the same ID, as any two bundles do, can show each other's health there. Only the
+// status is wrong then.
 
 import {
   DRAResourceHealth,

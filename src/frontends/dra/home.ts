@@ -3,13 +3,18 @@
 
 import type { ApiClient, Metadata } from "../../kube/api_client.ts";
 
-/** A node's name, and the owner references of its slices. There are none if its UID cannot be learnt. */
+/**
+ * A node's name, and the owner references of its slices. There are none if its UID cannot be
+ * learnt.
+ */
 export interface Home {
   readonly node: string;
   readonly ownerReferences: readonly object[];
 }
 
-/** A pod's token holds its Node's UID. The kubelet's credentials do not, but they may read the Node. */
+/**
+ * A pod's token holds its Node's UID. The kubelet's credentials do not, but they may read the Node.
+ */
 export async function findHome(api: ApiClient, signal: AbortSignal): Promise<Home> {
   const { node, nodeUid, isKubelet } = api.identity();
   const path = `/api/v1/nodes/${encodeURIComponent(node)}`;

@@ -1,9 +1,12 @@
-// The YAML that `explain` prints for a resource with `dra`: its DeviceClass, and a claim to paste into a pod.
+// The YAML that `explain` prints for a resource with `dra`: its DeviceClass, and a claim to paste
+// into a pod.
 
 import { quote } from "../../core/errors.ts";
 import { digest } from "../../core/ids.ts";
 
-/** The name of a resource's DeviceClass, such as zigbee.example.com. The chart makes the same one. */
+/**
+ * The name of a resource's DeviceClass, such as zigbee.example.com. The chart makes the same one.
+ */
 export function deviceClassName(resource: string): string {
   const [domain, name = ""] = resource.split("/");
   const label = name.toLowerCase().replace(/[^a-z\d]+/g, "-");
@@ -12,8 +15,8 @@ export function deviceClassName(resource: string): string {
 }
 
 /**
- * The DeviceClass that selects a resource's devices, as YAML. It names no driver, since installations
- * that have the same resource under different drivers must share it.
+ * The DeviceClass that selects a resource's devices, as YAML. It names no driver, since
+ * installations that have the same resource under different drivers must share it.
  */
 export function deviceClass(resource: string): string {
   return `apiVersion: resource.k8s.io/v1
@@ -29,7 +32,10 @@ spec:
 `;
 }
 
-/** A ResourceClaimTemplate for one of a resource's devices, and what a pod that uses it has, as YAML. */
+/**
+ * A ResourceClaimTemplate for one of a resource's devices, and what a pod that uses it has, as
+ * YAML.
+ */
 export function claimFor(resource: string): { template: string; inPod: string } {
   const className = deviceClassName(resource),
     name = quote(className.replace(/\..*/, "").slice(-63).replace(/^-/, ""));

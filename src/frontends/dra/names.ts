@@ -1,5 +1,5 @@
-// The names of pools and slices, and the way back from a device's name to its ID. An allocated claim holds a pool's
-// name and a device's, so a change to how either is made strands its pods.
+// The names of pools and slices, and the way back from a device's name to its ID. An allocated
+// claim holds a pool's name and a device's, so a change to how either is made strands its pods.
 
 import { digest, type IdList } from "../../core/ids.ts";
 import { memoize } from "../../core/memo.ts";
@@ -13,7 +13,9 @@ export function mainPool(node: string, resource: string): string {
   return below(node, deviceName(resource));
 }
 
-/** The pool of hardware that is in a place where other hardware was published before. See pools.ts. */
+/**
+ * The pool of hardware that is in a place where other hardware was published before. See pools.ts.
+ */
 export function ownPool(node: string, resource: string, mark: string): string {
   return below(node, `${deviceName(resource)}/${digest(mark, MARK_LENGTH)}`);
 }
@@ -30,8 +32,8 @@ export function slicePrefix(pool: string, driver: string): string {
 }
 
 /**
- * The name of one of a pool's `count` slices. The scheduler goes through slices in the order of their
- * names as text, so all of a pool's numbers have the same number of digits.
+ * The name of one of a pool's `count` slices. The scheduler goes through slices in the order of
+ * their names as text, so all of a pool's numbers have the same number of digits.
  */
 export function sliceName(prefix: string, index: number, count: number): string {
   return prefix + String(index).padStart(String(count - 1).length, "0");
@@ -48,8 +50,8 @@ export const byDeviceName: (ids: IdList) => ReadonlyMap<string, string> = memoiz
 );
 
 /**
- * Pools are named after their node, since the names of a driver's pools are shared by the whole cluster.
- * The chart's admission policy holds each node to these two forms.
+ * Pools are named after their node, since the names of a driver's pools are shared by the whole
+ * cluster. The chart's admission policy holds each node to these two forms.
  */
 function below(node: string, rest: string): string {
   const name = `${node}/${rest}`;

@@ -1,7 +1,12 @@
-// Prepares a ResourceClaim, which the kubelet asks for once before the first container of its pod, and
-// unprepares it after the last. A prepare reads the claim from the API server, records its devices in the
-// ledger, and answers with the names of CDI devices. The kubelet does not call again when a container
-// restarts, so from then on it is the CDI spec that must stay true.
+// Prepares a ResourceClaim, which the kubelet asks for once before the first container of its pod,
+// and unprepares it after the last. A prepare reads the claim from the API server, records its
+// devices in the ledger, and answers with the names of CDI devices. The kubelet does not call again
+// when a container restarts, so from then on it is the CDI spec that must stay true.
+//
+// Kubernetes does not stop a claim and a pod with `limits` from being given one device, as after
+// `dra` is turned on or off. The ledger does, and the prepare waits until the other pod has gone.
+//
+// If the runtime has CDI off, the pod starts without its device, and nothing here can tell.
 
 import { attempt, Code, RpcError } from "../../core/errors.ts";
 import { delay, withDeadline } from "../../core/waiting.ts";
@@ -34,8 +39,8 @@ import type { Pools } from "./pools.ts";
 import { assertNoUntracedClaim, UntracedClaimError } from "./untraced_claims.ts";
 
 /**
- * How long a prepare waits for a device. The kubelet allows the call 45 s, and after a failure waits over
- * a minute before the next, so a late device is better waited for here.
+ * How long a prepare waits for a device. The kubelet allows the call 45 s, and after a failure
+ * waits over a minute before the next, so a late device is better waited for here.
  */
 const WAIT = { forMs: 30_000, everyMs: 250 } as const;
 /** The pauses of that wait while each try costs a request to the API server. */
@@ -56,7 +61,10 @@ interface PreparedDevice {
 export interface Unprepared {
   readonly claim: ClaimName;
   readonly resource: string;
-  /** The device's ID. While that is not listed, or stands for other hardware, it is its name in the pool. */
+  /**
+   * The device's ID. While that is not listed, or stands for other hardware, it is its name in the
+   * pool.
+   */
   readonly id: () => string;
 }
 
@@ -74,8 +82,8 @@ export interface PreparerOptions {
 }
 
 /**
- * Prepares and unprepares one driver's claims. It keeps no state outside the ledger, so either call may be
- * repeated, and by another instance. A prepare records all of a claim's devices or none.
+ * Prepares and unprepares one driver's claims. It keeps no state outside the ledger, so either call
+ * may be repeated, and by another instance. A prepare records all of a claim's devices or none.
  */
 export class Preparer {
   readonly #options: PreparerOptions;
@@ -104,8 +112,8 @@ export class Preparer {
   }
 
   /**
-   * Records a claim and writes its files. It waits for a device that is late or still someone else's.
-   * A claim that is recorded needs no API server.
+   * Records a claim and writes its files. It waits for a device that is late or still someone
+   * else's. A claim that is recorded needs no API server.
    *
    * @param options.isInUse Says that containers run with it already, and its record has been lost.
    */
@@ -127,7 +135,8 @@ export class Preparer {
         }
         return await this.#deliver(name.uid ?? claim?.metadata.uid ?? "", { isInUse, signal });
       } catch (error) {
-        // An RpcError says that a device is not to be had yet. Any other error of ours will not go away.
+        // An RpcError says that a device is not to be had yet. Any other error of ours will not go
+        // away.
         const mayPass = error instanceof RpcError ||
           (error instanceof ApiError && ((error.status ?? 500) >= 500 || error.status === 429));
         if (!mayPass || clock.now() >= until) throw error;
@@ -138,14 +147,17 @@ export class Preparer {
     }
   }
 
-  /** Releases a claim's devices and removes its files. It does nothing for a claim that has no record. */
+  /**
+   * Releases a claim's devices and removes its files. It does nothing for a claim that has no
+   * record.
+   */
   async unprepare(uid: string): Promise<void> {
     const { inventory, environment, driver, onWaiting } = this.#options,
       grants = this.recorded(uid);
     onWaiting(uid, undefined);
     for (const { entry } of grants) await this.#owner(entry.spec.name);
-    // If this call's answer is lost in a crash, the kubelet takes the claim for prepared, and starts its next
-    // pod from whatever CDI spec is left. So the specs go before the record does.
+    // If this call's answer is lost in a crash, the kubelet takes the claim for prepared, and
+    // starts its next pod from whatever CDI spec is left. So the specs go before the record does.
     for (const { entry, response } of grants) {
       const layout = this.#layout(entry.spec.name);
       for (const set of response.sets) {
@@ -165,8 +177,8 @@ export class Preparer {
   }
 
   /**
-   * Reads a claim that is recorded already, in case it has been allocated anew. Returns undefined if it
-   * is not recorded, or if the API server is slow or away: the record is then trusted.
+   * Reads a claim that is recorded already, in case it has been allocated anew. Returns undefined
+   * if it is not recorded, or if the API server is slow or away: the record is then trusted.
    */
   async #confirm(name: ClaimName, signal: AbortSignal): Promise<ResourceClaim | undefined> {
     const { api, environment: { clock } } = this.#options;
@@ -190,7 +202,8 @@ export class Preparer {
   ): Promise<void> {
     const { api, driver, inventory, onWaiting } = this.#options;
     const { name, uid, annotations } = claim.metadata, allocated = allocatedTo(claim, driver);
-    // A claim whose containers may be running is recorded as it is. Refusing it would only free its devices.
+    // A claim whose containers may be running is recorded as it is. Refusing it would only free its
+    // devices.
     const isNew = !isInUse && this.recorded(uid).length === 0;
     if (isNew) assertNoParameters(claim, driver);
     const [user, ...otherUsers] = claim.status?.reservedFor ?? [];
@@ -227,7 +240,8 @@ export class Preparer {
       await assertNoUntracedClaim({ uid, resources }, this.#options, signal);
     }
     const wanted = wantedOf(placed.map(find), about);
-    // Recording waits for the kubelet, and a device can be swapped meanwhile. This runs at the last moment.
+    // Recording waits for the kubelet, and a device can be swapped meanwhile. This runs at the last
+    // moment.
     await inventory.grants.prepare(wanted, () => {
       const parts = partsOf(placed.map(find));
       if (isNew) assertNoClash(parts);
@@ -237,7 +251,10 @@ export class Preparer {
     for (const { resource } of wanted) (await this.#owner(resource)).counts.allocations++;
   }
 
-  /** Checks a recorded claim's hardware and its files, which a reboot removes from the CDI directory. */
+  /**
+   * Checks a recorded claim's hardware and its files, which a reboot removes from the CDI
+   * directory.
+   */
   async #deliver(
     uid: string,
     { isInUse, signal }: { isInUse: boolean; signal: AbortSignal },

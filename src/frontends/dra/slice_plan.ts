@@ -1,6 +1,6 @@
-// Works out what a pool's slices should be, from the devices that it should have and the slices that the
-// API server has now. It builds on those slices, whichever instance or release wrote them, so a pool that
-// is right already comes out as it is and needs no write.
+// Works out what a pool's slices should be, from the devices that it should have and the slices
+// that the API server has now. It builds on those slices, whichever instance or release wrote them,
+// so a pool that is right already comes out as it is and needs no write.
 
 import { equal } from "../../core/values.ts";
 import { sliceName } from "./names.ts";
@@ -19,8 +19,9 @@ export interface Pool {
 type Plan = ReadonlyMap<string, Omit<SliceContent, "ownerReferences">>;
 
 /**
- * The slices that a pool should have. A change that takes several writes gets a new generation, since the
- * scheduler ignores a generation until all its slices are there, and so never acts on half a change.
+ * The slices that a pool should have. A change that takes several writes gets a new generation,
+ * since the scheduler ignores a generation until all its slices are there, and so never acts on
+ * half a change.
  *
  * @param stored The slices on the server that have the pool's prefix.
  */
@@ -42,7 +43,10 @@ export function planPool(pool: Pool, stored: readonly StoredSlice[]): Plan {
   return planOf(pool, layOut(pool.devices, []), generation + 1);
 }
 
-/** The pool with only those of its devices that are published already. Undefined if no device has to go. */
+/**
+ * The pool with only those of its devices that are published already. Undefined if no device has to
+ * go.
+ */
 export function withoutAdditions(pool: Pool, stored: readonly StoredSlice[]): Pool | undefined {
   const published = new Map(
     stored.flatMap(({ content }) => content?.devices ?? []).map((one) => [one.name, one]),

@@ -1,6 +1,10 @@
-// Publishes a driver's devices to the scheduler, as ResourceSlices on the API server. pools.ts says which
-// pool each device is in, slice_plan.ts what that pool's slices should be, and stored_slices.ts writes those
-// that differ. This file decides when: at once, unless a resource's writes have failed or never stop.
+// Publishes a driver's devices to the scheduler, as ResourceSlices on the API server. pools.ts says
+// which pool each device is in, slice_plan.ts what that pool's slices should be, and
+// stored_slices.ts writes those that differ. This file decides when: at once, unless a resource's
+// writes have failed or never stop.
+//
+// Only a slice that differs from the server's is written. So a restart or a rollout writes none, a
+// plug or an unplug is usually one write, and at rest the only request is a watch.
 
 import { Changes } from "../../core/changes.ts";
 import type { Clock } from "../../core/clock.ts";
@@ -20,11 +24,15 @@ import { type StoredSlice, StoredSlices } from "./stored_slices.ts";
 /** The waits between two tries, while the API server fails or refuses. */
 const PAUSES = { firstMs: 500, longestMs: 30_000 } as const;
 /**
- * How often one resource's slices may change. The API server charges a write for every node's watch, so a
- * device with a loose cable must not write as fast as it flaps. Nor must a slice that something keeps deleting.
+ * How often one resource's slices may change. The API server has to check each write against the
+ * watch of every node, so a device with a loose cable must not write as fast as it flaps. Nor must
+ * a slice that something keeps deleting.
  */
 const PACE = { burst: 20, everyMs: 10_000 } as const;
-/** An instance that takes over the driver owns the resources a moment later. No slice is deleted meanwhile. */
+/**
+ * An instance that takes over the driver owns the resources a moment later. No slice is deleted
+ * meanwhile.
+ */
 const TAKEOVER_MS = 1000;
 
 /** One of the driver's resources. */
@@ -109,7 +117,8 @@ export class Slices {
     const resources = [...this.#resources].map(([name, resource]) => (
       { ...resource, name, pools: this.#poolsOf(resource, node) }
     ));
-    // Which pools a resource has is known only once it is owned, so until then no slice is sure to be a leftover.
+    // Which pools a resource has is known only once it is owned, so until then no slice is sure to
+    // be a leftover.
     const isOwningSoon = this.#timers.has("takeover") && resources.some(({ isOwned }) => !isOwned);
     // Hardware that has moved to another resource leaves its old pool first.
     if (!isOwningSoon) {
@@ -125,7 +134,10 @@ export class Slices {
     }
   }
 
-  /** Runs a task, unless it is backing off from a failure. Changes that come meanwhile wait for the retry. */
+  /**
+   * Runs a task, unless it is backing off from a failure. Changes that come meanwhile wait for the
+   * retry.
+   */
   async #attempt(task: string, work: () => Promise<void>): Promise<void> {
     if (this.#timers.has(`retry ${task}`)) return;
     try {
@@ -148,8 +160,9 @@ export class Slices {
   }
 
   /**
-   * Writes one resource's pools. While it has to wait for its turn, a device that has gone is still taken
-   * out at once, since a pod that was given it would be stuck. That cannot go on for ever, as none is added.
+   * Writes one resource's pools. While it has to wait for its turn, a device that has gone is still
+   * taken out at once, since a pod that was given it would be stuck. That cannot go on for ever, as
+   * none is added.
    */
   async #publish(
     { name, pools, pace }: { name: string; pools: readonly Pool[]; pace: Pace },
@@ -182,7 +195,8 @@ export class Slices {
     for (const [name, content] of plan) {
       if (await stored.put(name, { ...content, ownerReferences })) hasWritten = true;
     }
-    // These go last, so that the pool is never without slices. The new generation has hidden them already.
+    // These go last, so that the pool is never without slices. The new generation has hidden them
+    // already.
     for (const { name } of slices) if (!plan.has(name)) await stored.delete(name);
     return hasWritten;
   }

@@ -1,6 +1,7 @@
-// One driver's ResourceSlices on this node, as the API server has them. A list tells what is in each, and
-// so does a write of this instance's own. A watch tells only that a slice has changed, since its devices
-// can be 30 KB. What someone else has changed is therefore unknown, and will be written again.
+// One driver's ResourceSlices on this node, as the API server has them. A list tells what is in
+// each, and so does a write of this instance's own. A watch tells only that a slice has changed,
+// since its devices can be 30 KB. What someone else has changed is therefore unknown, and will be
+// written again.
 
 import { equal } from "../../core/values.ts";
 import type { Attributes } from "../../delivery/dra_device.ts";
@@ -9,7 +10,10 @@ import { RESOURCE_API } from "../../kube/resource_claims.ts";
 import type { SliceDevice } from "./slice_layout.ts";
 
 const SLICES = `${RESOURCE_API}/resourceslices`;
-/** The chart's policy knows nodeplug's slices by this annotation, and release 0.2.0 reads it after a rollback. */
+/**
+ * The chart's admission policy knows nodeplug's slices by this annotation, and release 0.2.0 reads
+ * it after a rollback.
+ */
 const GENERATION = "nodeplug.local/pool-generation";
 
 /** What nodeplug puts in a slice, besides the names of the driver and the node. */
@@ -48,7 +52,10 @@ interface StoredSlicesOptions {
   readonly onChange: () => void;
 }
 
-/** Follows the slices until the signal aborts, and writes them. Its caller makes one write at a time. */
+/**
+ * Follows the slices until the signal aborts, and writes them. Its caller makes one write at a
+ * time.
+ */
 export class StoredSlices {
   readonly #options: StoredSlicesOptions;
   readonly #slices = new Map<string, StoredSlice>();
@@ -78,20 +85,25 @@ export class StoredSlices {
     return [...this.#slices.values()];
   }
 
-  /** Makes a slice have `content`. There is no request if it has that already. Returns whether there was one. */
+  /**
+   * Makes a slice have `content`. There is no request if it has that already. Returns whether there
+   * was one.
+   */
   async put(name: string, content: SliceContent): Promise<boolean> {
     const known = this.#slices.get(name), lists = this.#lists;
     this.#deleted.clear();
     if (known && equal(known.content, content)) {
-      // This lets go of a listed copy. The caller's has the attributes that the snapshot holds anyway.
+      // This lets go of a listed copy. The caller's has the attributes that the snapshot holds
+      // anyway.
       this.#slices.set(name, { ...known, content });
       return false;
     }
     const written = await this.#write(name, content);
-    // A list that came meanwhile may be newer than the answer. If it is older, the watch tells of the write.
+    // A list that came meanwhile may be newer than the answer. If it is older, the watch tells of
+    // the write.
     if (this.#lists !== lists) return true;
-    // What was known before the write is older than the answer, even if a restore of etcd has lowered the
-    // slice's generation since.
+    // What was known before the write is older than the answer, even if a restore of etcd has
+    // lowered the slice's generation since.
     if (this.#slices.get(name) === known) this.#slices.delete(name);
     this.#see(written, content);
     return true;
@@ -124,7 +136,10 @@ export class StoredSlices {
     return (updated ?? await create()).metadata;
   }
 
-  /** A list repeats the attributes of a piece of hardware for each of its shares. This keeps one copy. */
+  /**
+   * A list repeats the attributes of a piece of hardware for each of its shares. This keeps one
+   * copy.
+   */
   #compact({ metadata, spec: { pool, devices } }: ListedSlice): ListedSlice {
     const compacted = devices?.map((device) => {
       const key = JSON.stringify(device.attributes);
@@ -135,7 +150,10 @@ export class StoredSlices {
     return { metadata, spec: { pool, devices: compacted ?? null } };
   }
 
-  /** A list replaces all that was known, since a restore of etcd takes slices back to earlier generations. */
+  /**
+   * A list replaces all that was known, since a restore of etcd takes slices back to earlier
+   * generations.
+   */
   #listed(all: readonly ListedSlice[]): void {
     this.#slices.clear();
     this.#deleted.clear();
@@ -159,7 +177,10 @@ export class StoredSlices {
     if (this.#slices.get(name) !== before) this.#options.onChange();
   }
 
-  /** Notes a slice as the server has it, unless a newer state is known. Events and answers come in any order. */
+  /**
+   * Notes a slice as the server has it, unless a newer state is known. Events and answers come in
+   * any order.
+   */
   #see({ name, uid, generation = 0 }: Metadata, content: SliceContent | undefined): void {
     const known = this.#slices.get(name);
     const isOld = known?.uid === uid &&

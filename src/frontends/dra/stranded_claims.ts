@@ -1,11 +1,14 @@
-// Tells of prepared claims whose driver the kubelet does not have. Their containers run on, but a pod that
-// is deleted stays Terminating, as the kubelet cannot have its claim unprepared. If the config has no `dra`
-// left, nothing else would show that: the daemon is ready, and all that it was asked to serve is served.
+// Tells of prepared claims whose driver the kubelet does not have. Their containers run on, but a
+// pod that is deleted stays Terminating, as the kubelet cannot have its claim unprepared. If the
+// config has no `dra` left, nothing else would show that: the daemon is ready, and all that it was
+// asked to serve is served.
 
 import type { ClaimProblem } from "../../kube/resource_claims.ts";
 import type { Environment } from "../environment.ts";
 
-/** A kubelet finds a driver's socket within a second or so. Only a longer wait is worth a warning. */
+/**
+ * A kubelet finds a driver's socket within a second or so. Only a longer wait is worth a warning.
+ */
 const WARN_AFTER_MS = 10_000;
 
 interface StrandedClaimsOptions {
@@ -14,7 +17,10 @@ interface StrandedClaimsOptions {
   readonly environment: Environment;
 }
 
-/** The claims of one driver that cannot be unprepared now. It logs once for as long as there are any. */
+/**
+ * The claims of one driver that cannot be unprepared now. It logs once for as long as there are
+ * any.
+ */
 export class StrandedClaims {
   readonly #options: StrandedClaimsOptions;
   #claims: readonly string[] = [];

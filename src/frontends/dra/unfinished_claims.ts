@@ -1,6 +1,8 @@
-// Remembers the claims whose prepare has begun and has not succeeded. The ledger has nothing of them, but
-// the kubelet does, and it lets their pods end only after an unprepare. So their driver must go on running,
-// even after a rollback to a config with no `dra`. Each has a mark on disk, which the next daemon finds.
+// Remembers the claims whose prepare has begun and has not succeeded. The ledger has nothing of
+// them, but the kubelet does, and it lets their pods end only after an unprepare. So their driver
+// must go on running, even after a rollback to a config with no `dra`. Each has a mark on disk,
+// which the next daemon finds. That is a link in nodeplug/unfinished/DRIVER/ below the plugin
+// directory, named by the `safeName` of the claim's UID.
 
 import { attempt } from "../../core/errors.ts";
 import { safeName } from "../../core/ids.ts";
@@ -9,8 +11,8 @@ import { stateDirectory } from "../../core/state_files.ts";
 import type { Environment } from "../environment.ts";
 
 /**
- * The kubelet repeats a prepare or an unprepare about once a minute until it succeeds. A claim that it has
- * not asked about for this long is one that it has forgotten.
+ * The kubelet repeats a prepare or an unprepare about once a minute until it succeeds. A claim that
+ * it has not asked about for this long is one that it has forgotten.
  */
 const FORGOTTEN_MS = 3_600_000;
 
@@ -22,12 +24,18 @@ export function driversWithUnfinishedClaims(place: Place): string[] {
   return list(place, root).filter((driver) => list(place, join(root, driver)).length > 0);
 }
 
-/** One driver's unfinished claims. No method throws: a mark that cannot be written is kept in memory. */
+/**
+ * One driver's unfinished claims. No method throws: a mark that cannot be written is kept in
+ * memory.
+ */
 export class UnfinishedClaims {
   readonly #environment: Environment;
   readonly #directory: string;
   readonly #isListening: () => boolean;
-  /** When the kubelet last asked about each claim, or else when its mark was found, by the mark's name. */
+  /**
+   * When the kubelet last asked about each claim, or else when its mark was found, by the mark's
+   * name.
+   */
   readonly #heardAt = new Map<string, number>();
 
   /** @param isListening Whether the kubelet's calls come to this instance. */
@@ -54,7 +62,8 @@ export class UnfinishedClaims {
   add(uid: string): void {
     const { fs, clock } = this.#environment, mark = safeName(uid);
     this.#heardAt.set(mark, clock.now());
-    // A link is made in one step, and unlike a file it does not make each prepare wait for the disk.
+    // A link is made in one step, and unlike a file it does not make each prepare wait for the
+    // disk.
     attempt(() => fs.link(join(this.#directory, mark), "unfinished"));
   }
 

@@ -1,6 +1,7 @@
-// A claim's allocation names the place where its device was, and only the ledger knows where that device
-// has moved to since. If that record is damaged, the device is published as free in its new place. So
-// until the claim has been recorded again or its pod has gone, no new claim of the resource is prepared.
+// A claim's allocation names the place where its device was, and only the ledger knows where that
+// device has moved to since. If that record is damaged, the device is published as free in its new
+// place. So until the claim has been recorded again or its pod has gone, no new claim of the
+// resource is prepared.
 
 import { Code, RpcError } from "../../core/errors.ts";
 import type { Inventory } from "../../inventory/inventory.ts";
@@ -22,9 +23,11 @@ interface Sources {
 export class UntracedClaimError extends RpcError {}
 
 /**
- * Checks that a new claim cannot be given a running pod's device. It asks nobody unless a file is damaged.
+ * Checks that a new claim cannot be given a running pod's device. It asks nobody unless a file is
+ * damaged.
  *
- * @throws {UntracedClaimError} If another claim is in use whose record for one of `resources` is damaged.
+ * @throws {UntracedClaimError} If another claim is in use whose record for one of `resources` is
+ *   damaged.
  */
 export async function assertNoUntracedClaim(
   { uid, resources }: { uid: string; resources: readonly string[] },
@@ -32,7 +35,8 @@ export async function assertNoUntracedClaim(
   signal: AbortSignal,
 ): Promise<void> {
   const damaged = resources.flatMap((resource) => inventory.damagedOf(resource));
-  // With no way to ask the kubelet, a file whose claim ended long ago would stop the resource for good.
+  // With no way to ask the kubelet, a file whose claim ended long ago would stop the resource for
+  // good.
   if (damaged.length === 0 || holders.run() === undefined) return;
   const devices = new Set(damaged.map((name) => name.toLowerCase()));
 

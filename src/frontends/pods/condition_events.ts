@@ -1,5 +1,6 @@
-// Tells pods, with an Event, what a program's hooks have found wrong with their devices. A pod that has
-// started is left alone, so without this its owner would never hear that its board has overheated.
+// Tells pods, with an Event, what a program's hooks have found wrong with their devices. A pod that
+// has started is left alone, so without this its owner would never hear that its board has
+// overheated.
 
 import { deviceId } from "../../core/ids.ts";
 import { Timers } from "../../core/timers.ts";
@@ -10,10 +11,14 @@ import type { Snapshot } from "../../model/snapshot.ts";
 import type { Events, EventsOptions } from "./events.ts";
 import { findPods } from "./pod_finder.ts";
 
-/** A reason may change at every check, as one with a temperature in it does. */
+/**
+ * How often one grant's pods are told. A reason may change at every check, as one with a
+ * temperature in it does.
+ */
 const LIMIT = { burst: 4, everyMs: 300_000 } as const;
 /** A pod that has only just been admitted is not in the kubelet's list yet. */
 const DELAY_MS = 2000;
+/** How soon to try again if a pod could not be told. */
 const RETRY_MS = 30_000;
 
 /** One grant whose hardware has a trouble, or has had one. */

@@ -1,6 +1,7 @@
-// Tells pods what has become of their devices, with Events that `kubectl describe pod` shows. For each grant
-// it remembers what the pods were last told, and posts what has changed since. So a device that flaps while
-// Events are held back costs one Event for where it ends up, and not one for each change.
+// Tells pods what has become of their devices, with Events that `kubectl describe pod` shows. For
+// each grant it remembers what the pods were last told, and posts what has changed since. So a
+// device that flaps while Events are held back costs one Event for where it ends up, and not one
+// for each change.
 
 import type { Clock } from "../../core/clock.ts";
 import { deviceId } from "../../core/ids.ts";
@@ -54,11 +55,16 @@ interface Story {
   readonly pace: Pace;
   readonly pauses: Backoff;
   readonly file: ToldFile;
-  /** Whether this instance owned the resource when it last looked. Only the owner writes the file. */
+  /**
+   * Whether this instance owned the resource when it last looked. Only the owner writes the file.
+   */
   isOwn: boolean;
 }
 
-/** Puts an Event on each holder of a device that leaves, returns or is stale. */
+/**
+ * Puts an Event on each holder of a device that leaves or returns, and on one whose running
+ * container is *stale*: it still has the device numbers from before a replug.
+ */
 export class Events {
   readonly #options: EventsOptions;
   readonly #timers: Timers;
@@ -167,8 +173,8 @@ export class Events {
   async #tell(story: Story): Promise<void> {
     const { clock, owns } = this.#options, errors: unknown[] = [];
     this.#noteOwner(story);
-    // Only an Event that is posted counts against the limit. Otherwise the retries during an outage of
-    // the API server would silence the grant for hours afterwards.
+    // Only an Event that is posted counts against the limit. Otherwise the retries during an outage
+    // of the API server would silence the grant for hours afterwards.
     let isCounted = false;
     const count = (): void => {
       if (!isCounted) story.pace.take(clock.now());

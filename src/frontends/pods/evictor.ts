@@ -1,6 +1,11 @@
-// Carries out `evictAfter`: deletes a pod whose device has been away for that long, so that its controller
-// makes a new one where the device is. A deletion cannot be undone, so just before it the host is read
-// again, and the pod is deleted only by the UID that is known to hold the device.
+// Carries out `evictAfter`: deletes a pod whose device has been away for that long, so that its
+// controller makes a new one where the device is. A deletion cannot be undone, so just before it
+// the host is read again, and the pod is deleted only by the UID that is known to hold the device.
+//
+// A pod is left if the host cannot be read, since the device may be there. So is a static pod,
+// whose copy on the API server has another UID, and a pod that holds the device only in a plain
+// init container, which the kubelet's list leaves out. A PodDisruptionBudget is not asked, as with
+// a taint.
 
 import type { Clock } from "../../core/clock.ts";
 import { messageOf } from "../../core/errors.ts";
@@ -20,9 +25,14 @@ import {
   podPath,
 } from "./pod_finder.ts";
 
-/** The least wait for a device that this daemon has never seen. It may only be slow to appear after a boot. */
+/**
+ * The least wait for a device that this daemon has never seen. It may only be slow to appear after
+ * a boot.
+ */
 const UNSEEN_MS = 120_000;
-/** How soon to look again while the device is away, for a pod that is new or could not be removed. */
+/**
+ * How soon to look again while the device is away, for a pod that is new or could not be removed.
+ */
 const RETRY = { firstMs: 10_000, longestMs: 60_000 } as const;
 
 /** A held device that is away. */
@@ -59,13 +69,17 @@ interface Pending {
   spared: readonly Spared[];
 }
 
-/** A pod that it is no use to remove, with the namespace and name of the claim that is the cause. */
+/**
+ * A pod that it is no use to remove, with the namespace and name of the claim that is the cause.
+ */
 interface Spared {
   readonly pod: HoldingPod;
   readonly claim: string;
 }
 
-/** Removes the pods whose device has been away for too long, so that their controllers replace them. */
+/**
+ * Removes the pods whose device has been away for too long, so that their controllers replace them.
+ */
 export class Evictor {
   /** How many pods have been removed, by resource. */
   readonly counts = new Map<string, number>();
@@ -180,7 +194,10 @@ export class Evictor {
     }
   }
 
-  /** Uses a DELETE, which the chart's admission policy can limit to this node's pods. An Eviction names no node. */
+  /**
+   * Deletes a pod. It does not use the Eviction API, because an Eviction names no node, and so the
+   * chart's admission policy could not hold it to this node's pods.
+   */
   async #remove(
     pod: HoldingPod,
     { absence: { resource, id }, delayMs = 0 }: Pending,

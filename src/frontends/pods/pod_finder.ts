@@ -1,5 +1,5 @@
-// Finds the pods that hold a device, with their UIDs, for Events and evictions. A name alone is not enough,
-// since a StatefulSet gives a new pod the name of the old one.
+// Finds the pods that hold a device, with their UIDs, for Events and evictions. A name alone is not
+// enough, since a StatefulSet gives a new pod the name of the old one.
 
 import type { FileSystem } from "../../core/file_system.ts";
 import {

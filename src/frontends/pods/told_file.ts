@@ -1,6 +1,8 @@
-// Keeps what a grant's pods have been told by Events, so that the next instance does not tell them again.
-// Otherwise each rollout would put another DeviceAway on every pod in the cluster whose device is away.
-// A grant has a file only while its device is away or stale.
+// Keeps what a grant's pods have been told by Events, so that the next instance does not tell them
+// again. Otherwise each rollout would put another DeviceAway on every pod in the cluster whose
+// device is away. A grant has a file only while its device is away, or a running container has
+// outdated numbers for it and so is *stale*. The file is nodeplug/told/RESOURCE.HARDWARE.json below
+// the plugin directory, and holds a `Told` as JSON.
 
 import * as v from "valibot";
 import { attempt } from "../../core/errors.ts";
@@ -23,7 +25,9 @@ interface Told {
 
 const UNTOLD: Told = { away: [], stale: [] };
 
-/** One grant's file. It never throws, since the worst that can follow is that an Event is repeated. */
+/**
+ * One grant's file. It never throws, since the worst that can follow is that an Event is repeated.
+ */
 export class ToldFile {
   readonly #fs: FileSystem;
   readonly #path: string;
