@@ -1,4 +1,6 @@
-// Decides what an Allocate or a prepare gets, and what the ledger must record of it.
+// Decides which hardware an Allocate call or the prepare of a ResourceClaim gets, and returns the
+// edits that record that in the ledger. The record is called a grant. Nothing here reads the host
+// or writes a file.
 
 import type { FullGrant } from "../core/device.ts";
 import { Code, quote, RpcError } from "../core/errors.ts";
@@ -42,7 +44,10 @@ export interface Chosen {
   readonly ids: readonly string[];
   /** The grant that it has already, if that has not ended. */
   readonly held: HeldEntry | undefined;
-  /** Whether it would be withheld but for that grant. */
+  /**
+   * Whether it is healthy only because that grant's pod seems to hold it, and would be withheld if
+   * free.
+   */
   readonly hasProblemOnceFree: boolean;
 }
 
@@ -75,15 +80,21 @@ export function select(snapshot: Snapshot, resource: string, ids: readonly strin
   return { spec, devices, udev: spec.udev && grantedUdev(snapshot) };
 }
 
-/** The edits that record an Allocate, and the tags that name the container's CDI device. */
+/**
+ * The edits that record an Allocate. `set` has the tag of each piece of hardware, and the
+ * container's CDI device is named after that list.
+ */
 export function allocation(
   { spec, devices, udev }: Choice,
   { cdi, boot }: { cdi: CdiMode | undefined; boot: string },
 ): { edits: Edit[]; set: string[] } {
   const mounts = grantedMounts(spec);
+  // A CDI device for exclusive hardware is one container's alone, so it can mount that container's
+  // folder of udev records.
   const hasOwnSpec = cdi === "also" && devices.every(({ hardware }) => hardware.count === 1);
   const grants = devices.map((device) => {
-    // A share joins the grant of its hardware. Exclusive hardware's last pod has gone.
+    // A new share of shared hardware joins its grant. If exclusive hardware is allocated again, the
+    // kubelet knows that its last pod has gone, so the old grant is replaced.
     const joined = device.hardware.count > 1 ? device.held : undefined;
     const given = { cdi, udev: udev && hasOwnSpec ? { ...udev, id: device.ids[0] } : udev };
     const response = responseFor(device.hardware, given, joined?.entry.responses ?? []);

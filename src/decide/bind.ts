@@ -1,6 +1,7 @@
-// Decides what one grant's pods may have of the hardware that was found for it. The rule is to
-// deliver only what surely is the granted device or is wanted by nobody else, and to hold back
-// whatever may be the granted device.
+// Decides what the pods of one grant may have of the hardware that a search of the host found for
+// it. A grant is the ledger's record that pods were given some hardware, and the result is its
+// binding. The rule is to deliver only what surely is the granted device or is wanted by nobody
+// else, and to hold back whatever may be the granted device.
 
 import { nodeNumber } from "../core/host_node.ts";
 import { memoize } from "../core/memo.ts";
@@ -45,7 +46,7 @@ export const unbound: (located: Located) => Binding = memoize((located) => {
  * Binds one grant.
  *
  * @param rivals The other grants that have or suspect any device file that this one wants.
- * @param earlier The matches of earlier resources that have any.
+ * @param earlier What resources that are written earlier in the config have matched of those files.
  * @param takenNames Its device files at whose new names its container may have other hardware.
  * @param boot The kernel's boot ID.
  */
@@ -91,8 +92,10 @@ export const bind: (
   const wish = { numbers: holds, count: given.count, heedsSuspects: false };
   const mayResize = firstInTheWay(rivals, wish) === undefined;
   const updated = updatedEntry(located, found, { paths, boot, mayResize });
-  // If two sticks come back one after the other, the first may be presumed to be the other one. So
-  // that is not recorded before a container has it. For claims and following, the locator has waited.
+  // If two like sticks come back one after the other, the first may be wrongly presumed to be the
+  // other one. So a presumed device is not recorded before a container has started on it. A claim,
+  // or a resource with `follow`, has no such start to wait for, so there the search has already
+  // held the device back for a moment.
   const mayWait = found.presumed && spec.policy.startCheck && !getsItAtOnce(entry, located);
   return mayWait
     ? outcome({ ...binding, onceStarted: updated }, withFollow)
@@ -105,7 +108,10 @@ function asScanned(path: DevicePath): DevicePath {
   return udev ? rest : path;
 }
 
-/** A pod that formats its disk takes away the link that it was granted by, but not the disk. */
+/**
+ * Whether none of the granted device files has gone. The device is then not away, even if its path
+ * is: a pod that formats its disk takes away the link that it was granted by, but not the disk.
+ */
 function hasAllItsFiles({ entry, lasting }: Located): boolean {
   return lasting.length > 0 && lasting.length === entry.nodes.length;
 }

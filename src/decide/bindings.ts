@@ -1,6 +1,7 @@
-// Binds every grant to its hardware. The host has been searched for each entry on its own, so two
-// grants may have found the same device file. This takes them in order of how sure they are, and
-// lets each have only what no other has. `bind.ts` decides about one grant.
+// Binds every grant to its hardware. A grant is an entry in the ledger, which says that pods were
+// given some hardware. The host has been searched for each entry on its own, so two grants may have
+// found the same device file. This takes them in order of how sure they are, and lets each have
+// only what no other has. `bind.ts` decides about one grant.
 
 import { nodeNumber } from "../core/host_node.ts";
 import { memoize } from "../core/memo.ts";
@@ -73,8 +74,9 @@ export const bindAll: (all: readonly Located[], overlaps: Overlaps, boot: string
   });
 
 /**
- * A grant that asks for nothing new, because its device files have lasted or its hardware is missing,
- * goes first. A new file in a followed directory may be any device, so that grant goes last.
+ * A grant that asks for nothing new, because its device files have lasted or its hardware is
+ * missing, goes first. If a resource has `follow` and its hardware is a directory, a new file in
+ * there may be any device, so that grant goes last.
  */
 const Rank = { NothingNew: 3, Sure: 2, Unsure: 1, Grown: 0 } as const;
 

@@ -1,5 +1,6 @@
-// Whether another pod or an earlier resource keeps a grant from the hardware that was found for it,
-// and which of that hardware's paths its containers get. `bind.ts` builds the binding from the answers.
+// A pod's hardware has been looked for again, as after a replug, and something was found. This file
+// says whether another pod, or a resource that is written earlier in the config, keeps the pod from
+// that, and which of the paths its containers get. `bind.ts` builds the binding from the answers.
 
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { intersects } from "../core/values.ts";
@@ -18,7 +19,7 @@ export interface Case {
   readonly found: Found;
   /** The other grants that have or suspect any device file that this one wants. */
   readonly rivals: readonly Binding[];
-  /** The matches of earlier resources that have any. */
+  /** What resources that are written earlier in the config have matched of those files. */
   readonly earlier: readonly Match[];
 }
 
@@ -36,7 +37,10 @@ export function whyBlocked(thisCase: Case, paths: readonly DevicePath[]): string
   return conflict && `what is there may be other hardware, and ${conflict.cause}. Delete the pod`;
 }
 
-/** The paths that a container gets. Only CDI and following can add to what its response named. */
+/**
+ * The paths that a container gets. The kubelet replays the Allocate response, so only CDI and
+ * `follow` can add to what that named.
+ */
 export function deliverablePaths(thisCase: Case): readonly DevicePath[] {
   const { located, found } = thisCase;
   const { paths } = found.hardware;
@@ -56,7 +60,10 @@ export function deliverablePaths(thisCase: Case): readonly DevicePath[] {
   );
 }
 
-/** Whether a directory that is followed has a device file which its container has not been given. */
+/**
+ * Whether a resource has `follow`, and its directory has gained a device file that the container
+ * lacks.
+ */
 export function hasGrown({ spec, finding, lasting }: Located): boolean {
   if (!spec.follow) return false;
   const known = new Set(lasting.map(({ path }) => path));
@@ -75,7 +82,10 @@ function isFree(thisCase: Case, path: DevicePath): boolean {
   return whyBlocked({ ...thisCase, found }, [path]) === undefined;
 }
 
-/** The `reach` and the `directReach` of what a grant asks for. */
+/**
+ * The device numbers that a grant asks for: all that it would have access to, and of those the ones
+ * that it must have alone.
+ */
 interface Asked {
   readonly numbers: readonly number[];
   readonly direct: readonly number[];

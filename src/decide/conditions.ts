@@ -1,5 +1,6 @@
-// Applies to a resource's offers what its hooks say of the hardware. That is for new pods only. An ID that a
-// pod holds stays healthy, since a kubelet that starts fails every pod which is down and has an unhealthy one.
+// Applies to a resource's offers what a program's hooks say of the hardware, such as that it is ill
+// or is being wiped. That is for new pods only. An ID that a pod holds stays healthy, since a
+// kubelet that starts fails every pod which is down and has an unhealthy one.
 
 import { memoize } from "../core/memo.ts";
 import type { Binding } from "../model/binding.ts";

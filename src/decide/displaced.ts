@@ -1,7 +1,8 @@
-// Most grants are for hardware that the scan offers anyway, under the same IDs, and need no offer of
-// their own. A grant is displaced when that is not so: its stick has moved to another port, it is
-// unplugged, or an edit has taken it out of the config. Its IDs must stay listed all the same, since
-// the kubelet fails a pod whose ID it no longer knows.
+// A grant is the record that pods were given some hardware. Most grants are for hardware that the
+// resource's scan offers anyway, under the same IDs, and need no offer of their own. A grant is
+// displaced when that is not so: its stick has moved to another port, it is unplugged, or an edit
+// has taken it out of the config. Its IDs must stay listed all the same, since the kubelet fails a
+// pod whose ID it no longer knows.
 
 import { memoize } from "../core/memo.ts";
 import { equal, intersects } from "../core/values.ts";
@@ -69,11 +70,13 @@ export const underHeldName: (
   topology: boolean,
 ) => Displaced = memoize((own, match, earlier, common, others, hostUses, advice, topology) => {
   const { name, count, problem } = match.hardware;
-  // An earlier resource that only overlaps it through a drive's volumes waits until no pod has it.
+  // The pod's hardware yields to an earlier resource only if they have a device file in common. One
+  // that overlaps it merely through a drive's volumes waits until no pod has it.
   const isDirect = ({ hardware }: Match): boolean => intersects(directReach(hardware), own.direct);
   const lost = whyTaken(match, earlier.filter(isDirect));
   const found = objectionTo({ ...match, lost, common, own, others, hostUses, advice });
-  // An ID that a program has given may end like a share's, and is no share for that.
+  // These are the held shares that a lowered `count` has no room for. The counts are compared
+  // first, since an ID that a program has chosen may end in "#1" without being a share.
   const spare = own.entry.count > count ? listedIds(own).filter((id) => shareOf(id) >= count) : [];
   let objection: Objection | undefined = found?.onlyIfFree ? undefined : found;
   if (problem) objection = { reason: problem };
@@ -92,7 +95,10 @@ export const underHeldName: (
   return { ...listed, offers: [...listed.offers, ...spareOffers] };
 });
 
-/** Keeps back the IDs that pods hold through the other front end, as Kubernetes would not. */
+/**
+ * After `dra` is turned on or off, Kubernetes does not count the IDs that pods were given the other
+ * way. They are listed as unhealthy, so that they are not given out twice.
+ */
 function withoutUncounted(offer: Offer, binding: Binding, advice: string): Displaced {
   const { dra } = binding.spec;
   const uncounted = new Set(uncountedIds(binding, dra));

@@ -20,7 +20,8 @@ export function exposureOf(located: Located): Pick<Binding, "exposes" | "staleId
   const foreignTo = (id: string): number[] =>
     openedBy(entry, id).filter((number) => !own.has(number));
 
-  // Where any share may be held, those with a record of their own are not among the holders.
+  // After a restart of the daemon, `ANY_SHARE` stands among the holders for all shares. So the IDs
+  // whose numbers were recorded separately have to be added.
   const recorded = [...entry.stale ?? [], ...entry.opened ?? []].flatMap(({ ids }) => ids);
   const ids = [...holders.keys(), ...holders.has(ANY_SHARE) ? recorded : []];
   const foreign = new Set(ids.flatMap(foreignTo));

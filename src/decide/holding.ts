@@ -1,5 +1,6 @@
-// Whether a grant keeps a device file from someone else. Both the bindings and the offers ask this,
-// so that an exclusive device is never in two pods.
+// Whether the pods of some grant keep a device file from someone else. This is asked both before a
+// pod gets its hardware back after a replug, and before hardware is offered to new pods, so that an
+// exclusive device is never in two pods.
 
 import { intersects } from "../core/values.ts";
 import type { Binding } from "../model/binding.ts";
@@ -11,10 +12,11 @@ interface Wish extends Pick<Hardware, "count"> {
   /** All that it would have access to. */
   readonly numbers: readonly number[];
   /**
-   * The `directReach` of hardware that surely is a pod's own already. Such hardware yields only to a grant
-   * that has one of the same device files, or where one is built on the other, as a volume is on a disk.
-   * Two disks with a RAID over both stay with their pods. So do sr0 and sg0 of one drive, which release
-   * 0.2.0 granted separately.
+   * Set if the hardware surely is a pod's own already, to the numbers of its device files without
+   * what is built on them. Such hardware yields only to a grant that has one of the same device
+   * files, or where one is built on the other, as a volume is on a disk. Two disks with a RAID over
+   * both stay with their pods. So do sr0 and sg0 of one drive, which release 0.2.0 granted
+   * separately.
    */
   readonly direct?: readonly number[] | undefined;
   /** Whether a device file that only may be a missing device's is kept from it too. */

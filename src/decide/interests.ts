@@ -1,5 +1,7 @@
-// Who has a say in which hardware: the grants that hold or may come to hold it, and the host. This
-// starts from the grants and looks up the hardware, so its cost follows the pods and not the devices.
+// Before hardware is offered, nodeplug has to know who else has a say in it: the grants whose pods
+// hold it or may come to, and the host, which may have mounted it. A match is one piece of hardware
+// that a resource's scan found. This starts from the grants and looks up the hardware, so its cost
+// follows the pods and not the devices.
 
 import { memoize } from "../core/memo.ts";
 import { type Binding, byResource } from "../model/binding.ts";

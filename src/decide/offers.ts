@@ -1,6 +1,9 @@
-// Works out one resource's offers: what it matches, less what is withheld, plus the IDs that its
-// pods hold. The rules for what is withheld are in `withholding.ts`. This file puts each piece of hardware
-// to them, and each path in `with`. `displaced.ts` adds what is particular to a grant that has moved.
+// Works out one resource's offers, which are its device IDs with their health: what it matches,
+// less what is withheld, plus the IDs that its pods hold.
+//
+// Each piece of hardware first gets a verdict, as if there were no pods. The few that a pod or the
+// host has a say in then get an exception to that. Last come the displaced grants, whose hardware
+// has moved, is unplugged or has left the config, and whose IDs must stay listed.
 
 import { memoize } from "../core/memo.ts";
 import { byName, countLeading } from "../core/values.ts";
@@ -31,7 +34,10 @@ import { type Objection, objectionTo } from "./withholding.ts";
 /** A resource's offers for the hardware that is there and the pods that are running. */
 export interface Offered {
   readonly snapshot: ResourceSnapshot;
-  /** "urgent" if hardware waits for a pod to go, and "idle" if a pod's going would change the list. */
+  /**
+   * How soon the kubelet should be asked which pods have gone. It is "urgent" if hardware waits for
+   * a pod to go, and "idle" if a pod's going would change the list.
+   */
   readonly need: "urgent" | "idle" | undefined;
 }
 
@@ -143,7 +149,8 @@ function commonObjection(
   if (lack) return sameObjection(spec, { reason: lack });
   for (const match of matchesOf(resource).shared) {
     const lost = overlaps.losers.get(spec.name)?.get(match);
-    // Only what a pod surely has counts here, or one missing device could stop a whole resource.
+    // Only what a pod surely has counts here, and not what may be its missing device. Otherwise one
+    // unplugged device could stop a whole resource.
     const others = interests.othersIn(match, undefined).map(withoutSuspects);
     const { reason, awaitsPod = false } = objectionTo({ ...match, lost, others, advice }) ?? {};
     if (reason === undefined) continue;
@@ -196,7 +203,8 @@ const assembled = memoize((
     if (objection?.awaitsPod) awaitsPod = true;
   }
 
-  // Pods from before an edit may need a start check or a front end that the config no longer has.
+  // Pods from before an edit may need PreStartContainer, the device plugin or a DRA driver,
+  // although the config does not.
   const driver = leftover ? undefined : spec.dra;
   const claims = displaced.flatMap(({ entry }) => entry.claims ?? []);
   const snapshot: ResourceSnapshot = {

@@ -1,6 +1,7 @@
 // Two resources may match the same device, as `path: /dev/ttyUSB*` and a `usb` selector do. This
-// gives each device file to the resource that is written first, and says why the others lose it.
-// It looks only at the scans. What pods hold is taken into account later, by the bindings.
+// gives each device file to the resource that is written first, and says why the others lose it. It
+// looks only at the scans. What pods hold is taken into account later. Two resources that both have
+// a `count` above 1 share the file, and neither loses.
 
 import { nodeNumber } from "../core/host_node.ts";
 import { memoize } from "../core/memo.ts";

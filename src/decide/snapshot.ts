@@ -1,4 +1,6 @@
-// The last step of deciding: puts every resource's offers and all the bindings into one snapshot.
+// The last step of deciding. It puts every resource's offers, and the whereabouts of all granted
+// hardware, into one snapshot. The only thing in it that depends on the past is that a vanished
+// device stays listed for a while, so it is given the last decision and the time.
 
 import { keepIfSame, memoize } from "../core/memo.ts";
 import { type Binding, byResource } from "../model/binding.ts";
@@ -70,7 +72,10 @@ export function decideOffers(
   };
 }
 
-/** Each resource's present offers. A call's passes mostly find that the host is as it was. */
+/**
+ * Each resource's present offers. It is memoized because this also runs for each call from the
+ * kubelet, which mostly finds that nothing has changed.
+ */
 const allOffers = memoize((
   resources: Inputs["resources"],
   overlaps: Inputs["overlaps"],

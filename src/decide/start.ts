@@ -44,7 +44,9 @@ export function whyNoStart(
   }
   if (unwritten) return `cannot be recorded: ${unwritten}. The container starts once it can be`;
   if (!hardware) return `is unhealthy: ${problem}`;
-  // The ledger had not heard that the last pod was gone, so the hardware was never withheld.
+  // The hardware was allocated while nodeplug still took its last pod to hold it, and so listed it
+  // as healthy. Whatever would have withheld it from a new pod has to stop this first start
+  // instead.
   if (entry.provisional && offer?.problemOnceFree) {
     return `is not free yet: ${offer.problemOnceFree}`;
   }
@@ -77,7 +79,8 @@ function whyOutdated(
   const moved = hardware.paths.find(({ path, role, shared = false }) =>
     !role && shared === (lost.shared ?? false) && !paths.some((granted) => granted.path === path)
   );
-  // A guess may name an optional path that the container never had.
+  // If the ledger had no record of the response, it was guessed from the config, and may name an
+  // optional path that the container never had.
   if (guessed && !moved) return undefined;
   const where = moved ? `but is now at ${moved.path}` : "which is gone";
   return `was granted as ${lost.path}, ${where}. Delete the pod so that it is allocated again; ` +
@@ -86,8 +89,9 @@ function whyOutdated(
 
 /**
  * The entry without the device files that its container had before, but would not get now. An
- * exclusive device's container is down at its start check, so it no longer has them. It also gives
- * way to another pod that has come to have the same ones, as after a write that failed.
+ * exclusive device's container is down when PreStartContainer is called, so it no longer has them.
+ * It also gives way to another pod that has come to have the same ones, as after a write that
+ * failed.
  */
 export function withoutOldNodes(binding: Binding, all: readonly Binding[]): LedgerEntry {
   const { entry, finding, lasting } = binding;

@@ -1,8 +1,9 @@
-// A container gets a renamed device file under its present name too (see model/renamed.ts). But if it has
-// two cameras from two resources, and they swap numbers, each present name is the path at which it has
-// the other camera. The runtime would then swap the cameras. So a present name is left out if another
-// grant has that container path, unless the two grants are known to be in different pods, or the other
-// moves to a new name itself.
+// If a camera was granted as /dev/video0 and is video2 after a replug, its container gets it under
+// the present name too, since some programs take that name from sysfs. But if it has two cameras
+// from two resources, and they swap numbers, each present name is the path at which it has the
+// other camera. The runtime would then swap the cameras. So a present name is left out if another
+// grant has that container path, unless the two grants are known to be in different pods, or the
+// other moves to a new name itself.
 
 import { memoize } from "../core/memo.ts";
 import { MultiMap } from "../core/values.ts";

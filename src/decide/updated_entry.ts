@@ -1,5 +1,6 @@
-// Brings an entry up to date with the hardware that its grant has been given, so that the next
-// search starts from where the device is now, and not from where it was at the Allocate.
+// Brings the ledger's entry for a grant up to date with the hardware that its pods have now, so
+// that the next search starts from where the device is now, and not from where it was at the
+// Allocate.
 
 import type { Located } from "../model/binding.ts";
 import type { GrantedResponse, LedgerEntry, NodeKey } from "../model/entry.ts";
@@ -34,7 +35,8 @@ export function updatedEntry(
   const byPath = new Map([...lasting, ...ownNodes(paths)].map((node) => [node.path, node]));
   const nodes = [...byPath.values()].map(nodeKey);
 
-  // Without a start check nothing tells when a container has restarted, so no record could be true.
+  // Without PreStartContainer nothing tells when a container has restarted, so no record could be
+  // true.
   const numbers = spec.policy.startCheck
     ? renumbered(isThisBoot ? entry : {}, paths, () => pluginIds(located))
     : NO_NUMBERS;
@@ -45,7 +47,8 @@ export function updatedEntry(
   const resizes = selected && spec.policy.guarded && mayResize &&
     !holdsBeyond(located, hardware.count);
   const count = resizes ? hardware.count : entry.count;
-  // A config with no `release` hook lets containers start unrecorded. One that has it again must know that.
+  // `hooked` says that each container was recorded before it started, for the `release` hook. Under
+  // a config with no such hook they are not, so the mark is taken off in case the hook comes back.
   const unhooked = <R extends GrantedResponse>(response: R): R =>
     response.hooked && !spec.hooks?.release ? { ...response, hooked: undefined } : response;
   const responses = entry.responses.map((response) => unhooked(completed(response, found)));
@@ -80,7 +83,7 @@ function stillOpened(
   return kept.length > 0 ? kept : undefined;
 }
 
-/** Fills in what the ledger had to guess about an ID that it adopted. */
+/** Fills in the response of an ID that the kubelet showed and the ledger had no sound record of. */
 function completed(
   response: GrantedResponse,
   { hardware, keys, settling }: Found,
@@ -91,7 +94,10 @@ function completed(
   return { ...response, paths, damaged };
 }
 
-/** Whether a lost record could have said no more about which device it is than its ID does. */
+/**
+ * Whether the ID alone says which device it is, as a serial, a wwid or a link does. A damaged
+ * record is then no loss, and the pod may restart.
+ */
 function isToldByItsId({ name, paths }: Hardware, [keys = {}]: Found["keys"]): boolean {
   const { serial, wwid, address, byPort } = keys;
   const isNamed = [serial, wwid].some((own) =>

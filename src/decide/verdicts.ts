@@ -48,7 +48,10 @@ export const verdictsOn: (
     .sort((a, b) => byName(a.offer, b.offer));
 });
 
-/** The kubelet's topology manager never picks a device with no NUMA node from among ones that have. */
+/**
+ * Whether a resource's devices carry their NUMA nodes. Either all do or none, since the kubelet's
+ * topology manager never picks a device that has none from among ones that have.
+ */
 export const hasTopology: (resource: Scanned) => boolean = memoize(({ scan }) =>
   scan.hardware.every(({ numa }) => numa !== undefined)
 );
@@ -101,7 +104,10 @@ export const renamed: (verdict: Verdict) => Exception = memoize((verdict) => (
   { verdict, offer: undefined, objection: undefined }
 ));
 
-/** The offer with each ID spelt as a pod holds it, or the kubelet would count that share as free. */
+/**
+ * The offer with each ID spelt as a pod holds it, or the kubelet would count that share as free.
+ * Only smarter-device-manager's IDs have two spellings.
+ */
 function asHeld(offer: Offer, { spec, holders }: Binding): Offer {
   if (spec.policy.ids !== "number") return offer;
   const spellings = [...holders.keys()].map((id) => [usualId(spec, id), id] as const);

@@ -91,7 +91,8 @@ function isHeldUnderAnotherId(situation: Situation): Objection | undefined {
   const holder = firstInTheWay(others, wish);
   if (holder) return waitFor(holder, doubtAbout(holder, numbers), advice);
 
-  // Pods that release 0.2.0 gave sr0 and sg0 keep them, but neither goes to a new pod meanwhile.
+  // Release 0.2.0 could give sr0 and sg0 of one drive to different pods. Those pods keep them, but
+  // neither file goes to a new pod while the other is held.
   const sharer = direct &&
     others.find(({ entry, holds }) => exclude(entry, hardware) && intersects(holds, direct));
   return sharer && { ...waitFor(sharer, "", advice), onlyIfFree: true };
@@ -124,7 +125,15 @@ function awaitsAReturn({ hardware, others, advice }: Situation): Objection | und
   return holder && waitFor(holder, "a device that is missing may come back into it: ", advice);
 }
 
-/** The kernel has given it the numbers of an unplugged device, which a running container still has. */
+/**
+ * The kernel has given it the numbers of an unplugged device, which a running container still has.
+ * It is offered once that container has restarted, has been refused a start, has been changed by
+ * `follow`, or has gone with its pod. A ResourceClaim's container starts without nodeplug being
+ * asked, so its numbers are not known and nothing is withheld for it.
+ *
+ * Hardware that a pod holds already is not withheld. So if two held sticks swap numbers, each
+ * container can open the other's until it restarts, unless the resource has `follow`.
+ */
 function isOpenInStaleContainer(situation: Situation): Objection | undefined {
   if (situation.others.length === 0 || !isGuardedAndExclusive(situation)) return undefined;
   const holder = situation.others.find(({ exposes }) => intersects(exposes, situation.numbers));
@@ -146,7 +155,10 @@ function isUsedByHost(situation: Situation): Objection | undefined {
     : { reason: hostUses.get(used) as string, onlyIfFree: true };
 }
 
-/** Other plugins' formats make no promise about what else can reach a device. */
+/**
+ * Only exclusive hardware in nodeplug's own config format is promised to be out of everyone else's
+ * reach.
+ */
 function isGuardedAndExclusive({ spec, hardware }: Situation): boolean {
   return spec.policy.guarded && hardware.count === 1;
 }

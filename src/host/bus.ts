@@ -8,8 +8,9 @@ import { Cache, type HostContext } from "./cache.ts";
 import { Askers } from "./readers.ts";
 
 /**
- * The pauses before each further look at a node that sysfs does not explain. Sysfs usually follows
- * within milliseconds, and the later looks are for a driver that is slow to bind or to let go.
+ * The pauses before each further look, when a device file has come or gone and sysfs does not yet
+ * agree. Sysfs usually follows within milliseconds, and the later looks are for a driver that is
+ * slow to bind or to let go.
  */
 const LOOK_AGAIN_MS = [100, 2000, 30_000];
 
@@ -19,9 +20,9 @@ const WHOLE_BUS = "bus";
 /**
  * The devices of one bus or class.
  *
- * It is read whole at its first use, and after that only the devices that are touched. No question
- * throws: a device that cannot be read is left out, is named by {@linkcode unreadable}, and is tried
- * again each time that the bus is listed.
+ * It is read whole at its first use, and after that only the devices that `touch` marks as suspect.
+ * No question throws: a device that cannot be read is left out, is named by {@linkcode unreadable},
+ * and is tried again each time that the bus is listed.
  */
 export abstract class Bus<T extends { readonly name: string }> extends Cache<T> {
   /** Whether the first reading is under way. */
@@ -121,7 +122,8 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
     super.set(name, device);
     if (this.values.get(name) === before) return;
     this.#sorted = undefined;
-    // A device that was found through its node must be listed, or no list would show it gone.
+    // A new device may have been found through its device file. The index is then listed again,
+    // since a later listing shows a device to have gone only if the last one had it.
     if (!before && !this.loading && !this.#listed?.includes(name)) this.context.defer(this.relist);
   }
 

@@ -1,6 +1,7 @@
-// The base of all that is kept of sysfs. Sysfs gives no events, so whoever suspects a change, after an
-// event under /dev or at a poll, "touches" a value. Touched values are read again together at the host's
-// next refresh, and readers wake only for those that turn out to differ.
+// The base of all that is kept of sysfs. Sysfs gives no events, so whoever suspects a change, after
+// an event under /dev or at a poll, "touches" a value. Touched values are read again together at
+// the host's next refresh, and readers wake only for those that turn out to differ. A reader is one
+// computation over the host, such as a resource's scan, and waking it has it run again.
 
 import { attempt } from "../core/errors.ts";
 import { equal } from "../core/values.ts";

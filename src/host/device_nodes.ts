@@ -1,8 +1,10 @@
 // Finds the device files at and below a directory of sysfs, and gives each a role: a name such as
-// "if0-tty0" that says which of its device's files it is, whatever number the kernel gave it this time.
+// "if0-tty0" that says which of its device's files it is, whatever number the kernel gave it this
+// time.
 //
-// The links that running pods hold are named after roles. A change here that gives a device file
-// another role strands those pods, or gives them another file.
+// An Allocate response names links that nodeplug makes, and those are named after roles. So a
+// change here that gives a device file another role stops existing pods from restarting, or gives
+// them another file.
 
 import { quote } from "../core/errors.ts";
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
@@ -33,7 +35,10 @@ export interface DeviceNode {
   readonly node: HostNode | undefined;
 }
 
-/** A directory that stands for a node, and what tells its branch from the device's other branches. */
+/**
+ * A directory of sysfs that has a `dev` file, and so stands for a device file. `branch` tells its
+ * branch from the device's other branches.
+ */
 interface Owner {
   readonly directory: string;
   readonly branch: string;
@@ -147,7 +152,10 @@ function owners(sys: Sysfs, directory: string, branch: string, step: string): Ow
   return [{ directory, branch: isLaterNamespace ? branch + step : branch }, ...below];
 }
 
-/** Like {@linkcode owners}, for the namespaces that multipath keeps away from their controllers. */
+/**
+ * Like {@linkcode owners}, for NVMe namespaces, which under multipath do not lie below their
+ * controllers.
+ */
 function namespaceOwners(sys: Sysfs, controllers: readonly Owner[]): Owner[] {
   // Two controllers can lead to one namespace.
   const found = new Map<string, Owner>();

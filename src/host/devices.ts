@@ -1,6 +1,10 @@
-// The device files of any device of the kernel, by its directory in sysfs. The `pci` and `sysfs` kinds
-// read these. Sysfs gives no events, so each change under /dev is traced back to the devices that it
-// concerns, and only those are read again.
+// The device files of any device of the kernel, by its directory in sysfs. The `pci` and `sysfs`
+// kinds read these. Sysfs gives no events, so each change under /dev is traced back to the devices
+// that it concerns, and only those are read again.
+//
+// A new device is not offered until it has settled, which is when its newest device file is 100 ms
+// old. One that is itself a device file, such as a tty, has no more to come and settles at once,
+// unless it is a disk, an NVMe controller or a USB device.
 
 import { attempt, messageOf } from "../core/errors.ts";
 import { MultiMap } from "../core/values.ts";
@@ -10,9 +14,14 @@ import { above, subfunctionAbove, UUID } from "./names.ts";
 import { Stacks } from "./stacks.ts";
 import { controllersOf } from "./storage.ts";
 
-/** The nodes of one driver follow each other within milliseconds, and so does sysfs at an unplug. */
+/**
+ * How long a device file counts as new. One driver makes its files within milliseconds of each
+ * other, and at an unplug sysfs follows /dev as quickly.
+ */
 const SETTLE_MS = 100;
-/** When to look once more at a node that sysfs did not know. */
+/**
+ * How much later to look one last time, if sysfs still did not agree with /dev about a device file.
+ */
 const LATE_MS = 2000;
 
 /** Any device of the kernel, with the nodes at and below it. */
@@ -40,8 +49,9 @@ interface Sighting {
 /**
  * The nodes below each directory of sysfs that a reader has asked about.
  *
- * A reader wakes when its device gains or loses a node, and when the device settles. A device that
- * cannot be read has a `problem`, so `get` does not throw. Nothing is watched until the first use.
+ * A reader, such as a resource's scan, is woken when its device gains or loses a node, and when the
+ * device settles. A device that cannot be read has a `problem`, so `get` does not throw. Nothing is
+ * watched until the first use.
  */
 export class Devices extends DemandCache<KernelDevice> {
   /** What the nodes of drives give access to. */
@@ -71,7 +81,7 @@ export class Devices extends DemandCache<KernelDevice> {
     this.#nodeListeners.push(listener);
   }
 
-  /** The host calls this at each slow poll, which is also the stacks' turn. */
+  /** The host calls this at its slow poll, every 30 s. The stacks of drives are polled with it. */
   override prune(): void {
     super.prune();
     this.stacks.poll();

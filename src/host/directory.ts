@@ -1,4 +1,6 @@
-// One directory of the host, such as /dev, cached and watched. The tree in tree.ts is made of these.
+// One directory of the host, such as /dev, cached and watched. The tree in tree.ts is made of
+// these. Each computation that reads it, such as a resource's scan, is a "reader", and is woken
+// when something that it asked for changes.
 
 import type { Entry, FileReader } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
@@ -6,7 +8,10 @@ import type { DirectoryListener } from "../core/transport.ts";
 import { countLeading, difference, equal } from "../core/values.ts";
 import { type Interest, type Scope, Source, type Test } from "./readers.ts";
 
-/** A poll trusts the nodes in a directory with more entries than this, and rereads only its links. */
+/**
+ * In a directory with more cached entries than this, a poll lists the names and reads the links
+ * again, but does not look at each device file. That would be thousands of calls on a large host.
+ */
 const CROWDED = 16;
 
 /** A path that passes through no link, and what is there. */
@@ -87,12 +92,15 @@ export class Directory extends Source<string> {
     );
   }
 
-  /** The sorted names, of which the running reader takes no note. */
+  /** The sorted names. Asking for them does not have the running reader woken when they change. */
   names(): readonly string[] {
     return this.#names ??= this.#fs.list(this.#root + this.#path).sort();
   }
 
-  /** Looks for changes that no event told of. Only if `thorough` is each node in a crowd looked at. */
+  /**
+   * Looks for changes that no event told of. With `thorough`, it looks at each entry however many
+   * there are.
+   */
   poll(thorough: boolean): void {
     const wasListed = this.#relist();
     const trustNodes = wasListed && !thorough && this.#entries.size > CROWDED;

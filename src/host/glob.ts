@@ -1,5 +1,5 @@
-// Matches globs against the host's tree, one step of the path at a time. The running reader hears of
-// each path that later comes to match, or stops matching.
+// Matches globs against the host's tree, one step of the path at a time. The scan that asks is
+// woken when a path later comes to match, or stops matching.
 
 import { isNode } from "../core/file_system.ts";
 import { type GlobStep, parseGlob } from "../core/glob.ts";
@@ -9,7 +9,9 @@ import { MAX_HARDWARE } from "../core/protocol.ts";
 import type { Resolved } from "./directory.ts";
 import type { HostTree } from "./tree.ts";
 
-/** How far below a directory device its nodes are looked for. */
+/**
+ * When a whole directory such as /dev/snd is one device, how deep its device files are looked for.
+ */
 const MAX_DEPTH = 4;
 
 /** A path that a glob matched, and where it leads. A dangling link leads nowhere. */

@@ -1,5 +1,19 @@
-// The way into this folder: one object with all the caches of the host, and the timers that poll them. A
-// scan or a search for a grant runs inside `track`, which is how the caches learn whom to wake.
+// The way into this folder: one object with all the caches of the host, and the timers that poll
+// them. A scan or a search for a grant runs inside `track`, which is how the caches learn whom to
+// wake.
+//
+// /dev is watched with inotify. Sysfs gives no events, and Node.js does not report lost ones, so
+// some things are polled:
+//
+// - Every 30 s: the watches, the cached directories and links, and the list of each bus. What would
+//   be too much to read at once takes turns: the drivers of PCI functions, the members of
+//   subsystems, and what is built on disks.
+// - Every 5 s: the network interfaces while a resource depends on them, and the drivers in IOMMU
+//   groups that have a device file.
+//
+// Every cached directory takes one inotify watch, and a poll closes those that nothing reads any
+// more. All of /dev is watched only once a resource needs sysfs to be followed. If the host has no
+// watches left, the file system adapter polls in their place.
 
 import type { Clock } from "../core/clock.ts";
 import { attempt } from "../core/errors.ts";
@@ -21,13 +35,19 @@ import { Timers } from "../core/timers.ts";
 import { HostTree } from "./tree.ts";
 import { UsbBus } from "./usb.ts";
 
-/** How often to look for what only a lost event could hide. */
+/** How often to look for changes whose events were lost, and for those in sysfs that can wait. */
 const SLOW_POLL_MS = 30_000;
 /** How often to look at what changes with no event: network interfaces, and drivers in a VFIO group. */
 const POLL_MS = 5000;
-/** Many containers can be refused at once, and each asks for a poll. Those within this long share one. */
+/**
+ * A container is refused its start only after a poll, in case an event was lost. Many can be about
+ * to be refused at once, so those that ask within this long share one poll.
+ */
 const SHARED_POLL_MS = 1000;
-/** A list of up to this many names is read whole. In hundreds of resources, parts would take megabytes. */
+/**
+ * A list of up to this many names is read whole. Each part of a list has a reader of its own, and
+ * over hundreds of resources those would take megabytes.
+ */
 const SHORT_LIST = 64;
 
 /** Options for a {@linkcode Host}. */
@@ -42,10 +62,12 @@ export interface HostOptions {
 
 /**
  * The one view of /dev and /sys that every resource and grant reads. It remembers what each reader
- * read, rereads only what an event concerns, and wakes only the readers that would see a difference.
+ * read, rereads only what an event concerns, and wakes only the readers that would see a
+ * difference.
  *
- * Its owner calls `refresh` before each round of reading, waits for `usb.reads` before it believes the
- * result, and calls `close` at the end. No call blocks on a device.
+ * Its owner calls `refresh` before each round of reading, waits for `usb.reads`, the queue of all
+ * attributes that can block, before it believes the result, and calls `close` at the end. No call
+ * blocks on a device.
  */
 export class Host {
   readonly tree: HostTree;
@@ -57,7 +79,10 @@ export class Host {
   readonly subsystems: Subsystems;
   readonly slowAttributes: SlowAttributes;
   readonly listed: ListedDevices;
-  /** What its caches share. One that is loaded only at need is made from this too. */
+  /**
+   * What its caches share. A cache outside this folder, such as that of udev's records, is made
+   * from it too.
+   */
   readonly context: HostContext;
   readonly #unseen: RegExp | undefined;
   readonly #isWatched: boolean;

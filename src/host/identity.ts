@@ -62,7 +62,10 @@ export function identityOf(
   };
 }
 
-/** The directory of a device, and that of the hardware behind it if it is a class's stand-in. */
+/**
+ * The directory of a device, and that of the hardware behind it if it has a `device` link. The disk
+ * sda, for example, has its wwid in the directory of its SCSI device.
+ */
 export function withHardware(sys: Sysfs, directory: string): string[] {
   const hardware = attempt(() => sys.link(directory, "device"));
   return hardware ? [directory, hardware] : [directory];

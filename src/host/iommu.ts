@@ -18,7 +18,10 @@ export const VFIO_DEVICES = "/dev/vfio/devices/";
 /** Up to this many groups, it costs next to nothing to poll the drivers in all of them. */
 const FEW_GROUPS = 16;
 
-/** An IOMMU group and its nodes, which are never opened: a group in use would refuse. */
+/**
+ * An IOMMU group and its device files. nodeplug never opens those, as a group can be open only
+ * once.
+ */
 export interface IommuGroup {
   readonly name: string;
   /** Its PCI functions, in order of address. */
@@ -66,8 +69,8 @@ export function isForeign(context: HostContext, group: string, form: RegExp): bo
 /**
  * The IOMMU groups that someone has asked about.
  *
- * It watches nothing itself. The PCI bus owns it, keeps `members` true, and touches a group when one
- * of its functions or its nodes changes.
+ * It watches nothing itself. The PCI bus owns it, keeps `members` true, and has a group read again
+ * when one of its functions or its nodes changes.
  */
 export class Groups extends DemandCache<IommuGroup> {
   /** The groups that have a node and a PCI function. */
@@ -82,8 +85,10 @@ export class Groups extends DemandCache<IommuGroup> {
   }
 
   /**
-   * The groups whose drivers to poll. A node stays while any member is bound, so a crowded group
-   * changes with no event. A lone member does so only in a tree that no kernel made.
+   * The groups whose members' drivers are polled. A group's device file stays while any member is
+   * bound to VFIO, so in a group with several members a driver can change with no event. A lone
+   * member takes the file along when it is unbound, except in a simulated /sys, so those groups are
+   * polled only while there are few.
    */
   get polled(): ReadonlySet<string> {
     return this.#bound.size > FEW_GROUPS ? this.#crowded : this.#bound;

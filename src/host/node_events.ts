@@ -1,5 +1,6 @@
-// Turns the watches on /dev into one stream of paths. Sysfs gives no events, and nodeplug does not listen
-// to udev, so a node that comes or goes is how the caches of sysfs learn that hardware has changed.
+// Turns the watches on /dev into one stream of paths. Sysfs gives no events, and nodeplug does not
+// listen to udev, so a node that comes or goes is how the caches of sysfs learn that hardware has
+// changed. Each directory takes one inotify watch, so those that can hold no hardware are left out.
 
 import type { Sysfs } from "./sysfs.ts";
 import type { HostTree } from "./tree.ts";

@@ -25,7 +25,10 @@ interface Part<R> {
  * that does the same, since the results of earlier calls are given again.
  */
 export class PartedList<R> {
-  /** Wakes the owner. It is made once, as a closure that is made in a cut keeps the old parts in memory. */
+  /**
+   * Wakes the owner. It is made once, since a closure that was made in `#cut` would keep the
+   * replaced parts in memory.
+   */
   readonly #wake: () => void;
   #names: readonly string[] = [];
   #parts: Part<R>[] = [];

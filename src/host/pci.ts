@@ -22,11 +22,17 @@ import { PCI_ADDRESS, pciFunctionAbove } from "./names.ts";
 import { Askers, type Interest } from "./readers.ts";
 import type { Sysfs } from "./sysfs.ts";
 
-/** How many drivers one slow poll reads. On a larger host the functions take turns. */
+/**
+ * How many functions have their driver read at each slow poll, which is every 30 s. On a larger
+ * host they take turns.
+ */
 const DRIVERS_PER_POLL = 64;
 const INTERFACES = "/sys/class/net";
 
-/** One PCI function. Its uevent and driver_override are never read: an unbind can block them. */
+/**
+ * One PCI function. Its uevent and driver_override are never read, since those reads can block
+ * while a driver is being unbound.
+ */
 export interface PciFunction extends VfioDevice {
   /** Its address. */
   readonly name: string;
@@ -47,9 +53,9 @@ export interface PciFunction extends VfioDevice {
 /**
  * The PCI functions, and the IOMMU groups that someone has asked about.
  *
- * A function is read again at once when a node below it, or its group's node, comes or goes. Any other
- * change waits for a poll. The host calls {@linkcode poll} slowly, and {@linkcode pollQuickly} for as
- * long as {@linkcode needsPolling} holds.
+ * A function is read again at once when a node below it, or its group's node, comes or goes. Any
+ * other change waits for a poll. The host calls {@linkcode poll} every 30 s, and
+ * {@linkcode pollQuickly} every 5 s for as long as {@linkcode needsPolling} holds.
  */
 export class PciBus extends WatchedBus<PciFunction> {
   readonly #devices: Devices;
@@ -92,7 +98,10 @@ export class PciBus extends WatchedBus<PciFunction> {
     if (!this.#askers.unread) attempt(() => this.#pollInterfaces());
   }
 
-  /** Also reads again the drivers of wanted functions, since few drivers make a node. */
+  /**
+   * Also reads again the drivers of the functions that some reader has asked for. Few drivers make
+   * a device file, so most bind with no event.
+   */
   override poll(): void {
     super.poll();
     this.#groups.prune();
@@ -159,7 +168,10 @@ export class PciBus extends WatchedBus<PciFunction> {
     }
   }
 
-  /** A start check rereads its group, which must include the other members' drivers. */
+  /**
+   * Before a container starts, its function is read again. Whether its IOMMU group can be used
+   * depends on the drivers of the other members, so those are read again too.
+   */
   protected override reread(interest: Interest<PciFunction>): void {
     super.reread(interest);
     const group = typeof interest === "string" ? this.values.get(interest)?.group : undefined;
@@ -209,7 +221,10 @@ export function isVfio({ driver, vfioName }: PciFunction): boolean {
   return isVfioDriver(driver) || (driver !== undefined && vfioName !== undefined);
 }
 
-/** Whether its class is that of bridges. The lowest address of a group leaves these out. */
+/**
+ * Whether its class is that of bridges. An IOMMU group is named after its lowest address that is
+ * not a bridge's.
+ */
 export function isBridge(member: PciFunction): boolean {
   return member.class.startsWith("06");
 }

@@ -1,8 +1,10 @@
-// A device's place is its path in sysfs, without the numbers that the kernel hands out in order of arrival.
-// So ".../0000:04:00.0/drm/renderD129" is at "0000:04:00.0/drm/renderD" after any reboot. Siblings that differ
-// only by such a number are told apart by their rank among them, as in "video" and "video+1".
+// A device's place is its path in sysfs, without the numbers that the kernel hands out in order of
+// arrival. So ".../0000:04:00.0/drm/renderD129" is at "0000:04:00.0/drm/renderD" after any reboot.
+// Siblings that differ only by such a number are told apart by their rank among them, as in "video"
+// and "video+1".
 //
-// The IDs that pods hold are made from what this file returns. A change to it strands them.
+// The IDs that pods hold are made from what this file returns. After a change to it, those IDs
+// would stand for nothing.
 
 import { basename, dirname, segments } from "../core/paths.ts";
 import { groupBy } from "../core/values.ts";

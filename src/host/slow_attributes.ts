@@ -1,5 +1,7 @@
-// The attributes in sysfs that can block their reader, such as a virtio disk's serial. This file knows
-// which they are, and keeps their last answers, so that a scan can use them without ever waiting.
+// The attributes in sysfs that can block their reader, such as a virtio disk's serial. This file
+// knows which they are, and keeps their last answers, so that a scan can use them without ever
+// waiting. An attribute is read on the main thread only if the kernel is known to answer it from
+// memory.
 
 import type { Clock } from "../core/clock.ts";
 import { attempt, codeOf, messageOf } from "../core/errors.ts";
@@ -10,7 +12,7 @@ import { Askers, type Scope } from "./readers.ts";
 import { NO_ANSWER, type SlowReads } from "./slow_reads.ts";
 import type { Sysfs } from "./sysfs.ts";
 
-/** How many devices one poll looks for, to forget those that have gone. They take turns. */
+/** How many devices each poll checks, so as to forget those that have gone. They take turns. */
 const DEVICES_PER_POLL = 8;
 /**
  * A new answer wakes the scans, and they have the attribute read again. A sensor's value differs each

@@ -1,6 +1,7 @@
-// What a device file of a drive gives access to, read from sysfs and kept true. Sysfs gives no
-// events, so this file also works out which of its answers a change under /dev may have outdated.
-// The rule itself is stated in kinds/reach.ts, which is the only user.
+// What a drive's device file gives access to, which is called its stack. For sda that is its
+// partitions, the volumes built on them, and its other protocols, such as sg0. It is read from
+// sysfs, which gives no events, so this file also works out which of its answers a change under
+// /dev may have outdated.
 
 import { attempt } from "../core/errors.ts";
 import type { NodeEntry } from "../core/file_system.ts";
@@ -21,7 +22,10 @@ import type { Sysfs } from "./sysfs.ts";
 const LINKED_MS = 100;
 /** By then a tool has loaded a new volume's table, and restacked others, as a snapshot does. */
 const RESTACKED_MS = 2000;
-/** How many stacks one slow poll reads again. On a larger host they take turns. */
+/**
+ * How many stacks are read again at each slow poll, which is every 30 s. On a larger host they take
+ * turns.
+ */
 const STACKS_PER_POLL = 16;
 
 /** The device files of volumes. Making one can change what lies on any disk. */

@@ -1,6 +1,7 @@
 // How sysfs ties together the device files of one drive. A disk's partitions lie below it, but its
-// volumes, its other protocols and the namespaces of a multipath NVMe drive lie elsewhere, and only
-// links and names lead to them. These functions read sysfs as it is now, and keep nothing.
+// volumes, its other protocols (such as sg0 beside sda) and the namespaces of a multipath NVMe
+// drive lie elsewhere, and only links and names lead to them. These functions read sysfs as it is
+// now, and keep nothing.
 
 import { basename, dirname } from "../core/paths.ts";
 import type { Sysfs } from "./sysfs.ts";

@@ -1,6 +1,7 @@
 // The devices that sysfs lists under /sys/bus and /sys/class, which `sysfs` resources select from.
-// A subsystem is read once someone asks about it. Sysfs gives no events, so after that a member is read
-// again when a device file below it comes or goes, and otherwise in turn by the slow poll.
+// A subsystem is read once someone asks about it. Sysfs gives no events, so after that a member is
+// read again when a device file below it comes or goes, and otherwise in its turn at the host's
+// slow poll, which is every 30 s.
 
 import { isGlob, textMatcher } from "../core/glob.ts";
 import { basename } from "../core/paths.ts";
@@ -22,7 +23,7 @@ export interface Member extends Identity {
   readonly directory: string;
   /** Its own driver, or that of the hardware behind it. */
   readonly driver: string | undefined;
-  /** Its place, which siblings that differ only by number share. */
+  /** Its path in sysfs without the numbers that the kernel counts up, so like siblings share it. */
   readonly place: string;
   /** The attributes that it rests on and that can block. They are unread until someone wants it. */
   readonly slow: readonly { readonly directory: string; readonly name: string }[];

@@ -1,5 +1,6 @@
-// The host's USB devices, each with its port, its device files and its strings. Sysfs gives no events, so a
-// device is read again when one of its device files comes or goes.
+// The host's USB devices, each with its port, its device files and its strings, which are its
+// serial and the names of its maker and product. Sysfs gives no events, so a device is read again
+// when one of its device files comes or goes.
 
 import type { Clock } from "../core/clock.ts";
 import { attempt, messageOf } from "../core/errors.ts";
@@ -95,7 +96,8 @@ export class UsbBus extends WatchedBus<UsbDevice> {
 
   override poll(): void {
     super.poll();
-    // A device can be authorized with no event. One with such a problem never counts as settled.
+    // No event tells that a device has been authorized. Until then it has a problem and so has not
+    // settled, which is how it is picked out here.
     this.reread(({ settled }) => !settled);
   }
 

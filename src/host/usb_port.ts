@@ -54,7 +54,10 @@ export function portOf(sys: Sysfs, name: string, directory: string): UsbPort {
   };
 }
 
-/** The names of one generation's half of a socket. */
+/**
+ * A USB 3 socket is two ports, one on the USB 2 bus and one on the USB 3 bus. These are the names
+ * of one.
+ */
 function halfOf(
   sys: Sysfs,
   name: string,
@@ -69,7 +72,8 @@ function halfOf(
   const chain = name.split("-")[1] ?? "0";
   const portOn = (at: number): string => `${names[at]}-usbv${speed >= 5000 ? 3 : 2}-${chain}`;
   const above = names.slice(0, root);
-  // IDs skip only the controllers that end in ".auto". `socket` skips all that are numbered.
+  // Device IDs cannot change, so `port` passes over only the controllers that end in ".auto".
+  // `socket` passes over all that the kernel numbers.
   const named = above.findLastIndex((step) => !step.endsWith(".auto"));
   const fixed = above.findLastIndex((step) => !NUMBERED.test(step));
   // A parent cannot stand for its controller if it has two.

@@ -1,7 +1,9 @@
-// When a USB device that has been plugged in has all its device files. Its bus node comes first, and
-// each driver adds its own later. A pod that is admitted in between would lack those for good, and the
-// kernel does not say what is still to come. So a device is offered only once it has been still for a
-// while, and how long that is depends on what it has so far.
+// Tells when a USB device that has been plugged in has all its device files. Its file in
+// /dev/bus/usb comes first, and each driver adds its own later. A pod that is admitted in between
+// would lack those for good, and the kernel does not say what is still to come. So a device is
+// offered only once it has been still for a while, and how long that is depends on what it has so
+// far. A driver that takes longer than these times is waited for only if the resource's `nodes` or
+// `containerPath` names its device file.
 
 import type { Clock } from "../core/clock.ts";
 import { attempt } from "../core/errors.ts";
@@ -9,11 +11,17 @@ import type { Sysfs } from "./sysfs.ts";
 import type { UsbDevice } from "./usb.ts";
 import type { UsbInterface } from "./usb_nodes.ts";
 
-/** The nodes of one driver follow each other within milliseconds. */
+/** The usual wait. One driver makes its device files within milliseconds of each other. */
 export const SHORT_MS = 100;
-/** A driver may have yet to load, and a hub finds its devices in turn. */
+/**
+ * The wait while an interface has no driver, or its driver has made no device file. A module may
+ * have yet to load, and a hub finds its devices in turn.
+ */
 const LONG_MS = 1500;
-/** usb-storage waits a second before it looks for a disk, which may then have to spin up. */
+/**
+ * The wait for storage that has no disk yet. usb-storage waits a second before it looks for a disk,
+ * which may then have to spin up.
+ */
 const STORAGE_MS = 5000;
 
 const STORAGE_DRIVER = /^(usb-storage|uas|ums-.+)$/;

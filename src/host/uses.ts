@@ -14,7 +14,10 @@ import type { Host } from "./host.ts";
 import { USB_NAME, UUID } from "./names.ts";
 import type { Sysfs } from "./sysfs.ts";
 
-/** No event tells of a mount. This bounds only how long a list is out of date, as Allocate looks too. */
+/**
+ * No event tells of a mount, so the host is polled. This bounds only how long the kubelet's list is
+ * out of date, since Allocate looks again before it grants a device.
+ */
 const POLL_MS = 10_000;
 
 /** These name a mount's directory after its block device. The ext4 driver serves ext2 and ext3 too. */

@@ -11,7 +11,10 @@ import { Reader } from "./readers.ts";
 const MAX_DEPTH = 11;
 /** How many entries are looked at. Links have their own share, so that a cycle hides no real node. */
 const ROOM = { direct: 50_000, linked: 10_000 } as const;
-/** A directory takes a watch, so it counts as this many entries besides its own. */
+/**
+ * A directory takes an inotify watch, of which the host has a limited number, so it counts as this
+ * many entries besides its own.
+ */
 const DIRECTORY_COST = 20;
 
 /** These hold no device nodes, give no events, and have links to everywhere. */

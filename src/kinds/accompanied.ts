@@ -1,6 +1,7 @@
-// What comes with each device of a resource, whatever its kind: the paths in `with`, and the mounts.
-// These functions run on what a kind has found. They add the paths to each piece of hardware, and
-// withhold it while something that it needs is missing.
+// What comes with each device of a resource, whatever its kind: the paths in `with`, and the
+// mounts. These functions run on what a kind has found. They add the paths to each piece of
+// hardware, and withhold it while something that it needs is missing. A path in `with` is called a
+// companion.
 
 import { matchesGlob } from "../core/glob.ts";
 import { memo } from "../core/memo.ts";
@@ -15,13 +16,19 @@ import { droppedFrom, matchTogether, retainedPaths } from "./bundle.ts";
 import { asCompanion, type Companion, companionsOf, isLink, ownedBy } from "./companions.ts";
 import { collisionIn } from "./device_path.ts";
 
-/** Any count above 1 shares a node with others that share it, and with no exclusive user. */
+/**
+ * The `count` of a path in `with`. Any count above 1 says that it may be shared with others who
+ * share it, and conflicts with a resource that has it alone.
+ */
 const SHARED = 2;
 
 /** What the paths in `with` lead to now. */
 interface Company {
   readonly companions: readonly Companion[];
-  /** Each companion that has no owner, as hardware of its own, so that overlaps with it are found. */
+  /**
+   * Each companion that comes with all the devices, as hardware of its own, so that overlaps with
+   * it are found.
+   */
   readonly shared: readonly Hardware[];
 }
 

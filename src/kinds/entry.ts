@@ -1,5 +1,5 @@
-// The kind behind smarter-device-manager's format, in which each entry of /dev that a rule matches is a
-// resource of its own. As under that plugin, the entry need not be a device file.
+// The kind behind smarter-device-manager's format, in which each entry of /dev that a pattern
+// matches is a resource of its own. As under that plugin, the entry need not be a device file.
 
 import { basename, dirname } from "../core/paths.ts";
 import type { Host } from "../host/host.ts";

@@ -1,5 +1,6 @@
-// Gathers the evidence of which device something is (see model/evidence.ts), for any device file or
-// directory of sysfs. Every kind gathers it here, so none can overlook what another would compare.
+// Gathers the evidence of which physical device something is, for any device file or directory of
+// sysfs: its serial or wwid, its model, its attributes and its place. Every kind of resource
+// gathers it here, so none can overlook what another would compare.
 
 import { attempt } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
@@ -19,7 +20,10 @@ import { memberId } from "../model/keys.ts";
 interface Gathering {
   /** The attributes to read, if a selector goes by any. */
   readonly attributes?: readonly string[];
-  /** One for all the directories of one look at the host saves listing their parents again. */
+  /**
+   * Tells like siblings apart. Passing the same one for many directories saves listing their
+   * parents again.
+   */
   readonly ranks?: Ranks | undefined;
 }
 

@@ -1,5 +1,6 @@
-// Scans a glob for the kinds that make one device of each match. A glob may match 10,000 paths, so a
-// long list of names is read in parts (see host/parted_list.ts), and a plug builds only one part again.
+// Scans a glob for the kinds that make one device of each match. A glob may match 10,000 paths, so
+// a long list of names is cut into parts whose results are kept, and a plug builds only one part
+// again.
 
 import { byName, concat } from "../core/values.ts";
 import { candidatesFor, type Match } from "../host/glob.ts";
@@ -39,7 +40,7 @@ export function scanGlob(
   return { hardware: directories.length > 1 ? hardware.sort(byName) : hardware, misses };
 }
 
-/** The miss of a glob that matches nothing. */
+/** What the log and `explain` say of a glob that matches nothing. */
 export function nothingAt(pattern: string): Miss {
   const reason = /[*?[]/.test(pattern) ? "nothing matches this pattern" : "it does not exist";
   return { subject: pattern, reason };

@@ -1,11 +1,18 @@
-// What has become of hardware that was granted by its paths. The kubelet replays those paths, so the
-// question is not where the device is now, but whether a container may have what each path leads to.
+// What has become of hardware that was granted by its paths. The kubelet replays those paths, so
+// the question is not where the device is now, but whether a container may have what each path
+// leads to.
 //
-// - A path that the kernel named, such as /dev/ttyUSB0, must lead to the granted device. If the evidence
-//   cannot tell, it will do unless the granted device is seen elsewhere, or is known to have a twin.
-// - A link stands for whatever it leads to, except a twin of the granted device while that one is still
-//   plugged in: udev gives a by-id link to whichever twin came last.
+// - A path that the kernel named, such as /dev/ttyUSB0, must lead to the granted device. If the
+//   evidence cannot tell, what is there will do if its bus and PCI address are unchanged and the
+//   granted device is seen nowhere else. So a lone stick with no serial can move to another port,
+//   but two such sticks that swap numbers do not swap pods. Once a twin has been seen, which is a
+//   second device that looks the same, the path goes by the port.
+// - A link stands for whatever it leads to, except a twin of the granted device while that one is
+//   still plugged in: udev gives a by-id link to whichever twin came last.
 // - A directory stands for whatever is in it.
+//
+// An optional path that other hardware has taken is left out. A link may also go while its device
+// stays, as when a pod formats its disk, and the pod has not lost its device for that.
 
 import { quote } from "../core/errors.ts";
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
@@ -75,8 +82,9 @@ export function findByPaths(host: Host, granted: Granted, now: AtPaths): Finding
     return at ? judge(host, at, { granted, keys }) : { keys, sure: true };
   });
 
-  // A pod does without an optional path that other hardware has taken, as it does if that is empty.
-  // That takes a link which can lead to nothing, so every response must have had it as optional.
+  // A pod does without an optional path that other hardware has taken, as it does if nothing is
+  // there. That works only if the kubelet was given a link to it, which nodeplug can remove. So
+  // every Allocate response must have had the path as optional.
   const mayGo = (path: string): boolean =>
     nowAt(path)?.optional === true &&
     granted.paths.every((one) => one.path !== path || one.optional);

@@ -138,7 +138,7 @@ function unitOf(
   return { name, count, paths, mounts };
 }
 
-/** All that match make one unit, with only their bus nodes. */
+/** All the USB devices that match make one unit, which has only their files in /dev/bus/usb. */
 function usbUnits(host: Host, { usb, count }: Group, misses: Miss[]): Hardware[] {
   const selected = selectUsb(host, { selectors: usb });
   misses.push(...selected.misses);

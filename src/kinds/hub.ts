@@ -1,5 +1,7 @@
-// The `hub` kind: a USB hub with all that is behind it, such as a test bench's probe and UART. The hub is
-// known as any USB device is, and its pod gets whatever is in the ports that it was granted.
+// The `hub` kind: a USB hub with all that is behind it, such as a test bench's probe and UART. The
+// hub is known as any USB device is, and its pod gets whatever is in the ports that it was granted,
+// unless another pod or an earlier resource has it. A hub is named by its port on the USB 2 bus, so
+// the two halves of a USB 3 hub have one ID.
 
 import { presentNodes } from "../host/device_nodes.ts";
 import type { Host } from "../host/host.ts";

@@ -100,7 +100,10 @@ function describe(
   return { choice, halves, behind, doubt };
 }
 
-/** A hub's own node switches its ports, and gives no access to what is in them. */
+/**
+ * The device files of a hub or of a device behind it, with roles that begin with `prefix`. A hub's
+ * own file gets the kind "hub": it switches the ports, and gives no access to what is in them.
+ */
 function benchNodes(device: UsbDevice, prefix: string): DeviceNode[] {
   const hubRole = `${prefix}hub${isSuperSpeed(device) ? 3 : ""}`;
   return nodesOf(device).map((node) =>

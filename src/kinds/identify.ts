@@ -1,5 +1,6 @@
-// Picks the granted device out of the candidates that a kind has found, by the rule in
-// model/compare.ts. A kind says only where its candidates are, and how its resource would deliver one.
+// Picks the device that a pod was granted out of the candidates that a search has found. `compare`
+// judges each one by its name, model and place. This file chooses among them, says what to know the
+// device by from now on, and words the reason if none will do.
 
 import { quote } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
@@ -50,7 +51,8 @@ export function identify<D>(before: Evidence, candidates: readonly Candidate<D>[
   const chosen = lasted.find(isInPlace) ?? lasted[0] ??
     same.find(isInPlace) ??
     judged.find(({ is }) => is === "in its port") ??
-    // A silent device in the granted place may be the granted one, and its namesake a twin.
+    // A device in the granted place whose serial cannot be read may be the granted one. A device
+    // elsewhere that shows the serial would then be a clone, so it is not taken.
     (unread.some(isInPlace) ? undefined : same[0]);
   if (chosen === undefined) {
     // A pod can change the attributes of its own virtual device, and has not lost it for that.

@@ -1,5 +1,6 @@
-// A kind is one way of selecting hardware, such as `usb` or `path`. This file has what each kind must
-// provide. Which device is a pod's is not a kind's to decide: it hands its candidates to identify.ts.
+// A kind is one way of selecting hardware, such as `usb` or `path`. This file has what each kind
+// must provide. A kind only finds the devices that may be a pod's, and leaves the choice among them
+// to `identify`, so that all kinds follow one rule.
 
 import { equal, sharedEnds } from "../core/values.ts";
 import type { Host } from "../host/host.ts";

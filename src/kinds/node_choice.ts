@@ -1,6 +1,7 @@
-// What the usb, hub, pci and sysfs kinds have in common. Each of their devices has several nodes, each
-// node has a role, and the config's `nodes` and `containerPath` choose among them. This file makes that
-// choice, for a scan and for a pod that holds the device. It does not read the host.
+// What the usb, hub, pci and sysfs kinds have in common. Each of their devices has several nodes,
+// each has a role such as "if0-tty0" that outlasts a replug, and the config's `nodes` and
+// `containerPath` choose among them. This file makes that choice, for a scan and for a pod that
+// holds the device. It does not read the host.
 
 import { basename } from "../core/paths.ts";
 import { type DeviceNode, presentNumbers } from "../host/device_nodes.ts";
@@ -15,8 +16,9 @@ import { collisionIn, nodePath } from "./device_path.ts";
 import { closest, describeLack, Fit, type Namer, namer, names } from "./node_names.ts";
 
 /**
- * The kinds of node that libraries find only by the name that sysfs gives now, as libusb does a bus
- * node. With CDI, such a node moves to that name in a container that restarts after a replug.
+ * The kinds of node that libraries find only by the name that sysfs gives now, as libusb does the
+ * files in /dev/bus/usb. With CDI, such a node moves to that name in a container that restarts
+ * after a replug.
  */
 const REOPENED = new Set("bus hub drm accel apex infiniband_verbs infiniband_mad".split(" "));
 const PARTITION_ROLE = /block\d+p\d+$/;
@@ -90,7 +92,10 @@ export class ChoiceScan {
   readonly #reserved: Hardware[] = [];
   readonly #misses: Miss[] = [];
 
-  /** Offers a device, or reserves it with the reason that it is not ready. */
+  /**
+   * Offers a device. One that is not ready is reserved, so that no later resource takes it, with
+   * the reason.
+   */
   add(choice: Choice, subject: () => string): void {
     const { hardware, problem, settled, absent } = choice;
     const reason = whyNotReady(choice);
@@ -126,7 +131,8 @@ export function forHolder(
   const paths = retained.length > 0 ? [...hardware.paths, ...retained] : hardware.paths;
   const lost = granted.filter(({ role }) => !hasRole(paths, role));
 
-  // A holder need not wait for nodes that it was not granted, nor have all that the config now asks.
+  // A pod that has the device need not wait for nodes that it was not granted, nor have all that
+  // the config now asks.
   const isWhole = granted.length > 0 && lost.length === 0;
   const suffices = granted.length > 0 && !lost.some(({ required }) => required);
   const settling = !settled && !problem && !isWhole;
@@ -134,8 +140,9 @@ export function forHolder(
   if (settling) reason = absent ? notAppeared(absent) : SETTLING;
   else if (!suffices) reason ??= unfit;
 
-  // When libusb detaches a driver, the tty goes, and the bus node still gives access to what it was.
-  // Behind a hub, the roles of one device begin alike, as "p2-bus" and "p2-if0-tty0" do.
+  // When libusb detaches a driver, the tty goes, but the device's file in /dev/bus/usb still
+  // reaches the same hardware, and so must be kept from other pods. Behind a hub, the roles of one
+  // device begin alike, as "p2-bus" and "p2-if0-tty0" do.
   const hasLostNode = (bus: DeviceNode): boolean =>
     lost.some(({ role }) => role?.startsWith(bus.role.replace(/bus$/, "")));
   const suspects = presentNumbers(nodes.filter((node) => node.kind === "bus" && hasLostNode(node)));

@@ -1,5 +1,6 @@
-// The `path` kind: each device file, link or directory that a glob matches is one device. A pod is given
-// the path itself, so granted_paths.ts has to check that it still leads to the pod's device.
+// The `path` kind: each device file, link or directory that a glob matches is one device. A pod is
+// given the path itself, with its links unresolved, so before each start `find` checks that it
+// still leads to the pod's device.
 
 import { isNode } from "../core/file_system.ts";
 import type { HostNode } from "../core/host_node.ts";

@@ -59,8 +59,8 @@ export function otherCandidates(
 }
 
 /**
- * The devices of the granted one's family that may be it. This can read them all, so it is only for a
- * path that no longer leads to its device.
+ * The devices that may be the granted one, among all block devices or all with its major number.
+ * This can read them all, so it is only for a path that no longer leads to its device.
  *
  * @param present What the path leads to now. Many drivers get another major number at each boot.
  */
@@ -71,7 +71,8 @@ export function candidatesLike(
 ): Candidate<HostNode>[] {
   const { path = "", family } = keys;
   if (family === undefined) return [];
-  // A renumbered device comes back beside its old file. Looking there has the reader woken when it does.
+  // A renumbered device comes back beside its old file. Looking there has this search run again
+  // when it does.
   const beside = host.tree.resolve(dirname(path).replace(/\/(disk\/)?by-[^/]*$/, ""));
   if (beside) host.tree.directory(beside.path).children(() => true, 1);
 

@@ -87,7 +87,8 @@ function describer(
       variables: { PCIDEVICE: address },
     });
   });
-  // The scan and a grant share one description, unless the grant knows more.
+  // A scan and a search for a grant get the same object, unless only the grant knows that the
+  // function needs no device file.
   return (member, wasNodeless = false) =>
     build(member, host.devices.get(member.directory), wasNodeless && !needsNoNode(host, member));
 }

@@ -1,5 +1,5 @@
-// Where to look for a granted PCI function: at its address, and nowhere else. A function has no name, so
-// the same model in the same slot is taken for it.
+// Where to look for a granted PCI function: at its address, and nowhere else. A function has no
+// serial, so the same model in the same slot is taken for it.
 
 import type { Host } from "../host/host.ts";
 import type { PciFunction } from "../host/pci.ts";

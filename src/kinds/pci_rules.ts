@@ -26,7 +26,11 @@ export function namesInterface({ selectors, exclude = [] }: Selection<PciKey>): 
   );
 }
 
-/** A number that stands for a whole function, whichever driver has it. No node has such a number. */
+/**
+ * A made-up device number that stands for a whole function. A function has other device files under
+ * each driver, and by this number a `pci` and a `vfio` resource are still seen to overlap. No real
+ * device file has such a number.
+ */
 export function functionNumber(address: string): number {
   return 2 ** 50 + parseInt(address.replace(/\W/g, "").slice(-12), 16);
 }

@@ -1,23 +1,23 @@
-// The one rule for which other device files a device file gives access to, whatever kind selected it.
-// A device file reaches:
+// The one rule for which other device files a device file gives access to, whatever kind selected
+// it. A device file reaches:
 //
 // - what is built on it, at any depth: partitions, volumes (LUKS, LVM, md, multipath), and the
 //   namespaces of an NVMe controller;
 // - its own other protocols: sda, sr0 or st0 with its sg and bsg files, and nvme0n1 with ng0n1;
 // - if it is a USB bus node, all the device files of its device, and all that those reach.
 //
-// Two pieces of hardware overlap when what they reach meets (see model/reach.ts). So siblings, such
-// as two volumes of one disk, do not overlap. Two disks under one volume do, since a write to either
-// is a write to that volume.
+// Two pieces of hardware overlap when they reach a device file in common. So siblings, such as two
+// volumes of one disk, do not overlap. Two disks under one volume do, since a write to either is a
+// write to that volume. A loop device is not taken to overlap the disk behind it.
 //
-// kinds.ts fills `covers` after a kind has run, so a kind calls this file only for its `exclude`. It
-// makes a test once in each scan, and tries each piece of hardware on it:
+// kinds.ts fills `covers` after a kind has run, so a kind calls this file only for its `exclude`.
+// It makes a test once in each scan, and tries each piece of hardware on it:
 //
 //     const isExcluded = overlapsExcluded(host, { nodes });  // Or { directories }, in sysfs.
 //     if (isExcluded(hardware)) ...
 //
-// Every function here reads through the host's caches, so the running reader wakes when an answer
-// changes, as when a volume is made on a disk.
+// Every function here reads through the host's caches, so the scan that asks is run again when an
+// answer changes, as when a volume is made on a disk.
 
 import { attempt } from "../core/errors.ts";
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
@@ -58,7 +58,8 @@ export function withCovers(host: Host, path: DevicePath): DevicePath {
 /** A kind's scan, with `covers` filled for the device files that were chosen by role. */
 export function scanWithReach(host: Host, scan: Scan): Scan {
   const { hardware, reserved = [] } = scan;
-  // A scan has only one sort of path, and those that a glob matched were filled as they were matched.
+  // The paths of one scan either all have roles or were all matched by a glob, and the latter had
+  // their `covers` filled as they were matched.
   const sample = hardware.find(hasPaths) ?? reserved.find(hasPaths);
   if (sample?.paths[0]?.role === undefined) return scan;
   return {
@@ -130,7 +131,8 @@ const usbNames = new WeakMap<HostNode, string>();
 function usbDeviceOf({ sys, usb }: Host, node: HostNode): UsbDevice | undefined {
   const name = usbNames.get(node) ?? usbDeviceAbove(attempt(() => sys.deviceOf(node.entry)) ?? "");
   const named = name === undefined ? undefined : usb.get(name);
-  // If sysfs does not show the device yet, the search has the reader woken once it does.
+  // If sysfs does not show the device yet, searching the whole bus has this scan run again once it
+  // does.
   const device = named && hasBusNode(named, node)
     ? named
     : usb.devices((other) => hasBusNode(other, node))[0];

@@ -1,15 +1,17 @@
-// Applies a resource's selectors and `exclude` to the devices of any bus, given that bus's `Rules`. It also
-// words the misses: which selector matches nothing, and which devices it nearly matches.
+// Applies a resource's selectors and `exclude` to the devices of any bus, given that bus's `Rules`.
+// It also words the misses, which are what the log and `explain` say of hardware that is not
+// offered: which selector matches nothing, and which devices it nearly matches.
 //
-// A match has three values. A device whose serial cannot be read may or may not be the one that is wanted,
-// so it is passed on as a match, and its kind withholds it with the reason.
+// Whether a device matches is true, false or not known. A device whose serial cannot be read may or
+// may not be the one that is wanted, so it is passed on as a match, and the caller withholds it
+// with the reason.
 
 import { quote } from "../core/errors.ts";
 import { isGlob, textMatcher } from "../core/glob.ts";
 import type { Miss } from "../model/hardware.ts";
 import type { Selection, Selector } from "../model/spec.ts";
 
-/** Near misses that are named for one resource. More would bury the cause. */
+/** How many devices that nearly match are named for one resource. More would bury the cause. */
 const MAX_NEAR = 3;
 
 /** How selectors apply to the devices of one bus. */

@@ -1,6 +1,9 @@
-// While a pod's device is missing, nodeplug offers nothing that might be it. For example, if the pod's
-// stick leaves port 3 and another is plugged in there, the new one is withheld until the first is back
-// or the pod has ended. This file finds those suspects, for every kind.
+// While a pod's device is missing, nodeplug offers nothing that might be it. For example, if the
+// pod's stick leaves port 3 and another is plugged in there, the new one is withheld until the
+// first is back or the pod has ended. This file finds those suspects, for every kind.
+//
+// While a pod's volume or partition is missing, the disks, partitions and volumes that it was built
+// on are withheld too, as far as they have a wwid or a serial. Its siblings stay free.
 
 import { nodeNumber } from "../core/host_node.ts";
 import { basename } from "../core/paths.ts";

@@ -77,7 +77,10 @@ function hasMembers(candidates: Candidates<Member>): boolean {
   return candidates.devices(() => true).length > 0;
 }
 
-/** A free device is not offered until it can be told from others. A pod's is known already. */
+/**
+ * Why a free device is not offered, if a serial or an attribute that tells it from others cannot be
+ * read.
+ */
 function whyUnread({ unread, slow }: Member, { hardware: { keys } }: Choice): string | undefined {
   if (unread) {
     const names = new Set(slow.map(({ name }) => name));
@@ -144,8 +147,9 @@ function describer(
 }
 
 /**
- * The names of all that share the place of each of `members`, by {@linkcode groupOf}. A member's rank
- * changes only with these. One with a name that is its own alone does not go by its rank.
+ * The names of all that share the place of each of `members`, by {@linkcode groupOf}. Such siblings
+ * are told apart by their rank, which changes only when these names do. A member with a wwid or an
+ * `sfnum` does not go by its rank.
  */
 function neighboursOf(
   candidates: Candidates<Member>,

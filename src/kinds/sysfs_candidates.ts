@@ -1,5 +1,7 @@
-// Where to look for a granted member of a subsystem: among the members that have its name, and those in
-// its place. The host's cache narrows them down, and only those few are read afresh.
+// Where to look for the device that a pod of a `sysfs` resource was granted. A device of a bus or a
+// class is called a member of that subsystem. The candidates are the members that have the granted
+// one's name, such as its wwid, and those in its place. The host's cache narrows them down, and
+// only those few are read afresh.
 
 import { presentNodes } from "../host/device_nodes.ts";
 import type { Host } from "../host/host.ts";
@@ -123,7 +125,10 @@ function mayHaveName(granted: Evidence, member: Member): boolean {
   return shareName(granted, { ...member, bus, partition: member.partition ?? "" });
 }
 
-/** An ID from before the ledger tells only a name, so the device that has it now is taken for it. */
+/**
+ * For an ID that the ledger has no record of, as after an upgrade from release 0.1.0. Only the name
+ * in the ID is known, so the device that has that name now is taken for it.
+ */
 function findByName(host: Host, source: SysfsSource, name: string): FoundMember | Missing {
   const members = candidatesOf(host, source);
   const idOf = ({ wwid, serial, partition }: Member) => memberId(wwid ?? serial, partition);

@@ -1,5 +1,13 @@
-// What the free hardware of a `sysfs` resource is called: by its wwid, or else its serial, or else its
-// place. Pods hold IDs that are made from these names, so a change to them strands those pods.
+// What the free hardware of a `sysfs` resource is called. Pods hold IDs that are made from these
+// names, so they must not change.
+//
+// - A device goes by its wwid, or else its serial. A partition adds "-part1" to its disk's.
+// - One with neither goes by its place, such as "fe201000.serial/tty/ttyAMA". That is its path in
+//   sysfs from the nearest PCI function, USB port or addressed device, without the numbers that the
+//   kernel counts up. Siblings that differ only by those add "+1", "+2".
+// - A subfunction goes by its `sfnum` under its PCI function: "0000:03:00.0/sf88".
+// - Two devices with one serial or wwid go by their places. But if they seem to be two paths to one
+//   drive, neither is offered.
 
 import { quote } from "../core/errors.ts";
 import { MultiMap } from "../core/values.ts";

@@ -1,5 +1,10 @@
-// The `usb` kind: one physical USB device, with its bus node and the device files that its drivers made.
-// Free hardware is named by its port, or by its serial if the resource selects it by that.
+// The `usb` kind: one physical USB device, with its file in /dev/bus/usb and the device files that
+// its drivers made.
+//
+// Free hardware is named by its serial ("serial-A1B2") if its selector has `serial` and no `port`,
+// and otherwise by its port ("0000:00:14.0-usbv2-3.1"). `identity` overrides that. By serial, a
+// device that has none, or has that of another match, is not offered. Vendor and product are never
+// part of the name, so a Coral keeps its ID when its firmware loads.
 
 import { quote } from "../core/errors.ts";
 import { memo } from "../core/memo.ts";

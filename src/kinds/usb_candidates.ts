@@ -58,7 +58,8 @@ export function findUsbDevice(
     if (device.busNode && hasLasted([device.busNode], granted)) return true;
     return !keys.byPort && isRelative(usb, device) && (isModel(usb, device) || isSelected(device));
   };
-  // An ID from before the ledger tells only a port, so whatever matches there is taken for it.
+  // If the ledger had no record of the ID, as after an upgrade from release 0.1.0, only the port in
+  // the ID is known. Whatever matches there is then taken for the device.
   const isAdopted = usb.model === undefined && usb.port !== undefined;
 
   const candidates = host.usb.withStrings(isCandidate).filter(({ busNode }) => busNode)

@@ -1,5 +1,7 @@
-// The `vfio` kind: an IOMMU group, for a VM or a user-space driver. The kernel hands over a whole group or
-// none of it, so the group is the device, and it is known by one of its PCI functions.
+// The `vfio` kind: an IOMMU group, for a VM or a user-space driver. The kernel hands over a whole
+// group or none of it, so the group is the device, and it is known by one of its PCI functions. Its
+// ID is the lowest address in the group, bridges aside, since the group's number can change at a
+// reboot.
 
 import { memo } from "../core/memo.ts";
 import type { IommuGroup } from "../host/iommu.ts";
@@ -15,7 +17,10 @@ import { asGranted, vfioNodes } from "./vfio_nodes.ts";
 /** Drivers that do no DMA of their own, so that the kernel lets the group be used. */
 const HARMLESS_DRIVERS = ["pci-stub", "pcieport"];
 
-/** Each IOMMU group with a matching function is one device, healthy while the group is viable. */
+/**
+ * Each IOMMU group with a matching function is one device, healthy while the kernel would let it be
+ * used.
+ */
 export const vfio: Kind<VfioSource> = {
   scan({ pci }, source) {
     if (namesInterface(source)) pci.followInterfaces();

@@ -23,7 +23,10 @@ type Way = NonNullable<VfioChoice["nodes"]>[number];
 /** The file that every user of a way also needs. */
 const COMMON: Record<Way, string> = { group: VFIO_CONTAINER, iommufd: IOMMUFD };
 
-/** Gives the ways that the config asks for, or else one: Kata would attach a function twice with both. */
+/**
+ * The device files of the ways that the config asks for. If it asks for none, only one way is
+ * given, since Kata Containers attaches a function twice if it is given both.
+ */
 export function vfioNodes(
   group: IommuGroup,
   devices: readonly VfioDevice[],

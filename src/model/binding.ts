@@ -1,5 +1,10 @@
-// Where the hardware of each grant is now. `Located` is what a look at the host found for one entry
-// on its own, and a `Binding` adds what its pods may have of that, given all the other grants.
+// Where the hardware of each grant is now. A grant is the giving of hardware to a pod, and the
+// ledger has an entry for it. A `HeldEntry` is that entry with the pods that hold it. `Located`
+// adds what a search of the host found for the entry on its own, and a `Binding` adds what its pods
+// may have of that, given all the other grants.
+//
+// Device files are compared by device number and not by path. A "number" here is that of
+// `nodeNumber`, which is made from a file's type, major and minor.
 
 import type { HostNode } from "../core/host_node.ts";
 import { memoize } from "../core/memo.ts";
@@ -21,7 +26,10 @@ export interface Located extends HeldEntry {
   readonly isThisBoot: boolean;
   /** Those of the entry's device files that have not been removed or made anew. */
   readonly lasting: readonly HostNode[];
-  /** The numbers of those, and of all that is covered by any of them that the finding does not have. */
+  /**
+   * The numbers of the `lasting` files. If the finding lacks one of those files, the numbers of all
+   * that it gives access to, such as a disk's partitions, are here too.
+   */
   readonly kept: readonly number[];
   /** Other hardware that is now at the paths of device files which the entry has lost. */
   readonly successors: readonly Successor[];
@@ -35,15 +43,17 @@ interface Successor {
 }
 
 /**
- * An entry, and where its hardware is now. It is immutable. Numbers are those of `nodeNumber`.
+ * An entry, and where its hardware is now. It is immutable.
  *
- * It has three views of the hardware, which differ only in the odd cases. If a shared bundle of /dev/a
- * and /dev/b has /dev/b edited out, `hardware` has both and `offered` has only /dev/a. If another pod then
- * comes to have /dev/b, `present` has only /dev/a, and the other two are undefined.
+ * It has three views of the hardware, which differ only in the odd cases. If a shared bundle of
+ * /dev/a and /dev/b has /dev/b edited out, `hardware` has both and `offered` has only /dev/a. If
+ * another pod then comes to have /dev/b, `present` has only /dev/a, and the other two are
+ * undefined.
  *
- * For a pod with the disk sda and `with: [/dev/fuse]`, `direct` has sda, `holds` has sda, sda1 and sg0,
- * and `companions` has fuse. Once the disk is unplugged the first two are empty, and `exposes` has sda's
- * old number. If a disk that does not give its serial then turns up in its place, that is in `suspects`.
+ * For a pod with the disk sda and `with: [/dev/fuse]`, `direct` has sda, `holds` has sda, sda1 and
+ * sg0, and `companions` has fuse. Once the disk is unplugged the first two are empty, and `exposes`
+ * has sda's old number. If a disk that does not give its serial then turns up in its place, that is
+ * in `suspects`.
  */
 export interface Binding extends Located {
   /** What a container gets if it starts now. Undefined if there is a `problem`. */
@@ -56,11 +66,17 @@ export interface Binding extends Located {
   readonly offered: Hardware | undefined;
   /** Whether it is surely unplugged or replaced, and not merely unreadable or short of a file. */
   readonly away: boolean;
-  /** The entry to record once a container has started, if the hardware is only presumed to be its. */
+  /**
+   * Set if the hardware is only presumed to be the granted one, since that is nowhere to be seen.
+   * It is the entry to record once a container has started on it.
+   */
   readonly onceStarted?: LedgerEntry | undefined;
-  /** The `directReach` of what its pods have or would get. */
+  /**
+   * The numbers that its pods must have alone: those of the device files that they have or would
+   * get.
+   */
   readonly direct: readonly number[];
-  /** The numbers of that, and of all else that it gives access to. */
+  /** The numbers in `direct`, and those of all else that the hardware gives access to. */
   readonly holds: readonly number[];
   /** The numbers of the device files that may be it, while it is missing. */
   readonly suspects: readonly number[];
@@ -78,7 +94,10 @@ export interface BoundId extends Binding {
   readonly response: GrantedResponse;
 }
 
-/** Whether a grant's containers can get its hardware with no start check: by a claim, or by following. */
+/**
+ * Whether a grant's containers can get its hardware without nodeplug being asked at their start.
+ * The kubelet does not ask for a ResourceClaim's containers, and `follow` changes them as they run.
+ */
 export function getsItAtOnce(
   { claims }: LedgerEntry,
   { spec, isThisBoot }: Pick<Located, "spec" | "isThisBoot">,
@@ -96,7 +115,10 @@ export function bindingOf(
   return findById(byResource(bindings).get(resource), id);
 }
 
-/** The binding behind an ID, if it is in nodeplug's format and what it stands for is known. */
+/**
+ * The binding behind an ID, if its resource is in nodeplug's own config format and the ID's record
+ * in the ledger is not damaged.
+ */
 export function boundId(
   bindings: readonly Binding[],
   resource: string,
@@ -148,7 +170,7 @@ export function changedBindings(before: readonly Binding[], after: readonly Bind
   return [...added, ...ended];
 }
 
-/** The IDs whose containers are stale. */
+/** The IDs whose running containers have device files that lead nowhere, or to other hardware. */
 export function staleIdsIn(bindings: readonly Binding[]): Shown[] {
   return bindings.flatMap(({ entry, staleIds }) =>
     staleIds.map((id) => ({ resource: entry.spec.name, id }))

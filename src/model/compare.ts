@@ -1,5 +1,19 @@
-// The one rule for which device it is. Every kind of resource, in either mode, decides here whether a
-// device that is there now is the one that a pod was granted. The first row that fits applies:
+// The one rule for which device is a pod's. Every kind of resource, through the device plugin or
+// DRA, decides here whether a device that is there now is the one that the pod was granted. It goes
+// by four sorts of evidence:
+//
+// - The name is a serial, a wwid or a subfunction's `sfnum`. A partition, an NVMe namespace or a
+//   USB interface shows its parent's name, so which part it is must agree too.
+// - The model is the vendor and product. For `usb` and `hub` it may change to another that the
+//   resource selects, as a Coral's does when its firmware loads.
+// - The attributes are the values in sysfs that the selector matched on. Under /sys/devices/virtual
+//   they serve as the name of a device that has none.
+// - The place is a USB port, a PCI address or a position in sysfs. The USB 2 and USB 3 halves of
+//   one socket are one port. usbip numbers its ports in order of arrival, so those never count.
+//   Like siblings are told apart by their rank, which counts only while there are as many as
+//   before.
+//
+// The first row that fits applies:
 //
 // 1. The granted device file has not been made anew, and shows no other name: the same.
 // 2. Its name cannot be read: unread, and so waited for.
@@ -9,8 +23,11 @@
 // 5. The place agrees: the same.
 // 6. Otherwise: unknown.
 //
-// If the resource takes whatever matches in a port, then a device there that is not the same is
-// "in its port", whichever row it fitted.
+// A resource takes whatever matches in a port if it has `identity: port`, or has no `identity` and
+// a selector with `port`. A device in that port that is not the same is then "in its port",
+// whichever row it fitted.
+//
+// A selector never takes an unknown device. A resource that goes by paths may, within limits.
 
 import {
   agree,
@@ -78,7 +95,10 @@ export function isNamesake(granted: Evidence, sighting: Sighting): boolean {
   return !seen.unread && shareName(granted, seen) && !differenceOf(granted, sighting);
 }
 
-/** Whether the ranks in the granted place mean something else now, since siblings have come or gone. */
+/**
+ * Whether a device has more or fewer like siblings than the granted one had. "The second video
+ * device" may then be another one, so its rank says nothing.
+ */
 export function hasShifted(granted: Evidence, seen: Evidence): boolean {
   return conflict(granted.siblings, seen.siblings);
 }
@@ -165,7 +185,7 @@ function loneSerial(granted: Evidence, seen: Evidence): Difference | undefined {
 function showsOtherFacts(granted: Evidence, seen: Evidence): boolean {
   const isLost = (fact: Fact): boolean => !!fact.of(granted) && !fact.of(seen);
   const isGained = (fact: Fact): boolean => !fact.of(granted) && !!fact.of(seen);
-  // For a part of a USB device, 0.2.0 did not record a model of its own.
+  // For a part of a USB device, release 0.2.0 did not record a model of its own.
   return [SERIAL, WWID, MODEL].some(isLost) || isGained(WWID) || (!granted.usb && isGained(MODEL));
 }
 

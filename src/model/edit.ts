@@ -1,5 +1,6 @@
-// The changes that can be made to the ledger. Code that decides something returns these, and
-// `Ledger.apply` carries them out. Each names its entry by the entry's resource and name.
+// The changes that can be made to the ledger, which is the record on disk of which hardware pods
+// were given. Code that decides something returns these, and `Ledger.apply` carries them out. Each
+// names its entry by the entry's resource and name.
 
 import type { LedgerEntry } from "./entry.ts";
 import type { Holder } from "./holder.ts";

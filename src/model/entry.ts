@@ -1,5 +1,10 @@
-// What the ledger stores for each piece of hardware that has been granted. These types are the
-// format of its files, and earlier releases read them after a rollback: add keys, and change none.
+// What the ledger stores for each piece of hardware that has been granted, that is, given to a pod.
+// The kubelet calls Allocate once and replays the response at every start of the container, even
+// after a reboot, when /dev/ttyUSB0 may be other hardware. So an entry says how to know the
+// hardware again, and what each response said.
+//
+// These types are the format of its files, and earlier releases read them after a rollback: add
+// keys, and change none.
 
 import type { FullGrant } from "../core/device.ts";
 import type { DevicePath, Hardware } from "./hardware.ts";
@@ -27,7 +32,10 @@ export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continue
   readonly claims?: readonly ClaimResponse[] | undefined;
   /** Set while claims hold it and no pod seems to hold it through the device plugin. */
   readonly onlyClaimed?: true | undefined;
-  /** The numbers that its nodes last had. They are kept only where there is a start check. */
+  /**
+   * The device numbers that its files last had. They are kept only for a resource that has
+   * PreStartContainer called, since nothing else tells when a container has restarted.
+   */
   readonly numbers?: NodeNumbers | undefined;
   /** The IDs whose containers last started when its nodes had other numbers. */
   readonly stale?: readonly StaleIds[] | undefined;
@@ -36,7 +44,11 @@ export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continue
    * start that was refused, or fewer if a device file was away at the start.
    */
   readonly opened?: readonly OpenedNumbers[] | undefined;
-  /** Set from an Allocate until its container first starts, if the hardware had a `problemOnceFree` or hooks. */
+  /**
+   * Set from an Allocate until its container first starts, if the resource has hooks or the
+   * hardware was healthy only because its last pod still seemed to hold it. That first start waits
+   * until the hardware is fit for a new pod.
+   */
   readonly provisional?: true | undefined;
   /** Set if its record was damaged, and nothing else showed which hardware its pod has. */
   readonly untraced?: true | undefined;
@@ -59,7 +71,10 @@ interface OpenedNumbers {
   readonly numbers: readonly number[];
 }
 
-/** Identifies one node by its inode too, because the kernel reuses numbers after an unplug. */
+/**
+ * Identifies one device file by the stamp of its inode too, because the kernel reuses numbers after
+ * an unplug.
+ */
 export interface NodeKey {
   readonly path: string;
   readonly stamp: number;
@@ -69,7 +84,9 @@ export interface NodeKey {
 
 /** What an Allocate response said of one piece of hardware. The kubelet replays it at each start. */
 export interface GrantedResponse {
-  /** The IDs that it was given for. The newest response has none, and stands for all the others. */
+  /**
+   * The IDs that it was given for. The newest response lists none, and is that of every other ID.
+   */
   readonly ids?: readonly string[] | undefined;
   readonly cdi?: CdiMode | undefined;
   /**
@@ -138,8 +155,8 @@ export interface ClaimRequest {
 }
 
 /**
- * The IDs that stand for one claim's response and for nobody else's. An ID is otherwise the way to
- * its holder's response, so those of a request with `adminAccess` gain a part of its tag's suffix.
+ * The IDs by which one claim's response is looked up. A request with `adminAccess` has the same IDs
+ * as the device's real users, so a part of its tag is added to each to tell them apart.
  */
 export function ownIds({ ids, claim, tag }: ClaimResponse): readonly string[] {
   return claim.adminAccess ? ids.map((id) => `${id}@admin-${tag.slice(-8)}`) : ids;
@@ -150,13 +167,16 @@ export function claimsWithShares({ claims = [] }: LedgerEntry): ClaimResponse[] 
   return claims.filter(({ claim }) => !claim.adminAccess);
 }
 
-/** All that pods have been given of an entry's hardware, by either front end. */
+/** All that pods have been given of an entry's hardware, through the device plugin or DRA. */
 export function responsesOf(entry: LedgerEntry): readonly GrantedResponse[] {
   const { responses, claims, onlyClaimed } = entry;
   return claims === undefined ? responses : onlyClaimed ? claims : [...responses, ...claims];
 }
 
-/** One path of a response. With a role, the response named a link in place of `path`. */
+/**
+ * One path of a response. If it has a role, such as "if0-tty0", the response gave the kubelet a
+ * link that nodeplug repoints at a replug, and not `path` itself.
+ */
 export interface GrantedPath {
   readonly path: string;
   /** With `udev`, where `path` led if it is a link. The response gave that name too. */

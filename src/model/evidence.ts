@@ -1,10 +1,11 @@
 // Evidence is all that is known of which physical device something is: its name, its model, the
-// attributes that it was selected by, and its place. kinds/evidence.ts gathers it from the host, and
-// keys.ts stores it. The functions here each answer one question about two sets of it, and compare.ts
-// puts those answers together.
+// attributes that it was selected by, and its place. kinds/evidence.ts gathers it from the host,
+// and keys.ts stores it. The functions here each answer one question about two sets of it, and
+// compare.ts puts those answers together.
 //
-// Evidence of a granted device may be partial. An ID that was adopted tells only a port or a serial,
-// and release 0.2.0 stored fewer fields. What was not recorded is never held against a device.
+// Evidence of a granted device may be partial. If the kubelet shows an ID that the ledger lacks,
+// all that is known is the port or serial in that ID, and release 0.2.0 stored fewer fields. What
+// was not recorded is never held against a device.
 
 /** What is known of one device. */
 export interface Evidence {
@@ -46,7 +47,10 @@ export interface Evidence {
   readonly usb?: UsbEvidence | undefined;
   /** The PCI function that it is or lies under, or a mediated device's UUID. Not set on USB. */
   readonly address?: string | undefined;
-  /** Where it is in sysfs, or below its USB device, with ranks in place of numbers that can change. */
+  /**
+   * Where it is in sysfs, or below its USB device, without the numbers that the kernel counts up.
+   * Siblings that then look alike are told apart by their rank, as in "video" and "video+1".
+   */
   readonly place?: string | undefined;
   /** How many siblings there are at each ranked step of its place. */
   readonly siblings?: string | undefined;

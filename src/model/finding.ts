@@ -1,5 +1,7 @@
-// What a kind is asked about one grant, and what it answers. A finding says only what the host shows. Whether
-// the pod may have the hardware also depends on other grants and resources, which a kind knows nothing of.
+// The question and the answer of a search for hardware that a pod was granted. The code for each
+// kind of resource, such as `usb` or `path`, is given a `Granted` and returns a `Finding`. A
+// finding says only what the host shows. Whether the pod may have the hardware also depends on
+// other grants and resources, and is decided later.
 
 import type { HostNode } from "../core/host_node.ts";
 import type { GrantedPath } from "./entry.ts";
@@ -23,7 +25,10 @@ export interface Found {
   readonly hardware: Hardware;
   /** What to know it by from now on. */
   readonly keys: readonly Keys[];
-  /** Whether it is the same physical device, and not merely what the rule accepts in its place. */
+  /**
+   * Whether it is the same physical device. If not, it is one that the resource accepts in its
+   * place, such as another stick in the same port under `identity: port`.
+   */
   readonly sure: boolean;
   /**
    * Set if a path is taken only because the granted device is nowhere to be seen. That device may yet turn
@@ -31,7 +36,10 @@ export interface Found {
    * should replace the recorded ones only once a container has started on them.
    */
   readonly presumed?: boolean;
-  /** Whether the source offers it, under the kind of ID that it was granted by. */
+  /**
+   * Whether the resource's config still selects it, and under the same sort of ID as it was granted
+   * by.
+   */
   readonly selected: boolean;
   /** Whether the hardware's problem will pass in a moment. */
   readonly settling?: boolean;
@@ -46,7 +54,7 @@ export interface Missing {
   readonly keys?: readonly Keys[];
   /** What happened to the device, and what to do. */
   readonly problem: string;
-  /** The numbers of the nodes of whatever shares a key with it, and so may be it. */
+  /** The numbers of the nodes of whatever shares a name or a place with it, and so may be it. */
   readonly suspects: readonly number[];
   /** Set if it may well be there: something could not be read, or its pod still has its device files. */
   readonly unsure?: boolean | undefined;

@@ -1,5 +1,6 @@
-// What the kinds find and delivery hands over: pieces of hardware, each with its device files. It is
-// all plain data that never changes. Paths are the host's, without the host root.
+// A piece of hardware is one thing that a container can be given, with its device files. A scan of
+// the host finds it, and an Allocate response or a CDI spec hands it over. It is all plain data
+// that never changes. Paths are the host's, without the host root.
 
 import type { Mount } from "../core/device.ts";
 import type { HostNode } from "../core/host_node.ts";
@@ -22,7 +23,10 @@ export interface DevicePath {
   readonly permissions: string;
   /** What sort of node it is, such as "tty". */
   readonly kind?: string;
-  /** Its place in the hardware, such as "if0-tty0". If set, it is delivered through a link. */
+  /**
+   * Which of the hardware's device files it is, such as "if0-tty0", whatever number the kernel
+   * gives it. If set, the kubelet is given a link, which nodeplug repoints at a replug.
+   */
   readonly role?: string;
   /** Whether the config names this role, so that a container must not start without it. */
   readonly required?: boolean;
@@ -48,7 +52,10 @@ export interface Hardware {
   readonly name: string;
   /** How many containers may hold it at once. */
   readonly count: number;
-  /** Set if its shares carry on from another's, in place of being numbered from 0. */
+  /**
+   * Set if its shares carry on from those of other hardware, and are not numbered from 0. That
+   * happens in generic-device-plugin's format, when two groups have the same paths.
+   */
   readonly continues?: { readonly name: string; readonly share: number } | undefined;
   readonly paths: readonly DevicePath[];
   /** Numbers that stand for what it gives access to beyond its paths, such as a whole PCI function. */

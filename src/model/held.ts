@@ -1,5 +1,6 @@
-// An entry of the ledger together with its holders, and what follows from the two: which IDs pods
-// may have, and whom to name in a message.
+// The ledger's record of some granted hardware, together with its holders, which are the containers
+// that the kubelet says have its IDs. Hardware with a `count` of n has n IDs, called its shares.
+// The functions here tell which of them pods may have, and whom to name in a message.
 
 import { memoize } from "../core/memo.ts";
 import { claimsWithShares, type LedgerEntry, ownIds } from "./entry.ts";
@@ -13,7 +14,7 @@ import type { ResourceSpec } from "./spec.ts";
  */
 export const ANY_SHARE = "";
 
-/** The most shares that are listed only because any of them may be held. */
+/** Up to this `count`, all the shares are listed while it is not known which of them are held. */
 const MAX_PRESUMED = 1000;
 
 /** An entry, with what this process has learnt of the pods behind it. It is immutable. */
@@ -28,7 +29,10 @@ export interface HeldEntry {
   readonly holders: ReadonlyMap<string, Holder | undefined>;
 }
 
-/** What tells a resource's entries apart. One name can be held under two spellings of ID. */
+/**
+ * What tells a resource's entries apart. After a change of config format, pods may hold the same
+ * hardware under two spellings of ID, and each spelling has its own entry.
+ */
 export function nameInResource({ policy }: ResourceSpec, hardware: string): string {
   return policy.ids === "name" ? hardware : `${policy.ids} ${hardware}`;
 }

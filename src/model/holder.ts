@@ -1,5 +1,5 @@
 // What the kubelet says about who has which device: the holders of IDs, the containers that name a
-// claim, and the port through which they are asked for.
+// claim, and the interface through which the kubelet is asked.
 
 import type { CdiMode } from "./spec.ts";
 

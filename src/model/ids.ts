@@ -1,5 +1,9 @@
 // How hardware's names become device IDs, in nodeplug's format and in those of the plugins that it
 // stands in for. The kubelet's checkpoint stores these IDs, so none of the spellings may change.
+//
+// In nodeplug's format the name of free hardware depends only on what it stands for, and never on
+// the order of enumeration or on `count`. Its first share has the name as its ID, and the later
+// ones add "#1", "#2" and so on.
 
 import { sha1 } from "@noble/hashes/legacy.js";
 import { bytesToHex, utf8ToBytes } from "@noble/hashes/utils.js";

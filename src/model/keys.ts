@@ -1,6 +1,8 @@
-// How evidence is spelt in the ledger. Release 0.2.0 stored some of it, in a different way for each
-// kind of resource. Its files must be understood after an upgrade, and it must understand ours after a
-// rollback, so every field that it wrote keeps its meaning and all newer evidence has a field of its own.
+// How the ledger spells the evidence of which device a pod was granted: its serial, model, port and
+// so on. The stored form is called its keys. Release 0.2.0 stored some of it, in a different way
+// for each kind of resource. Its files must be understood after an upgrade, and it must understand
+// ours after a rollback, so every field that it wrote keeps its meaning and all newer evidence has
+// a field of its own.
 //
 // | Keys of                           | Told by                    | `serial` and `model` are |
 // |-----------------------------------|----------------------------|--------------------------|

@@ -14,8 +14,9 @@ const NONE: readonly number[] = [];
 export const USB_BUS_MAJOR = 189;
 
 /**
- * The nodes that make some hardware that hardware and no other. A companion that is all there is, as
- * for a resource with `path: /dev/kfd`, is the hardware itself and does count.
+ * The device files that tell some hardware from any other. Those that come with many devices, such
+ * as /dev/vfio/vfio, are left out. If such a file is all there is, as for a resource with
+ * `path: /dev/kfd`, it is the hardware itself and does count.
  */
 export function ownNodes(paths: readonly DevicePath[]): readonly HostNode[] {
   const [only] = paths;
@@ -34,9 +35,10 @@ export function reach({ paths, covers = NONE }: Pick<Hardware, "paths" | "covers
 }
 
 /**
- * The part of its {@linkcode reach} that a pod must always have alone: its device files, and all of a
- * USB device whose bus node it has. It leaves out what is built on a drive, and the drive's other
- * protocols. Those can come to overlap between two grants, as when a pod makes a RAID of its two disks.
+ * The part of its {@linkcode reach} that a pod must always have alone: its device files, and all
+ * those of a USB device whose file in /dev/bus/usb it has. It leaves out what is built on a drive,
+ * and the drive's other device files, such as sg0 beside sda. Those can come to overlap between two
+ * grants, as when a pod makes a RAID of its two disks.
  */
 export function directReach({ paths, covers }: Pick<Hardware, "paths" | "covers">): number[] {
   const direct = paths.map((path) =>

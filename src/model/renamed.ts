@@ -38,9 +38,10 @@ export function newNamesFor(response: GrantedResponse, now: DevicePath): string[
 }
 
 /**
- * The container paths of a response that were only the kernel's names at the time, and that its device
- * files have left. Another device of the container may take them. A device file leaves its name if it has
- * `udev` and CDI or following to give it the new one, or if the config asks for CDI alone.
+ * The container paths of a response that were only the kernel's names at the time, and that its
+ * device files have left. Another device of the container may take them. A device file leaves its
+ * name if the resource has `udev`, and CDI or `follow` can give it the new one, or if the config
+ * asks for CDI alone.
  */
 export function namesLeftBy(
   { source, keepsPaths, follow }: ResourceSpec,

@@ -1,5 +1,8 @@
 // The kubelet calls Allocate once, and replays the response at each start of the container. So an
 // entry keeps what each response said, and these functions make and change that part of it.
+//
+// A container gets one CDI device for all its hardware of a resource. Each response has a tag, the
+// list of a container's tags is called a set, and the CDI device is named after the set.
 
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { digest } from "../core/ids.ts";
@@ -15,7 +18,10 @@ import type { DevicePath, Hardware } from "./hardware.ts";
 import { ownNodes } from "./reach.ts";
 import type { CdiMode, ResourceSpec } from "./spec.ts";
 
-/** Sets that one response remembers. The start check brings back any that is still in use. */
+/**
+ * How many sets one response remembers. One that is dropped while in use is added again when its
+ * container next starts.
+ */
 const MAX_SETS = 64;
 
 /** The start of an entry for hardware that is at hand. */

@@ -18,7 +18,10 @@ export interface Scan {
 /** The scan of a resource that has not been scanned. */
 export const NO_SCAN: Scan = { hardware: [], misses: [] };
 
-/** All that a scan keeps from later resources, in the order in which it is given nodes. */
+/**
+ * All that a scan keeps from later resources, in the order in which its claims to device files are
+ * settled.
+ */
 export function allHardwareIn({ shared = [], hardware, reserved = [] }: Scan): readonly Hardware[] {
   return shared.length + reserved.length > 0 ? shared.concat(hardware, reserved) : hardware;
 }

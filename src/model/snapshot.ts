@@ -1,5 +1,6 @@
 // The result of deciding: what each resource offers, and where each grant's hardware is. Lists,
-// links, CDI specs, ResourceSlices, Events and following are all made from this, and nothing else.
+// links, CDI specs, ResourceSlices, Events and the changes that `follow` makes to running
+// containers are all made from this, and nothing else.
 
 import type { IdList } from "../core/ids.ts";
 import { memoize } from "../core/memo.ts";
@@ -28,7 +29,7 @@ export interface ResourceSnapshot {
   readonly misses: readonly Miss[];
   /** How many pieces of hardware it matches, whether or not they can be offered. */
   readonly matched: number;
-  /** Whether the resource, or a pod from before an edit, needs the start check. */
+  /** Whether the resource, or a pod from before an edit, needs PreStartContainer to be called. */
   readonly startCheck: boolean;
   /** Whether the config lacks the resource, so that it is served only for the pods that hold it. */
   readonly leftover: boolean;

@@ -23,9 +23,15 @@ export interface ResourceSpec {
   readonly udev?: true | undefined;
   /** The DRA driver that serves it, in place of a device plugin. */
   readonly dra?: string | undefined;
-  /** Set for a resource that goes through CDI alone, if its nodes cannot come to mean anything else. */
+  /**
+   * Set for a resource that goes through CDI alone, if it has only device files such as /dev/fuse,
+   * whose paths cannot come to mean other hardware.
+   */
   readonly fixed?: true | undefined;
-  /** Set if it goes through CDI alone only for the runtime's sake. Its nodes then stay at their granted paths. */
+  /**
+   * Set if it goes through CDI alone by default, as on CRI-O, and not because the config asks. Its
+   * device files then stay at the container paths that they were granted at.
+   */
   readonly keepsPaths?: true | undefined;
   /** How long a pod's device may be away before the pod is removed. */
   readonly evictAfterMs?: number | undefined;
@@ -49,9 +55,15 @@ export interface Policy {
    * number, or is the very name that a program has given its device.
    */
   readonly ids: "name" | "sha1" | "number" | "given";
-  /** Whether the resource yields to earlier ones and to pods, and keeps held IDs on their hardware. */
+  /**
+   * Whether nodeplug's promises hold for it, as they do in its own format and not in another
+   * plugin's. A guarded resource yields a device to earlier resources and to the pods that have it,
+   * and a held ID stays with its hardware through a replug.
+   */
   readonly guarded: boolean;
-  /** Whether each container start is checked against the ledger. */
+  /**
+   * Whether the kubelet calls PreStartContainer, so that each start is checked against the ledger.
+   */
   readonly startCheck: boolean;
   /** Whether containers get the resource's own `NODEPLUG_` variable. */
   readonly ownVariable: boolean;
@@ -88,7 +100,10 @@ export interface DevicesSource {
   readonly list: string;
 }
 
-/** Whatever is at one path that a rule has matched. A count of 0 offers nothing. */
+/**
+ * Whatever is at one path that one of smarter-device-manager's patterns has matched. A count of 0
+ * offers nothing.
+ */
 export interface EntrySource {
   readonly kind: "entry";
   readonly path: string;

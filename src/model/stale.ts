@@ -7,7 +7,9 @@ import { equal } from "../core/values.ts";
 import type { LedgerEntry, NodeNumbers } from "./entry.ts";
 import type { DevicePath } from "./hardware.ts";
 
-/** What is wrong with a stale container, and the fix. It follows the container in a sentence. */
+/**
+ * What is wrong with a stale container, and the fix. A message puts the container's name before it.
+ */
 export const STALE =
   "has not restarted since its device was given other numbers, so its device files " +
   "lead nowhere or to other hardware. Restart it; only one that nodeplug follows needs no restart";
@@ -74,7 +76,10 @@ export function openedBy({ numbers, stale, opened }: ContainerNumbers, id: strin
   return Object.values(stale?.find(({ ids }) => ids.includes(id))?.numbers ?? numbers ?? {});
 }
 
-/** The entry once an ID's container has just these paths, as after a start or after following. */
+/**
+ * The entry once an ID's container has just these paths, as after a start, or after `follow` has
+ * changed it.
+ */
 export function withCurrent(
   entry: LedgerEntry,
   id: string,
@@ -99,7 +104,10 @@ export function withoutContainers(entry: LedgerEntry, picks: (id: string) => boo
   };
 }
 
-/** An exception is recorded only where it says something, so most starts write nothing. */
+/**
+ * Records the numbers that an ID's container can open. Nothing is stored if `numbers` or `stale`
+ * says the same already, so most starts write nothing.
+ */
 function withOpened(entry: LedgerEntry, id: string, numbers: readonly number[]): LedgerEntry {
   if (entry.numbers === undefined) return entry;
   const others = groupsWithout(entry.opened, (other) => other === id) ?? [];
