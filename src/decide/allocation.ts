@@ -141,10 +141,11 @@ export function assertUnclaimed({ devices }: Choice, asking: ClaimRequest): void
 }
 
 /**
- * The scheduler gives a request with `adminAccess` a device whoever else has it, and goes on giving that
- * device to others. Only shared hardware can bear that.
+ * The scheduler gives a request with `adminAccess` a device whoever else has it, and goes on giving
+ * that device to others. Only shared hardware can bear that.
  *
- * @throws {Error} If the request has `adminAccess` and some of the hardware is exclusive. Waiting is no use.
+ * @throws {Error} If the request has `adminAccess` and some of the hardware is exclusive. Waiting
+ *   is no use.
  */
 export function assertMayMonitor({ spec, devices }: Choice, { adminAccess }: ClaimRequest): void {
   const exclusive = devices.find(({ hardware }) => hardware.count === 1);
@@ -165,10 +166,12 @@ export function preparation(
   // Two requests may have shares of one device, so each builds on what the last one made of it.
   const entries = new Map<Hardware, LedgerEntry>();
   return requests.flatMap(({ selection: { spec, devices, udev }, claim }) => {
-    // The kubelet keeps the first CDI names that it is given, so these rest on nothing that changes.
+    // The kubelet keeps the first CDI names that it is given, so these rest on nothing that
+    // changes.
     const suffix = digest(`${claim.uid} ${claim.request}`, 16);
     const tagOf = (name: string): string => `${name}\0${suffix}`;
-    // A request whose devices came from several pools is recorded pool by pool, but has one CDI device.
+    // A request whose devices came from several pools is recorded pool by pool, but has one CDI
+    // device.
     const names = claim.together ?? devices.map(({ hardware }) => hardware.name);
     const common = {
       cdi: "only",

@@ -102,7 +102,9 @@ export const bind: (
     : outcome(binding, updated);
 });
 
-/** A path without udev's records. The offers can then tell that a scan has the very same hardware. */
+/**
+ * A path without udev's records. The offers can then tell that a scan has the very same hardware.
+ */
 function asScanned(path: DevicePath): DevicePath {
   const { udev, ...rest } = path;
   return udev ? rest : path;

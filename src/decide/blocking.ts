@@ -73,8 +73,9 @@ export function hasGrown({ spec, finding, lasting }: Located): boolean {
 }
 
 /**
- * Whether a grant may gain a path that it was never granted. However sure its device is, that path may
- * be someone else's. So it is judged alone, as if it were all of some hardware that is not sure.
+ * Whether a grant may gain a path that it was never granted. However sure its device is, that path
+ * may be someone else's. So it is judged alone, as if it were all of some hardware that is not
+ * sure.
  */
 function isFree(thisCase: Case, path: DevicePath): boolean {
   const hardware = { ...thisCase.found.hardware, covers: [] };
@@ -91,7 +92,9 @@ interface Asked {
   readonly direct: readonly number[];
 }
 
-/** Only what is new is asked for. A pod is never kept from a device file that it has had all along. */
+/**
+ * Only what is new is asked for. A pod is never kept from a device file that it has had all along.
+ */
 function newlyAsked({ located: { kept }, found }: Case, paths: readonly DevicePath[]): Asked {
   const owned = paths.filter(({ shared }) => !shared);
   const fresh = owned.filter(({ nodes }) =>
@@ -123,7 +126,9 @@ function rivalFor({ located, found, rivals }: Case, asked: Asked): Binding | und
   return holder ?? (found.presumed ? rivals.find(suspectsIt) : undefined);
 }
 
-/** The paths in `with` are shared with everyone, so only a pod that has one alone is in their way. */
+/**
+ * The paths in `with` are shared with everyone, so only a pod that has one alone is in their way.
+ */
 function exclusiveHolderOf({ rivals }: Case, numbers: readonly number[]): Binding | undefined {
   return rivals.find(({ entry, holds }) => entry.count === 1 && intersects(holds, numbers));
 }

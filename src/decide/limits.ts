@@ -22,9 +22,9 @@ interface Amount {
 }
 
 /**
- * The resources, each with as much of its scan as there is room for. One that fits is returned as it
- * is. Room is given in the config's order, except that a resource which is too large even by itself
- * goes last, so that a runaway glob starves no other.
+ * The resources, each with as much of its scan as there is room for. One that fits is returned as
+ * it is. Room is given in the config's order, except that a resource which is too large even by
+ * itself goes last, so that a runaway glob starves no other.
  */
 export const withinLimits: (resources: readonly Scanned[]) => readonly Scanned[] = memoize(
   (resources) => {

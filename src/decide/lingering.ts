@@ -1,5 +1,6 @@
-// A device that vanishes stays in the list for a while as Unhealthy. If it simply left the list, its
-// pod's status would not show the loss, and the node's capacity would hide that it was ever there.
+// A device that vanishes stays in the list for a while as Unhealthy. If it simply left the list,
+// its pod's status would not show the loss, and the node's capacity would hide that it was ever
+// there.
 
 import { listedSize, MAX_IDS, MAX_MESSAGE_BYTES } from "../core/protocol.ts";
 import { byName, difference, equal } from "../core/values.ts";

@@ -44,7 +44,9 @@ export interface Offered {
 /** How a resource's list differs from what it would be if there were no pods. */
 interface Departures {
   readonly exceptions: readonly Exception[];
-  /** The resource's grants whose hardware is not under its usual ID, and what is listed for each. */
+  /**
+   * The resource's grants whose hardware is not under its usual ID, and what is listed for each.
+   */
   readonly displaced: readonly Binding[];
   readonly moved: readonly Displaced[];
 }
@@ -60,7 +62,9 @@ interface Circumstances {
 const NO_DEPARTURES: Departures = { exceptions: [], displaced: [], moved: [] };
 const NO_GRANTS: ReadonlyMap<string, Binding> = new Map();
 
-/** The offers of a resource. They are the same object as last time if nothing that matters differs. */
+/**
+ * The offers of a resource. They are the same object as last time if nothing that matters differs.
+ */
 export function offersOf(resource: Scanned, interests: Interests): Offered {
   const { name } = resource.spec;
   const grants = interests.grants.get(name) ?? NO_GRANTS;
@@ -193,7 +197,8 @@ const assembled = memoize((
   for (const verdict of verdicts) {
     const exception = excepted.get(verdict);
     const { offer, objection } = exception ?? verdict;
-    // A verdict always has its offer, in case a pod holds it. An exception has one only if it is listed.
+    // A verdict always has its offer, in case a pod holds it. An exception has one only if it is
+    // listed.
     const isListed = exception !== undefined || objection === undefined;
     if (offer && isListed) offers.push(offer);
     if (objection) {

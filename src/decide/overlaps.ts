@@ -63,7 +63,10 @@ export const overlapsOf: (resources: readonly Scanned[]) => Overlaps = memoize((
   return { matches, losers, order: new Map(resources.map(({ spec }, i) => [spec.name, i])) };
 });
 
-/** Whether `other` is a path in `with` that is one more name for the shared device that it comes with. */
+/**
+ * Whether `other` is a path in `with` that is one more name for the shared device that it comes
+ * with.
+ */
 function comesWith(other: Match, match: Match, shared: readonly Match[]): boolean {
   const { name, count } = match.hardware;
   return shared.includes(other) && !shared.includes(match) && count > 1 &&

@@ -36,7 +36,9 @@ export const NO_DECISION: Decision = {
 /** Past this many grants the kubelet is asked which have ended, so that they do not pile up. */
 const MANY_GRANTS = 256;
 
-/** Works out the snapshot. Each part of it that has not changed is the same object as in `before`. */
+/**
+ * Works out the snapshot. Each part of it that has not changed is the same object as in `before`.
+ */
 export function decideOffers(
   inputs: Inputs & { readonly conditions?: Conditions },
   before: Decision,

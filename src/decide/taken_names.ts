@@ -14,7 +14,9 @@ import { namesLeftBy, newNamesFor } from "../model/renamed.ts";
 
 const NONE: readonly string[] = [];
 
-/** Returns a function that gives the host paths of the device files that must do without new names. */
+/**
+ * Returns a function that gives the host paths of the device files that must do without new names.
+ */
 export function takenNamesIn(all: readonly Located[]): (located: Located) => readonly string[] {
   if (all.every((located) => newNamesOf(located).length === 0)) return () => NONE;
   const byContainerPath = new MultiMap<string, Located>();
@@ -61,7 +63,8 @@ const namesLeftOf = memoize(({ entry, finding }: Located): readonly string[] => 
 });
 
 function mayBeInOneContainer(a: Located, b: Located): boolean {
-  // What a container has of one resource through the device plugin is laid out together, with no clash.
+  // What a container has of one resource through the device plugin is laid out together, with no
+  // clash.
   const hasClaims = (a.entry.claims ?? b.entry.claims) !== undefined;
   if (a.entry.spec.name === b.entry.spec.name && !hasClaims) return false;
 
@@ -73,8 +76,9 @@ function mayBeInOneContainer(a: Located, b: Located): boolean {
 }
 
 /**
- * The pods that have a grant, with undefined for one that is not known. A claim that was made from a
- * template is one pod's. Any pod of its namespace may come to use another claim, so that has no `pod`.
+ * The pods that have a grant, with undefined for one that is not known. A claim that was made from
+ * a template is one pod's. Any pod of its namespace may come to use another claim, so that has no
+ * `pod`.
  */
 function podsOf(
   { entry: { claims = [] }, holders }: Located,

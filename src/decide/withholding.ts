@@ -16,7 +16,10 @@ import { isDirectory, type Match } from "./overlaps.ts";
 
 /** One piece of a resource's hardware, and everyone who has a say in it. */
 export interface Situation extends Match {
-  /** Why an earlier match has it, if one does. That may be of this resource, or of one written first. */
+  /**
+   * Why an earlier match has it, if one does. That may be of this resource, or of one written
+   * first.
+   */
   readonly lost?: string | undefined;
   /** What stands in the way of all the resource's hardware, such as a path in `with`. */
   readonly common?: Objection | undefined;
@@ -112,8 +115,8 @@ function hasItsIdTaken({ namesake, advice }: Situation): Objection | undefined {
 }
 
 /**
- * While a pod's USB sound card is unplugged, /dev/snd has nothing of it. But the card will come back
- * into that directory, and a pod that had been given the directory could then not restart.
+ * While a pod's USB sound card is unplugged, /dev/snd has nothing of it. But the card will come
+ * back into that directory, and a pod that had been given the directory could then not restart.
  */
 function awaitsAReturn({ hardware, others, advice }: Situation): Objection | undefined {
   if (others.length === 0) return undefined;
@@ -142,7 +145,9 @@ function isOpenInStaleContainer(situation: Situation): Objection | undefined {
   return holder && { ...waitFor(holder, preface, situation.advice), onlyIfFree: true };
 }
 
-/** The host has mounted it, swaps to it or exports it. A disk that is only read comes to no harm. */
+/**
+ * The host has mounted it, swaps to it or exports it. A disk that is only read comes to no harm.
+ */
 function isUsedByHost(situation: Situation): Objection | undefined {
   const { hardware, numbers, hostUses } = situation;
   if (!hostUses || !isGuardedAndExclusive(situation)) return undefined;

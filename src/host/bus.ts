@@ -1,6 +1,6 @@
-// The devices of one bus or class, as a directory of links such as /sys/bus/usb/devices lists them. The
-// USB, PCI and mdev buses and the subsystems of the sysfs kind extend these classes, and say how to read
-// one device.
+// The devices of one bus or class, as a directory of links such as /sys/bus/usb/devices lists them.
+// The USB, PCI and mdev buses and the subsystems of the sysfs kind extend these classes, and say
+// how to read one device.
 
 import { attempt, messageOf } from "../core/errors.ts";
 import { byName, difference } from "../core/values.ts";
@@ -136,8 +136,9 @@ export abstract class Bus<T extends { readonly name: string }> extends Cache<T> 
 }
 
 /**
- * A bus that hears of a plug or an unplug at once, because a node comes or goes under /dev with it. A
- * subclass touches the devices that a path may concern, and is asked again until they agree with /dev.
+ * A bus that hears of a plug or an unplug at once, because a device file comes or goes under /dev
+ * with it. A subclass touches the devices that a path may concern, and is asked again until they
+ * agree with /dev.
  */
 export abstract class WatchedBus<T extends { readonly name: string }> extends Bus<T> {
   /** Is told each path under /dev that comes or goes, once the bus is in use. */
@@ -150,7 +151,7 @@ export abstract class WatchedBus<T extends { readonly name: string }> extends Bu
     this.context.onNodeChange((path) => this.#follow(path, LOOK_AGAIN_MS));
   }
 
-  /** Sysfs can change after the node does, and no event tells when it has. */
+  /** Sysfs can change after the device file does, and no event tells when it has. */
   #follow(path: string, [pause, ...rest]: readonly number[]): void {
     const isExplained = (): boolean | undefined => attempt(() => this.explains(path));
     attempt(() => this.nodeChanged(path));

@@ -16,7 +16,7 @@ export interface HostContext {
   readonly timers: Timers;
   /** Has `reread` called at the host's next refresh, and asks for one. */
   readonly defer: (reread: () => void) => void;
-  /** Starts following the nodes under /dev, since /sys gives no events. */
+  /** Starts following the device files under /dev, since /sys gives no events. */
   readonly onNodeChange: (listener: (path: string) => void) => void;
 }
 
@@ -42,7 +42,9 @@ export abstract class Cache<T> extends Source<T> {
     this.context.defer(this.#refresh);
   }
 
-  /** Reads one value from sysfs. Undefined drops it. It must not throw, or the refresh would stop. */
+  /**
+   * Reads one value from sysfs. Undefined drops it. It must not throw, or the refresh would stop.
+   */
   protected abstract read(name: string): T | undefined;
 
   protected set(name: string, value: T | undefined): void {

@@ -15,19 +15,21 @@ import { uncounted } from "./place.ts";
 import { multipathNamespaces } from "./storage.ts";
 import type { Sysfs } from "./sysfs.ts";
 
-/** Directories that hold many files and never a node that a container could want. */
+/** Directories that hold many files and never a device file that a container could want. */
 const BARREN =
   /^(power|ep_..|queues?|mq|statistics|trace|capabilities|bsg|msi_irqs|net|infiniband|hwmon|gt|engine|metrics|ip_discovery)$/;
 
-/** On SAS, Fibre Channel and iSCSI, a disk is given a new port and target each time that it comes. */
+/**
+ * On SAS, Fibre Channel and iSCSI, a disk is given a new port and target each time that it comes.
+ */
 const FABRIC = /\/host\d+\/(port-|rport-|session)\d/;
 
-/** A node that a driver made for a device. */
+/** A device file that a driver made. */
 export interface DeviceNode {
   readonly path: string;
   /** "bus", "tty", "video", "hidraw", "sound", "input", "block", or another subsystem's name. */
   readonly kind: string;
-  /** Which of the device's nodes it is, whatever number the kernel gave it this time. */
+  /** Which of the device's files it is, whatever number the kernel gave it this time. */
   readonly role: string;
   /** Its own directory in sysfs. */
   readonly directory: string;
@@ -45,12 +47,14 @@ interface Owner {
 }
 
 /**
- * The nodes at or below some directories of sysfs, and those of the namespaces of each multipath NVMe
- * controller among them. A PCI function below them is a device of its own, and is left out.
+ * The device files at or below some directories of sysfs, and those of the namespaces of each
+ * multipath NVMe controller among them. A PCI function below them is a device of its own, and is
+ * left out.
  *
  * @param options.prefix How each role begins.
- * @param options.byBranch Whether each branch, such as a SATA port, counts its nodes by itself.
- * @throws If sysfs shows a node but does not say where it is.
+ * @param options.byBranch Whether each branch, such as a SATA port, counts its device files by
+ *   itself.
+ * @throws If sysfs shows a device file but does not say where it is.
  */
 export function nodesBelow(
   sys: Sysfs,
@@ -60,7 +64,7 @@ export function nodesBelow(
   const below = directories.flatMap((directory) => owners(sys, directory, "", ""));
   const diskRoles = new Map<string, string>();
   const counts = new Map<string, number>();
-  // Namespaces come last, so that they change the ordinal of no other node.
+  // Namespaces come last, so that they change the ordinal of no other device file.
   return [...below, ...namespaceOwners(sys, below)].map(({ directory, branch }) => {
     const { path, subsystem } = describe(sys, directory);
     const diskRole = subsystem === "block" ? diskRoles.get(dirname(directory)) : undefined;
@@ -88,19 +92,20 @@ export function presentNumbers(nodes: readonly DeviceNode[]): number[] {
   return presentNodes(nodes).map(({ entry }) => nodeNumber(entry));
 }
 
-/** Whether a directory of this name may have a node below it that is its parent's. */
+/** Whether a directory of this name may have a device file below it that is its parent's. */
 export function mayHoldNodes(name: string): boolean {
   return !BARREN.test(name) && !PCI_ADDRESS.test(name);
 }
 
-/** Where the node of a directory is under /dev, and which subsystem made it. */
+/** Where the device file of a directory is under /dev, and which subsystem made it. */
 function describe(sys: Sysfs, directory: string): { path: string; subsystem: string } {
-  // Reading a USB device's uevent takes its lock on some kernels, and a pod that resets it holds that.
+  // Reading a USB device's uevent takes its lock on some kernels, and a pod that resets it holds
+  // that.
   if (isUsbDevice(directory)) return { path: sys.usbAddress(directory).busPath, subsystem: "usb" };
   const name = basename(directory);
   const uevent = sys.read(`${directory}/uevent`);
-  // A device that is on no bus and in no class, such as vhost-vdpa-0, has an empty uevent. The kernel
-  // names its node after its directory.
+  // A device that is on no bus and in no class, such as vhost-vdpa-0, has an empty uevent. The
+  // kernel names its device file after its directory.
   if (uevent === undefined && sys.isFile(`${directory}/uevent`)) {
     return { path: `/dev/${name}`, subsystem: name.replace(/-?\d+$/, "") };
   }
@@ -111,19 +116,21 @@ function describe(sys: Sysfs, directory: string): { path: string; subsystem: str
   return { path, subsystem: sys.linkName(directory, "subsystem") ?? basename(dirname(directory)) };
 }
 
-/** What a block device adds to the role of its disk: "p1" for sda1, and "boot1" for mmcblk0boot1. */
+/**
+ * What a block device adds to the role of its disk: "p1" for sda1, and "boot1" for mmcblk0boot1.
+ */
 function partOf(path: string, disk: string): string {
   return basename(path).slice(basename(disk).length).replace(/^(?=\d)/, "p");
 }
 
-/** Two subsystems have nodes that speak different protocols, such as event3 and mouse1. */
+/** Two subsystems have device files that speak different protocols, such as event3 and mouse1. */
 function kindOf(subsystem: string, path: string): string {
   if (path.startsWith("/dev/bus/usb/")) return "bus";
   if (subsystem !== "video4linux" && subsystem !== "input") return subsystem;
   return basename(path).replace(/\d+$/, "").replace(/^event$/, "input");
 }
 
-/** A node's name without what the kernel numbers in order of arrival. */
+/** A device file's name without what the kernel numbers in order of arrival. */
 function stemOf(subsystem: string, name: string): string {
   if (subsystem === "block" || subsystem === "tty" || subsystem === "usb") return subsystem;
   // In "pcmC1D0p" only the card's number changes. In "midi1" and "dsp1" the number is the card's.
@@ -132,7 +139,7 @@ function stemOf(subsystem: string, name: string): string {
 }
 
 /**
- * The directories at and below `directory` that stand for nodes, parents first.
+ * The directories at and below `directory` that stand for device files, parents first.
  *
  * @param branch The steps that lead to `directory`.
  * @param step What `directory` adds to the branch of all that is below it.
@@ -147,7 +154,8 @@ function owners(sys: Sysfs, directory: string, branch: string, step: string): Ow
     return owners(sys, child, branch + step, asStep(markOf(sys, child, { stem, rank })));
   });
   if (!isOwner) return below;
-  // One NVMe namespace can be deleted while the next stays, so each after the first is its own branch.
+  // One NVMe namespace can be deleted while the next stays, so each after the first is its own
+  // branch.
   const isLaterNamespace = /^nvmen([2-9]|1\d)/.test(step);
   return [{ directory, branch: isLaterNamespace ? branch + step : branch }, ...below];
 }
@@ -171,7 +179,10 @@ function namespaceOwners(sys: Sysfs, controllers: readonly Owner[]): Owner[] {
   return [...found.values()];
 }
 
-/** What tells a directory from its siblings. A first or only one has nothing, so most roles are short. */
+/**
+ * What tells a directory from its siblings. A first or only one has nothing, so most roles are
+ * short.
+ */
 function markOf(
   sys: Sysfs,
   directory: string,

@@ -24,41 +24,47 @@ const SETTLE_MS = 100;
  */
 const LATE_MS = 2000;
 
-/** Any device of the kernel, with the nodes at and below it. */
+/** Any device of the kernel, with the device files at and below it. */
 export interface KernelDevice {
   /** Its directory in sysfs. */
   readonly name: string;
   readonly nodes: readonly DeviceNode[];
   /**
-   * The nodes of the subfunctions and mediated devices below it, which are devices of their own.
-   * Release 0.2.0 gave them with their parent, so a running pod may hold them under these roles.
+   * The device files of the subfunctions and mediated devices below it, which are devices of their
+   * own. Release 0.2.0 gave them with their parent, so a running pod may hold them under these
+   * roles.
    */
   readonly formerNodes: readonly DeviceNode[];
-  /** Whether its driver has stopped making nodes. A pod that came earlier would lack some for good. */
+  /**
+   * Whether its driver has stopped making device files. A pod that came earlier would lack some for
+   * good.
+   */
   readonly settled: boolean;
-  /** Why its nodes are not known. */
+  /** Why its device files are not known. */
   readonly problem: string | undefined;
 }
 
-/** Where a node was last seen: its own directory in sysfs, and that of a device that has it. */
+/**
+ * Where a device file was last seen: its own directory in sysfs, and that of a device that has it.
+ */
 interface Sighting {
   readonly directory: string;
   readonly device: string;
 }
 
 /**
- * The nodes below each directory of sysfs that a reader has asked about.
+ * The device files below each directory of sysfs that a reader has asked about.
  *
- * A reader, such as a resource's scan, is woken when its device gains or loses a node, and when the
- * device settles. A device that cannot be read has a `problem`, so `get` does not throw. Nothing is
- * watched until the first use.
+ * A reader, such as a resource's scan, is woken when its device gains or loses a device file, and
+ * when the device settles. A device that cannot be read has a `problem`, so `get` does not throw.
+ * Nothing is watched until the first use.
  */
 export class Devices extends DemandCache<KernelDevice> {
-  /** What the nodes of drives give access to. */
+  /** What the device files of drives give access to. */
   readonly stacks: Stacks = new Stacks(this.context);
-  /** By the node's path. Once a node has gone, nothing else tells whose it was. */
+  /** By the path of each device file. Once the file has gone, nothing else tells whose it was. */
   readonly #sightings = new MultiMap<string, Sighting>();
-  /** The paths of the nodes that have only just appeared. */
+  /** The paths of the device files that have only just appeared. */
   readonly #fresh = new Set<string>();
   readonly #listeners: ((directory: string) => void)[] = [];
   readonly #nodeListeners: (() => void)[] = [];
@@ -69,13 +75,18 @@ export class Devices extends DemandCache<KernelDevice> {
     return super.get(directory);
   }
 
-  /** Reports the directory in sysfs of each node that comes, and of each known one that goes. */
+  /**
+   * Reports the directory in sysfs of each device file that comes, and of each known one that goes.
+   */
   onChange(listener: (directory: string) => void): void {
     this.#start();
     this.#listeners.push(listener);
   }
 
-  /** Reports that some node has come or gone, at once and again when sysfs has had time to follow. */
+  /**
+   * Reports that some device file has come or gone, at once and again when sysfs has had time to
+   * follow.
+   */
   onNode(listener: () => void): void {
     this.#start();
     this.#nodeListeners.push(listener);
@@ -111,13 +122,13 @@ export class Devices extends DemandCache<KernelDevice> {
 
   #hasSettled(name: string, nodes: readonly DeviceNode[]): boolean {
     if (!nodes.some(({ path }) => this.#fresh.has(path))) return true;
-    // A device that was settled stays so when it gains a node, such as a partition.
+    // A device that was settled stays so when it gains a device file, such as a partition.
     const before = this.values.get(name);
     const settledNodes = before?.settled ? before.nodes : [];
     const stamps = new Set(settledNodes.map(({ node }) => node?.entry.stamp));
     if (nodes.some(({ node }) => node && stamps.has(node.entry.stamp))) return true;
-    // A device that is itself a node has no more to come, unless it is a disk, an NVMe controller or a
-    // USB device.
+    // A device that is itself a device file has no more to come, unless it is a disk, an NVMe
+    // controller or a USB device.
     const mayGrow = nodes.some(({ kind }) => kind === "block" || kind === "nvme" || kind === "bus");
     return !mayGrow && nodes[0]?.directory === name;
   }
@@ -138,7 +149,10 @@ export class Devices extends DemandCache<KernelDevice> {
     });
   }
 
-  /** Rereads the devices that had a node, or may have it now. Returns whether sysfs agrees with /dev. */
+  /**
+   * Rereads the devices that had a device file, or may have it now. Returns whether sysfs agrees
+   * with /dev.
+   */
   #trace(path: string, before: readonly Sighting[]): boolean {
     const { sys } = this.context;
     const node = attempt(() => sys.node(path));
@@ -160,12 +174,13 @@ export class Devices extends DemandCache<KernelDevice> {
   }
 }
 
-/** Whether a node is that of a subfunction or a mediated device that lies below `device`. */
+/** Whether a device file is that of a subfunction or a mediated device that lies below `device`. */
 function isOfChild({ directory }: DeviceNode, device: string): boolean {
   if (!directory.startsWith(`${device}/`)) return false;
   const below = directory.slice(device.length + 1);
   const steps = below.split("/");
-  // On Hyper-V a UUID names a device of the VM's bus, so only VFIO's nodes count as a mediated one's.
+  // On Hyper-V a UUID names a device of the VM's bus, so only VFIO's device files count as a
+  // mediated one's.
   const isMediated = UUID.test(steps[0] ?? "") && steps[1] === "vfio-dev";
   return isMediated || subfunctionAbove(below) !== undefined;
 }

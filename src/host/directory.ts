@@ -33,9 +33,9 @@ export interface TreeOptions {
  * One watched directory of the host.
  *
  * Its list of names and each entry are read when they are first asked for, and a question throws if
- * that fails. An event rereads only the entry that it names, wakes the readers that asked for it, and
- * then tells the listeners. The tree calls {@linkcode poll} for lost events, and {@linkcode close}
- * to end the watch.
+ * that fails. An event rereads only the entry that it names, wakes the readers that asked for it,
+ * and then tells the listeners. The tree calls {@linkcode poll} for lost events, and
+ * {@linkcode close} to end the watch.
  */
 export class Directory extends Source<string> {
   /** Each is told the name of every entry that comes or goes. */
@@ -82,7 +82,10 @@ export class Directory extends Source<string> {
     return children;
   }
 
-  /** The sorted names that have the prefix of `test`. The running reader hears of those that pass it. */
+  /**
+   * The sorted names that have the prefix of `test`. The running reader hears of those that pass
+   * it.
+   */
   candidates(test: Test<string>): string[] {
     this.note(test);
     const names = this.names(), { prefix = "" } = test;

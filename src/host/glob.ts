@@ -30,7 +30,9 @@ interface Candidates {
   match(name: string): Match | undefined;
 }
 
-/** The paths that a normalized, absolute glob matches, sorted. It stops just past `MAX_HARDWARE`. */
+/**
+ * The paths that a normalized, absolute glob matches, sorted. It stops just past `MAX_HARDWARE`.
+ */
 export function expand(tree: HostTree, pattern: string): Match[] {
   const all = candidatesFor(tree, pattern);
   const matches = matchesAmong(all);
@@ -38,8 +40,9 @@ export function expand(tree: HostTree, pattern: string): Match[] {
 }
 
 /**
- * Follows a glob up to its last step, and leaves the names there for the caller to match, which it may
- * do in parts. It gives at most one name more than `MAX_HARDWARE`, so that an excess can be reported.
+ * Follows a glob up to its last step, and leaves the names there for the caller to match, which it
+ * may do in parts. It gives at most one name more than `MAX_HARDWARE`, so that an excess can be
+ * reported.
  */
 export function candidatesFor(tree: HostTree, pattern: string): Candidates[] {
   const match = (): Match => ({ path: "/", found: tree.resolve("/") });
@@ -86,7 +89,7 @@ function matchesAmong(all: readonly Candidates[]): Match[] {
   return all.flatMap(({ names, match }) => names.flatMap((name) => match(name) ?? []));
 }
 
-/** The nodes that a container runtime makes of a path. It skips links inside a directory. */
+/** The device files that a container runtime makes of a path. It skips links inside a directory. */
 export function nodesAt(tree: HostTree, found: Resolved, depth = 0): HostNode[] {
   if (isNode(found.entry)) return [found as HostNode];
   if (found.entry.type !== "dir" || depth === MAX_DEPTH) return [];

@@ -37,7 +37,9 @@ import { UsbBus } from "./usb.ts";
 
 /** How often to look for changes whose events were lost, and for those in sysfs that can wait. */
 const SLOW_POLL_MS = 30_000;
-/** How often to look at what changes with no event: network interfaces, and drivers in a VFIO group. */
+/**
+ * How often to look at what changes with no event: network interfaces, and drivers in a VFIO group.
+ */
 const POLL_MS = 5000;
 /**
  * A container is refused its start only after a poll, in case an event was lost. Many can be about
@@ -92,7 +94,9 @@ export class Host {
   readonly #deferred = new Set<() => void>();
   #polledAt = -Infinity;
 
-  /** @param onStale Is told when {@linkcode refresh} has work. Without it, the host is read once. */
+  /**
+   * @param onStale Is told when {@linkcode refresh} has work. Without it, the host is read once.
+   */
   constructor({ fs, hostRoot, clock, unseen }: HostOptions, onStale?: () => void) {
     const root = asPrefix(hostRoot), listeners: ((path: string) => void)[] = [];
     this.#clock = clock;
@@ -111,7 +115,8 @@ export class Host {
       },
       onNodeChange: (listener) => {
         listeners.push(listener);
-        // Watching all of /dev starts with the first listener, so a config of plain paths is spared it.
+        // Watching all of /dev starts with the first listener, so a config of plain paths is spared
+        // it.
         if (listeners.length > 1 || !onStale) return;
         watchNodes(this.tree, this.sys, (path) => listeners.forEach((tell) => tell(path)));
       },

@@ -1,5 +1,6 @@
-// What a device in sysfs says of itself: its serial, wwid and model, and any attribute that a selector
-// names. Nothing here blocks. An attribute that could is taken from slow_attributes.ts, or left out.
+// What a device in sysfs says of itself: its serial, wwid and model, and any attribute that a
+// selector names. Nothing here blocks. An attribute that could is taken from slow_attributes.ts, or
+// left out.
 
 import { attempt } from "../core/errors.ts";
 import { basename, dirname } from "../core/paths.ts";
@@ -29,7 +30,9 @@ export interface Identity {
 /** Gives the last answer of an attribute that can block. */
 type AskSlowly = (directory: string, name: string) => Answer;
 
-/** The identity of the device at a directory of sysfs, with the values of some of its attributes. */
+/**
+ * The identity of the device at a directory of sysfs, with the values of some of its attributes.
+ */
 export function identityOf(
   sys: Sysfs,
   directory: string,
@@ -71,7 +74,10 @@ export function withHardware(sys: Sysfs, directory: string): string[] {
   return hardware ? [directory, hardware] : [directory];
 }
 
-/** Where a selector looks for a device's attributes and driver: in its directory, then its hardware's. */
+/**
+ * Where a selector looks for a device's attributes and driver: in its directory, then its
+ * hardware's.
+ */
 export function attributeHolders(sys: Sysfs, directory: string): string[] {
   const [, linked] = withHardware(sys, directory);
   // A class keeps its members in a directory of its own name, just below their hardware.
@@ -111,7 +117,8 @@ function answerOf(
   for (const directory of directories) {
     const path = `${directory}/${name}`;
     if (!attempt(() => sys.isFile(path))) continue;
-    // An error is no fault here: the wwid of a SCSI disk that has none is a file that cannot be read.
+    // An error is no fault here: the wwid of a SCSI disk that has none is a file that cannot be
+    // read.
     const answer = canBlock(directory, name)
       ? ask(directory, name)
       : { text: attempt(() => sys.read(path)) };
@@ -120,7 +127,10 @@ function answerOf(
   return {};
 }
 
-/** The kernel keeps a copy of the page, so this asks nothing of the drive. It has a header of 4 bytes. */
+/**
+ * The kernel keeps a copy of the page, so this asks nothing of the drive. It has a header of 4
+ * bytes.
+ */
 function unitSerialOf(sys: Sysfs, owners: readonly string[]): string | undefined {
   const scsiDevices = owners.filter((owner) => scsiDeviceAbove(owner) === owner);
   const page = attributeOf(sys, scsiDevices, "vpd_pg80");

@@ -1,5 +1,6 @@
-// IOMMU groups, and the device files that VFIO makes for them. A group is the smallest set of devices
-// that the IOMMU can keep apart from all others, so the vfio and mdev kinds give out whole groups.
+// IOMMU groups, and the device files that VFIO makes for them. A group is the smallest set of
+// devices that the IOMMU can keep apart from all others, so the vfio and mdev kinds give out whole
+// groups.
 
 import type { HostNode } from "../core/host_node.ts";
 import { byName, type MultiMap } from "../core/values.ts";
@@ -8,11 +9,11 @@ import { PCI_ADDRESS } from "./names.ts";
 import type { PciFunction } from "./pci.ts";
 import type { Sysfs } from "./sysfs.ts";
 
-/** The node that every user of a VFIO group also needs. */
+/** The device file that every user of a VFIO group also needs. */
 export const VFIO_CONTAINER = "/dev/vfio/vfio";
-/** The node that every user of a VFIO device's own node also needs. */
+/** The device file that every user of a VFIO device's own file also needs. */
 export const IOMMUFD = "/dev/iommu";
-/** Where the kernel puts each VFIO device's own node. */
+/** Where the kernel puts each VFIO device's own device file. */
 export const VFIO_DEVICES = "/dev/vfio/devices/";
 
 /** Up to this many groups, it costs next to nothing to poll the drivers in all of them. */
@@ -39,7 +40,7 @@ export interface IommuGroup {
 export interface VfioDevice {
   /** Its name in VFIO, such as "vfio3". Before Linux 6.1 it has none. */
   readonly vfioName: string | undefined;
-  /** Its own node, for iommufd. */
+  /** Its own device file, for iommufd. */
   readonly cdev: HostNode | undefined;
 }
 
@@ -50,7 +51,7 @@ export function vfioDeviceAt(sys: Sysfs, directory: string): VfioDevice {
   return { vfioName, cdev: vfioName ? sys.node(VFIO_DEVICES + vfioName) : undefined };
 }
 
-/** The group whose node is at `path`, if that is a group's node. */
+/** The group whose device file is at `path`, if there is such a group. */
 export function groupAt(path: string): string | undefined {
   return /^\/dev\/vfio\/(?:noiommu-)?(\d+)$/.exec(path)?.[1];
 }
@@ -70,12 +71,12 @@ export function isForeign(context: HostContext, group: string, form: RegExp): bo
  * The IOMMU groups that someone has asked about.
  *
  * It watches nothing itself. The PCI bus owns it, keeps `members` true, and has a group read again
- * when one of its functions or its nodes changes.
+ * when one of its functions or its device files changes.
  */
 export class Groups extends DemandCache<IommuGroup> {
-  /** The groups that have a node and a PCI function. */
+  /** The groups that have a device file and a PCI function. */
   readonly #bound = new Set<string>();
-  /** The groups that have a node and several functions. */
+  /** The groups that have a device file and several functions. */
   readonly #crowded = new Set<string>();
   readonly #members: MultiMap<string, PciFunction>;
 

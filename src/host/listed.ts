@@ -1,5 +1,5 @@
-// The devices that a program lists itself, since sysfs does not show them. Scans read them as they read the
-// rest of the host, and so are woken when a list changes.
+// The devices that a program lists itself, since sysfs does not show them. Scans read them as they
+// read the rest of the host, and so are woken when a list changes.
 
 import type { Device } from "../core/device.ts";
 import { Askers, type Scope } from "./readers.ts";

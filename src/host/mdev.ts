@@ -27,7 +27,7 @@ export interface MediatedDevice extends VfioDevice {
   readonly numa: number | undefined;
 }
 
-/** The mediated devices. It hears of one when its node comes or goes under /dev/vfio. */
+/** The mediated devices. It hears of one when its device file comes or goes under /dev/vfio. */
 export class MdevBus extends WatchedBus<MediatedDevice> {
   constructor(context: HostContext) {
     super(context, "/sys/bus/mdev/devices", UUID);

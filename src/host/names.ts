@@ -1,5 +1,5 @@
-// The forms of the names in sysfs. A directory's path alone tells which USB device or PCI function it lies
-// under, so nothing here reads the host.
+// The forms of the names in sysfs. A directory's path alone tells which USB device or PCI function
+// it lies under, so nothing here reads the host.
 
 import { basename, segments } from "../core/paths.ts";
 
@@ -40,7 +40,9 @@ export function subfunctionAbove(directory: string): string | undefined {
   return /^.*\.sf\.\d+(?=\/|$)/.exec(directory)?.[0];
 }
 
-/** Whether a device has no hardware above it in sysfs, as a loop device or an LVM volume has none. */
+/**
+ * Whether a device has no hardware above it in sysfs, as a loop device or an LVM volume has none.
+ */
 export function isVirtual(directory: string): boolean {
   return directory.startsWith("/sys/devices/virtual/");
 }

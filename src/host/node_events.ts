@@ -1,6 +1,7 @@
 // Turns the watches on /dev into one stream of paths. Sysfs gives no events, and nodeplug does not
-// listen to udev, so a node that comes or goes is how the caches of sysfs learn that hardware has
-// changed. Each directory takes one inotify watch, so those that can hold no hardware are left out.
+// listen to udev, so a device file that comes or goes is how the caches of sysfs learn that
+// hardware has changed. Each directory takes one inotify watch, so those that can hold no hardware
+// are left out.
 
 import type { Sysfs } from "./sysfs.ts";
 import type { HostTree } from "./tree.ts";
@@ -21,11 +22,11 @@ export function watchNodes(tree: HostTree, sys: Sysfs, listener: (path: string) 
     directory.listeners.add(onEntry);
     watched.set(path, () => {
       watched.delete(path);
-      // The nodes that went with the directory may not have been reported yet.
+      // The device files that went with the directory may not have been reported yet.
       directory.poll(false);
       directory.listeners.delete(onEntry);
     });
-    // A new directory's first nodes are made before anyone can watch it.
+    // A new directory's first device files are made before anyone can watch it.
     for (const name of directory.names()) look(`${path}/${name}`, depth + 1, isNews);
   };
   const look = (path: string, depth: number, isNews: boolean): void => {

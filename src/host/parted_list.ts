@@ -1,6 +1,6 @@
-// Lets a scan of thousands of names do only a little of its work again after a plug. The names are cut
-// into parts of about the square root of their number, so 10,000 paths are 100 parts of 100, and each
-// part's result is kept until something that it read changes.
+// Lets a scan of thousands of names do only a little of its work again after a plug. The names are
+// cut into parts of about the square root of their number, so 10,000 paths are 100 parts of 100,
+// and each part's result is kept until something that it read changes.
 
 import { sharedEnds } from "../core/values.ts";
 import { Reader } from "./readers.ts";
@@ -13,16 +13,19 @@ interface Part<R> {
   readonly reader: Reader;
   /** Its result or, until it has been read, those of the parts that it was cut from. */
   results: readonly R[];
-  /** False after a read that threw. Its reader is not stale then, so that a change still wakes the owner. */
+  /**
+   * False after a read that threw. Its reader is not stale then, so that a change still wakes the
+   * owner.
+   */
   isRead: boolean;
 }
 
 /**
- * A long, sorted list of names that is read in parts, each by a reader of its own, so that a change rereads
- * one part. A reader for each name would take a kilobyte for each device.
+ * A long, sorted list of names that is read in parts, each by a reader of its own, so that a change
+ * rereads one part. A reader for each name would take a kilobyte for each device.
  *
- * `Host.inParts` keeps it with the reader that owns it, which releases it. Every call must pass a `read`
- * that does the same, since the results of earlier calls are given again.
+ * `Host.inParts` keeps it with the reader that owns it, which releases it. Every call must pass a
+ * `read` that does the same, since the results of earlier calls are given again.
  */
 export class PartedList<R> {
   /**
@@ -71,11 +74,13 @@ export class PartedList<R> {
     const [head, tail] = sharedEnds(this.#names, names);
     if (head === this.#names.length && head === names.length) return;
 
-    // The parts from `first` up to `last` are replaced. Those that stay have `before` and `after` names.
+    // The parts from `first` up to `last` are replaced. Those that stay have `before` and `after`
+    // names.
     const sizeOf = (at: number): number => parts[at]?.names.length ?? Infinity;
     let first = 0;
     let before = 0;
-    // The part that ends where the change begins is cut too, or each new name could get one of its own.
+    // The part that ends where the change begins is cut too, or each new name could get one of its
+    // own.
     while (before + sizeOf(first) < head) before += sizeOf(first++);
     let last = parts.length;
     let after = 0;

@@ -1,5 +1,6 @@
-// The PCI functions of the host, for the pci and vfio kinds. Much that matters about a function changes
-// with no event under /dev, such as its driver and its network interfaces, so this bus also polls.
+// The PCI functions of the host, for the pci and vfio kinds. Much that matters about a function
+// changes with no event under /dev, such as its driver and its network interfaces, so this bus also
+// polls.
 
 import { attempt } from "../core/errors.ts";
 import { difference, equal, MultiMap } from "../core/values.ts";
@@ -53,8 +54,8 @@ export interface PciFunction extends VfioDevice {
 /**
  * The PCI functions, and the IOMMU groups that someone has asked about.
  *
- * A function is read again at once when a node below it, or its group's node, comes or goes. Any
- * other change waits for a poll. The host calls {@linkcode poll} every 30 s, and
+ * A function is read again at once when a device file below it, or its group's device file, comes
+ * or goes. Any other change waits for a poll. The host calls {@linkcode poll} every 30 s, and
  * {@linkcode pollQuickly} every 5 s for as long as {@linkcode needsPolling} holds.
  */
 export class PciBus extends WatchedBus<PciFunction> {
@@ -62,7 +63,9 @@ export class PciBus extends WatchedBus<PciFunction> {
   /** The functions in each IOMMU group. */
   readonly #members = new MultiMap<string, PciFunction>();
   readonly #groups = new Groups(this.context, this.#members);
-  /** The readers that must hear of network interfaces, which have no node to tell of them. */
+  /**
+   * The readers that must hear of network interfaces, which have no device file to tell of them.
+   */
   readonly #askers = new Askers<never>(this.context.scope);
   /** The names of the network interfaces at the last quick poll. */
   #interfaces: string[] | undefined;
@@ -90,7 +93,10 @@ export class PciBus extends WatchedBus<PciFunction> {
     return this.#groups.polled.size > 0 || !this.#askers.unread;
   }
 
-  /** Reads again the interfaces, and the drivers in groups whose node would not tell of a change. */
+  /**
+   * Reads again the interfaces, and the drivers in groups whose device file would not tell of a
+   * change.
+   */
   pollQuickly(): void {
     for (const group of this.#groups.polled) {
       for (const member of this.#members.get(group)) this.#checkDriver(member);
@@ -216,7 +222,9 @@ function isVfioDriver(driver: string | undefined): boolean {
   return /(^|[-_])vfio[-_]pci$/.test(driver ?? "");
 }
 
-/** Whether it is a VFIO device. A vGPU's function is one although it stays on its maker's driver. */
+/**
+ * Whether it is a VFIO device. A vGPU's function is one although it stays on its maker's driver.
+ */
 export function isVfio({ driver, vfioName }: PciFunction): boolean {
   return isVfioDriver(driver) || (driver !== undefined && vfioName !== undefined);
 }

@@ -14,7 +14,10 @@ import type { Sysfs } from "./sysfs.ts";
 /** A name from the device tree, which begins with the device's address: "fe200000.gpio". */
 const ADDRESSED = /^[\da-f]{4,}\.[a-z]/;
 
-/** Linux 6.5 put these two directories between a UART and its ttys. The last number is the tty's rank. */
+/**
+ * Linux 6.5 put these two directories between a UART and its ttys. The last number is the tty's
+ * rank.
+ */
 const SERIAL_CORE = /\/([^/]+:\d+)\/(\1\.(\d+))\/tty\//;
 
 /** What the kernel counts up as devices arrive, each with what is left of the name without it. */
@@ -33,16 +36,16 @@ interface Step {
 }
 
 /**
- * Where a device is, without the numbers that can differ after a replug or a reboot. It starts at the
- * nearest PCI function or addressed device, or just below the nearest USB device.
+ * Where a device is, without the numbers that can differ after a replug or a reboot. It starts at
+ * the nearest PCI function or addressed device, or just below the nearest USB device.
  */
 export function placeOf(directory: string): string {
   return stepsOf(directory).map(({ stem }) => stem).join("/");
 }
 
 /**
- * Tells apart the siblings that differ only by number. It lists each parent once and never again, so make
- * one for each look at the host.
+ * Tells apart the siblings that differ only by number. It lists each parent once and never again,
+ * so make one for each look at the host.
  */
 export class Ranks {
   readonly #sys: Sysfs;
@@ -54,8 +57,8 @@ export class Ranks {
   }
 
   /**
-   * The place with each rank after the first, as in "host+1", and how many siblings there are at each
-   * step. A rank names the same device only for as long as those counts stay.
+   * The place with each rank after the first, as in "host+1", and how many siblings there are at
+   * each step. A rank names the same device only for as long as those counts stay.
    */
   of(directory: string): { place: string; siblings: string } {
     const line = SERIAL_CORE.exec(directory)?.[3];

@@ -1,9 +1,9 @@
 // How a computation over the host learns that its result is out of date.
 //
-// A `Reader` stands for one computation, such as the scan of a resource. While `Host.track` runs it,
-// each cache that it reads (a `Source`) notes what it asked for: a name such as "ttyUSB0", or a test
-// such as a glob. When something changes, the source wakes only the readers whose names or tests it
-// concerns. So a plug costs the same however many other resources there are.
+// A `Reader` stands for one computation, such as the scan of a resource. While `Host.track` runs
+// it, each cache that it reads (a `Source`) notes what it asked for: a name such as "ttyUSB0", or a
+// test such as a glob. When something changes, the source wakes only the readers whose names or
+// tests it concerns. So a plug costs the same however many other resources there are.
 
 /** A test for the things that a reader would have noticed. Their names all start with `prefix`. */
 export type Test<T> = ((item: T) => boolean) & { readonly prefix?: string };
@@ -14,9 +14,9 @@ export type Interest<T> = string | Test<T>;
 /**
  * One computation over the host. It turns stale when anything that it read changes.
  *
- * It starts stale, and `Host.track` makes it fresh. `onStale` is called at most once between two runs,
- * often from inside a cache that is being updated, so it should only ask for a later run. The owner
- * must call {@linkcode release} when it is done, or the sources keep the reader.
+ * It starts stale, and `Host.track` makes it fresh. `onStale` is called at most once between two
+ * runs, often from inside a cache that is being updated, so it should only ask for a later run. The
+ * owner must call {@linkcode release} when it is done, or the sources keep the reader.
  */
 export class Reader {
   stale = true;
@@ -38,8 +38,8 @@ export class Reader {
   }
 
   /**
-   * Has the sources check all that it read, in case an event was lost or there never was one. It wakes
-   * only if something differs, which for sysfs is known after the host's next refresh.
+   * Has the sources check all that it read, in case an event was lost or there never was one. It
+   * wakes only if something differs, which for sysfs is known after the host's next refresh.
    */
   invalidate(): void {
     for (const source of this.sources) source.recheck(this);
@@ -65,9 +65,9 @@ export interface Scope {
 /**
  * A cached part of the host, which wakes only the readers that a change concerns.
  *
- * A subclass calls {@linkcode note} for every question, also when the answer is that there is no such
- * thing, and wakes {@linkcode readersOf} a thing when it changes. A question that is asked while no
- * reader runs is not remembered.
+ * A subclass calls {@linkcode note} for every question, also when the answer is that there is no
+ * such thing, and wakes {@linkcode readersOf} a thing when it changes. A question that is asked
+ * while no reader runs is not remembered.
  */
 export abstract class Source<T> {
   readonly #scope: Scope;
@@ -148,7 +148,10 @@ export abstract class Source<T> {
   }
 }
 
-/** Remembers which readers asked about something that has no cache. Its owner wakes them, if need be. */
+/**
+ * Remembers which readers asked about something that has no cache. Its owner wakes them, if need
+ * be.
+ */
 export class Askers<T> extends Source<T> {
   add(interest: Interest<T>): void {
     this.note(interest);

@@ -15,15 +15,17 @@ import type { Sysfs } from "./sysfs.ts";
 /** How many devices each poll checks, so as to forget those that have gone. They take turns. */
 const DEVICES_PER_POLL = 8;
 /**
- * A new answer wakes the scans, and they have the attribute read again. A sensor's value differs each
- * time, so no scan would ever end. An attribute that changes twice in a row is left alone for this long.
+ * A new answer wakes the scans, and they have the attribute read again. A sensor's value differs
+ * each time, so no scan would ever end. An attribute that changes twice in a row is left alone for
+ * this long.
  */
 const REST_MS = 10_000;
 
 const VIRTIO_DISK = /\/block\/vd[a-z]+$/;
 /**
- * The attributes that the kernel answers from a copy in memory. Any other may be a request to the device,
- * as a sensor's value or a link's speed is, or take a lock that the device or its user can hold.
+ * The attributes that the kernel answers from a copy in memory. Any other may be a request to the
+ * device, as a sensor's value or a link's speed is, or take a lock that the device or its user can
+ * hold.
  */
 const COPIED = new Set([
   "name type index dev modalias phys uniq sfnum numa_node",
@@ -33,7 +35,10 @@ const COPIED = new Set([
 ].flatMap((names) => names.split(" ")));
 /** A PCI function's own registers and memory. */
 const PCI_BINARY = /^(config|vpd|rom|resource\d.*)$/;
-/** The errors by which a driver says that an attribute has no value, as `speed` has none with the link down. */
+/**
+ * The errors by which a driver says that an attribute has no value, as `speed` has none with the
+ * link down.
+ */
 const NO_VALUE: readonly unknown[] = ["EINVAL", "ENODATA", "ENOTSUP", "ENXIO", "EACCES"];
 
 /** Whether a read of this attribute of the device at `directory` can block. */
@@ -76,9 +81,9 @@ interface Asked {
 }
 
 /**
- * The last answers of the attributes that {@linkcode canBlock}. No call waits: an attribute is unread
- * until its answer comes, and then the readers that asked are woken. A device is asked one thing at a
- * time, and its answers are never taken for those of the next device in its directory.
+ * The last answers of the attributes that {@linkcode canBlock}. No call waits: an attribute is
+ * unread until its answer comes, and then the readers that asked are woken. A device is asked one
+ * thing at a time, and its answers are never taken for those of the next device in its directory.
  */
 export class SlowAttributes {
   readonly #sys: Sysfs;
@@ -100,7 +105,10 @@ export class SlowAttributes {
     this.#listeners.push(listener);
   }
 
-  /** The last answer. It is read again, for next time, if it was asked for before and may have changed. */
+  /**
+   * The last answer. It is read again, for next time, if it was asked for before and may have
+   * changed.
+   */
   known(directory: string, name: string): Answer {
     if (isBinary(directory, name)) return {};
     const asked = this.#askedOf(directory);
@@ -142,7 +150,8 @@ export class SlowAttributes {
     const plug = isUsbDevice(directory)
       ? attempt(() => sys.read(`${directory}/devnum`))
       : attempt(() => sys.node(`/dev/${basename(directory)}`)?.entry.stamp);
-    // Most directories have neither, such as a USB interface's. The kernel makes each anew at a plug.
+    // Most directories have neither, such as a USB interface's. The kernel makes each anew at a
+    // plug.
     return `${directory} ${plug} ${attempt(() => sys.inode(directory))}`;
   }
 

@@ -1,6 +1,6 @@
-// Some files in sysfs can block their reader for good: they take a device's lock, or are a request to
-// the device. They are read off the main thread, and all such reads go through this one queue, so that
-// whoever scans has a single thing to wait for before it believes what it has found.
+// Some files in sysfs can block their reader for good: they take a device's lock, or are a request
+// to the device. They are read off the main thread, and all such reads go through this one queue,
+// so that whoever scans has a single thing to wait for before it believes what it has found.
 
 import { Changes } from "../core/changes.ts";
 import type { Clock } from "../core/clock.ts";
@@ -17,10 +17,12 @@ export interface SlowRead {
 }
 
 /**
- * The reads that are under way. The host's caches start them, and the callers of a scan wait for them.
+ * The reads that are under way. The host's caches start them, and the callers of a scan wait for
+ * them.
  *
- * A read is published when it ends. One that is stuck is given up on, which publishes it early and stops
- * anyone waiting for it. It cannot be cancelled, so it is published a second time if it ever ends.
+ * A read is published when it ends. One that is stuck is given up on, which publishes it early and
+ * stops anyone waiting for it. It cannot be cancelled, so it is published a second time if it ever
+ * ends.
  */
 export class SlowReads {
   readonly #clock: Clock;
@@ -39,8 +41,8 @@ export class SlowReads {
   }
 
   /**
-   * Starts a read, unless one with this key has yet to end. A stuck read holds one of a limited number
-   * of threads, so `key` should stand for one device from its plug to its unplug.
+   * Starts a read, unless one with this key has yet to end. A stuck read holds one of a limited
+   * number of threads, so `key` should stand for one device from its plug to its unplug.
    */
   start(key: string, read: SlowRead): void {
     if (this.#inFlight.has(key)) return;
@@ -62,8 +64,9 @@ export class SlowReads {
   }
 
   /**
-   * Time is counted in ticks of a millisecond. One long timer would fall due while a busy or throttled
-   * process had not run at all, and the devices would get the blame. Returns how to cancel.
+   * Time is counted in ticks of a millisecond. One long timer would fall due while a busy or
+   * throttled process had not run at all, and the devices would get the blame. Returns how to
+   * cancel.
    */
   #giveUpAfter(ms: number): () => void {
     let ticksLeft = ms;

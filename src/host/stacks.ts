@@ -44,8 +44,8 @@ interface Stack {
 /**
  * The stack of each device file that a reader has asked about.
  *
- * A reader wakes when its stack changes: at once if a device file comes or goes with the change, and
- * otherwise (as when a disk joins a volume that exists) at a slow poll, or when the reader is
+ * A reader wakes when its stack changes: at once if a device file comes or goes with the change,
+ * and otherwise (as when a disk joins a volume that exists) at a slow poll, or when the reader is
  * invalidated. Nothing is watched until the first question. What cannot be read is left out.
  */
 export class Stacks extends DemandCache<Stack> {

@@ -55,7 +55,10 @@ class Subsystem extends Bus<Member> {
     this.#slowAttributes = slowAttributes;
   }
 
-  /** The members that pass `test`. Any of those that is unread is asked, and changes when it answers. */
+  /**
+   * The members that pass `test`. Any of those that is unread is asked, and changes when it
+   * answers.
+   */
   override devices(test: (member: Member) => boolean): Member[] {
     const members = super.devices(test);
     for (const { unread, slow } of members) {
@@ -118,8 +121,8 @@ class Listings extends DemandCache<string[]> {
 }
 
 /**
- * The buses and classes that someone has asked about. All who ask for one with the same attributes share
- * one {@linkcode Subsystem}, which is kept until a poll finds that nobody reads it.
+ * The buses and classes that someone has asked about. All who ask for one with the same attributes
+ * share one {@linkcode Subsystem}, which is kept until a poll finds that nobody reads it.
  */
 export class Subsystems {
   readonly #context: HostContext;

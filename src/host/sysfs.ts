@@ -1,5 +1,5 @@
-// The plain reads of /sys that all of this folder is built on. Paths are the host's own, and the place where
-// the host is mounted is added here.
+// The plain reads of /sys that all of this folder is built on. Paths are the host's own, and the
+// place where the host is mounted is added here.
 
 import { attempt, quote } from "../core/errors.ts";
 import { type FileReader, isNode, type NodeEntry } from "../core/file_system.ts";
@@ -63,7 +63,10 @@ export class Sysfs {
     return text.toLowerCase();
   }
 
-  /** A USB device's bus and its number on it, and the path of the node that the kernel names after them. */
+  /**
+   * A USB device's bus and its number on it, and the path of the device file that the kernel names
+   * after them.
+   */
   usbAddress(directory: string): { bus: string; number: string; busPath: string } {
     const bus = this.attribute(`${directory}/busnum`, /^\d{1,3}$/);
     const number = this.attribute(`${directory}/devnum`, /^\d{1,3}$/);
@@ -84,12 +87,12 @@ export class Sysfs {
     return target && basename(target);
   }
 
-  /** The directory of the kernel's device that a node stands for. */
+  /** The directory of the kernel's device that a device file stands for. */
   deviceOf({ type, major, minor }: NodeEntry): string | undefined {
     return this.link(`/sys/dev/${type}`, `${major}:${minor}`);
   }
 
-  /** The node that the kernel made at `path`, if it is there. */
+  /** The device file that the kernel made at `path`, if it is there. */
   node(path: string): HostNode | undefined {
     const entry = this.#fs.entry(this.#root + path);
     return isNode(entry) ? { path, entry } : undefined;

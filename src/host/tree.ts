@@ -1,6 +1,6 @@
-// The host's files, above all /dev, as every scan sees them. The daemon may have them under a root such
-// as /host, where an absolute link would lead to its own files, so links are followed here and not by
-// the kernel.
+// The host's files, above all /dev, as every scan sees them. The daemon may have them under a root
+// such as /host, where an absolute link would lead to its own files, so links are followed here and
+// not by the kernel.
 
 import type { Entry } from "../core/file_system.ts";
 import { dirname, MAX_LINKS, segments } from "../core/paths.ts";
@@ -12,8 +12,8 @@ const DIRECTORY: Entry = { type: "dir" };
  * The host's files as seen under a root, with links resolved inside it.
  *
  * Each directory that a question passes through is cached and watched from then on, so the running
- * reader wakes when any step of its path changes. A poll closes those that nobody reads any more, so
- * a caller that keeps a directory must have a listener on it.
+ * reader wakes when any step of its path changes. A poll closes those that nobody reads any more,
+ * so a caller that keeps a directory must have a listener on it.
  */
 export class HostTree {
   readonly #options: TreeOptions;
@@ -56,7 +56,10 @@ export class HostTree {
     return at;
   }
 
-  /** The text of the file that `path` leads to. It is not cached, and it throws if that is past `maxBytes`. */
+  /**
+   * The text of the file that `path` leads to. It is not cached, and it throws if that is past
+   * `maxBytes`.
+   */
   read(path: string, options?: { readonly maxBytes?: number }): string | undefined {
     const found = this.resolve(path);
     return found && this.#options.fs.read(this.#options.root + found.path, options);

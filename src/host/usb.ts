@@ -16,7 +16,7 @@ import { numberedControllerOf, portOf, type UsbPort } from "./usb_port.ts";
 import { isNewlyPlugged, Settling, SHORT_MS } from "./usb_settling.ts";
 import { stringsRead, type UsbStrings } from "./usb_strings.ts";
 
-/** What USB drivers usually name their nodes. Any other node is traced only through /sys/dev. */
+/** What USB drivers usually name their device files. Any other is traced only through /sys/dev. */
 const USUAL_NODE = /^\/dev\/(tty[A-Z]|video|media|hidraw|sd|sg|sr|cdc-|(snd|input|dvb|usb)\/)/;
 const HUB_CLASS = "09";
 /** How soon to ask again for a serial that could not be read. A busy device soon recovers. */
@@ -35,15 +35,16 @@ export interface UsbDevice extends UsbPort, UsbFunctions {
   readonly address: string;
   readonly hub: boolean;
   readonly numa: number | undefined;
-  /** The path of its node under /dev/bus/usb. */
+  /** The path of its device file under /dev/bus/usb. */
   readonly busPath: string;
   /** Undefined for a moment at a plug and at an unplug, since sysfs comes first and goes last. */
   readonly busNode: HostNode | undefined;
   /** Why it cannot be used. */
   readonly problem: string | undefined;
   /**
-   * Whether its nodes have stopped changing since it was plugged in. A pod that is admitted between
-   * the bus node and the tty would lack the tty for good, and the kernel does not say what is to come.
+   * Whether its device files have stopped changing since it was plugged in. A pod that is admitted
+   * after the file in /dev/bus/usb has come and before the tty has would lack the tty for good, and
+   * the kernel does not say what is to come.
    */
   readonly settled: boolean;
   /** Undefined until someone wants the device. */
@@ -51,9 +52,9 @@ export interface UsbDevice extends UsbPort, UsbFunctions {
 }
 
 /**
- * The USB devices. Each is one object until something about it changes, and that wakes the readers that
- * asked for it. No call waits. A device's strings are read off the main thread, once for each plug and
- * only if someone wants them, so a caller waits for `reads` and then asks again.
+ * The USB devices. Each is one object until something about it changes, and that wakes the readers
+ * that asked for it. No call waits. A device's strings are read off the main thread, once for each
+ * plug and only if someone wants them, so a caller waits for `reads` and then asks again.
  */
 export class UsbBus extends WatchedBus<UsbDevice> {
   /** The host's one queue of slow reads, which has those of all other devices too. */
@@ -73,8 +74,8 @@ export class UsbBus extends WatchedBus<UsbDevice> {
   }
 
   /**
-   * The devices that pass `test`, with their strings. One that is still being asked is left out, and
-   * wakes the reader when it has answered or has been given up on.
+   * The devices that pass `test`, with their strings. One that is still being asked is left out,
+   * and wakes the reader when it has answered or has been given up on.
    */
   withStrings(test: (device: UsbDevice) => boolean): UsbDevice[] {
     this.#askers.add(test);
@@ -134,7 +135,7 @@ export class UsbBus extends WatchedBus<UsbDevice> {
     };
     const known = this.values.get(name);
     const before = known && plugOf(known) === plugOf(device) ? known : undefined;
-    // A driver that a program detaches takes its nodes along, and the device stays settled.
+    // A driver that a program detaches takes its device files along, and the device stays settled.
     const settled = (before?.settled && !problem) || this.#hasSettled(device);
     return { ...device, settled, strings: before?.strings };
   }
@@ -147,7 +148,8 @@ export class UsbBus extends WatchedBus<UsbDevice> {
       if (name) this.touch(name);
     }
     if (path.startsWith("/dev/bus/usb/")) defer(this.relist);
-    // Without its entry in /sys/dev, a new node could be that of any device which lacks some.
+    // Without its entry in /sys/dev, a new device file could be that of any device which lacks
+    // some.
     if (node && !directory && (USUAL_NODE.test(path) || !sys.isDirectory("/sys/dev"))) {
       this.reread(({ hub, driven, settled }) => !hub && (!driven || !settled));
     }
@@ -168,7 +170,7 @@ export class UsbBus extends WatchedBus<UsbDevice> {
     }
     for (const path of pathsOf(after)) this.#owners.set(path, name);
     if (after === undefined) this.#settling.forget(name);
-    // Sysfs outlives the nodes at an unplug, and nothing tells when it has followed them.
+    // Sysfs outlives the device files at an unplug, and nothing tells when it has followed them.
     if (after && (!isWhole(after) || (after.problem && !before?.problem))) {
       this.context.timers.set(`${name} whole`, SHORT_MS, () => this.touch(name));
     }
@@ -232,7 +234,7 @@ export class UsbBus extends WatchedBus<UsbDevice> {
   }
 }
 
-/** All of a device's nodes, with its bus node first. */
+/** All the files of a device, with the one in /dev/bus/usb first. */
 export function nodesOf({ busPath, busNode, directory, nodes }: UsbDevice): DeviceNode[] {
   return [{ path: busPath, node: busNode, kind: "bus", role: "bus", directory }, ...nodes];
 }

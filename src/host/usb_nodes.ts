@@ -1,5 +1,6 @@
-// What drivers have made of one USB device: its interfaces, and the device files below each. A file's
-// role begins with the number of its interface, as in "if1-tty0", since that survives a replug.
+// What drivers have made of one USB device: its interfaces, and the device files below each. A
+// file's role begins with the number of its interface, as in "if1-tty0", since that survives a
+// replug.
 
 import { basename } from "../core/paths.ts";
 import { type DeviceNode, mayHoldNodes, nodesBelow } from "./device_nodes.ts";
@@ -18,19 +19,21 @@ export interface UsbInterface {
 /** What drivers have made of a USB device. */
 export interface UsbFunctions {
   readonly interfaces: readonly UsbInterface[];
-  /** Whether it has nodes, and a driver on every interface. */
+  /** Whether it has device files, and a driver on every interface. */
   readonly driven: boolean;
-  /** Its nodes, apart from its bus node. */
+  /** Its device files, apart from the one in /dev/bus/usb. */
   readonly nodes: readonly DeviceNode[];
 }
 
-/** Reads the device `name`'s interfaces and nodes. Devices behind a hub are not the hub's. */
+/**
+ * Reads the device `name`'s interfaces and device files. Devices behind a hub are not the hub's.
+ */
 export function functionsOf(sys: Sysfs, name: string, directory: string): UsbFunctions {
   const children = sys.subdirectories(directory, mayHoldNodes);
   const interfaces = children.filter((child) => basename(child).startsWith(`${name}:`))
     .map((child) => interfaceAt(sys, child));
-  // Some drivers, such as dvb-usb, put their nodes beside the interfaces. A name such as "1-2:1.0" or
-  // "1-2.3" is that of an interface, or of a device behind a hub.
+  // Some drivers, such as dvb-usb, put their device files beside the interfaces. A name such as
+  // "1-2:1.0" or "1-2.3" is that of an interface, or of a device behind a hub.
   const beside = children.filter((child) => !/^\d+-[\d.:]+$/.test(basename(child)));
   const nodes = [
     ...interfaces.flatMap(({ directory }) =>

@@ -1,5 +1,6 @@
-// Names the port that a USB device is plugged into. The kernel's own name, such as "1-3.1", begins with a
-// bus number that can differ after a reboot, so a port is named after its controller instead.
+// Names the port that a USB device is plugged into. The kernel's own name, such as "1-3.1", begins
+// with a bus number that can differ after a reboot, so a port is named after its controller
+// instead.
 
 import { basename, dirname, segments } from "../core/paths.ts";
 import type { Sysfs } from "./sysfs.ts";

@@ -30,8 +30,8 @@ const STORAGE_DRIVER = /^(usb-storage|uas|ums-.+)$/;
  * Times the USB devices that have not settled yet.
  *
  * The bus calls {@linkcode remaining} each time that it reads such a device, and must read it again
- * when that time is up. It calls {@linkcode forget} at an unplug. What one device has shown is never
- * used for another, since a driver may have been installed or removed between the two.
+ * when that time is up. It calls {@linkcode forget} at an unplug. What one device has shown is
+ * never used for another, since a driver may have been installed or removed between the two.
  */
 export class Settling {
   readonly #clock: Clock;
@@ -42,7 +42,10 @@ export class Settling {
     this.#clock = clock;
   }
 
-  /** How soon to look at a new device again, or 0 if it has settled. `shape` differs with any change. */
+  /**
+   * How soon to look at a new device again, or 0 if it has settled. `shape` differs with any
+   * change.
+   */
   remaining(device: UsbDevice, shape: string): number {
     const now = this.#clock.now();
     const known = this.#waiting.get(device.name);
@@ -54,7 +57,8 @@ export class Settling {
       return 0;
     }
     this.#waiting.set(device.name, { shape, since });
-    // No event tells that a driver has taken an interface which has no node, so look early once.
+    // No event tells that a driver has taken an interface which has no device file, so look early
+    // once.
     return (still < SHORT_MS ? SHORT_MS : wait) - still;
   }
 
@@ -64,8 +68,9 @@ export class Settling {
 }
 
 /**
- * Whether a device that is there at the first look at the bus may still be gaining device files. One
- * that has long been plugged in is offered at once, and so is any on a kernel that does not tell.
+ * Whether a device that is there at the first look at the bus may still be gaining device files.
+ * One that has long been plugged in is offered at once, and so is any on a kernel that does not
+ * tell.
  */
 export function isNewlyPlugged(sys: Sysfs, directory: string): boolean {
   const milliseconds = attempt(() => sys.read(`${directory}/power/connected_duration`));
@@ -79,8 +84,9 @@ function waitFor({ driven, interfaces, nodes }: UsbDevice): number {
   const lacksDisk = (face: UsbInterface): boolean =>
     STORAGE_DRIVER.test(face.driver ?? "") && !nodesOf(face).some(({ kind }) => kind === "block");
   if (interfaces.some(lacksDisk)) return STORAGE_MS;
-  // A driver that has made no device file may be waiting for another module, as usbhid does for the driver of
-  // a gamepad. It is enough that it has made one somewhere: a modem's data interface never has its own.
+  // A driver that has made no device file may be waiting for another module, as usbhid does for the
+  // driver of a gamepad. It is enough that it has made one somewhere: a modem's data interface
+  // never has its own.
   const productive = new Set(
     interfaces.filter((face) => nodesOf(face).length > 0).map(({ driver }) => driver),
   );

@@ -1,5 +1,5 @@
-// A USB device's serial and names. Reading them takes the device's lock, which a stuck driver may hold
-// for good, so they are read through the queue in slow_reads.ts.
+// A USB device's serial and names. Reading them takes the device's lock, which a stuck driver may
+// hold for good, so they are read through the queue in slow_reads.ts.
 
 import { messageOf } from "../core/errors.ts";
 import { NO_ANSWER, type SlowRead } from "./slow_reads.ts";

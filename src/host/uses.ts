@@ -1,9 +1,9 @@
 // What the host itself is using, so that it is not also given to a pod: disks that have swap or a
 // mounted file system, and USB devices that usbip exports.
 //
-// The daemon may run in a container that has only the host's /dev and /sys, so the host's mount table
-// is out of sight. /sys/fs has a directory for each mounted file system of most types, whoever mounted
-// it. Those of vfat, exFAT, NTFS, ISO 9660 and ZFS have none, and are not seen.
+// The daemon may run in a container that has only the host's /dev and /sys, so the host's mount
+// table is out of sight. /sys/fs has a directory for each mounted file system of most types,
+// whoever mounted it. Those of vfat, exFAT, NTFS, ISO 9660 and ZFS have none, and are not seen.
 
 import type { Clock } from "../core/clock.ts";
 import { attempt } from "../core/errors.ts";
@@ -20,7 +20,9 @@ import type { Sysfs } from "./sysfs.ts";
  */
 const POLL_MS = 10_000;
 
-/** These name a mount's directory after its block device. The ext4 driver serves ext2 and ext3 too. */
+/**
+ * These name a mount's directory after its block device. The ext4 driver serves ext2 and ext3 too.
+ */
 const ON_ONE_DEVICE = ["ext4", "xfs", "f2fs", "erofs", "nilfs2"];
 /** The driver that takes a USB device when it is exported. */
 const USBIP = "/sys/bus/usb/drivers/usbip-host";
@@ -32,8 +34,8 @@ type Use = [number: number, reason: string];
 /**
  * The device files that the host is using.
  *
- * It reads nothing and sets no timer until {@linkcode get} or {@linkcode refresh} is first called. A
- * look costs a few reads, and one more for each btrfs or bcachefs mount and each exported device,
+ * It reads nothing and sets no timer until {@linkcode get} or {@linkcode refresh} is first called.
+ * A look costs a few reads, and one more for each btrfs or bcachefs mount and each exported device,
  * however many devices the host has. No method throws: what cannot be read counts as not in use.
  */
 export class HostUses {
@@ -42,7 +44,10 @@ export class HostUses {
   readonly #onChange: (() => void) | undefined;
   #uses: ReadonlyMap<number, string> | undefined;
 
-  /** @param onChange Is told when `get` would give another map than before. Without it, nothing polls. */
+  /**
+   * @param onChange Is told when `get` would give another map than before. Without it, nothing
+   *   polls.
+   */
   constructor(host: Host, clock: Clock, onChange: (() => void) | undefined) {
     this.#host = host;
     this.#timers = new Timers(clock);
@@ -99,7 +104,9 @@ function readUses(host: Host): Map<number, string> {
   ]);
 }
 
-/** @param names The kernel's names of block devices. Any other, such as "features", is passed over. */
+/**
+ * @param names The kernel's names of block devices. Any other, such as "features", is passed over.
+ */
 function blockUses(host: Host, names: readonly string[], why: (path: string) => string): Use[] {
   return names.flatMap((name): Use[] => {
     // Sysfs writes "cciss/c0d0" as "cciss!c0d0".
@@ -136,7 +143,10 @@ function swapDevices({ sys, tree }: Host): string[] {
   });
 }
 
-/** The bus nodes of the USB devices that usbip exports, whether or not a client has attached them. */
+/**
+ * The files in /dev/bus/usb of the USB devices that usbip exports, whether or not a client has
+ * attached them.
+ */
 function exportedDevices(sys: Sysfs): Use[] {
   return sys.list(USBIP).filter((name) => USB_NAME.test(name)).flatMap((name): Use[] => {
     const [major, minor] = attempt(() => sys.read(`${USBIP}/${name}/dev`))?.split(":") ?? [];

@@ -1,6 +1,6 @@
-// Searches all of /dev for the paths that pass a test, and keeps the result true. It serves the formats
-// of other plugins that match regular expressions, which unlike a glob do not say where to look. Links
-// can form cycles and users can fill some directories, so the search has limits.
+// Searches all of /dev for the paths that pass a test, and keeps the result true. It serves the
+// formats of other plugins that match regular expressions, which unlike a glob do not say where to
+// look. Links can form cycles and users can fill some directories, so the search has limits.
 
 import { attempt, messageOf } from "../core/errors.ts";
 import type { Directory } from "./directory.ts";
@@ -9,7 +9,10 @@ import { Reader } from "./readers.ts";
 
 /** The most names in a path below /dev. */
 const MAX_DEPTH = 11;
-/** How many entries are looked at. Links have their own share, so that a cycle hides no real node. */
+/**
+ * How many entries are looked at. Links have their own share, so that a cycle hides no real device
+ * file.
+ */
 const ROOM = { direct: 50_000, linked: 10_000 } as const;
 /**
  * A directory takes an inotify watch, of which the host has a limited number, so it counts as this
@@ -17,12 +20,12 @@ const ROOM = { direct: 50_000, linked: 10_000 } as const;
  */
 const DIRECTORY_COST = 20;
 
-/** These hold no device nodes, give no events, and have links to everywhere. */
+/** These hold no device files, give no events, and have links to everywhere. */
 const KERNEL_FILES = /^\/(proc|sys)(\/|$)/;
 /** Any user can fill these, with links to any device too. */
 const SCRATCH = /^\/dev\/(shm|mqueue|hugepages)(?:\/|$)/;
 
-/** Whether a resolved directory is one of those in which the kernel and udev put device nodes. */
+/** Whether a resolved directory is one of those in which the kernel and udev put device files. */
 export function isDeviceDirectory(path: string): boolean {
   return path.startsWith("/dev/") && !SCRATCH.test(path);
 }
@@ -72,8 +75,8 @@ interface Listing {
  * look at the one entry that it names.
  *
  * Nothing is searched until the owner calls {@linkcode refresh}, which it must do again after each
- * `onStale`. `onMatch` is called during a refresh, and also straight from an event. A directory that
- * cannot be read or does not fit is not an error, and is listed by {@linkcode skipped}.
+ * `onStale`. `onMatch` is called during a refresh, and also straight from an event. A directory
+ * that cannot be read or does not fit is not an error, and is listed by {@linkcode skipped}.
  */
 export class Walk {
   readonly #host: Host;
@@ -141,7 +144,7 @@ export class Walk {
       if (found?.entry.type === "dir" && found.path === branch.listing?.path) return;
       this.#leave(branch);
       if (found === undefined) return;
-      // Most links lead to nodes, and following each of those would make every event dearer.
+      // Most links lead to device files, and following each of those would make every event dearer.
       if (found.entry.type !== "dir" || this.#isBarred(branch, found.path)) this.#drop(branch);
       else this.#enter(branch, found.path);
     } catch (error) {

@@ -81,7 +81,9 @@ export function scanAccompanied(host: Host, spec: ResourceSpec, scan: Scan): Sca
   };
 }
 
-/** Adds to a pod's hardware what comes with it. The pod keeps the paths that an edit has dropped. */
+/**
+ * Adds to a pod's hardware what comes with it. The pod keeps the paths that an edit has dropped.
+ */
 export function findAccompanied(
   host: Host,
   spec: ResourceSpec,
@@ -122,8 +124,8 @@ export function findAccompanied(
 
 /**
  * Those of the paths that a pod may have. A link that is not its device's own may lead to another
- * device of the resource, which cannot be told without a scan. So the pod of an exclusive device has
- * such a link only if it was granted it as a shared one.
+ * device of the resource, which cannot be told without a scan. So the pod of an exclusive device
+ * has such a link only if it was granted it as a shared one.
  */
 function holdersCompanions(
   hardware: Hardware,

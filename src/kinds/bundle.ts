@@ -1,5 +1,5 @@
-// The `bundle` kind: all the paths that some globs match go into a container together, as one device. The
-// paths in any resource's `with` are matched in the same way.
+// The `bundle` kind: all the paths that some globs match go into a container together, as one
+// device. The paths in any resource's `with` are matched in the same way.
 
 import { matchesGlob } from "../core/glob.ts";
 import type { Host } from "../host/host.ts";

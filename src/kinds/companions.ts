@@ -1,8 +1,9 @@
 // Which of the paths in a resource's `with` are shared, and which belong to one of its own devices.
 //
-// Most are shared by all who have them, as /dev/kfd is. But `with` may also name a second path to the
-// device itself, such as its link in /dev/serial/by-id. If that counted as shared, it would conflict
-// with the exclusive device that it leads to. So it goes to that device, and to none of the others.
+// Most are shared by all who have them, as /dev/kfd is. But `with` may also name a second path to
+// the device itself, such as its link in /dev/serial/by-id. If that counted as shared, it would
+// conflict with the exclusive device that it leads to. So it goes to that device, and to none of
+// the others.
 
 import { matchesGlob } from "../core/glob.ts";
 import { nodeNumber } from "../core/host_node.ts";
@@ -53,7 +54,9 @@ export function ownedBy(device: Hardware, paths: readonly DevicePath[]): DeviceP
   });
 }
 
-/** Marks a path as one from `with`. A grant remembers by `required` that it led to its own device. */
+/**
+ * Marks a path as one from `with`. A grant remembers by `required` that it led to its own device.
+ */
 export function asCompanion(path: DevicePath, isOwn: boolean): DevicePath {
   return isOwn ? { ...path, shared: true, required: true } : { ...path, shared: true };
 }

@@ -1,5 +1,5 @@
-// Makes a `DevicePath` of what is at a path on the host: its device files, what those give access to,
-// and where the config puts it in a container. Every kind builds its hardware from these.
+// Makes a `DevicePath` of what is at a path on the host: its device files, what those give access
+// to, and where the config puts it in a container. Every kind builds its hardware from these.
 
 import { attempt, quote } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
@@ -12,12 +12,14 @@ import { withCovers } from "./reach.ts";
 
 type Placing = Pick<PathSpec, "containerPath" | "permissions">;
 
-/** Gives a node its place in the container. */
+/** Gives a device file its place in the container. */
 export function nodePath(node: HostNode, placing: Placing): DevicePath {
   return placed({ path: node.path, target: node.path, nodes: [node] }, placing);
 }
 
-/** Gives what a glob matched its place in the container. It has no nodes if it is no device. */
+/**
+ * Gives what a glob matched its place in the container. It has no device files if it is no device.
+ */
 export function matchPath(host: Host, { path, found }: Match, placing: Placing): DevicePath {
   const nodes = found ? nodesAt(host.tree, found) : [];
   return withCovers(host, placed({ path, target: found?.path ?? path, nodes }, placing));
@@ -29,8 +31,8 @@ export function atPath(host: Host, path: string, permissions = "rw"): DevicePath
 }
 
 /**
- * Fills in the config's `containerPath`. A slash at its end stands for `/{name}`. `{index}` is left for
- * when the container's other devices are known.
+ * Fills in the config's `containerPath`. A slash at its end stands for `/{name}`. `{index}` is left
+ * for when the container's other devices are known.
  */
 function placed(
   { path, target, nodes }: Pick<DevicePath, "path" | "target" | "nodes">,
@@ -45,7 +47,7 @@ function placed(
   return { path, target, nodes, containerPath, indexed, permissions };
 }
 
-/** Sysfs is read once for each node, however often its resource is scanned. */
+/** Sysfs is read once for each device file, however often its resource is scanned. */
 const numaNodes = new WeakMap<HostNode, number | undefined>();
 
 /** The NUMA node of the hardware behind some paths, if those that tell one agree. */

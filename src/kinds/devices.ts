@@ -1,5 +1,6 @@
-// The kind behind `devices`, where a program lists its own. Each is known by its ID alone, so the program
-// answers for which device is which. nodeplug leads its pods to whatever device files the list gives it now.
+// The kind behind `devices`, where a program lists its own. Each is known by its ID alone, so the
+// program answers for which device is which. nodeplug leads its pods to whatever device files the
+// list gives it now.
 
 import type { Device, DeviceNode } from "../core/device.ts";
 import { memoize } from "../core/memo.ts";
@@ -38,7 +39,8 @@ function hardwareOf(host: Host, device: Device, list: List): Hardware {
   const paths = nodesOf(device).map(
     ({ path, containerPath, permissions }, i): DevicePath => {
       const placed = { ...atPath(host, path, permissions), containerPath: containerPath ?? path };
-      // To share a device file, a program lists it under several IDs. Any other is given through a link.
+      // To share a device file, a program lists it under several IDs. Any other is given through a
+      // link.
       return sharedIn(list).has(path)
         ? { ...placed, shared: true }
         : { ...placed, role: `node${i}`, required: true };

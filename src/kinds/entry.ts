@@ -35,7 +35,10 @@ function hardwareAt(host: Host, path: string, count: number): Hardware | undefin
   return { name: path, count, paths: [devicePath(host, path)] };
 }
 
-/** A directory such as /dev/shm, or one that a link leads out to, is too large to search for nodes. */
+/**
+ * A directory such as /dev/shm, or one that a link leads out to, is too large to search for device
+ * files.
+ */
 function devicePath(host: Host, path: string): DevicePath {
   const found = host.tree.resolve(path);
   if (found?.entry.type !== "dir" || isDeviceDirectory(found.path)) return atPath(host, path);

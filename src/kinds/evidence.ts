@@ -68,7 +68,8 @@ export function evidenceOfNode(host: Host, { path, entry }: HostNode, ranks?: Ra
   }
   const directory = host.sys.deviceOf(entry);
   if (directory === undefined) return {};
-  // Programs make virtual keyboards and pads as they start, so only the name tells one from another.
+  // Programs make virtual keyboards and pads as they start, so only the name tells one from
+  // another.
   const attributes = directory.startsWith("/sys/devices/virtual/input/") ? ["name"] : [];
   return evidenceAt(host, directory, { attributes, ranks });
 }
@@ -89,7 +90,9 @@ export function cardEvidence(address: string, card: string | undefined): Evidenc
   return { bus: "other", address, card };
 }
 
-/** The names of the disks, partitions and volumes that a device is built on, if it is built on any. */
+/**
+ * The names of the disks, partitions and volumes that a device is built on, if it is built on any.
+ */
 function basesOf({ sys, slowAttributes }: Host, start: string): string[] | undefined {
   const ask = (owner: string, name: string) => slowAttributes.ask(owner, name);
   const names = new Set<string>();
@@ -115,7 +118,8 @@ function cardAt({ sys }: Host, directory: string): string | undefined {
 
 /**
  * A device's name without the number that the kernel counts up: "sd1" for sdb1, and "nvmen2" for
- * nvme0n2. A name that is an address, such as "2:0:0:0", says where the device is and not which part.
+ * nvme0n2. A name that is an address, such as "2:0:0:0", says where the device is and not which
+ * part.
  */
 function partAt(directory: string): string {
   const name = basename(directory);

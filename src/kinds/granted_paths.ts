@@ -117,15 +117,16 @@ export function findByPaths(host: Host, granted: Granted, now: AtPaths): Finding
 }
 
 /**
- * The device file behind a granted link that has gone, if that file has lasted. A pod that formats its
- * disk takes away the link in /dev/disk/by-label, and still has the disk.
+ * The device file behind a granted link that has gone, if that file has lasted. A pod that formats
+ * its disk takes away the link in /dev/disk/by-label, and still has the disk.
  */
 export function behindLostLink(host: Host, granted: Granted, path: string): DevicePath | undefined {
   const given = granted.paths.find((one) => one.path === path);
   if (given === undefined || host.tree.resolve(path) !== undefined) return undefined;
   const before = evidenceIn(keysOf(granted, path));
   const orphans = unreached(host, granted);
-  // It may have other links that have gone, or the file that this link led to before it was repointed.
+  // It may have other links that have gone, or the file that this link led to before it was
+  // repointed.
   const [node, second] = orphans.filter((orphan) => {
     const { is } = compare(before, { ...candidateAt(host, orphan, granted), lasted: false });
     return is === "same" || (is !== "other" && orphans.length === 1);
@@ -161,7 +162,8 @@ function judge(
   const others = isUnmoved ? [] : otherCandidates(host, here, { granted, keys, owners });
   const found = identify(before, [here, ...others]);
   if (found.device === node) {
-    // The kernel numbers virtual devices in order of arrival, so one in the same place proves little.
+    // The kernel numbers virtual devices in order of arrival, so one in the same place proves
+    // little.
     const sure = here.lasted || seen.bus !== "virtual" || hasName(seen);
     return { keys: seen.bus ? pathKeys(found.evidence, path, family) : keys, sure };
   }
@@ -177,7 +179,9 @@ function judge(
   return { keys: pathKeys(seen, path, family), sure: false, presumed };
 }
 
-/** Why a path will not do, given that it leads to `here`, which is not surely the granted device. */
+/**
+ * Why a path will not do, given that it leads to `here`, which is not surely the granted device.
+ */
 function whyRefused(
   granted: Evidence,
   here: Candidate<HostNode>,
@@ -243,8 +247,8 @@ function suspectsAt(host: Host, keys: Keys, granted: Granted): number[] {
   const found = host.tree.resolve(keys.path ?? "");
   const there = found ? nodesAt(host.tree, found) : [];
   const missing = evidenceIn(keys);
-  // A path does not say which part of a device the pod needs, so the whole device is suspect. A named
-  // device is sought by its name, since the other disks on its controller are surely not it.
+  // A path does not say which part of a device the pod needs, so the whole device is suspect. A
+  // named device is sought by its name, since the other disks on its controller are surely not it.
   const whole = { ...wholeOf(missing), address: hasName(missing) ? undefined : missing.address };
   const like = candidatesLike(host, keys, { granted, present: there[0] });
   return [

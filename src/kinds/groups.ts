@@ -1,6 +1,6 @@
-// The kind behind generic-device-plugin's format. A group's globs are paired by position into units, and
-// each unit is one device. Pods that the other plugin admitted must keep their IDs, so this file follows
-// what that plugin does, oddities included.
+// The kind behind generic-device-plugin's format. A group's globs are paired by position into
+// units, and each unit is one device. Pods that the other plugin admitted must keep their IDs, so
+// this file follows what that plugin does, oddities included.
 
 import type { Mount } from "../core/device.ts";
 import { quote } from "../core/errors.ts";
@@ -19,8 +19,8 @@ import { meets } from "./select.ts";
 import { selectUsb, USB_RULES } from "./usb_rules.ts";
 
 /**
- * Finds what generic-device-plugin would. A unit's name is its host paths run together, which is the
- * text that its device IDs are hashed from.
+ * Finds what generic-device-plugin would. A unit's name is its host paths run together, which is
+ * the text that its device IDs are hashed from.
  */
 export const groups: Kind<GroupsSource> = {
   scan(host, source) {
@@ -44,8 +44,8 @@ export const groups: Kind<GroupsSource> = {
 };
 
 /**
- * Units with the same paths have the same IDs, so a later one replaces as many of an earlier one's shares
- * as it has itself. If the earlier one has more, it keeps the rest.
+ * Units with the same paths have the same IDs, so a later one replaces as many of an earlier one's
+ * shares as it has itself. If the earlier one has more, it keeps the rest.
  */
 function withoutReplaced(units: readonly Hardware[]): Hardware[] {
   const replacedShares = new Map<string, number>();

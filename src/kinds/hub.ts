@@ -54,7 +54,8 @@ export const hub: Kind<HubSource> = {
         scan.miss({ subject: subject(), reason: OVERLAPS_EXCLUDED, name: choice.hardware.name });
         continue;
       }
-      // Most hubs with many ports are two chips, one behind the other. The inner one comes with the outer.
+      // Most hubs with many ports are two chips, one behind the other. The inner one comes with the
+      // outer.
       const paths = choice.hardware.paths.map(({ path }) => path);
       if (paths.length > 0 && paths.every((path) => givenPaths.has(path))) continue;
       const isEmpty = choice.settled && choice.nodes.every(({ kind }) => kind === "hub");
@@ -65,7 +66,8 @@ export const hub: Kind<HubSource> = {
     return scan.finish(misses);
   },
 
-  // The first keys are the hub's own. The rest are of the devices in the ports that the pod was granted.
+  // The first keys are the hub's own. The rest are of the devices in the ports that the pod was
+  // granted.
   find(host, source, granted) {
     const found = findUsbDevice(host, source, granted);
     const [, ...before] = granted.keys;

@@ -1,5 +1,6 @@
-// Puts a hub and all that is behind it together as one piece of hardware. Each device file gets a role
-// that begins with its port on the hub, such as "p2-if0-tty0", so it keeps that role through a replug.
+// Puts a hub and all that is behind it together as one piece of hardware. Each device file gets a
+// role that begins with its port on the hub, such as "p2-if0-tty0", so it keeps that role through a
+// replug.
 
 import { memo } from "../core/memo.ts";
 import { byNumber, MultiMap } from "../core/values.ts";
@@ -56,7 +57,8 @@ export function hubDescriber(
     const halves = inSocket.get(hub.sockets[0] ?? "")
       .toSorted((a, b) => Number(isSuperSpeed(a)) - Number(isSuperSpeed(b)));
     const devices = halves.flatMap(({ name }) => behind.get(name));
-    // The arguments are only for the memo, which describes the hub anew when any of them has changed.
+    // The arguments are only for the memo, which describes the hub anew when any of them has
+    // changed.
     const build = (..._: [UsbDevice, ...UsbDevice[]]) => describe(source, hub, { halves, devices });
     return memo(source, build)(hub, ...halves, ...devices);
   };
@@ -83,7 +85,7 @@ function describe(
   const port = hub.aliases.find((alias) => alias.includes("-usbv2-")) ?? hub.port;
   const subject = {
     nodes: all.flatMap(({ device, prefix }) => benchNodes(device, prefix)),
-    // With no list of nodes, only time tells that the hub has found all its devices.
+    // If the config has no `nodes`, only time tells that the hub has found all its devices.
     settled: all.every(({ device }) =>
       device.settled || device.problem !== undefined || (device.hub && source.nodes !== undefined)
     ),

@@ -23,7 +23,10 @@ export interface Candidate<D = unknown> extends Sighting {
   readonly nodes: readonly HostNode[];
 }
 
-/** The granted device, or why it is not there. Either way, `evidence` is what to know it by from now on. */
+/**
+ * The granted device, or why it is not there. Either way, `evidence` is what to know it by from now
+ * on.
+ */
 export type Identified<D> =
   & { readonly evidence: Evidence }
   & (
@@ -38,7 +41,9 @@ export function hasLasted(nodes: readonly HostNode[], granted: Pick<Granted, "no
   );
 }
 
-/** Tells which candidate is the granted device. They must include all that have its name or place. */
+/**
+ * Tells which candidate is the granted device. They must include all that have its name or place.
+ */
 export function identify<D>(before: Evidence, candidates: readonly Candidate<D>[]): Identified<D> {
   const granted = withClones(before, candidates);
   const judged = candidates.map((candidate) => ({ ...candidate, ...compare(granted, candidate) }));
@@ -65,8 +70,9 @@ export function identify<D>(before: Evidence, candidates: readonly Candidate<D>[
   if (!sure) return { device: chosen.device, sure, evidence: seen };
   // A device that has stopped answering is still known by the name that it gave.
   if (seen.unread && hasName(granted)) return { device: chosen.device, sure, evidence: granted };
-  // The kernel removes a SCSI unit's wwid and model before its disk's device file. If that were recorded,
-  // the disk would be a stranger when it came back, and a disk with no name could be taken for it.
+  // The kernel removes a SCSI unit's wwid and model before its disk's device file. If that were
+  // recorded, the disk would be a stranger when it came back, and a disk with no name could be
+  // taken for it.
   if (chosen.lasted && showsLess(granted, seen)) {
     return { device: chosen.device, sure, evidence: granted };
   }

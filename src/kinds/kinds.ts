@@ -1,6 +1,6 @@
-// The ways into this folder: what a resource selects now, and what has become of one grant. Each runs
-// the resource's kind, and then adds what all kinds share: what its device files give access to, and the
-// paths and mounts that come with each device.
+// The ways into this folder: what a resource selects now, and what has become of one grant. Each
+// runs the resource's kind, and then adds what all kinds share: what its device files give access
+// to, and the paths and mounts that come with each device.
 
 import { attempt } from "../core/errors.ts";
 import type { Host } from "../host/host.ts";

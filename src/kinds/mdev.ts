@@ -1,5 +1,6 @@
-// The `mdev` kind: a mediated device, such as a share of a GPU, which a pod reaches through VFIO. Whoever
-// makes one chooses its UUID, so that outlives a reboot while its IOMMU group's number does not.
+// The `mdev` kind: a mediated device, such as a share of a GPU, which a pod reaches through VFIO.
+// Whoever makes one chooses its UUID, so that outlives a reboot while its IOMMU group's number does
+// not.
 
 import { quote } from "../core/errors.ts";
 import { memo } from "../core/memo.ts";
@@ -48,7 +49,8 @@ export const mdev: Kind<MdevSource> = {
   },
 
   find(host, source, granted) {
-    // The only candidate is the device with its UUID, which may have been made anew as another type.
+    // The only candidate is the device with its UUID, which may have been made anew as another
+    // type.
     const before = evidenceIn({ ...granted.keys[0], address: granted.name });
     const there = host.mdev.get(granted.name);
     const candidates = there
@@ -59,7 +61,8 @@ export const mdev: Kind<MdevSource> = {
     const { device } = found;
     const choice = asGranted(source, describer(host, source)(device), granted.paths);
     const hardware = describer(host, choice)(device);
-    // While a device file is missing, only a config that names no `nodes` surely still suits the pod.
+    // While a device file is missing, only a config that names no `nodes` surely still suits the
+    // pod.
     const hasSameNodes = hardware.problem ? !source.nodes : choice === source;
     const selected = isSelected(RULES, source, device) && hasSameNodes;
     return { hardware, keys: [cardKeys(found.evidence)], sure: true, selected };

@@ -1,5 +1,5 @@
-// What the usb, hub, pci and sysfs kinds have in common. Each of their devices has several nodes,
-// each has a role such as "if0-tty0" that outlasts a replug, and the config's `nodes` and
+// What the usb, hub, pci and sysfs kinds have in common. Each of their devices has several device
+// files, each has a role such as "if0-tty0" that outlasts a replug, and the config's `nodes` and
 // `containerPath` choose among them. This file makes that choice, for a scan and for a pod that
 // holds the device. It does not read the host.
 
@@ -16,9 +16,9 @@ import { collisionIn, nodePath } from "./device_path.ts";
 import { closest, describeLack, Fit, type Namer, namer, names } from "./node_names.ts";
 
 /**
- * The kinds of node that libraries find only by the name that sysfs gives now, as libusb does the
- * files in /dev/bus/usb. With CDI, such a node moves to that name in a container that restarts
- * after a replug.
+ * The kinds of device file that libraries find only by the name that sysfs gives now, as libusb
+ * does the files in /dev/bus/usb. With CDI, such a device file moves to that name in a container
+ * that restarts after a replug.
  */
 const REOPENED = new Set("bus hub drm accel apex infiniband_verbs infiniband_mad".split(" "));
 const PARTITION_ROLE = /block\d+p\d+$/;
@@ -29,7 +29,7 @@ interface Subject {
   readonly nodes: readonly DeviceNode[];
   /** The device files of its subfunctions, which only a pod that was already granted them keeps. */
   readonly formerNodes?: readonly DeviceNode[];
-  /** Whether its drivers have stopped making nodes. */
+  /** Whether its drivers have stopped making device files. */
   readonly settled: boolean;
   /** Why it cannot be used, whatever the config says. */
   readonly problem: string | undefined;
@@ -40,11 +40,11 @@ export interface Choice extends Subject {
   readonly hardware: Hardware;
   /** Why the config's `nodes` and `containerPath` do not suit it. */
   readonly unfit: string | undefined;
-  /** A chosen node that sysfs names and /dev lacks. */
+  /** A chosen device file that sysfs names and /dev lacks. */
   readonly absent: string | undefined;
 }
 
-/** Gives some hardware the nodes of `subject` that the config chooses. */
+/** Gives some hardware the device files of `subject` that the config chooses. */
 export function choose(
   subject: Subject,
   choice: NodeChoice,
@@ -61,7 +61,8 @@ export function choose(
     return pathOf(node, { containerPath, permissions, required });
   });
 
-  // Every entry of `nodes` must name a node. Of the entries of `containerPath`, one is enough.
+  // Every entry of `nodes` must name a device file. Of the entries of `containerPath`, one is
+  // enough.
   const isMet = (entry: Namer): boolean => chosen.some((one) => one.node && names(entry, one));
   const lacking = wanted?.filter((entry) => !isMet(entry)) ?? [];
   let unfit: string | undefined;
@@ -73,7 +74,9 @@ export function choose(
   return { ...subject, hardware: { ...hardware, count, paths }, unfit, absent };
 }
 
-/** Like {@linkcode choose}, for a device that is not settled while /dev lacks a chosen node. */
+/**
+ * Like {@linkcode choose}, for a device that is not settled while /dev lacks a chosen device file.
+ */
 export function chooseBelow(
   device: KernelDevice,
   choice: NodeChoice,
@@ -84,8 +87,8 @@ export function chooseBelow(
 }
 
 /**
- * A scan that is being put together. A kind calls {@linkcode add} or {@linkcode miss} for each device
- * that its selectors match, and then {@linkcode finish} once.
+ * A scan that is being put together. A kind calls {@linkcode add} or {@linkcode miss} for each
+ * device that its selectors match, and then {@linkcode finish} once.
  */
 export class ChoiceScan {
   readonly #hardware: Hardware[] = [];
@@ -113,14 +116,19 @@ export class ChoiceScan {
     this.#misses.push(miss);
   }
 
-  /** @param others The near misses. They come last, since why a match is not offered matters more. */
+  /**
+   * @param others The near misses. They come last, since why a match is not offered matters more.
+   */
   finish(others: readonly Miss[]): Scan {
     const misses = [...this.#misses, ...others];
     return { hardware: this.#hardware, reserved: this.#reserved, misses };
   }
 }
 
-/** What a pod that was granted a device has of it now. It keeps nodes that an edit has left out. */
+/**
+ * What a pod that was granted a device has of it now. It keeps device files that an edit has left
+ * out.
+ */
 export function forHolder(
   { hardware, nodes, formerNodes = [], settled, problem, unfit, absent }: Choice,
   { paths: granted }: Granted,
@@ -131,8 +139,8 @@ export function forHolder(
   const paths = retained.length > 0 ? [...hardware.paths, ...retained] : hardware.paths;
   const lost = granted.filter(({ role }) => !hasRole(paths, role));
 
-  // A pod that has the device need not wait for nodes that it was not granted, nor have all that
-  // the config now asks.
+  // A pod that has the device need not wait for device files that it was not granted, nor have all
+  // that the config now asks.
   const isWhole = granted.length > 0 && lost.length === 0;
   const suffices = granted.length > 0 && !lost.some(({ required }) => required);
   const settling = !settled && !problem && !isWhole;
@@ -164,7 +172,7 @@ function notAppeared(path: string): string {
   return `${path} has not appeared`;
 }
 
-/** Whether the config names a node, so that a container must not start without it. */
+/** Whether the config names a device file, so that a container must not start without it. */
 function isRequired(node: DeviceNode, entries: readonly Namer[]): boolean {
   // A pod that is given a disk may delete its partitions, and must still restart.
   const least = PARTITION_ROLE.test(node.role) ? Fit.Role : Fit.Kind;
@@ -175,7 +183,9 @@ function hasRole(paths: readonly Pick<GrantedPath, "role">[], role: string | und
   return paths.some((path) => path.role === role);
 }
 
-/** A node that the config no longer chooses, as it was granted. There is none if it was not. */
+/**
+ * A device file that the config no longer chooses, as it was granted. There is none if it was not.
+ */
 function retainedPath(node: DeviceNode, granted: readonly GrantedPath[]): DevicePath[] {
   const before = granted
     .find(({ role, path }) => role === node.role && sortOf(path) === sortOf(node.path));
@@ -189,12 +199,15 @@ function retainedPath(node: DeviceNode, granted: readonly GrantedPath[]): Device
   }));
 }
 
-/** What a node's name has in common with its names after any replug: "sd" for sdb, "sr" for sr0. */
+/**
+ * What a device file's name has in common with its names after any replug: "sd" for sdb, "sr" for
+ * sr0.
+ */
 function sortOf(path: string): string {
   return uncounted(basename(path)).replace(/\d/g, "");
 }
 
-/** The path that gives a container a node. There is none while /dev lacks the node. */
+/** The path that gives a container a device file. There is none while /dev lacks the file. */
 function pathOf(
   { node, kind, role }: DeviceNode,
   placing: { containerPath?: string | undefined; permissions: string; required: boolean },

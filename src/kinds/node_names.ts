@@ -1,20 +1,25 @@
-// How an entry of a resource's `nodes` or `containerPath` names one of a device's nodes. It may give
-// the node's role ("if1-tty0"), its name under /dev ("ttyUSB*") or its kind ("tty").
+// How an entry of a resource's `nodes` or `containerPath` names one of a device's files. It may
+// give the file's role ("if1-tty0"), its name under /dev ("ttyUSB*") or its kind ("tty").
 
 import { quote } from "../core/errors.ts";
 import { textMatcher } from "../core/glob.ts";
 import { basename } from "../core/paths.ts";
 import type { DeviceNode } from "../host/device_nodes.ts";
 
-/** A glob that begins as a role does. Any other is for kernel names alone, or "p*" would match both. */
+/**
+ * A glob that begins as a role does. Any other is for kernel names alone, or "p*" would match both.
+ */
 const ROLE_GLOB = /^((if|p)[\d*?[][^-]*|dev)-/;
-/** How many of a device's nodes a message lists. */
+/** How many of a device's files a message lists. */
 const MAX_LISTED = 8;
 
-/** How closely an entry names a node. Of several entries, the closest decides the node's path. */
+/**
+ * How closely an entry names a device file. Of several entries, the closest decides the file's
+ * container path.
+ */
 export const Fit = { None: 0, Kind: 1, Name: 2, Role: 3 } as const;
 
-/** One entry, ready to be tried on nodes. */
+/** One entry, ready to be tried on device files. */
 export interface Namer {
   readonly entry: string;
   /** One of the values of {@linkcode Fit}. */
@@ -33,17 +38,20 @@ export function namer(entry: string): Namer {
   return { entry, fit };
 }
 
-/** Whether an entry names the node at all. */
+/** Whether an entry names the device file at all. */
 export function names({ fit }: Namer, node: DeviceNode): boolean {
   return fit(node) !== Fit.None;
 }
 
-/** The entry that names a node most closely. Of equals, it is the first. */
+/** The entry that names a device file most closely. Of equals, it is the first. */
 export function closest(namers: readonly Namer[], node: DeviceNode): Namer | undefined {
   return namers.filter((one) => names(one, node)).sort((a, b) => b.fit(node) - a.fit(node))[0];
 }
 
-/** Says that some entries of the config's `key` name none of `nodes`, and lists what they could name. */
+/**
+ * Says that some entries of the config's `key` name none of `nodes`, and lists what they could
+ * name.
+ */
 export function describeLack(
   entries: readonly Namer[],
   key: string,

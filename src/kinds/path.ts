@@ -60,7 +60,9 @@ function exclusionTest(host: Host, { exclude = [] }: PathSource): (hardware: Har
   return overlapsExcluded(host, { nodes });
 }
 
-/** The matches of all a source's paths, in order. It may list a thousand, so they are read in parts. */
+/**
+ * The matches of all a source's paths, in order. It may list a thousand, so they are read in parts.
+ */
 function matchEach(host: Host, source: PathSource): Scan[] {
   const { paths, count, numa } = source;
   const readPart = (places: readonly string[], replaced: readonly Scan[]): Scan => {
@@ -98,7 +100,7 @@ function hardwareAt(
   { count, numa }: Manner,
 ): Hardware | undefined {
   const { path: name, found } = match;
-  // Most matches are plain nodes, which need no look at the host.
+  // Most matches are plain device files, which need no look at the host.
   const isPlain = found?.path === name && isNode(found.entry) && !mayCover(found as HostNode);
   const only = isPlain ? nodePath(found as HostNode, spec) : matchPath(host, match, spec);
   if (only.nodes.length === 0) return undefined;

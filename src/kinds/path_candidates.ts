@@ -1,5 +1,5 @@
-// Where to look for a device that was granted by its path, once that path leads somewhere else. It may
-// be behind any other device file of its sort, such as /dev/ttyUSB1 in place of /dev/ttyUSB0.
+// Where to look for a device that was granted by its path, once that path leads somewhere else. It
+// may be behind any other device file of its sort, such as /dev/ttyUSB1 in place of /dev/ttyUSB0.
 
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { dirname } from "../core/paths.ts";
@@ -95,9 +95,9 @@ export function candidatesLike(
 }
 
 /**
- * The one directory of sysfs at which a device can be recognized, if there is only one. A virtual device
- * with no name, such as a macvtap or a loop device, is known by its place alone. A host can have a thousand
- * of those, and reading the others would only delay its container's loss of it.
+ * The one directory of sysfs at which a device can be recognized, if there is only one. A virtual
+ * device with no name, such as a macvtap or a loop device, is known by its place alone. A host can
+ * have a thousand of those, and reading the others would only delay its container's loss of it.
  */
 function onlyDirectoryOf(granted: Evidence): string | undefined {
   const { bus, place } = granted;

@@ -1,5 +1,5 @@
-// The `pci` kind: a PCI function that a driver of the host runs, such as a GPU, with the device files
-// that the driver made. A function on vfio-pci is for the `vfio` kind.
+// The `pci` kind: a PCI function that a driver of the host runs, such as a GPU, with the device
+// files that the driver made. A function on vfio-pci is for the `vfio` kind.
 
 import { memo } from "../core/memo.ts";
 import type { KernelDevice } from "../host/devices.ts";

@@ -4,7 +4,7 @@
 // - what is built on it, at any depth: partitions, volumes (LUKS, LVM, md, multipath), and the
 //   namespaces of an NVMe controller;
 // - its own other protocols: sda, sr0 or st0 with its sg and bsg files, and nvme0n1 with ng0n1;
-// - if it is a USB bus node, all the device files of its device, and all that those reach.
+// - if it is in /dev/bus/usb, all the device files of its device, and all that those reach.
 //
 // Two pieces of hardware overlap when they reach a device file in common. So siblings, such as two
 // volumes of one disk, do not overlap. Two disks under one volume do, since a write to either is a
@@ -30,10 +30,14 @@ import type { DevicePath, Hardware } from "../model/hardware.ts";
 import { isBusNode } from "../model/reach.ts";
 import type { Scan } from "../model/scan.ts";
 
-/** The character devices of drives. Most get their major number at boot, so they go by their names. */
+/**
+ * The character devices of drives. Most get their major number at boot, so they go by their names.
+ */
 const DRIVE_PROTOCOL = /^\/dev\/(bsg\/.+|(sg|sch|nvme|ng\d+n)\d+|n?st\d+[lma]?|mtd\d+(ro)?)$/;
 
-/** Whether a device file may give access to others. It does not look at the host, so it is cheap. */
+/**
+ * Whether a device file may give access to others. It does not look at the host, so it is cheap.
+ */
 export function mayCover(node: HostNode): boolean {
   return isBusNode(node) || node.entry.type === "block" || DRIVE_PROTOCOL.test(node.path);
 }
@@ -105,7 +109,9 @@ function coveredByAll(host: Host, nodes: readonly HostNode[]): number[] {
   return numbers;
 }
 
-/** The last result for each piece of hardware. Later steps skip hardware that is the same object. */
+/**
+ * The last result for each piece of hardware. Later steps skip hardware that is the same object.
+ */
 const lastWithReach = new WeakMap<Hardware, Hardware>();
 
 function withReach(host: Host, hardware: Hardware): Hardware {
@@ -125,7 +131,10 @@ function hasPaths({ paths }: Hardware): boolean {
   return paths.length > 0;
 }
 
-/** The name of each bus node's device, so that a scan of many sticks reads sysfs only for a new one. */
+/**
+ * The name of the device behind each file in /dev/bus/usb, so that a scan of many sticks reads
+ * sysfs only for a new one.
+ */
 const usbNames = new WeakMap<HostNode, string>();
 
 function usbDeviceOf({ sys, usb }: Host, node: HostNode): UsbDevice | undefined {

@@ -22,7 +22,9 @@ export interface Rules<D, Key extends string> {
   readonly none: string;
   /** The keys whose values each name one device, where the others name a sort of device. */
   readonly naming: readonly Key[];
-  /** The device's values, of which the first is the one to show. Undefined if they are not known. */
+  /**
+   * The device's values, of which the first is the one to show. Undefined if they are not known.
+   */
   valuesOf(device: D, key: Key): string | readonly string[] | undefined;
   /** Whether a device that passes these keys, and fails others, may be the one that was meant. */
   isNear(device: D, passed: readonly Key[]): boolean;
@@ -66,7 +68,10 @@ function passes<D, Key extends string>(
   return typeof values === "string" ? matches(values) : values?.some(matches);
 }
 
-/** Whether a device meets one of the selectors. Undefined if that rests on a value that is not known. */
+/**
+ * Whether a device meets one of the selectors. Undefined if that rests on a value that is not
+ * known.
+ */
 export function meets<D, Key extends string>(
   rules: Pick<Rules<D, Key>, "valuesOf">,
   selectors: readonly Selector<Key>[] | undefined,
@@ -114,7 +119,9 @@ export const OVERLAPS_EXCLUDED = "it gives access to a device that exclude leave
 /** What {@linkcode select} found. */
 export interface Selected<D> {
   readonly devices: readonly D[];
-  /** What is excluded or unreadable, the selectors that match nothing, and what they nearly match. */
+  /**
+   * What is excluded or unreadable, the selectors that match nothing, and what they nearly match.
+   */
   readonly misses: readonly Miss[];
 }
 
@@ -156,7 +163,9 @@ function unmetParts<D, Key extends string>(
   return absent.map((name) => ({ ...selector, [key]: [name] }));
 }
 
-/** The few devices that come closest to the selectors that match nothing, each with how it differs. */
+/**
+ * The few devices that come closest to the selectors that match nothing, each with how it differs.
+ */
 function nearMisses<D, Key extends string>(
   candidates: Candidates<D>,
   rules: Rules<D, Key>,

@@ -24,8 +24,8 @@ import { usbRelatives } from "./usb_candidates.ts";
 /**
  * The numbers of the device files of whatever shares a name or a place with a missing device.
  *
- * @param candidates What the kind found in its search. Another resource could reach the same hardware
- *   as a USB device or a PCI function, so those are looked for here.
+ * @param candidates What the kind found in its search. Another resource could reach the same
+ *   hardware as a USB device or a PCI function, so those are looked for here.
  */
 export function suspectsOf(
   host: Host,
@@ -42,8 +42,9 @@ export function suspectsOf(
 }
 
 /**
- * A volume that is not active, as just after a reboot, still has its data on its disks. A pod that was
- * given one of those would have the volume too. Other volumes on them do not reach it, and stay free.
+ * A volume that is not active, as just after a reboot, still has its data on its disks. A pod that
+ * was given one of those would have the volume too. Other volumes on them do not reach it, and stay
+ * free.
  */
 function baseSuspects(host: Host, { bases }: Evidence): number[] {
   if (bases === undefined) return [];

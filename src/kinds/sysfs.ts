@@ -1,6 +1,6 @@
 // The `sysfs` kind: any device that the kernel lists under /sys/bus or /sys/class, with the device
-// files at and below it. It is for hardware that is not a whole USB device or PCI function, such as a
-// disk, a UART or a GPIO chip.
+// files at and below it. It is for hardware that is not a whole USB device or PCI function, such as
+// a disk, a UART or a GPIO chip.
 
 import { memo } from "../core/memo.ts";
 import type { KernelDevice } from "../host/devices.ts";
@@ -92,7 +92,9 @@ function whyUnread({ unread, slow }: Member, { hardware: { keys } }: Choice): st
     : undefined;
 }
 
-/** A test for hardware that overlaps a device which `exclude` matches, or may match once it answers. */
+/**
+ * A test for hardware that overlaps a device which `exclude` matches, or may match once it answers.
+ */
 function exclusionTest(host: Host, source: SysfsSource): (hardware: Hardware) => boolean {
   const { exclude = [], selectors } = source;
   if (exclude.length === 0) return () => false;
@@ -103,7 +105,10 @@ function exclusionTest(host: Host, source: SysfsSource): (hardware: Hardware) =>
   return overlapsExcluded(host, { directories: members.map(({ directory }) => directory) });
 }
 
-/** Describes one of `members`. The result is undefined while its USB device is being asked its strings. */
+/**
+ * Describes one of `members`. The result is undefined while its USB device is being asked its
+ * strings.
+ */
 function describer(
   host: Host,
   source: SysfsSource,

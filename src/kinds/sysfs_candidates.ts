@@ -75,12 +75,14 @@ export function findMember(
     if (lasted || hasName(before)) return true;
     // Attributes such as `ro` fit many virtual devices, so the rest of the selector has to fit too.
     if (isNamedByAttributes(before)) return hasNameOf(source.selectors, device);
-    // Release 0.2.0 did not record attributes, but the granted device had those of one of the selectors.
+    // Release 0.2.0 did not record attributes, but the granted device had those of one of the
+    // selectors.
     return recorded.length > 0 || hasAttributesOf(source.selectors, device);
   };
 
-  // Hundreds of members can share a place or a cloned name, so the likely search is tried by itself.
-  // For a device with no name, that is the one above a granted device file which has lasted.
+  // Hundreds of members can share a place or a cloned name, so the likely search is tried by
+  // itself. For a device with no name, that is the one above a granted device file which has
+  // lasted.
   const likely = members.devices(isNamed && !before.cloned ? hasItsName : isInPlace);
   let candidates = isNamed
     ? candidatesAmong(likely)

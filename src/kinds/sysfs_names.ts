@@ -33,7 +33,10 @@ interface Naming {
   readonly refusal?: string;
 }
 
-/** Returns the naming of each of `members`, or undefined for one that is only a hidden path to another. */
+/**
+ * Returns the naming of each of `members`, or undefined for one that is only a hidden path to
+ * another.
+ */
 export function namer(
   host: Host,
   members: readonly Member[],

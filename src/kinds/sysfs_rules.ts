@@ -1,5 +1,5 @@
-// How the selectors of a `sysfs` resource apply to the members of buses and classes, and which of those
-// have to be read for them.
+// How the selectors of a `sysfs` resource apply to the members of buses and classes, and which of
+// those have to be read for them.
 
 import { concat } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
@@ -53,7 +53,9 @@ export function hasAttributesOf(selectors: Selectors, member: Member): boolean {
   return meets(SYSFS_RULES, onlyAttributes, member) !== false;
 }
 
-/** Whether a member has the kernel's name that one of the selectors asks for, if it asks for any. */
+/**
+ * Whether a member has the kernel's name that one of the selectors asks for, if it asks for any.
+ */
 export function hasNameOf(selectors: Selectors, member: Member): boolean {
   return meets(SYSFS_RULES, selectors.map(({ name }) => ({ name })), member) !== false;
 }

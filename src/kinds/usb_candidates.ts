@@ -1,5 +1,5 @@
-// Where to look for a granted device that was on USB: in its port, and wherever its serial shows. The
-// search reads only the host's cache, so its cost does not follow the number of devices.
+// Where to look for a granted device that was on USB: in its port, and wherever its serial shows.
+// The search reads only the host's cache, so its cost does not follow the number of devices.
 
 import { presentNodes } from "../host/device_nodes.ts";
 import type { Host } from "../host/host.ts";
@@ -19,8 +19,9 @@ export function usbRelatives(host: Host, granted: UsbEvidence): UsbDevice[] {
 }
 
 /**
- * The USB devices that may have a granted part, such as a tty, and the part's evidence, marked as cloned
- * if two of them show its serial. A twin counts even before a driver has made that part of it.
+ * The USB devices that may have a granted part, such as a tty, and the part's evidence, marked as
+ * cloned if two of them show its serial. A twin counts even before a driver has made that part of
+ * it.
  */
 export function usbOwners(
   host: Host,
@@ -39,7 +40,9 @@ export function usbOwners(
   };
 }
 
-/** Tells which whole device a grant of a `usb` or `hub` resource stands for, and gives its new keys. */
+/**
+ * Tells which whole device a grant of a `usb` or `hub` resource stands for, and gives its new keys.
+ */
 export function findUsbDevice(
   host: Host,
   source: UsbSource | HubSource,

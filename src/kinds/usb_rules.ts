@@ -1,5 +1,6 @@
-// How selectors apply to USB devices, for the `usb` and `hub` kinds. A device's serial and names are
-// read off the main thread, so a selector that goes by them may not know yet whether it matches.
+// How selectors apply to USB devices, for the `usb` and `hub` kinds. A device's serial and names
+// are read off the main thread, so a selector that goes by them may not know yet whether it
+// matches.
 
 import type { Host } from "../host/host.ts";
 import { type UsbDevice, usbModel } from "../host/usb.ts";

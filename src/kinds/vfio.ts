@@ -32,7 +32,8 @@ export const vfio: Kind<VfioSource> = {
     for (const member of selected.devices) {
       const miss = (reason: string) =>
         misses.push({ subject: PCI_RULES.subject(member), reason, name: member.name });
-      // An unbound function's group is read too, so that its drivers are polled once it has a node.
+      // An unbound function's group is read too, so that its drivers are polled once it has a
+      // device file.
       const group = member.group === undefined ? undefined : pci.group(member.group);
       const unbound = whyUnbound(member);
       if (unbound || !group) {
@@ -60,7 +61,8 @@ export const vfio: Kind<VfioSource> = {
     const problem = unsafe ?? unready;
     // After an edit of `identity`, the resource offers a group's number in place of an address.
     const hasSameSortOfId = found.name.includes(":") === granted.name.includes(":");
-    // While a device file is missing, only a config that names no `nodes` surely still suits the pod.
+    // While a device file is missing, only a config that names no `nodes` surely still suits the
+    // pod.
     const hasSameNodes = unready ? !source.nodes : choice === source;
     return {
       hardware: problem ? { ...found, problem } : found,

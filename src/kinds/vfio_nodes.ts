@@ -1,6 +1,6 @@
-// The device files through which a container uses a VFIO device, for the vfio and mdev kinds. There are
-// two ways: "group" is the group's file with /dev/vfio/vfio, and "iommufd" is each device's own file
-// with /dev/iommu.
+// The device files through which a container uses a VFIO device, for the vfio and mdev kinds. There
+// are two ways: "group" is the group's file with /dev/vfio/vfio, and "iommufd" is each device's own
+// file with /dev/iommu.
 
 import { nodeNumber } from "../core/host_node.ts";
 import { IOMMUFD, type IommuGroup, VFIO_CONTAINER, type VfioDevice } from "../host/iommu.ts";
@@ -12,7 +12,7 @@ import { nodePath } from "./device_path.ts";
 /** How a container reaches the VFIO devices of one group. */
 interface VfioNodes {
   readonly paths: DevicePath[];
-  /** The numbers of all the nodes that lead to them, whether they are given or not. */
+  /** The numbers of all the device files that lead to them, whether they are given or not. */
   readonly covers: number[];
   /** What is missing, if anything is. */
   readonly lack: string | undefined;
@@ -51,7 +51,9 @@ export function vfioNodes(
   };
 }
 
-/** The choice, with the ways that a pod was granted if an edit or a new kernel would give others. */
+/**
+ * The choice, with the ways that a pod was granted if an edit or a new kernel would give others.
+ */
 export function asGranted<C extends VfioChoice>(
   choice: C,
   { paths }: Hardware,

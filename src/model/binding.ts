@@ -62,7 +62,9 @@ export interface Binding extends Located {
   readonly problem: string | undefined;
   /** As much of it as a running container may have, even while it is settling or incomplete. */
   readonly present: Hardware | undefined;
-  /** The hardware as a new share of it would get it. Undefined if it is missing or someone else's. */
+  /**
+   * The hardware as a new share of it would get it. Undefined if it is missing or someone else's.
+   */
   readonly offered: Hardware | undefined;
   /** Whether it is surely unplugged or replaced, and not merely unreadable or short of a file. */
   readonly away: boolean;

@@ -59,8 +59,8 @@ export interface Sighting {
   /** Whether it has a device file that the pod was granted, which has not been made anew since. */
   readonly lasted: boolean;
   /**
-   * Whether the resource's selectors match it. Only `usb` and `hub` say, since only there may the model
-   * change to another that is selected, as a Coral's does when its firmware loads.
+   * Whether the resource's selectors match it. Only `usb` and `hub` say, since only there may the
+   * model change to another that is selected, as a Coral's does when its firmware loads.
    */
   readonly selected?: boolean;
   /** Whether the resource takes it for being in its port, whichever physical device it is. */
@@ -121,7 +121,8 @@ function compareAnew(granted: Evidence, sighting: Sighting): Comparison {
   if (showsOtherFacts(granted, seen)) return { is: "unknown" };
 
   const isRankSound = !hasShifted(granted, seen);
-  // A USB device's serial names all its parts, so a camera's two video files still go by their ranks.
+  // A USB device's serial names all its parts, so a camera's two video files still go by their
+  // ranks.
   const isNamed = shareName(granted, seen) && (isRankSound || !isUsbPart(granted));
   if (isNamed && !granted.cloned) return { is: "same" };
   const isInPlace = sharePlace(granted, seen) && isRankSound && !seen.usb?.byArrival;
@@ -146,7 +147,8 @@ function differenceOf(granted: Evidence, sighting: Sighting): Difference | undef
     : !selected && USB_MODEL.of(granted) !== USB_MODEL.of(seen);
   if (isOtherUsbModel) return of(USB_MODEL);
   if (differs(MODEL)) return of(MODEL);
-  // A disk with a name is the same disk on another controller, and whatever its attributes now read.
+  // A disk with a name is the same disk on another controller, and whatever its attributes now
+  // read.
   if (hasName(granted)) return undefined;
   return differs(CARD) ? of(CARD) : otherAttribute(granted, seen);
 }
@@ -162,8 +164,8 @@ function otherName(granted: Evidence, seen: Evidence): Difference | undefined {
 }
 
 /**
- * When two NVMe drives report one EUI, the kernel leaves it on the first that it probes, and makes up a
- * wwid for the other. So after a reboot one namespace of one drive can have either.
+ * When two NVMe drives report one EUI, the kernel leaves it on the first that it probes, and makes
+ * up a wwid for the other. So after a reboot one namespace of one drive can have either.
  */
 function hasWwidMoved(granted: Evidence, seen: Evidence): boolean {
   const isMadeUp = ({ wwid }: Evidence): boolean => wwid?.startsWith("nvme.") === true;
@@ -181,7 +183,9 @@ function loneSerial(granted: Evidence, seen: Evidence): Difference | undefined {
   return differs ? differenceIn(serial, granted, seen) : undefined;
 }
 
-/** Whether only one of the devices shows a wwid, or the granted one showed more than this one does. */
+/**
+ * Whether only one of the devices shows a wwid, or the granted one showed more than this one does.
+ */
 function showsOtherFacts(granted: Evidence, seen: Evidence): boolean {
   const isLost = (fact: Fact): boolean => !!fact.of(granted) && !fact.of(seen);
   const isGained = (fact: Fact): boolean => !fact.of(granted) && !!fact.of(seen);

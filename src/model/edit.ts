@@ -28,7 +28,9 @@ interface Preparation {
   readonly ids: readonly string[];
 }
 
-/** The kubelet shows that a pod holds an ID. That brings back a grant which seemed to have ended. */
+/**
+ * The kubelet shows that a pod holds an ID. That brings back a grant which seemed to have ended.
+ */
 interface Showing {
   readonly type: "see";
   readonly entry: LedgerEntry;

@@ -20,7 +20,7 @@ export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continue
   readonly label?: string | undefined;
   /** One for each physical device that it is made of. */
   readonly keys: readonly Keys[];
-  /** The nodes that a running container may have. */
+  /** The device files that a running container may have. */
   readonly nodes: readonly NodeKey[];
   /** The device files that it used to have, for as long as a container has their numbers. */
   readonly formerNodes?: readonly NodeKey[] | undefined;
@@ -37,7 +37,7 @@ export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continue
    * PreStartContainer called, since nothing else tells when a container has restarted.
    */
   readonly numbers?: NodeNumbers | undefined;
-  /** The IDs whose containers last started when its nodes had other numbers. */
+  /** The IDs whose containers last started when its device files had other numbers. */
   readonly stale?: readonly StaleIds[] | undefined;
   /**
    * The IDs whose containers can open other numbers than `stale` or `numbers` says: none after a
@@ -56,7 +56,7 @@ export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continue
   readonly ended?: true | undefined;
 }
 
-/** `nodeNumber` of each of a device's nodes, by its role or else its path. */
+/** `nodeNumber` of each of a device's files, by its role or else its path. */
 export type NodeNumbers = Readonly<Record<string, number>>;
 
 /** Some IDs, and the numbers that their containers have. */
@@ -82,7 +82,9 @@ export interface NodeKey {
   readonly number?: number | undefined;
 }
 
-/** What an Allocate response said of one piece of hardware. The kubelet replays it at each start. */
+/**
+ * What an Allocate response said of one piece of hardware. The kubelet replays it at each start.
+ */
 export interface GrantedResponse {
   /**
    * The IDs that it was given for. The newest response lists none, and is that of every other ID.
@@ -96,7 +98,8 @@ export interface GrantedResponse {
   readonly tag: string;
   /**
    * A container that has two sticks gets one CDI device for both, which is named after the list of
-   * their tags. That list is a *set*, and these are the sets of the containers that got this response.
+   * their tags. That list is a *set*, and these are the sets of the containers that got this
+   * response.
    */
   readonly sets: readonly (readonly string[])[];
   /** Empty if another plugin or release gave the response, and the hardware has not been seen. */
@@ -105,9 +108,14 @@ export interface GrantedResponse {
   readonly mounts?: readonly string[] | undefined;
   /** Set if it was given with `udev`. */
   readonly udev?: GrantedUdev | undefined;
-  /** Set if it was given with a `release` hook, so that each of its containers is recorded before it starts. */
+  /**
+   * Set if it was given with a `release` hook, so that each of its containers is recorded before it
+   * starts.
+   */
   readonly hooked?: true | undefined;
-  /** What a program has added to a claim's grant. The kubelet keeps that of a device plugin itself. */
+  /**
+   * What a program has added to a claim's grant. The kubelet keeps that of a device plugin itself.
+   */
   readonly extra?: FullGrant | undefined;
   /** Set if there was no record of it, so that it is what the config would have given. */
   readonly guessed?: true | undefined;
@@ -145,7 +153,10 @@ export interface ClaimRequest {
   readonly podName?: string | undefined;
   /** How many of the driver's devices the whole claim has, which tells if its record is whole. */
   readonly size: number;
-  /** The names of all the request's hardware, in order, if it came from several pools of one resource. */
+  /**
+   * The names of all the request's hardware, in order, if it came from several pools of one
+   * resource.
+   */
   readonly together?: readonly string[] | undefined;
   /**
    * Set if the request has `adminAccess`, as a monitor's does. It holds the hardware but takes no
@@ -162,7 +173,9 @@ export function ownIds({ ids, claim, tag }: ClaimResponse): readonly string[] {
   return claim.adminAccess ? ids.map((id) => `${id}@admin-${tag.slice(-8)}`) : ids;
 }
 
-/** The claims that have shares of an entry's hardware, which are all but those with `adminAccess`. */
+/**
+ * The claims that have shares of an entry's hardware, which are all but those with `adminAccess`.
+ */
 export function claimsWithShares({ claims = [] }: LedgerEntry): ClaimResponse[] {
   return claims.filter(({ claim }) => !claim.adminAccess);
 }
@@ -188,7 +201,9 @@ export interface GrantedPath {
   /** The role as the link's name spells it, if that differs. */
   readonly link?: string | undefined;
   readonly required?: boolean | undefined;
-  /** Set if the config can do without it. The response then named a link, which can lead to nothing. */
+  /**
+   * Set if the config can do without it. The response then named a link, which can lead to nothing.
+   */
   readonly optional?: boolean | undefined;
   readonly shared?: boolean | undefined;
 }

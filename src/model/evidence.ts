@@ -17,16 +17,16 @@ export interface Evidence {
   /** The subfunction that it belongs to, by its parent and `sfnum`. */
   readonly subfunction?: string | undefined;
   /**
-   * Which part it is of the device that has those names. A disk's partitions share its serial, as do a
-   * drive's namespaces and a USB device's interfaces. For a part of a USB device that has no name of
-   * its own, this is its place without ranks.
+   * Which part it is of the device that has those names. A disk's partitions share its serial, as
+   * do a drive's namespaces and a USB device's interfaces. For a part of a USB device that has no
+   * name of its own, this is its place without ranks.
    */
   readonly part?: string | undefined;
   /** Its number if it is a partition, and "" if it is not. */
   readonly partition?: string | undefined;
   /**
-   * The names of all that a partition or a volume is built on, at any depth, spelt as IDs. They do not
-   * say which device it is, only what must be kept from other pods while it is missing.
+   * The names of all that a partition or a volume is built on, at any depth, spelt as IDs. They do
+   * not say which device it is, only what must be kept from other pods while it is missing.
    */
   readonly bases?: readonly string[] | undefined;
   /** Why its name could not be read. It may then have any name. */
@@ -41,7 +41,9 @@ export interface Evidence {
   /** The values that a selector matched on. */
   readonly attributes?: Readonly<Record<string, string | undefined>> | undefined;
 
-  /** "virtual" is for all under /sys/devices/virtual. Undefined if sysfs did not show the device. */
+  /**
+   * "virtual" is for all under /sys/devices/virtual. Undefined if sysfs did not show the device.
+   */
   readonly bus?: "usb" | "virtual" | "other" | undefined;
   /** The USB device that it is, or is a part of. */
   readonly usb?: UsbEvidence | undefined;
@@ -62,11 +64,15 @@ export interface UsbEvidence {
   /** Its vendor and product IDs. If they are not known, neither is whether it has a serial. */
   readonly model?: string | undefined;
   readonly port?: string | undefined;
-  /** The ports of both halves of its socket, USB 2 and USB 3. Known only for a device that is there. */
+  /**
+   * The ports of both halves of its socket, USB 2 and USB 3. Known only for a device that is there.
+   */
   readonly sockets?: readonly string[] | undefined;
   /** All else that an ID may have called its port. Known only for a device that is there. */
   readonly aliases?: readonly string[] | undefined;
-  /** Whether its port was handed out in order of arrival, as by usbip, and so identifies nothing. */
+  /**
+   * Whether its port was handed out in order of arrival, as by usbip, and so identifies nothing.
+   */
   readonly byArrival?: boolean | undefined;
 }
 

@@ -13,14 +13,16 @@ export interface Granted {
   readonly name: string;
   readonly keys: readonly Keys[];
   readonly paths: readonly GrantedPath[];
-  /** Those of its nodes that have lasted since it was last seen. */
+  /** Those of its device files that have lasted since it was last seen. */
   readonly nodes: readonly HostNode[];
 }
 
 /** Granted hardware that is there, or the reason that it is not. */
 export type Finding = Found | Missing;
 
-/** Hardware that a grant stands for. It may have a problem of its own, such as a lost device file. */
+/**
+ * Hardware that a grant stands for. It may have a problem of its own, such as a lost device file.
+ */
 export interface Found {
   readonly hardware: Hardware;
   /** What to know it by from now on. */
@@ -31,9 +33,9 @@ export interface Found {
    */
   readonly sure: boolean;
   /**
-   * Set if a path is taken only because the granted device is nowhere to be seen. That device may yet turn
-   * up, as when two sticks are plugged back in one after the other. So `keys` and the new device files
-   * should replace the recorded ones only once a container has started on them.
+   * Set if a path is taken only because the granted device is nowhere to be seen. That device may
+   * yet turn up, as when two sticks are plugged back in one after the other. So `keys` and the new
+   * device files should replace the recorded ones only once a container has started on them.
    */
   readonly presumed?: boolean;
   /**
@@ -43,7 +45,7 @@ export interface Found {
   readonly selected: boolean;
   /** Whether the hardware's problem will pass in a moment. */
   readonly settling?: boolean;
-  /** The numbers of the nodes that would give access to a granted one that is away. */
+  /** The numbers of the device files that would give access to a granted one that is away. */
   readonly suspects?: readonly number[];
 }
 
@@ -54,8 +56,13 @@ export interface Missing {
   readonly keys?: readonly Keys[];
   /** What happened to the device, and what to do. */
   readonly problem: string;
-  /** The numbers of the nodes of whatever shares a name or a place with it, and so may be it. */
+  /**
+   * The numbers of the device files of whatever shares a name or a place with it, and so may be it.
+   */
   readonly suspects: readonly number[];
-  /** Set if it may well be there: something could not be read, or its pod still has its device files. */
+  /**
+   * Set if it may well be there: something could not be read, or its pod still has its device
+   * files.
+   */
   readonly unsure?: boolean | undefined;
 }

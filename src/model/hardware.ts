@@ -7,21 +7,21 @@ import type { HostNode } from "../core/host_node.ts";
 import type { Keys } from "./keys.ts";
 import type { UdevDevice } from "./udev.ts";
 
-/** One path of a piece of hardware: a node, a link to one or a directory of them. */
+/** One path of a piece of hardware: a device file, a link to one or a directory of them. */
 export interface DevicePath {
   /** The path as it was matched. */
   readonly path: string;
   /** The path with its links resolved. */
   readonly target: string;
-  /** The nodes at or under `target`. */
+  /** The device files at or under `target`. */
   readonly nodes: readonly HostNode[];
-  /** The numbers of other nodes that these give access to, such as a disk's partitions. */
+  /** The numbers of other device files that these give access to, such as a disk's partitions. */
   readonly covers?: readonly number[];
   readonly containerPath: string;
   /** Whether `{index}` in the container path is to be counted up within a container. */
   readonly indexed?: boolean;
   readonly permissions: string;
-  /** What sort of node it is, such as "tty". */
+  /** What sort of device file it is, such as "tty". */
   readonly kind?: string;
   /**
    * Which of the hardware's device files it is, such as "if0-tty0", whatever number the kernel
@@ -30,19 +30,28 @@ export interface DevicePath {
   readonly role?: string;
   /** Whether the config names this role, so that a container must not start without it. */
   readonly required?: boolean;
-  /** Whether programs look for it by the host's present path, as libusb does for a bus node. */
+  /**
+   * Whether programs look for it by the host's present path, as libusb does for the files in
+   * /dev/bus/usb.
+   */
   readonly moves?: boolean;
   /** Whether its container may have other hardware at `path`, and so must not get this there. */
   readonly isNameTaken?: boolean;
   /** Whether the config has dropped it, so that it is only for the shares that were granted it. */
   readonly retained?: boolean;
-  /** Whether the config says that the hardware can do without it, so that its pods restart if it goes. */
+  /**
+   * Whether the config says that the hardware can do without it, so that its pods restart if it
+   * goes.
+   */
   readonly optional?: boolean;
   /** The granted link that has gone, if this is the device file that it led to. */
   readonly standsFor?: string;
   /** Whether it comes with every device of the resource, and so is not this one's own. */
   readonly shared?: boolean;
-  /** What udev knows of its nodes. It is read only for hardware that a pod was given with `udev`. */
+  /**
+   * What udev knows of its device files. It is read only for hardware that a pod was given with
+   * `udev`.
+   */
   readonly udev?: readonly UdevDevice[];
 }
 
@@ -58,15 +67,18 @@ export interface Hardware {
    */
   readonly continues?: { readonly name: string; readonly share: number } | undefined;
   readonly paths: readonly DevicePath[];
-  /** Numbers that stand for what it gives access to beyond its paths, such as a whole PCI function. */
+  /**
+   * Numbers that stand for what it gives access to beyond its paths, such as a whole PCI function.
+   */
   readonly covers?: readonly number[] | undefined;
   readonly mounts?: readonly Mount[];
   /** Why it is unhealthy. */
   readonly problem?: string | undefined;
   readonly numa?: number | undefined;
 
-  // The rest describes it, each field for a different reader. `usb`, `hub`, `pci`, `sysfs`, `vfio` and
-  // `mdev` fill them in. The kinds that go by paths fill in none, as their scans do not read sysfs.
+  // The rest describes it, each field for a different reader. `usb`, `hub`, `pci`, `sysfs`, `vfio`
+  // and `mdev` fill them in. The kinds that go by paths fill in none, as their scans do not read
+  // sysfs.
 
   /** For people, in `explain`. Its wording may change. */
   readonly label?: string;

@@ -37,7 +37,9 @@ export function nameInResource({ policy }: ResourceSpec, hardware: string): stri
   return policy.ids === "name" ? hardware : `${policy.ids} ${hardware}`;
 }
 
-/** The entry that an ID is a share of, among one resource's entries by {@linkcode nameInResource}. */
+/**
+ * The entry that an ID is a share of, among one resource's entries by {@linkcode nameInResource}.
+ */
 export function findById<T extends HeldEntry>(
   entries: ReadonlyMap<string, T> | undefined,
   id: string,

@@ -61,8 +61,8 @@ export function genericId(paths: string, share: number): string {
 }
 
 /**
- * A held ID as the resource spells it. Releases of smarter-device-manager gave each share the character
- * that has its number, and pods that they admitted still hold those.
+ * A held ID as the resource spells it. Releases of smarter-device-manager gave each share the
+ * character that has its number, and pods that they admitted still hold those.
  */
 export function usualId({ policy }: ResourceSpec, id: string): string {
   return policy.ids === "number" && /^\D$/u.test(id) ? String(id.codePointAt(0)) : id;

@@ -43,11 +43,16 @@ export interface Keys extends Added {
   readonly port?: string | undefined;
   /** Its PCI address, or a mediated device's UUID. */
   readonly address?: string | undefined;
-  /** Where it is in sysfs, or below its USB device. For a device behind a hub, how its roles begin. */
+  /**
+   * Where it is in sysfs, or below its USB device. For a device behind a hub, how its roles begin.
+   */
   readonly place?: string | undefined;
   /** How many siblings there are at each numbered step of its place. */
   readonly siblings?: string | undefined;
-  /** Where to look for it: "hub", a subsystem, or its node's type and major number, as "char/226". */
+  /**
+   * Where to look for it: "hub", a subsystem, or its device file's type and major number, as
+   * "char/226".
+   */
   readonly family?: string | undefined;
   /** Whether the config takes whatever matches in the port for this device. */
   readonly byPort?: true | undefined;
@@ -104,7 +109,10 @@ export function memberKeys(evidence: Evidence, family: string): Keys {
   };
 }
 
-/** A place as a `sysfs` resource spells it, in its IDs and its keys: after its USB port, if it has one. */
+/**
+ * A place as a `sysfs` resource spells it, in its IDs and its keys: after its USB port, if it has
+ * one.
+ */
 export function memberPlace({ usb, place }: Evidence): string {
   // The first alias is the port as IDs spell it, which differs on some numbered controllers.
   return [usb?.aliases?.[0] ?? usb?.port, place].filter((step) => step).join("/");
@@ -118,7 +126,10 @@ export function memberId(
   return name && withoutSpaces(name) + (partition ? `-part${partition}` : "");
 }
 
-/** The evidence in some keys, whichever release or kind stored them, or if they were read out of an ID. */
+/**
+ * The evidence in some keys, whichever release or kind stored them, or if they were read out of an
+ * ID.
+ */
 export function evidenceIn(keys: Keys): Evidence {
   const { path, family, port, serial, model, address } = keys;
   const isMember = path === undefined && family !== undefined && family !== HUB;

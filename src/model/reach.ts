@@ -1,11 +1,11 @@
-// What a piece of hardware gives its pod access to, as lists of device numbers. Two pieces of hardware
-// overlap if their lists have a number in common. kinds/reach.ts works out what each device file covers,
-// such as a disk's partitions, and the functions here only add that up.
+// What a piece of hardware gives its pod access to, as lists of device numbers. Two pieces of
+// hardware overlap if their lists have a number in common. kinds/reach.ts works out what each
+// device file covers, such as a disk's partitions, and the functions here only add that up.
 
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import type { DevicePath, Hardware } from "./hardware.ts";
 
-/** Nodes that come with many devices and give access to none of them. */
+/** Device files that come with many devices and give access to none of them. */
 const COMPANION =
   /^\/dev\/(vfio\/vfio|iommu|snd\/(timer|seq)|kfd|nvidia(ctl|-modeset|-uvm|-uvm-tools)|infiniband\/rdma_cm|dma_heap\/.+|udmabuf)$/;
 const NONE: readonly number[] = [];
@@ -57,7 +57,7 @@ export function sharedReach(paths: readonly DevicePath[]): number[] {
   return paths.flatMap((path) => path.shared ? reach({ paths: [{ ...path, shared: false }] }) : []);
 }
 
-/** Whether two users of one node exclude each other, which they do unless both share it. */
+/** Whether two users of one device file exclude each other, which they do unless both share it. */
 export function exclude(a: Pick<Hardware, "count">, b: Pick<Hardware, "count">): boolean {
   return a.count === 1 || b.count === 1;
 }

@@ -53,8 +53,8 @@ export function grantedMounts({ mounts }: ResourceSpec): string[] | undefined {
 
 /** The tag of some hardware's first response. It can be worked out again if the ledger is lost. */
 export function firstTag(name: string, cdi: CdiMode | undefined): string {
-  // A bare name is the tag of a CDI device that stands alone, as in release 0.1.0. One that goes beside
-  // device files has other contents, so it is told apart by a NUL with an empty suffix.
+  // A bare name is the tag of a CDI device that stands alone, as in release 0.1.0. One that goes
+  // beside device files has other contents, so it is told apart by a NUL with an empty suffix.
   return cdi === "also" ? `${name}\0` : name;
 }
 
@@ -88,7 +88,9 @@ export function responseOf({ responses, claims }: LedgerEntry, id: string): Gran
     responses.find(({ ids }) => ids?.includes(id)) ?? responses[0] as GrantedResponse;
 }
 
-/** The entry, given whether a pod holds it through the device plugin. With no claim either, it ends. */
+/**
+ * The entry, given whether a pod holds it through the device plugin. With no claim either, it ends.
+ */
 export function heldBy(entry: LedgerEntry, plugin: boolean): LedgerEntry {
   const claims = entry.claims?.length ? entry.claims : undefined;
   const onlyClaimed = (!plugin && claims !== undefined) || undefined;

@@ -1,9 +1,11 @@
-// smarter-device-manager's config does not list resources. It has patterns, and each path under /dev
-// that one matches becomes a resource of its own. These types describe such a config.
+// smarter-device-manager's config does not list resources. It has patterns, and each path under
+// /dev that one matches becomes a resource of its own. These types describe such a config.
 
 import type { Policy } from "./spec.ts";
 
-/** Rules that make a resource of each path under /dev that they match. Paths are relative to /dev. */
+/**
+ * Rules that make a resource of each path under /dev that they match. Paths are relative to /dev.
+ */
 export interface Rules {
   readonly policy: Policy;
   /** Where several match one path, or paths that have one name, the last decides. */

@@ -21,7 +21,9 @@ export interface Snapshot {
 /** The snapshot of a daemon that has no config yet. */
 export const EMPTY_SNAPSHOT: Snapshot = { resources: new Map(), bindings: [] };
 
-/** A resource's devices after overlaps and grants are settled, with a reason for each one left out. */
+/**
+ * A resource's devices after overlaps and grants are settled, with a reason for each one left out.
+ */
 export interface ResourceSnapshot {
   readonly spec: ResourceSpec;
   /** In order of name. */

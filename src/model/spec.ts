@@ -51,8 +51,8 @@ export interface Policy {
   /** The format's name, for people. */
   readonly format: string;
   /**
-   * Whether an ID is made from the hardware's name, is generic-device-plugin's hash of that, is a share's
-   * number, or is the very name that a program has given its device.
+   * Whether an ID is made from the hardware's name, is generic-device-plugin's hash of that, is a
+   * share's number, or is the very name that a program has given its device.
    */
   readonly ids: "name" | "sha1" | "number" | "given";
   /**
@@ -71,10 +71,12 @@ export interface Policy {
   readonly genericMetrics?: true;
 }
 
-/** Whether a CDI name replaces the device nodes in an Allocate response, or comes beside them. */
+/** Whether a CDI name replaces the device files in an Allocate response, or comes beside them. */
 export type CdiMode = "only" | "also";
 
-/** Who owns a node in the container, and its mode. What is not given is copied from the host. */
+/**
+ * Who owns a device file in the container, and its mode. What is not given is copied from the host.
+ */
 export interface Ownership {
   readonly uid?: number;
   readonly gid?: number;
@@ -143,7 +145,7 @@ export interface Selection<Key extends string> {
   readonly exclude?: readonly Selector<Key>[] | undefined;
 }
 
-/** Which of a device's nodes a container gets, and where. A node goes by its kind, role or name. */
+/** Which of a device's files a container gets, and where. Each goes by its kind, role or name. */
 export interface NodeChoice {
   /** Undefined stands for all of them. */
   readonly nodes?: readonly string[] | undefined;
@@ -171,7 +173,7 @@ export interface SysfsSource extends Selection<SysfsKey>, NodeChoice {
 
 /** How a container reaches a VFIO device. */
 export interface VfioChoice {
-  /** Undefined stands for the group's node, or for iommufd if the group has none. */
+  /** Undefined stands for the group's device file, or for iommufd if the group has none. */
   readonly nodes?: readonly ("group" | "iommufd")[] | undefined;
   readonly permissions: string;
 }

@@ -20,7 +20,8 @@ export type ContainerNumbers = Pick<LedgerEntry, "numbers" | "stale" | "opened">
 /**
  * The entry's numbers once its hardware has `paths`. If they differ, every holder turns stale.
  *
- * @param held The IDs that pods may hold. It is called only if a device file has changed or is away.
+ * @param held The IDs that pods may hold. It is called only if a device file has changed or is
+ *   away.
  */
 export function renumbered(
   record: ContainerNumbers,
@@ -36,14 +37,17 @@ export function renumbered(
   const groups = [...stale, { ids, numbers: before }]
     .filter((group) => group.ids.length > 0 && differs(group.numbers, numbers));
 
-  // A device file that is new, such as a partition that the pod has made, is not in a running container.
+  // A device file that is new, such as a partition that the pod has made, is not in a running
+  // container.
   const recorded = new Set([...groups, ...opened].flatMap(({ ids }) => ids));
   const behind = hasGained(before, paths) ? held().filter((id) => !recorded.has(id)) : [];
   const added = behind.length > 0 ? [{ ids: behind, numbers: Object.values(before) }] : [];
   return { numbers, stale: orNone(groups), opened: orNone([...opened, ...added]) };
 }
 
-/** The recorded numbers. A device file that is away keeps its last one while a container has that. */
+/**
+ * The recorded numbers. A device file that is away keeps its last one while a container has that.
+ */
 function stillInUse(
   record: ContainerNumbers,
   present: NodeNumbers,

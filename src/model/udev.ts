@@ -1,5 +1,5 @@
-// What udev knows of a device file, for the resources that have `udev: true`. It is plain data, which
-// src/udev reads from the host and delivery hands on to containers.
+// What udev knows of a device file, for the resources that have `udev: true`. It is plain data,
+// which src/udev reads from the host and delivery hands on to containers.
 
 import type { HostNode } from "../core/host_node.ts";
 import { memoize } from "../core/memo.ts";
@@ -13,7 +13,9 @@ export interface UdevRecord {
   readonly id: string;
   /** When udev first saw the device, in microseconds since the boot. */
   readonly initialized: string | undefined;
-  /** The absolute paths of its links. They have been checked, and are safe to make in a container. */
+  /**
+   * The absolute paths of its links. They have been checked, and are safe to make in a container.
+   */
   readonly links: readonly string[];
   /** Each is "NAME=value". */
   readonly properties: readonly string[];
@@ -34,7 +36,10 @@ export interface UdevDevice {
   readonly record: UdevRecord | undefined;
   /** The records of the devices above it in sysfs, without their links. */
   readonly parents: readonly UdevRecord[];
-  /** A new device is "awaited" for a short time. If udev takes longer, it is "late" until udev is done. */
+  /**
+   * A new device is "awaited" for a short time. If udev takes longer, it is "late" until udev is
+   * done.
+   */
   readonly state: "awaited" | "late" | "ready";
   /** Why its record cannot be used, if it has one. */
   readonly problem: string | undefined;
@@ -43,20 +48,21 @@ export interface UdevDevice {
 /** What a response that was given with `udev` decided for as long as its pod lives. */
 export interface GrantedUdev {
   /**
-   * Where udev's links would be, but some resource has put a container path. A directory of links is not
-   * mounted there, since that would hide the path.
+   * Where udev's links would be, but some resource has put a container path. A directory of links
+   * is not mounted there, since that would hide the path.
    */
   readonly occupied: readonly string[];
   /**
-   * The container's ID of the hardware, if that is not shared and has a CDI name beside its device files.
-   * It tells the CDI spec which folder is the container's.
+   * The container's ID of the hardware, if that is not shared and has a CDI name beside its device
+   * files. It tells the CDI spec which folder is the container's.
    */
   readonly id?: string | undefined;
 }
 
 /**
- * The directories that udev's standard rules fill with links, by the subsystem of the device. A container
- * gets them even while they are empty: a disk has no link in by-uuid until its pod has formatted it.
+ * The directories that udev's standard rules fill with links, by the subsystem of the device. A
+ * container gets them even while they are empty: a disk has no link in by-uuid until its pod has
+ * formatted it.
  */
 export const USUAL_DIRECTORIES: Readonly<Record<string, readonly string[]>> = {
   tty: ["/dev/serial/by-id", "/dev/serial/by-path"],
@@ -72,14 +78,17 @@ export function linkDirectoryOf(path: string): string | undefined {
   return /^\/dev\/[^/]+\/by-[^/]+/.exec(path)?.[0];
 }
 
-/** Whether any pod was given an entry's hardware with `udev`. An edit of the key is for new pods only. */
+/**
+ * Whether any pod was given an entry's hardware with `udev`. An edit of the key is for new pods
+ * only.
+ */
 export function hasUdev({ responses, claims = [] }: LedgerEntry): boolean {
   return responses.some(({ udev }) => udev) || claims.some(({ udev }) => udev);
 }
 
 /**
- * What a response that is given now says of udev. The kubelet does not tell which other resources the
- * container has, so the container paths of all of them count.
+ * What a response that is given now says of udev. The kubelet does not tell which other resources
+ * the container has, so the container paths of all of them count.
  */
 export function grantedUdev({ resources }: Snapshot): GrantedUdev {
   const occupied = [...resources.values()].flatMap(({ spec: { mounts = [] }, offers }) => [
