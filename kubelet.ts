@@ -1,6 +1,6 @@
 /**
- * The kubelet's side of the device plugin API, to inspect a plugin, stand in for a kubelet, or ask a
- * real one who holds which device. `nodeplug/testing` has a whole kubelet that is built on it.
+ * The kubelet's side of the device plugin API, to inspect a plugin, stand in for a kubelet, or ask
+ * a real one who holds which device. `nodeplug/testing` has a whole kubelet that is built on it.
  *
  * @example
  * ```ts
@@ -54,7 +54,8 @@ export type { ListedDevice, PluginOptions } from "./src/kubelet/plugin_client.ts
 export type { AcceptedPlugins, AcceptOptions, ConnectOptions, Holder, HolderOptions, PluginClient };
 
 /**
- * Connects to the plugin that serves on `socket`, and asks for its options. Disconnect when done.
+ * Connects to the plugin that serves on `socket`, an absolute path, and calls
+ * GetDevicePluginOptions. Disconnect when done.
  *
  * @throws In the kubelet's words, if nothing serves there within 10 s or the call fails.
  */
@@ -63,16 +64,25 @@ export function connectPlugin(socket: string, options: ConnectOptions = {}): Pro
 }
 
 /**
- * Serves kubelet.sock in a directory, and yields each plugin that registers there. It listens at
- * once, and keeps plugins until they are read. It never displaces a live kubelet.
+ * Serves kubelet.sock in a directory, and yields each plugin that registers there. It checks each
+ * registration and calls the plugin back, as a kubelet does. A plugin that registers again is
+ * yielded again.
+ *
+ * It listens from the moment that it is called, and keeps each plugin until that is read. As it
+ * starts it deletes the sockets in the directory, which tells running plugins to register again. If
+ * a kubelet answers there, nothing is deleted, and `ready` and every read reject.
  */
 export function acceptPlugins(options: AcceptOptions): AcceptedPlugins {
   return new PluginAcceptor({ ...options, transport: options.transport ?? createNodeTransport() });
 }
 
 /**
- * Asks a kubelet which container holds which device. It leaves out plain init containers, and one
- * that has just started lists nobody, so an ID that is missing once may still be held.
+ * Asks a kubelet's pod-resources API, once, which container holds which device ID. In a pod, mount
+ * the directory of that socket, since the socket is made anew each time that the kubelet starts.
+ *
+ * An ID that is missing from one answer may still be held. The kubelet leaves out init containers
+ * other than sidecars, and one that has just started lists no pods until it has heard from the API
+ * server.
  *
  * @throws If the kubelet is not there, or does not answer in 2 s.
  */

@@ -1,6 +1,11 @@
 /**
  * Write a Kubernetes device plugin by describing its devices. The library speaks to the kubelet.
  *
+ * `serve` suits devices that keep their paths for good or have none, as /dev/fuse and licences do.
+ * The kubelet gives a restarted container the paths that it first had, and after a replug those may
+ * be another device's. For hardware that can be renumbered, or that must be wiped between pods, use
+ * `run` from `nodeplug/daemon`.
+ *
  * @example
  * ```ts
  * import assert from "node:assert/strict";
@@ -46,8 +51,11 @@ export { createNodeTransport };
 
 /**
  * Offers one resource to the kubelet until `options.signal` aborts. It waits for a kubelet that is
- * absent, registers again after any restart or dropped stream, and stands by while another
- * instance serves the same resource.
+ * absent, registers again after any restart or dropped stream, and stands by while another instance
+ * serves the same resource.
+ *
+ * When the signal aborts, it removes its socket, cancels the source of devices, and waits up to 2 s
+ * for that source to clean up. It sends no last list, which would overwrite a successor's.
  *
  * @throws If the resource name, the plugin directory or the first device list can never work.
  */

@@ -1,5 +1,7 @@
 /**
- * A node to test a program on, and a kubelet to test any device plugin against. Neither needs a cluster or root.
+ * A Kubernetes node in memory to test a program that calls `run`, and a kubelet to test any device
+ * plugin against. Neither needs a cluster, root or hardware. In memory, neither loads gRPC code or
+ * needs a Deno permission.
  *
  * @example
  * ```ts
@@ -88,23 +90,30 @@ export type {
 export { createMemoryTransport, Kubelet, type KubeletOptions, type NodeOptions, type TestNode };
 
 /**
- * Starts a node in memory, with the daemon that `run` would start for the same config. Stop it when the
- * test is over.
+ * Starts a Kubernetes node in memory, with the daemon that `run` would start for the same config.
+ * Stop it when the test is over.
  *
- * @throws {TypeError} As `run` does, for a config that is wrong.
+ * The device files exist only in memory, so give the hooks a stand-in for whatever would open them.
+ *
+ * @throws {TypeError} If the config is one that `run` would refuse.
  */
 export async function startNode<D extends Device = Device>(
   config: DaemonConfig<D>,
   options: NodeOptions = {},
 ): Promise<TestNode> {
-  // The daemon is loaded only here, so that a test which needs only the kubelet does not wait for it.
+  // The daemon is loaded only here, so that a test which needs only the kubelet does not wait for
+  // it.
   const { MemoryNode } = await import("./src/testing/node.ts");
   return await MemoryNode.start(config, options);
 }
 
 /**
- * Starts a kubelet in memory or, given a `pluginDirectory`, on real sockets there, where a plugin
- * in any language can reach it. Stop it when the test is over.
+ * Starts a kubelet in memory. Given a `pluginDirectory`, it listens on real sockets there instead,
+ * where a plugin in any language can reach it, and it deletes the sockets that it finds, as a
+ * kubelet does. Stop it when the test is over.
+ *
+ * On real sockets it takes calls with any `:authority`, since older grpc-go sends the socket's path
+ * there. A call's headers may take up to 64 KiB.
  */
 export async function startKubelet(options: Partial<KubeletOptions> = {}): Promise<Kubelet> {
   const { pluginDirectory } = options;

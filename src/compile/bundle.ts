@@ -1,3 +1,7 @@
+// Bundles a program with esbuild. TypeScript, top-level `await` and `import()` of a fixed name
+// work, and types are not checked. `import.meta` is empty, with a warning. A worker's script, a
+// file that is read at run time and any native addon but koffi's are not included.
+
 import type { Plugin } from "esbuild";
 import { mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { isBuiltin } from "node:module";

@@ -1,3 +1,7 @@
+// Makes a single executable application: a copy of the running Node with a bundle inside it. It is
+// for the architecture and libc of that Node, and has its size. To make it smaller, strip a copy of
+// Node and compile with that. Do not strip the finished file.
+
 import { execFileSync } from "node:child_process";
 import {
   chmodSync,
@@ -16,11 +20,15 @@ import type { Bundle } from "./bundle.ts";
 import { ADDON } from "./koffi.ts";
 import { runSelfCheck } from "./self_check.ts";
 
+/** A marker in Node's binary, which is switched on when a program is put into it. */
 const FUSE = "NODE_SEA_FUSE_fce680ab2cc467b6e072b8b5df1996b2";
 /** It only ends a program that serves by mistake, so it leaves room for a build under emulation. */
 const REHEARSAL_LIMIT_MS = 600_000;
 
-/** Whether this Node can carry a program. One that is kept in a shared library cannot. */
+/**
+ * Whether this Node can carry a program. The builds from nodejs.org can. One that keeps Node in a
+ * shared library, as Debian's and conda-forge's do, cannot.
+ */
 export const canCarryProgram = (): boolean => readFileSync(process.execPath).includes(FUSE);
 
 /**
@@ -32,9 +40,13 @@ export const needsPostject = (): boolean =>
   !execFileSync(process.execPath, ["--help"], { encoding: "utf8" }).includes("--build-sea");
 
 /**
- * Writes a copy of this Node, with the bundle inside it, to `output`. If `rehearsal` has any
- * arguments the script is first run with them, and the code that it used is cached. A copy that
- * fails its self-check never gets the name `output`.
+ * Writes a copy of this Node, with the bundle inside it, to `output`. A copy that fails its
+ * self-check never gets that name.
+ *
+ * @param rehearsal If there are any, the script is first run with these arguments, and the code
+ * that V8 compiled is kept in the executable, which then starts sooner. The run must exit with 0
+ * within ten minutes. All of that cache stays in memory, so it should do only what the program does
+ * when it serves.
  */
 export function makeExecutable(
   { script, addon }: Bundle,
@@ -68,7 +80,9 @@ export function makeExecutable(
   }
 }
 
-/** Makes an executable in `folder` from the bootstrap and the assets there, and returns its path. */
+/**
+ * Makes an executable in `folder` from the bootstrap and the assets there, and returns its path.
+ */
 function putIntoNode(folder: string, assets: Readonly<Record<string, string>>): string {
   const executable = join(folder, "executable");
   const build = (flag: string, output: string): void => {

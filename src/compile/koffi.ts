@@ -30,7 +30,9 @@ function loadKoffi() {
   }
 }`;
 
-/** Has a program that imports koffi call `loadKoffi`, and tells `onAddon` where the addon is now. */
+/**
+ * Has a program that imports koffi call `loadKoffi`, and tells `onAddon` where the addon is now.
+ */
 export function embedKoffi(onAddon: (path: string) => void): Plugin {
   return {
     name: "embed-koffi",

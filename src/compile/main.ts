@@ -1,5 +1,11 @@
 #!/usr/bin/env node
-// nodeplug-compile is a command of its own, so that the daemon carries none of it.
+// The command nodeplug-compile, which puts a program and all that it imports into a copy of Node,
+// and also writes it as one script. It is a command of its own, so that the daemon carries none of
+// it.
+//
+// It exits with 2 for wrong usage, with 3 if this Node cannot carry a program and only the script
+// was written, and with 1 for any other failure.
+
 import { createRequire } from "node:module";
 import { resolve } from "node:path";
 import process from "node:process";

@@ -1,6 +1,6 @@
-// Some calls that are made off the main thread may never return: a read of a stuck device, or a change
-// in the /dev of a container that will not allow it. Node's exit waits for its threads, so whoever ends
-// the process has to know of them.
+// Some calls that are made off the main thread may never return: a read of a stuck device, or a
+// change in the /dev of a container that will not allow it. Node's exit waits for its threads, so
+// whoever ends the process has to know of them.
 
 let underWay = 0;
 

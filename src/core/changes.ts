@@ -1,4 +1,7 @@
-/** Lets tasks sleep until some state is as they want it. Nothing is queued. */
+/**
+ * A condition variable. Tasks sleep until some state is as they want it, and whoever changes that
+ * state calls `notify`. Notifications are not queued, so a slow task costs no memory.
+ */
 export class Changes {
   readonly #sleepers = new Set<() => void>();
 
@@ -10,7 +13,8 @@ export class Changes {
 
   /** Resolves once `condition` holds. It is tested now and after each notification. */
   until(condition: () => boolean, signal: AbortSignal): Promise<void> {
-    // Each resource sleeps here in several places, and an async loop would take twice the memory.
+    // Every resource has several tasks asleep here, and there may be hundreds of resources. Written
+    // as an async loop, each sleeper would take twice the memory.
     return new Promise((resolve, reject) => {
       signal.throwIfAborted();
       if (condition()) return resolve();

@@ -1,4 +1,8 @@
-/** The gRPC status codes that nodeplug sends or acts on, and `InvalidArgument` for hooks to throw. */
+// nodeplug's error types, and helpers that turn errors and outside text into safe messages.
+
+/**
+ * The gRPC status codes that nodeplug sends or acts on, and `InvalidArgument` for hooks to throw.
+ */
 export const Code = {
   Canceled: 1,
   Unknown: 2,
@@ -11,7 +15,9 @@ export const Code = {
   Unavailable: 14,
 } as const;
 
-/** A failed call. Throw one from a hook to choose the gRPC status that the kubelet sees. */
+/**
+ * A failed call. Throw one from a hook of `serve` to choose the gRPC status that the kubelet sees.
+ */
 export class RpcError extends Error {
   /** Always "RpcError". */
   override readonly name = "RpcError";

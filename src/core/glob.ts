@@ -1,7 +1,12 @@
+// Parses and matches globs, for paths and for the values in selectors. Nothing here reads a file.
+
 import { quote } from "./errors.ts";
 import { segments } from "./paths.ts";
 
-/** One name of a glob: literal text, or a test for the names that it stands for and their prefix. */
+/**
+ * The part of a glob between two slashes. It is literal text, or else a test of a name. The test's
+ * `prefix` is the text before the first wildcard, which every match begins with.
+ */
 export type GlobStep = string | (((name: string) => boolean) & { readonly prefix: string });
 
 type Token = "*" | ((character: string) => boolean);
@@ -31,8 +36,8 @@ export function escapeGlob(text: string): string {
 }
 
 /**
- * A test for the texts that a glob matches. A slash is a character like any other, and the glob's own
- * text matches too, since a serial can hold any character.
+ * A test for the texts that a glob matches. A slash is a character like any other, and the glob's
+ * own text matches too, since a serial can hold any character.
  *
  * @throws {SyntaxError} If a bracket or an escape is unfinished.
  */
@@ -41,7 +46,10 @@ export function textMatcher(glob: string): (text: string) => boolean {
   return typeof step === "string" ? (text) => text === glob : (text) => text === glob || step(text);
 }
 
-/** Whether a glob matches any text that has one of `places[i]` as each character `i`. */
+/**
+ * Whether a glob can match any text of a fixed form. `places` has the characters that are allowed
+ * at each position: four times "0123456789abcdef" stands for every USB vendor ID.
+ */
 export function canMatch(glob: string, places: readonly string[]): boolean {
   let lengths = [0];
   for (const token of tokensOf(glob)) {

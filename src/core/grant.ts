@@ -1,3 +1,6 @@
+// Checks and merges grants. A grant is what a container is given for a device: device files,
+// mounts, environment variables, annotations and CDI names.
+
 import type { DeviceNode, FullGrant, Grant, GrantValue, Mount } from "./device.ts";
 import { quote } from "./errors.ts";
 
@@ -87,7 +90,10 @@ function occupant<T extends { path: string }>(
   );
 }
 
-/** Joins each key's values with commas, in the order given. */
+/**
+ * Joins each key's values with commas, in the order given. Repeated text is kept once, a list keeps
+ * its repeats, and `{ replace }` drops what came before it.
+ */
 export function joinValues(records: readonly Grant["env"][]): Record<string, string> {
   const values = new Map<string, string[]>();
   for (const record of records) {

@@ -1,12 +1,18 @@
+// Device files on the host, and their major and minor numbers. "Node" in these names is Linux's
+// device node, and not a Kubernetes node.
+
 import type { NodeEntry } from "./file_system.ts";
 
-/** A real device node, with every link in its path resolved. */
+/** A device file, with every link in its path resolved. */
 export interface HostNode {
   readonly path: string;
   readonly entry: NodeEntry;
 }
 
-/** A number that is equal for two nodes when they lead to one device. */
+/**
+ * Packs a device file's type, major and minor into one number. Two files open the same device
+ * exactly when theirs are equal. A block device's is negative.
+ */
 export function nodeNumber(
   { type, major, minor }: Pick<NodeEntry, "type" | "major" | "minor">,
 ): number {
@@ -19,7 +25,10 @@ export function isBlock(number: number): boolean {
   return number < 0;
 }
 
-/** Reads a `dev_t`, which has 12 bits of major number with the 20 of minor on either side of them. */
+/**
+ * Takes a `dev_t` apart. From the lowest bit up, it has 8 bits of the minor number, the 12 of the
+ * major, and the other 12 of the minor.
+ */
 export function unpackDevice(device: number): Pick<NodeEntry, "major" | "minor"> {
   return { major: device >>> 8 & 0xfff, minor: device & 0xff | device >>> 12 & 0xfff00 };
 }

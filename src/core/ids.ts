@@ -1,9 +1,10 @@
+// Makes device IDs and file names from any text. The kubelet's checkpoint and nodeplug's own files
+// hold what these functions return, so a change to their results would leave running pods with IDs
+// and paths that nothing knows.
+
 import { sha256 } from "@noble/hashes/sha2.js";
 import { bytesToHex, utf8ToBytes } from "@noble/hashes/utils.js";
 import { MAX_ID_LENGTH } from "./protocol.ts";
-
-// The kubelet's checkpoint and the files that nodeplug keeps hold what these functions return. A
-// change to their results strands running pods.
 
 /** The first `length` hex digits of the SHA-256 of `text`. */
 export function digest(text: string, length: number): string {
@@ -14,7 +15,8 @@ export function digest(text: string, length: number): string {
  * Turns any text into a device ID that different text never shares. Unusual bytes are
  * percent-encoded, and what does not fit in 63 characters is cut and ends in a hash.
  *
- * @param slot Which share of the hardware. Slot 0 has no suffix, so it outlives a change of count.
+ * @param slot For hardware that is listed under several IDs, which of them to make. Slot 1 of "a"
+ * is "a#1". Slot 0 is just "a", so that ID stays the same when the number of IDs changes.
  */
 export function deviceId(text: string, slot = 0): string {
   const suffix = slot === 0 ? "" : `#${slot}`;
@@ -24,7 +26,10 @@ export function deviceId(text: string, slot = 0): string {
     suffix;
 }
 
-/** Device IDs in order. An array is one, but a list need not keep its IDs in memory. */
+/**
+ * Device IDs in order. An array will do, but another list may compute its IDs as they are read, and
+ * so not keep thousands of them in memory.
+ */
 export interface IdList extends Iterable<string> {
   readonly length: number;
 }

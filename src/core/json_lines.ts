@@ -1,4 +1,7 @@
-/** Parses text that has a JSON value on each line. It yields those that each piece of text completes. */
+/**
+ * Parses a stream of text that has one JSON value on each line. The text may be cut anywhere. For
+ * each piece, it yields the values of the lines that the piece completes.
+ */
 export async function* jsonLines<T>(pieces: AsyncIterable<string>): AsyncGenerator<T[]> {
   let rest = "";
   for await (const text of pieces) {

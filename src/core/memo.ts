@@ -1,6 +1,6 @@
-// How nodeplug skips a computation that reads nothing: a pure function that is called again with the
-// same objects returns what it returned before. What has not changed then stays one object, so the
-// next function that is given it can skip its work too.
+// How nodeplug skips a computation that reads nothing: a pure function that is called again with
+// the same objects returns what it returned before. What has not changed then stays one object, so
+// the next function that is given it can skip its work too.
 
 /** The last call of a function for one first argument. */
 interface Call {
@@ -23,9 +23,11 @@ export function memoize<K extends object, I extends unknown[], V>(
 }
 
 /**
- * Like {@linkcode memoize}, for a `build` that is a closure and so is made anew for each use.
+ * Like {@linkcode memoize}, for a `build` that is a closure, and so is a new function each time
+ * that its caller runs. The results are kept under `owner`, where the next closure finds them.
  *
- * @param owner What the closure depends on, such as a part of the config. Results last as it does.
+ * @param owner What the closure depends on, such as a part of the config. The results are dropped
+ * when it is garbage-collected. Only one `build` may use each owner.
  */
 export function memo<K extends object, I extends unknown[], V>(
   owner: object,

@@ -1,3 +1,6 @@
+// The kubelet's rules for resource names and for lists of devices. Each check returns the problem
+// as text, for its caller to put in a message.
+
 import type { Device } from "./device.ts";
 import { quote } from "./errors.ts";
 import { listedSize, MAX_ID_LENGTH, MAX_MESSAGE_BYTES } from "./protocol.ts";

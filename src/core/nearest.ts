@@ -1,4 +1,5 @@
-// Finds what a person most likely meant by a word that is not known: a key, a flag, a command or a name.
+// Finds what a person most likely meant by a word that is not known: a key, a flag, a command or a
+// name.
 
 /** The known word that `typed` is most likely a slip for, if any is close. */
 export function nearest(typed: string, known: readonly string[]): string | undefined {

@@ -1,3 +1,5 @@
+// Typed gRPC calls and handlers, on top of a transport that carries only bytes.
+
 import {
   create,
   type DescMessage,

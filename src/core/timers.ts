@@ -29,7 +29,10 @@ export class Timers {
     this.#cancels.delete(name);
   }
 
-  /** Cancels every timer, and ignores those that a read which ends later would set. */
+  /**
+   * Cancels every timer. Later calls of `set` do nothing, since work that was under way at the
+   * close may still try to set one.
+   */
   close(): void {
     this.#closed = true;
     for (const cancel of this.#cancels.values()) cancel();

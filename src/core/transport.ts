@@ -1,3 +1,6 @@
+// The interface between the protocols that nodeplug speaks and the sockets that carry them. There
+// is one implementation on unix sockets and one in memory, and an author may write another.
+
 /**
  * Answers one method. The signal aborts when the caller goes away, and whatever is thrown reaches
  * the caller as an `RpcError`.
@@ -36,12 +39,17 @@ export interface Attachment {
 /** Is told the name of an entry that changed, or undefined if any entry may have. */
 export type DirectoryListener = (name: string | undefined) => void;
 
-/** The port through which plugins and kubelets reach each other. Every path is absolute. */
+/**
+ * How plugins and kubelets reach each other: gRPC calls on sockets, and the directories that hold
+ * those sockets. It moves bytes, and knows nothing of the device plugin API. Every path is
+ * absolute.
+ */
 export interface Transport {
   /**
    * Serves on a new socket. Rejects if the path is taken, too long or has no directory.
    *
-   * @param options.anyAuthority Whether to take calls whatever their `:authority`, as a kubelet does.
+   * @param options.anyAuthority Whether to take calls whatever their `:authority`, as a kubelet
+   * does.
    */
   serve(
     path: string,
@@ -65,13 +73,19 @@ export interface Transport {
    * made after the last of them. It is optional, and saves time with hundreds of resources.
    */
   socketsSoon?(directory: string, prefix: string): Promise<string[]>;
-  /** A value that differs once the socket has been made anew, or undefined if there is none. */
+  /**
+   * A value that identifies the socket at `path`, and differs once that has been made anew. It is
+   * undefined if there is no socket.
+   */
   stamp(path: string): string | undefined;
   /** Deletes a socket, if there is one. Its connections stay open. */
   remove(path: string): void;
   /** Makes a directory and its parents. */
   makeDirectory(path: string): void;
-  /** Reports entries coming and going, also after the directory returns. Returns how to stop. */
+  /**
+   * Reports entries coming and going in a directory, even one that does not exist yet or is made
+   * anew. Returns a function that stops it.
+   */
   watch(directory: string, listener: DirectoryListener): () => void;
 }
 

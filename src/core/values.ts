@@ -1,3 +1,5 @@
+// Small functions on plain data and lists. None of them changes its arguments.
+
 /** Whether two pieces of plain data are the same. A key that is undefined counts as absent. */
 export function equal(a: unknown, b: unknown): boolean {
   if (a === b || Object.is(a, b)) return true;
@@ -44,7 +46,7 @@ export function difference<T>(before: readonly T[], after: readonly T[]): Differ
   return { removed: [...removed], added };
 }
 
-/** How many items pass `test`, in a list that has all of those first. */
+/** How many items pass `test`, in a list that has all of those first. It is a binary search. */
 export function countLeading<T>(sorted: readonly T[], test: (item: T) => boolean): number {
   let low = 0;
   for (let high = sorted.length; low < high;) {
@@ -55,7 +57,7 @@ export function countLeading<T>(sorted: readonly T[], test: (item: T) => boolean
   return low;
 }
 
-/** Some lists run together. `flat` would take ten times as long. */
+/** Joins some lists into one. `Array.prototype.flat` would take ten times as long. */
 export function concat<T>(lists: readonly (readonly T[])[]): T[] {
   return ([] as T[]).concat(...lists);
 }

@@ -1,3 +1,6 @@
+// Waits that an AbortSignal or a deadline can end. Each removes its listener and its timer when it
+// is over, since the signal often lasts as long as the process.
+
 import { type Clock, systemClock } from "./clock.ts";
 import { Code, RpcError } from "./errors.ts";
 
@@ -56,9 +59,10 @@ export async function withDeadline<T>(
 }
 
 /**
- * A pause that doubles with each attempt from 0, with jitter so that resources drift apart.
+ * The pause before a retry. It is `firstMs` for attempt 0, and doubles with each attempt up to
+ * `longestMs`. A random part is taken off, so that many who failed together do not retry together.
  *
- * @param jitter The largest part of the pause that is taken off it at random.
+ * @param jitter The largest fraction of the pause that is taken off.
  */
 export function backoff(
   attempt: number,

@@ -1,11 +1,15 @@
-// Hardware as the library shows it to an author, in the lists of `watchDevices` and to the hooks of `run`.
+// Hardware as the library shows it to an author, in the lists of `watchDevices` and to the hooks of
+// `run`.
 
 import { place } from "../delivery/container_view.ts";
 import type { Hardware } from "../model/hardware.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { DiscoveredDevice } from "./types.ts";
 
-/** All that the shares of some hardware have in common. */
+/**
+ * Some hardware as a device, without an ID. Hardware with a `count` is listed under several IDs,
+ * and this is what they have in common.
+ */
 export function describe(spec: ResourceSpec, hardware: Hardware): Omit<DiscoveredDevice, "id"> {
   const { problem, numa, paths: [first], traits = { path: first?.path } } = hardware;
   return {

@@ -2,7 +2,10 @@ import type { Device } from "../core/device.ts";
 import { byId, difference } from "../core/values.ts";
 import { LINGER_MS, MAX_LINGERING } from "../decide/lingering.ts";
 
-/** Keeps the devices that a scan no longer gives in its list, so that their pods' status shows the loss. */
+/**
+ * Keeps the devices that a scan no longer gives in its list, so that their pods' status shows the
+ * loss.
+ */
 export class LostDevices<D extends Device> {
   #present: readonly D[] = [];
   /** Oldest first. */
@@ -23,7 +26,8 @@ export class LostDevices<D extends Device> {
     const { removed, added } = difference(this.#present, present), lost = this.#lost;
     const ids = new Set(added.map(({ id }) => id)), gone = removed.filter(({ id }) => !ids.has(id));
     this.#present = present;
-    // All that go together stay, however many they are, unless others have come in their place.
+    // When very many devices go at once, they all stay listed although that passes the limit. Any
+    // that are there now count against them, so that churn cannot grow the list.
     const room = Math.max(MAX_LINGERING, gone.length - present.length);
     for (const device of gone) lost.set(device.id, { device, since: now });
     for (const [id, { since }] of lost) {

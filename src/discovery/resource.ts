@@ -1,3 +1,6 @@
+// Runs the daemon's own config reader and scan for one resource, so that the library selects and
+// names devices exactly as the daemon does.
+
 import { loadConfig } from "../config/load.ts";
 import { messageOf } from "../core/errors.ts";
 import { memoize } from "../core/memo.ts";
@@ -13,7 +16,10 @@ import type { ResourceSpec } from "../model/spec.ts";
 import { describe } from "./device.ts";
 import type { DiscoveredDevice, ResourceConfig } from "./types.ts";
 
-/** Keys that need the daemon's files or its other resources. */
+/**
+ * The keys that a stream cannot honour, since they need the daemon's links, CDI specs or cluster
+ * access, or its say in which devices a pod gets.
+ */
 const DAEMON_ONLY = [
   "cdi",
   "owner",
@@ -55,7 +61,10 @@ export function specOf(resource: ResourceConfig): ResourceSpec {
   }
 }
 
-/** One resource's devices, found by the daemon's own scan and rescanned only when it has turned stale. */
+/**
+ * One resource's devices. They are scanned again only once something that the last scan read has
+ * changed.
+ */
 export class WatchedResource {
   misses: readonly Miss[] = [];
   readonly #scanner: Scanner;
@@ -65,7 +74,9 @@ export class WatchedResource {
     this.#scanner = new Scanner(spec, host, onStale);
   }
 
-  /** Whether its last scan threw, so that no event may tell when the next could work. */
+  /**
+   * Whether its last scan threw. No event may come when the fault ends, so the caller must poll.
+   */
   get failed(): boolean {
     return this.#scanner.failure !== undefined;
   }

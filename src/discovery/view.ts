@@ -1,3 +1,6 @@
+// The `HostView` that an author's scan is given. It notes all that the scan reads, so that the scan
+// runs again only when one of those things has changed.
+
 import { attempt, quote } from "../core/errors.ts";
 import { isNode, type NodeEntry } from "../core/file_system.ts";
 import { normalize } from "../core/paths.ts";
@@ -16,7 +19,9 @@ export class Scans {
   /** The text of each file that the last scan read. No event tells when that changes. */
   #texts = new Map<string, string | undefined>();
   #resources = new Map<string, WatchedResource>();
+  /** Whether `suspect` is being called for each device file that comes or goes. */
   #following = false;
+  /** Whether something may have changed with no event, so that `isStale` must read it again. */
   #suspect = false;
   readonly #onStale: () => void;
 
@@ -41,7 +46,10 @@ export class Scans {
     return [...this.#resources.values()].flatMap(({ misses }) => misses);
   }
 
-  /** Has all that the last scan read for itself read again at the next {@linkcode isStale}. */
+  /**
+   * Says that sysfs may have changed. The next {@linkcode isStale} reads again what the last scan
+   * read there, to find out.
+   */
   readonly suspect = (): void => {
     this.#suspect = true;
     this.#onStale();
@@ -135,7 +143,10 @@ export class Scans {
     return attempt(() => this.#host.tree.read(path))?.trim();
   }
 
-  /** A node that comes or goes is the only sign that sysfs has changed. */
+  /**
+   * Begins to watch for device files that come or go, which is the only sign that sysfs has
+   * changed.
+   */
   #follow(): void {
     if (this.#following) return;
     this.#following = true;

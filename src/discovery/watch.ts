@@ -1,3 +1,6 @@
+// Turns a scan of the host into a ReadableStream of lists. The stream is pulled: the host is
+// scanned only when a reader is waiting, so a slow reader builds up no queue.
+
 import { Changes } from "../core/changes.ts";
 import { type Clock, systemClock } from "../core/clock.ts";
 import type { Device } from "../core/device.ts";
@@ -114,7 +117,9 @@ class Lists<D extends Device> {
         await this.#changes.until(() => scans.pending, signal);
       }
       let present = this.#runIfStale(signal);
-      // A list that lacks a device only because it is being asked its serial would be untrue.
+      // A USB device's serial is read on another thread, and the scan leaves the device out until
+      // the answer has come. So wait a little for those reads, rather than give a list that lacks
+      // it.
       while (reads.busy) {
         await reads.finished(this.#last ? PATIENCE_MS.plug : PATIENCE_MS.config, signal);
         present = this.#runIfStale(signal) ?? present;

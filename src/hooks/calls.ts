@@ -20,7 +20,9 @@ const TIMEOUTS_MS: Readonly<Record<HookName, number>> = {
   health: 10_000,
   release: 600_000,
 };
-/** A reason goes into log lines, Events and pods' statuses, and a stack or a dump would swamp them. */
+/**
+ * A reason goes into log lines, Events and pods' statuses, and a stack or a dump would swamp them.
+ */
 const MAX_REASON = 500;
 
 /** One call of a hook. */
@@ -39,7 +41,7 @@ interface CallsOptions {
   readonly clock: Clock;
 }
 
-/** A program's code. No method throws, whatever a hook does. */
+/** Looks up and runs a program's hooks. No method throws, whatever a hook does. */
 export class Calls {
   readonly #options: CallsOptions;
 
@@ -47,18 +49,22 @@ export class Calls {
     this.#options = options;
   }
 
-  /** The code of a resource. It is empty for one that has none. */
+  /** A resource's hooks and its source of devices. It is empty for a resource that has neither. */
   codeOf({ hooks }: ResourceSpec): ResourceCode {
     return (hooks && this.#options.program.code.get(hooks.key)) ?? {};
   }
 
-  /** Some hardware as a hook gets it. For `devices`, that is the very object which the program listed. */
+  /**
+   * Some hardware as a hook gets it. For `devices`, that is the very object which the program
+   * listed.
+   */
   deviceOf(spec: ResourceSpec, hardware: Hardware, id = shareId(spec, hardware)): Device {
     const { host, hostRoot } = this.#options;
     if (spec.source.kind === "devices") return host.listed.get(spec.source.list)?.get(id) ?? { id };
     const described = describe(spec, hardware);
     const nodes = described.nodes.map((node, i) => (
-      // A link of the host's may be absolute, and would then lead out of the host's root.
+      // The path is taken with its links resolved. A link on the host may be absolute, and in a pod
+      // it would then lead out of the directory where the host is mounted.
       { ...node, localPath: asPrefix(hostRoot) + (hardware.paths[i]?.target ?? node.path) }
     ));
     return { id, ...described, nodes } satisfies HostDevice;

@@ -1,4 +1,6 @@
-// Puts together what a resource's source, its health checks and its releases say of its hardware.
+// Works out a resource's *conditions*: for each piece of hardware, the reason, if any, why it is
+// not ready for a new pod. A reason can come from the `health` hook, from a `release` that is
+// running or has failed, or from the program's own list of devices.
 
 import { equal } from "../core/values.ts";
 import { type Condition, plugOf, type ResourceConditions } from "../model/condition.ts";
@@ -11,7 +13,7 @@ import type { Wipes } from "./wipes.ts";
 
 const AWAY = "it has been used, and is released once it is back";
 
-/** Whatever has a say in a condition. */
+/** The parts that can say that some hardware is not ready. */
 interface Examiners {
   readonly health: HealthChecks;
   readonly wipes: Wipes;
@@ -31,7 +33,8 @@ export function conditionsOf(
 ): ResourceConditions | undefined {
   const byPlug = new Map(health.conditionsOf(spec.name));
   const add = (plug: string, condition: Condition | undefined): void => {
-    // A wipe does not make ill hardware fit for a pod, so what withholds it has the last word.
+    // Hardware may be unhealthy and also be having its release. The release would leave it on
+    // offer, so a condition that takes it off offer wins.
     if (condition && (condition.withholds || !byPlug.has(plug))) byPlug.set(plug, condition);
   };
   const misses: Miss[] = [];

@@ -19,7 +19,10 @@ interface ContainerHooksOptions {
   readonly onPrepared: (spec: ResourceSpec) => void;
 }
 
-/** `prefer`, `allocate` and `preStart`, as the `Hooks` port describes them. */
+/**
+ * Calls `prefer`, `allocate` and `preStart`. Each method rejects if its hook throws or passes its
+ * deadline, and does no harm for a resource that lacks the hook.
+ */
 export class ContainerHooks {
   readonly #options: ContainerHooksOptions;
   readonly #calls: Calls;
@@ -52,7 +55,8 @@ export class ContainerHooks {
     const spec = ids[0]?.bound.spec;
     if (spec === undefined) return undefined;
     const devices = this.#devicesOf(ids);
-    // The daemon gives the device files of a program's own devices, and this is the rest of what they carry.
+    // A program's own devices can carry mounts, variables and CDI names, which are added here.
+    // Their device files are left out, since the daemon delivers those itself.
     const grants: Grant[] = spec.source.kind === "devices"
       ? devices.map((one) => ({ ...one, nodes: [] }))
       : [];
@@ -96,7 +100,11 @@ export class ContainerHooks {
       .some(({ bound }) => bound.spec.name === spec.name && bound.entry.name === offer.name);
   }
 
-  /** A resource that only old pods hold may be another program's, whose keys mean something else. */
+  /**
+   * A resource's hooks, if it is in this program's config. The daemon also serves resources that
+   * only running pods still hold. One of those may be another program's, and must not get the hooks
+   * that this program has under the same key.
+   */
   #codeOf(spec: ResourceSpec): ReturnType<Calls["codeOf"]> {
     return this.#options.isConfigured(spec) ? this.#calls.codeOf(spec) : {};
   }
@@ -109,7 +117,10 @@ export class ContainerHooks {
   }
 }
 
-/** It is no `RpcError`, which a prepare would take for a device that is worth waiting for. */
+/**
+ * Throws a hook's failure as a plain Error, even if the hook threw an `RpcError`. The DRA driver
+ * takes an `RpcError` to mean that a device is not ready yet, and would wait for it.
+ */
 function failed(hook: string, cause: unknown): never {
   throw new Error(`The ${hook} hook failed: ${reasonOf(cause)}`, { cause });
 }

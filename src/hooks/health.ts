@@ -1,5 +1,6 @@
-// Runs the `health` hook on each piece of hardware that a resource has: when it is found, and then at an
-// interval. Hardware is not offered before its first answer. One device's checks never overlap.
+// Runs the `health` hook on each piece of hardware that a resource has: when it is found, and then
+// at an interval. Hardware is not offered before its first answer. One device's checks never
+// overlap.
 
 import type { Clock } from "../core/clock.ts";
 import { Timers } from "../core/timers.ts";
@@ -20,8 +21,8 @@ const UNCHECKED: Condition = {
   isPassing: true,
 };
 
-/** One plug of one piece of hardware. */
-interface Patient {
+/** A piece of hardware that is checked, from its plug to its unplug. */
+interface Subject {
   spec: ResourceSpec;
   hardware: Hardware;
   /** Set until the check that is under way has answered or passed its deadline. */
@@ -30,12 +31,15 @@ interface Patient {
   isRunning: boolean;
 }
 
-/** The hardware of one resource. */
-interface Ward {
-  readonly patients: Map<string, Patient>;
-  /** What is wrong with each patient that is not known to be healthy. */
+/** The checks of one resource. Both maps go by `plugOf` the hardware, which is new at each plug. */
+interface ResourceHealth {
+  readonly subjects: Map<string, Subject>;
+  /** What is wrong with each subject that is not known to be healthy. */
   readonly conditions: Map<string, Condition>;
-  /** What the patients were last taken from. Only what differs from it is looked at. */
+  /**
+   * The scan's matches that the subjects were last taken from, so that an update looks only at what
+   * differs.
+   */
   matches: readonly Match[];
 }
 
@@ -43,21 +47,33 @@ interface Ward {
 interface HealthChecksOptions {
   readonly calls: Calls;
   readonly clock: Clock;
-  /** The inventory waits a moment for these before it offers what it has found. */
+  /**
+   * The host's slow reads, which the daemon waits for briefly before it offers new hardware. A
+   * first check joins them, so that a device with a quick check is never listed as unhealthy.
+   */
   readonly reads: SlowReads;
   readonly signal: AbortSignal;
-  /** Whether some hardware is waiting for its release or is having it, and so is not to be disturbed. */
+  /**
+   * Whether some hardware is waiting for its release or is having it, and so is not to be
+   * disturbed.
+   */
   readonly isResting: (spec: ResourceSpec, hardware: Hardware) => boolean;
   readonly onChange: (resource: string) => void;
   readonly onFailure: (resource: string) => void;
 }
 
-/** The health of all the hardware that has the hook. A standby checks too, so that it can take over at once. */
+/**
+ * The health of all the hardware that has the hook. A standby checks too, so that it can take over
+ * at once.
+ */
 export class HealthChecks {
   readonly #options: HealthChecksOptions;
   readonly #timers: Timers;
-  readonly #wards = new Map<string, Ward>();
-  /** What stops each check that is running. Thousands of listeners on one signal would take seconds to add. */
+  readonly #byResource = new Map<string, ResourceHealth>();
+  /**
+   * What stops each check that is running. Thousands of listeners on one signal would take seconds
+   * to add.
+   */
   readonly #stops = new Set<AbortController>();
   #scanned: readonly Scanned[] = [];
 
@@ -68,7 +84,7 @@ export class HealthChecks {
 
   /** The conditions of a resource's hardware, by `plugOf` it. */
   conditionsOf(resource: string): ReadonlyMap<string, Condition> | undefined {
-    return this.#wards.get(resource)?.conditions;
+    return this.#byResource.get(resource)?.conditions;
   }
 
   /** Takes the latest scans, and begins to check the hardware that is new in them. */
@@ -77,31 +93,36 @@ export class HealthChecks {
     this.#scanned = scanned;
     const resources = withinLimits(scanned);
     const checked = resources.filter(({ spec }) => this.#options.calls.codeOf(spec).health);
-    for (const name of this.#wards.keys()) {
+    for (const name of this.#byResource.keys()) {
       if (checked.some(({ spec }) => spec.name === name)) continue;
-      this.#wards.delete(name);
+      this.#byResource.delete(name);
       this.#timers.clear(name);
     }
     for (const resource of checked) {
       const { spec } = resource;
-      const ward = this.#wards.get(spec.name) ?? this.#open(spec);
+      const health = this.#byResource.get(spec.name) ?? this.#open(spec);
       const losers = overlapsOf(resources).losers.get(spec.name);
       const { offerable } = matchesOf(resource);
-      // What an earlier resource has won is not this one's to touch.
-      this.#admit(ward, spec, losers ? offerable.filter((match) => !losers.has(match)) : offerable);
+      // Hardware that several resources match belongs to the first of them, and only that one
+      // checks it.
+      this.#track(
+        health,
+        spec,
+        losers ? offerable.filter((match) => !losers.has(match)) : offerable,
+      );
     }
   }
 
   /** Resolves once no check of some hardware is waiting for its answer. */
   async quiet(resource: string, hardware: Hardware): Promise<void> {
-    await this.#wards.get(resource)?.patients.get(plugOf(hardware))?.answering;
+    await this.#byResource.get(resource)?.subjects.get(plugOf(hardware))?.answering;
   }
 
   /** Checks some hardware now, and resolves once there is an answer. */
   async check(resource: string, hardware: Hardware): Promise<void> {
-    const ward = this.#wards.get(resource);
-    const patient = ward?.patients.get(plugOf(hardware));
-    if (ward && patient) await this.#check(ward, patient);
+    const health = this.#byResource.get(resource);
+    const subject = health?.subjects.get(plugOf(hardware));
+    if (health && subject) await this.#check(health, subject);
   }
 
   close(): void {
@@ -109,55 +130,55 @@ export class HealthChecks {
     for (const stop of this.#stops) stop.abort(this.#options.signal.reason);
   }
 
-  #open(spec: ResourceSpec): Ward {
+  #open(spec: ResourceSpec): ResourceHealth {
     const { calls, isResting } = this.#options;
-    const ward: Ward = { patients: new Map(), conditions: new Map(), matches: [] };
+    const health: ResourceHealth = { subjects: new Map(), conditions: new Map(), matches: [] };
     const round = (): void => {
       this.#timers.set(spec.name, calls.codeOf(spec).healthEveryMs ?? EVERY_MS, round);
-      for (const patient of ward.patients.values()) {
-        if (!isResting(patient.spec, patient.hardware)) void this.#check(ward, patient);
+      for (const subject of health.subjects.values()) {
+        if (!isResting(subject.spec, subject.hardware)) void this.#check(health, subject);
       }
     };
-    this.#wards.set(spec.name, ward);
+    this.#byResource.set(spec.name, health);
     round();
-    return ward;
+    return health;
   }
 
-  #admit(ward: Ward, spec: ResourceSpec, matches: readonly Match[]): void {
-    if (matches === ward.matches) return;
+  #track(health: ResourceHealth, spec: ResourceSpec, matches: readonly Match[]): void {
+    if (matches === health.matches) return;
     const { reads, isResting, onChange } = this.#options;
-    const { patients, conditions } = ward;
-    const { added, removed } = difference(ward.matches, matches);
+    const { subjects, conditions } = health;
+    const { added, removed } = difference(health.matches, matches);
     const gone = new Set(removed.map(({ hardware }) => plugOf(hardware)));
-    ward.matches = matches;
+    health.matches = matches;
     for (const { hardware } of added) {
       const plug = plugOf(hardware);
       gone.delete(plug);
-      const known = patients.get(plug);
+      const known = subjects.get(plug);
       if (known) {
         Object.assign(known, { spec, hardware });
         continue;
       }
-      const patient = { spec, hardware, answering: undefined, isRunning: false };
-      patients.set(plug, patient);
-      // Its release ends with a check.
+      const subject = { spec, hardware, answering: undefined, isRunning: false };
+      subjects.set(plug, subject);
+      // Hardware that awaits its release is checked when that has ended.
       if (isResting(spec, hardware)) continue;
       conditions.set(plug, UNCHECKED);
       onChange(spec.name);
-      const answer = this.#check(ward, patient);
+      const answer = this.#check(health, subject);
       reads.start(`health ${spec.name} ${plug}`, { run: async () => await answer, publish() {} });
     }
     for (const plug of gone) {
-      patients.delete(plug);
+      subjects.delete(plug);
       if (conditions.delete(plug)) onChange(spec.name);
     }
   }
 
-  #check(ward: Ward, patient: Patient): Promise<void> | undefined {
-    if (patient.isRunning) return patient.answering;
+  #check(health: ResourceHealth, subject: Subject): Promise<void> | undefined {
+    if (subject.isRunning) return subject.answering;
     const { calls, signal, onChange, onFailure } = this.#options;
     if (signal.aborted) return undefined;
-    const { spec, hardware } = patient, stop = new AbortController();
+    const { spec, hardware } = subject, stop = new AbortController();
     this.#stops.add(stop);
     const { result, ended } = calls.start(
       spec,
@@ -166,25 +187,27 @@ export class HealthChecks {
     );
     const take = (reason: string | undefined): void => {
       const plug = plugOf(hardware);
-      patient.answering = undefined;
+      subject.answering = undefined;
       this.#stops.delete(stop);
-      const isNews = ward.conditions.get(plug)?.reason !== reason;
-      if (!isNews || signal.aborted || ward.patients.get(plug) !== patient) return;
-      if (reason === undefined) ward.conditions.delete(plug);
-      else ward.conditions.set(plug, { reason, withholds: true, isPassing: false });
+      const isNews = health.conditions.get(plug)?.reason !== reason;
+      if (!isNews || signal.aborted || health.subjects.get(plug) !== subject) return;
+      if (reason === undefined) health.conditions.delete(plug);
+      else health.conditions.set(plug, { reason, withholds: true, isPassing: false });
       onChange(spec.name);
     };
-    patient.isRunning = true;
-    patient.answering = result.then((said) => take(verdictIn(said)), (error) => {
+    subject.isRunning = true;
+    subject.answering = result.then((said) => take(verdictIn(said)), (error) => {
       onFailure(spec.name);
       take(`its health check failed: ${reasonOf(error)}`);
     });
-    void Promise.all([ended, patient.answering]).then(() => patient.isRunning = false);
-    return patient.answering;
+    void Promise.all([ended, subject.answering]).then(() => subject.isRunning = false);
+    return subject.answering;
   }
 }
 
-/** In plain JavaScript, `false` or `true` may be meant either way, so neither passes for healthy. */
+/**
+ * In plain JavaScript, `false` or `true` may be meant either way, so neither passes for healthy.
+ */
 function verdictIn(said: unknown): string | undefined {
   if (said === undefined || said === null || said === "") return undefined;
   if (typeof said === "string") return reasonOf(said);

@@ -1,4 +1,5 @@
-// Follows the source of each resource that has `devices`, and hands its lists to the host, where scans read them.
+// Reads the source of each resource whose devices the program lists itself. Each list is put in the
+// daemon's view of the host, where scans find it as they find /dev and /sys.
 
 import type { Clock } from "../core/clock.ts";
 import type { Device } from "../core/device.ts";
@@ -32,7 +33,10 @@ interface Feed {
   done?: Promise<void>;
 }
 
-/** The program's sources. Each is read from its first need until the daemon stops, since it can be read only once. */
+/**
+ * The program's sources. An async iterable can be read only once, so each source is read until the
+ * daemon stops, even if a reload of the config drops its resource for a while.
+ */
 export class OwnDevices {
   readonly #options: OwnDevicesOptions;
   readonly #feeds = new Map<string, Feed>();
@@ -47,7 +51,9 @@ export class OwnDevices {
     if (source.kind !== "devices" || this.#feeds.has(source.list)) return;
     const feed: Feed = { reasons: new Map(), isListed: false, trouble: undefined };
     this.#feeds.set(source.list, feed);
-    // A kubelet that starts fails the pods whose devices are missing from the first list.
+    // A kubelet that starts fails the pods whose devices are missing from the first list. So the
+    // source's first answer is made one of the slow reads, which the daemon waits for briefly
+    // before it registers.
     const firstAnswer = new Promise<void>((resolve) =>
       feed.done = this.#follow(spec, feed, resolve)
     );

@@ -1,4 +1,6 @@
-// Finds used hardware among what is plugged in now, and tells whether it can be released there.
+// Finds used hardware among what is plugged in now, and tells whether it can be released there. A
+// *use* is the record that some hardware has been used and not yet released, and its *users* are
+// the pods and claims that may still have it.
 
 import { memoize } from "../core/memo.ts";
 import { intersects } from "../core/values.ts";
@@ -53,17 +55,22 @@ interface Surroundings {
   readonly owns: (resource: string) => boolean;
 }
 
-/** Whether nothing else may have the hardware open, by this resource's device files or by another's. */
+/**
+ * Whether some hardware may be released now, in that nothing else may have it open, through this
+ * resource's device files or through another's.
+ */
 export function isClear(
   { spec, offer, hardware }: Listing,
   { bindings, busy, owns }: Surroundings,
 ): boolean {
-  // It is withheld for a reason of the daemon's, as when the host has mounted it or another pod has it.
+  // The daemon itself holds the hardware back, and not a hook. For example, the host has mounted
+  // it, or a pod has it through another resource.
   if ((!offer.healthy && !offer.condition) || offer.problemOnceFree) return false;
   const numbers = reach(hardware);
   const overlaps = (theirs: ResourceSpec, other: Hardware | undefined): boolean => {
     if (other === undefined) return false;
-    // Hardware with no device file goes by its name, and two resources' own lists may each have a device "0".
+    // Hardware with no device file goes by its name, and two resources' own lists may each have a
+    // device "0".
     const namesAgree = theirs.name === spec.name ||
       (theirs.source.kind !== "devices" && spec.source.kind !== "devices");
     return (namesAgree && plugOf(other) === plugOf(hardware)) || intersects(reach(other), numbers);
@@ -77,7 +84,11 @@ export function isClear(
 
 const lastFound = new WeakMap<Use, { offers: readonly Offer[]; offer: Offer | undefined }>();
 
-/** After another device's plug it is the same offer as last time, which is far quicker to confirm than to find. */
+/**
+ * The offer whose hardware has not been replugged since a use was recorded, if there is one. When
+ * some other device is plugged in, the list of offers is new but this offer is the same object.
+ * Looking for that object is far quicker than indexing the list again.
+ */
 function offerAtPlug(use: Use, offers: readonly Offer[]): Offer | undefined {
   const last = lastFound.get(use);
   if (last?.offers === offers) return last.offer;

@@ -1,4 +1,6 @@
-// Records a use of hardware that no container has been seen to start on, but that cannot be shown to be clean.
+// Marks hardware as used although no container has been seen to start on it, because it cannot be
+// shown to be clean. A *use* is the record that some hardware is owed a run of the `release` hook,
+// and its *users* are the pods and claims that must go first.
 
 import { attempt } from "../core/errors.ts";
 import type { Logger } from "../core/logger.ts";
@@ -11,7 +13,7 @@ import { possibleUsers } from "./users.ts";
 import type { WatchedCheckpoint } from "./watched_checkpoint.ts";
 import type { Whereabouts } from "./whereabouts.ts";
 
-/** What a presumption goes by, and where it is recorded. */
+/** What the functions here read, and where they write. */
 interface Grounds extends Pick<HookSite, "inventory" | "owns"> {
   readonly uses: Uses;
   readonly whereabouts: Whereabouts;
@@ -20,16 +22,17 @@ interface Grounds extends Pick<HookSite, "inventory" | "owns"> {
 }
 
 /**
- * A USB device with no serial of its own cannot be known in another port. So while a used one is away, each
- * that looks like it and turns up in a new port counts as used too, and by the same pods: a wipe must not take
- * the data of one that is still there. The first use stays, since this may be another device. Returns whether
- * any was found.
+ * A USB device with no serial of its own cannot be recognized in another port. So while a used one
+ * is away, each that looks like it and turns up in a new port counts as used too. It gets the same
+ * users, so that it is not wiped while their pods are still there. The first use stays, since the
+ * newcomer may be another device after all. Returns whether any was found.
  */
 export function recordMoves(
   { use, at }: Placed,
   { inventory, owns, uses, whereabouts }: Grounds,
 ): boolean {
-  // What has been plugged into its port since may be another device, whose release is about to end this use.
+  // The used device may be away even though its port has something in it. After a replug that may
+  // be a lookalike, whose release is about to end this use.
   const mayBeAway = !at || (use.users.length === 0 && use.plug !== plugOf(at.hardware));
   if (!mayBeAway) return false;
   const spec = inventory.snapshot.resources.get(use.resource)?.spec;
@@ -48,8 +51,9 @@ export function recordMoves(
 }
 
 /**
- * A damaged file shows only that some device of its resource was used. So each one that is plugged in is
- * taken to have been, and is released once the pods that may have started on it have gone.
+ * Replaces the files of uses that cannot be read. Such a file's name shows only that some device of
+ * its resource was used. So each one that is plugged in is taken to have been, and is released once
+ * the pods that may have started on it have gone.
  */
 export function replaceDamaged(
   { spec, offers, misses, leftover }: ResourceSnapshot,

@@ -1,5 +1,6 @@
-// Checks what an author has given to `run`, and takes it apart: the hooks stay functions, and all else
-// becomes a config for the daemon's own reader. Types catch a slip only in TypeScript, so it is done here too.
+// Checks what an author has given to `run`, and takes it apart: the hooks stay functions, and all
+// else becomes a config for the daemon's own reader. Types catch a slip only in TypeScript, so it
+// is done here too.
 
 import type { ProgramConfig } from "../config/config.ts";
 import { RESOURCE_KEYS } from "../config/formats/native_schema.ts";
@@ -12,7 +13,10 @@ import type { DaemonConfig, HookName, OwnResource, ResourceHooks } from "./types
 
 const HOOKS: readonly HookName[] = ["health", "release", "prefer", "allocate", "preStart"];
 const CODE_KEYS: readonly string[] = [...HOOKS, "devices", "healthEveryMs", "timeoutsMs"];
-/** The keys whose values may be numbers. Any other has lost how it was written: 0x0403 is only 1027. */
+/**
+ * The keys whose values may be numbers. Any other must be text, since a number has lost how it was
+ * written: the vendor ID 0x0403 would be read as "1027".
+ */
 const NUMBERS = ["count", "owner"];
 
 /** The part of a resource that is code. */
@@ -45,19 +49,25 @@ export function readProgram<D extends Device>(given: DaemonConfig<D>): Program {
   );
   return checked("the config", () => {
     const config = { top: withDriver(asValue(top) as Mapping), resources: new Map(all) };
-    // A resource may leave its domain to the flag.
+    // The domain may come later, from `--domain`, so a stand-in is used for this check.
     const domain = top.domain === undefined ? "example.com" : undefined;
     loadConfig({ program: config, domain, env: {}, anyNode: true });
     return { config, code };
   });
 }
 
-/** Two drivers of one name cannot run on a node, so a program does not take nodeplug's own. */
+/**
+ * Names the DRA driver after the program's domain, unless the program names it. Two drivers of one
+ * name cannot run on a node, so the default cannot be nodeplug's own.
+ */
 function withDriver(top: Mapping): Mapping {
   return typeof top.domain === "string" ? { driver: top.domain, ...top } : top;
 }
 
-/** Whether something keeps its content in its keys. A Map or a RegExp would otherwise pass for an empty mapping. */
+/**
+ * Whether something keeps its content in its keys. A Map or a RegExp would otherwise pass for an
+ * empty mapping.
+ */
 function isObject(data: unknown): data is Mapping {
   return isMapping(data) && ["Object", "Module"].includes(classOf(data));
 }
@@ -66,7 +76,9 @@ function classOf(data: unknown): string {
   return Object.prototype.toString.call(data).slice("[object ".length, -1);
 }
 
-/** A resource may be an instance of a class. Its hooks are then inherited, and need their `this`. */
+/**
+ * A resource may be an instance of a class. Its hooks are then inherited, and need their `this`.
+ */
 function membersOf(resource: unknown): Readonly<Record<string, unknown>> {
   if (!isObject(resource)) throw new Error("it must be an object");
   const keys = Object.keys(resource);

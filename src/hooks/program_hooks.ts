@@ -1,6 +1,6 @@
-// A program's hooks as the daemon calls them. This file puts the parts together, and decides whether a container
-// may start. container_hooks.ts runs the hooks that the kubelet waits for. health.ts, releases.ts and own_devices.ts
-// do what no call of the kubelet's asks for.
+// A program's hooks as the daemon calls them. This file puts the parts together, and decides
+// whether a container may start. container_hooks.ts runs the hooks that the kubelet waits for.
+// health.ts, releases.ts and own_devices.ts do what no call of the kubelet's asks for.
 
 import { Changes } from "../core/changes.ts";
 import type { FullGrant } from "../core/device.ts";
@@ -31,8 +31,9 @@ import { Releases } from "./releases.ts";
 import { Wipes } from "./wipes.ts";
 
 /**
- * How long a start waits for a release. The kubelet allows the call 30 s, and after a refusal tries again
- * some ten seconds later. So a short wipe costs a pod nothing more, and a long one shows in its Events.
+ * How long a start waits for a release. The kubelet allows the call 30 s, and after a refusal tries
+ * again some ten seconds later. So a short wipe costs a pod nothing more, and a long one shows in
+ * its Events.
  */
 const WAIT_MS = 20_000;
 /** How long the daemon waits at its end for a hook that has been told to stop. */
@@ -56,6 +57,7 @@ class ProgramHooks implements Hooks {
   readonly #updates = new Changes();
   #conditions: Conditions = new Map();
   #scanned: readonly Scanned[] = [];
+  /** The resources that this instance served, and did not stand by for, at the last update. */
   #owned: readonly string[] = [];
 
   constructor(program: Program, site: HookSite & DaemonOptions) {
@@ -161,7 +163,8 @@ class ProgramHooks implements Hooks {
     }
     for (const held of released) {
       try {
-        // A claim that is in use cannot be refused, but it may only be waiting for its CDI spec.
+        // A claim that is in use cannot be refused. But if its hardware awaits a release, its CDI
+        // spec has been withheld, and so its containers are waiting and not running.
         const isBarred = isInUse && this.#records.barred.has(held.bound.key);
         if (isBarred) this.#records.recordWaiting(held);
         else this.#records.record(held);
@@ -187,7 +190,8 @@ class ProgramHooks implements Hooks {
     this.#health.close();
     this.#releases.close();
     this.#records.close();
-    // The next instance releases the hardware again, and should not find this one still at work on it.
+    // The next instance releases the hardware again, and should not find this one still at work on
+    // it.
     const stopping = () => Promise.all([this.#wipes.close(), this.#devices.close()]);
     await withDeadline(stopping, { what: "A hook", ms: STOP_MS, clock: this.#site.clock }).catch(
       () => {},
@@ -221,7 +225,10 @@ class ProgramHooks implements Hooks {
     return this.#conditions = isSame ? before : next;
   }
 
-  /** What keeps a container from starting, unless its pod has started on the hardware before. */
+  /**
+   * What keeps a container from starting on its hardware. Nothing does if its pod has started there
+   * before, since a running pod's containers must be able to restart.
+   */
   #obstacleFor(held: HeldId): Condition | undefined {
     const { spec, entry, present } = held.bound;
     const obstacle = spec.hooks?.release ? this.#releases.obstacleFor(held) : undefined;

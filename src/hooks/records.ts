@@ -1,5 +1,7 @@
-// Keeps the uses true: it adds each user before its container starts, or as soon as it is found to have started
-// unseen, and takes it off once it has surely gone. releases.ts acts on the result.
+// Keeps the record of used hardware true. A *use* says that some hardware is owed a run of the
+// `release` hook, and its *users* are the pods and claims that may still have that hardware. A user
+// is added before its container starts, or as soon as it is found to have started unseen, and is
+// taken off once it has surely gone. A use with no users is due for its release.
 
 import { messageOf } from "../core/errors.ts";
 import type { FileSystem } from "../core/file_system.ts";
@@ -29,13 +31,17 @@ interface RecordsOptions extends Pick<HookSite, "inventory" | "owns"> {
   readonly pluginDirectory: string;
   readonly logger: Logger;
   readonly matched: Matched;
-  /** Has `update` called soon. */
+  /** Asks for `update` to be called soon. */
   readonly onStale: () => void;
 }
 
 /** Which hardware has been used, and by whom. */
 export class Records {
-  /** The keys of the grants whose claims must be kept off their hardware for now, as of the last `update`. */
+  /**
+   * The keys of the grants whose claims must be kept off their hardware for now, as of the last
+   * `update`. The kubelet restarts a claim's container without asking, so the daemon keeps it off
+   * by withholding its CDI spec.
+   */
   barred: ReadonlySet<string> = new Set();
   readonly uses: Uses;
   readonly whereabouts: Whereabouts;
@@ -61,16 +67,20 @@ export class Records {
     });
   }
 
-  /** Forgets what it has read of other programs' files, since an event about them may be on its way. */
+  /**
+   * Reads the uses again, and has the kubelet's checkpoint read again at its next need. Other
+   * processes write both, and the event of a write may not have arrived yet.
+   */
   distrust(): void {
     this.#checkpoint.forget();
     this.uses.reload();
   }
 
   /**
-   * Brings the uses in line with the snapshot and the checkpoint.
+   * Brings the uses in line with the daemon's snapshot and the kubelet's checkpoint.
    *
-   * @param mustWait Whether a grant's hardware is still someone else's than these users', or awaits its release.
+   * @param mustWait Whether these users must wait for a grant's hardware, because another pod still
+   * has it or it awaits its release.
    */
   update(mustWait: (binding: Binding, users: readonly User[]) => boolean): void {
     const { bindings, resources } = this.#options.inventory.snapshot;
@@ -83,9 +93,11 @@ export class Records {
     const barred = new Set<string>();
     for (const binding of bindings.filter(({ spec, present }) => spec.hooks?.release && present)) {
       const { spec, entry, key } = binding;
-      // These have whatever their grant comes to stand for, as when another phone is put in a claim's port.
+      // A claim, or a container with `follow`, gets whatever hardware its grant comes to stand for,
+      // with no check at a start. For example, another phone may be put in its port. So its users
+      // are carried over to the present hardware.
       const carried = spec.follow || entry.claims ? usersOfGrant(binding, uses.all) : [];
-      // A container that is followed has the hardware already.
+      // With `follow`, the running container has the hardware already, so it is too late to bar it.
       if (entry.claims && !spec.follow && mustWait(binding, carried)) barred.add(key);
       this.#recordUnseen(binding, barred.has(key) ? [] : carried);
     }
@@ -107,7 +119,10 @@ export class Records {
     }
   }
 
-  /** Notes a claim that is barred from its hardware, and whose containers will start unseen once it is not. */
+  /**
+   * Notes a claim that is barred from its hardware, and whose containers will start unseen once it
+   * is not.
+   */
   recordWaiting(held: HeldId): void {
     const { spec, present } = held.bound;
     for (const use of present ? this.whereabouts.usesOf(spec, present) : []) {
@@ -122,9 +137,13 @@ export class Records {
     else this.uses.remove(use);
   }
 
-  /** Notes that the kubelet has allocated an ID anew. Where the checkpoint is no help, only that shows a pod's end. */
+  /**
+   * Notes that the kubelet has allocated an ID anew, which shows that the pod which had it has
+   * gone. For a pod that the checkpoint cannot trace, that is the only proof.
+   */
   reallocated({ id, bound: { spec, entry, present } }: HeldId): void {
-    // Exclusive hardware can have another ID after a replug, and its last pod has gone all the same.
+    // Exclusive hardware can have another ID after a replug, and its last pod has gone all the
+    // same.
     const ofHardware = present && entry.count === 1 ? this.whereabouts.usesOf(spec, present) : [];
     for (const use of this.uses.all) {
       const isOver = (user: User): boolean =>
@@ -141,7 +160,11 @@ export class Records {
     this.uses.close();
   }
 
-  /** Records the users that get hardware with no start check: those `carried` to it, and those from before the hook. */
+  /**
+   * Records the users that get some hardware with no check at a start. They are those `carried`
+   * over from the grant's earlier hardware, and those that were granted it before the resource had
+   * the hook.
+   */
   #recordUnseen(binding: Binding, carried: readonly User[]): void {
     const { spec } = binding;
     if (!this.#options.owns(spec.name)) return;
@@ -156,7 +179,10 @@ export class Records {
     this.whereabouts.update();
   }
 
-  /** A claim can be prepared again for the next pod, so it must be taken off the disk as soon as it has gone. */
+  /**
+   * Takes the users that have gone off a use, and stores that at once. A claim keeps its UID when
+   * it is prepared again for the next pod, so a stale entry would pass that pod as the old one.
+   */
   #withoutGone({ use, at }: Placed): Placed {
     if (!this.#options.owns(resourceOf({ use, at }))) return { use, at };
     const remaining = (users: readonly User[]): User[] =>
@@ -175,7 +201,8 @@ export class Records {
   #ifStillThere(user: User, resource: string, at?: Placed["at"]): User | undefined {
     if (!user.claimUid) return podIfStillThere(user, resource, this.#checkpoint.read());
     const { inventory } = this.#options;
-    // If the ledger has lost the claim's entry, it may have one under the ID that the hardware has now.
+    // If the ledger has lost the claim's entry, it may have one under the ID that the hardware has
+    // now.
     const entry = inventory.entryOf(resource, user.id) ??
       (at && inventory.entryOf(at.spec.name, shareId(at.spec, at.hardware)));
     return hasClaimGone(user, entry) ? undefined : user;

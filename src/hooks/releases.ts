@@ -1,7 +1,10 @@
-// Decides when used hardware is released, and keeps new pods off it until then. Its two promises are that
-// `release` never runs while a container has the device, and that no new pod starts before it has resolved.
-// Both rest on one order, which records.ts keeps: a user is on disk before its container starts, and leaves
-// only when it has surely gone.
+// Decides when used hardware is released, and keeps new pods off it until then. It promises that
+// `release` never runs while a container has the device, and that no new pod starts before
+// `release` has resolved.
+//
+// Both promises rest on the *uses*, which record on disk that some hardware is owed a release. A
+// pod or a claim is written there as a *user* before its container starts, and is taken off only
+// when it has surely gone. A use with no users is due.
 
 import type { Clock } from "../core/clock.ts";
 import { Timers } from "../core/timers.ts";
@@ -15,9 +18,15 @@ import { isSameUser } from "./users.ts";
 import type { Use, User } from "./uses.ts";
 import type { Wipes } from "./wipes.ts";
 
-/** Uses are looked at again this often, in case an event was lost or a device was slow to say its serial. */
+/**
+ * Uses are looked at again this often, in case an event was lost or a device was slow to say its
+ * serial.
+ */
 const POLL_MS = 5000;
-/** Hardware that never comes back, such as a volume, must not fill the disk. The oldest such use goes. */
+/**
+ * The most uses that are kept of hardware that is unplugged. Some never comes back, such as a
+ * deleted cloud volume, and its files must not fill the disk. The oldest is dropped.
+ */
 const MAX_AWAY = 1000;
 
 const NOT_GONE: Condition = {
@@ -33,13 +42,19 @@ interface ReleasesOptions extends Pick<HookSite, "inventory" | "owns"> {
   readonly kubelet: Pick<HolderSource, "list">;
   readonly records: Records;
   readonly wipes: Wipes;
-  /** Whether a `preStart` is at work on some hardware. One that has passed its deadline can outlive its pod. */
+  /**
+   * Whether a `preStart` is at work on some hardware. One that has passed its deadline can outlive
+   * its pod.
+   */
   readonly isBeingPrepared: (listing: Listing) => boolean;
-  /** Has `update` called soon. */
+  /** Asks for `update` to be called soon. */
   readonly onStale: () => void;
 }
 
-/** The releases that are owed. `update` must be called after each change of the snapshot or of its owners. */
+/**
+ * The releases that are owed. `update` must be called after each change of the daemon's snapshot,
+ * and whenever this instance begins or ceases to serve a resource.
+ */
 export class Releases {
   readonly #options: ReleasesOptions;
   readonly #timers: Timers;
@@ -61,7 +76,8 @@ export class Releases {
     wipes.callOff((file, resource) => this.#whyCalledOff(file, resource));
     for (const placed of own) if (this.#isDue(placed)) this.#start(placed);
 
-    // No call says that a pod has gone, and the kubelet rewrites its checkpoint only when it is given cause.
+    // The kubelet does not say when a pod has gone, and drops it from its checkpoint only at the
+    // next write. Watching the holders makes the daemon keep asking the kubelet meanwhile.
     if (own.some(({ use }) => use.users.some(({ podUid }) => podUid))) inventory.watchHolders();
     if (records.whereabouts.placed.length === 0 || this.#timers.has("poll")) return;
     this.#timers.set("poll", POLL_MS, () => {
@@ -71,7 +87,10 @@ export class Releases {
     });
   }
 
-  /** What a container with this ID has to wait for, if anything. It is "started" if its pod has been let on. */
+  /**
+   * What a container with this ID has to wait for, if anything. It is "started" if a container of
+   * the same pod has started on the hardware before.
+   */
   obstacleFor(held: HeldId): Condition | "started" | undefined {
     const obstacle = this.#obstacle(held.bound, [this.#options.records.userOf(held)]);
     const company = obstacle === undefined ? this.#doubtfulCompany(held) : [];
@@ -80,7 +99,10 @@ export class Releases {
       : obstacle;
   }
 
-  /** Asks the kubelet whether the pods that a claim is about to share its hardware with are still there. */
+  /**
+   * Asks the kubelet whether the pods that a claim is about to share its hardware with are still
+   * there.
+   */
   async confirmCompany(ids: readonly HeldId[]): Promise<void> {
     if (!ids.some((held) => this.#doubtfulCompany(held).length > 0)) return;
     const holders = await this.#options.kubelet.list().catch(() => []);
@@ -101,7 +123,8 @@ export class Releases {
     const users = uses.flatMap(({ users }) => users);
     if (!uses.some(({ file }) => wipes.isRunning(file))) {
       if (entering.some((user) => users.some((other) => isSameUser(other, user)))) return "started";
-      // Shared hardware is released only when its last pod has gone, and until then others may join.
+      // Shared hardware is released only when its last pod has gone, and until then others may
+      // join.
       if (users.length > 0 && entry.count > 1) return undefined;
     }
     return uses.map(({ file }) => wipes.conditionOf(file)).find((one) => one) ??
@@ -109,9 +132,12 @@ export class Releases {
   }
 
   /**
-   * The keys of the IDs by which pods have a claim's hardware, if no claim has it yet. That happens after `dra`
-   * has been turned on. An Allocate has the kubelet write its checkpoint, but a prepare does not, so those
-   * pods may all have gone a moment ago. The claim would then find what they left.
+   * The keys of the IDs by which pods hold the hardware that a claim is about to share, if no claim
+   * has it yet. That happens when `dra` is turned on for shared hardware that is in use.
+   *
+   * The checkpoint cannot be trusted about those pods. An Allocate makes the kubelet rewrite it,
+   * but a prepare does not, so they may all have gone a moment ago. The claim would then join
+   * hardware that should have been released first.
    */
   #doubtfulCompany({ bound: { spec, present, response } }: HeldId): string[] {
     if (!response.claim || !present || !spec.hooks?.release) return [];
@@ -128,7 +154,8 @@ export class Releases {
     if (!owns(resource)) return "Another instance serves the resource now";
     const use = records.whereabouts.placed.find(({ use }) => use.file === file)?.use;
     if (use === undefined) return "The device has been released already";
-    // Nothing can keep it from a followed pod whose port it has been put in.
+    // A use can gain a user during its release: the device is put in the port of a running pod with
+    // `follow`, which gets it at once.
     return use.users.length > 0 ? "A running pod has come to have the device" : undefined;
   }
 

@@ -1,6 +1,8 @@
-// Tells which hardware a use is of. Until it is replugged that is known at a glance. After that it goes by the
-// same evidence as a grant does, but leans the other way: a pod must surely get its own device, whereas
-// hardware counts as used unless something shows it to be other hardware.
+// Tells whether some hardware is the one that a *use*, the record of an owed release, is about.
+// Until it is replugged, its device file shows that. After a replug it goes by *keys*: the serial,
+// port, address and so on that were recorded. A pod's device is found by the same keys, but there a
+// doubt means "not the same", since a pod must surely get its own. Here a doubt means "the same",
+// since hardware counts as used unless something shows it to be other hardware.
 
 import type { Host } from "../host/host.ts";
 import { keysFor } from "../kinds/kinds.ts";
@@ -13,7 +15,9 @@ import type { Offer } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { Use } from "./uses.ts";
 
-/** Whether a use is of some hardware. It is "unread" while the hardware has yet to say its serial. */
+/**
+ * Whether a use is of some hardware. It is "unread" while the hardware has yet to say its serial.
+ */
 type Likeness = "same" | "other" | "unread";
 
 /** Hardware that only its USB port tells from a used device. */
@@ -46,7 +50,10 @@ export class UsedHardware {
     return keys.some((seen) => use.keys.some((used) => mayBe(used, seen))) ? "same" : "other";
   }
 
-  /** The keys to record of some hardware. They say so if any of its resource's other hardware has its serial. */
+  /**
+   * The keys to record of some hardware. They are marked `cloned` if other hardware of its resource
+   * has the same serial, since that serial then identifies nothing.
+   */
   keysAmong(offers: readonly Offer[], spec: ResourceSpec, hardware: Hardware): readonly Keys[] {
     const others = offers.flatMap((offer) => offer.hardware ?? [])
       .filter((other) => plugOf(other) !== plugOf(hardware));
@@ -59,7 +66,10 @@ export class UsedHardware {
     });
   }
 
-  /** The hardware that may be a USB device in whatever port, if it has no serial or shares that with a twin. */
+  /**
+   * Those of `among` that could be the used device moved to another port. There are none unless
+   * that is a USB device with no serial, or with one that a twin shares.
+   */
   lookalikes(used: readonly Keys[], spec: ResourceSpec, among: readonly Hardware[]): Lookalike[] {
     const nameless = used.map(evidenceIn).filter(goesByPort);
     const isAlike = (seen: Evidence): boolean =>
@@ -87,16 +97,20 @@ function mayBe(usedKeys: Keys, seenKeys: Keys): boolean {
   if (!mayBeSame(usedKeys, seenKeys)) return false;
   const used = { ...evidenceIn(usedKeys), cloned: usedKeys.cloned ?? seenKeys.cloned };
   const seen = evidenceIn(seenKeys);
-  // A phone with the same serial is the same phone, even if it now shows the model of its bootloader.
+  // A phone with the same serial is the same phone, even if it now shows the model of its
+  // bootloader.
   const { is } = compare(used, { evidence: seen, lasted: false, selected: true });
   if (is === "other") return false;
-  // Many boards have no serial, or all the same one. Only its place tells such a board from its twin, and to
-  // release the twin in its stead would leave the used one as it is.
+  // Many boards have no serial, or all the same one. Only its place tells such a board from its
+  // twin, and to release the twin in its stead would leave the used one as it is.
   if (goesByPort(used)) return sharePort(used.usb, seen.usb);
   return !used.cloned || is === "same";
 }
 
-/** Some devices never say their serial. One of another model, in another place, must not wait for that. */
+/**
+ * Whether hardware that has yet to say its serial could be the used one. Some devices never answer,
+ * so one of another model in another place is ruled out without waiting.
+ */
 function mayTurnOutToBe(used: Keys, unread: Keys): boolean {
   const modelOf = (keys: Keys) => evidenceIn(keys).usb?.model ?? keys.model;
   return mayBeSame(used, unread) || !conflict(modelOf(used), modelOf(unread));

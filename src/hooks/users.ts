@@ -1,11 +1,15 @@
-// Who the users of some hardware are, and when one has surely gone. A wipe cannot be undone, so it needs
-// firmer proof than the end of a grant, which rests on the kubelet's list and can be taken back.
+// Works out the *users* of some hardware, which are the pods and claims that may have it, and when
+// one has surely gone. The daemon frees a device when the kubelet's pod-resources list lacks its
+// pod, and can take that back. A wipe cannot be taken back, so it needs firmer proof:
 //
-// - A pod has gone once the kubelet's checkpoint lacks its UID. The checkpoint had it when it started, and
-//   the kubelet takes it out only when all the pod's containers have ended, or it was deleted by force.
-// - A claim has gone once it has been unprepared, which is the one way in which the ledger loses a claim.
-// - If the checkpoint cannot be read, a pod has gone once the kubelet allocates its ID again. So has one that
-//   a checkpoint lacks after it was lost, since a kubelet that starts without one forgets pods that still run.
+// - A pod has gone once the kubelet's checkpoint lacks its UID. The checkpoint had it when it
+//   started, and the kubelet takes it out only when all the pod's containers have ended, or it was
+//   deleted by force.
+// - A claim has gone once it has been unprepared, which is the one way in which the ledger of
+//   grants loses a claim.
+// - If the checkpoint cannot be read, a pod has gone once the kubelet allocates its ID again. The
+//   same goes for a pod that is missing from a checkpoint which was lost and made anew, since a
+//   kubelet that starts without one forgets pods that still run.
 
 import type { HeldId } from "../frontends/hooks.ts";
 import type { Allocation } from "../kube/checkpoint.ts";
@@ -49,7 +53,11 @@ export function isUntraced({ podUid, claimUid, isLost }: User, checkpoint: Check
   return !claimUid && (!podUid || !checkpoint || isLost === true);
 }
 
-/** @param entry What the ledger has for the user's ID, whether or not that has ended. */
+/**
+ * Whether a user is a claim that has been unprepared.
+ *
+ * @param entry What the ledger has for the user's ID, whether or not that grant has ended.
+ */
 export function hasClaimGone({ claimUid }: User, entry: LedgerEntry | undefined): boolean {
   return claimUid !== undefined && entry !== undefined &&
     !entry.claims?.some(({ claim }) => claim.uid === claimUid);
@@ -60,7 +68,10 @@ function isOfGrant(id: string, binding: Binding): boolean {
   return findById(new Map([[binding.entry.name, binding]]), id) !== undefined;
 }
 
-/** The users that may start under one of a grant's IDs, whatever hardware that stood for when they came. */
+/**
+ * The users that may start under one of a grant's IDs, whatever hardware that stood for when they
+ * came.
+ */
 export function usersOfGrant(binding: Binding, uses: readonly Use[]): User[] {
   const users = uses.filter(({ resource }) => resource === binding.spec.name)
     .flatMap(({ users, waiting = [] }) => [...users, ...waiting])
@@ -68,14 +79,16 @@ export function usersOfGrant(binding: Binding, uses: readonly Use[]): User[] {
   return users.filter((user, i) => users.findIndex((other) => isSameUser(other, user)) === i);
 }
 
-/** Whether a grant has a holder that could start without being recorded. */
+/**
+ * Whether a grant has a holder whose containers may have started without being recorded as users.
+ */
 export function hasUnrecordedUser({ entry }: Binding): boolean {
   return responsesOf(entry).some(({ hooked }) => !hooked);
 }
 
 /**
- * The holders of a grant whose containers were never recorded, and so may have started. They are from before
- * the resource had the hook, or their records have been lost.
+ * The holders of a grant whose containers were never recorded, and so may have started. They are
+ * from before the resource had the hook, or their records have been lost.
  */
 export function unrecordedUsers(binding: Binding, checkpoint: Checkpoint): User[] {
   return holdersOf(binding, checkpoint, ({ hooked }) => !hooked);

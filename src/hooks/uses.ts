@@ -1,9 +1,9 @@
 // Remembers on disk which hardware has been used and not yet released. A *use* is recorded before a
 // container starts, and removed once the `release` hook has resolved.
 //
-// It is not a part of the grant in the ledger, because it belongs to the hardware and not to an ID. A used
-// phone may be unplugged, and come back in another port long after its grant has ended. Meanwhile another
-// phone may have its old ID, and is clean.
+// It is not a part of the grant in the ledger, because it belongs to the hardware and not to an ID.
+// A used phone may be unplugged, and come back in another port long after its grant has ended.
+// Meanwhile another phone may have its old ID, and is clean.
 
 import * as v from "valibot";
 import { attempt } from "../core/errors.ts";
@@ -33,16 +33,25 @@ export interface Use {
   readonly resource: string;
   /** The name that it was granted by. */
   readonly name: string;
-  /** `plugOf` the hardware when it was last seen. It is empty after a reboot, when another device may have that. */
+  /**
+   * What identifies the hardware until it is unplugged: the path and stamp of its device file. It
+   * is empty after a reboot, when another device may have the same.
+   */
   readonly plug: string;
   /** The ways to know the hardware after a replug. */
   readonly keys: readonly Keys[];
-  /** For a USB device that no serial tells apart: the ports in which its lookalikes have been accounted for. */
+  /**
+   * For a USB device that no serial tells apart: the ports whose lookalikes are known already. One
+   * that turns up in any other port may be this device.
+   */
   readonly ports?: readonly string[] | undefined;
   /** The files of the uses in other ports that may be of this same device. */
   readonly movedFrom?: readonly string[];
   readonly users: readonly User[];
-  /** The claims whose containers will start with no word from the kubelet, once it has been released. */
+  /**
+   * The claims that are waiting for the release. Their containers will then start with no call from
+   * the kubelet, so they become the users at that moment.
+   */
   readonly waiting?: readonly User[];
 }
 
@@ -67,13 +76,19 @@ interface UsesOptions {
   readonly pluginDirectory: string;
   /** The kernel's boot ID. */
   readonly boot: string;
-  /** Whether no other instance would remove a use's file, so that it is put back if it goes. */
+  /**
+   * Whether this instance alone may change a use. If its file is then deleted or damaged, it is
+   * written again.
+   */
   readonly isOwn: (use: Use) => boolean;
   /** Is told when another instance has changed a file. */
   readonly onChange: () => void;
 }
 
-/** The uses of the whole node. Every instance reads them, and the one that serves the hardware writes. */
+/**
+ * The uses of the whole node. Every instance reads them, and the one that serves the hardware
+ * writes.
+ */
 export class Uses {
   readonly #options: UsesOptions;
   readonly #directory: string;
@@ -160,7 +175,9 @@ export class Uses {
     }
   }
 
-  /** Gives up the changes that could not be stored, so that they never overwrite another instance's. */
+  /**
+   * Gives up the changes that could not be stored, so that they never overwrite another instance's.
+   */
   abandon(): void {
     this.#unwritten.clear();
   }
@@ -172,7 +189,10 @@ export class Uses {
     return [...files].filter((file) => this.#load(file)).length > 0;
   }
 
-  /** Reads one file, and returns whether that changed anything. Damage changes nothing of a use that is known. */
+  /**
+   * Reads one file, and returns whether that changed anything. Damage changes nothing of a use that
+   * is known.
+   */
   #load(file: string): boolean {
     if (!file.endsWith(".json") || this.#unwritten.has(file)) return false;
     const known = this.#byFile.get(file);

@@ -1,4 +1,5 @@
-// Reads the kubelet's checkpoint at most once for each time that it is written.
+// Caches the kubelet's checkpoint, its file of which pod has which device IDs. It is consulted for
+// every used device at every update, so it is read at most once for each time that it is written.
 
 import type { FileSystem } from "../core/file_system.ts";
 import { CHECKPOINT, readCheckpoint } from "../kube/checkpoint.ts";

@@ -1,4 +1,5 @@
-// Joins the uses on disk with what is plugged in now: where each use's hardware is, and which uses some hardware has.
+// Joins the *uses*, which record on disk that some hardware is owed a release, with what is plugged
+// in now. It tells where each use's hardware is, and which uses some hardware has.
 
 import type { Inventory } from "../inventory/inventory.ts";
 import type { Binding } from "../model/binding.ts";
@@ -17,7 +18,10 @@ interface NamedHardware {
   readonly hardware: Hardware;
 }
 
-/** All the hardware that a resource matches. A device that has just moved is often held back, and in no offer. */
+/**
+ * All the hardware that a resource matches. A device that has just moved is often held back, and in
+ * no offer.
+ */
 export type Matched = (resource: string) => readonly Hardware[];
 
 /** Where used hardware is. It writes nothing. */
@@ -69,13 +73,17 @@ export class Whereabouts {
   /** The hardware of a resource that only its port tells from a used device with these keys. */
   lookalikes(keys: Use["keys"], spec: ResourceSpec): Lookalike[] {
     if (!mayMoveUnseen(keys)) return [];
-    // A grant has its hardware a moment before a scan matches that again, and only the offers show it then.
+    // A grant has its hardware a moment before a scan matches that again, and only the offers show
+    // it then.
     const offered = this.#offersOf(spec).flatMap(({ hardware }) => hardware ?? []);
     const byName = new Map([...this.#matched(spec.name), ...offered].map((one) => [one.name, one]));
     return this.#hardware.lookalikes(keys, spec, [...byName.values()]);
   }
 
-  /** The use of some hardware with some users added. It is a new one if the hardware has none, and is not stored. */
+  /**
+   * The use of some hardware with some users added. It is a new one if the hardware has none, and
+   * is not stored.
+   */
   useWith(spec: ResourceSpec, named: NamedHardware, users: readonly User[]): Use {
     const known = this.ownUseOf(spec, named.hardware), now = this.#describe(spec, named);
     return known
@@ -83,7 +91,10 @@ export class Whereabouts {
       : this.#uses.create({ ...now, users });
   }
 
-  /** The same for a grant's hardware, or undefined if its use has all those users already. */
+  /**
+   * Like `useWith`, for a grant's hardware. It is undefined if there is nothing to record: the
+   * hardware is away, or its use has all those users already.
+   */
   withUsers({ spec, entry, present }: Binding, users: readonly User[]): Use | undefined {
     if (present === undefined || users.length === 0) return undefined;
     const known = this.ownUseOf(spec, present);

@@ -1,4 +1,5 @@
-// Runs the `release` hook, and tries again when it fails. releases.ts says when that is due.
+// Runs the `release` hook when it is told that a release is due, and tries again when the hook
+// fails. A *wipe* is all the tries to release one piece of hardware.
 
 import { Timers } from "../core/timers.ts";
 import { backoff, onAbort } from "../core/waiting.ts";
@@ -11,7 +12,10 @@ import type { HealthChecks } from "./health.ts";
 import { type LockPlace, withReleaseLock } from "./release_lock.ts";
 
 const RETRY = { firstMs: 5000, longestMs: 300_000 } as const;
-/** It stays on the list meanwhile. A pod that the scheduler has just sent here would otherwise fail for good. */
+/**
+ * Hardware stays on offer during its release. The scheduler may have just sent a pod to this node
+ * for it, and the kubelet would fail that pod for good if the device were unhealthy.
+ */
 const RUNNING: Condition = { reason: "it is being released", withholds: false, isPassing: true };
 
 /** The tries to release one piece of hardware. */
@@ -30,7 +34,9 @@ interface Due {
   readonly spec: ResourceSpec;
   /** The hardware as it is now. A wipe may restart it, and it is then away for a while. */
   readonly hardware: () => Hardware | undefined;
-  /** Whether it is still owed. Another instance may have done it while this one waited for the lock. */
+  /**
+   * Whether it is still owed. Another instance may have done it while this one waited for the lock.
+   */
   readonly isOwed: () => boolean;
   readonly onReleased: () => void;
 }
@@ -83,7 +89,10 @@ export class Wipes {
     this.#wipes.set(key, wipe);
   }
 
-  /** Calls off and forgets the releases for which `why` gives a reason, as when another instance has taken over. */
+  /**
+   * Calls off and forgets the releases for which `why` gives a reason, as when another instance has
+   * taken over.
+   */
   callOff(why: (key: string, resource: string) => string | undefined): void {
     for (const [key, { resource, running }] of this.#wipes) {
       const reason = why(key, resource);
@@ -119,7 +128,8 @@ export class Wipes {
     try {
       await result;
       logger.info("Released a device", { ...about, ms: Math.round(clock.now() - startedAt) });
-      // The next pod may be waiting already, and the last one may have broken the device.
+      // Its health is checked before the release counts as done, since the last pod may have broken
+      // the device and the next one may be waiting already.
       const now = due.hardware();
       if (now) await health.check(spec.name, now);
       signal.throwIfAborted();

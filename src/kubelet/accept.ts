@@ -1,3 +1,6 @@
+// The kubelet's Registration service: it serves kubelet.sock, checks each Register call as a
+// kubelet does, dials the plugin back, and hands over the connection.
+
 import { type RegisterRequest, Registration } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
 import { type Clock, systemClock } from "../core/clock.ts";
 import { messageOf, quote } from "../core/errors.ts";
@@ -20,21 +23,31 @@ export interface RegisteredPlugin {
   readonly claimed: PluginOptions;
 }
 
-/** The plugins that register, each given once. To leave it is to stop listening and hang up on all. */
+/**
+ * The plugins that register. Leaving the loop, `close()`, the end of an `await using` block and the
+ * signal all remove kubelet.sock and hang up on every plugin, whether or not it has been read. A
+ * plugin whose stream has ended keeps its connection until then, so `disconnect()` it.
+ */
 export interface AcceptedPlugins extends AsyncIterable<RegisteredPlugin>, AsyncDisposable {
   /** Resolves once kubelet.sock is served. If it cannot be, this and every read reject. */
   readonly ready: Promise<void>;
-  /** Leaves, as a `break` does. A pending read ends. */
+  /** Stops listening and hangs up, as a `break` does. A pending read ends. */
   close(): Promise<void>;
 }
 
 /** Options for `acceptPlugins`. */
 export interface AcceptOptions {
-  /** Where to put kubelet.sock. It is made if it is missing, and the sockets in it are deleted. */
+  /**
+   * Where to put kubelet.sock, as an absolute path. It is made if it is missing, and the sockets in
+   * it are deleted.
+   */
   readonly directory: string;
-  /** Leaves, and makes reads reject with its reason. */
+  /** Stops listening and hangs up. Reads then reject with its reason. */
   readonly signal?: AbortSignal;
-  /** Leaves plugins' sockets in place, so that running plugins miss their cue to register again. */
+  /**
+   * Deletes only a dead kubelet.sock. Plugins that watch their own sockets then miss their cue to
+   * register again.
+   */
   readonly keepSockets?: boolean;
   /** Is told of each registration that fails, with the words that the plugin got. */
   readonly onRefused?: (resource: string, reason: string) => void;

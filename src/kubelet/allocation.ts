@@ -1,3 +1,6 @@
+// The test kubelet's admission of a pod: it picks device IDs for each container and calls Allocate.
+// Its checks, their order and their messages are those of the real kubelet's device manager.
+
 import type { FullGrant } from "../core/device.ts";
 import { messageOf } from "../core/errors.ts";
 import { type ContainerSpec, countOf } from "./pod_spec.ts";

@@ -1,6 +1,7 @@
-// Writes kubelet_internal_checkpoint at the moments when a real kubelet does, since a plugin that reads the
-// file depends on them. It is written after a container's Allocates and at each list of devices. A deleted
-// pod is dropped only at a purge, and the file shows that only at the next write.
+// Writes kubelet_internal_checkpoint at the moments when a real kubelet does, since a plugin that
+// reads the file depends on them. It is written after a container's Allocates and at each list of
+// devices. A deleted pod is dropped from memory only at the next Allocate or pod-resources call,
+// and from the file only at the next write after that.
 
 import { base64Encode } from "@bufbuild/protobuf/wire";
 import { ContainerAllocateResponseSchema } from "../../gen/deviceplugin/v1beta1/api_pb.ts";

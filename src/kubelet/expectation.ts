@@ -4,7 +4,10 @@ import type { ResourceView } from "./resources.ts";
 /** The most of one value that a message shows. A list can hold 76,000 IDs. */
 const SHOWN = 300;
 
-/** What to wait for: fields of the view with their values, or a test of it. */
+/**
+ * What to wait for: some fields of a resource's view with their values, or a test of that view. The
+ * plugin must also be connected, unless `connected: false` is one of the fields.
+ */
 export type Expectation = Partial<ResourceView> | ((view: ResourceView) => boolean);
 
 /** Whether `view` is as expected. It must be connected, unless `expected` says otherwise. */

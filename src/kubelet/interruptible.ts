@@ -2,7 +2,8 @@ import { onAbort } from "../core/waiting.ts";
 
 /**
  * Yields what `run` yields, and aborts the signal that it was given when one of `signals` aborts or
- * the reader leaves. A plain generator would leave only after its pending read, which may never end.
+ * the reader leaves. A plain generator would leave only after its pending read, which may never
+ * end.
  */
 export function interruptible<T>(
   run: (signal: AbortSignal) => AsyncIterable<T>,

@@ -20,26 +20,60 @@ export interface KubeletOptions {
   readonly transport: Transport;
   /** Where it puts kubelet.sock. As it starts, it deletes every socket there. */
   readonly pluginDirectory: string;
-  /** Where to serve the pod-resources API, if anywhere. */
+  /**
+   * Where to serve the pod-resources API, if anywhere. Like a real one, it lists no pods for a
+   * second after each start, and leaves out init containers other than sidecars.
+   */
   readonly podResourcesSocket?: string;
-  /** Times the five-minute grace and the limits on dialling and PreStartContainer. */
+  /**
+   * Times the five minutes for which a resource is remembered after its plugin has gone, the 10 s
+   * of dialling a plugin, and the 30 s of PreStartContainer. A `ManualClock` passes them at once.
+   */
   readonly clock?: Clock;
   /** Is told each registration, refusal, list and disconnection. */
   readonly onEvent?: (event: KubeletEvent) => void;
-  /** Where to write its checkpoint, if anywhere. The file goes in the plugin directory. */
+  /**
+   * Where to write its checkpoint, if anywhere. The file goes in the plugin directory, and is
+   * written when a real kubelet would: after each container's Allocates, and at each list of
+   * devices. A deleted pod stays in it until an Allocate or a pod-resources call has purged the
+   * pod, and the file has been written again.
+   */
   readonly fs?: Pick<FileSystem, "write">;
 }
 
 /** Options for {@linkcode Kubelet.reboot}. */
 export interface RebootOptions {
   /**
-   * Runs when the kubelet listens again, and holds back its old pods until it settles. Wait here for
-   * a plugin that is to be in time. Without it, none is.
+   * Runs when the kubelet listens again, and holds back its old pods until it settles. To play a
+   * plugin that registers before the pods are admitted again, wait for that plugin here. Without
+   * this, the pods always come first.
    */
   readonly beforePods?: () => unknown;
 }
 
-/** The device manager of a kubelet, with the habits that catch real plugins out. */
+/**
+ * The device manager of a kubelet, to test a device plugin against. It imitates kubelet 1.34 in
+ * refused registrations, health, the 4 MiB limit on a list, disconnection, preferred allocation,
+ * the merging of answers (the first wins), answers that are replayed at a restart,
+ * PreStartContainer, restarts, reboots, init containers and a pod's device health.
+ *
+ * It differs from a real one in these ways:
+ *
+ * - A pod has one main container, beside any init containers and sidecars.
+ * - It chooses free IDs in sorted order. A real one has no fixed order, and follows its topology
+ *   policy.
+ * - It merges the answers for several resources in the order of `limits`, and not at random.
+ * - It fails a pod whose container is down only in `reboot()`, and in `restart()` with
+ *   `beforePods`. A real one can do so at any start.
+ * - It does not retry a refused start by itself. Call `restartContainer()`.
+ * - It refuses a resource that it never knew with "cannot allocate unregistered device", where a
+ *   real one says `OutOf…`.
+ * - When an older stream of a resource ends, it cuts off the newest plugin, as 1.34 does. From
+ *   about 1.37, a real one tracks each socket apart.
+ * - It gives a plugin's error as the plugin's own text, without "rpc error: code = … desc =".
+ * - It writes 0 as its checkpoint's checksum.
+ * - Plugins register only through kubelet.sock, and not through plugins_registry.
+ */
 export class Kubelet {
   /** Give this to the plugin under test. */
   readonly transport: Transport;
@@ -107,8 +141,9 @@ export class Kubelet {
   }
 
   /**
-   * Stops and starts. Every resource has no devices until its plugin registers again. With
-   * `beforePods`, each pod whose main container is not running is then admitted again, as in `reboot`.
+   * Stops and starts. Running containers keep their devices, and every resource has none to give
+   * until its plugin registers again. With `beforePods`, each pod whose main container is not
+   * running is then admitted again, as in `reboot`.
    */
   async restart(options: RebootOptions & { keepSockets?: boolean } = {}): Promise<void> {
     await this.stop();
@@ -155,8 +190,11 @@ export class Kubelet {
   }
 
   /**
-   * Waits until a plugin is connected for `resource`, has sent a list and meets `expected`. To
-   * wait for it to go, expect `{ connected: false }`. It gives up after 10 s of real time.
+   * Waits until a plugin is connected for `resource`, has sent a list and meets `expected`. To wait
+   * for it to go, expect `{ connected: false }`.
+   *
+   * @throws With the expected and the actual values, after `timeoutMs` of real time. That defaults
+   * to 10 s.
    */
   async waitFor(
     resource: string,
@@ -180,7 +218,7 @@ export class Kubelet {
 
   /**
    * Admits a pod whose main container asks for `limits`, and tries to start it. Pods are admitted
-   * one at a time.
+   * one at a time. If a start is refused, the pod is still returned, and its `waiting` says why.
    *
    * @throws With the kubelet's message, where a real pod would fail for good.
    * @throws {RangeError} If a limit is negative or a fraction.

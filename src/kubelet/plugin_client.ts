@@ -36,7 +36,11 @@ export interface PluginOptions {
   readonly prefer: boolean;
 }
 
-/** The kubelet's connection to one plugin. Its calls go out with no checks. */
+/**
+ * The kubelet's connection to one plugin. Its calls go out unchecked and with no time limit, so a
+ * test can make calls that a kubelet would not. Each takes a signal as its last argument. A call
+ * that the plugin fails rejects with an `RpcError`.
+ */
 export class PluginClient {
   /** The plugin's socket. */
   readonly path: string;
@@ -100,8 +104,9 @@ export class PluginClient {
   }
 
   /**
-   * Calls ListAndWatch at the first read, and yields each list. Leaving ends the call, even while a
-   * read is pending, and keeps the connection.
+   * Calls ListAndWatch at the first read, and yields each list. It ends when the plugin ends the
+   * stream, and throws if the stream breaks. Leaving the loop ends the call at once, even while a
+   * read is pending, and keeps the connection for other calls.
    */
   listAndWatch(signal?: AbortSignal): AsyncGenerator<ListedDevice[]> {
     return interruptible((signal) => this.#lists(signal), [signal, this.#closed.signal]);
@@ -138,7 +143,7 @@ export class PluginClient {
     };
   }
 
-  /** Calls GetPreferredAllocation for one container. */
+  /** Calls GetPreferredAllocation for one container, and gives the IDs that the plugin prefers. */
   async prefer(
     question: { available: readonly string[]; required?: readonly string[]; size: number },
     signal?: AbortSignal,

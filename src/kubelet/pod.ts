@@ -1,3 +1,6 @@
+// A pod that the test kubelet has admitted. It keeps the plugins' answers, and at each start of a
+// container calls PreStartContainer and replays them, with no new Allocate.
+
 import type { Clock } from "../core/clock.ts";
 import type { FullGrant } from "../core/device.ts";
 import { messageOf, quote } from "../core/errors.ts";
@@ -28,7 +31,10 @@ export interface Pod extends Container {
   readonly health: Readonly<Record<string, Readonly<Record<string, "Healthy" | "Unhealthy">>>>;
   /** Why a container did not start last time, or undefined if none was refused. */
   readonly waiting: string | undefined;
-  /** The kubelet's message if a reboot failed the pod. Its IDs are then free. */
+  /**
+   * The kubelet's message if it failed the pod after a reboot or a restart. The pod's IDs are then
+   * free.
+   */
   readonly failure: string | undefined;
   /**
    * Starts the main container again with the same answer and no Allocate, after any init container
@@ -39,7 +45,10 @@ export interface Pod extends Container {
   release(): void;
 }
 
-/** The parts of a node that run one pod, beyond the device manager: its claims, and the container runtime. */
+/**
+ * The parts of a node that run one pod, beyond the device manager: its claims, and the container
+ * runtime.
+ */
 export interface PodRuntime {
   /** The ResourceClaims that the pod-resources list shows for one of its containers. */
   claimsOf(container: string): readonly { readonly name: string; readonly driver: string }[];
@@ -162,7 +171,8 @@ async function preStart(
   if (endpoint === undefined) {
     throw new Error(`endpoint not found in cache for a registered resource: ${resource}`);
   }
-  // Options are not in the checkpoint, so a restarted kubelet skips the call until it is told.
+  // A plugin's options are not in the checkpoint. So a kubelet that has restarted skips
+  // PreStartContainer until the plugin has registered again.
   const { plugin, stoppedAt } = endpoint;
   if (!plugin?.options.preStart) return;
   try {

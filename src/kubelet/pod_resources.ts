@@ -5,7 +5,10 @@ import { unaryRoute } from "../core/rpc.ts";
 import { isServed, type Listener, type Transport } from "../core/transport.ts";
 import type { AdmittedPod } from "./pod.ts";
 
-/** Serves the pod-resources list for the embedded kubelet. It leaves out plain init containers. */
+/**
+ * Serves the test kubelet's pod-resources list. Like a real one, it leaves out init containers
+ * other than sidecars.
+ */
 export async function servePodResources(
   transport: Transport,
   path: string,

@@ -1,7 +1,9 @@
 import { quote } from "../core/errors.ts";
 import type { PodRuntime } from "./pod.ts";
 
-/** What a container asks for, by resource: a number of devices or, unlike in a cluster, their IDs. */
+/**
+ * What a container asks for, by resource: a number of devices or, unlike in a cluster, their IDs.
+ */
 export type Limits = Readonly<Record<string, number | readonly string[]>>;
 
 /** How many devices one limit asks for. */

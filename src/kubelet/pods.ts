@@ -7,7 +7,9 @@ import type { ContainerSpec } from "./pod_spec.ts";
 import type { Resources } from "./resources.ts";
 import { WorkQueue } from "./work_queue.ts";
 
-/** How long a kubelet that has just started lists no pods, as it has not heard from the API server. */
+/**
+ * How long a kubelet that has just started lists no pods, as it has not heard from the API server.
+ */
 const SYNC_MS = 1000;
 
 /** The pods that hold devices. They are admitted one at a time, and again after a reboot. */
@@ -30,7 +32,10 @@ export class Pods {
     this.#checkpoint = checkpoint;
   }
 
-  /** The pods that the pod-resources list shows now. Asking makes the kubelet forget those that have ended. */
+  /**
+   * The pods that the pod-resources list shows now. Asking makes the kubelet forget those that have
+   * ended.
+   */
   list(): AdmittedPod[] {
     if (this.#halted.length > 0 || this.#clock.now() < this.#knownAt) return [];
     this.#purge();
@@ -48,7 +53,8 @@ export class Pods {
   ): Promise<Pod> {
     const resources = this.#resources, clock = this.#clock;
     const admission = this.#admissions.run(async () => {
-      void this.readmit(); // A new pod comes in the same news as the old ones.
+      // A kubelet that hears of a new pod has heard of its old ones too, and admits those first.
+      void this.readmit();
       this.#admitting = about.uid;
       try {
         const containers = await allocatePod(resources, specs, {
@@ -82,7 +88,10 @@ export class Pods {
     this.#halted = [...this.#pods].filter(({ isRunning }) => !isRunning);
   }
 
-  /** Hears of the pods, and at once fails or keeps each halted one. Resolves when they have started. */
+  /**
+   * Plays the moment when the API server tells a kubelet of its pods. Each halted pod is at once
+   * failed or kept. Resolves when those that are kept have been started.
+   */
   async readmit(): Promise<void> {
     this.#knownAt = -Infinity;
     const starts = this.#halted.splice(0).filter((pod) => this.#pods.has(pod)).map((pod) => {

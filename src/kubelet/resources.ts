@@ -23,7 +23,10 @@ export interface ResourceView {
   readonly registrations: number;
 }
 
-/** What the kubelet holds for a resource that it has not forgotten. */
+/**
+ * What the kubelet holds for a resource that it has not forgotten. The kubelet's own code calls it
+ * an endpoint.
+ */
 interface Endpoint {
   /** Kept after a disconnection for its options, and lost when the kubelet restarts. */
   plugin: PluginClient | undefined;
@@ -73,9 +76,11 @@ export class Resources {
   }
 
   /**
-   * Leaves what a checkpoint brings back: the names, with no devices and no options.
+   * Leaves what a kubelet gets back from its checkpoint: the resources' names, with no devices and
+   * no options.
    *
-   * @param stoppedAt When their grace begins, which is when the kubelet next starts.
+   * @param stoppedAt When the five minutes begin after which they are forgotten. That is when the
+   * kubelet next starts, so it is Infinity while the kubelet is down.
    */
   reset(stoppedAt: number): void {
     this.#reported.clear();

@@ -1,3 +1,7 @@
+// Keeps one resource's ListAndWatch message, ready encoded. A list can have tens of thousands of
+// IDs and a plug changes a few, so only the part that differs is encoded again. A new message is
+// published only if its bytes differ, since each one makes the kubelet rewrite its checkpoint.
+
 import { Latest } from "../core/changes.ts";
 import type { Clock } from "../core/clock.ts";
 import { sharedEnds } from "../core/values.ts";
@@ -16,6 +20,10 @@ export class DeviceList {
   /** The rows that are in the message, and the bytes that each takes there. */
   #sent: readonly Row[] = [];
   #sizes: number[] = [];
+  /**
+   * The IDs that must stay listed: how many Allocates are at work on each, and when the grace after
+   * the last one ends.
+   */
   readonly #pins = new Map<string, { calls: number; until: number }>();
   #cancelTimer: (() => void) | undefined;
 
@@ -25,20 +33,25 @@ export class DeviceList {
     this.#has = has;
   }
 
-  /** Lists `rows`. Those at either end that are the same objects as before are not encoded again. */
+  /**
+   * Lists `rows`. Those at either end that are the same objects as before are not encoded again.
+   */
   replace(rows: readonly Row[]): void {
     this.#rows = rows;
     this.#publish();
   }
 
-  /** Sends the message again although it has not changed. */
+  /**
+   * Sends the message again although it has not changed, which makes the kubelet write its
+   * checkpoint.
+   */
   resend(): void {
     if (this.encoded.value) this.encoded.set(this.encoded.value.subarray());
   }
 
   /**
-   * Keeps IDs listed during `work` and briefly after. The kubelet looks each one up when Allocate
-   * returns, and some versions crash if it is gone.
+   * Keeps IDs listed during `work` and briefly after, as unhealthy if their devices go meanwhile.
+   * The kubelet looks each ID up when Allocate returns, and some versions crash if it is gone.
    */
   async pinned<T>(ids: readonly string[], work: () => Promise<T>): Promise<T> {
     const pins = ids.map((id) => {

@@ -13,11 +13,12 @@ import { prefixOf } from "./ownership.ts";
 const MAX_CALLS = 16;
 
 interface Connection {
+  /** Identifies the kubelet's socket that the connection was made to. */
   readonly stamp: string | undefined;
   readonly client: Client;
   /** Starts each of the calls that wait for their turn. */
   readonly queue: (() => void)[];
-  /** Those that are running or waiting. */
+  /** How many calls are running or waiting. */
   calls: number;
 }
 
@@ -33,7 +34,7 @@ export class PluginDirectory {
   kubeletEvents = 0;
   readonly #transport: Transport;
   readonly #path: string;
-  /** By the prefix of their sockets. */
+  /** The listeners, by the prefix that the names of their resource's sockets have. */
   readonly #listeners = new Map<string, Set<() => void>>();
   #stopWatching: (() => void) | undefined;
   #probe: { readonly stamp: string | undefined; readonly answer: Promise<boolean> } | undefined;
@@ -66,7 +67,10 @@ export class PluginDirectory {
     };
   }
 
-  /** Whether a kubelet accepts connections. Those who ask at once about one socket share a try. */
+  /**
+   * Whether a kubelet accepts connections. Callers that ask about the same socket at the same time
+   * share one attempt to connect.
+   */
   kubeletAnswers(): Promise<boolean> {
     const stamp = this.#transport.stamp(this.kubeletPath);
     if (this.#probe === undefined || this.#probe.stamp !== stamp) {
@@ -105,7 +109,8 @@ export class PluginDirectory {
       connection.queue.shift()?.();
       const idle = --connection.calls === 0;
       if (idle) connection.client.close();
-      // A channel that has failed may refuse calls until its own pause is over.
+      // A gRPC channel that has failed refuses calls until its backoff is over, so the next call
+      // gets a new one.
       if ((idle || failed) && this.#connection === connection) this.#connection = undefined;
     }
   }

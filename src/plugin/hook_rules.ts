@@ -1,4 +1,5 @@
-// The rules for an author's `prefer`, `allocate` and `preStart`, which are the same under `serve` and `run`.
+// The rules for an author's `prefer`, `allocate` and `preStart`, which are the same under `serve`
+// and `run`.
 
 import type { Grant } from "../core/device.ts";
 import { quote } from "../core/errors.ts";
@@ -60,14 +61,17 @@ function slipProblem(keys: readonly string[], known: readonly string[]): string 
 }
 
 /**
- * Keeps two runs of a hook from being at work on one device. A hook can outlive its deadline, and the
- * kubelet then calls again while it is still running.
+ * Keeps two runs of a hook from being at work on one device. A hook can outlive its deadline, and
+ * the kubelet then calls again while it is still running.
  */
 export class Turns {
   /** The end of each device's turn, while that lasts. */
   readonly #ends = new Map<string, Promise<void>>();
 
-  /** Waits until none of the devices has a run, and takes them all. Call the result once the hook has ended. */
+  /**
+   * Waits until none of the devices has a run, and takes them all. Call the result once the hook
+   * has ended.
+   */
   async take(keys: readonly string[], signal: AbortSignal): Promise<() => void> {
     const earlier = () => keys.map((key) => this.#ends.get(key)).find((end) => end);
     for (let end = earlier(); end; end = earlier()) await abortable(end, signal);

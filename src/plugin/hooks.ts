@@ -2,7 +2,9 @@ import type { Device } from "../core/device.ts";
 import { checkAllocated, Turns } from "./hook_rules.ts";
 import type { Hooks } from "./service.ts";
 
-/** An author's hooks, with what `allocate` returns checked and the runs of `preStart` kept apart. */
+/**
+ * An author's hooks, with what `allocate` returns checked and the runs of `preStart` kept apart.
+ */
 export function guardedHooks<D extends Device>(plugin: Hooks<D>): Hooks<D> {
   const turns = new Turns();
   return {

@@ -1,16 +1,20 @@
+// Encodes a list of devices as protobuf, mostly by hand. A ListAndWatchResponse is its devices'
+// bytes one after another, and a device is its ID followed by its state: its health and its NUMA
+// nodes. Going through the protobuf library for each device would take most of a hot-plug's time,
+// so only each distinct state does.
+
 import { DeviceSchema } from "../../gen/deviceplugin/v1beta1/api_pb.ts";
 import type { IdList } from "../core/ids.ts";
 import { byteLength } from "../core/names.ts";
 import { encode } from "../core/rpc.ts";
 
-// A ListAndWatchResponse is its devices' bytes one after another, and a device is its ID followed by
-// its state. Going through the schema for each device would take most of a hot-plug's time, so only
-// each distinct state does.
-
-/** Field 1 with a length before it: `devices` in the list, and `id` in a device. */
+/**
+ * The protobuf tag of a length-delimited field 1. That is `devices` in the list, and `ID` in a
+ * device.
+ */
 const FIRST_FIELD = 0x0a;
 
-/** Device IDs that have one state. Each is at most 63 bytes. */
+/** Device IDs that have the same health and NUMA nodes. Each is at most 63 bytes. */
 export interface Row {
   readonly ids: IdList;
   readonly healthy: boolean;

@@ -1,3 +1,8 @@
+// Names a resource's sockets, and finds those of other instances. If two instances served one
+// resource, as they would during a rolling update, each would overwrite the other's list and
+// neither would be told. So a socket is named np-HASH-RANDOM.sock, where HASH comes from the
+// resource, and an instance looks for that prefix before it serves.
+
 import { InputError, quote } from "../core/errors.ts";
 import { safeName } from "../core/ids.ts";
 import { byteLength } from "../core/names.ts";
@@ -5,15 +10,16 @@ import { join } from "../core/paths.ts";
 import { MAX_SOCKET_PATH } from "../core/protocol.ts";
 import type { Attachment, Transport } from "../core/transport.ts";
 
-// Two instances that serve one resource overwrite each other's list, and neither is told. They
-// find each other by their sockets, whose names begin alike.
-
 /** Another instance's socket, with a connection to it. */
 export interface OtherInstance extends Attachment {
   readonly name: string;
 }
 
-/** How the names of a resource's sockets begin, given `safeName` of the resource. */
+/**
+ * How the names of a resource's sockets begin.
+ *
+ * @param key What `safeName` gives for the resource, which ends in 12 digits of a hash.
+ */
 export function socketPrefix(key: string): string {
   return `np-${key.slice(-12)}-`;
 }

@@ -1,3 +1,8 @@
+// Registers one resource with the kubelet, and keeps it registered. It serves a socket with a new
+// name, calls Register, and starts over when the kubelet's stream ends, the socket is deleted or
+// kubelet.sock is replaced. Registrations that keep ending within a second are retried with a
+// backoff.
+
 import { messageOf } from "../core/errors.ts";
 import { API_VERSION } from "../core/protocol.ts";
 import { backoff, onAbort } from "../core/waiting.ts";
@@ -8,7 +13,7 @@ import { POLL_MS, QUIET_POLL_MS, SocketClaim } from "./socket_claim.ts";
 
 /** The kubelet may spend 10 s dialling back before it answers. */
 const REGISTER_TIMEOUT_MS = 15_000;
-/** A stream that ends sooner than this counts as a failure. */
+/** A ListAndWatch stream that ends sooner than this counts as a failed registration. */
 const YOUNG_MS = 1000;
 /** Failures in a row that are retried with no pause. */
 const FREE_RETRIES = 2;
@@ -21,15 +26,16 @@ const MESSAGES = {
 } as const;
 
 /**
- * Keeps one resource registered. Events only wake it: every decision comes from looking at the
- * sockets as they are, so the order and the loss of events do not matter.
+ * The registration of one resource. Events only wake it: every decision comes from looking at the
+ * sockets as they are, so the order of events does not matter, and a slow timer covers any that are
+ * lost.
  */
 export class Registration {
   readonly #service: Service;
   readonly #context: Context;
   readonly #directory: PluginDirectory;
   readonly #socket: SocketClaim;
-  /** Whether a kubelet has been told the socket's name. */
+  /** Whether a kubelet has been told the socket's name. Each registration needs a new name. */
   #used = false;
   #onStream: (signal: AbortSignal) => void = () => {};
   #logged = "";
@@ -68,11 +74,15 @@ export class Registration {
     }
   }
 
-  /** One registration's life. Returns whether the kubelet listened for a fair while. */
+  /**
+   * Waits for a kubelet, registers, and returns when that is over. The result says whether the
+   * kubelet listened for at least `YOUNG_MS`.
+   */
   async #round(): Promise<boolean> {
     for (let attempt = 0;; attempt++) {
       const kubeletChanged = this.#noteKubelet();
-      // A used socket keeps the resource ours while the kubelet is away.
+      // While the kubelet is away the old socket stays open, even though its name cannot be
+      // registered again. That keeps a standby from taking the resource over.
       if (this.#socket.lost) await this.#claim();
       if (await this.#directory.kubeletAnswers()) break;
       this.#report({
@@ -112,7 +122,8 @@ export class Registration {
       if ((this.#kubeletStamp() ?? kubelet) !== kubelet) ended ??= "it restarted";
       return ended !== undefined;
     };
-    // The first stream is the kubelet's. A later one is a person looking in.
+    // The first stream is the kubelet's. A later one is from a tool such as grpcurl, and its end
+    // means nothing.
     this.#onStream = (signal) => {
       if (streaming) return;
       update(() => streaming = true);
@@ -132,14 +143,16 @@ export class Registration {
       (error) => update(() => ended ??= `registration failed: ${messageOf(error)}`),
     );
     try {
-      // The wait for its turn is not the kubelet's fault, however long it is on a slow node.
+      // Only so many Register calls are made at once. With hundreds of resources on a slow node,
+      // the wait for a turn can be long, so the kubelet's time begins only once the call is made.
       while (!called && !await this.#socket.until(() => called || over(), QUIET_POLL_MS));
       if (!await this.#socket.until(() => over() || (accepted && streaming), REGISTER_TIMEOUT_MS)) {
         ended = accepted ? "it opened no stream" : "it did not answer the registration";
       }
     } finally {
       if (!accepted) call.abort(); // An abort costs a stack trace.
-      // This method runs for as long as the kubelet listens, and a signal takes a kilobyte.
+      // This method runs for as long as the kubelet listens, and would keep the controller alive
+      // all that time. That is a kilobyte for each resource.
       call = undefined;
     }
 

@@ -1,3 +1,7 @@
+// Serves one resource to the kubelet. `serve` joins an author's source of devices to a
+// registration. `serveCatalog` is the registration alone, for the daemon, which works out its own
+// lists.
+
 import { systemClock } from "../core/clock.ts";
 import type { Device } from "../core/device.ts";
 import { messageOf, quote } from "../core/errors.ts";
@@ -21,8 +25,9 @@ type CatalogOptions = ServeOptions & {
 };
 
 /**
- * Offers one resource to the kubelet over the given transport until `options.signal` aborts. It
- * waits for a kubelet that is absent, and registers again after any restart or dropped stream.
+ * Like `serve` from `nodeplug`, over a transport that the caller gives. It offers one resource to
+ * the kubelet until `options.signal` aborts, waits for a kubelet that is absent, and registers
+ * again after any restart or dropped stream.
  *
  * @throws If the resource name, the plugin directory or the first device list can never work.
  */
@@ -41,7 +46,8 @@ export async function serve<D extends Device>(
     followSource(plugin, devices, {
       ...context,
       onTrouble(reason) {
-        // Once a first list has come, the registration has the next word.
+        // The status is "blocked" with no reason until the first list has come. A source that
+        // recovers then is not reported, since the registration is about to report a newer state.
         const isNews = reason !== trouble &&
           (reason || status.state !== "blocked" || status.reason);
         trouble = reason;
@@ -71,7 +77,10 @@ export async function serve<D extends Device>(
   }
 }
 
-/** Like {@linkcode serve}, for a caller that keeps the catalog itself. */
+/**
+ * Like {@linkcode serve}, for a caller that has no source, and keeps the list and the devices up to
+ * date itself.
+ */
 export async function serveCatalog<D extends Device>(
   plugin: Hooks<D>,
   catalog: Catalog<D>,

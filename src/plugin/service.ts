@@ -1,5 +1,6 @@
-// The five RPCs of the device plugin protocol, as routes for any transport. They check what the kubelet
-// asks for, call the plugin's hooks under a deadline, and turn the results into the protocol's messages.
+// The five RPCs of the device plugin protocol, as routes for any transport. They check what the
+// kubelet asks for, call the plugin's hooks under a deadline, and turn the results into the
+// protocol's messages.
 
 import {
   type ContainerPreferredAllocationRequest,

@@ -1,3 +1,7 @@
+// Elects one instance to serve a name, by sockets alone. The instance that has a live socket with
+// the name's prefix owns the name. Any other connects to that socket, and stands by until the
+// connection closes, which it also does if the owner is killed.
+
 import { Changes } from "../core/changes.ts";
 import { messageOf } from "../core/errors.ts";
 import { safeName } from "../core/ids.ts";
@@ -15,12 +19,14 @@ import type { Context, Status } from "./plugin.ts";
 
 /** How often to look in case an event was lost. It is also the longest pause between attempts. */
 export const POLL_MS = 5000;
-/** While all is well, events tell of all that matters. */
+/** How often to look while the socket is served and nothing is awaited. */
 export const QUIET_POLL_MS = 60_000;
-/** The pause after one socket has hung up on a standby twice. */
+/** How long a standby pauses when the same socket has hung up on it twice, so as not to spin. */
 const HUNG_UP_MS = 50;
 
-/** What a {@linkcode SocketClaim} needs. `resource` is the name that only one instance may serve. */
+/**
+ * What a {@linkcode SocketClaim} needs. `resource` is the name that only one instance may serve.
+ */
 export type ClaimContext = Pick<
   Context,
   "resource" | "pluginDirectory" | "transport" | "clock" | "signal"
@@ -70,7 +76,9 @@ export class SocketClaim {
         const name = freshSocketName(this.#prefix), previous = this.#socket;
         this.#socket = { name, listener: await transport.serve(join(directory, name), routes()) };
         await previous?.listener.close();
-        // Of two that start together, at least one sees the other now. The higher name yields.
+        // Two instances that start together may both have found nobody. Each has made its socket
+        // before it looks again, so at least one of them now sees the other. The one whose socket
+        // has the higher name gives way.
         while ((other = await look()) && other.name > name) await this.#standBy(other, onStandby);
         if (other === undefined) return;
         await this.release();
@@ -112,7 +120,8 @@ export class SocketClaim {
       // An owner that is frozen never hangs up, but a new kubelet deletes its socket.
       const deleted = (): boolean => !transport.stamp(join(pluginDirectory, other.name));
       while (!await this.until(() => gone || deleted(), POLL_MS));
-      // One that is out of descriptors hangs up on everyone, and stays.
+      // An owner that is out of file descriptors hangs up on every connection, but keeps its
+      // socket.
       if (this.#lastOther === other.name) await this.until(deleted, HUNG_UP_MS);
       this.#lastOther = other.name;
     } finally {
@@ -121,7 +130,10 @@ export class SocketClaim {
   }
 }
 
-/** Keeps a name's socket served until the signal aborts, and tells no kubelet of it. */
+/**
+ * Keeps a name's socket served until the signal aborts, and never calls Register. It is for names
+ * that need one owner but are not device plugins, such as a DRA driver's.
+ */
 export async function holdSocket(
   routes: Routes,
   context: ClaimContext & { readonly onStatus: (status: Status) => void },

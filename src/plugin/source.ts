@@ -1,3 +1,6 @@
+// Reads an author's source of devices, in any of its forms, and checks each list before it goes
+// further. A source that fails turns its devices unhealthy, and never takes them off the list.
+
 import type { Device } from "../core/device.ts";
 import { messageOf, quote } from "../core/errors.ts";
 import { deviceListProblem } from "../core/names.ts";
@@ -6,7 +9,10 @@ import type { Context, DeviceSource, Plugin } from "./plugin.ts";
 import type { SourcedDevices } from "./sourced_devices.ts";
 
 const LONGEST_PAUSE_MS = 30_000;
-/** How long a source has to clean up. One that ignores its signal might never get to it. */
+/**
+ * How long a source has to clean up. A generator that ignores its signal may never reach its
+ * `finally`.
+ */
 const CLEAN_UP_MS = 2000;
 
 class FirstListError extends RangeError {}
@@ -23,7 +29,12 @@ export type SourceList<D extends Device> = Pick<
   "listed" | "check" | "replace" | "fail"
 >;
 
-/** Feeds `list` from the plugin's source, which is started again whenever it throws. */
+/**
+ * Feeds `list` from the plugin's source, until that ends or the signal aborts. A source that is a
+ * function is called again whenever it throws.
+ *
+ * @throws If the first list is refused, or a source that cannot be called again fails before it.
+ */
 export async function followSource<D extends Device>(
   plugin: Pick<Plugin<D>, "devices">,
   list: SourceList<D>,

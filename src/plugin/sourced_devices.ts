@@ -9,18 +9,24 @@ import type { Catalog } from "./service.ts";
 
 const NO_NUMA: readonly number[] = [];
 
-/** Is told that a device has turned unhealthy or has a new reason, or with no reason that it is healthy again. */
+/**
+ * Is told that a device has turned unhealthy or has a new reason, or with no reason that it is
+ * healthy again.
+ */
 type HealthListener = (id: string, reason: string | undefined) => void;
 
 /** The devices that a plugin's source last gave. */
 export class SourcedDevices<D extends Device> implements Catalog<D> {
   readonly list: DeviceList;
   #devices = new Map<string, D>();
-  /** Those of the last checked list that no runtime could deliver. */
+  /** The devices of the last checked list that no container runtime could deliver. */
   #undeliverable = new Set<D>();
   #rows: readonly (Row & { readonly ids: readonly string[] })[] = [];
   #failed = false;
-  /** Why each device of the last list was unhealthy, by its ID. A source may change the objects in place. */
+  /**
+   * Why each device of the last list was unhealthy, by its ID. The reasons are copied here because
+   * a source may change its objects in place, and a change could then not be seen.
+   */
   #reasons = new Map<string, string>();
   readonly #onHealth: HealthListener;
 
@@ -47,7 +53,9 @@ export class SourcedDevices<D extends Device> implements Catalog<D> {
     return reason ? printable(messageOf(reason)) : undefined;
   }
 
-  /** Notes the devices whose Allocate could only fail a pod, and says what is wrong with the first. */
+  /**
+   * Notes the devices whose Allocate could only fail a pod, and says what is wrong with the first.
+   */
   check(devices: readonly D[]): string | undefined {
     let first: string | undefined;
     this.#undeliverable = new Set(devices.filter((device) => {
@@ -59,7 +67,8 @@ export class SourcedDevices<D extends Device> implements Catalog<D> {
   }
 
   replace(devices: readonly D[]): void {
-    // Each message makes the kubelet rewrite its checkpoint, so a new order must be no change.
+    // Each message makes the kubelet rewrite its checkpoint. Sorting keeps the same devices in
+    // another order from causing one.
     const sorted = devices.toSorted(byId);
     this.#devices = new Map(sorted.map((device) => [device.id, device]));
     this.#failed = false;
@@ -103,7 +112,9 @@ export class SourcedDevices<D extends Device> implements Catalog<D> {
   }
 }
 
-/** Why an Allocate of a device could only fail a pod, if it could. */
+/**
+ * Why no container could be given a device, such as that its path is relative, or else undefined.
+ */
 export function whyUndeliverable(device: Device): string | undefined {
   try {
     const { nodes = [], mounts = [] } = device, problem = grantProblem(device);

@@ -1,4 +1,5 @@
-// An API server in memory, with the objects that nodeplug uses and the habits of the real one that it relies on.
+// An API server in memory, with the objects that nodeplug uses and the habits of the real one that
+// it relies on.
 
 import type { ApiRequest, ApiResponse, ApiServer } from "../core/api_server.ts";
 import type { Clock } from "../core/clock.ts";
@@ -52,7 +53,7 @@ export function reply(
   return { status, retryAfter: undefined, body: body() };
 }
 
-/** It grants every right, and has one namespace. */
+/** The API server of the test node. It grants every right, and has one namespace. */
 export class MemoryApiServer {
   readonly slices: SliceStore;
   readonly resourceclaims = new Map<string, ResourceClaim>();

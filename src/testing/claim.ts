@@ -1,5 +1,6 @@
-// The kubelet's part in one ResourceClaim. It has the driver prepare the claim before the first container of
-// its first pod, and unprepare it after the last container of its last. No call is made for a restart.
+// The kubelet's part in one ResourceClaim. It has the driver prepare the claim before the first
+// container of its first pod, and unprepare it after the last container of its last. No call is
+// made for a restart.
 
 import { DRAPlugin } from "../../gen/dra/v1/api_pb.ts";
 import type { Clock } from "../core/clock.ts";

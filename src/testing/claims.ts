@@ -53,7 +53,9 @@ export class Claims {
     return this.published().filter(({ pool, name }) => !taken.includes(`${pool} ${name}`));
   }
 
-  /** Gives a claim some devices, and reserves it for no pod yet. Without a `uid`, it is a new claim. */
+  /**
+   * Gives a claim some devices, and reserves it for no pod yet. Without a `uid`, it is a new claim.
+   */
   allocate(
     devices: readonly ChosenDevice[],
     { name, uid = `claim-uid-${++this.#made}` }: { name: string; uid?: string | undefined },

@@ -1,5 +1,5 @@
-// The kubelet's plugin watcher, for DRA drivers. It finds their sockets in plugins_registry, registers each
-// once, and carries calls to them.
+// The kubelet's plugin watcher, for DRA drivers. It finds their sockets in plugins_registry,
+// registers each once, and carries calls to them.
 
 import { Registration } from "../../gen/pluginregistration/v1/api_pb.ts";
 import { quote } from "../core/errors.ts";
@@ -23,7 +23,10 @@ export class Drivers {
     transport.makeDirectory(REGISTRY);
   }
 
-  /** Registers each driver as it appears, as a kubelet that has just started does. Returns how to stop. */
+  /**
+   * Registers each driver as it appears, as a kubelet that has just started does. Returns how to
+   * stop.
+   */
   watch(): () => void {
     const registerAll = (): void => {
       for (const name of this.#transport.sockets(REGISTRY)) {

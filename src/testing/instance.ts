@@ -1,4 +1,5 @@
-// One run of an author's program on the node: the daemon that `run` starts, in a process that can be killed.
+// One run of an author's program on the node: the daemon that `run` starts, in a process that can
+// be killed.
 
 import type { Config } from "../config/config.ts";
 import { loadConfig } from "../config/load.ts";
@@ -28,8 +29,9 @@ export const PLACES = {
 } as const;
 
 /**
- * Imports what a daemon loads when it first needs it. Its own imports take real time, even of what is loaded
- * already, and the clock must not run on meanwhile. These are asked for later, and so end later.
+ * Waits for the modules that a daemon imports when it first needs them. A dynamic import takes real
+ * time, even of a module that is loaded already, and the manual clock must not run on meanwhile.
+ * These imports are asked for after the daemon's own, so they end after those.
  */
 export function awaitImports(): Promise<unknown> {
   return Promise.all([
@@ -40,13 +42,17 @@ export function awaitImports(): Promise<unknown> {
   ]);
 }
 
-/** An author's config, read once for all the instances that run it. */
+/** An author's config, read once for all the instances that run it, as one container image is. */
 export interface Image {
   readonly program: Program;
   readonly config: Config;
 }
 
-/** @throws {TypeError} As `run` does, for a config that is wrong. */
+/**
+ * Reads an author's config.
+ *
+ * @throws {TypeError} If it is one that `run` would refuse.
+ */
 export function imageOf<D extends Device>(given: DaemonConfig<D>, domain?: string): Image {
   const program = readProgram(given);
   const inputs = { program: program.config, domain, env: { NODE_NAME: NODE } };
@@ -108,7 +114,8 @@ export class Instance implements PluginInstance {
     if (!this.#pluginProcess.isAlive) return;
     this.#pluginProcess.kill();
     this.#onDeath();
-    // This reaches nothing but the signals of the author's code, which would otherwise outlive the test.
+    // The ports have been cut, so closing the daemon changes nothing on the node. It only aborts
+    // the signals of the author's code, which would otherwise outlive the test.
     queueMicrotask(() => void this.#close().catch(() => {}));
   }
 
@@ -128,7 +135,10 @@ export class Instance implements PluginInstance {
     return this.#closing ??= this.#daemon.close();
   }
 
-  /** The same hooks, which keep the clock still while they run, and which a dead process cannot call. */
+  /**
+   * The same hooks, which keep the clock still while they run, and which a dead process cannot
+   * call.
+   */
   #watch(code: ResourceCode): ResourceCode {
     const watched = (hook: (...args: unknown[]) => unknown) => (...args: unknown[]) =>
       this.#pluginProcess.call(() => {

@@ -1,5 +1,5 @@
-// The node's hardware. It knows which made-up device is really behind each device number, which a plugin can
-// only infer.
+// The node's hardware. It knows which made-up device is really behind each device number, which a
+// plugin can only infer.
 
 import type { MemoryHost } from "../adapters/memory/host.ts";
 import { quote } from "../core/errors.ts";
@@ -53,7 +53,10 @@ export class Machine {
     return [...this.#plugged].filter(([, tree]) => opens(tree)).map(([hardware]) => hardware);
   }
 
-  /** Empties /run/cdi, and finds the hardware again in the reverse order, so that it swaps its numbers. */
+  /**
+   * Empties /run/cdi, and finds the hardware again in the reverse order, so that it swaps its
+   * numbers.
+   */
   reboot(): void {
     const all = [...this.#plugged.keys()].reverse();
     for (const hardware of all) hardware.unplug();

@@ -1,5 +1,6 @@
-// Puts a node together from its parts in memory: the host and its hardware, the kubelet, the API server with
-// a scheduler, and the instances of an author's program. types.ts says what each method promises.
+// Puts a node together from its parts in memory: the host and its hardware, the kubelet, the API
+// server with a scheduler, and the instances of an author's program. types.ts says what each method
+// promises.
 
 import type { ManualClock } from "../adapters/memory/clock.ts";
 import { MemoryHost } from "../adapters/memory/host.ts";
@@ -201,7 +202,10 @@ export class MemoryNode implements Kit.TestNode {
     return instance;
   }
 
-  /** @param restart Restarts the device manager, with a function that waits for the plugin to register. */
+  /**
+   * @param restart Restarts the device manager, with a function that waits for the plugin to
+   * register.
+   */
   async #whileKubeletIsDown(
     restart: (beforePods: () => Promise<void>) => Promise<void>,
   ): Promise<void> {

@@ -1,6 +1,7 @@
-// What makes code in the test's own process as mortal as a process of its own. It reaches the node only
-// through these ports. Once they are cut, its writes and its log go nowhere, its timers and watches never
-// fire, its calls never end, and its sockets are left behind with nobody serving them.
+// Lets a test kill a daemon that runs in the test's own process. The daemon reaches the test node
+// only through the *ports* that this file wraps: the file system, the transport, the clock, the log
+// and the API server. Once they are cut, its writes and its log go nowhere, its timers and watches
+// never fire, its calls never end, and its sockets are left behind with nobody serving them.
 
 import { abandon } from "../adapters/memory/transport.ts";
 import type { ApiServer } from "../core/api_server.ts";
@@ -63,7 +64,10 @@ export class PluginProcess {
     }
   }
 
-  /** Has `takeAway` called when the process dies. Returns how the process itself lets go, with `close`. */
+  /**
+   * Registers something that the process has open. `takeAway` is called if the process dies first.
+   * The result is for the process to call when it lets go by itself, and calls `close`.
+   */
   hold(takeAway: () => void, close: () => void = takeAway): () => void {
     if (!this.#isAlive) takeAway();
     else this.#held.add(takeAway);

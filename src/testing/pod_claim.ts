@@ -1,5 +1,5 @@
-// One pod's use of a ResourceClaim. Several pods can share a claim, so the kubelet prepares it for the first
-// of them and unprepares it after the last.
+// One pod's use of a ResourceClaim. Several pods can share a claim, so the kubelet prepares it for
+// the first of them and unprepares it after the last.
 
 import { WorkQueue } from "../kubelet/work_queue.ts";
 import type { Claim } from "./claim.ts";

@@ -1,5 +1,5 @@
-// Runs one pod, as a kubelet's pod worker and the container runtime do together. It does one thing at a time:
-// a pod that is deleted during a start ends after that start.
+// Runs one pod, as a kubelet's pod worker and the container runtime do together. It does one thing
+// at a time: a pod that is deleted during a start ends after that start.
 
 import type { MemoryHost } from "../adapters/memory/host.ts";
 import { Timers } from "../core/timers.ts";
@@ -122,7 +122,10 @@ export class PodWorker implements NodePod {
     this.#timers.clear("init");
   }
 
-  /** Acts on the outcome of a start, which the kubelet may have made itself as it admitted the pod again. */
+  /**
+   * Acts on the outcome of a start, which the kubelet may have made itself as it admitted the pod
+   * again.
+   */
   review(): void {
     if (this.#state !== "live") return;
     this.#timers.clear("retry");

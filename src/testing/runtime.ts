@@ -1,5 +1,6 @@
-// What a container runtime makes of a grant at one moment: it follows each link on the host, and applies each
-// CDI spec. So this is what is really inside a container, where the kubelet knows only what the plugin said.
+// What a container runtime makes of a grant at one moment: it follows each link on the host, and
+// applies each CDI spec. So this is what is really inside a container, where the kubelet knows only
+// what the plugin said.
 
 import type { FullGrant, Mount } from "../core/device.ts";
 import { attempt, quote } from "../core/errors.ts";
@@ -44,7 +45,10 @@ export interface Contents {
   readonly mounts: readonly Required<Mount>[];
 }
 
-/** The edits of a CDI device. It is undefined for one that is missing, or defined twice in a directory. */
+/**
+ * The edits of a CDI device. It is undefined for one that is missing, or defined twice in a
+ * directory.
+ */
 export function cdiEdits(host: FileReader, name: string): CdiEdits | undefined {
   for (const directory of [CDI_DIRECTORY, "/etc/cdi"]) {
     const found = host.list(directory).filter((file) => file.endsWith(".json")).flatMap((file) =>
@@ -71,7 +75,8 @@ export function variablesOf(
 /**
  * Makes a container.
  *
- * @throws If a CDI name does not resolve, or a device file or a CDI spec's mount is missing on the host.
+ * @throws If a CDI name does not resolve, or a device file or a CDI spec's mount is missing on the
+ * host.
  */
 export function createContainer(host: FileReader, grant: RuntimeGrant): Contents {
   const edits = grant.cdi.map((name) => {
@@ -126,7 +131,9 @@ function filesAt(host: FileReader, containerPath: string, path: string): Contain
     .flatMap((name) => filesAt(host, join(containerPath, name), join(hostPath, name)));
 }
 
-/** Where a path leads once a link in its last place has been followed, if anything is there. */
+/**
+ * Where a path leads once any link at its end has been followed, or undefined if nothing is there.
+ */
 export function followLink(host: FileReader, path: string): string | undefined {
   for (let links = 0; links <= MAX_LINKS; links++) {
     const entry = host.entry(path);

@@ -1,5 +1,5 @@
-// The scheduler's part in a pod's life: it waits until the node has enough free devices, gives a claim those
-// that come through DRA, and leaves the others for the kubelet to choose.
+// The scheduler's part in a pod's life: it waits until the node has enough free devices, gives a
+// claim those that come through DRA, and leaves the others for the kubelet to choose.
 
 import { quote } from "../core/errors.ts";
 import type { Kubelet } from "../kubelet/kubelet.ts";
@@ -15,7 +15,10 @@ import type { PodOptions } from "./types.ts";
 /** How long a pod may be pending. It is more than any hardware takes to be offered. */
 const PENDING_MS = 30_000;
 
-/** A pod that has been bound to the node. Its limits are those that the kubelet's device manager serves. */
+/**
+ * A pod that has been bound to the node. Its limits are those that the kubelet's device manager
+ * serves.
+ */
 export interface Placement {
   readonly name: string;
   readonly uid: string;
@@ -137,7 +140,9 @@ export class Scheduler {
     );
   }
 
-  /** Gives a claim one request for each resource that has `dra`. A claim that exists keeps its UID. */
+  /**
+   * Gives a claim one request for each resource that has `dra`. A claim that exists keeps its UID.
+   */
   #allocate(demand: ReadonlyMap<ResourceSpec, Limits[string]>, name: string): Claim | undefined {
     const { api, claims } = this.#options;
     const devices = [...demand].filter(([{ dra }]) => dra).flatMap(([spec, wanted]) => {

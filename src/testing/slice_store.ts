@@ -56,7 +56,7 @@ export class SliceStore {
   readonly #history: Change[] = [];
   readonly #changes = new Changes();
   #made = 0;
-  /** Counts the times that all watches were ended. */
+  /** Counts the calls of `hangUp`. A watch ends when this changes. */
   #run = 0;
   /** The oldest version that a watch can start from. */
   #oldest = 0;
@@ -69,7 +69,9 @@ export class SliceStore {
     return this.#history.length;
   }
 
-  /** The devices that a scheduler would see: those of each pool's newest generation, if it is whole. */
+  /**
+   * The devices that a scheduler would see: those of each pool's newest generation, if it is whole.
+   */
   devices(): PoolDevice[] {
     const specs = [...this.byName.values()].map(({ spec }) => spec);
     return specs.flatMap(({ driver, pool, devices }) => {
@@ -99,7 +101,10 @@ export class SliceStore {
     }
   }
 
-  /** Adds a change to the history. With no slice it is another node's, which only moves the version on. */
+  /**
+   * Adds a change to the history. With no slice it is another node's, which only moves the version
+   * on.
+   */
   record(type: "ADDED" | "MODIFIED" | "DELETED", slice?: Slice): void {
     const metadata = { ...slice?.metadata, resourceVersion: `${this.version + 1}` };
     const line = `${JSON.stringify({ type, object: { metadata } })}\n`;
@@ -136,7 +141,8 @@ export class SliceStore {
         if (run !== this.#run) return;
         if (isOver) break;
         const change = this.#history[next++] as Change;
-        // A line can come in several pieces.
+        // A real server's line can arrive in several pieces, so each is cut in two to test the
+        // reader.
         if (change.driver === driver) yield* [change.line.slice(0, 9), change.line.slice(9)];
       }
     } finally {

@@ -1,5 +1,6 @@
-// Lays out made-up hardware in /sys and /dev as a kernel does. Each function gives the entries of one plug
-// in the order in which they appear, and numbers its device files by what the host has free.
+// Lays out made-up hardware in /sys and /dev as a kernel does. Each function gives the entries of
+// one plug in the order in which they appear, and numbers its device files by what the host has
+// free.
 
 import type { HostEntry, MemoryHost } from "../adapters/memory/host.ts";
 import { basename, segments } from "../core/paths.ts";
@@ -27,7 +28,11 @@ export function isTaken(host: MemoryHost, bus: "usb" | "pci", place: string): bo
   return host.entry(`/sys/bus/${bus}/devices/${bus === "usb" ? "1-" : ""}${place}`) !== undefined;
 }
 
-/** @param address The device's number on its bus, which is another at each plug. */
+/**
+ * The entries of a USB device in a port.
+ *
+ * @param address The device's number on its bus, which is another at each plug.
+ */
 export function usbTree(
   host: MemoryHost,
   device: UsbOptions,

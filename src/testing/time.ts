@@ -1,6 +1,6 @@
-// The node's time. Its clock is manual, so a test passes minutes in a moment. An author's hook may await real
-// I/O, though, and would then miss its deadline at once. So the clock stands still while a hook runs. A hook
-// may also hang on purpose, so each call is waited for only so long.
+// The node's time. Its clock is manual, so a test passes minutes in a moment. An author's hook may
+// await real I/O, though, and would then miss its deadline at once. So the clock stands still while
+// a hook runs. A hook may also hang on purpose, so each call is waited for only so long.
 
 import { ManualClock } from "../adapters/memory/clock.ts";
 import { systemClock } from "../core/clock.ts";
@@ -21,7 +21,10 @@ export class Time {
     this.#realWaitMs = realWaitMs;
   }
 
-  /** Keeps the clock still until `work` has settled, or has had its real time. Returns how to let go sooner. */
+  /**
+   * Keeps the clock still until `work` has settled, or has had its real time. Returns how to let go
+   * sooner.
+   */
   holdFor(work: PromiseLike<unknown>): () => void {
     if (this.#realWaitMs === 0) return () => {};
     let resolve = (): void => {};
@@ -36,7 +39,10 @@ export class Time {
     return letGo;
   }
 
-  /** Moves the clock on until `condition` holds, but by no more than `withinMs`. Returns whether it holds. */
+  /**
+   * Moves the clock on until `condition` holds, but by no more than `withinMs`. Returns whether it
+   * holds.
+   */
   async #advanceUntil(condition: () => unknown, withinMs: number): Promise<boolean> {
     const end = this.clock.now() + withinMs;
     await this.clock.advance(0);
@@ -47,7 +53,10 @@ export class Time {
     return true;
   }
 
-  /** Like `advanceUntil`, and then waits in real time too, as for a source of devices that does I/O. */
+  /**
+   * Moves the clock on until `condition` holds, by at most `withinMs`. If it still does not, this
+   * waits in real time too, as for a source of devices that does I/O. Returns whether it holds.
+   */
   async until(condition: () => unknown, withinMs: number): Promise<boolean> {
     if (await this.#advanceUntil(condition, withinMs)) return true;
     for (const end = systemClock.now() + this.#realWaitMs; systemClock.now() < end;) {
@@ -57,7 +66,10 @@ export class Time {
     return false;
   }
 
-  /** Moves the clock on for as long as `work` waits for it. All that is passed here has deadlines. */
+  /**
+   * Moves the clock on until `work` settles. There is no limit, so `work` must have a deadline of
+   * its own.
+   */
   async during<T>(work: Promise<T>, beforeEachStep?: () => Promise<unknown>): Promise<T> {
     let isDone = false;
     work.finally(() => isDone = true).catch(() => {});

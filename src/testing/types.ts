@@ -19,8 +19,9 @@ export interface NodeOptions {
   /** Whether the host has a CDI directory. Defaults to true. */
   readonly cdi?: boolean;
   /**
-   * How long the clock stands still, in real time, for each call of a hook that has not ended. Defaults to
-   * 2000. Make it 0 if the test itself ends its hooks, or they wait on the node's clock.
+   * A hook may await real I/O, so the clock stands still while one runs, lest it miss its deadline.
+   * After this much real time the call counts as hung, and the clock goes on. Defaults to 2000.
+   * Make it 0 if the test itself holds its hooks up, or they wait on the node's clock.
    */
   readonly realWaitMs?: number;
 }
@@ -35,7 +36,9 @@ export interface UsbOptions {
   readonly serial?: string;
   /** Its product string. */
   readonly name?: string;
-  /** How many serial ports it has, each a /dev/ttyUSB with the lowest free number. Defaults to 1. */
+  /**
+   * How many serial ports it has, each a /dev/ttyUSB with the lowest free number. Defaults to 1.
+   */
   readonly ttys?: number;
   /** Such as "2". Defaults to the first that is free. */
   readonly port?: string;
@@ -51,7 +54,10 @@ export interface PciOptions {
   readonly class?: string;
   /** With "vfio-pci" it has an IOMMU group of its own, and that group's device file. */
   readonly driver?: string;
-  /** The device files that its driver makes. `{n}` is the lowest free number, as in "/dev/accel/accel{n}". */
+  /**
+   * The device files that its driver makes. `{n}` is the lowest free number, as in
+   * "/dev/accel/accel{n}".
+   */
   readonly files?: readonly string[];
   /** Its NUMA node, if it has one. */
   readonly numa?: number;
@@ -77,16 +83,23 @@ export interface Hardware {
 export interface PodOptions {
   /** Defaults to "pod-1", "pod-2" and so on. */
   readonly name?: string;
-  /** They start in this order. A plain one ends after `runsMs` on the node's clock, by default at once. */
+  /**
+   * They start in this order. A plain one ends after `runsMs` on the node's clock, by default at
+   * once.
+   */
   readonly initContainers?: readonly (InitContainer & { readonly runsMs?: number })[];
   /**
-   * For resources that have `dra`: the name of a ResourceClaim that outlives the pod. Pods that name it at the
-   * same time share its devices. By default a pod has a claim of its own, as from a template.
+   * For resources that have `dra`: the name of a ResourceClaim that outlives the pod. Pods that
+   * name it at the same time share its devices. By default a pod has a claim of its own, as from a
+   * template.
    */
   readonly claim?: string;
 }
 
-/** A container, with what the runtime really put in it when it started. */
+/**
+ * A container, with what a runtime would have put in it when it started: links are followed, and
+ * CDI specs applied.
+ */
 export interface PodContainer {
   /** Its name. The main one is "main". */
   readonly name: string;
@@ -100,7 +113,10 @@ export interface PodContainer {
   readonly mounts: readonly Required<Mount>[];
 }
 
-/** A pod on a node. Its kubelet tries a refused start again by itself. */
+/**
+ * A pod on the test node. Its kubelet tries a refused start again by itself after 10 s, or after a
+ * minute if a claim could not be prepared.
+ */
 export interface NodePod {
   /** Its name, in the namespace "default". */
   readonly name: string;
@@ -118,7 +134,10 @@ export interface NodePod {
   readonly isGone: boolean;
   /** Ends its main container. Resolves once that has started again, or has been refused. */
   restart(): Promise<void>;
-  /** Ends its containers and deletes it. A device plugin is not told, and takes some seconds to notice. */
+  /**
+   * Ends its containers and deletes it. A device plugin is not told, and takes some seconds to
+   * notice.
+   */
   end(): Promise<void>;
 }
 
@@ -127,8 +146,10 @@ export interface PluginInstance {
   /** It is "unready" whenever its readiness probe would fail. */
   readonly state: "unready" | "serving" | "standby" | "ended";
   /**
-   * Kills it at this very moment. It cleans nothing up, and nothing that it still does reaches the node. A
-   * hook that is running has its signal aborted, and its result is lost.
+   * Kills it at this very moment. Its sockets and files stay, and nothing that it still does
+   * reaches the node. A test cannot kill a function, so a hook that is running has its signal
+   * aborted, and its result is ignored. The program's own variables survive: to lose them, give
+   * `startPlugin` a config that has been made anew.
    */
   crash(): void;
   /** Stops it as SIGTERM does. */
@@ -182,15 +203,26 @@ export interface ResourceExplanation {
 }
 
 /**
- * A node of a cluster, all in memory, that runs a program. Time passes only inside the methods that return a
- * promise. A resource is named as in the config, with or without its domain.
+ * A Kubernetes node that runs a program. It has a host, a kubelet, a container runtime, an API
+ * server and a scheduler, all in memory and on one manual clock. Time passes only while the test
+ * awaits a method of the node, of its clock or of a pod. A resource is named as in the config, with
+ * or without its domain.
+ *
+ * It has no kernel and no udev. With `follow`, no running container is changed, and with `udev`, a
+ * device has only the records that the test puts on the host. The scheduler takes a claim's devices
+ * by resource or by ID, and runs no CEL. No pod is deleted by force.
  */
 export interface TestNode extends AsyncDisposable {
-  /** The host's files, for what `plugUsb` and `plugPci` do not make. */
+  /**
+   * The host's files, for what `plugUsb` and `plugPci` do not make, such as the device files that a
+   * program's own `devices` name.
+   */
   readonly host: MemoryHost;
   /** The node's clock. `await node.clock.advance(ms)` lets time pass. */
   readonly clock: ManualClock;
-  /** The kubelet's device manager, for its view of a resource and for calls that it would not make. */
+  /**
+   * The kubelet's device manager, for its view of a resource and for calls that it would not make.
+   */
   readonly kubelet: Kubelet;
   /** The oldest instance of the program that is running, or else the last one that ran. */
   readonly plugin: PluginInstance;
@@ -207,36 +239,48 @@ export interface TestNode extends AsyncDisposable {
   plugPci(device: PciOptions): Hardware;
 
   /**
-   * Schedules a pod whose main container asks for `limits`, with a claim for the resources that have `dra`. It
-   * waits up to 30 s for enough devices to be free, and resolves once a container runs or has been refused.
+   * Schedules a pod whose main container asks for `limits`, with a claim for the resources that
+   * have `dra`. It waits up to 30 s for enough devices to be free, and resolves once a container
+   * runs or has been refused.
    *
    * @throws If the pod cannot be scheduled, or the kubelet fails it.
    */
   admit(limits: Limits, options?: PodOptions): Promise<NodePod>;
-  /** The IDs of a resource that a new pod could get now, in either mode. */
+  /**
+   * The IDs of a resource that a new pod could get now, through the device plugin or through DRA.
+   */
   free(resource: string): string[];
   /** The devices in the node's ResourceSlices, whether or not a claim has them. */
   published(): PublishedDevice[];
-  /** Asks the running plugin about a resource. */
+  /** What `explain` would show of a resource. It rejects if the program is not running. */
   explain(resource: string): Promise<ResourceExplanation>;
 
   /**
    * Lets time pass until `condition` gives a truthy value, and returns that.
    *
-   * @throws If it has not after `withinMs` on the node's clock, which defaults to two minutes.
+   * @throws With the end of the log, if it has not after `withinMs` on the node's clock and then
+   * `realWaitMs` of real time. `withinMs` defaults to two minutes.
    */
   until<T>(
     condition: () => T | Promise<T>,
     options?: { readonly withinMs?: number },
   ): Promise<Exclude<T, false | undefined>>;
 
-  /** Starts the program again, or another version of it. Beside a running one it stands by. */
+  /**
+   * Starts the program again, by default with the last config. Beside a running instance it stands
+   * by. An async iterable can be read only once, so give `devices` as a function if the program is
+   * to start twice.
+   */
   startPlugin<D extends Device>(config?: DaemonConfig<D>): Promise<PluginInstance>;
-  /** Restarts the kubelet. Containers keep running, and a pod that is waiting is admitted again. */
+  /**
+   * Restarts the kubelet. Containers keep running. A pod that is waiting is admitted again, and
+   * fails if its device is unhealthy.
+   */
   restartKubelet(): Promise<void>;
   /**
-   * Cuts the power, and boots. Hardware is numbered anew, the program starts before the kubelet, and each pod
-   * is admitted again.
+   * Cuts the power, and boots. Every instance crashes, and the hardware is found in the reverse
+   * order, so that devices swap their numbers. The program starts before the kubelet, which admits
+   * each pod again.
    *
    * @param whileOff Runs while the node is off, to move hardware.
    */

@@ -32,7 +32,9 @@ export class ManualClock implements Clock {
     return () => this.#timers.delete(timer);
   }
 
-  /** Moves on by `ms`. Each timer on the way fires in turn, and what it starts in memory finishes. */
+  /**
+   * Moves on by `ms`. Each timer on the way fires in turn, and what it starts in memory finishes.
+   */
   async advance(ms: number): Promise<void> {
     const end = this.#now + ms;
     while (true) {
@@ -55,11 +57,12 @@ export class ManualClock implements Clock {
 
 /**
  * Resolves in a later task of the event loop, so after every promise callback that is ready now and
- * all that those lead to. It uses a message because `setTimeout` takes at least a millisecond, which
- * adds up to minutes over a test suite, and `setImmediate` is not a web standard.
+ * all that those lead to. It uses a message because `setTimeout` takes at least a millisecond,
+ * which adds up to minutes over a test suite, and `setImmediate` is not a web standard.
  *
  * The message goes there and back. Deno delivers one that is waiting when a port starts to listen
- * as a promise callback, ahead of the rest. The reply is sent later, so it always gets its own task.
+ * as a promise callback, ahead of the rest. The reply is sent later, so it always gets its own
+ * task.
  */
 function nextTask(): Promise<void> {
   const { port1: here, port2: there } = new MessageChannel();

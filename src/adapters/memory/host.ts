@@ -4,7 +4,9 @@ import { basename, dirname, join, MAX_LINKS, segments } from "../../core/paths.t
 import type { DirectoryListener } from "../../core/transport.ts";
 import { Watchers } from "./watchers.ts";
 
-/** Something to put on a {@linkcode MemoryHost}. A node defaults to mode 0660, owned by root. */
+/**
+ * Something to put on a {@linkcode MemoryHost}. A device file defaults to mode 0660, owned by root.
+ */
 export type HostEntry =
   | { readonly type: "dir" }
   | { readonly type: "file"; readonly content: string }
@@ -84,7 +86,9 @@ export class MemoryHost implements FileSystem {
       : names;
   }
 
-  /** The text of a file, or undefined if it is missing. It throws if that is longer than `maxBytes`. */
+  /**
+   * The text of a file, or undefined if it is missing. It throws if that is longer than `maxBytes`.
+   */
   read(path: string, options?: { readonly maxBytes?: number }): string | undefined {
     const entry = this.#entries.get(this.#locate(path, { last: true }) ?? "");
     if (entry === undefined) return undefined;
@@ -120,9 +124,9 @@ export class MemoryHost implements FileSystem {
   }
 
   /**
-   * Where `path` leads, which may be a free name in a directory.
+   * The path with the links in its directories resolved. Nothing need exist at its last name.
    *
-   * @param options.last Follows a link in the last place too.
+   * @param options.last Follows a link at the last name too.
    * @param options.making Goes on through directories that are missing.
    */
   #locate(path: string, { last = false, making = false } = {}): string | undefined {

@@ -1,3 +1,7 @@
+// A transport in memory, for tests. It keeps the habits of unix sockets that plugins depend on: a
+// path has a longest length, a connection outlives the deletion of its socket, and a killed server
+// leaves its socket behind.
+
 import { Code, quote, RpcError } from "../../core/errors.ts";
 import { byteLength } from "../../core/names.ts";
 import { basename, dirname, normalize } from "../../core/paths.ts";
@@ -17,7 +21,9 @@ interface Socket {
 /** How to leave each socket that is being served as a killed process does. */
 const abandonments = new WeakMap<Listener, () => void>();
 
-/** Cuts every connection of a socket in memory, and leaves its file behind with nobody serving it. */
+/**
+ * Cuts every connection of a socket in memory, and leaves its file behind with nobody serving it.
+ */
 export function abandon(listener: Listener): void {
   abandonments.get(listener)?.();
 }

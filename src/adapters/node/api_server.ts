@@ -3,10 +3,16 @@ import type { ApiRequest, ApiResponse, ApiServer } from "../../core/api_server.t
 import { codeOf } from "../../core/errors.ts";
 import { type CredentialSource, identityOf, readCredentials } from "./credentials.ts";
 
-/** A watch is silent for long, and only a probe shows that its server has gone. */
+/**
+ * The interval of TCP keep-alive. A watch can be silent for minutes, and nothing else would show
+ * that its server has gone.
+ */
 const PROBE_MS = 30_000;
 
-/** The real API server. `fetch` would take three times the memory, and no client certificate. */
+/**
+ * A connection to the real API server. It uses node:https, since `fetch` would take three times the
+ * memory and cannot send a client certificate.
+ */
 export function createApiServer(source: CredentialSource): ApiServer {
   const agent = new Agent({ keepAlive: true, maxFreeSockets: 1 });
   const send = (call: ApiRequest): Promise<ApiResponse> =>
@@ -23,7 +29,8 @@ export function createApiServer(source: CredentialSource): ApiServer {
       };
       const url = server.href.replace(/\/$/, "") + path;
       let isAnswered = false;
-      // A cluster's CA may be an intermediate. Go's clients trust it without its root, and so does this.
+      // A cluster's CA may be an intermediate. Go's clients trust it without its root, and so does
+      // this.
       const options = { ...tls, allowPartialTrustChain: true, agent, method, headers, signal };
       const sent = request(url, options, (response) => {
         isAnswered = true;

@@ -1,3 +1,6 @@
+// Reads the credentials for the API server, from a pod's service account or from a kubeconfig that
+// has a token or a client certificate.
+
 import { load } from "js-yaml";
 import { Buffer } from "node:buffer";
 import { X509Certificate } from "node:crypto";
@@ -26,7 +29,9 @@ interface Credentials {
 
 type ServerName = Pick<ConnectionOptions, "servername" | "checkServerIdentity">;
 
-/** Where to find them. With no `kubeconfig`, they are the pod's service account's. */
+/**
+ * Where to find the credentials. With no `kubeconfig`, they are those of the pod's service account.
+ */
 export interface CredentialSource {
   readonly kubeconfig: string | undefined;
   readonly env: Readonly<Record<string, string | undefined>>;
@@ -85,7 +90,8 @@ function fromKubeconfig(path: string): Credentials {
   const { user = {} } = users.find(({ name }) => name === context.user) ?? {};
   const other = ["exec", "auth-provider", "username"].find((key) => user[key]);
   if (other) refuse(`signs in by ${quote(other)}; nodeplug takes a token or a client certificate`);
-  // Going round the proxy in silence would reach nothing, or take a way that the operator has ruled out.
+  // Going round the proxy in silence would reach nothing, or take a way that the operator has ruled
+  // out.
   if (cluster["proxy-url"]) {
     refuse('has a "proxy-url"; nodeplug connects directly, so give it a kubeconfig without one');
   }
@@ -109,7 +115,10 @@ function fromKubeconfig(path: string): Credentials {
   };
 }
 
-/** TLS cannot carry an IP address as the server's name, so an address is only looked for in the certificate. */
+/**
+ * TLS cannot carry an IP address as the server's name, so an address is only looked for in the
+ * certificate.
+ */
 function serverName(name: string | undefined): ServerName {
   if (name === undefined) return {};
   if (!isIP(name)) return { servername: name };

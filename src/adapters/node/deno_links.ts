@@ -1,6 +1,6 @@
-// Deno's watcher drops the event for a new link that leads out of the watched directory, which is what
-// each of udev's links does (https://github.com/denoland/deno/issues/27560). A new link still changes
-// the directory's modification time, so under Deno that is polled beside the watch.
+// Deno's watcher drops the event for a new link that leads out of the watched directory, which is
+// what each of udev's links does (https://github.com/denoland/deno/issues/27560). A new link still
+// changes the directory's modification time, so under Deno that is polled beside the watch.
 
 import { readdirSync, statSync } from "node:fs";
 import { attempt } from "../../core/errors.ts";
@@ -10,8 +10,8 @@ const POLL_MS = 500;
 const LAG_MS = 50;
 
 /**
- * Tells `listener` the name of every link in a directory, after each change to that directory. It does
- * nothing under Node. Returns a function that stops it.
+ * Tells `listener` the name of every link in a directory, after each change to that directory. It
+ * does nothing under Node. Returns a function that stops it.
  */
 export function pollLinksOnDeno(directory: string, listener: (name: string) => void): () => void {
   if (!("Deno" in globalThis)) return () => {};

@@ -1,3 +1,6 @@
+// The file system on node:fs. It opens only regular files, since opening a device file can disturb
+// its device, and it replaces a file or a link by a rename, so that no reader sees half of one.
+
 import { Buffer } from "node:buffer";
 import fs from "node:fs";
 import { dirname } from "node:path";
@@ -17,7 +20,10 @@ const SYSFS_MAGIC = 0x62656572;
 /** One read of this size gets the whole of a sysfs attribute. */
 const CHUNK_BYTES = 4096;
 
-/** The real file system. `logger` hears if watching has to give way to polling. */
+/**
+ * The real file system. If a directory cannot be watched, as when inotify's limits are reached, it
+ * is polled each second instead, and `logger` is told.
+ */
 export function createNodeFileSystem(logger: Logger = silentLogger): FileSystem {
   return {
     entry: (path) => unlessMissing(() => entryAt(path)),
@@ -59,7 +65,9 @@ async function readSlow(path: string): Promise<string | undefined> {
   }
 }
 
-/** `fs.readFile` also takes a descriptor, but on Node 20 it then returns "" for a read that fails. */
+/**
+ * `fs.readFile` also takes a descriptor, but on Node 20 it then returns "" for a read that fails.
+ */
 async function readToEnd(descriptor: number): Promise<string> {
   const chunks: Buffer[] = [];
   while (true) {

@@ -39,7 +39,9 @@ export function answerCalls(
   // On the wire, a unary answer is a stream of one. A method that is known already is skipped.
   for (const method in routes) server.register(method, answer, asBuffer, asIs, "serverStream");
 
-  // All that a call tells of its connection is the peer's address, and a unix socket has none.
+  // A call must be answered from the routes of the socket that it came in on. All that grpc-js
+  // tells of a call's connection is the peer's address, and a unix socket has none. So each
+  // connection is given a number as its address.
   const peer = String(++peers);
   Object.defineProperty(socket, "remoteAddress", { value: peer });
   routesByPeer.set(peer, routes);
@@ -47,7 +49,11 @@ export function answerCalls(
   injector.injectConnection(withAuthority?.(socket, peer) ?? socket);
 }
 
-/** Node hides the address of a wrapped socket, so there the rewritten authority names the peer. */
+/**
+ * The key of a call's connection in `routesByPeer`. It is the made-up address, except on a socket
+ * that `withAuthority` has wrapped. Node hides the address of that, so the key is sent as the
+ * `:authority` instead.
+ */
 function peerOf(call: Call): string {
   const address = call.getPeer();
   return address === "unknown" ? call.getHost() : address;

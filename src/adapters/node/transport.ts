@@ -10,7 +10,11 @@ import { listen, openChannel } from "./grpc_on_demand.ts";
 import { unlessMissing } from "./missing.ts";
 import { followDirectory } from "./watch.ts";
 
-/** gRPC on unix sockets, for Node and Deno. `logger` hears if watching gives way to polling. */
+/**
+ * gRPC on unix sockets, for Node and Deno. It loads grpc-js at its first use. If a directory cannot
+ * be watched, as when inotify's limits are reached, it is polled each second instead, and `logger`
+ * is told.
+ */
 export function createNodeTransport(logger: Logger = silentLogger): Transport {
   const openAt = (path: string) => openChannel(normalize(path));
   return {

@@ -110,12 +110,14 @@ class FollowedDirectory {
     this.#stamp = stampOf(this.#path);
     try {
       this.#watcher = watch(this.#path, (event, name) => {
-        // On older kernels every write to /dev/null or a tty comes here.
+        // A "change" is a write to an entry, which most listeners do not want. On older kernels
+        // every write to /dev/null or a tty makes one.
         if (event === "change" && name) {
           for (const listener of this.#writeListeners) listener(name);
           return;
         }
-        // A watch reports its own directory's removal by that name, which a denied parent cannot.
+        // The removal of this directory is normally seen by the parent's watch. If that was denied,
+        // the only sign is an event on this watch that has the directory's own name.
         if (this.#parentDenial && name === basename(this.#path)) this.#renew();
         else this.#emit(name ?? undefined, event === "change");
       }).on("error", (error) => this.#failed(error));
@@ -143,7 +145,8 @@ class FollowedDirectory {
       // The parent's watch tells when the directory arrives, if the parent has one.
       if (this.#parentDenial) this.#poll(this.#parentDenial, DENIED_FIX);
     } else if (code === "EACCES" || code === "EPERM") {
-      // A directory that is only an ancestor can do without: its children see to themselves.
+      // A directory that is watched only as an ancestor needs no polling, since its children then
+      // look out for their own removal.
       this.#denial = error;
       if (this.#listeners.size > 0) this.#poll(error, DENIED_FIX);
     } else this.#poll(error, LIMIT_FIX);

@@ -1,3 +1,6 @@
+// Checks of the calls that the kubelet makes for a container. A check fails for what would break or
+// strand pods on a real kubelet, and warns of flaws that working plugins have.
+
 import { messageOf, quote } from "../../core/errors.ts";
 import { equal } from "../../core/values.ts";
 import { Calls, isUnanswered } from "./calls.ts";
@@ -48,13 +51,19 @@ async function ofEach(
   return skip(`it needs ${least === 1 ? "a healthy device" : "two healthy devices"}`);
 }
 
-/** Gives a plugin whose connection broke the time to exit, so that no later call races with that. */
+/**
+ * Gives a plugin whose connection broke the time to exit, so that no later call races with that.
+ */
 async function afterCall(harness: Harness, error: unknown): Promise<void> {
   if (isUnanswered(error) || !harness.connected()) {
     await harness.until(() => !harness.plugin.running, QUIET_MS);
   }
 }
 
+/**
+ * Fails if an optional call that the plugin asks for fails. Warns if it does not ask for a call
+ * that it seems to want, or prefers an ID that was not on offer.
+ */
 async function options({ harness, calls, resource, ends }: Subject): Promise<Outcome | undefined> {
   const { prefer, preStart } = calls.options, first = ends.slice(0, 1);
   const preferred = prefer && ends.length > 0 ? await calls.prefer(ends) : [];
@@ -76,6 +85,12 @@ async function options({ harness, calls, resource, ends }: Subject): Promise<Out
   return warn("it has preferences, but does not ask the kubelet to call for them");
 }
 
+/**
+ * Allocates each healthy device alone, up to 100 for each resource, or only the first and the last
+ * if a call takes over 3 s. Fails if one is refused, hangs for 60 s, or gets an answer that no
+ * container could start with. For half a second afterwards it watches for an exit or an ended
+ * stream. Warns if no device is healthy.
+ */
 async function allocateEach(harness: Harness): Promise<Outcome> {
   const healthyOf = (resource: string) => harness.kubelet.view(resource).allocatable;
   const total = () => harness.resources.reduce((sum, resource) => sum + healthyOf(resource), 0);
@@ -105,6 +120,7 @@ async function allocateEach(harness: Harness): Promise<Outcome> {
   return pass(`${tried} of ${total()} tried${untried}`);
 }
 
+/** Warns if an ID that was never listed is granted, or hangs or crashes the plugin. */
 function allocateUnknown({ harness, calls }: Subject): Promise<Outcome | undefined> {
   return calls.allocate(["no-such-device"]).then(
     () => warn("it granted an ID that it never listed"),
@@ -116,6 +132,10 @@ function allocateUnknown({ harness, calls }: Subject): Promise<Outcome | undefin
   );
 }
 
+/**
+ * Fails unless two IDs together get the device files of both. A refusal passes if the two would
+ * collide at one container path, and is only a warning if they are shares of one device.
+ */
 async function allocateSeveral(subject: Subject): Promise<Outcome | undefined> {
   const { calls, ends } = subject, alone = [];
   for (const id of ends) alone.push(await calls.allocate([id]));
@@ -138,6 +158,7 @@ async function allocateSeveral(subject: Subject): Promise<Outcome | undefined> {
   return flaw && { ...flaw, detail: `for two IDs, ${flaw.detail}` };
 }
 
+/** Fails if an answer has two host paths at one container path. */
 async function containerPaths({ calls, ends }: Subject): Promise<Outcome | undefined> {
   for (const ids of [...ends.map((id) => [id]), ends]) {
     try {

@@ -2,7 +2,9 @@ import type { Harness } from "./harness.ts";
 
 /** How a check went, and what was seen. */
 export interface Outcome {
-  /** `fail` would break or strand pods on a real kubelet. `warn` is a flaw that plugins live with. */
+  /**
+   * `fail` would break or strand pods on a real kubelet. `warn` is a flaw that plugins live with.
+   */
   readonly verdict: "pass" | "warn" | "fail" | "skip";
   readonly detail: string;
   /** What the plugin wrote, where that is more to the point than its latest output. */
@@ -17,8 +19,11 @@ export interface Check {
   /** What a failure does to a cluster. */
   readonly impact: string;
   /**
-   * Whether it needs a plugin that has named a resource, one that has sent its lists too, or such a one
-   * that was launched for this check alone.
+   * What must have happened before it can run:
+   *
+   * - `name`: the plugin has tried to register a resource.
+   * - `lists`: it has also sent a list for each of its resources.
+   * - `launch`: it has done all that, and has then been launched afresh for this check alone.
    */
   readonly needs?: "name" | "lists" | "launch";
   /** Throwing counts as failing. */

@@ -5,7 +5,15 @@ import type { Calls } from "./calls.ts";
 import { fail, type Outcome, warn } from "./check.ts";
 import type { Harness } from "./harness.ts";
 
-/** Allocates `ids`, and says why a container could not start with the answer, if it could not. */
+/**
+ * Allocates `ids`, and says why a container could not start with the answer, if it could not.
+ *
+ * - Paths must be absolute, and permissions must be letters from `rwm`.
+ * - Each device file must be a device or a directory, and each mount source must exist, at the
+ *   latest after PreStartContainer. A path that may not be looked at is only a warning.
+ * - A variable's name must not be empty or have an `=`.
+ * - A CDI name must have the form `vendor/class=device`. No spec is looked for.
+ */
 export async function judgeGrant(
   { harness, calls }: { readonly harness: Harness; readonly calls: Calls },
   ids: readonly string[],

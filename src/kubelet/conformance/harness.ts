@@ -10,7 +10,10 @@ import type { KubeletEvent } from "../registration_server.ts";
 import { PROMPT_MS } from "./limits.ts";
 import { type Launch, PluginProcess } from "./plugin_process.ts";
 
-/** Events kept from a plugin that floods the kubelet. */
+/**
+ * The most events that are kept, in case a plugin floods the kubelet. The first and the latest
+ * stay.
+ */
 const MAX_EVENTS = 4000;
 
 /** What a conformance run needs. */
@@ -30,15 +33,18 @@ export class Harness {
   readonly plugin: PluginProcess;
   readonly clock: Clock;
   readonly lookUp: TrialOptions["lookUp"];
-  /** Since the kubelet or the plugin was last started. */
+  /** What the kubelet has seen since it or the plugin was last started. */
   events: KubeletEvent[] = [];
   /** The resources that the plugin registered at first. */
   resources: string[] = [];
-  /** What was seen of the first launch, and whether a restart of the kubelet is known to lose it. */
+  /** What one check or the first launch has learnt, for later checks. */
   readonly notes: { startMs?: number; listMs?: number; ids?: string[]; stranded?: true } = {};
   readonly #options: TrialOptions;
   readonly #changes = new Changes();
-  /** The stamps of the sockets that were there before, by name. */
+  /**
+   * The stamps of the sockets that were in the directory before the run, by name. They are never
+   * deleted.
+   */
   readonly #foreign: ReadonlyMap<string, string | undefined>;
 
   constructor(options: TrialOptions) {

@@ -15,7 +15,8 @@ interface Watch {
 
 /**
  * Watches for the plugin to exit or end a stream of its own accord. A later check would launch it
- * afresh, and so never see that.
+ * afresh, and so never see that. An exit is a failure. So is an ended stream, unless the plugin
+ * registers again within 30 s, which makes it a warning.
  */
 export async function watchForLapse(
   harness: Harness,

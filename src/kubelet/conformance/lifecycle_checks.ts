@@ -5,18 +5,25 @@ import { PATIENCE_MS, PROMPT_MS, seconds } from "./limits.ts";
 import { recover, type Recovery } from "./starting.ts";
 
 /**
- * A kubelet that starts has readmitted every pod after about a second. A plugin that dials between
- * the kubelet's bind and its listen waits out gRPC's back-off of 1 s, so the limit is clear of that.
+ * How soon a plugin must be back after a restart of the kubelet. A kubelet that starts has admitted
+ * its pods again after about a second. A plugin that dials between the kubelet's bind and its
+ * listen waits out gRPC's backoff of 1 s, so the limit is somewhat above that.
  */
 const READMISSION_MS = 1500;
 /**
- * The kubelet stays down for this long, and listens this long after it has deleted the sockets. A
- * plugin that dials at either cue then always finds nobody, instead of winning a race at times.
+ * In a restart the kubelet stays down for `DOWN_MS`, and listens `GAP_MS` after it has deleted the
+ * sockets. A plugin that dials at either cue then always finds nobody. Without the pauses it would
+ * win the race at times, and the result would vary.
  */
 const DOWN_MS = 100, GAP_MS = 50;
-/** A first list can come before the plugin has the answer to Register, which a restart would cut. */
+/**
+ * A first list can come before the plugin has the answer to Register, which a restart would cut.
+ */
 const ANSWER_MS = 200;
-/** Enough for a plugin that looks every 5 s. Most never register again, so all of it is spent. */
+/**
+ * How long a plugin has to register again after only its stream has ended. It is enough for one
+ * that looks every 5 s. Most plugins never do, so the check usually takes all of this time.
+ */
 const DROPPED_MS = 8000;
 
 async function restartKubelet(harness: Harness): Promise<Recovery & { ms: number }> {
@@ -30,7 +37,11 @@ async function restartKubelet(harness: Harness): Promise<Recovery & { ms: number
 const recovered = ({ exited }: Recovery): Outcome =>
   pass(exited ? `${exited.ending}, and was started again` : "");
 
-/** A kubelet that has restarted fails the pods whose IDs are not Healthy, so a list is not enough. */
+/**
+ * Fails unless the plugin lists again within 30 s of a restart of the kubelet, and within 30 s more
+ * has every ID Healthy that was so before. A kubelet that has restarted fails the pods whose IDs
+ * are not Healthy, so a list alone is not enough.
+ */
 async function kubeletRestart(harness: Harness): Promise<Outcome> {
   const before = harness.ids("healthy");
   const recovery = await restartKubelet(harness);
@@ -58,8 +69,12 @@ async function firstMissing(
 }
 
 /**
- * The first restart falls anywhere in a plugin's poll. Each later one comes just after the plugin
- * has looked, which is its worst case. So two of three agree, even if the machine stalls in one.
+ * Restarts the kubelet two or three times in a row. Fails if the plugin does not come back. Warns
+ * if it twice takes over 1.5 s, or recovers by exiting.
+ *
+ * For a plugin that polls, the first restart falls anywhere in its interval. Each later one comes
+ * just after it has looked, which is its worst case. So two of the three agree, even if the machine
+ * stalls in one.
  */
 async function recoveryTime(harness: Harness): Promise<Outcome> {
   if (harness.notes.stranded) return skip("it did not recover");
@@ -79,6 +94,10 @@ async function recoveryTime(harness: Harness): Promise<Outcome> {
   return warn(`it took ${ms} ms, and the kubelet readmits pods within about a second`);
 }
 
+/**
+ * Warns unless SIGTERM ends the plugin cleanly within 3 s, with no socket left and no last list
+ * that lacks its healthy devices.
+ */
 async function cleanExit(harness: Harness): Promise<Outcome> {
   const { kubelet, plugin, resources } = harness;
   const stocked = resources.filter((name) => kubelet.view(name).allocatable > 0);
@@ -98,6 +117,10 @@ async function cleanExit(harness: Harness): Promise<Outcome> {
   return left ? warn(`it left its socket ${quote(left)}`) : pass();
 }
 
+/**
+ * Starts the plugin before the kubelet. Fails if it never registers, and warns if it first exits or
+ * is refused.
+ */
 async function lateKubelet(harness: Harness): Promise<Outcome> {
   await harness.stopBoth();
   await harness.startPlugin();
@@ -167,7 +190,8 @@ export const LIFECYCLE_CHECKS: readonly Check[] = [{
   impact: "A plugin that was killed stays down, or leaves one more dead socket each time.",
   needs: "launch",
   async run(harness) {
-    // A socket that is named by the second would otherwise get the same name.
+    // Some plugins put the time, in seconds, in their socket's name. Within the same second the new
+    // socket would replace the dead one, and hide the leak.
     await harness.watch(1000);
     const before = harness.sockets().length;
     await harness.startPlugin();

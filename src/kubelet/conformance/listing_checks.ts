@@ -16,7 +16,18 @@ function listsOf({ events }: Harness, resource: string) {
     .flatMap((event) => event.type === "listed" ? [event.devices] : []);
 }
 
-/** Checks of a plugin's first contact with a kubelet that is already running. */
+/**
+ * Checks of a plugin's first contact with a kubelet that is already running.
+ *
+ * - `registration` fails if nothing registers within 30 s, or a resource stays refused.
+ * - `resource-names` fails if the kubelet refuses a name.
+ * - `first-list` fails if no list comes within 30 s, or the stream ends, as it does above 4 MiB. It
+ *   warns if the list takes over 3 s, or grows a moment later.
+ * - `device-ids` fails if a health is empty, or is "Healthy" in the wrong case. It warns of any
+ *   other unknown health, and of an ID that is repeated or over 63 bytes.
+ * - `repeated-lists` watches for 10 s. It fails if the plugin exits, or ends a stream for good. It
+ *   warns if a stream ends and comes back, or the same list is sent twice in a row.
+ */
 export const LISTING_CHECKS: readonly Check[] = [{
   name: "registration",
   impact: "The node never offers the resource, and pods that ask for it stay Pending.",

@@ -1,3 +1,7 @@
+// Runs the checks of `nodeplug check`, which plays the kubelet against a device plugin in any
+// language. It cannot plug or unplug the plugin's devices, so it does not check how changes are
+// followed. Nor can it know which resources to expect.
+
 import { InputError, messageOf, quote } from "../../core/errors.ts";
 import { join } from "../../core/paths.ts";
 import { KUBELET_SOCKET } from "../../core/protocol.ts";

@@ -1,7 +1,10 @@
+// Launches the plugin under test, waits for it to register and list, and says what went wrong if it
+// does not.
+
 import type { Harness } from "./harness.ts";
 import { PATIENCE_MS, QUIET_MS, seconds } from "./limits.ts";
 
-/** Starts in a row, with a kubelet running, after which a plugin is in a crash loop. */
+/** How often a plugin that exits is started again before it counts as being in a crash loop. */
 const MAX_RESTARTS = 3;
 /** Stands for the kubelet's back-off of 10 s and up, which is too long to wait for. */
 const BACK_OFF_MS = 500;
