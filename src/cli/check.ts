@@ -2,6 +2,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import process from "node:process";
+import { counted } from "../core/counting.ts";
 import { createNodeTransport } from "../adapters/node/transport.ts";
 import { nearest } from "../core/nearest.ts";
 import { systemClock } from "../core/clock.ts";
@@ -88,7 +89,7 @@ export const check: Command<typeof FLAGS> = {
     if (unaimed && count("fail") > 0) {
       say("\nTell the plugin where the kubelet is with {dir}, or use --plugin-directory.");
     }
-    const warnings = `${count("warn")} ${count("warn") === 1 ? "warning" : "warnings"}`;
+    const warnings = counted(count("warn"), "warning");
     say(
       `\n${count("pass")} passed, ${count("fail")} failed, ${count("skip")} skipped, ${warnings}`,
     );

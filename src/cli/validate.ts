@@ -1,4 +1,5 @@
 import process from "node:process";
+import { counted } from "../core/counting.ts";
 import { warningsOf } from "../config/config.ts";
 import { findShadows } from "../config/shadows.ts";
 import { InputError } from "../core/errors.ts";
@@ -30,7 +31,7 @@ export const validate: Command<typeof FLAGS> = {
         const config = await source.load(source.read());
         const warnings = [...warningsOf(config), ...findShadows(config)];
         const { length } = config.rules?.list ?? config.resources;
-        const what = `${length} ${config.rules ? "pattern" : "resource"}${length === 1 ? "" : "s"}`;
+        const what = counted(length, config.rules ? "pattern" : "resource");
         print(
           ...warnings.flatMap((text) => messageLines(`Warning: ${text}`, process.stdout)).map((
             line,

@@ -1,3 +1,4 @@
+import { abridged } from "../core/counting.ts";
 import { InputError, printable, quote } from "../core/errors.ts";
 import { nearest } from "../core/nearest.ts";
 
@@ -18,9 +19,10 @@ export class ConfigError extends InputError {
   /** @param options.partial Whether the search for problems was cut short. */
   constructor(problems: readonly Problem[], { partial = false } = {}) {
     const lines = format(problems);
-    const more = lines.length - MAX_SHOWN;
-    const rest = partial ? ["and many more"] : more > 0 ? [`and ${more} more`] : [];
-    super([...lines.slice(0, MAX_SHOWN), ...rest].join("\n"));
+    const listed = partial
+      ? [...lines.slice(0, MAX_SHOWN), "and many more"]
+      : abridged(lines, MAX_SHOWN);
+    super(listed.join("\n"));
   }
 }
 

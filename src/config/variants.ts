@@ -2,6 +2,7 @@
 // that is written as one mapping is a list of one. The choice is made as the config is read, so to the
 // rest of the daemon a node that moves to another variant has had its resource edited, and no more.
 
+import { abridgedLine } from "../core/counting.ts";
 import { quote } from "../core/errors.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { NodeSet } from "./node_set.ts";
@@ -29,9 +30,7 @@ export function variantFor(
   }
   const fitting = variants.find(({ nodes }) => nodes.has(name));
   if (fitting) return fitting;
-  const globs = variants.flatMap(({ nodes }) => nodes.globs);
-  const more = globs.length - MAX_SHOWN_GLOBS;
-  const list = globs.slice(0, MAX_SHOWN_GLOBS).join(", ") + (more > 0 ? ` and ${more} more` : "");
+  const list = abridgedLine(variants.flatMap(({ nodes }) => nodes.globs), MAX_SHOWN_GLOBS);
   const where = variants.length > 1 ? "the onNodes of any variant" : "onNodes";
   return `this node, ${quote(name)}, is not in ${where} (${list})`;
 }

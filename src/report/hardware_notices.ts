@@ -1,9 +1,10 @@
 // What is wrong with pieces of hardware: which device it is, where it was last seen, and what to do.
 
+import { counted } from "../core/counting.ts";
 import { groupBy } from "../core/values.ts";
 import { VANISHED } from "../model/snapshot.ts";
 import { causeAndFix, type Fact, fact, type Notice, someFacts } from "./notice.ts";
-import { counted, nameAndPlaceOf, nameOf, placeOf, whoHas } from "./phrases.ts";
+import { nameAndPlaceOf, nameOf, placeOf, whoHas } from "./phrases.ts";
 import { type NodeHardware, total } from "./answers.ts";
 
 /** How a reason ends if a pod's hold is what stands in the way. See `describeHolder`. */

@@ -1,5 +1,6 @@
 // The form in which a report says one thing: a headline, and below it a few labelled facts.
 
+import { abridged } from "../core/counting.ts";
 import { MAX_NAMED, sentence } from "./phrases.ts";
 
 /** One labelled line. All its text may come from a device or a pod, and is made safe when it is printed. */
@@ -24,9 +25,18 @@ export function fact(label: string, text: string | false | undefined): Fact[] {
 
 /** The first few of some texts under one label, and how many more there are. */
 export function someFacts(label: string, texts: readonly string[], most = MAX_NAMED): Fact[] {
-  const more = texts.length > most + 1 ? texts.length - most : 0;
-  const shown = more > 0 ? [...texts.slice(0, most), `and ${more} more`] : texts;
-  return shown.map((text, i) => ({ label: i === 0 ? label : "", text }));
+  return abridged(texts, howManyToShow(texts, most))
+    .map((text, i) => ({ label: i === 0 ? label : "", text }));
+}
+
+/** A line that says "and 1 more" saves no room, so one item past `most` is shown too. */
+export function howManyToShow({ length }: readonly unknown[], most = MAX_NAMED): number {
+  return length > most + 1 ? most : length;
+}
+
+/** A notice that is one sentence, about something that is not wrong. */
+export function note(headline: string): Notice {
+  return { level: "note", headline, facts: [] };
 }
 
 /**

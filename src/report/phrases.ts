@@ -14,11 +14,6 @@ export function listOf(items: readonly string[], most = MAX_NAMED): string {
   return named.length > 0 ? `${named.join(", ")} and ${last}` : last ?? "";
 }
 
-/** "1 device" or "3 devices". */
-export function counted(count: number, noun: string): string {
-  return `${count} ${noun}${count === 1 ? "" : "s"}`;
-}
-
 /** Text with a capital at its start, as the reasons have none. */
 export function sentence(text: string): string {
   return /^(\/|\S+[/.:]\S)/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1);

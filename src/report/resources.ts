@@ -1,17 +1,10 @@
 // What a report says of each resource, after all that is wrong: a few lines, or every file and variable.
 
+import { abridged, counted } from "../core/counting.ts";
 import { groupBy } from "../core/values.ts";
 import type { ExplainedDevice, ExplainedResource } from "../explain/explanation.ts";
-import { type Fact, fact, someFacts } from "./notice.ts";
-import {
-  containerOf,
-  counted,
-  MAX_NAMED,
-  nameAndPlaceOf,
-  nameOf,
-  placeOf,
-  whoHas,
-} from "./phrases.ts";
+import { type Fact, fact, howManyToShow, someFacts } from "./notice.ts";
+import { containerOf, nameAndPlaceOf, nameOf, placeOf, whoHas } from "./phrases.ts";
 import { type NodeHardware, total } from "./answers.ts";
 
 const STATES = ["away", "withheld", "in use", "free"] as const;
@@ -37,14 +30,13 @@ export function inBrief(
   hardware: readonly NodeHardware[],
 ): Fact[] {
   const sorted = hardware.toSorted((a, b) => STATES.indexOf(a.state) - STATES.indexOf(b.state));
-  const shown = sorted.length > MAX_NAMED + 1 ? sorted.slice(0, MAX_NAMED) : sorted;
-  const more = sorted.length - shown.length;
+  const most = howManyToShow(sorted);
+  const lines = sorted.map((one) =>
+    nameAndPlaceOf(one) + (one.held > 0 ? `, held by ${whoHas(one)}` : "")
+  );
+  const states = sorted.slice(0, most).map(({ state }) => state);
   return [
-    ...shown.map((one) => ({
-      label: one.state,
-      text: nameAndPlaceOf(one) + (one.held > 0 ? `, held by ${whoHas(one)}` : ""),
-    })),
-    ...fact("", more > 0 && `and ${more} more`),
+    ...abridged(lines, most).map((text, i) => ({ label: states[i] ?? "", text })),
     ...someFacts("Note", [...new Set(served.flatMap(({ advice }) => advice))]),
   ];
 }

@@ -1,6 +1,7 @@
 // Writes one config for a cluster from the scans of its nodes. It is a pure function of those, and loads
 // nothing of Linux or of the host, so it runs wherever kubectl does.
 
+import { counted } from "../core/counting.ts";
 import { loadConfig } from "../config/load.ts";
 import { InputError, messageOf } from "../core/errors.ts";
 import { byNumber, groupBy } from "../core/values.ts";
@@ -55,9 +56,7 @@ export function fleetConfig(scans: readonly { node: string; report: unknown }[])
   let problem;
   for (const room of [MAX_COMMENTED_LINES, MAX_COMMENTED_LINES / 10, 0]) {
     const text = [
-      `# The devices of ${names.length} node${
-        names.length === 1 ? "" : "s"
-      }, as one nodeplug config. ` +
+      `# The devices of ${counted(names.length, "node")}, as one nodeplug config. ` +
       "Rename or delete whatever you like, and give it",
       "# to the chart with --set-file config=config.yaml. A node's own scan lists the rest of its hardware.",
       `domain: ${DOMAIN}`,

@@ -1,5 +1,6 @@
 // Names some of a cluster's nodes, in an `onNodes` and in comments, briefly even if they are a thousand.
 
+import { abridged } from "../core/counting.ts";
 import { groupBy } from "../core/values.ts";
 import { oneOrMore, type Value } from "./entry.ts";
 import type { Member } from "./fleet_pools.ts";
@@ -61,6 +62,5 @@ export function whoHasWhat(members: readonly Member[], total: number): string {
 }
 
 function firstOf(items: readonly string[], separator: string): string {
-  const more = items.length - MAX_NAMED;
-  return [...items.slice(0, MAX_NAMED), ...more > 0 ? [`and ${more} more`] : []].join(separator);
+  return abridged(items, MAX_NAMED).join(separator);
 }

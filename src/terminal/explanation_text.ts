@@ -2,7 +2,7 @@
 
 import { groupBy } from "../core/values.ts";
 import type { Explanation } from "../explain/explanation.ts";
-import type { Notice } from "../report/notice.ts";
+import { note, type Notice } from "../report/notice.ts";
 import { noticesIn, onNodes } from "../report/notices.ts";
 import { containerOf } from "../report/phrases.ts";
 import { howToAsk, inBrief, inFull, tallyOf } from "../report/resources.ts";
@@ -90,5 +90,5 @@ function asidesOf(
     ),
     ...holdersUnknown ? [`Holders are not shown: ${holdersUnknown}`] : [],
   ];
-  return texts.map((headline) => ({ level: "note", headline, facts: [] }));
+  return texts.map(note);
 }

@@ -2,7 +2,7 @@
 
 import { aboutResource } from "../../explain/explanation.ts";
 import type { Holder } from "../../model/holder.ts";
-import { causeAndFix, fact, type Notice, someFacts } from "../notice.ts";
+import { causeAndFix, fact, note, type Notice, someFacts } from "../notice.ts";
 import { servingNotices, staleNotice, stuckClaimNotice } from "../notices.ts";
 import { hardwareNotices, lostByItsPod } from "../hardware_notices.ts";
 import { nameAndPlaceOf } from "../phrases.ts";
@@ -147,8 +147,4 @@ function kubeletsWord({ pod, events = [] }: Surroundings): string | undefined {
   const warnings = events.filter(({ type, lastTimestamp }) => type === "Warning" && lastTimestamp)
     .toSorted((a, b) => `${a.lastTimestamp}`.localeCompare(`${b.lastTimestamp}`));
   return waitingOf(pod).find(({ message }) => message)?.message ?? warnings.at(-1)?.message;
-}
-
-function note(headline: string): Notice {
-  return { level: "note", headline, facts: [] };
 }

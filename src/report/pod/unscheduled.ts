@@ -1,7 +1,7 @@
 // Says why the scheduler has found no node for a pod, as far as nodeplug's devices have to do with it.
 
 import { aboutResource } from "../../explain/explanation.ts";
-import { fact, type Notice, someFacts } from "../notice.ts";
+import { fact, note, type Notice, someFacts } from "../notice.ts";
 import { listOf } from "../phrases.ts";
 import type { NodeAnswer } from "../answers.ts";
 import type { Surroundings } from "./objects.ts";
@@ -19,9 +19,7 @@ export function whyUnscheduled(
   return [
     ...unheard.length > 0 ? [notHeard(unheard)] : [],
     ...answers.length > 0 ? causesOf(surroundings, answers, message) : [],
-    ...message
-      ? [{ level: "note" as const, headline: `The scheduler says: ${message}`, facts: [] }]
-      : [],
+    ...message ? [note(`The scheduler says: ${message}`)] : [],
   ];
 }
 
@@ -77,9 +75,7 @@ function supplyOf(
 /** What there is to say when each thing that the pod asks for can be had somewhere. */
 function withNothingShort(needs: readonly Need[], supplies: readonly Supply[]): Notice {
   const [first] = supplies;
-  if (first === undefined) {
-    return { level: "note", headline: "It waits for nothing of nodeplug's.", facts: [] };
-  }
+  if (first === undefined) return note("It waits for nothing of nodeplug's.");
   const wishes = needs.map((need) => need.filter((way) => "resource" in way));
   const common = first.nodes.filter((node) => supplies.every(({ nodes }) => nodes.includes(node)));
   if (common.length === 0) {
