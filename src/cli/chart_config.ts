@@ -3,7 +3,6 @@
 // The chart's Job runs `validate` first, and the installation then fails with the keys to add.
 
 import process from "node:process";
-import { lackUnderChart } from "../config/chart_needs.ts";
 import type { Config, ProgramConfig } from "../config/config.ts";
 import { Document, isMapping, type Mapping, type Value } from "../config/document.ts";
 import { InputError } from "../core/errors.ts";
@@ -70,10 +69,6 @@ function check(program: ProgramConfig, text: string, { config, hasDomainFlag }: 
         `Add this to its value config: { ${missing.join(", ")} }`,
     );
   }
-
-  // The chart may not have read the file at all. That fails validate, which reads every node's variants.
-  const lack = config.variants && lackUnderChart(config, process.env);
-  if (lack?.isCertain) throw new InputError(lack.message);
 }
 
 function mappingOf(value: Value | undefined): Mapping {

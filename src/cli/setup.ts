@@ -70,14 +70,13 @@ export function findConfig(flags: DaemonFlags, options: FindOptions): ConfigSour
         devices,
         devs,
         domain,
+        checkChartFile: (config) =>
+          program?.chart?.check(text, { config, hasDomainFlag: domain !== undefined }),
         env: process.env,
         anyNode,
         onCriO: !anyNode && isOnCriO() && existsSync(cdiDirectoryOf(flags)),
       });
       if (devs !== undefined && !anyNode) refuseOtherFiles(config, hostOf(flags));
-      if (program?.chart && path === program.chart.path) {
-        program.chart.check(text, { config, hasDomainFlag: domain !== undefined });
-      }
       await checkSettings(withSettings(flags, config));
       return config;
     },

@@ -12,6 +12,5 @@ export const MAX_VALUES = 20_000;
 /** The characters of all keys and values, with aliases expanded. */
 export const MAX_EXPANDED_TEXT = 512 * 1024;
 export const MAX_DEPTH = 32;
-export { MAX_RESOURCES } from "../core/protocol.ts";
 /** Reading stops at this many problems, and further warnings are left out. */
 export const MAX_PROBLEMS = 1000;

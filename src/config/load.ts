@@ -1,7 +1,7 @@
 import { InputError, quote } from "../core/errors.ts";
 import { domainProblem } from "../core/names.ts";
 import { nearest } from "../core/nearest.ts";
-import { MAX_IDS } from "../core/protocol.ts";
+import { MAX_IDS, MAX_RESOURCES } from "../core/protocol.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import { lackUnderChart } from "./chart_needs.ts";
 import type { Config, ProgramConfig, Surroundings } from "./config.ts";
@@ -9,7 +9,6 @@ import { Document, isMapping, type Mapping, type Value } from "./document.ts";
 import { readGeneric } from "./formats/generic_device_plugin.ts";
 import { readHostdev } from "./formats/hostdev.ts";
 import type { readSmarter } from "./formats/smarter_device_manager.ts";
-import { MAX_RESOURCES } from "./limits.ts";
 import { KINDS } from "./formats/native_checks.ts";
 import { readNative } from "./formats/native.ts";
 import { ConfigError, format, shown } from "./problems.ts";
@@ -23,6 +22,11 @@ export interface Inputs extends Surroundings {
   readonly devices?: readonly string[] | undefined;
   /** k8s-hostdev-plugin's `--devs` flag. */
   readonly devs?: string | undefined;
+  /**
+   * Is called if the file is the one that the Helm chart mounts, and throws to refuse it. It comes
+   * before the check of what the chart has given, since the keys that it asks for mend that too.
+   */
+  readonly checkChartFile?: (config: Config) => void;
 }
 
 /** The readers that are loaded only for a file in their format. */
@@ -79,9 +83,11 @@ function load(inputs: Inputs, readers: LateReaders): Config | undefined {
   const warnings = documents.flatMap(({ warnings }) => format(warnings));
 
   const isCharts = inputs.file && inputs.file.name === inputs.env.NODEPLUG_CHART_CONFIG;
+  if (isCharts) inputs.checkChartFile?.(config);
   const lack = isCharts ? lackUnderChart(config, inputs.env) : undefined;
-  // The chart's Job fails on it, but a daemon serves what it can. A program's Job has more to say first.
-  if (lack?.isCertain && inputs.anyNode && !inputs.program) throw new InputError(lack.message);
+  // `validate` reads with `anyNode`, so the chart's Job fails and stops the installation. A daemon
+  // only warns, and serves what it can.
+  if (lack?.isCertain && inputs.anyNode) throw new InputError(lack.message);
   return { ...config, warnings: lack ? [lack.message, ...warnings] : warnings };
 }
 

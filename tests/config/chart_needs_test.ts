@@ -47,8 +47,10 @@ test("a program is first told which of its own keys the chart cannot see", (t) =
   const env = envOf();
   Object.assign(process.env, env);
   t.after(() => Object.keys(env).forEach((name) => delete process.env[name]));
-  const check = (text, anyNode = true) =>
-    chartConfigFor(program).check(text, { config: load(text, { program, env, anyNode }) });
+  const check = (text, anyNode = true) => {
+    const checkChartFile = (config) => chartConfigFor(program).check(text, { config });
+    load(text, { program, env, anyNode, checkChartFile });
+  };
   assert.throws(() => check("domain: t.io"), /Add this to its value config/);
   assert.throws(() => check("resources: { a: { udev: true } }"), /needs: \{ udev: true \}/);
   check("resources: { a: { udev: true } }", false);
