@@ -1,6 +1,5 @@
 import { toJson, toYaml } from "../scan/render.ts";
 import { survey } from "../scan/survey.ts";
-import type { Host } from "../host/host.ts";
 import type { Command } from "./command.ts";
 import { HOST_FLAGS } from "./flags.ts";
 import { JSON_FLAGS, print, printJson, wantsJson } from "./output.ts";
@@ -15,18 +14,9 @@ export const scan: Command<typeof FLAGS> = {
   examples: ["scan > config.yaml"],
   flags: FLAGS,
   async run({ flags }) {
-    if (wantsJson(flags)) await printJson(await reportFor(hostOf(flags)));
-    else print(await configFor(hostOf(flags)));
+    const isJson = wantsJson(flags), entries = await survey(hostOf(flags));
+    if (isJson) await printJson(toJson(entries));
+    else print(toYaml(entries));
     return 0;
   },
 };
-
-/** The text of a config for the host. */
-export async function configFor(host: Host): Promise<string> {
-  return toYaml(await survey(host));
-}
-
-/** The same, as data. */
-export async function reportFor(host: Host): Promise<unknown> {
-  return toJson(await survey(host));
-}

@@ -1,6 +1,7 @@
 // The hardware that `devices --all` adds: whatever `scan` would write a resource for, and no resource has.
 
 import type { ListedHardware } from "../explain/explanation.ts";
+import { modelName } from "../scan/entry.ts";
 import { survey } from "../scan/survey.ts";
 import type { Values } from "./command.ts";
 import type { DevicesReport } from "./devices_output.ts";
@@ -24,7 +25,7 @@ export async function findUnoffered(
       .map(({ bus, address, id: model, serial, label, nodes: files }) => ({
         resource: undefined,
         id: address ?? files[0] ?? "",
-        label: model ? `${label ?? about} (${model})` : label ?? about,
+        label: modelName(label ?? about, model),
         model,
         serial,
         address: bus === "usb" ? undefined : address,

@@ -22,19 +22,17 @@ export const scan: Command<typeof FLAGS> = {
     const byNode = groupBy(await findDaemons(kubectl, flags), ({ node }) => node);
     const daemons = [...byNode.values()]
       .map((all) => all.reduce((best, next) => best.problem ? next : best));
-    const read = (report: unknown): unknown => (readReport(report), report);
     const { answers, unanswered } = await askAll(daemons, {
       kubectl,
       args: ["scan", "--json"],
-      read,
+      // --json passes on what each node printed, with any keys that this release does not know.
+      read: (printed) => ({ printed: printed as object, report: readReport(printed) }),
       signal,
     });
-    const scans = answers.map(({ node = "", answer: report }) => ({ node, report }));
+    const scans = answers.map(({ node = "", answer }) => ({ node, ...answer }));
     if (isJson) {
-      await printJson({
-        nodes: scans.map(({ node, report }) => ({ node, ...report as object })),
-        unanswered,
-      });
+      const nodes = scans.map(({ node, printed }) => ({ node, ...printed }));
+      await printJson({ nodes, unanswered });
     } else if (scans.length > 0) print(fleetConfig(scans));
     return reportUnanswered(unanswered);
   },

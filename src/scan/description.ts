@@ -1,5 +1,5 @@
 import { byNumber, groupBy } from "../core/values.ts";
-import type { Entry, Part } from "./entry.ts";
+import { type Entry, modelName, type Part } from "./entry.ts";
 
 /** With more nodes than this, like ones are given by the first and the last. */
 const MAX_NODES = { resource: 64, list: 24 };
@@ -34,8 +34,7 @@ function inFull(parts: readonly Part[]): string {
   const places = addresses.length > MAX_ADDRESSES
     ? `${addresses.length} places from ${addresses[0]} to ${addresses.at(-1)}`
     : addresses.join(", ");
-  const model = label && id ? `${label} (${id})` : label ?? id;
-  return [model, places].filter((text) => text).join(" at ");
+  return [modelName(label, id), places].filter((text) => text).join(" at ");
 }
 
 function byAddress(a: string, b: string): number {

@@ -60,6 +60,17 @@ export function oneOrMore(items: readonly string[]): Value {
   return distinct.length === 1 ? distinct[0] as string : distinct;
 }
 
+/** A selector in the form that the daemon matches with, in which every value is a list. */
+export function withLists(selector: Keys): Record<string, string[]> {
+  const lists = Object.entries(selector).map(([key, globs]) => [key, [globs].flat()]);
+  return Object.fromEntries(lists);
+}
+
+/** Such as "FT232R (0403:6001)", or whichever of the two is known. */
+export function modelName(label: string | undefined, id: string | undefined): string | undefined {
+  return label && id ? `${label} (${id})` : label ?? id;
+}
+
 /** The pools among some devices: those that one rule has matched, and that have one name. */
 export function poolsOf<T extends { rule: Rule; name: string }>(devices: readonly T[]): Group<T>[] {
   return [...groupBy(devices, ({ rule }) => rule).values()]

@@ -9,7 +9,7 @@ import { whereToOpen } from "./advice.ts";
 import type { Keys } from "./entry.ts";
 import { MAX_NAMED, onNodesOf, whoHasWhat } from "./fleet_nodes.ts";
 import { type Member, offeredPools, type Scanned } from "./fleet_pools.ts";
-import { readReport } from "./fleet_report.ts";
+import type { Report } from "./fleet_report.ts";
 import { variantsOf } from "./fleet_variants.ts";
 import {
   DOMAIN,
@@ -22,7 +22,7 @@ import {
   wrap,
 } from "./render.ts";
 
-export { readReport, type Report } from "./fleet_report.ts";
+export { readReport } from "./fleet_report.ts";
 
 type Pool = readonly [Member, ...Member[]];
 
@@ -35,13 +35,11 @@ const MAX_COMMENTED_LINES = 1000;
  * The text of one config with which each node offers just the hardware that its own scan offers. Like that
  * of `scan`, it has no final line break.
  *
- * @param scans Each node's name, and what `nodeplug scan --json` printed there, parsed.
- * @throws {InputError} If {@linkcode readReport} refuses a report, or no config is within the limits.
+ * @param scans Each node's name, and its scan as `readReport` returns it.
+ * @throws {InputError} If no config for them is within the limits on a config's size.
  */
-export function fleetConfig(scans: readonly { node: string; report: unknown }[]): string {
-  // In a rolling update a node has two daemons, and both may have answered.
-  const nodes = [...groupBy(scans, ({ node }) => node.trim().toLowerCase())]
-    .map(([name, [{ report }]]): Scanned => ({ name, ...readReport(report) }))
+export function fleetConfig(scans: readonly { node: string; report: Report }[]): string {
+  const nodes = scans.map(({ node: name, report }): Scanned => ({ name, ...report }))
     .sort((a, b) => byNumber(a.name, b.name));
   const names = nodes.map(({ name }) => name);
   const offered = sorted(offeredPools(nodes)).flatMap((pool) => offeredResource(pool, nodes));

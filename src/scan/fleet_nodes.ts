@@ -2,7 +2,7 @@
 
 import { abridged } from "../core/counting.ts";
 import { groupBy } from "../core/values.ts";
-import { oneOrMore, type Value } from "./entry.ts";
+import { modelName, oneOrMore, type Value } from "./entry.ts";
 import type { Member } from "./fleet_pools.ts";
 import type { Variant } from "./fleet_variants.ts";
 
@@ -43,10 +43,8 @@ function byPrefix(nodes: readonly string[], all: readonly string[]): string[] {
 export function whoHasWhat(members: readonly Member[], total: number): string {
   const found = members.flatMap(({ node, hardware }) => hardware.map((part) => ({ node, part })));
   const byModel = groupBy(found, ({ part: { id, label, address, nodes: [path] } }) => {
-    const name = label?.slice(0, MAX_LABEL);
-    return name && id
-      ? `${name} (${id})`
-      : name ?? id ?? address ?? path?.replace(/\d+/g, "*") ?? "";
+    const name = modelName(label?.slice(0, MAX_LABEL), id);
+    return name ?? address ?? path?.replace(/\d+/g, "*") ?? "";
   });
   const models = [...byModel].sort(([, a], [, b]) => b.length - a.length).map(([model, same]) => {
     const holders = [...groupBy(same, ({ node }) => node.name)].map(

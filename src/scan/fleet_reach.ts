@@ -2,8 +2,9 @@
 // not have all that a selector can ask about, so whatever it cannot rule out counts as selected.
 
 import { meets, type Rules } from "../kinds/select.ts";
-import type { Entry, Keys, Part, Value } from "./entry.ts";
+import { type Entry, type Keys, type Part, type Value, withLists } from "./entry.ts";
 import type { Kind } from "./fleet_pools.ts";
+import { ABOUT_HUBS } from "./knowledge.ts";
 
 /** A piece of hardware, in the entry that a node's scan has for it. */
 export interface Found {
@@ -64,8 +65,7 @@ function judge(
   { attributes: _unknown, ...selector }: Keys,
   valuesOf: (found: Found, key: string) => Values,
 ): (found: Found) => boolean | undefined {
-  const lists = Object.entries(selector).map(([key, globs]) => [key, [globs].flat()]);
-  const selectors = [Object.fromEntries(lists)];
+  const selectors = [withLists(selector)];
   return (found) => meets({ valuesOf }, selectors, found);
 }
 
@@ -103,5 +103,5 @@ function namesIn(label: string | undefined): string[] | undefined {
 
 /** `usb` never selects a hub. */
 function isHub({ entry }: Found): boolean {
-  return entry.about === "USB hubs" || entry.about === "USB root hubs";
+  return Object.values(ABOUT_HUBS).includes(entry.about);
 }

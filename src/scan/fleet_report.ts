@@ -67,7 +67,7 @@ const entry = v.pipe(
 
 const report = v.object({ entries: v.array(entry) });
 
-/** One node's scan. It is itself a value that {@linkcode readReport} takes. */
+/** One node's scan. */
 export interface Report {
   readonly entries: readonly Entry[];
 }

@@ -18,6 +18,12 @@ const TIMER = "/dev/snd/timer";
 const MYRIAD = ["2485", "2150", "f63b", "f63c", "f63d"];
 
 /**
+ * What the entries for hubs are called. A scan's JSON has no other sign that a device is a hub, and
+ * `kubectl nodeplug scan` reads the scans of other releases too, so these words must not change.
+ */
+export const ABOUT_HUBS = { root: "USB root hubs", other: "USB hubs" };
+
+/**
  * All that scan knows of hardware. In each part the first row that matches applies, so a danger comes
  * before what the same device also looks like. Only a row with neither `risk` nor `listed` is offered.
  *
@@ -29,8 +35,8 @@ const MYRIAD = ["2485", "2150", "f63b", "f63c", "f63d"];
 export const KNOWLEDGE = {
   /** A USB device, with all its nodes. */
   usb: [
-    { about: "USB root hubs", when: { is: "root-hub" }, listed: "they are parts of controllers" },
-    { about: "USB hubs", when: { is: "hub" },
+    { about: ABOUT_HUBS.root, when: { is: "root-hub" }, listed: "they are parts of controllers" },
+    { about: ABOUT_HUBS.other, when: { is: "hub" },
       listed: "what is behind them has entries of its own" },
     { name: "console", about: "The host's console", when: { is: "console" }, risk: CONSOLE,
       nodes: ["tty"], udev: true },

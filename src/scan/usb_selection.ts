@@ -3,7 +3,7 @@ import type { UsbDevice } from "../host/usb.ts";
 import { meets } from "../kinds/select.ts";
 import { USB_RULES } from "../kinds/usb_rules.ts";
 import { isFactorySerial } from "../model/factory_serial.ts";
-import { type Keys, oneOrMore } from "./entry.ts";
+import { type Keys, oneOrMore, withLists } from "./entry.ts";
 import { globFor } from "./needs.ts";
 import type { Rule } from "./rule.ts";
 
@@ -58,9 +58,7 @@ export function usbSelection(
   const globs = labels.map(globFor);
   const name = !rule.usb && globs.every((glob) => glob !== undefined) && oneOrMore(globs);
   const selectors = rule.usb ?? [{ vendor, product, ...name && { name } } as Selector];
-  const parsed = selectors.map((selector) =>
-    Object.fromEntries(Object.entries(selector).map(([key, globs]) => [key, [globs].flat()]))
-  );
+  const parsed = selectors.map(withLists);
   const members = new Set(pool);
   const strangers = rivals.named(name ? labels : undefined).filter((device) =>
     !members.has(device) && meets(USB_RULES, parsed, device) !== false

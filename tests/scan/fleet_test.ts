@@ -3,10 +3,10 @@ import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
-import { fleetConfig, readReport } from "../../src/scan/fleet.ts";
+import { readReport } from "../../src/scan/fleet.ts";
 import { MemoryHost } from "../../testing.ts";
 import { fixture, plugPci } from "../support/fixtures.ts";
-import { assertStrict, checkedFleet, offeredOn, reportOf } from "../support/fleet.ts";
+import { assertStrict, checkedFleet, configFor, offeredOn, reportOf } from "../support/fleet.ts";
 import { Machine, pciDirectory } from "../support/machine.ts";
 import { load } from "../support/rig.ts";
 
@@ -151,7 +151,7 @@ test("a thousand nodes get a config within the limits, with short comments", asy
     JSON.stringify(await reportOf(host(stick("A1B2"), amd))),
   ];
   const nameOf = (i) => `${i % 3 === 2 ? "edge" : "rack"}-${i}.eu-west-1.compute.internal`;
-  const text = fleetConfig(Array.from({ length: 1000 }, (_, i) => ({
+  const text = configFor(Array.from({ length: 1000 }, (_, i) => ({
     node: nameOf(i),
     report: JSON.parse(sorts[i % 3].replace(/A1B2|E5F6/g, `$&-${i}`)),
   })));
@@ -173,9 +173,9 @@ test("a fleet that no config can hold is refused with the limit", async () => {
   const scans = Array.from({ length: 501 }, (_, i) => (
     { node: `n${i}`, report: JSON.parse(report.replaceAll("6001", String(1000 + i))) }
   ));
-  assert.throws(() => fleetConfig(scans), /more resources than the limit of 500\. Scan fewer/);
-  assert.equal(load(fleetConfig(scans.slice(2)), { anyNode: true }).resources.length, 500);
-  assert.deepEqual(assertStrict(fleetConfig([])), {});
+  assert.throws(() => configFor(scans), /more resources than the limit of 500\. Scan fewer/);
+  assert.equal(load(configFor(scans.slice(2)), { anyNode: true }).resources.length, 500);
+  assert.deepEqual(assertStrict(configFor([])), {});
 });
 
 test("the names of nodes and the text of devices stay text", async () => {
@@ -185,7 +185,7 @@ test("the names of nodes and the text of devices stay text", async () => {
   assert.doesNotMatch(text, /[^\P{Cc}\n]|\u2028/u);
   const [one, other] = [await reportOf(host(stick())), await reportOf(host(consoleStick()))];
   for (const node of ["*", "!b", "a\n  evil: 1", "[a"]) {
-    const text = fleetConfig([{ node, report: one }, { node: "b", report: other }]);
+    const text = configFor([{ node, report: one }, { node: "b", report: other }]);
     const on = (NODE_NAME) => load(text, { env: { NODE_NAME } }).resources.length;
     assert.deepEqual([node, "b", "c"].map(on), [2, 1, 1], text);
   }
@@ -204,7 +204,7 @@ test("a report of 0.2.0 is read, and one that is not a scan's is refused in a li
     config.usb.serial = "C3D4";
     config.containerPath = { tty: `/dev/serial/${STICK}` };
   });
-  const text = fleetConfig([{ node: "a", report: readReport(report) }, { node: "b", report: old }]);
+  const text = configFor([{ node: "a", report }, { node: "b", report: old }]);
   assert.deepEqual(assertStrict(text)[STICK].map(({ usb }) => usb.serial.length), [2, 2]);
   for (
     const [bad, why] of [

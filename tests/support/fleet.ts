@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { parse } from "yaml";
 import { findShadows } from "../../src/config/shadows.ts";
-import { fleetConfig } from "../../src/scan/fleet.ts";
+import { fleetConfig, readReport } from "../../src/scan/fleet.ts";
 import { load, startRig } from "./rig.ts";
 import { scan, scanEntries, uncomment } from "./scan.ts";
 
@@ -9,6 +9,11 @@ import { scan, scanEntries, uncomment } from "./scan.ts";
 export async function reportOf(host) {
   const entries = await scanEntries(host);
   return JSON.parse(JSON.stringify({ domain: "nodeplug.local", entries }, (_, v) => v ?? null));
+}
+
+/** The cluster's config, from what `scan --json` printed on each node. */
+export function configFor(scans) {
+  return fleetConfig(scans.map(({ node, report }) => ({ node, report: readReport(report) })));
 }
 
 /** The device files of each device that a node offers with a config, without those that all share. */
@@ -40,8 +45,8 @@ export async function checkedFleet(hosts) {
   for (const [node, host] of Object.entries(hosts)) {
     scans.push({ node, report: await reportOf(host) });
   }
-  const text = fleetConfig(scans), resources = assertStrict(text);
-  assert.equal(fleetConfig(scans.toReversed()), text, "the order of the answers matters");
+  const text = configFor(scans), resources = assertStrict(text);
+  assert.equal(configFor(scans.toReversed()), text, "the order of the answers matters");
   for (const [node, host] of Object.entries(hosts)) {
     const own = await offeredOn(host, await scan(host), node);
     assert.deepEqual(await offeredOn(host, text, node), own, `${node} in\n${text}`);

@@ -1,17 +1,18 @@
 import assert from "node:assert/strict";
 import { parse } from "yaml";
-import { configFor, reportFor } from "../../src/cli/scan.ts";
 import { systemClock } from "../../src/core/clock.ts";
 import { Host } from "../../src/host/host.ts";
+import { toJson, toYaml } from "../../src/scan/render.ts";
+import { survey } from "../../src/scan/survey.ts";
 import { load, startRig } from "./rig.ts";
 
-const hostOf = (fs) => new Host({ fs, hostRoot: "/", clock: systemClock });
+const entriesOn = (fs) => survey(new Host({ fs, hostRoot: "/", clock: systemClock }));
 
-export const scan = (fs) => configFor(hostOf(fs));
+export const scan = async (fs) => toYaml(await entriesOn(fs));
 /** What `scan --json` prints. */
 export const report = async (fs) =>
-  JSON.parse(JSON.stringify(await reportFor(hostOf(fs)), (_, value) => value ?? null));
-export const scanEntries = async (fs) => (await reportFor(hostOf(fs))).entries;
+  JSON.parse(JSON.stringify(toJson(await entriesOn(fs)), (_, value) => value ?? null));
+export const scanEntries = async (fs) => toJson(await entriesOn(fs)).entries;
 
 export const uncomment = (text) =>
   text.replace(/^resources: \{\}.*/m, (line) => /^ {2}# /m.test(text) ? "resources:" : line)
