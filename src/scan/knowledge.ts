@@ -237,7 +237,7 @@ export const KNOWLEDGE = {
         "snapshot userfaultfd autofs btrfs-control cuse ecryptfs zfs ppp vsock vhci vmci vmbus/* " +
         "acpi_thermal_rel isst_interface network_latency network_throughput memory_bandwidth" } },
     { name: "device", about: "Device", when: { driver: "*" }, risk: UNKNOWN, unknown: true },
-    { about: "Nodes", when: {}, listed: UNKNOWN, unknown: true },
+    { about: "Device files", when: {}, listed: UNKNOWN, unknown: true },
   ],
 
   /** A PCI function that has no resource for any node of its own. */

@@ -107,7 +107,7 @@ test("a server's cards are offered, commented out or listed", async () => {
     with: ["/dev/nvidiactl"],
   });
   assert.deepEqual(entry("/dev/nvme0n1").config, { path: "/dev/disk/by-id/nvme-eui.1" });
-  assert.match(text, /# Not recognised:\n# - Nodes: \/dev\/odd\./);
+  assert.match(text, /# Not recognised:\n# - Device files: \/dev\/odd\./);
 });
 
 test("a board's buses are commented out, each by its controller", async () => {
