@@ -258,6 +258,7 @@ test("a node is ruled out by affinity or a taint, as the scheduler would", () =>
   }
   for (
     const term of [
+      {},
       onlyB,
       size("In", "4"),
       size("NotIn", "3"),

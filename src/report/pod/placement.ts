@@ -15,7 +15,9 @@ export function whyNotOn(
 
   const terms = spec.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution
     ?.nodeSelectorTerms;
+  // To the scheduler, a term with no requirement in it matches no node.
   const fits = terms?.some(({ matchExpressions = [], matchFields = [] }) =>
+    matchExpressions.length + matchFields.length > 0 &&
     matchExpressions.every((one) => isMet(one, labels[one.key])) &&
     matchFields.every((one) => isMet(one, name))
   );
