@@ -21,7 +21,7 @@ export const ANY_HOST =
 const PATIENCE = { timeoutMs: 300_000 };
 
 /** Options for {@linkcode serveEmbedded}. */
-export interface EmbeddedOptions {
+interface EmbeddedOptions {
   readonly flags: Values<typeof HOST_FLAGS>;
   readonly signal: AbortSignal;
   /** Runs once a pod called "demo" has the first device that was free. */

@@ -7,12 +7,11 @@ import { proseColumns } from "../terminal/paint.ts";
 import { type Command, type CommandProgram, UsageError } from "./command.ts";
 import type { Answer } from "./explain_socket.ts";
 import { DAEMON_FLAGS } from "./flags.ts";
-import { JSON_FLAGS, print, printJson, printPieces, wantsJson } from "./output.ts";
+import { EXPLAIN_FLAGS, print, printJson, printPieces, wantsJson } from "./output.ts";
 import { ownView } from "./own_view.ts";
 
 const FLAGS = {
-  verbose: { help: "Shows every device, with the files and variables that a pod gets" },
-  ...JSON_FLAGS,
+  ...EXPLAIN_FLAGS,
   strict: { help: "Exits with 1 if a pod holds an ID that the config does not offer" },
   ...DAEMON_FLAGS,
 } as const;

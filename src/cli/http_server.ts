@@ -22,7 +22,7 @@ export interface Answer {
 }
 
 /** Gives the answer for a path, which has no query. */
-export type Handler = (path: string) => Answer | Promise<Answer>;
+type Handler = (path: string) => Answer | Promise<Answer>;
 
 /** A server that is listening. */
 export interface HttpServer {

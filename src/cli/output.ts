@@ -17,6 +17,12 @@ export const JSON_FLAGS = {
   output: { value: "FORMAT", short: "o", help: "json is the same as --json" },
 } as const;
 
+/** The flags that `nodeplug explain` and `kubectl nodeplug explain` share. */
+export const EXPLAIN_FLAGS = {
+  verbose: { help: "Shows every device, with the files and variables that a pod gets" },
+  ...JSON_FLAGS,
+} as const;
+
 /** Whether the flags ask for JSON. */
 export function wantsJson({ json = false, output }: Values<typeof JSON_FLAGS>): boolean {
   if (output === undefined || output === "json" || output === "wide") {

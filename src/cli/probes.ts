@@ -7,7 +7,7 @@ import { type Answer, type HttpServer, serveHttp } from "./http_server.ts";
 const BETWEEN_RENDERINGS_MS = 100;
 
 /** What the endpoints report. A probe passes when it has no complaints. */
-export interface Probes {
+interface Probes {
   readonly dead: () => readonly string[];
   readonly unready: () => readonly string[];
   readonly metrics: () => string;

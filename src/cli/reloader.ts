@@ -14,7 +14,7 @@ const POLL_MS = 30_000;
 const CONFIG_MAP_LINK = "..data";
 
 /** Options for a {@linkcode Reloader}. */
-export interface ReloaderOptions {
+interface ReloaderOptions {
   readonly path: string;
   /** The text that was read at the start, and why it is not in force if it is not. */
   readonly text: string | undefined;

@@ -115,7 +115,7 @@ export function hostOf(flags: Values<typeof HOST_FLAGS>): Host {
 
 /** The real ports, at the places that the flags name. */
 export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions {
-  const pluginDirectory = pluginDirectoryOf(flags);
+  const pluginDirectory = pluginDirectoryOf(flags), root = hostRoot(flags);
   const podResourcesSocket = resolve(
     flags["pod-resources-socket"] ?? podResourcesSocketFor(pluginDirectory),
   );
@@ -138,12 +138,12 @@ export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions
       const { createApiServer } = await import("../adapters/node/api_server.ts");
       return createApiServer({ kubeconfig: flags.kubeconfig || undefined, env: process.env });
     },
-    hostRoot: hostRoot(flags),
-    unseen: unseenUnder(hostRoot(flags)),
+    hostRoot: root,
+    unseen: unseenUnder(root),
     cdiDirectory: cdiDirectoryOf(flags),
     // The kubelet and crictl write it as a URL.
     runtimeSocket: resolve(runtimeSocket.replace(/^unix:\/\//, "")),
-    openKernel: async () => (await import("../follow/linux/open.ts")).openKernel(hostRoot(flags)),
+    openKernel: async () => (await import("../follow/linux/open.ts")).openKernel(root),
   };
 }
 

@@ -19,7 +19,7 @@ const givenSchema = v.object({
 const MAX_CLASSES = 20;
 
 /** What a config needs and the chart has not given. */
-export interface Lack {
+interface Lack {
   /** One line, since Helm prints a Job's log with its line breaks escaped. */
   readonly message: string;
   /** False if it is only DeviceClasses, which the cluster may have from elsewhere. */

@@ -4,7 +4,7 @@ import type { Mapping } from "./values.ts";
 import type { Variant } from "./variants.ts";
 
 /** Options that generic-device-plugin also takes from its file and its environment. */
-export type Settings = {
+type Settings = {
   readonly [Key in "listen" | "log-level" | "plugin-directory"]?: string | undefined;
 };
 
@@ -46,7 +46,7 @@ export interface ProgramConfig {
 }
 
 /** One of a program's resources, without its code. */
-export interface ProgramResource {
+interface ProgramResource {
   readonly keys: Mapping;
   readonly hooks: HookSpec | undefined;
   /** Whether the program lists its devices itself. */

@@ -139,12 +139,11 @@ export function wholeNumber(least: number, most: number): Field<number> {
   }, { type: "integer", minimum: least, maximum: most });
 }
 
-const ANY_SCALAR = { type: ["string", "number", "boolean"] };
 export const TEXT_OR_NUMBER = { type: ["string", "number"] };
 
-export const text: Field<string> = scalar("text", (text) => text, ANY_SCALAR);
-
-export const word: Field<string> = scalar("text", (text) => text.trim() || undefined, ANY_SCALAR);
+export const text: Field<string> = scalar("text", (text) => text, {
+  type: ["string", "number", "boolean"],
+});
 
 export const boolean: Field<boolean> = scalar("true or false", (text) => {
   if (/^(true|yes|y|on)$/i.test(text.trim())) return true;
@@ -167,6 +166,11 @@ export const permissions: Field<string> = scalar('letters from "rwm"', parsePerm
   type: "string",
   pattern: "^[rwm]{1,3}$",
 });
+
+/** Whether text is lower-case letters, digits and inner dashes, in parts that are joined by dots. */
+export function isDnsName(text: string): boolean {
+  return text.split(".").every((label) => /^[a-z\d]([a-z\d-]*[a-z\d])?$/.test(label));
+}
 
 /** An absolute path, trimmed but otherwise as it was typed. */
 export function parsePath(text: string): string | undefined {

@@ -16,7 +16,7 @@ import { specsByNode } from "./variants.ts";
 import { readVfio } from "./formats/vfio_device_plugin.ts";
 
 /** Everything that a config can come from. */
-export interface Inputs extends Surroundings {
+interface Inputs extends Surroundings {
   readonly file?: { readonly name: string; readonly text: string } | undefined;
   /** generic-device-plugin's `--device` flags. */
   readonly devices?: readonly string[] | undefined;

@@ -21,14 +21,14 @@ export interface Layout {
   readonly entries: readonly Entry[];
 }
 
-export interface Entry {
+interface Entry {
   readonly name: string | number;
   readonly key: number;
   readonly value: number;
 }
 
 /** Options for {@linkcode readValues}. */
-export interface ReadOptions {
+interface ReadOptions {
   readonly text: string;
   /** Gives the key under which a typed key is filed. */
   readonly spell: (key: string) => string;

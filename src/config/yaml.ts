@@ -25,13 +25,13 @@ const CAUSES = [
 ] as const;
 
 /** Why a text cannot be parsed, and where. */
-export interface SyntaxProblem {
+interface SyntaxProblem {
   readonly offset: number;
   readonly message: string;
 }
 
 /** A text's events, or its first syntax error and perhaps a cause. Offsets are in `text`. */
-export type Parsed =
+type Parsed =
   & { readonly text: string }
   & ({ readonly events: readonly Event[] } | {
     readonly error: SyntaxProblem;

@@ -16,7 +16,7 @@ const CDI_SPEC = /^nodeplug-[A-Za-z\d-]+-[\da-f]{12}(\.[\da-f]{12})?\.json$/;
 const SOCKET = /^np-[\da-f]{12}-\w{8}\.sock$/;
 
 /** Options for {@linkcode cleanNode}. */
-export interface CleanOptions extends DaemonOptions {
+interface CleanOptions extends DaemonOptions {
   /** Whether to go on although a pod may hold a device. */
   readonly force: boolean;
   readonly signal: AbortSignal;

@@ -24,11 +24,13 @@ import { offerOf, type Snapshot } from "../model/snapshot.ts";
 const LINGER_MS = 60_000;
 
 /** What a {@linkcode ClusterSide} has of the daemon. */
-export interface ClusterSideOptions extends DaemonOptions {
+interface ClusterSideOptions extends DaemonOptions {
   readonly server: ApiServer;
   readonly inventory: Inventory;
   readonly hooks: Hooks | undefined;
   readonly plugin: (resource: string) => DevicePlugin | undefined;
+  /** Whether this instance serves a resource, and does not stand by for another that does. */
+  readonly owns: (resource: string) => boolean;
   /** Is told the IDs of each claim that has been prepared. */
   readonly onStart: (resource: string, ids: readonly string[]) => void;
 }
@@ -55,17 +57,14 @@ export class ClusterSide {
   #resources: Snapshot["resources"] | undefined;
 
   constructor(options: ClusterSideOptions) {
-    const { inventory, plugin } = this.#options = options, { signal } = this.#closed;
+    const { inventory, owns } = this.#options = options, { signal } = this.#closed;
     const api = this.api = new ApiClient(options);
     this.#timers = new Timers(options.clock);
-    const owns = (resource: string): boolean => plugin(resource)?.isOwner === true;
     const shared = { ...options, api, holders: holderSource(options), signal };
     const holdingOf = (held: Binding): Holding => this.#holdingOf(held);
-    const events = this.#events = options.events
-      ? new Events({ ...shared, owns, holdingOf })
-      : undefined;
+    const events = this.#events = options.events ? new Events({ ...shared, holdingOf }) : undefined;
     this.#conditionEvents = events && options.hooks &&
-      new ConditionEvents(events, { ...shared, owns, holdingOf });
+      new ConditionEvents(events, { ...shared, holdingOf });
     const warn = (reason: Notice["reason"]) => (pod: HoldingPod, message: string): void =>
       void events?.post(pod, { type: "Warning", reason, message }).catch(() => {});
     this.evictor = new Evictor({

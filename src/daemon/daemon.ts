@@ -23,9 +23,8 @@ import { checkPluginDirectory, findOtherInstance, socketPrefix } from "../plugin
 import type { Status } from "../plugin/plugin.ts";
 import type { ClusterSide } from "./cluster_side.ts";
 import { OptionalParts } from "./optional_parts.ts";
-import { ResourceLog } from "./resource_log.ts";
+import { logUnserved, ResourceLog } from "./resource_log.ts";
 import { StaleHolders } from "./stale_holders.ts";
-import { logUnserved } from "./unserved_log.ts";
 
 const POD_RESOURCES_MS = 2000;
 
@@ -87,6 +86,7 @@ export class Daemon {
       inventory: this.inventory,
       hooks: this.#hooks,
       plugin: (resource) => this.#served.get(resource)?.plugin,
+      owns: (resource) => this.#owns(resource),
     });
   }
 

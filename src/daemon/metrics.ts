@@ -6,7 +6,7 @@ import type { Daemon, Served } from "./daemon.ts";
 type Sample = readonly [value: number, labels?: Readonly<Record<string, string>>];
 
 /** What the metrics describe. */
-export interface Observed {
+interface Observed {
   readonly version: string;
   readonly daemon: Daemon;
   readonly reloads: { readonly ok: number; readonly failed: number; readonly current: boolean };

@@ -13,10 +13,12 @@ import type { UdevFolders } from "../udev/folders.ts";
 import type { ClusterSide } from "./cluster_side.ts";
 
 /** Options for {@linkcode OptionalParts}. */
-export interface OptionalPartsOptions extends DaemonOptions {
+interface OptionalPartsOptions extends DaemonOptions {
   readonly inventory: Inventory;
   readonly hooks: Hooks | undefined;
   readonly plugin: (resource: string) => DevicePlugin | undefined;
+  /** Whether this instance serves a resource, and does not stand by for another that does. */
+  readonly owns: (resource: string) => boolean;
 }
 
 /** Loads each part when the snapshot first calls for it, and passes the daemon's news on to those that are loaded. */
@@ -122,9 +124,8 @@ export class OptionalParts {
   async #loadUdev(): Promise<void> {
     const { UdevFolders } = await import("../udev/folders.ts");
     if (this.#isClosed) return;
-    const { inventory } = this.#options;
-    const owned = (): string[] =>
-      [...inventory.snapshot.resources.keys()].filter((name) => this.#owns(name));
+    const { inventory, owns } = this.#options;
+    const owned = (): string[] => [...inventory.snapshot.resources.keys()].filter(owns);
     this.#udev = new UdevFolders({ ...this.#options, owned });
     this.#udev.update(inventory.snapshot.bindings);
   }
@@ -142,7 +143,6 @@ export class OptionalParts {
         ...this.#options,
         bindings: inventory.snapshot.bindings,
         onFollowed: (binding, id) => inventory.noteFollowed(binding, id),
-        owns: (resource) => this.#owns(resource),
         claims: () => claimsByOwnIds(inventory.snapshot.bindings),
       });
     });
@@ -150,9 +150,5 @@ export class OptionalParts {
 
   #followerOf(resource: string): Follower | undefined {
     return this.#options.inventory.snapshot.resources.get(resource)?.spec.follow && this.follower;
-  }
-
-  #owns(resource: string): boolean {
-    return this.#options.plugin(resource)?.isOwner === true;
   }
 }

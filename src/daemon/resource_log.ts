@@ -1,10 +1,12 @@
 import type { Logger } from "../core/logger.ts";
 import { difference } from "../core/values.ts";
+import type { Unserved } from "../model/rules.ts";
 import type { Offer, ResourceSnapshot } from "../model/snapshot.ts";
 import { warningsFor } from "../explain/advice.ts";
 
 /** Lines of one kind after one change. The rest are counted, and explain lists them all. */
-const MAX_LINES = 20;
+export const MAX_LINES = 20;
+const MORE = "More changed than is logged; see nodeplug explain";
 
 /** Logs what happens to one resource's hardware, and each miss once for as long as it lasts. */
 export class ResourceLog {
@@ -52,10 +54,26 @@ export class ResourceLog {
     }
 
     const more = Math.max(0, news.length - MAX_LINES) + Math.max(0, fresh.length - MAX_LINES);
-    if (more > 0) {
-      logger.info("More changed than is logged; see nodeplug explain", { resource, more });
-    }
+    if (more > 0) logger.info(MORE, { resource, more });
   }
+}
+
+/**
+ * Logs the patterns of smarter-device-manager's format that match nothing, and the matches that get
+ * no resource. Each is logged once for as long as that lasts.
+ */
+export function logUnserved(
+  logger: Logger,
+  before: readonly Unserved[],
+  now: readonly Unserved[],
+): void {
+  if (now === before) return;
+  const told = new Set(before.map(({ name }) => name));
+  const fresh = now.filter(({ name }) => !told.has(name)), more = fresh.length - MAX_LINES;
+  for (const { name: subject, reason } of fresh.slice(-MAX_LINES)) {
+    logger.warn("Not served", { subject, reason });
+  }
+  if (more > 0) logger.info(MORE, { more });
 }
 
 /** Held hardware stays healthy for its pod's sake whatever its hooks say, and is worth a line all the same. */

@@ -4,15 +4,15 @@ import { Timers } from "../core/timers.ts";
 import type { Binding } from "../model/binding.ts";
 import { type Holder, holderKey, holdersOf, type Shown } from "../model/holder.ts";
 import { STALE } from "../model/stale.ts";
+import { MAX_LINES } from "./resource_log.ts";
 
 /** A device's nodes come one by one, and a followed container is put right meanwhile. */
 const FIRST_LOOK_MS = 1000;
 /** A pod's end is told to nobody. */
 const NEXT_LOOK_MS = 30_000;
-const MAX_LINES = 20;
 
 /** Options for {@linkcode StaleHolders}. */
-export interface StaleHoldersOptions {
+interface StaleHoldersOptions {
   readonly clock: Clock;
   readonly logger: Logger;
   /** The stale IDs of the resources that this instance serves. */

@@ -11,7 +11,7 @@ import type { Status } from "../plugin/plugin.ts";
 import type { ExplainedDra } from "./cluster.ts";
 
 /** One node in a container. Its kind and role are what `nodes` and `containerPath` can call it. */
-export type ExplainedNode = FullGrant["nodes"][number] & {
+type ExplainedNode = FullGrant["nodes"][number] & {
   readonly target: string;
   readonly kind: string | undefined;
   readonly role: string | undefined;

@@ -17,7 +17,7 @@ import { describeGone, describeGranted, describeName, Describer } from "./descri
 import type { Description, ExplainedMiss, ListedHardware } from "./explanation.ts";
 
 /** Options for {@linkcode listHardware}. */
-export interface ListOptions {
+interface ListOptions {
   readonly host: Host;
   /** The containers that have an ID. Undefined if the kubelet cannot be asked, and the ledger must be believed. */
   readonly holdersOf: ((resource: string, id: string) => readonly Holder[]) | undefined;

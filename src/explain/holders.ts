@@ -10,7 +10,7 @@ import { offerOf, type ResourceSnapshot, UNOFFERED } from "../model/snapshot.ts"
 import type { Explanation } from "./explanation.ts";
 
 /** What the kubelet says of the node's containers. */
-export interface Holders extends Pick<Explanation, "holdersUnknown"> {
+interface Holders extends Pick<Explanation, "holdersUnknown"> {
   /** The holders of IDs, and those of claims under the IDs that the claims have. */
   readonly holders: readonly Holder[];
   /** Those among them whose claim has `adminAccess`, and so takes no share. */

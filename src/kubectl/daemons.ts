@@ -4,12 +4,13 @@ import process from "node:process";
 import { InputError, messageOf, quote } from "../core/errors.ts";
 import { nearest } from "../core/nearest.ts";
 import { byNumber, groupBy } from "../core/values.ts";
+import type { Explanation } from "../explain/explanation.ts";
 import { listOf } from "../report/phrases.ts";
 import type { Pod } from "../report/pod/objects.ts";
 import type { NodeAnswer } from "../report/answers.ts";
 import { complain } from "../terminal/messages.ts";
 import { Progress } from "../terminal/progress.ts";
-import type { Kubectl } from "./kubectl.ts";
+import { type Kubectl, KubectlError } from "./kubectl.ts";
 
 const LABEL = "app.kubernetes.io/name=nodeplug";
 /** Each call is a whole kubectl process, so only this many run at once. 100 nodes then take five rounds. */
@@ -30,7 +31,7 @@ export interface Daemon {
 }
 
 /** A node of which nothing is known. */
-export interface Unanswered {
+interface Unanswered {
   readonly node: string;
   readonly reason: string;
 }
@@ -105,7 +106,7 @@ function daemonAmong(pods: readonly Pod[]): Daemon {
 }
 
 /** Options for {@linkcode askAll}. */
-export interface AskOptions<T> {
+interface AskOptions<T> {
   readonly kubectl: Kubectl;
   /** The arguments of `nodeplug`, with which it prints JSON. */
   readonly args: readonly string[];
@@ -147,10 +148,30 @@ function reasonFor(error: unknown): string {
 }
 
 /** The reason for a daemon that does not have what is asked for. */
-export const TOO_OLD = "Its nodeplug is of an earlier release. Upgrade it";
+const TOO_OLD = "Its nodeplug is of an earlier release. Upgrade it";
 
-/** With no daemon to ask, a command makes a dry run. That says nothing of what the kubelet has. */
-export const NOT_STARTED = "Its daemon has not started yet";
+/**
+ * Checks what `devices --json` or `explain --json` has printed in a daemon's pod.
+ *
+ * @param lists The lists that the answer must have. An earlier release lacks some of them.
+ * @throws {KubectlError} If one is missing, or if the answer is not a running daemon's.
+ */
+export function daemonsView<T extends { daemon: unknown }>(answer: unknown, lists: (keyof T)[]): T {
+  const view = (answer ?? {}) as T;
+  if (!lists.every((key) => Array.isArray(view[key]))) throw new KubectlError(TOO_OLD);
+  // With no daemon to ask, the command makes a dry run, which says nothing of what the kubelet has.
+  if (!view.daemon) throw new KubectlError("Its daemon has not started yet");
+  return view;
+}
+
+/** What `nodeplug explain --json` prints in each daemon's pod. */
+export function askToExplain(
+  daemons: readonly Daemon[],
+  options: Pick<AskOptions<Explanation>, "kubectl" | "signal">,
+): Promise<Answers<Explanation>> {
+  const read = (answer: unknown) => daemonsView<Explanation>(answer, ["resources", "hardware"]);
+  return askAll(daemons, { ...options, args: ["explain", "--json"], read });
+}
 
 /** Names the nodes that did not answer on standard error, and gives the exit code. */
 export function reportUnanswered(unanswered: readonly Unanswered[]): number {

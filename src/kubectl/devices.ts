@@ -5,15 +5,8 @@ import { DEVICES_FLAGS, type DevicesReport, printDevices } from "../cli/devices_
 import { printJson, wantsJson } from "../cli/output.ts";
 import { groupBy } from "../core/values.ts";
 import { hardwareIn, type NodeAnswer } from "../report/answers.ts";
-import {
-  askAll,
-  findDaemons,
-  NODE_FLAG,
-  NOT_STARTED,
-  reportUnanswered,
-  TOO_OLD,
-} from "./daemons.ts";
-import { Kubectl, KUBECTL_FLAGS, KubectlError } from "./kubectl.ts";
+import { askAll, daemonsView, findDaemons, NODE_FLAG, reportUnanswered } from "./daemons.ts";
+import { Kubectl, KUBECTL_FLAGS } from "./kubectl.ts";
 
 const FLAGS = { ...NODE_FLAG, ...DEVICES_FLAGS, ...KUBECTL_FLAGS } as const;
 
@@ -28,7 +21,7 @@ export const devices: Command<typeof FLAGS> = {
     const { answers, unanswered } = await askAll(await findDaemons(kubectl, flags), {
       kubectl,
       args,
-      read,
+      read: (answer) => daemonsView<DevicesReport>(answer, ["hardware", "unoffered"]),
       signal,
     });
     const hardware = hardwareIn(answers);
@@ -49,11 +42,4 @@ function unofferedIn(answers: readonly NodeAnswer<DevicesReport>[]): DevicesRepo
     return first.answer.unoffered.filter(({ id }) => lists.every((ids) => ids.has(id)))
       .map((one) => ({ node, ...one }));
   });
-}
-
-function read(answer: unknown): DevicesReport {
-  const { hardware, unoffered, daemon } = (answer ?? {}) as Partial<DevicesReport>;
-  if (!Array.isArray(hardware) || !Array.isArray(unoffered)) throw new KubectlError(TOO_OLD);
-  if (!daemon) throw new KubectlError(NOT_STARTED);
-  return answer as DevicesReport;
 }

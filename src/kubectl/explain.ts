@@ -1,19 +1,17 @@
 // `kubectl nodeplug explain`: what is wrong in the cluster, with one resource, or with one pod.
 
 import { type Command, UsageError } from "../cli/command.ts";
-import { JSON_FLAGS, printJson, printPieces, wantsJson } from "../cli/output.ts";
+import { EXPLAIN_FLAGS, printJson, printPieces, wantsJson } from "../cli/output.ts";
 import { aboutNamed } from "../report/named.ts";
 import { explanationLines } from "../terminal/explanation_text.ts";
 import { proseColumns } from "../terminal/paint.ts";
-import { findDaemons, NODE_FLAG, reportUnanswered } from "./daemons.ts";
+import { askToExplain, findDaemons, NODE_FLAG, reportUnanswered } from "./daemons.ts";
 import { explainPod } from "./explain_pod.ts";
-import { askToExplain } from "./explanations.ts";
 import { Kubectl, KUBECTL_FLAGS } from "./kubectl.ts";
 
 const FLAGS = {
   ...NODE_FLAG,
-  verbose: { help: "Shows every device, with the files and variables that a pod gets" },
-  ...JSON_FLAGS,
+  ...EXPLAIN_FLAGS,
   ...KUBECTL_FLAGS,
 } as const;
 

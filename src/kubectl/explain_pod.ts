@@ -9,12 +9,18 @@ import { whyUnscheduled } from "../report/pod/unscheduled.ts";
 import { noticeLines } from "../terminal/notices_text.ts";
 import { paint, proseColumns } from "../terminal/paint.ts";
 import { wrap } from "../terminal/wrap.ts";
-import { type Answers, type Daemon, findDaemons, onlyOn, reportUnanswered } from "./daemons.ts";
-import { askToExplain } from "./explanations.ts";
+import {
+  type Answers,
+  askToExplain,
+  type Daemon,
+  findDaemons,
+  onlyOn,
+  reportUnanswered,
+} from "./daemons.ts";
 import type { Kubectl } from "./kubectl.ts";
 
 /** Options for {@linkcode explainPod}. */
-export interface PodOptions {
+interface PodOptions {
   readonly kubectl: Kubectl;
   /** The pod's. By default it is the context's. */
   readonly namespace?: string;

@@ -7,12 +7,12 @@ import type { Kind } from "./fleet_pools.ts";
 import { ABOUT_HUBS } from "./knowledge.ts";
 
 /** A piece of hardware, in the entry that a node's scan has for it. */
-export interface Found {
+interface Found {
   readonly entry: Entry;
   readonly part: Part;
 }
 
-export type Test = (found: Found) => boolean;
+type Test = (found: Found) => boolean;
 
 type Values = ReturnType<Rules<Found, string>["valuesOf"]>;
 

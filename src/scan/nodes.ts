@@ -23,7 +23,7 @@ const VIRTUAL = /^\/sys\/devices\/virtual\/(?!nvme-subsystem\/)/;
 const FAUX = /^\/sys\/devices\/faux\/([^/]+)/;
 
 /** What the rest of the scan has found. */
-export interface Surroundings {
+interface Surroundings {
   readonly functions: Functions;
   readonly consoles: ReadonlySet<string>;
   /** The nodes that have entries already. */

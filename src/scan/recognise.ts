@@ -3,7 +3,7 @@ import { KNOWLEDGE } from "./knowledge.ts";
 import type { Condition, Fact, Rule, Trait } from "./rule.ts";
 
 /** What is known of one piece of hardware. */
-export type Facts =
+type Facts =
   & { readonly [fact in Exclude<Fact, "is">]?: readonly (string | undefined)[] }
   & { readonly is?: { readonly [trait in Trait]?: boolean } };
 

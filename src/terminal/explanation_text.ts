@@ -15,7 +15,7 @@ import { widthOf, wrap } from "./wrap.ts";
 const MAX_NOTICES = 10;
 
 /** Options for {@linkcode explanationLines}. */
-export interface TextOptions {
+interface TextOptions {
   readonly columns: number;
   /** Whether to show every notice, and every device with its files and variables. */
   readonly isVerbose: boolean;

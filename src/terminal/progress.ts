@@ -7,7 +7,7 @@ import { shortened } from "./wrap.ts";
 const CLEAR_LINE = "\r\x1b[K";
 
 /** Where progress is shown. */
-export interface ProgressStream {
+interface ProgressStream {
   readonly isTTY?: boolean;
   readonly columns?: number;
   write(text: string): unknown;

@@ -96,7 +96,7 @@ export function readGeneric(
   const root = file?.read(spell) ?? {};
   const top = file?.check(fileSchema, root);
   if (file && isMapping(root)) reviewFile(file, root);
-  const domain = domainFlag ?? (env.DOMAIN || top?.domain || DEFAULT_DOMAIN);
+  const named = domainFlag ?? (env.DOMAIN || top?.domain), domain = named || DEFAULT_DOMAIN;
   const problem = domainProblem(domain), message = `Cannot use ${shown(domain)}: ${problem}`;
   if (problem && env.DOMAIN) throw new ConfigError([{ where: "DOMAIN", message }]);
   if (problem) file?.refuse([root, "domain"], message);
@@ -123,7 +123,7 @@ export function readGeneric(
     resources: [...groups].map(([name, groups]): ResourceSpec => (
       { name, policy, source: { kind: "groups", groups } }
     )),
-    caution: domainFlag ?? (env.DOMAIN || top?.domain) ? undefined : NO_DOMAIN,
+    caution: named ? undefined : NO_DOMAIN,
     settings: {
       listen: env.LISTEN || (top?.listen ?? DEFAULT_LISTEN),
       "log-level": env.LOG_LEVEL || top?.["log-level"] || undefined,

@@ -11,7 +11,7 @@ import { parseTextGlob, SELECTORS } from "./native_selectors.ts";
 
 // The shape of nodeplug's own format. config.schema.json is generated from it.
 
-const { either, key, mapping, oneOrMore, scalar, shellClasses, TEXT_OR_NUMBER } = field;
+const { either, isDnsName, key, mapping, oneOrMore, scalar, shellClasses, TEXT_OR_NUMBER } = field;
 
 const pattern = scalar("an absolute path", (text) => {
   if (/\{[^{},]*,|\*\*/.test(text)) {
@@ -192,8 +192,7 @@ export const domain: field.Field<string> = scalar("a domain", (text) => {
 /** A DRA driver's name. */
 export const driver: field.Field<string> = scalar("a DNS name of up to 63 characters", (typed) => {
   const text = typed.trim().toLowerCase();
-  const isLabel = (label: string): boolean => /^[a-z\d]([a-z\d-]*[a-z\d])?$/.test(label);
-  return text.length <= 63 && text.split(".").every(isLabel) ? text : undefined;
+  return text.length <= 63 && isDnsName(text) ? text : undefined;
 });
 
 /** The whole file, given what its resources are checked by. */

@@ -5,6 +5,7 @@
 // Each function here looks at one value, and returns the cause and the fix, or undefined if it finds
 // nothing. native_warnings.ts says which function judges which key.
 import { canMatch, isGlob } from "../../core/glob.ts";
+import { isDnsName } from "../fields.ts";
 import { shown } from "../problems.ts";
 
 /** Says what is wrong with a value, in words that follow the quoted value. */
@@ -19,8 +20,6 @@ const DEVICE_PLACEHOLDER = new RegExp(
     "vendor|product|model|dev(ice)?|node|tty|bus|uuid|wwid|group|numa|major|minor)\\}",
   "i",
 );
-/** A label of a DNS name. A node's name is made of these. */
-const LABEL = /^[a-z\d]([a-z\d-]*[a-z\d])?$/;
 const LIST = "for several, write a list such as [a, b]";
 
 /** A glob without the characters that a backslash escapes, since their writer surely meant those. */
@@ -63,7 +62,7 @@ export const nodeName: Judge = (typed) => {
     return "looks like a label, but is matched against the node's name; list the names, or put " +
       "the label in the DaemonSet's nodeSelector";
   }
-  const isName = sampleOf(text.toLowerCase()).split(".").every((label) => LABEL.test(label));
+  const isName = isDnsName(sampleOf(text.toLowerCase()));
   return glob(text) ??
     (isName
       ? undefined

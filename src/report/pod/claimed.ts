@@ -6,7 +6,7 @@ import type { NodeAnswer, NodeHardware } from "../answers.ts";
 import { claimNamesOf, type Surroundings } from "./objects.ts";
 
 /** What a pod's claims were allocated. */
-export interface Claimed {
+interface Claimed {
   readonly found: ReadonlySet<NodeHardware>;
   /** The resource of each device that the node does not know. */
   readonly lost: readonly string[];

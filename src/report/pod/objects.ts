@@ -17,7 +17,7 @@ export interface Container {
   readonly resources?: { readonly limits?: Readonly<Record<string, string>> };
 }
 
-export interface ContainerStatus {
+interface ContainerStatus {
   readonly state?: {
     readonly running?: object;
     readonly waiting?: { readonly reason?: string; readonly message?: string };
@@ -79,7 +79,7 @@ export interface Node extends Named {
 }
 
 /** The CEL expressions that a device must meet. */
-export type Selectors = readonly { readonly cel?: { readonly expression: string } }[];
+type Selectors = readonly { readonly cel?: { readonly expression: string } }[];
 
 /** What one request of a claim asks for, or one of its alternatives. */
 export interface DeviceRequest {
@@ -113,11 +113,11 @@ export interface ResourceClaim extends Named {
   };
 }
 
-export interface DeviceClass extends Named {
+interface DeviceClass extends Named {
   readonly spec: { readonly selectors?: Selectors; readonly extendedResourceName?: string };
 }
 
-export interface Event extends Named {
+interface Event extends Named {
   readonly type?: string;
   readonly message?: string;
   readonly lastTimestamp?: string | null;
