@@ -1,6 +1,9 @@
-// The chart works out the daemon's rights, its mounts and its DeviceClasses from its `config` value, and cannot see
-// inside a program. So a program that the chart runs refuses a file from which the chart has drawn wrong conclusions.
-// The chart's Job runs `validate` first, and the installation then fails with the keys to add.
+// Checks the config that the Helm chart gives to a program that is made with `run`.
+//
+// The chart works out the daemon's rights, its mounts and its DeviceClasses from its `config`
+// value, and cannot see inside a program. If only the program says `udev: true`, for example, the
+// chart does not mount /run/udev. So the program refuses a file that leaves out such a key. The
+// chart's Job runs `validate` first, and the installation then fails with the keys to add.
 
 import process from "node:process";
 import type { Config, ProgramConfig } from "../config/config.ts";
@@ -9,21 +12,24 @@ import { InputError } from "../core/errors.ts";
 
 /** The keys of a resource that deploy/chart/templates/_helpers.tpl looks for. */
 const KEYS_THE_CHART_READS = ["dra", "evictAfter", "udev"];
-/** It is the domain of the chart's default `config`, and the driver's name where `config` has none. */
+/** The domain of the chart's default `config`, and the DRA driver's name if `config` gives none. */
 const CHART_DEFAULT = "nodeplug.local";
 
-/** What the chart's file has been loaded to. */
+/** The result of loading the chart's file. */
 interface Loaded {
   /** The program's config with the file over it. */
   readonly config: Config;
-  /** The chart reads `--domain` in its `extraArgs`. */
+  /** Whether `--domain` was given. The chart finds that flag in its `extraArgs` by itself. */
   readonly hasDomainFlag: boolean;
 }
 
 /** The file in which the chart gives a program its `config` value. */
 export interface ChartConfig {
   readonly path: string;
-  /** @throws {InputError} If the chart, which has read only this text, has not made what the program needs. */
+  /**
+   * @throws {InputError} If the chart, which has read only this text, has not made what the program
+   *   needs.
+   */
   check(text: string, loaded: Loaded): void;
 }
 
@@ -47,7 +53,8 @@ function check(program: ProgramConfig, text: string, { config, hasDomainFlag }: 
   const lacksDomain = driver && domain && file.domain === undefined && !hasDomainFlag;
   const lacksDriver = driver && driver !== CHART_DEFAULT && file.driver === undefined;
   const resources = [...program.resources].flatMap(([name, { keys }]) => {
-    // The program's keys go to each variant that lacks them, and the chart acts on a key in any variant.
+    // The program's keys go to each variant that lacks them, and the chart acts on a key in any
+    // variant.
     const variants = [mappingOf(file.resources)[name]].flat().map(mappingOf);
     const isHidden = (key: string): boolean =>
       variants.some((written) => written[key] === undefined) &&

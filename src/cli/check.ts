@@ -1,3 +1,7 @@
+// `nodeplug check`: plays the kubelet against a device plugin in any language, and prints a verdict
+// for each check. This file has the flags and the output, and the checks are in
+// src/kubelet/conformance. The plugin really runs, so its calls reach real devices.
+
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
@@ -49,6 +53,7 @@ export const check: Command<typeof FLAGS> = {
     const root = hostRoot(flags);
     const transport = createNodeTransport();
     const fixed = flags["plugin-directory"];
+    // A plugin that is told no directory uses the default one, where a real kubelet may listen.
     const unaimed = fixed === undefined && !rest.some((word) => word.includes("{dir}"));
     if (unaimed && transport.stamp(join(DEFAULT_PLUGIN_DIRECTORY, KUBELET_SOCKET))) {
       throw new InputError(
@@ -114,7 +119,10 @@ function choose({ only, skip = [] }: Values<typeof FLAGS>): Check[] {
   return chosen;
 }
 
-/** Its path is as long as the real one, so that a socket name that would not fit there fails here. */
+/**
+ * Makes a plugin directory whose path is as long as the kubelet's. A unix socket's path has a
+ * limit, so a socket name that would not fit on a real node fails here too.
+ */
 function makeFolder(): string {
   const random = "XXXXXX".length;
   return mkdtempSync(join(tmpdir(), "np-").padEnd(DEFAULT_PLUGIN_DIRECTORY.length - random, "-"));

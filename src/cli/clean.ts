@@ -1,3 +1,5 @@
+// `nodeplug clean`: removes nodeplug's files from this node, and prints their paths.
+
 import process from "node:process";
 import { silentLogger } from "../core/logger.ts";
 import { cleanNode } from "../daemon/clean.ts";

@@ -1,4 +1,5 @@
-// What a command is, and how its arguments are parsed.
+// What a command is, and how its arguments are parsed. The parser also takes the spellings of Go's
+// programs, since nodeplug can be started with the arguments of a plugin that it replaces.
 
 import { parseArgs } from "node:util";
 import type { ProgramConfig } from "../config/config.ts";
@@ -29,9 +30,9 @@ export type Values<F extends Flags> = {
     : boolean;
 };
 
-/** What a command has of the program that has called `run`. */
+/** What a command needs of a program: an author's own daemon, which has called `run`. */
 export interface CommandProgram extends Pick<DaemonOptions, "createHooks"> {
-  /** What tells it from other programs on the node, however it is started. */
+  /** Text that tells this program from others on the node, however each is started. */
   readonly identity: string;
   readonly config: ProgramConfig;
   /** Undefined unless the chart runs it. */
@@ -81,7 +82,8 @@ export function parseFlags(
       [name, { value, repeats = false }],
     ) => [name, { type: value ? "string" as const : "boolean" as const, multiple: repeats }]),
   );
-  // A command that reads other plugins' configs is also started with their arguments.
+  // A command that reads configs may be given smarter-device-manager's arguments, which include the
+  // flags of its logger, glog.
   const takesGlog = Object.hasOwn(flags, "config");
   const { values, tokens, positionals } = parseArgs({
     args: args.slice(0, end).map((arg) => withTwoDashes(arg, known)),

@@ -1,5 +1,9 @@
-// Takes over the process: it reads the command line, runs one command, takes the signals and sets the exit code.
-// `nodeplug`, `kubectl nodeplug` and every program that calls `run` start here, each with its own `Application`.
+// Takes over the process: it reads the command line, runs one command, takes the signals and sets
+// the exit code. `nodeplug`, `kubectl nodeplug` and every program that calls `run` start here, each
+// with its own `Application`.
+//
+// The exit code is 0 for success, 1 for a failure, 2 for a bad command line, and 130 for a command
+// that a signal has interrupted.
 
 import process from "node:process";
 import { nearest } from "../core/nearest.ts";
@@ -19,8 +23,8 @@ import { print } from "./output.ts";
 import { VERSION } from "./version.ts";
 
 /**
- * Commands by their names. Each is loaded on demand, so that the daemon carries none of the others. One with no
- * summary is not for users, and is left out of the help.
+ * Commands by their names. Each is loaded on demand, so that the daemon carries none of the others.
+ * One with no summary is not for users, and is left out of the help.
  */
 export type Commands = Readonly<
   Record<string, { readonly summary?: string | undefined; readonly load: () => Promise<Command> }>
@@ -41,9 +45,14 @@ export interface Application {
   readonly readProgram?: () => CommandProgram;
 }
 
-/** Runs the command that the arguments name. Once it resolves, the process ends within half a second. */
+/**
+ * Runs the command that the arguments name. Once it resolves, the process ends within half a
+ * second.
+ */
 export async function runCommandLine(application: Application): Promise<void> {
-  // Each stuck read of a USB string holds a thread, and Node has four. It makes them at first use.
+  // A USB device that never answers a read of its serial keeps one of Node's worker threads, of
+  // which there are four by default. Node reads this variable when it first needs such a thread. If
+  // loading the modules has needed one already, the variable must be set before Node starts.
   process.env.UV_THREADPOOL_SIZE ??= "64";
 
   const stop = new AbortController();

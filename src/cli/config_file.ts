@@ -1,3 +1,6 @@
+// Where a config file is looked for, and how its text is read. The places include those of the
+// plugins that nodeplug can replace, so that their manifests work with only the image changed.
+
 import { Buffer } from "node:buffer";
 import { closeSync, openSync, readSync, statSync } from "node:fs";
 import { tooLarge } from "../config/document.ts";
@@ -10,7 +13,7 @@ const NAMES = ["config.yaml", "config.yml", "config.json", "config"];
 export const GENERIC_FILES: readonly string[] = ["/etc/generic-device-plugin/", ""]
   .flatMap((directory) => NAMES.map((name) => directory + name));
 
-/** Where a config is looked for when none is named. */
+/** Where a config is looked for when none is named. The first that exists is read. */
 export const DEFAULT_FILES: readonly string[] = [
   "/etc/nodeplug/config.yaml",
   ...GENERIC_FILES,
@@ -26,7 +29,9 @@ export function isFile(path: string): boolean {
   return attempt(() => statSync(path).isFile()) ?? false;
 }
 
-/** Reads a config, which may be a pipe or "-" for standard input, and stops at the limit on size. */
+/**
+ * Reads a config, which may be a pipe or "-" for standard input, and stops at the limit on size.
+ */
 export function readConfigText(path: string): string {
   const buffer = Buffer.allocUnsafe(MAX_CONFIG_BYTES + 1);
   let length = 0, descriptor;

@@ -1,4 +1,5 @@
-// `nodeplug demo`: first why nodeplug exists, on a made-up host, and then what it finds on this one.
+// `nodeplug demo`: first why nodeplug exists, on a made-up host, and then what it finds on this
+// one.
 
 import type { Command } from "./command.ts";
 import { showRealHost } from "./demo_host.ts";

@@ -1,4 +1,5 @@
-// The second part of the demo: the daemon serves what `scan` finds on this host to an embedded kubelet.
+// The second part of the demo: the daemon serves what `scan` finds on this host to an embedded
+// kubelet.
 
 import { explanationOf } from "../explain/explanation.ts";
 import { toYaml } from "../scan/render.ts";

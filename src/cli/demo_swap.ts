@@ -1,5 +1,6 @@
-// The first part of the demo. The real daemon runs on the test kit's node, which is all in memory, and every
-// line about a device or a pod is read back from there.
+// The first part of the demo: two USB sticks swap their device numbers, and each pod keeps its own.
+// The real daemon runs on a node of the test kit, which is all in memory, and every line about a
+// device or a pod is read back from there.
 
 import { noticesIn } from "../report/notices.ts";
 import { noticeLines } from "../terminal/notices_text.ts";

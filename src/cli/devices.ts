@@ -1,4 +1,4 @@
-// `nodeplug devices`: a table of this node's hardware.
+// `nodeplug devices`: a table of this node's hardware, with the state of each device and its pod.
 
 import { hardwareIn } from "../report/answers.ts";
 import { complain } from "../terminal/messages.ts";

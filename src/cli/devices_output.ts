@@ -1,4 +1,5 @@
-// What `nodeplug devices` and `kubectl nodeplug devices` have in common: their flags, their JSON and their table.
+// What `nodeplug devices` and `kubectl nodeplug devices` have in common: their flags, their JSON
+// and their table.
 
 import process from "node:process";
 import type { Explanation } from "../explain/explanation.ts";

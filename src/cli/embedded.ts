@@ -1,5 +1,6 @@
-// Takes the daemon through a node's life against an embedded kubelet: it registers, a pod gets a device, and the
-// kubelet restarts. The sockets are real, in a temporary folder. The demo and the build's rehearsal both do this.
+// Takes the daemon through its main steps against a kubelet in the same process: it registers, a
+// pod gets a device, and the kubelet restarts. The sockets are real, in a temporary folder.
+// `nodeplug demo` does this, and so does the build of the executable.
 
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -17,7 +18,7 @@ import { daemonOptions } from "./setup.ts";
 /** A config for a device that even a container has. */
 export const ANY_HOST =
   "domain: nodeplug.local\nresources: { zero: { path: /dev/zero, count: 100 } }";
-/** Under emulation, one step of a build's rehearsal can take a minute. */
+/** When an image for another architecture is built under emulation, one step can take a minute. */
 const PATIENCE = { timeoutMs: 300_000 };
 
 /** Options for {@linkcode serveEmbedded}. */
@@ -29,8 +30,8 @@ interface EmbeddedOptions {
 }
 
 /**
- * What the executable's build runs once, to cache the code that was used. Every daemon has all of that cache in
- * memory, so this runs what a daemon does and nothing else.
+ * The command that the executable's build runs once, so that V8 caches the compiled code that was
+ * used. Every daemon has all of that cache in memory, so this runs only what a daemon does.
  */
 export const rehearse: Command = {
   usage: "rehearse",
@@ -40,7 +41,10 @@ export const rehearse: Command = {
   run: ({ signal }) => serveEmbedded(ANY_HOST, { flags: {}, signal }).then(() => 0),
 };
 
-/** Serves the text of a config. It resolves to how many ms the restarted kubelet waited for its lists. */
+/**
+ * Serves the text of a config. It resolves to how many ms the restarted kubelet waited for its
+ * lists.
+ */
 export async function serveEmbedded(
   text: string,
   { flags, signal, whileHeld }: EmbeddedOptions,

@@ -1,3 +1,6 @@
+// Ends the process once a command has finished. A read of a USB device that never answers, or a log
+// that nobody reads, would otherwise keep it alive for ever.
+
 import process from "node:process";
 import { mayBeBlocked } from "../core/blocking.ts";
 import { abortable } from "../core/waiting.ts";

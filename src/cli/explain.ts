@@ -45,6 +45,7 @@ export const explain: Command<typeof FLAGS> = {
   },
 };
 
+/** The last line, which says whether the answer is a daemon's or a dry run's. */
 function sourceOf(
   { explanation: { daemon }, others }: Answer,
   program: CommandProgram | undefined,

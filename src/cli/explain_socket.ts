@@ -1,3 +1,9 @@
+// How `explain` and `devices` ask the running daemon for its view: both ends of that socket.
+//
+// Each daemon has a unix socket in nodeplug's folder below the plugin directory. A client sends one
+// word, and gets the explanation in pieces, one JSON line each. With gRPC all the pieces would have
+// to be in memory at once, and under 4 MiB.
+
 import { once } from "node:events";
 import { chmodSync, existsSync, mkdirSync, readdirSync, readlinkSync, rmSync } from "node:fs";
 import { connect, createServer, type Server, type Socket } from "node:net";
@@ -15,9 +21,6 @@ import {
 } from "../explain/explanation.ts";
 import type { CommandProgram } from "./command.ts";
 
-// Each daemon has a socket in its state directory. Whoever sends a question is given the pieces of its
-// explanation, one JSON line each. gRPC would need them all in memory, and under 4 MiB.
-
 /** The answer to "devices" leaves out the resources, which are most of the work. */
 export type Question = "explain" | "devices";
 
@@ -28,18 +31,25 @@ export interface Answer {
   readonly others: number;
 }
 
-// With its directory, the name is no longer than a plugin's socket's, which is known to fit.
+// A socket is named CONTAINER-RANDOM.PROGRAM. A unix socket's path has a limit, and this one is
+// never longer than that of a plugin's socket, which is known to fit.
 const NAME = /^\w{1,7}-\w{6}\.(sock|[\da-f]{5})$/;
 const IDLE_MS = 10_000;
 const PIECES_A_TURN = 50;
 
-/** Tells one container's processes from another's, so that kubectl exec finds its own pod's daemon. */
+/**
+ * The start of a socket's name, made from the mount namespace. A node may have several daemons, and
+ * by this a command that `kubectl exec` runs finds the one in its own container.
+ */
 function home(): string {
   const inode = attempt(() => readlinkSync("/proc/self/ns/mnt").replace(/\D/g, "")) ?? 0;
   return `${Number(inode).toString(36).slice(-7)}-`;
 }
 
-/** Programs share the state directory with nodeplug, so the end of a socket's name says whose it is. */
+/**
+ * The end of a socket's name. Programs that call `run` keep their sockets in the same folder as
+ * nodeplug does, and each asks only its own daemons.
+ */
 function extensionOf(program: CommandProgram | undefined): string {
   return program ? digest(program.identity, 5) : "sock";
 }
@@ -112,7 +122,8 @@ export class ExplainSocket {
 }
 
 /**
- * Asks a running daemon of this program or of nodeplug, and for choice this container's. Undefined if none runs.
+ * Asks a running daemon of this program, or of nodeplug if there is no program. The one in this
+ * container is preferred. It gives undefined if none runs, and "denied" if this user may not ask.
  *
  * @throws {InputError} If one runs and cannot be asked.
  */

@@ -42,7 +42,10 @@ export const PLACE_FLAGS = {
   },
 } as const satisfies Flags;
 
-/** What serve shares with the commands that show what it would do, so that one command line does for all. */
+/**
+ * What serve shares with the commands that show what it would do, so that one command line does for
+ * all.
+ */
 export const DAEMON_FLAGS = {
   config: {
     value: "FILE",
@@ -91,7 +94,10 @@ export function cdiDirectoryOf(flags: Values<typeof PLACE_FLAGS>): string {
   return resolve(flags["cdi-directory"] ?? DEFAULT_CDI_DIRECTORY);
 }
 
-/** Where a daemon with these flags may have its files. One format also heeds PLUGIN_DIRECTORY. */
+/**
+ * Where a daemon with these flags may have its files. With a config in generic-device-plugin's
+ * format it also heeds the variable PLUGIN_DIRECTORY, and the format is not known yet.
+ */
 export function pluginDirectoriesOf(flags: Values<typeof PLACE_FLAGS>): string[] {
   const generic = flags["plugin-directory"] ? undefined : process.env.PLUGIN_DIRECTORY;
   return [...new Set([...generic ? [resolve(generic)] : [], pluginDirectoryOf(flags)])];

@@ -1,5 +1,5 @@
-// smarter-device-manager takes the flags of Go's glog, and its image passes two of them. They say only
-// where its log goes and how much is in it, so they are taken and ignored.
+// smarter-device-manager takes the flags of Go's glog, and its image passes two of them. They say
+// only where its log goes and how much is in it, so they are taken and ignored.
 
 const SWITCHES = ["logtostderr", "alsologtostderr"];
 const TEXTS = ["stderrthreshold", "vmodule", "log_backtrace_at", "log_dir", "log_link"];

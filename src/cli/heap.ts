@@ -1,10 +1,12 @@
-// V8's defaults suit a busy server, and a daemon on every node should stay small. These flags are
-// all heuristics, which are safe to change while V8 runs. On Node 20, the largest
-// configs pass 64 MiB without any one of them.
+// Keeps the daemon's heap small. V8's defaults suit a busy server, and a daemon runs on every node.
+// These flags all tune heuristics, so they are safe to change while V8 runs. On Node 20, the
+// largest configs pass 64 MiB if any one of them is left out.
 
 import { setFlagsFromString } from "node:v8";
 
-/** Deno ignores `setFlagsFromString`, so the task `nodeplug` in deno.json passes these at its start. */
+/**
+ * Deno ignores `setFlagsFromString`, so the task `nodeplug` in deno.json passes these at its start.
+ */
 export const HEAP_FLAGS: readonly string[] = [
   // The heap grows in small steps, and is compacted sooner.
   "--optimize-for-size",

@@ -26,7 +26,10 @@ export function overviewOf(
   ];
 }
 
-/** A command's usage and examples, and then its flags. Its own come first, and the sections follow in order. */
+/**
+ * A command's usage and examples, and then its flags. Its own come first, and the sections follow
+ * in order.
+ */
 export function helpFor(
   { usage, about, examples, flags }: Command,
   name: string,

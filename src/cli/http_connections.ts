@@ -1,6 +1,7 @@
-// Bounds what the clients of the probe port can take of the daemon's memory and descriptors. Any pod can
-// reach that port, so room is always made at the cost of the address that has the most. A pod that floods
-// it then loses its own connections, and the kubelet's probe and a scraper keep theirs.
+// Bounds what the clients of the probe port can take of the daemon's memory and descriptors. Any
+// pod can reach that port, so room is always made at the cost of the address that has the most. A
+// pod that floods it then loses its own connections, and the kubelet's probe and a scraper keep
+// theirs.
 
 import type { Socket } from "node:net";
 
@@ -19,14 +20,14 @@ export class Connections {
   /** The oldest comes first. */
   readonly #uses = new Map<Socket, Use>();
 
-  /** Takes a new connection, which may cost another its place. */
+  /** Takes a new connection. Another may be dropped to make room. */
   add(socket: Socket): void {
     this.#uses.set(socket, { address: socket.remoteAddress, bytes: LEAST_BYTES });
     socket.once("close", () => this.#uses.delete(socket));
     this.#makeRoom();
   }
 
-  /** Counts the answer that a connection is about to get, which may cost it or another its place. */
+  /** Counts the answer that a connection is about to get. It or another may be dropped for that. */
   charge(socket: Socket, bytes: number): void {
     const use = this.#uses.get(socket);
     if (use === undefined || bytes <= use.bytes) return;
@@ -56,12 +57,13 @@ export class Connections {
 }
 
 /**
- * Resets a connection. After an ordinary close the kernel would keep what the client has not read for
- * minutes, and on cgroup v2 that counts against the daemon's memory limit.
+ * Resets a connection. After an ordinary close the kernel would keep what the client has not read
+ * for minutes, and on cgroup v2 that counts against the daemon's memory limit.
  */
 export function drop(socket: Socket): void {
   if (socket.destroyed) return;
-  // libuv refuses to reset a socket in the middle of its shutdown, and Node then leaks the descriptor.
+  // libuv refuses to reset a socket in the middle of its shutdown, and Node then leaks the
+  // descriptor.
   const isShuttingDown = socket.writableEnded && socket.writableLength === 0 &&
     !socket.writableFinished;
   if (isShuttingDown) socket.once("finish", () => drop(socket));

@@ -1,6 +1,7 @@
-// The smallest HTTP server that probes and scrapers need: one answer for each connection. Any pod can
-// reach its port. node:http parses and queues every request that a client pipelines, and a few dozen
-// such clients take more memory than the daemon's limit, so this reads the request line itself.
+// The smallest HTTP server that probes and scrapers need: one answer for each connection. Any pod
+// can reach its port. node:http parses and queues every request that a client pipelines, and a few
+// dozen such clients take more memory than the daemon's limit, so this reads the request line
+// itself.
 
 import { Buffer } from "node:buffer";
 import { once } from "node:events";
@@ -9,7 +10,10 @@ import { Connections, drop } from "./http_connections.ts";
 
 /** All that a client may send before the end of its first line. */
 const MAX_LINE_BYTES = 16 * 1024;
-/** It counts from the connection and not from the last byte, which a slow client could put off for ever. */
+/**
+ * How long a connection may last. It is not renewed at each byte, or a slow client could stay for
+ * ever.
+ */
 const DEADLINE_MS = 10_000;
 
 const REQUEST_LINE = /^([A-Z]+) ([^ ?]*)\S* HTTP\/1\.\d\r?$/;
@@ -79,8 +83,9 @@ export async function serveHttp(
 /**
  * Passes on the first line that a client sends, and reads no further.
  *
- * Something always stays unread, which keeps Node from closing the socket once both sides have ended.
- * A client can end its side and never read, so only {@linkcode drop} is sure to free its answer.
+ * Something always stays unread, which keeps Node from closing the socket once both sides have
+ * ended. A client can end its side and never read, so only {@linkcode drop} is sure to free its
+ * answer.
  */
 function onRequestLine(socket: Socket, listener: (line: string) => void): void {
   let text = "";

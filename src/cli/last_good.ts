@@ -1,3 +1,6 @@
+// Keeps a copy of the config on the node. If a daemon restarts while its ConfigMap is broken or
+// missing, it serves that copy, so that one bad edit does not take the devices from every node.
+
 import { resolve } from "node:path";
 import process from "node:process";
 import { attempt, messageOf } from "../core/errors.ts";
@@ -6,7 +9,7 @@ import { safeName } from "../core/ids.ts";
 import type { Logger } from "../core/logger.ts";
 import { stateDirectory } from "../core/state_files.ts";
 
-/** The last text of a config file that was in force on this node, for a daemon that starts on a broken one. */
+/** The last text of one config file that was in force on this node. */
 export class LastGood {
   readonly #fs: FileSystem;
   readonly #pluginDirectory: string;
@@ -21,7 +24,8 @@ export class LastGood {
   ) {
     this.#fs = fs;
     this.#pluginDirectory = pluginDirectory;
-    // Every release of the chart has its file at one path, so the chart also names the release.
+    // Every Helm release has its config at the same path, so the chart gives the release's name in
+    // a variable, and each release has its own copy.
     const key = safeName(`${process.env.NODEPLUG_INSTALLATION ?? ""} ${resolve(config)}`);
     this.#path = `${stateDirectory(pluginDirectory)}/configs/${key}.yaml`;
   }

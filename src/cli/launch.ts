@@ -1,3 +1,5 @@
+// Starts and ends the plugin that `nodeplug check` tests. Nothing that it starts outlives `check`.
+
 import { spawn } from "node:child_process";
 import process from "node:process";
 import type { Run } from "../kubelet/conformance/plugin_process.ts";

@@ -1,5 +1,6 @@
 #!/usr/bin/env node
-// The command `nodeplug`. A copy or a link that is named kubectl-nodeplug is the kubectl plugin instead.
+// The command `nodeplug`. A copy or a link that is named kubectl-nodeplug is the kubectl plugin
+// instead.
 
 import { basename } from "node:path";
 import process from "node:process";
@@ -25,7 +26,7 @@ const NODEPLUG: Application = {
   defaultCommand: "serve",
 };
 
-// The first is the name of an executable, and the second that of a script.
+// A compiled executable has its name in argv0, and a script has it in argv[1].
 const names = [process.argv0, process.argv[1] ?? ""].map((path) => basename(path));
 if (names.some((name) => name.startsWith("kubectl-"))) {
   void import("../kubectl/application.ts").then(({ KUBECTL_PLUGIN }) =>

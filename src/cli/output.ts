@@ -1,3 +1,6 @@
+// What commands write to standard output: lines, JSON, and the daemon's log. JSON and the log may
+// have text from a device, so their control characters are escaped.
+
 import process from "node:process";
 import { Writable } from "node:stream";
 import { InputError, printable, quote } from "../core/errors.ts";
@@ -5,10 +8,12 @@ import type { LogFields, Logger } from "../core/logger.ts";
 import { UsageError, type Values } from "./command.ts";
 
 const LEVELS = ["debug", "info", "warn", "error", "none"];
-/** Characters of log that may wait for a reader. A start with 500 resources logs a third as many. */
+/**
+ * Characters of log that may wait for a reader. A start with 500 resources logs a third as many.
+ */
 const MAX_UNREAD = 512 * 1024;
 const WRITE_LENGTH = 16 * 1024;
-/** JSON this deep is one piece. In an explanation that is a device. */
+/** JSON is printed in pieces, and a value at this depth is one. In `explain` that is one device. */
 const SPLIT_DEPTH = 4;
 
 /** The two ways to ask for JSON. The second is kubectl's. */
@@ -78,8 +83,9 @@ export function parseLevel(level: string): number {
 }
 
 /**
- * A logger that writes JSON lines, by default to standard output. It never waits for the reader:
- * once too much is unread it drops lines, and says how many when the reader has caught up.
+ * A logger that writes JSON lines with `ts`, `level` and `msg`, by default to standard output. It
+ * never waits for the reader: once too much is unread it drops lines, and says how many when the
+ * reader has caught up.
  */
 export function createLogger(level = "info", output: Writable = logOutput()): Logger {
   const least = parseLevel(level);

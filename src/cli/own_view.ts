@@ -1,5 +1,5 @@
-// Gets this node's explanation for a command: from the running daemon, or else from a dry run of what `serve`
-// would do with the same flags.
+// Gets this node's explanation for a command: from the running daemon, or else from a dry run of
+// what `serve` would do with the same flags.
 
 import { silentLogger } from "../core/logger.ts";
 import { complain } from "../terminal/messages.ts";

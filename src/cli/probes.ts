@@ -1,9 +1,16 @@
+// The daemon's HTTP endpoints: /healthz, /readyz and /metrics. /health is generic-device-plugin's
+// name for the first. Any pod can read them, so no answer has a serial, a device ID or a pod's
+// name.
+
 import { Buffer } from "node:buffer";
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError, messageOf, quote } from "../core/errors.ts";
 import { type Answer, type HttpServer, serveHttp } from "./http_server.ts";
 
-/** The metrics of a large config take some milliseconds, which no client may take again and again. */
+/**
+ * The metrics of a large config take some milliseconds to render. A pause between renderings keeps
+ * a client that asks again and again from taking the daemon's time.
+ */
 const BETWEEN_RENDERINGS_MS = 100;
 
 /** What the endpoints report. A probe passes when it has no complaints. */
@@ -47,7 +54,10 @@ function verdictOn(complaints: readonly string[]): Answer {
     : answerOf(503, `${complaints.join("\n")}\n`);
 }
 
-/** Calls that come soon after one rendering wait for the next and share it, so none gets old figures. */
+/**
+ * Calls that come soon after one rendering wait for the next and share it, so none gets old
+ * figures.
+ */
 function paced(render: () => Answer): () => Promise<Answer> {
   let rested: Promise<void> = Promise.resolve();
   let next: Promise<Answer> | undefined;

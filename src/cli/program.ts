@@ -1,5 +1,6 @@
-// An author's program as the command line sees it. This is the one file of src/cli that imports src/hooks, and
-// only `nodeplug/daemon` imports it, so nodeplug's own daemon loads no code for hooks.
+// Runs the command line of a program: an author's own daemon, which has called `run` with a config
+// and hooks. This is the one file of src/cli that imports src/hooks, and only `nodeplug/daemon`
+// imports it, so nodeplug's own daemon loads no code for hooks.
 
 import { basename } from "node:path";
 import process from "node:process";

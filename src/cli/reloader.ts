@@ -1,3 +1,9 @@
+// Watches the config file, and applies it after each change. A broken file changes nothing: it is
+// logged once, and the last good config goes on serving.
+//
+// A half-written file that is valid and stays still looks like an edit, so a slow writer should
+// rename a finished file into place. A ConfigMap that is mounted with `subPath` never changes.
+
 import { realpathSync } from "node:fs";
 import { basename, dirname, resolve } from "node:path";
 import { followDirectory } from "../adapters/node/watch.ts";
@@ -8,7 +14,7 @@ import { readConfigText } from "./config_file.ts";
 
 /** A file that is being written can be valid halfway, so it must be still for this long. */
 const QUIET_MS = 250;
-/** For a file that is a mount of its own, whose directory tells nothing. */
+/** A file that is bind-mounted by itself gives no event in its directory, so it is also polled. */
 const POLL_MS = 30_000;
 /** The link that the kubelet swaps to update a ConfigMap's volume. */
 const CONFIG_MAP_LINK = "..data";
@@ -31,6 +37,7 @@ export class Reloader {
   /** Why the file is not in force, while it is not. */
   problem: string | undefined;
   readonly #options: ReloaderOptions;
+  /** The file's text at the last look, or why it could not be read. */
   #seen: string | undefined;
   #stopWatching: (() => void)[] = [];
   #cancelTimer: (() => void) | undefined;

@@ -1,5 +1,6 @@
-// Which container runtime the node has. The kubelet does not tell a plugin, and asking the runtime takes
-// a socket that makes its user root, so this goes by the files that CRI-O leaves in sight.
+// Guesses which container runtime the node has. The kubelet does not tell a plugin, and whoever can
+// ask the runtime through its socket is in effect root. So this goes by the files that CRI-O leaves
+// where any process can see them.
 
 import { existsSync } from "node:fs";
 import process from "node:process";
@@ -16,8 +17,9 @@ interface Sight {
 }
 
 /**
- * Whether this process is in a pod that CRI-O runs, or on a host where CRI-O alone listens. With both
- * sockets the kubelet may use a containerd that has CDI off, which would start pods with no device.
+ * Whether this process is in a pod that CRI-O runs, or on a host where CRI-O alone listens. With
+ * both sockets the kubelet may use a containerd that has CDI off, which would start pods with no
+ * device.
  */
 export function isOnCriO(
   { env, exists }: Sight = { env: process.env, exists: existsSync },

@@ -1,3 +1,5 @@
+// `nodeplug scan`: prints a config for this host's devices. It opens no device.
+
 import { toJson, toYaml } from "../scan/render.ts";
 import { survey } from "../scan/survey.ts";
 import type { Command } from "./command.ts";

@@ -1,3 +1,7 @@
+// `nodeplug serve`: the daemon's process. It loads the config and reloads it, serves the probes and
+// the socket for `explain`, and stops at a signal. An absent device or kubelet is not an error: the
+// daemon logs what it is waiting for. SIGHUP applies the config file at once.
+
 import { statSync } from "node:fs";
 import process from "node:process";
 // The daemon starts sooner if these are loaded before it changes V8's flags. Node loads
@@ -76,7 +80,8 @@ export const serve: Command<typeof DAEMON_FLAGS> = {
         logger.debug("Cannot serve explain", { reason: messageOf(error) })
       );
     };
-    // At a kubelet's restart every resource changes its status several times.
+    // At a kubelet's restart every resource changes its status several times, so those changes are
+    // gathered into one look at the files.
     const timers = new Timers(options.clock);
     const onStatus = (): void => void (timers.has("files") || timers.set("files", 100, keepFiles));
     const daemon: Daemon = new Daemon({ ...options, onStatus });
@@ -168,7 +173,10 @@ function logConfig(logger: Logger, config: Config, first: Config): void {
   }
 }
 
-/** A container's mount goes on showing a directory that was deleted. Only a restart mends that. */
+/**
+ * The one reason for which /healthz fails. If the plugin directory is deleted and made again on the
+ * host, the container's mount goes on showing the deleted one, and only a restart mends that.
+ */
 function strandedIn(directory: string): string[] {
   try {
     return statSync(directory).nlink === 0 ? [`${directory} was replaced on the host`] : [];
@@ -177,7 +185,10 @@ function strandedIn(directory: string): string[] {
   }
 }
 
-/** Lets a kubelet that is ordered after this service start. Node has no datagram unix sockets. */
+/**
+ * Tells systemd that the service is ready, so that a kubelet which is ordered after it can start.
+ * That takes a datagram unix socket, which Node lacks, so systemd-notify sends the message.
+ */
 async function tellSystemd(logger: Logger): Promise<void> {
   if (!process.env.NOTIFY_SOCKET) return;
   const { execFile } = await import("node:child_process");

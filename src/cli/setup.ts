@@ -1,4 +1,5 @@
-// Turns the flags into what a daemon runs on: its config, the host, and the real ports.
+// Turns the flags into what a daemon runs on: its config, the host, and the real file system,
+// sockets and clock. Every command uses these, so a dry run sees what `serve` would.
 
 import { existsSync, statSync } from "node:fs";
 import { resolve } from "node:path";
@@ -33,7 +34,7 @@ type DaemonFlags = Values<typeof DAEMON_FLAGS>;
 export interface ConfigSource {
   /** Undefined if it is all in flags, or in the program. */
   readonly path: string | undefined;
-  /** Reads text of the file against the flags. */
+  /** Makes a config of the file's text and the flags. */
   load(text: string): Promise<Config>;
   /** The file's text now. */
   read(): string;
@@ -41,12 +42,19 @@ export interface ConfigSource {
 
 interface FindOptions {
   readonly program: CommandProgram | undefined;
-  /** Reads it for every node at once, and does not look at the host. */
+  /** Whether to read the config for every node at once, without looking at this host. */
   readonly anyNode?: boolean;
-  /** Whether a default file that is gone was the config before. */
+  /**
+   * Whether a default file that does not exist was in force before, so that a copy of it is kept.
+   */
   readonly wasInForce?: (path: string) => boolean;
 }
 
+/**
+ * Finds the config's file, if it has one.
+ *
+ * @throws {NoConfigError} If a file is needed, and there is none.
+ */
 export function findConfig(flags: DaemonFlags, options: FindOptions): ConfigSource {
   const { program, anyNode = false, wasInForce = () => false } = options;
   const { device: devices, devs, domain } = flags;
@@ -83,7 +91,7 @@ export function findConfig(flags: DaemonFlags, options: FindOptions): ConfigSour
   };
 }
 
-/** k8s-hostdev-plugin takes nothing but a device node. One that is absent is waited for. */
+/** k8s-hostdev-plugin takes nothing but a device file. One that is absent is waited for. */
 function refuseOtherFiles({ resources }: Config, { tree }: Host): void {
   for (
     const { pattern } of resources.flatMap(({ source }) => "paths" in source ? source.paths : [])
@@ -101,19 +109,23 @@ export function hostRoot(flags: Values<typeof HOST_FLAGS>): string {
   throw new InputError(`--host-root: ${quote(root)} is not a directory`);
 }
 
-/** A pod has its own files unless the whole host is mounted, and a service may have its own /tmp. */
+/**
+ * The host paths that this process cannot see, and so must not take for missing. A pod sees only
+ * the host's /dev and /sys, unless the whole host is mounted. A systemd service may have its own
+ * /tmp, and no view of home directories.
+ */
 function unseenUnder(root: string): RegExp | undefined {
   const { KUBERNETES_SERVICE_HOST: inPod, INVOCATION_ID: inUnit } = process.env;
   if (inPod && (root === "/" || !existsSync(`${root}/etc`))) return /^(?!\/(dev|sys)\/)/;
   return inUnit && root === "/" ? /^\/(tmp|var\/tmp|home|root|run\/user|proc)(\/|$)/ : undefined;
 }
 
-/** The host, for one look. */
+/** The host, for a command that reads it once. */
 export function hostOf(flags: Values<typeof HOST_FLAGS>): Host {
   return new Host({ fs: createNodeFileSystem(), hostRoot: hostRoot(flags), clock: nodeClock });
 }
 
-/** The real ports, at the places that the flags name. */
+/** The real file system, sockets and clock, at the places that the flags name. */
 export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions {
   const pluginDirectory = pluginDirectoryOf(flags), root = hostRoot(flags);
   const podResourcesSocket = resolve(
@@ -128,7 +140,8 @@ export function daemonOptions(flags: DaemonFlags, logger: Logger): DaemonOptions
     logger,
     pluginDirectory,
     podResourcesSocket,
-    // Both follow the kubelet's --root-dir.
+    // This directory and pod-resources are both in the kubelet's --root-dir. The plugin directory
+    // is not moved by that flag.
     registryDirectory: resolve(
       flags["registry-directory"] || resolve(podResourcesSocket, "../../plugins_registry"),
     ),
@@ -152,7 +165,10 @@ export function withSettings<F extends DaemonFlags>(flags: F, { settings }: Conf
   return { ...settings, ...flags };
 }
 
-/** These are read only at a start, so a reload must refuse what would stop the next one. */
+/**
+ * Checks `listen`, `log-level` and `plugin-directory`, which a generic-device-plugin file can set.
+ * They take effect only at a start, so a reload must refuse a value that would stop the next one.
+ */
 async function checkSettings(flags: DaemonFlags): Promise<void> {
   const { listen, "log-level": level } = flags;
   if (level !== undefined) parseLevel(level);

@@ -1,4 +1,5 @@
-// The hardware that `devices --all` adds: whatever `scan` would write a resource for, and no resource has.
+// The hardware that `devices --all` adds: whatever `scan` would write a resource for, and no
+// resource has.
 
 import type { ListedHardware } from "../explain/explanation.ts";
 import { modelName } from "../scan/entry.ts";
@@ -14,7 +15,8 @@ export async function findUnoffered(
   listed: readonly ListedHardware[],
 ): Promise<DevicesReport["unoffered"]> {
   const entries = await survey(hostOf(flags));
-  // Hardware that is withheld before it could be made out has no files, and only its ID says where it is.
+  // Hardware that is withheld because it cannot be read has no device files in the list. Its ID is
+  // then its port or its address.
   const known = new Set(
     listed.filter(({ state }) => state !== "away").flatMap(({ files, id }) =>
       files.length > 0 ? files : id

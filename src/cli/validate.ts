@@ -1,3 +1,6 @@
+// `nodeplug validate`: checks configs with no hardware, so it suits CI. Each resource is checked,
+// whatever its `onNodes`. Only a node can show that a config matches too many devices.
+
 import process from "node:process";
 import { counted } from "../core/counting.ts";
 import { warningsOf } from "../config/config.ts";

@@ -1,2 +1,2 @@
-/** The same as in package.json, which a test holds it to. */
+/** The same as in package.json. A test compares the two. */
 export const VERSION = "0.3.0";

@@ -1,3 +1,8 @@
+// Removes what nodeplug keeps on a node, for every installation: its state folder, its CDI specs
+// and its dead sockets. A running pod's containers need those links and specs to restart, so
+// nothing is removed while a pod may hold a device. `force` overrides that, but never a daemon that
+// runs.
+
 import { attempt, InputError } from "../core/errors.ts";
 import { safeName } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
@@ -27,8 +32,8 @@ interface CleanOptions extends DaemonOptions {
 /**
  * Removes all that nodeplug keeps on a node, and returns the paths.
  *
- * @throws {InputError} If a daemon runs, a pod may hold a device, or one awaits its release. Nothing
- *   has been removed then.
+ * @throws {InputError} If a daemon runs, a pod may hold a device, or a device awaits a program's
+ *   `release` hook. Nothing has been removed then.
  */
 export async function cleanNode(options: CleanOptions): Promise<string[]> {
   const { fs, pluginDirectory, cdiDirectory, force } = options,
@@ -38,7 +43,9 @@ export async function cleanNode(options: CleanOptions): Promise<string[]> {
       join(cdiDirectory, name)
     );
   await deadSockets(options);
-  // Their daemon and its ledger are somewhere else, so nothing here can say that they are unused.
+  // CDI specs with no state folder mean that the plugin directory is likely the wrong one. The
+  // record of who holds their devices is then elsewhere, so nothing here can say that they are
+  // unused.
   if (!force && !fs.entry(state) && specs().length > 0) {
     throw new InputError(
       `Cannot clean, as ${cdiDirectory} has nodeplug's specs and there is no ${state}. ` +
@@ -69,7 +76,11 @@ export async function cleanNode(options: CleanOptions): Promise<string[]> {
   return paths;
 }
 
-/** Throws if a daemon serves one. A plugin that is written with the library names its sockets alike. */
+/**
+ * The sockets of nodeplug's that nobody serves. It throws if a daemon serves one. A plugin that is
+ * written with the library names its sockets alike, so a live socket in the plugin directory counts
+ * only if its resource has files in the state folder.
+ */
 async function deadSockets(options: CleanOptions): Promise<string[]> {
   const { transport, pluginDirectory, registryDirectory } = options, dead = [];
   const state = stateDirectory(pluginDirectory),
@@ -87,7 +98,7 @@ async function deadSockets(options: CleanOptions): Promise<string[]> {
   return dead;
 }
 
-/** `safeName` of each resource that has files. */
+/** The `safeName` of each resource that has files in the state folder. */
 function keysIn({ fs, pluginDirectory }: CleanOptions): Set<string> {
   const names = [
     ...fs.list(stateDirectory(pluginDirectory)),
@@ -96,7 +107,9 @@ function keysIn({ fs, pluginDirectory }: CleanOptions): Set<string> {
   return new Set(names.flatMap((name) => /^[^.]+-[\da-f]{12}/.exec(name) ?? []));
 }
 
-/** Who may hold a recorded grant, in words. */
+/**
+ * Who may still hold a device that nodeplug has recorded as granted, each as a phrase for people.
+ */
 async function findHolders(options: CleanOptions): Promise<string[]> {
   const { fs, pluginDirectory, clock, signal, onWait } = options, source = holderSource(options);
   const files = new LedgerFiles(fs, pluginDirectory), keys = keysIn(options);
@@ -107,7 +120,8 @@ async function findHolders(options: CleanOptions): Promise<string[]> {
     (keys.has(safeName(resource)) && files.readVersion1(resource) !== undefined);
   const claims = ledger.live.flatMap(({ entry }) => entry.claims?.map(({ claim }) => claim) ?? []);
   const named = source.checkpoint()?.filter(isRecorded);
-  // The checkpoint has every holder, but also pods that have gone since it was written.
+  // The kubelet's checkpoint file has every holder, but also pods that have gone since it was
+  // written. So these are only suspects, and the kubelet is asked about them.
   const doubted = [
     ...named?.map((one) => `whatever holds ${holderKey(one)}`) ??
       ledger.live.filter(({ holders }) => holders.size > 0).map((one) =>
@@ -127,7 +141,8 @@ async function findHolders(options: CleanOptions): Promise<string[]> {
   try {
     const run = source.run(), first = await ask();
     if (first.length > 0) return first;
-    // A kubelet that has just started lists no pods.
+    // A kubelet that has just started lists no pods. An empty list is believed only if the same
+    // kubelet gives it again after a while.
     onWait(TRUST_MS);
     await delay(TRUST_MS, signal, clock);
     const second = await ask();

@@ -1,3 +1,10 @@
+// The part of the daemon that needs the API server: DRA drivers, evictions and Events. It is loaded
+// only when a config or a flag asks for one of those.
+//
+// A grant is the record that a pod was given some hardware. An instance is one nodeplug process.
+// When two on a node have the same resource, as in a rolling update, one owns it and the other
+// stands by.
+
 import type { ApiServer } from "../core/api_server.ts";
 import { deviceId } from "../core/ids.ts";
 import { Timers } from "../core/timers.ts";
@@ -20,7 +27,10 @@ import { holderSource } from "../kube/pod_resources.ts";
 import { type Binding, boundId } from "../model/binding.ts";
 import { offerOf, type Snapshot } from "../model/snapshot.ts";
 
-/** A driver outlasts its last resource, as the scheduler may have given out a device just before. */
+/**
+ * How long a DRA driver keeps running after its last resource has left the config. The scheduler
+ * may have allocated one of its devices just before, and the kubelet will then call the driver.
+ */
 const LINGER_MS = 60_000;
 
 /** What a {@linkcode ClusterSide} has of the daemon. */
@@ -35,7 +45,7 @@ interface ClusterSideOptions extends DaemonOptions {
   readonly onStart: (resource: string, ids: readonly string[]) => void;
 }
 
-/** All that needs the API server: DRA drivers, evictions and Events. It is loaded only for those. */
+/** Keeps the drivers, the evictor and the Events in line with the inventory's snapshot. */
 export class ClusterSide {
   readonly api: ApiClient;
   readonly drivers = new Map<string, Driver>();
@@ -46,7 +56,9 @@ export class ClusterSide {
   readonly #closed = new AbortController();
   readonly #timers: Timers;
   readonly #closing = new Set<Promise<void>>();
-  /** The grants whose hardware this daemon has seen. */
+  /**
+   * The keys of the grants whose hardware has been present at some time since this daemon started.
+   */
   readonly #seen = new Set<string>();
   /** The claims that could not be prepared, by their UIDs. */
   readonly #waiting = new Map<string, Unprepared>();
@@ -127,9 +139,12 @@ export class ClusterSide {
   }
 
   /**
-   * Why it is not ready. Trouble with the API server hits every node at once, and a DaemonSet replaces all
-   * its unready pods together. So that trouble counts only until the slices have first been published. An
-   * instance that stands by publishes nothing, and has to show that it could before it replaces one that does.
+   * Why the readiness probe fails, if it does.
+   *
+   * Trouble with the API server hits every node at once, and a DaemonSet replaces all its unready
+   * pods together. So that trouble counts only until the ResourceSlices have first been published.
+   * An instance that stands by publishes nothing. It is ready once the API server has confirmed its
+   * rights, so that a rollout never puts it in place of one that works unless it can work too.
    */
   unready(): string[] {
     const drivers = [...this.drivers].filter(([, { isConfigured }]) => isConfigured)
@@ -144,7 +159,8 @@ export class ClusterSide {
     for (const { cause, right } of this.api.problems.list()) {
       reasons.push(right ? `API server: ${cause}: ${right}` : `API server: ${cause}`);
     }
-    // A request that a firewall drops is no problem until its deadline, and a rollout would go on meanwhile.
+    // A request that a firewall drops shows as a problem only at its deadline. Until then the probe
+    // must fail all the same, or a rollout would go on.
     return reasons.length > 0 ? reasons : ["API server: waiting"];
   }
 
@@ -178,6 +194,7 @@ export class ClusterSide {
     this.drivers.delete(name);
   }
 
+  /** Tells the Events and the evictor whether a grant's hardware is away. */
   #follow(held: Binding): void {
     const { entry: { spec: { name: resource }, name, ended }, away } = held;
     const key = `${resource} ${name}`, id = deviceId(name), { inventory } = this.#options;
@@ -200,7 +217,11 @@ export class ClusterSide {
     );
   }
 
-  /** A device can go between the scheduler's choice and the prepare, and then has no grant. */
+  /**
+   * Tells the evictor of a claim that could not be prepared. A device can be unplugged after the
+   * scheduler has chosen it and before the kubelet asks for it. Its pod then waits with no grant,
+   * and `evictAfter` must apply to it too.
+   */
   #noteWaiting(uid: string, waiting: Unprepared | undefined): void {
     const { inventory } = this.#options;
     if (waiting) this.#waiting.set(uid, waiting);
@@ -220,6 +241,7 @@ export class ClusterSide {
     );
   }
 
+  /** What is needed to find the pods that hold a grant: a test for its IDs, and its claims. */
   #holdingOf({ entry: { spec, name, claims = [], onlyClaimed } }: Binding): Holding {
     const picks = (id: string): boolean =>
       boundId(this.#options.inventory.snapshot.bindings, spec.name, id)?.entry.name === name;
@@ -230,6 +252,7 @@ export class ClusterSide {
     };
   }
 
+  /** Asks the API server until it confirms these rights, in place of any earlier such review. */
   #review(rights: readonly Right[]): void {
     if (this.#closed.signal.aborted) return;
     this.#reviewing.abort();

@@ -1,6 +1,8 @@
-// The daemon, without its process: signals, the config file and the probes are in src/cli. It has an
-// inventory, and keeps one device plugin for each resource in the inventory's snapshot. What only some
-// configs need it leaves to optional_parts.ts.
+// The daemon, without its process: signals, the config file and the probes are in src/cli.
+//
+// Its inventory watches the host, and publishes a snapshot of what each resource offers and which
+// hardware each pod was granted. The daemon keeps one device plugin for each resource in that
+// snapshot, and passes each change on. What only some configs need it leaves to optional_parts.ts.
 
 import { Changes } from "../core/changes.ts";
 import { messageOf } from "../core/errors.ts";
@@ -42,7 +44,7 @@ export class Daemon {
   readonly inventory: Inventory;
   readonly stale: StaleHolders;
   readonly #options: DaemonOptions;
-  /** Undefined unless it runs in a program. */
+  /** Undefined unless the daemon runs in a program that has called `run`. */
   readonly #hooks: Hooks | undefined;
   readonly #parts: OptionalParts;
   readonly #served = new Map<string, Served>();
@@ -100,7 +102,10 @@ export class Daemon {
     return this.#parts.cluster;
   }
 
-  /** Its resources, without those that it follows only because another instance's pods hold them. */
+  /**
+   * The resources that it reports on. One that is not in its config, and that another instance
+   * serves for the pods that hold it, is left out.
+   */
   get resources(): Served[] {
     return [...this.#served.values()]
       .filter(({ plugin }) => !plugin.snapshot.leftover || plugin.status?.state !== "standby");
@@ -129,7 +134,10 @@ export class Daemon {
     }, this.#options);
   }
 
-  /** Why it is not ready: what is neither registered nor on standby, and any trouble with the API server. */
+  /**
+   * Why it is not ready: what is neither registered nor on standby, and any trouble with the API
+   * server.
+   */
   unready(): string[] {
     if (!this.#configured) return ["starting"];
     const isReady = ({ status, snapshot }: DevicePlugin): boolean =>
@@ -148,7 +156,8 @@ export class Daemon {
   }
 
   /**
-   * Serves `specs`, and what `rules` make, from now on. A resource that stays keeps its stream.
+   * Serves `specs`, and the resources that `rules` make of paths in /dev, from now on. A resource
+   * that stays keeps its ListAndWatch stream. Files that no resource on the node needs are removed.
    *
    * @throws {InputError} If an edit would pass the limits on devices. Nothing has changed then.
    */
@@ -173,7 +182,8 @@ export class Daemon {
   }
 
   async close(): Promise<void> {
-    // The sockets stay until the hooks have stopped, since the next instance starts its own at once.
+    // The sockets stay until the hooks have stopped, since the next instance starts its own at
+    // once.
     if (this.#hooks) await this.#hooks.close();
     this.#cancelCheck?.();
     this.inventory.close();
@@ -185,7 +195,10 @@ export class Daemon {
     ]);
   }
 
-  /** Files come before lists, so that the kubelet never hears of a device whose links are not true. */
+  /**
+   * Acts on a new snapshot. Links and CDI specs are written before the lists are sent, so that the
+   * kubelet never hears of a device whose links lead elsewhere.
+   */
   #apply(next: Snapshot): void {
     const environment = this.#options, inventory = this.inventory, { logger } = environment;
     const { resources: before, bindings } = this.#snapshot;
@@ -221,7 +234,8 @@ export class Daemon {
       });
       this.#served.set(name, { plugin, log: new ResourceLog(logger) });
     }
-    // A use is on disk before the CDI spec that lets a claim's container at the hardware.
+    // For a `release` hook, the record that a pod uses some hardware must be on disk before the CDI
+    // spec that lets a claim's container open it.
     this.#hooks?.update();
     for (const held of grants) this.#deliver(held);
     for (const resource of changed) {
@@ -239,7 +253,10 @@ export class Daemon {
     this.#parts.published(grants, changed.length + removed.length > 0 ? changed : undefined);
   }
 
-  /** A kubelet makes that socket a moment after it takes plugins, so a wrong path shows only then. */
+  /**
+   * Warns once if the kubelet's pod-resources socket is missing. A kubelet makes that socket a
+   * moment after it begins to take plugins, so the check waits until a while after a registration.
+   */
   #checkPodResources(): void {
     const { clock, transport, logger, podResourcesSocket: socket } = this.#options;
     this.#cancelCheck ??= clock.after(POD_RESOURCES_MS, () => {
@@ -254,6 +271,7 @@ export class Daemon {
     return this.#served.get(resource)?.plugin.isOwner === true;
   }
 
+  /** Rewrites a grant's links and CDI spec. A resource in another plugin's format has none. */
   #deliver(held: Binding): void {
     const { name, policy } = held.entry.spec;
     if (policy.guarded) {
@@ -261,6 +279,10 @@ export class Daemon {
     }
   }
 
+  /**
+   * Makes the kubelet rewrite its checkpoint file, and so drop the pods that have gone. It does
+   * that whenever it gets a list, so the smallest one is sent again.
+   */
   #nudge(): void {
     const size = ({ list }: DevicePlugin): number => list.encoded.value?.length ?? 0;
     const [smallest] = [...this.#served.values()].map(({ plugin }) => plugin)

@@ -1,3 +1,7 @@
+// Renders the daemon's metrics in Prometheus' text format. Each is computed from the daemon's
+// present state when it is asked for. Any pod can read them, so no label has a serial, a device ID
+// or a pod's name.
+
 import { printable } from "../core/errors.ts";
 import { MultiMap } from "../core/values.ts";
 import type { Binding } from "../model/binding.ts";
@@ -13,10 +17,13 @@ interface Observed {
   readonly memory: { readonly rss: number; readonly heapUsed: number };
 }
 
-/** How many models one resource shows. A device chooses its own, so there could be any number. */
+/**
+ * How many values the label `model` has for one resource. The rest count as "other", since a USB
+ * device chooses its own IDs and there could be any number.
+ */
 const MAX_MODELS = 20;
 
-/** The Prometheus text format. No label has a serial, a device ID or a pod's name. */
+/** The body of /metrics. A metric with no sample is left out. */
 export function renderMetrics({ version, daemon, reloads, memory }: Observed): string {
   const lines: string[] = [], { resources, cluster, inventory } = daemon;
   const family = (name: string, help: string, samples: readonly Sample[]): void => {
@@ -196,6 +203,7 @@ function withheldBy({ plugin: { snapshot } }: Served): number {
   return Math.max(0, snapshot.matched - offered.size);
 }
 
+/** A resource's present hardware, by its USB or PCI IDs, an mdev's type or a disk's model. */
 function modelsOf({ plugin }: Served): Sample[] {
   const counts = new Map<string, number>();
   for (

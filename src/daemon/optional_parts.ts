@@ -1,5 +1,7 @@
-// The parts of the daemon that only some configs need: following, udev's folders, and all that talks to the
-// API server. The code of each is loaded at its first need, so that a node without it does not pay for it.
+// The parts of the daemon that only some configs need: `follow`, which carries a replug into
+// running containers, the /run/udev folders that `udev` gives to containers, and all that talks to
+// the API server. The code of each is loaded at its first need, so that a node without it does not
+// pay for it.
 
 import type { Follower } from "../follow/follower.ts";
 import type { DevicePlugin } from "../frontends/device_plugin.ts";
@@ -21,7 +23,10 @@ interface OptionalPartsOptions extends DaemonOptions {
   readonly owns: (resource: string) => boolean;
 }
 
-/** Loads each part when the snapshot first calls for it, and passes the daemon's news on to those that are loaded. */
+/**
+ * Loads each part when the snapshot first calls for it, and passes the daemon's news on to those
+ * that are loaded.
+ */
 export class OptionalParts {
   /** Undefined unless a resource has `follow`. */
   follower: Follower | undefined;
@@ -45,9 +50,12 @@ export class OptionalParts {
     await Promise.all([this.#following, this.#joining, this.#loadingUdev]);
   }
 
-  /** Takes the bindings, before the offers are worked out. */
+  /**
+   * Takes each grant with where its hardware is now. This comes before the offers are worked out.
+   */
   bound(bindings: readonly Binding[]): void {
-    // The follower sets the rules at once. It sends udev's events later, when the folders are true.
+    // The follower changes the containers' device rules at once. It sends udev's events later, by
+    // which time the folders have the data that a program reads at such an event.
     this.follower?.update(bindings);
     this.#udev?.update(bindings);
   }
@@ -82,7 +90,9 @@ export class OptionalParts {
     this.#followerOf(resource)?.starting(resource, ids);
   }
 
-  /** Is told when this instance has begun to own a resource, and whether another did just before. */
+  /**
+   * Is told when this instance has begun to own a resource, and whether another did just before.
+   */
   owned(resource: string, isTakeover: boolean): void {
     this.#udev?.repair(resource);
     // The instance that this one has stood by for may have left such a claim.
@@ -95,7 +105,10 @@ export class OptionalParts {
     this.cluster?.refreshSoon();
   }
 
-  /** A pod whose claim could not be prepared needs the driver to end, whatever the config has now. */
+  /**
+   * Starts the API server's side if a claim could not be prepared earlier. Its pod cannot end until
+   * the DRA driver has answered for that claim, whatever the config has now.
+   */
   joinForUnfinishedClaims(): void {
     if (this.#joining || driversWithUnfinishedClaims(this.#options).length === 0) return;
     this.#joining = this.#join();

@@ -1,3 +1,7 @@
+// Logs what happens to the resources' hardware: what becomes available or unhealthy, and each miss,
+// which is something that a resource nearly matches or holds back. Only changes are logged, and
+// only a few lines for each.
+
 import type { Logger } from "../core/logger.ts";
 import { difference } from "../core/values.ts";
 import type { Unserved } from "../model/rules.ts";
@@ -14,6 +18,7 @@ export class ResourceLog {
   losses = 0;
   readonly #logger: Logger;
   #offers: readonly Offer[] = [];
+  /** The misses that were there last time, and so have been logged. */
   #told = new Set<string>();
 
   constructor(logger: Logger) {
@@ -76,7 +81,10 @@ export function logUnserved(
   if (more > 0) logger.info(MORE, { more });
 }
 
-/** Held hardware stays healthy for its pod's sake whatever its hooks say, and is worth a line all the same. */
+/**
+ * What is wrong with an offer. Hardware that a pod holds stays healthy even if a program's `health`
+ * hook objects, but the objection is logged all the same.
+ */
 function reasonOf({ problem, condition }: Offer): string | undefined {
   return problem ?? (condition?.withholds ? condition.reason : undefined);
 }

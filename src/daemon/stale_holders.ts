@@ -1,3 +1,8 @@
+// Logs and counts stale containers. A container keeps the device numbers that it started with. If
+// its device is replugged and gets other numbers, its device files lead nowhere or to other
+// hardware until it restarts. The daemon knows which device IDs are stale, and asks the kubelet who
+// has them.
+
 import type { Clock } from "../core/clock.ts";
 import type { Logger } from "../core/logger.ts";
 import { Timers } from "../core/timers.ts";
@@ -6,9 +11,12 @@ import { type Holder, holderKey, holdersOf, type Shown } from "../model/holder.t
 import { STALE } from "../model/stale.ts";
 import { MAX_LINES } from "./resource_log.ts";
 
-/** A device's nodes come one by one, and a followed container is put right meanwhile. */
+/**
+ * How long to wait after a change. A device's files appear one by one, and with `follow` the
+ * container is put right meanwhile.
+ */
 const FIRST_LOOK_MS = 1000;
-/** A pod's end is told to nobody. */
+/** The kubelet does not tell a plugin when a pod ends, so it is asked again this often. */
 const NEXT_LOOK_MS = 30_000;
 
 /** Options for {@linkcode StaleHolders}. */
@@ -20,14 +28,15 @@ interface StaleHoldersOptions {
   readonly list: () => Promise<readonly Holder[]>;
 }
 
-/** Logs and counts the containers whose nodes no longer lead to their devices. */
+/** The containers whose device files no longer lead to their devices. */
 export class StaleHolders {
   readonly #options: StaleHoldersOptions;
   readonly #timers: Timers;
   #stale = new Map<string, Shown>();
   /**
-   * The grants that have just turned stale, by their keys. All grants share one timer, which may fire a moment
-   * after a replug and before the container has been followed. So these are not named until their own second is up.
+   * The grants that have just turned stale, by their keys. All grants share one timer, which may
+   * fire a moment after a replug and before the container has been followed. So these are not named
+   * until their own second is up.
    */
   readonly #recent = new Map<string, { readonly since: number; readonly ids: readonly string[] }>();
 
@@ -62,7 +71,10 @@ export class StaleHolders {
     this.#timers.close();
   }
 
-  /** @param isFirst Whether a list with no stale holder is in doubt, as a new kubelet lists nobody. */
+  /**
+   * @param isFirst Whether to look again even if the kubelet names no holder, since one that has
+   *   just started lists no pods.
+   */
   async #look(isFirst: boolean): Promise<void> {
     const { ids, list, logger } = this.#options;
     const listed = ids().length > 0 ? await list().catch(() => undefined) : [];
@@ -85,7 +97,10 @@ export class StaleHolders {
     }
   }
 
-  /** Leaves out the IDs that may be put right in a moment, unless they are named already, and looks again for those. */
+  /**
+   * Leaves out the IDs that may be put right in a moment, unless they are named already, and looks
+   * again for those.
+   */
   #withoutRecent(ids: readonly Shown[]): Shown[] {
     const now = this.#options.clock.now();
     for (const [key, { since }] of this.#recent) {

@@ -1,4 +1,6 @@
-// Finds the pods that the chart or the plain manifest runs, and asks them all the same thing side by side.
+// Finds the pods that the chart or the plain manifest runs, and runs one command in them all side
+// by side, through `kubectl exec`. A daemon that runs as a host service has no pod, and is out of
+// reach.
 
 import process from "node:process";
 import { InputError, messageOf, quote } from "../core/errors.ts";
@@ -13,10 +15,13 @@ import { Progress } from "../terminal/progress.ts";
 import { type Kubectl, KubectlError } from "./kubectl.ts";
 
 const LABEL = "app.kubernetes.io/name=nodeplug";
-/** Each call is a whole kubectl process, so only this many run at once. 100 nodes then take five rounds. */
+/**
+ * Each call is a whole kubectl process, so only this many run at once. 100 nodes then take five
+ * rounds.
+ */
 const AT_ONCE = 20;
 
-/** The flag by which every command can be held to some nodes. */
+/** The flag that limits a command to some nodes. */
 export const NODE_FLAG = {
   node: { value: "NAME", repeats: true, help: "Asks only this node. It may be repeated" },
 } as const;
@@ -43,7 +48,8 @@ export interface Answers<T> {
 }
 
 /**
- * The daemons in a namespace or in all, on some nodes or on all. It is a command's first call of kubectl.
+ * The daemons in a namespace or in all, on some nodes or on all. It is a command's first call of
+ * kubectl.
  *
  * @throws {InputError} If there is none, or a node that is named has none.
  */
@@ -142,6 +148,9 @@ export async function askAll<T>(
   };
 }
 
+/**
+ * `kubectl exec` passes on only the text of an error, so an earlier release is told by its wording.
+ */
 function reasonFor(error: unknown): string {
   const message = messageOf(error);
   return /^Unknown (command|flag)/.test(message) ? TOO_OLD : message;

@@ -35,7 +35,10 @@ export const devices: Command<typeof FLAGS> = {
   },
 };
 
-/** Each installation on a node knows only its own resources, so what is not offered is what they all say is not. */
+/**
+ * Each installation on a node knows only its own resources, so what is not offered is what they all
+ * say is not.
+ */
 function unofferedIn(answers: readonly NodeAnswer<DevicesReport>[]): DevicesReport["unoffered"] {
   return [...groupBy(answers, ({ node = "" }) => node)].flatMap(([node, [first, ...others]]) => {
     const lists = others.map(({ answer }) => new Set(answer.unoffered.map(({ id }) => id)));

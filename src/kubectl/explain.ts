@@ -25,7 +25,8 @@ export const explain: Command<typeof FLAGS> = {
   maxArguments: 2,
   async run({ flags, rest, signal }) {
     const kubectl = new Kubectl(flags, signal), isJson = wantsJson(flags);
-    // kubectl takes both "pod/NAME" and "pod NAME". A resource's domain has a dot, so it is never one of these.
+    // kubectl takes both "pod/NAME" and "pod NAME". A resource's domain has a dot, so it is never
+    // one of these.
     const pod = /^(?:po|pods?)\/(.*)$/s.exec(rest.join("/"))?.[1], [name, extra] = rest;
     if (pod !== undefined) return await explainPod(pod, { ...flags, isJson, kubectl, signal });
     if (extra !== undefined) throw new UsageError("Give one resource, or one pod as pod/NAME");

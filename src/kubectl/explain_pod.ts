@@ -1,4 +1,5 @@
-// `kubectl nodeplug explain pod/NAME`: gathers what the cluster and the daemons know of one pod, and prints why it waits.
+// `kubectl nodeplug explain pod/NAME`: gathers what the cluster and the daemons know of one pod,
+// and prints why it waits.
 
 import { UsageError } from "../cli/command.ts";
 import { print, printJson } from "../cli/output.ts";
@@ -57,7 +58,9 @@ export async function explainPod(name: string, options: PodOptions): Promise<num
   return reportUnanswered(unanswered);
 }
 
-/** A pod that has a node needs only that one asked, unless its device is away and may be on another. */
+/**
+ * A pod that has a node needs only that one asked, unless its device is away and may be on another.
+ */
 async function askAbout(
   { metadata, spec: { nodeName } }: Pod,
   daemons: readonly Daemon[],

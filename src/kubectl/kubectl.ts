@@ -1,5 +1,5 @@
-// Runs the user's own kubectl, so that their kubeconfig, credentials and proxies all work as they do for it.
-// Arguments go to it as a list. No shell ever sees them.
+// Runs the user's own kubectl, so that their kubeconfig, credentials and proxies all work as they
+// do for it. Arguments go to it as a list. No shell ever sees them.
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -8,7 +8,10 @@ import { type Flag, UsageError, type Values } from "../cli/command.ts";
 import { codeOf, InputError, printable, quote } from "../core/errors.ts";
 import { withDeadline } from "../core/waiting.ts";
 
-/** A node that is down would otherwise keep everyone waiting for as long as the API server tries to reach it. */
+/**
+ * A node that is down would otherwise keep everyone waiting for as long as the API server tries to
+ * reach it.
+ */
 const DEFAULT_TIMEOUT = "20s";
 /** An answer is kept whole in memory, so one that never ends must be cut off. */
 const MAX_OUTPUT_MIB = 256;
@@ -48,7 +51,7 @@ export const KUBECTL_FLAGS = {
   "cache-dir": passed("DIR"),
 } as const;
 
-/** These are not the same for every call. */
+/** These flags are not handed on as they are, since they differ from one call to the next. */
 const NOT_PASSED = ["namespace", "all-namespaces", "request-timeout"];
 
 /** A call of kubectl that has failed. Its message is what kubectl said. */
@@ -69,8 +72,8 @@ export class Kubectl {
   }
 
   /**
-   * The first call of a command, as parsed JSON. It has the terminal and no deadline, since it may have to ask
-   * the user to log in. If it fails, kubectl has said why on standard error.
+   * The first call of a command, as parsed JSON. It has the terminal and no deadline, since it may
+   * have to ask the user to log in. If it fails, kubectl has said why on standard error.
    */
   async first<T>(args: readonly string[]): Promise<T> {
     return JSON.parse(await this.#run(args, { signal: this.#signal, hasTerminal: true }));
@@ -129,7 +132,9 @@ async function textOf(stream: Readable | null): Promise<string> {
   return text;
 }
 
-/** The line that says what went wrong. kubectl's own log comes before it, and the exit code after. */
+/**
+ * The line that says what went wrong. kubectl's own log comes before it, and the exit code after.
+ */
 function gistOf(complaint: string): string | undefined {
   return complaint.split("\n").find((line) => line.trim() && !/^([IWE]\d{4} |Warning:)/.test(line))
     ?.slice(0, 500);

@@ -1,4 +1,5 @@
-// The text of `explain`, for one node or for a cluster: first what is wrong, and then each resource.
+// The text of `explain`, for one node or for a cluster: first what is wrong, and then each
+// resource.
 
 import { groupBy } from "../core/values.ts";
 import type { Explanation } from "../explain/explanation.ts";
@@ -11,7 +12,10 @@ import { factLines, noticeLines, remarkLines } from "./notices_text.ts";
 import { paint } from "./paint.ts";
 import { widthOf, wrap } from "./wrap.ts";
 
-/** A fault that many resources share, such as a kubelet that is down, must not scroll the first one away. */
+/**
+ * A fault that many resources share, such as a kubelet that is down, must not scroll the first one
+ * away.
+ */
 const MAX_NOTICES = 10;
 
 /** Options for {@linkcode explanationLines}. */
@@ -54,7 +58,7 @@ export function* explanationLines(
       columns,
     );
     const byNode = groupBy(own, ({ node }) => node);
-    // Of a cluster, the nodes that lack a resource would only say so again and again.
+    // In a cluster, a node with no device of the resource is left out, since most nodes have none.
     for (const { node, resource } of isVerbose ? everywhere : []) {
       if (node !== undefined && !byNode.has(node)) continue;
       for (const facts of inFull(resource, byNode.get(node) ?? [])) {

@@ -66,14 +66,17 @@ export function hardwareTable(lines: readonly Line[], room?: number): string[] {
   return table(lines, isCluster ? [NODE, ...COLUMNS] : COLUMNS, room);
 }
 
-/** Where it is now. The device file of one that is away may be another's by now, so its port is given. */
+/**
+ * Where it is now. The device file of one that is away may be another's by now, so its port is
+ * given.
+ */
 function where(line: Line, file: string | undefined, port: string | undefined): string {
   if (line.nowOn) return `on ${line.nowOn}`;
   if (line.state === "away") return `was ${port ?? file ?? line.id}`;
   return file && port ? `${file} in ${port}` : file ?? port ?? line.id;
 }
 
-/** Such as "ttyUSB0", or "port 1.4" for a USB device that has no other file than its bus node. */
+/** Such as "ttyUSB0", or "port 1.4" for a USB device whose only file is in /dev/bus/usb. */
 function briefly({ files: [file], port, state }: Line): string | undefined {
   const hasOwnFile = file && state !== "away" && !file.startsWith("/dev/bus/usb/");
   return port && !hasOwnFile ? `port ${port.replace(/^.*-/, "")}` : file?.replace(/^\/dev\//, "");

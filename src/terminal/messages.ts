@@ -1,5 +1,5 @@
-// Errors and warnings. On a terminal they are broken to fit. In a pipe each stays one line, since a log
-// collector, an editor or grep may be reading.
+// Errors and warnings. On a terminal they are broken to fit. In a pipe each stays one line, since a
+// log collector, an editor or grep may be reading.
 
 import process from "node:process";
 import { printable } from "../core/errors.ts";

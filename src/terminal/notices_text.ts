@@ -1,4 +1,5 @@
-// Prints notices and facts, with their sentences broken to fit.
+// Prints notices. Each is a headline with labelled facts below it, such as "Cause" and "Fix", and
+// its sentences are broken to fit.
 
 import type { Fact, Notice } from "../report/notice.ts";
 import { STATE_COLOURS } from "./hardware_table.ts";

@@ -1,4 +1,5 @@
-// One line on a terminal that says how many nodes have answered. It is wiped at the end, and a pipe gets none.
+// One line on a terminal that says how many nodes have answered. It is wiped at the end, and a pipe
+// gets none.
 
 import { listOf } from "../report/phrases.ts";
 import { printable } from "../core/errors.ts";

@@ -1,4 +1,5 @@
-// A table in the manner of `kubectl get`. In a terminal it is made to fit, and in a pipe nothing is cut.
+// A table in the manner of `kubectl get`. In a terminal it is made to fit, and in a pipe nothing is
+// cut.
 
 import { printable } from "../core/errors.ts";
 import { type Colour, paint } from "./paint.ts";
@@ -8,7 +9,9 @@ import { padded, shortened, widthOf } from "./wrap.ts";
 const NOTHING = "-";
 const WIDE_GAP = 3;
 const NARROW_GAP = 2;
-/** A name that is cut to less than this is hard to know again, so a spare column goes first. */
+/**
+ * A name that is cut to less than this is hard to recognise, so a spare column is dropped first.
+ */
 const READABLE_WIDTH = 14;
 /** Text is never cut to less than this. A table that still does not fit is left to overflow. */
 const MIN_WIDTH = 7;
@@ -20,7 +23,10 @@ export interface Column<T> {
   /** A shorter way to say it, for a narrow terminal. */
   readonly brief?: { readonly title?: string; readonly text?: (row: T) => string | undefined };
   readonly colour?: (row: T) => Colour | undefined;
-  /** Where its text is cut, if it must be. Most names differ at their ends too, so by default the middle goes. */
+  /**
+   * Where its text is cut, if it must be. Most names differ at their ends too, so by default the
+   * middle goes.
+   */
   readonly cut?: "end" | "never";
   /** Set if the table can do without it. */
   readonly isSpare?: true;
@@ -33,7 +39,10 @@ interface Laid<T> {
   width: number;
 }
 
-/** The lines of a table. Given a `room`, it is made to fit, and leaves out the columns that are empty. */
+/**
+ * The lines of a table. Given a `room`, it is made to fit, and leaves out the columns that are
+ * empty.
+ */
 export function table<T>(
   rows: readonly T[],
   columns: readonly Column<T>[],
@@ -53,7 +62,10 @@ export function table<T>(
   );
 }
 
-/** Gives columns their brief forms, with the greatest saving first. If that is not enough, it cuts the widest. */
+/**
+ * Gives columns their brief forms, with the greatest saving first. If that is not enough, it cuts
+ * the widest.
+ */
 function fitted<T>(rows: readonly T[], whole: readonly Laid<T>[], room: number): Laid<T>[] {
   const laid = [...whole],
     fits = (some: readonly Laid<T>[]) => totalWidth(some, NARROW_GAP) <= room;

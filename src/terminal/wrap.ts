@@ -1,8 +1,12 @@
-// Fits text to a number of columns. The text must have no colour yet, since escapes would be counted as columns.
+// Fits text to a number of columns. The text must have no colour yet, since escapes would be
+// counted as columns.
 
 import { printable } from "../core/errors.ts";
 
-/** A device's name may be in Chinese, Japanese or Korean, whose characters take two columns, as emoji do. */
+/**
+ * A device's name may be in Chinese, Japanese or Korean, whose characters take two columns, as
+ * emoji do.
+ */
 const WIDE =
   /[\p{Script=Han}\p{Script=Hiragana}\p{Script=Katakana}\p{Script=Hangul}\p{Emoji_Presentation}\uFF01-\uFF60]/gu;
 /** However narrow the terminal, a line has room for this much. */
@@ -20,7 +24,10 @@ export function padded(text: string, width: number): string {
   return text + " ".repeat(Math.max(0, width - widthOf(text)));
 }
 
-/** The text in at most `width` columns, with an ellipsis in place of what is cut. The last `kept` columns stay. */
+/**
+ * The text in at most `width` columns, with an ellipsis in place of what is cut. The last `kept`
+ * columns stay.
+ */
 export function shortened(text: string, width: number, kept = Math.floor(width / 3)): string {
   if (widthOf(text) <= width) return text;
   const characters = [...text];
@@ -48,7 +55,10 @@ export function wrap(text: string, columns: number): string[] {
   return [...lines, line];
 }
 
-/** Text with a label before its first line, and the other lines below that line. `label` may have colour. */
+/**
+ * Text with a label before its first line, and the other lines below that line. `label` may have
+ * colour.
+ */
 export function hanging(label: string, indent: number, lines: readonly string[]): string[] {
   return lines.map((line, i) => `${i === 0 ? label : " ".repeat(indent)}${line}`.trimEnd());
 }
