@@ -1,6 +1,9 @@
-// The chart gives the daemon only the rights and mounts that its config needs. `helm template` cannot read
-// an existing ConfigMap, so there the values have to ask for them. The chart says in a variable what it
-// has given, and here that is compared with the config, so that a lack does not show only as a pod that waits.
+// Compares what a config needs with what the Helm chart has given the daemon.
+//
+// The chart gives only the rights and mounts that its config needs. `helm template` cannot read an
+// existing ConfigMap, so there the chart's value `needs` has to ask for them. The chart says in an
+// environment variable what it has given. Without this check, a missing right would show only as a
+// pod that waits.
 
 import * as v from "valibot";
 import { attempt } from "../core/errors.ts";

@@ -1,3 +1,6 @@
+// What reading a config gives, and what it takes besides the text. Every format, nodeplug's own and
+// those of four other plugins, is translated to these types, so the rest of the daemon reads none.
+
 import type { Rules } from "../model/rules.ts";
 import type { HookSpec, ResourceSpec } from "../model/spec.ts";
 import type { Mapping } from "./values.ts";
@@ -11,13 +14,18 @@ type Settings = {
 /** A config of any format, translated. */
 export interface Config {
   readonly resources: readonly ResourceSpec[];
-  /** What makes resources of the paths under /dev, in a format that names none itself. */
+  /**
+   * Patterns that make a resource of each matching path in /dev. Only smarter-device-manager's
+   * format has them.
+   */
   readonly rules?: Rules;
   /** Resources that are not for this node. */
   readonly skipped?: readonly { readonly name: string; readonly reason: string }[];
   /** What is odd but harmless, each with its position. */
   readonly warnings?: readonly string[];
-  /** What may be wrong although the config is as its format wants it. */
+  /**
+   * A warning about the config as a whole, such as that it relies on a default that has changed.
+   */
   readonly caution?: string | undefined;
   /**
    * Each resource's variants, if the config is in nodeplug's format and was read with `anyNode`.
@@ -30,7 +38,10 @@ export interface Config {
   readonly settings?: Settings;
 }
 
-/** What other plugins' formats have in common: they overlap on purpose, and check no start. */
+/**
+ * The policy that all other plugins' formats share. As under those plugins, two resources may have
+ * the same device, nothing is checked before a container starts, and no NODEPLUG_ variable is set.
+ */
 export const OTHER_PLUGIN = {
   ids: "name",
   guarded: false,
@@ -38,7 +49,9 @@ export const OTHER_PLUGIN = {
   ownVariable: false,
 } as const;
 
-/** The config that a program has given to `run`. A file may add to it, and replace any of its keys. */
+/**
+ * The config that a program has given to `run`. A file may add to it, and replace any of its keys.
+ */
 export interface ProgramConfig {
   /** Its keys beside `resources`. */
   readonly top: Mapping;

@@ -1,3 +1,7 @@
+// One YAML or JSON text while it is being read. It remembers where each value was written, so that
+// a check can name the line and column of a problem. Problems are gathered, and the writer gets
+// them all at once.
+
 import type { Event } from "js-yaml";
 import * as v from "valibot";
 import { MAX_CONFIG_BYTES, MAX_PROBLEMS } from "./limits.ts";
@@ -39,7 +43,8 @@ export class Document {
   /**
    * The content, with aliases and merges expanded.
    *
-   * @param spell Gives the key under which a typed key is filed.
+   * @param spell Turns a key as it was typed into its proper spelling, for a format that ignores
+   *   case.
    * @throws {ConfigError} If there is a second document, or the content passes a limit.
    */
   read(spell: (key: string) => string = (key) => key): Value {
@@ -70,7 +75,8 @@ export class Document {
    * Refuses each tag but YAML's own, such as `!!str`. A tag is no part of its value, so an unquoted
    * `!pi-0` would be read as nothing, and `! pi-0` as its very opposite.
    *
-   * @throws {ConfigError} If there is one, since the problems that follow from it would only mislead.
+   * @throws {ConfigError} If there is one, since the problems that follow from it would only
+   *   mislead.
    */
   refuseTags(): void {
     const before = this.problems.length;
@@ -93,7 +99,8 @@ export class Document {
     const abortEarly = (this.#layouts.get(value as object)?.size ?? 0) > MAX_PROBLEMS;
     const result = v.safeParse(schema, value, { abortEarly });
     for (const { path = [], message } of result.issues ?? []) {
-      // A value that stood for a list of one has steps in its path that are not in the text.
+      // A single value may stand for a list of one. The issue's path then has a step into that
+      // list, which is not in the text, so the last step that has a position is used.
       const step = path.findLast(({ input }) => this.#layouts.has(input as object));
       const at: Place = step ? [step.input, step.key as string, step.origin] : place;
       const key = [place[1], ...path.map((step) => step.key)].findLast((k) =>
@@ -143,7 +150,8 @@ export class Document {
     while (at > offset) if (text[--at] === "\n") line--;
     this.#counted = { offset, line };
     const column = offset - text.slice(0, offset).lastIndexOf("\n");
-    // Text with no name was made from a program's values, so a position in it would mean nothing to anyone.
+    // Text with no name was made from a program's values, so a position in it would mean nothing to
+    // anyone.
     return { where: this.#name && `${this.#name}:${line}:${column}`, message, offset };
   }
 }

@@ -1,11 +1,13 @@
+// Validators for the kinds of value that the formats share. Each takes text as it was typed, so
+// that `0403` is never read as a number first. config.schema.json is generated from the same
+// validators.
+
 import * as v from "valibot";
 import { messageOf } from "../core/errors.ts";
 import { parseGlob } from "../core/glob.ts";
 import { normalize } from "../core/paths.ts";
 import { isMapping } from "./document.ts";
 import { shown, unknownKey } from "./problems.ts";
-
-// Validators for the kinds of value that the formats share. Each takes text as it was typed.
 
 /** The top-level keys that mean nothing, so that a writer's YAML anchors have a home. */
 export const EXTENSION_KEY = /^x-/;
@@ -25,7 +27,7 @@ function expected(what: string): (issue: { input: unknown }) => string {
  * A single value.
  *
  * @param parse Returns undefined if the text is not `what`, or throws to give its own reason.
- * @param json How an editor should check it. Editors read `0403` as a number.
+ * @param json Its JSON Schema, by which an editor checks it. Editors read `0403` as a number.
  */
 export function scalar<T>(
   what: string,
@@ -87,7 +89,7 @@ export function key<T>(schema: Field<T>, help: string): v.OptionalSchema<Field<T
 /**
  * A mapping whose keys the writer chooses.
  *
- * @param lacks Says what a key should be, unless it is that.
+ * @param lacks Returns undefined for a good key, and otherwise what a key should be.
  */
 export function record<T>(
   lacks: (key: string) => string | undefined,
@@ -100,7 +102,7 @@ export function record<T>(
   );
   return v.lazy((input) => {
     if (input !== undefined && !isMapping(input)) return v.never(expected(what));
-    // The validator would drop these in silence.
+    // valibot would drop these keys in silence.
     const lost = ["__proto__", "constructor", "prototype"].find((key) => input && key in input);
     return lost ? v.never(`a key cannot be named ${lost}`) : v.record(name, value);
   });
@@ -167,7 +169,9 @@ export const permissions: Field<string> = scalar('letters from "rwm"', parsePerm
   pattern: "^[rwm]{1,3}$",
 });
 
-/** Whether text is lower-case letters, digits and inner dashes, in parts that are joined by dots. */
+/**
+ * Whether text is lower-case letters, digits and inner dashes, in parts that are joined by dots.
+ */
 export function isDnsName(text: string): boolean {
   return text.split(".").every((label) => /^[a-z\d]([a-z\d-]*[a-z\d])?$/.test(label));
 }

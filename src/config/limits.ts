@@ -1,7 +1,12 @@
-// Each is far above any real config, and bounds the time and memory that reading one takes.
+// The limits on a config's text. Each is far above any real config, and bounds the time and memory
+// that reading one takes. A config that reaches all of them at once still fits in the chart's
+// memory limit.
 
 export const MAX_CONFIG_BYTES = 256 * 1024;
-/** The marks that end or introduce a value, such as commas. It allows 40 for each resource. */
+/**
+ * Commas, colons, dashes and closing brackets, also in strings and comments. They are counted
+ * before the text is parsed, and this allows 40 for each of 500 resources.
+ */
 export const MAX_MARKS = 20_000;
 export const MAX_LINES = 20_000;
 /** In one list or mapping. */

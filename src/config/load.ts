@@ -1,3 +1,7 @@
+// Loads a config from a file, from flags or from a program. The format is told by the shape of the
+// content, so another plugin's file works as it is. A config either loads whole, or is refused with
+// every problem that was found.
+
 import { InputError, quote } from "../core/errors.ts";
 import { domainProblem } from "../core/names.ts";
 import { nearest } from "../core/nearest.ts";
@@ -40,12 +44,16 @@ interface LateReaders {
  * @throws {InputError} With every problem that was found.
  */
 export async function loadAnyConfig(inputs: Inputs): Promise<Config> {
-  // Its engine for regular expressions takes time and memory that no other format should pay.
+  // smarter-device-manager's reader has an engine for regular expressions, which takes time and
+  // memory. So it is loaded only once a file has turned out to be in that format.
   return load(inputs, {}) ??
     loadConfig(inputs, await import("./formats/smarter_device_manager.ts"));
 }
 
-/** Like {@linkcode loadAnyConfig}, for a format whose reader is at hand. */
+/**
+ * Like {@linkcode loadAnyConfig}, but synchronous. It reads smarter-device-manager's format only if
+ * it is given that reader.
+ */
 export function loadConfig(inputs: Inputs, readers: LateReaders = {}): Config {
   const config = load(inputs, readers);
   if (config) return config;
@@ -133,9 +141,13 @@ function textOf({ top, resources }: ProgramConfig): string {
   return JSON.stringify({ ...top, resources: Object.fromEntries(entries) });
 }
 
-/** A file's content, with each key that it lacks taken from the program. Its own keep their positions. */
+/**
+ * A file's content, with each key that it lacks taken from the program. Its own keep their
+ * positions.
+ */
 function overProgram(file: Document, root: Value, { top, resources }: ProgramConfig): Value {
-  // Through an alias, two resources can be one mapping, so it is a copy that gets the program's keys.
+  // Through an alias, two resources can be one mapping, so it is a copy that gets the program's
+  // keys.
   const filled = (given: Value | undefined, defaults: Mapping): Value => {
     const mapping = given ?? {};
     return isMapping(mapping) ? file.standIn(mapping, { ...defaults, ...mapping }) : mapping;

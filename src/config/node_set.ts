@@ -1,4 +1,5 @@
-// The nodes that an `onNodes` stands for, and what can be said of several such sets from their globs alone.
+// The nodes that an `onNodes` stands for, and what can be said of several such sets from their
+// globs alone.
 //
 // A node is in the set if it matches one of the plain globs and none of those that begin with "!".
 // Their order does not matter, and a list that has only "!" globs starts from every node.
@@ -48,7 +49,9 @@ export class NodeSet {
     return this.included.matches(name) && !this.excluded.matches(name);
   }
 
-  /** Whether each of its nodes is surely in one of `others`. With no others, whether it is empty. */
+  /**
+   * Whether each of its nodes is surely in one of `others`. With no others, whether it is empty.
+   */
   isWithin(others: readonly NodeSet[]): boolean {
     const whole = others.filter(({ excluded }) => excluded.list.length === 0);
     const isSettled = (glob: string): boolean =>
@@ -56,7 +59,8 @@ export class NodeSet {
     return this.included.list.every((glob) => {
       if (isSettled(glob)) return true;
       if (!isGlob(glob)) return others.some((other) => other.has(glob));
-      // A set with holes will do if each hole is elsewhere, or is filled by another set.
+      // A set with "!" globs covers this glob if what each of them leaves out is either outside the
+      // glob, or is covered in another way.
       return others.some(({ included, excluded }) =>
         included.cover(glob) &&
         excluded.list.every((hole) => areApart(hole, glob) || isSettled(hole))

@@ -1,3 +1,6 @@
+// How a config's problems are worded and ordered. Each is one line that begins with its position,
+// as in "config.yaml:3:7: ...", so that an editor can jump to it.
+
 import { abridged } from "../core/counting.ts";
 import { InputError, printable, quote } from "../core/errors.ts";
 import { nearest } from "../core/nearest.ts";

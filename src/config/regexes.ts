@@ -1,15 +1,21 @@
+// The regular expressions of smarter-device-manager's format. They are in Go's syntax, so they are
+// run by a port of Go's engine, RE2.
+//
+// RE2 compiles a pattern to a program, and matching takes time in proportion to the text and to
+// that program. The limits here bound the program and the work of compiling it. Each is far above
+// any real config.
+
 import { RE2JS, RE2Set } from "re2js";
 import { messageOf } from "../core/errors.ts";
-
-// Matching takes time in proportion to the text and to the compiled program. These bound the program
-// and the work of compiling it, and each is far above any real config.
 
 const MAX_LENGTH = 1000;
 /** A pattern's length times its counted repeats, which bounds its program before that is built. */
 const MAX_EXPANDED = 50_000;
 /** The characters of all patterns, or their instructions where those are more. */
 const MAX_TOTAL = 10_000;
-/** The places at which a match can go two ways. Each character of a text may have to try them all. */
+/**
+ * The places at which a match can go two ways. Each character of a text may have to try them all.
+ */
 const MAX_CHOICES = 1000;
 /** Folding the case of a wide range takes milliseconds, so each counts as this much. */
 const WIDE_FOLD_COST = 500;
@@ -18,7 +24,9 @@ const CACHE_BYTES = 512 * 1024;
 /** The engine refuses repeats that multiply to more than this. */
 const MAX_REPEAT = 1000;
 
-/** Regular expressions in Go's syntax, which are all tried on a text at once and never backtrack. */
+/**
+ * Regular expressions in Go's syntax, which are all tried on a text at once and never backtrack.
+ */
 export class Regexes {
   readonly #set = new RE2Set(RE2Set.UNANCHORED, 0, CACHE_BYTES);
   #total = 0;
@@ -42,7 +50,10 @@ export class Regexes {
     this.#set.add(pattern);
   }
 
-  /** The places of the patterns that match anywhere in `text`, in order. No more can be added then. */
+  /**
+   * The indexes of the patterns that match anywhere in `text`, in order. After the first call, no
+   * pattern can be added.
+   */
   matching(text: string): number[] {
     return this.#set.match(text).sort((a, b) => a - b);
   }
@@ -57,7 +68,8 @@ export class Regexes {
 export function literalPrefix(pattern: string): string {
   const [, literal = "", next = ""] = /^\^([\w/-]*)(.?)/s.exec(pattern) ?? [];
   if (pattern.includes("|")) return "";
-  // Anything else may turn out to repeat the last character, or to make it optional.
+  // Any other character after the literal may be one such as ? or *, which makes the literal's last
+  // character optional.
   return ["", "$", "[", "."].includes(next) ? literal : literal.slice(0, -1);
 }
 

@@ -1,3 +1,8 @@
+// Finds resources that can never have a device. When two resources match the same device, the one
+// that is written first has it, unless both have a `count` above 1. So `path: /dev/tty*` leaves
+// nothing for a later `path: /dev/ttyUSB0`, and is said to shadow it. Only `validate` looks for
+// this.
+
 import { isGlob, matchesGlob, textMatcher } from "../core/glob.ts";
 import type { NodeChoice, Selector, Source } from "../model/spec.ts";
 import type { Config } from "./config.ts";
@@ -5,8 +10,9 @@ import type { NodeSet } from "./node_set.ts";
 import { nodesBefore, type Variant } from "./variants.ts";
 
 /**
- * Finds each resource or variant that can never have a device on any host, because a resource that is
- * written before it takes all that it selects. It reports only what the config alone makes certain.
+ * Finds each resource or variant that can never have a device on any host, because a resource that
+ * is written before it takes all that it selects. It reports only what the config alone makes
+ * certain.
  *
  * @param config It must have been read with `anyNode`.
  */
@@ -32,7 +38,8 @@ export function findShadows({ variants: resources = [] }: Config): string[] {
 function shadows(first: readonly Variant[], later: Variant, before: readonly NodeSet[]): boolean {
   const takes = first.map(({ spec }) => takesAll(spec.source, later.spec.source));
   if (!takes.includes(true)) return false;
-  // Past a variant that leaves it something on one of its nodes, nothing is certain.
+  // If a variant of `first` does not take everything on one of `later`'s nodes, that node may never
+  // get to the variants after it. So only those before it count.
   const spares = first.findIndex(({ nodes }, i) =>
     !takes[i] && !nodes.isApartFrom(later.nodes) && !nodes.isWithin(before)
   );
@@ -66,7 +73,11 @@ function takesAll(first: Source, later: Source): boolean {
     later.selectors.every((one) => selectors.some((wider) => includes(wider, one)));
 }
 
-/** A resource takes a device only if it has each node that `nodes` or `containerPath` names. */
+/**
+ * Whether `first` takes a device file that `later` would need, on every device that `later` could
+ * use. A resource takes a device only if that has each file which `nodes` or `containerPath` names.
+ * Every USB device has the file "bus", which gives access to the whole of it.
+ */
 function sharesNodes(first: Partial<NodeChoice>, later: Partial<NodeChoice>): boolean {
   const needs = ({ nodes = [], containerPaths = {} }: Partial<NodeChoice>): string[] => [
     ...nodes,

@@ -1,3 +1,6 @@
+// Builds plain values from the YAML parser's events, and records where each was written. Aliases
+// can make a small text expand without bound, so the size is counted as they are expanded.
+
 import { type Event, EVENT_ID, getScalarValue, SCALAR_STYLE } from "js-yaml";
 import { MAX_ALIASES, MAX_DEPTH, MAX_ENTRIES, MAX_EXPANDED_TEXT, MAX_VALUES } from "./limits.ts";
 import { shown } from "./problems.ts";
@@ -30,7 +33,7 @@ interface Entry {
 /** Options for {@linkcode readValues}. */
 interface ReadOptions {
   readonly text: string;
-  /** Gives the key under which a typed key is filed. */
+  /** Turns a key as it was typed into its proper spelling, for a format that ignores case. */
   readonly spell: (key: string) => string;
   /** Receives the layout of each list and mapping. */
   readonly layouts: WeakMap<object, Layout>;
@@ -49,7 +52,7 @@ export function readValues(events: readonly Event[], options: ReadOptions): Valu
     return options.fail(at, message);
   }
 
-  /** Where the next node starts. An empty one has no place, and takes the last that was seen. */
+  /** Where the next value starts. An empty one has no place, and takes the last that was seen. */
   const locate = (): number => offset = startOf(events[next]) ?? offset;
 
   /** Whether the collection that is being read, and has `count` entries so far, has another. */
@@ -140,7 +143,7 @@ export function readValues(events: readonly Event[], options: ReadOptions): Valu
   }
 
   let root: Value = null;
-  // Each document is an opening event, one node and a closing event.
+  // Each document is an opening event, one value and a closing event.
   for (; next++ < events.length; next++) {
     const start = locate(), value = node(0);
     if (value === null || value === "") continue;

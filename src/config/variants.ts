@@ -1,6 +1,7 @@
-// A resource may be a list of variants, and a node uses the first whose `onNodes` fits it. A resource
-// that is written as one mapping is a list of one. The choice is made as the config is read, so to the
-// rest of the daemon a node that moves to another variant has had its resource edited, and no more.
+// A resource may be a list of variants, and a node uses the first whose `onNodes` fits it. A
+// resource that is written as one mapping is a list of one. The choice is made as the config is
+// read, so to the rest of the daemon a node that moves to another variant has had its resource
+// edited, and no more.
 
 import { abridgedLine } from "../core/counting.ts";
 import { quote } from "../core/errors.ts";
@@ -14,7 +15,7 @@ export interface Variant {
   readonly nodes: NodeSet;
 }
 
-/** More of a fleet's names than this would bury the reason. */
+/** A message shows this many globs of an `onNodes`. More would bury the reason. */
 const MAX_SHOWN_GLOBS = 8;
 
 /** The variant that a node uses, or the reason that it has none. */
@@ -41,8 +42,9 @@ export function nodesBefore(variants: readonly Variant[], index: number): NodeSe
 }
 
 /**
- * Sets of specs that some node may well have together. Each glob in an `onNodes` is taken for the name of
- * a node, and one more node has a name that none of them gives.
+ * The sets of specs that some node may have together, so that the limits can be checked for each.
+ * Each glob in an `onNodes` is taken for the name of a node, and "*" for a node that no other
+ * names.
  */
 export function* specsByNode(resources: readonly (readonly Variant[])[]): Iterable<ResourceSpec[]> {
   const globs = new Set(resources.flat().flatMap(({ nodes }) => nodes.included.list)).add("*");

@@ -1,3 +1,7 @@
+// Parses a config's text into YAML events. Other plugins' configs were written for Go's parsers,
+// which take some things that the standard forbids, such as a tab between words. So the text is
+// mended where js-yaml would refuse it. A syntax error comes with a hint at its likely cause.
+
 import { type Event, EVENT_ID, parseEvents, SCALAR_STYLE, YAMLException } from "js-yaml";
 import { countLeading } from "../core/values.ts";
 import { MAX_DEPTH, MAX_LINES, MAX_MARKS } from "./limits.ts";
@@ -5,8 +9,9 @@ import { MAX_DEPTH, MAX_LINES, MAX_MARKS } from "./limits.ts";
 export const TOO_DEEP = `Nesting is deeper than the limit of ${MAX_DEPTH}`;
 export const QUOTE_NEGATION = 'quote text that starts with !, as in [pi-*, "!pi-0"]';
 
-// The parser has no limit but depth. It keeps 100 bytes for each event, of which it makes two or
-// so for each mark, and an error makes it index every line.
+// The parser limits nothing but depth. It keeps 100 bytes for each event, and makes about two
+// events for each comma, colon, dash or bracket. An error also makes it index every line. So those
+// are counted first.
 const COUNTED = [
   [/[,:\]}]|(?:[-?]|\.\.\.)(?!\S)/g, MAX_MARKS, "commas, colons, dashes and closing brackets"],
   [/(?<![^\n])[^]/g, MAX_LINES, "lines"],

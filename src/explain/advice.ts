@@ -1,3 +1,6 @@
+// The notes that `explain` adds to a resource. Each is about something that is likely to surprise a
+// pod's author although the device is delivered, such as a device file that only root can open.
+
 import { attempt } from "../core/errors.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { usbDeviceAbove } from "../host/names.ts";
@@ -75,7 +78,7 @@ export function adviceFor(
   return advice;
 }
 
-/** The kind that would know the hardware behind a path by more than its number. */
+/** The kind of resource that would find the hardware behind a path by more than its number. */
 function kindFor({ path, nodes: [node] }: DevicePath, sys: Sysfs): string {
   if (path.startsWith("/dev/vfio/")) return "vfio";
   const directory = node && attempt(() => sys.deviceOf(node.entry));
@@ -83,6 +86,7 @@ function kindFor({ path, nodes: [node] }: DevicePath, sys: Sysfs): string {
   return isUsb ? "usb" : "sysfs";
 }
 
+/** What a pod that is not root needs in order to open these device files. */
 function accessAdvice({ ownership }: ResourceSpec, nodes: readonly HostNode[]): string[] {
   if (ownership?.uid !== undefined) return [];
   const closed = nodes.map(({ path, entry }) => ({

@@ -1,3 +1,6 @@
+// The parts of an explanation that have to do with the API server. They are in a file of their own
+// so that they are loaded only for a config that needs it.
+
 import { claimFor, deviceClass, deviceClassName } from "../frontends/dra/manifests.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";
 import { ApiClient } from "../kube/api_client.ts";

@@ -1,4 +1,5 @@
-// Says which device some hardware is in a person's terms: its model, its serial and where it is plugged in.
+// Says which device some hardware is in a person's terms: its model, its serial and where it is
+// plugged in.
 
 import { attempt } from "../core/errors.ts";
 import type { Host } from "../host/host.ts";
@@ -45,7 +46,9 @@ export class Describer {
     return descriptionOf(known);
   }
 
-  /** The kinds that go by paths do not read sysfs in their scans, so for those it is read here. */
+  /**
+   * A `path` or `bundle` resource reads no sysfs to find its devices, so for those it is read here.
+   */
   #read(spec: ResourceSpec, hardware: Hardware): Known {
     const known = recorded(spec, hardware), [node] = ownNodes(hardware.paths);
     if (known.label !== undefined || node === undefined) return known;
@@ -59,12 +62,17 @@ export class Describer {
   }
 }
 
-/** Describes free hardware that has gone. Its device files may be another's by now, so the host is not read. */
+/**
+ * Describes free hardware that has gone. Its device files may be another's by now, so the host is
+ * not read.
+ */
 export function describeGone(spec: ResourceSpec, hardware: Hardware): Description {
   return descriptionOf(recorded(spec, hardware));
 }
 
-/** Describes granted hardware as the ledger last saw it. Of a bundle, that is the part which has gone. */
+/**
+ * Describes a pod's hardware as it was last recorded. Of a bundle, it is the part that has gone.
+ */
 export function describeGranted({ entry, lasting }: Binding, host: Host): Description {
   const { spec, label, keys: parts, nodes } = entry;
   const keys = parts.find(({ path }) => path && !host.tree.resolve(path)) ?? parts[0];
@@ -89,7 +97,8 @@ function knownOf(
     keys: Keys | undefined;
   },
 ): Known {
-  // The label of a `sysfs` device has the kernel's name for it, such as sdb, which a replug changes.
+  // The label of a `sysfs` device has the kernel's name for it, such as sdb, which a replug
+  // changes.
   const lasting = source.kind === "sysfs" ? undefined : label;
   const goesByPaths = source.kind === "path" || source.kind === "bundle";
   return {
@@ -105,9 +114,10 @@ function descriptionOf({ evidence, label, files, path, byPort }: Known): Descrip
   const { usb, address, cloned } = evidence;
   const model = evidence.model ?? usb?.model ?? evidence.card;
   const serial = evidence.serial ?? evidence.unitSerial ?? usb?.serial ?? evidence.wwid;
-  // Every USB device has a bus node, so any other file says more about what it is.
+  // Every USB device has a file in /dev/bus/usb, so any other file says more about what it is.
   const isBusNode = (path: string): number => Number(path.startsWith("/dev/bus/usb/"));
-  // A pod that has a device by a path gets it back only at that path, and udev's by-id links go where it goes.
+  // A pod that has a device by a path gets it back only at that path. A by-id link is the
+  // exception, since udev makes it wherever the device is plugged in.
   const isTied = byPort ?? (path !== undefined && !path.includes("/by-id/"));
   return {
     label: evidence.model ?? label?.replace(/^\((.*)\)$/, "$1") ?? model,

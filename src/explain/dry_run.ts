@@ -1,3 +1,7 @@
+// Explains a config with no daemon: it looks at the host once, as a daemon would, and changes
+// nothing. It cannot know of free devices that were unplugged earlier, which a daemon lists as gone
+// for an hour.
+
 import type { Config } from "../config/config.ts";
 import type { Clock } from "../core/clock.ts";
 import { linkTargets } from "../delivery/link_targets.ts";
@@ -10,14 +14,14 @@ import type { Offer } from "../model/snapshot.ts";
 import { explainView } from "./explainer.ts";
 import { type Explanation, explanationOf } from "./explanation.ts";
 
-/** How long a program's sources have for their first lists, and its `health` hooks for their first answers. */
+/** How long to wait for the first answers of a program's `devices` and `health` hooks. */
 const FIRST_ANSWERS_MS = 11_000;
-/** An inventory that writes nothing has no listener, so it tells nobody of a change. */
+/** A dry run's inventory has no listener, and so tells nobody of a change. It is polled. */
 const LOOK_EVERY_MS = 20;
 
 /**
- * What a config would do on this host. It scans once, and writes nothing. Of a program's code it runs
- * `devices` and `health`, as an instance that stands by does, and never another hook.
+ * What a config would do on this host. Of a program's hooks it runs `devices` and `health`, and
+ * never another.
  */
 export async function explain(config: Config, options: DaemonOptions): Promise<Explanation> {
   const { resources, rules } = config;
@@ -26,7 +30,9 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
     holderSource: holderSource(options),
     linkTargets: (resource, name) => linkTargets(resource, name, options),
   });
-  // Only `update` starts a release, and only in an instance that owns the resource. Here it is not even called.
+  // A `release` hook, which may wipe a device, is started only by `hooks.update()`, and only for a
+  // resource that `owns` says is this instance's. A dry run never calls the first, and owns
+  // nothing.
   const hooks = options.createHooks?.({
     ...options,
     inventory,
@@ -61,7 +67,9 @@ export async function explain(config: Config, options: DaemonOptions): Promise<E
   }
 }
 
-/** Waits until each source has given a list and each device's health is known, or the time is up. */
+/**
+ * Waits until each source has given a list and each device's health is known, or the time is up.
+ */
 async function firstAnswers(inventory: Inventory, hooks: Hooks, clock: Clock): Promise<void> {
   const isBeingChecked = ({ condition }: Offer): boolean => condition?.isPassing === true;
   const isWaiting = (): boolean =>

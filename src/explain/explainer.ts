@@ -1,4 +1,6 @@
-// Works out an explanation from an inventory's snapshot, for the daemon and for a dry run alike.
+// Works out an explanation, which is the data that `explain --json` prints, for the daemon and for
+// a dry run alike. It is made from the inventory's snapshot of what each resource offers, and from
+// the kubelet's list of which pod holds what.
 
 import { type Config, warningsOf } from "../config/config.ts";
 import { mergeGrants } from "../core/grant.ts";
@@ -61,7 +63,8 @@ export async function explainView(view: View, options: DaemonOptions): Promise<O
         dra = driver ? explainDra?.(name, driver) : undefined;
       const resource = { ...explainResource(snapshot, view, options), dra };
       const udev = snapshot.spec.udev && inventory.udev;
-      // A closure would keep the whole inventory of a dry run while its devices are printed.
+      // It is bound and not a closure, since a closure would keep the whole inventory of a dry run
+      // in memory while its devices are printed.
       yield { resource, devices: devicesOf.bind(undefined, snapshot, byId, { ...options, udev }) };
     }
   }

@@ -1,5 +1,6 @@
-// What `explain --json` and `devices --json` print, and the pieces in which a daemon sends it. Programs read
-// these fields, so none may change its meaning. From JSON, a field that is undefined here arrives as null.
+// What `explain --json` and `devices --json` print, and the pieces in which a daemon sends it.
+// Programs read these fields, so none may change its meaning. From JSON, a field that is undefined
+// here arrives as null.
 
 import type { Config } from "../config/config.ts";
 import type { FullGrant } from "../core/device.ts";
@@ -10,7 +11,9 @@ import type { Holder } from "../model/holder.ts";
 import type { Status } from "../plugin/plugin.ts";
 import type { ExplainedDra } from "./cluster.ts";
 
-/** One node in a container. Its kind and role are what `nodes` and `containerPath` can call it. */
+/**
+ * One device file in a container. `nodes` and `containerPath` can name it by its kind or its role.
+ */
 type ExplainedNode = FullGrant["nodes"][number] & {
   readonly target: string;
   readonly kind: string | undefined;
@@ -23,7 +26,9 @@ export interface ExplainedDevice {
   readonly label: string | undefined;
   readonly health: "Healthy" | "Unhealthy";
   readonly reason: string | undefined;
-  /** What its program's hooks say of it. A device that a pod holds stays healthy in spite of that. */
+  /**
+   * What its program's hooks say of it. A device that a pod holds stays healthy in spite of that.
+   */
   readonly condition: string | undefined;
   readonly numa: number | undefined;
   /** What a container that holds only this would find. */
@@ -35,7 +40,10 @@ export interface ExplainedDevice {
   readonly holders: readonly Holder[];
 }
 
-/** One device file under the kernel's name, with its links or the reason that udev's data is missing. */
+/**
+ * One device file under the kernel's name, with its links or the reason that udev's data is
+ * missing.
+ */
 export interface ExplainedUdev {
   readonly path: string;
   readonly links: readonly string[];
@@ -75,7 +83,10 @@ export interface Description {
   readonly knownBy: "serial" | "place";
 }
 
-/** One piece of a resource's hardware, whether or not it is there and offered: a line of `nodeplug devices`. */
+/**
+ * One piece of a resource's hardware, whether or not it is there and offered: a line of `nodeplug
+ * devices`.
+ */
 export interface ListedHardware extends Description {
   readonly resource: string;
   /** Its ID, or that of its first share. */
@@ -179,7 +190,10 @@ export function assemble(pieces: Iterable<Piece>): Explanation | undefined {
   return undefined;
 }
 
-/** The whole explanation. It keeps no resource's devices, since a dry run may share the daemon's memory limit. */
+/**
+ * The whole explanation. It keeps no resource's devices, since a dry run may share the daemon's
+ * memory limit.
+ */
 export async function explanationOf(outline: Outline): Promise<Explanation> {
   const resources = Array.from(outline.resources, ({ resource, devices }) => ({
     ...resource,

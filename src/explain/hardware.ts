@@ -1,5 +1,6 @@
-// Lists each piece of hardware once, with its state. A snapshot has it in up to three places: in an offer if it
-// is listed, in a binding if a pod has it, and in a miss if it is held back.
+// Lists each piece of hardware once, with its state, for `nodeplug devices`. The inventory's
+// snapshot has it in up to three places: in an offer if it is in the kubelet's list, in a binding
+// if a pod has it, and in a miss if it is held back.
 
 import { groupBy } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
@@ -19,11 +20,17 @@ import type { Description, ExplainedMiss, ListedHardware } from "./explanation.t
 /** Options for {@linkcode listHardware}. */
 interface ListOptions {
   readonly host: Host;
-  /** The containers that have an ID. Undefined if the kubelet cannot be asked, and the ledger must be believed. */
+  /**
+   * The containers that have an ID. Undefined if the kubelet cannot be asked, in which case
+   * nodeplug's own record of its grants, the ledger, must be believed.
+   */
   readonly holdersOf: ((resource: string, id: string) => readonly Holder[]) | undefined;
 }
 
-/** The offers that have one name, with the grant behind them. A hook or an edit can split some shares off. */
+/**
+ * One piece of hardware: its offers, and its grant if a pod has it. It has several offers when its
+ * shares differ in health, as when an edit has lowered `count` below what pods hold.
+ */
 interface Listing {
   readonly spec: ResourceSpec;
   readonly offers: readonly [Offer, ...Offer[]];
@@ -46,7 +53,8 @@ export async function* listHardware(
       const binding = grants?.get(nameInResource(spec, name)) ??
         (offers[0].hardware ? undefined : bindingOf(bindings, spec.name, id));
       const listing = { spec, offers, binding }, present = presentIn(listing);
-      // It stays in the list for a while although it is held back, and its miss says more.
+      // Hardware that is held back stays in the kubelet's list for a while, as if it had gone. Its
+      // miss has the true reason, and gets the line below.
       if (!present && !binding && heldBackNames.has(name)) continue;
       shown.add(present ? plugOf(present) : name);
       const use = useOf(listing, holdersOf);
@@ -94,7 +102,8 @@ function useOf(
 ): Pick<ListedHardware, "shares" | "held" | "free" | "holders"> {
   const ids = offers.flatMap(({ ids }) => [...ids]);
   const holders = ids.flatMap((id) => holdersOf?.(spec.name, id) ?? []);
-  // The ledger ends a grant only when something waits on that, so the kubelet's word comes first.
+  // The ledger may still have a grant whose pod has gone, since it asks the kubelet only when
+  // something waits on the answer. So the kubelet's list is used if there is one.
   const claimed = binding ? claimsWithShares(binding.entry).flatMap(({ ids }) => ids) : [];
   const granted = binding && !holdersOf ? heldIds(binding) : claimed;
   const held = new Set([...holders.map(({ id }) => id), ...granted]);

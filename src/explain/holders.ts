@@ -1,4 +1,5 @@
-// Asks the kubelet who holds what, and sorts out the holders whose devices no resource shows.
+// Asks the kubelet which containers hold which device IDs, and sorts out those holders whose
+// devices no resource offers now.
 
 import { messageOf } from "../core/errors.ts";
 import type { DaemonOptions } from "../frontends/environment.ts";

@@ -1,5 +1,6 @@
-// A report is about one node or about many. This file puts their hardware in one list, in which a device that
-// has moved to another port or another node has one line.
+// A report is made from the answers of one daemon or of a whole cluster's. This file puts their
+// hardware in one list, in which a device that has moved to another port or another node has one
+// line.
 
 import { groupBy } from "../core/values.ts";
 import type { Explanation, ListedHardware } from "../explain/explanation.ts";
@@ -33,16 +34,17 @@ export function hardwareIn(
     const identity = one.state === "away" ? identityOf(one) : undefined;
     const [found] = identity && present.get(identity) || [];
     if (found === undefined) return [one];
-    // A node lists a free device as gone for an hour, even though it has turned up under another ID.
+    // A node lists a free device as gone for an hour, even though it has turned up under another
+    // ID.
     if (one.held === 0) return [];
     return [found.node === one.node ? one : { ...one, nowOn: found.node }];
   });
 }
 
 /**
- * How many more pods Kubernetes would give a resource on one node. Under a device plugin the scheduler takes
- * what pods have asked for from the number of healthy devices. So a pod whose device is away counts against
- * one that is free.
+ * How many more pods Kubernetes would give a resource on one node. Under a device plugin the
+ * scheduler takes what pods have asked for from the number of healthy devices. So a pod whose
+ * device is away counts against one that is free.
  */
 export function schedulable(explanation: Explanation, resource: string): number {
   const { allocatable = 0, dra } = explanation.resources.find(({ name }) => name === resource) ??

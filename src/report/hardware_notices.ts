@@ -1,4 +1,6 @@
-// What is wrong with pieces of hardware: which device it is, where it was last seen, and what to do.
+// The notices about hardware that is unplugged or withheld: which device it is, where it was last
+// seen, and what to do. A daemon's JSON gives the cause as a sentence and has no code for it, so
+// the two causes that get a fix of their own here are told by their wording.
 
 import { counted } from "../core/counting.ts";
 import { groupBy } from "../core/values.ts";
@@ -7,7 +9,10 @@ import { causeAndFix, type Fact, fact, type Notice, someFacts } from "./notice.t
 import { nameAndPlaceOf, nameOf, placeOf, whoHas } from "./phrases.ts";
 import { type NodeHardware, total } from "./answers.ts";
 
-/** How a reason ends if a pod's hold is what stands in the way. See `describeHolder`. */
+/**
+ * How a reason ends if a pod holds the hardware under another ID, as in "pod default/a still holds
+ * it as example.com/stick".
+ */
 const HELD_BY_ANOTHER = /still holds? it as \S+$/;
 
 /** The notices about all that is away or withheld. Devices with one cause share a notice. */
@@ -71,7 +76,9 @@ function withheld(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice {
   };
 }
 
-/** A device that a pod keeps, although it is ill or the next pod could not have it. */
+/**
+ * A device that a pod keeps, although a `health` hook objects or the next pod could not have it.
+ */
 export function unfitForNextPod(one: NodeHardware): Notice {
   return {
     level: "warning",
@@ -123,7 +130,8 @@ function whichAndWhere(alike: readonly [NodeHardware, ...NodeHardware[]]): Fact[
 function howToReturn(one: NodeHardware): Fact[] {
   const { reason = VANISHED, nowOn } = one;
   const now = fact("Now", nowOn && `A device with its model and serial is on ${nowOn}`);
-  // Any other reason has more to say, such as that a stranger is in its port.
+  // A reason that does not begin "it is gone" has more to say, such as that another device is in
+  // its port.
   if (!reason.startsWith(VANISHED)) return [...now, ...causeAndFix(reason)];
   const orElse = nowOn ? ", so that its successor can go there" : " to give the device up";
   return [...now, ...fact("Fix", `${whereToPlug(one)}. Or delete the pod${orElse}`)];

@@ -29,7 +29,10 @@ export function aboutNamed(answers: readonly NodeAnswer[], typed: string): NodeA
   return answers.map(({ node, answer }) => ({ node, answer: aboutResource(answer, name) }));
 }
 
-/** Says which of some names was likely meant. A resource's domain may be what is wrong, so it is tried without. */
+/**
+ * Says which of some names was likely meant. A resource's domain may be what is wrong, so it is
+ * tried without.
+ */
 export function choiceAmong(typed: string, known: readonly string[]): string | undefined {
   const like = nearest(withoutDomain(typed), known.map(withoutDomain));
   const alike = known.filter((name) => withoutDomain(name) === like);

@@ -3,7 +3,10 @@
 import { abridged } from "../core/counting.ts";
 import { MAX_NAMED, sentence } from "./phrases.ts";
 
-/** One labelled line. All its text may come from a device or a pod, and is made safe when it is printed. */
+/**
+ * One labelled line. All its text may come from a device or a pod, and is made safe when it is
+ * printed.
+ */
 export interface Fact {
   readonly label: string;
   readonly text: string;
@@ -11,7 +14,10 @@ export interface Fact {
   readonly isVerbatim?: true;
 }
 
-/** Something that a person should know. A problem keeps a pod from a device, and a warning may come to. */
+/**
+ * Something that a person should know. A problem keeps a pod from a device, and a warning may come
+ * to.
+ */
 export interface Notice {
   readonly level: "problem" | "warning" | "note";
   readonly headline: string;
@@ -40,7 +46,8 @@ export function note(headline: string): Notice {
 }
 
 /**
- * A reason as two facts. The daemon's reasons give the cause in their first sentence, and any fix in the rest.
+ * A reason as two facts. The daemon's reasons give the cause in their first sentence, and any fix
+ * in the rest.
  *
  * @param otherwise The fix, if the reason has none.
  */

@@ -1,4 +1,5 @@
-// All that is wrong on one node or on many, with the worst first.
+// Finds all that is wrong on one node or on many, from the daemons' explanations. Each finding is a
+// notice with a headline, a cause and a fix. Problems come before warnings.
 
 import { groupBy } from "../core/values.ts";
 import type { ExplainedMiss, ExplainedResource, Explanation } from "../explain/explanation.ts";
@@ -9,7 +10,9 @@ import { countedAgainst, hardwareNotices, unfitForNextPod } from "./hardware_not
 import { containerOf, listOf, sentence } from "./phrases.ts";
 import { hardwareIn, type NodeAnswer, type NodeHardware, schedulable, total } from "./answers.ts";
 
-/** The notices of all the answers. One that several nodes have alike is given once, and names them. */
+/**
+ * The notices of all the answers. One that several nodes have alike is given once, and names them.
+ */
 export function noticesIn(answers: readonly NodeAnswer[]): Notice[] {
   const hardware = hardwareIn(answers), byResource = groupBy(hardware, ({ resource }) => resource);
   const names = new Set(answers.flatMap(({ answer }) => answer.resources.map(({ name }) => name)));
@@ -49,8 +52,8 @@ export function blockedPools(view: NodeAnswer): Notice[] {
 }
 
 /**
- * What a resource's config asks for that is not there. In a cluster a stick is on one node and is missed on
- * all the others, so only what every node misses counts.
+ * What a resource's config asks for that is not there. In a cluster a stick is on one node and is
+ * missed on all the others, so only what every node misses counts.
  */
 export function lacking(
   name: string,
@@ -88,7 +91,7 @@ export function lacking(
   };
 }
 
-/** What keeps a daemon from giving its resources to pods, however well their hardware is. */
+/** What keeps a daemon from giving its resources to pods, even if their hardware is fine. */
 export function servingNotices(explanation: Explanation): Notice[] {
   const { resources } = explanation;
   return [
@@ -109,7 +112,8 @@ export function stuckClaimNotice({ claim, reason }: Explanation["claimProblems"]
 /** Why the kubelet does not have a resource, if it does not and should. */
 function unregistered({ name, status, dra }: ExplainedResource): Notice[] {
   const { state, reason } = status ?? {};
-  // A resource with `dra` never registers as a device plugin, and an instance that stands by has a peer that did.
+  // A resource with `dra` never registers as a device plugin, and an instance that stands by has a
+  // peer that did.
   const isWell = state !== "blocked" && (state !== "waiting" || dra);
   if (isWell && !reason) return [];
   const fix = isWell

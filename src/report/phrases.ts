@@ -14,17 +14,25 @@ export function listOf(items: readonly string[], most = MAX_NAMED): string {
   return named.length > 0 ? `${named.join(", ")} and ${last}` : last ?? "";
 }
 
-/** Text with a capital at its start, as the reasons have none. */
+/**
+ * Text with a capital at its start, since the daemon's reasons have none. A path or a name such as
+ * example.com/stick stays as it is.
+ */
 export function sentence(text: string): string {
   return /^(\/|\S+[/.:]\S)/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1);
 }
 
-/** Such as "Zigbee Dongle (10c4:ea60), serial 6a1f3c". With no model, a device goes by its file or its ID. */
+/**
+ * Such as "Zigbee Dongle (10c4:ea60), serial 6a1f3c". With no model, a device goes by its file or
+ * its ID.
+ */
 export function nameOf({ label, serial, files, id }: Description & { id: string }): string {
   return [label ?? files[0] ?? id, serial && `serial ${serial}`].filter((part) => part).join(", ");
 }
 
-/** Such as "/dev/ttyUSB0, in port 0000:00:14.0-usbv2-2, on pi-1". It is empty if nothing is known. */
+/**
+ * Such as "/dev/ttyUSB0, in port 0000:00:14.0-usbv2-2, on pi-1". It is empty if nothing is known.
+ */
 export function placeOf({ files: [file], port, address, node }: NodeHardware): string {
   return [file, port ? `in port ${port}` : address && `at ${address}`, node && `on ${node}`]
     .filter((part) => part).join(", ");

@@ -1,4 +1,5 @@
-// What a report says of each resource, after all that is wrong: a few lines, or every file and variable.
+// What a report says of each resource, after all that is wrong: a few lines, or every file and
+// variable.
 
 import { abridged, counted } from "../core/counting.ts";
 import { groupBy } from "../core/values.ts";
@@ -24,7 +25,10 @@ export function tallyOf(hardware: readonly NodeHardware[]): string {
   return parts.filter((part) => part).join(", ") || "no device";
 }
 
-/** A line for each of the first few devices, with those in trouble first, and the notes on the resource. */
+/**
+ * A line for each of the first few devices, with those in trouble first, and the notes on the
+ * resource.
+ */
 export function inBrief(
   served: readonly ExplainedResource[],
   hardware: readonly NodeHardware[],
@@ -49,7 +53,10 @@ export function howToAsk({ name, dra }: ExplainedResource): Fact[] {
     : [yaml("In a pod", `resources: { limits: { ${name}: 1 } }`)];
 }
 
-/** All that one node has of a resource, a device at a time, so that a large host's is never all in memory. */
+/**
+ * All that one node has of a resource, a device at a time, so that a large host's is never all in
+ * memory.
+ */
 export function* inFull(
   resource: ExplainedResource,
   hardware: readonly NodeHardware[],

@@ -1,5 +1,6 @@
-// A daemon lists a pod's device under the ID that the pod holds. If the device turns up under another ID, the
-// daemon lists that too, as withheld. This file tells when two such lines are one device.
+// A daemon lists a pod's device under the ID that the pod holds. If the device turns up under
+// another ID, as when it is plugged into another port, the daemon lists that too, as withheld. This
+// file tells when two such lines are one device.
 
 import { groupBy } from "../core/values.ts";
 import type { ListedHardware } from "../explain/explanation.ts";
@@ -25,7 +26,7 @@ export function withHeldOnce(hardware: readonly ListedHardware[]): ListedHardwar
   return hardware.flatMap((one) => replacements.get(one) ?? one);
 }
 
-/** Undefined if they may be two devices. */
+/** The one line for a pod's device and a withheld one. Undefined if they may be two devices. */
 function asOne(held: ListedHardware, other: ListedHardware): ListedHardware | undefined {
   const { label, port, files } = other;
   // An edit of the resource's kind gives the same device another ID.

@@ -1,7 +1,10 @@
+// Names an entry's hardware in the comments of a scan's config. A server can have thousands of
+// device files and PCI functions, so long lists are given by their ends. `--json` has them in full.
+
 import { byNumber, groupBy } from "../core/values.ts";
 import { type Entry, modelName, type Part } from "./entry.ts";
 
-/** With more nodes than this, like ones are given by the first and the last. */
+/** With more device files than this, like ones are given by the first and the last. */
 const MAX_NODES = { resource: 64, list: 24 };
 /** With more devices of one model than this, only the first and the last address are given. */
 const MAX_ADDRESSES = 12;

@@ -1,3 +1,7 @@
+// A scan is a list of entries. Each is about a pool, which is some hardware that is alike enough
+// for a pod to take any of it, such as two GPUs of one model. An entry has a resource that is
+// offered, or one that is commented out with the reason, or none.
+
 import { type Group, groupBy } from "../core/values.ts";
 import type { Rule } from "./rule.ts";
 
@@ -9,9 +13,13 @@ export interface Keys {
   readonly [key: string]: Value | undefined;
 }
 
-/** One piece of hardware, or the part of it that an entry is about. Its text may be the device's. */
+/**
+ * One piece of hardware, or the part of it that an entry is about. Its text may be the device's.
+ */
 export interface Part {
-  /** "usb", "pci", "mdev" or another bus. A node with no known hardware behind it has none. */
+  /**
+   * "usb", "pci", "mdev" or another bus. A device file with no known hardware behind it has none.
+   */
   readonly bus?: string | undefined;
   /** Its port, its PCI address or its name on the bus. */
   readonly address?: string | undefined;
@@ -20,8 +28,9 @@ export interface Part {
   readonly serial?: string | undefined;
   readonly label?: string | undefined;
   readonly driver?: string | undefined;
+  /** The paths of its device files. */
   readonly nodes: readonly string[];
-  /** udev's by-id links to the nodes of a USB device, if its resource gives a pod those. */
+  /** udev's by-id links to the files of a USB device, if its resource gives a pod those. */
   readonly links?: readonly string[] | undefined;
 }
 
@@ -35,7 +44,7 @@ export interface Entry {
   readonly reason?: string | undefined;
   readonly hardware: readonly Part[];
   readonly config?: Keys | undefined;
-  /** The nodes that the config's `with` leads to. */
+  /** The device files that the config's `with` leads to. */
   readonly shared?: readonly string[];
 }
 

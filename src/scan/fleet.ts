@@ -1,5 +1,6 @@
-// Writes one config for a cluster from the scans of its nodes. It is a pure function of those, and loads
-// nothing of Linux or of the host, so it runs wherever kubectl does.
+// Writes one config for a cluster from the scans of its nodes, for `kubectl nodeplug scan`. Only
+// the nodes that were scanned are taken into account. It is a pure function of those scans, and
+// loads nothing of Linux or of the host, so it runs wherever kubectl does.
 
 import { counted } from "../core/counting.ts";
 import { loadConfig } from "../config/load.ts";
@@ -28,12 +29,15 @@ type Pool = readonly [Member, ...Member[]];
 
 /** A resource that is commented out shows this many of its variants. */
 const MAX_COMMENTED_VARIANTS = 2;
-/** The comments on those take at most this many lines, so that the rest of the file can be found. */
+/**
+ * All resources that are commented out take at most this many lines, so that the rest of the file
+ * can be found.
+ */
 const MAX_COMMENTED_LINES = 1000;
 
 /**
- * The text of one config with which each node offers just the hardware that its own scan offers. Like that
- * of `scan`, it has no final line break.
+ * The text of one config with which each node offers just the hardware that its own scan offers.
+ * Like that of `scan`, it has no final line break.
  *
  * @param scans Each node's name, and its scan as `readReport` returns it.
  * @throws {InputError} If no config for them is within the limits on a config's size.
@@ -92,7 +96,10 @@ function offeredResource(pool: Pool, nodes: readonly Scanned[]): string[] {
   ];
 }
 
-/** Each variant is held to the nodes that it was written for, so it is as safe to uncomment as in their own scans. */
+/**
+ * A resource that is commented out. Each variant has an `onNodes` with the nodes that it was
+ * written for, so it is as safe to uncomment as in their own scans.
+ */
 function commentedResource(pool: Pool, names: readonly string[]): string[] {
   const [first] = pool;
   const shown = [...groupBy(pool, ({ config }) => JSON.stringify(config)).values()]

@@ -1,4 +1,5 @@
-// Names some of a cluster's nodes, in an `onNodes` and in comments, briefly even if they are a thousand.
+// Names some of a cluster's nodes, in an `onNodes` and in comments, briefly even if they are a
+// thousand.
 
 import { abridged } from "../core/counting.ts";
 import { groupBy } from "../core/values.ts";

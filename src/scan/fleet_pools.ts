@@ -1,5 +1,6 @@
-// Gathers the resources of many nodes' scans under the names that they have in the cluster. A scan names
-// hardware by its model, so like devices have one name already. GPUs are named anew, by their maker.
+// Gathers the resources of many nodes' scans under the names that they have in the cluster. A scan
+// names hardware by its model, so like devices have one name already. GPUs are named anew by their
+// maker, as in "gpu-intel", so that a pod can ask for one whatever model each node has.
 
 import { groupBy } from "../core/values.ts";
 import type { Entry, Keys, Value } from "./entry.ts";
@@ -19,7 +20,7 @@ export interface Member extends Entry {
 
 export type Kind = typeof KINDS[number];
 
-/** By a PCI vendor's ID, or by the driver of a GPU on a board. */
+/** The makers of GPUs, by their PCI vendor ID, or by the driver for a GPU that is not on PCI. */
 // deno-fmt-ignore
 const GPU_MAKERS: ReadonlyMap<string | undefined, string> = new Map(Object.entries({
   "8086": "intel", "1002": "amd", "10de": "nvidia", "1af4": "virtio", "15ad": "vmware",
@@ -39,7 +40,9 @@ export function distinct<T>(values: readonly T[]): T[] {
   return [...new Map(values.map((value) => [JSON.stringify(value), value])).values()];
 }
 
-/** The members of each resource that some node offers, by its name. A node is a member at most once. */
+/**
+ * The members of each resource that some node offers, by its name. A node is a member at most once.
+ */
 export function offeredPools(nodes: readonly Scanned[]): Map<string, [Member, ...Member[]]> {
   return groupBy(nodes.flatMap(offeredBy), ({ name }) => name);
 }
@@ -60,7 +63,9 @@ function offeredBy(node: Scanned): Member[] {
   return [...members.values()];
 }
 
-/** A virtual function or a partition is only a part of a GPU, so it is never pooled with whole ones. */
+/**
+ * A virtual function or a partition is only a part of a GPU, so it is never pooled with whole ones.
+ */
 function gpuName({ name, hardware: [first] }: Member): string | undefined {
   if (!/^gpu-(?!partition-)/.test(name)) return undefined;
   const vendor = first?.bus === "pci" ? first.id?.match(/^[\da-f]{4}/)?.[0] : undefined;
@@ -69,8 +74,9 @@ function gpuName({ name, hardware: [first] }: Member): string | undefined {
 }
 
 /**
- * Two models of GPU on one node as one resource. An `exclude` names functions that are in neither, and
- * a GPU is none the worse for the other's shared nodes or for udev's data, so those are added up.
+ * Two models of GPU on one node as one resource, or undefined if their other keys differ. Their
+ * `exclude` lists can be added up, since they name only functions that are in neither. So can
+ * `with` and `udev`, since neither GPU is harmed by getting the other's.
  */
 function joined(a: Member, b: Member): Member | undefined {
   const [first, second] = [takeApart(a.config), takeApart(b.config)];

@@ -1,5 +1,7 @@
-// Says what one node's selector would select on another, from that node's report alone. A report does
-// not have all that a selector can ask about, so whatever it cannot rule out counts as selected.
+// Says what one node's selector would select on another. A selector for a USB stick's model may
+// also match the stick that is another node's console, for example. Only that node's report, its
+// `scan --json`, is known. It does not have all that a selector can ask about, so whatever it
+// cannot rule out counts as selected.
 
 import { meets, type Rules } from "../kinds/select.ts";
 import { type Entry, type Keys, type Part, type Value, withLists } from "./entry.ts";
@@ -42,7 +44,8 @@ export function maySelect(kind: Kind, selector: Value, known: readonly Part[]): 
     const bus = kind === "vfio" ? "pci" : kind;
     return (found) => found.part.bus === bus && !isHub(found) && verdict(found) !== false;
   }
-  // Scan lists some device files without the hardware behind them, which may then be the selected one.
+  // Scan lists some device files without the hardware behind them, which may then be the selected
+  // one.
   const stemOf = (path: string): string => path.replace(/\d+/g, "");
   const stems = new Set(known.flatMap(({ nodes }) => nodes.map(stemOf)));
   return (found) =>
@@ -60,7 +63,10 @@ export function surelySelects(selector: Keys): Test {
   return (found) => verdict(found) === true;
 }
 
-/** Applies a selector as the daemon does. Undefined if the answer rests on a value that is not known. */
+/**
+ * Applies a selector as the daemon does. Undefined if the answer rests on a value that is not
+ * known.
+ */
 function judge(
   { attributes: _unknown, ...selector }: Keys,
   valuesOf: (found: Found, key: string) => Values,
@@ -71,7 +77,7 @@ function judge(
 
 /** Undefined if the report does not tell, and an empty list if the hardware has no such value. */
 function valuesOf({ entry, part }: Found, key: string): Values {
-  // Hardware with no resource may be that which could not be read.
+  // Hardware that got no resource may have been unreadable, so a value that it lacks is unknown.
   const none = entry.name === undefined ? undefined : [];
   switch (key) {
     case "vendor":
@@ -96,7 +102,9 @@ function valuesOf({ entry, part }: Found, key: string): Values {
   }
 }
 
-/** `name` also matches the product without its maker, and a label does not show where that begins. */
+/**
+ * `name` also matches the product without its maker, and a label does not show where that begins.
+ */
 function namesIn(label: string | undefined): string[] | undefined {
   return label?.toLowerCase().split(" ").map((_, i, words) => words.slice(i).join(" "));
 }

@@ -1,5 +1,5 @@
-// Reads what `nodeplug scan --json` printed on a node. It comes from another machine, and perhaps from
-// another release, so nothing in it is taken on trust.
+// Reads what `nodeplug scan --json` printed on a node. It comes from another machine, and perhaps
+// from another release, so nothing in it is taken on trust.
 
 import * as v from "valibot";
 import { loadConfig } from "../config/load.ts";
@@ -16,7 +16,8 @@ const values = v.union([v.string(), texts]);
 const selector = v.record(v.string(), v.union([values, v.record(v.string(), values)]));
 const selectors = v.optional(v.union([v.array(selector), selector]));
 
-// These are the keys that scan writes, in its order. One node cannot add another, such as mounts, for all.
+// Only the keys that scan writes are taken, in its order. A node's report ends up in every node's
+// config, so it must not be able to add another key, such as `mounts`.
 const config = v.pipe(
   v.strictObject({
     ...{ usb: selectors, pci: selectors, sysfs: selectors, vfio: selectors, mdev: selectors },

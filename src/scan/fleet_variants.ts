@@ -1,7 +1,9 @@
-// Works out how one resource is written for a cluster. Each node gets the most general config that
-// selects, on that node, just what its own scan has under that name. Nodes that get the same config
-// share a variant. Since no resource reaches past what a node's scan gave it, nothing that a scan
-// comments out is offered, and resources overlap no more than they did in each scan.
+// Works out how one resource is written for a cluster. A member is what one node's scan has under
+// that resource's name. Each node gets the most general config that selects, on that node, just its
+// own member's hardware. Nodes that get the same config share a variant.
+//
+// Since no resource reaches past what a node's scan gave it, nothing that a scan comments out is
+// offered, and resources overlap no more than they did in each scan.
 
 import { groupBy } from "../core/values.ts";
 import { type Keys, oneOrMore, type Part, type Value } from "./entry.ts";
@@ -36,8 +38,8 @@ export function variantsOf(members: readonly Member[], nodes: readonly Scanned[]
     }
   }
 
-  // The commonest config is also for the nodes that lack the hardware now, and for new nodes. One that
-  // names a place is not, unless the whole cluster is built alike.
+  // The commonest config is also for the nodes that lack the hardware now, and for new nodes. One
+  // that names a port or an address is not, unless the whole cluster is built alike.
   const { alike, candidates = [] } =
     groups.find(({ alike }) => !isPlaced(alike[0]) || alike.length === nodes.length) ?? {};
   const usual = candidates.find(({ config }) => alike?.some((m) => chosen.get(m.node) === config));
@@ -57,7 +59,9 @@ export function variantsOf(members: readonly Member[], nodes: readonly Scanned[]
     config && text !== usualText ? { config, nodes: namesOf(usersOf(text)) } : []
   );
   if (usual === undefined) return special;
-  // The shorter list is written, except that a stick must stay free to move to any node that it can.
+  // The last variant either names its nodes, or names with "!" those that it is not for. The
+  // shorter list is written, except that a stick which goes by its serial must stay free to move to
+  // any node.
   const users = usersOf(usualText).filter((node) => holders.has(node));
   const last: Variant = movable.length > 0 || unserved.length < users.length
     ? { config: usual.config, nodes: namesOf(unserved), isDefault: true }
@@ -101,8 +105,9 @@ function candidatesFor(
   );
   const widest = make([...general, ...merged(selectorsOf(rest))]);
   if (general.length === 0 || movable.length === 0) return [widest];
-  // Where the model's name would also select a console, the serials alone may still be safe. They need
-  // none of the keys that tell a pool's sticks apart.
+  // On a node where the model's name would also select a console, a list of serials may still be
+  // safe. Such a list needs neither `exclude` nor `identity`, which are there to tell a pool's
+  // sticks apart.
   const serials = candidate(kind, {
     selectors: merged(selectorsOf(movable)),
     others: { ...others, exclude: undefined, identity: undefined },

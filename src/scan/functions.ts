@@ -1,3 +1,6 @@
+// Describes the host's PCI functions, and writes selectors for pools of them. A selector goes by
+// the model and the driver where it can, so that it still holds when a card moves to another slot.
+
 import { attempt } from "../core/errors.ts";
 import { groupBy } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
@@ -18,7 +21,9 @@ export class Functions {
   readonly #labels = new Map<string, string | undefined>();
   /** The addresses of the physical functions that have virtual ones now. */
   readonly #split: ReadonlySet<string | undefined>;
-  /** The rules that `ruleFor` has made. Pools are told apart by their rule, so each is made once. */
+  /**
+   * The rules that `ruleFor` has made. Pools are told apart by their rule, so each is made once.
+   */
   readonly #variants = { pf: new Map<Rule, Rule>(), vf: new Map<Rule, Rule>() };
   #makers: Map<string, string> | undefined;
 
@@ -30,9 +35,10 @@ export class Functions {
   }
 
   /**
-   * The rule for a function, given the one that its IDs and nodes match. With SR-IOV, an Intel GPU's
-   * virtual functions have the IDs and the driver of the physical one, though each is only a part of it.
-   * So they get a pool of their own, and a physical function that is split is not offered.
+   * The rule for a function, given the one that its IDs and device files match. With SR-IOV, an
+   * Intel GPU's virtual functions have the IDs and the driver of the physical one, though each is
+   * only a part of it. So they get a pool of their own, and a physical function that is split is
+   * not offered.
    */
   ruleFor(rule: Rule, member: PciFunction): Rule {
     if (rule.listed !== undefined) return rule;
@@ -56,7 +62,8 @@ export class Functions {
   }
 
   /**
-   * The keys that select a pool of one model and nothing else, with addresses only as a last resort.
+   * The keys that select a pool of one model and nothing else, with addresses only as a last
+   * resort.
    *
    * @param beside Functions that may be selected too, since they are in the pool's IOMMU groups.
    */
@@ -70,7 +77,8 @@ export class Functions {
     const model = { vendor, device, driver };
     const strangers = (this.#models.get(modelOf(first)) ?? [])
       .filter((other) => !own.has(other) && (!driver || other.driver === driver));
-    // Virtual functions come and go, so those of the pool are left out by their parent, not by address.
+    // Virtual functions come and go, so those of the pool are left out by their parent, not by
+    // address.
     const parents = new Set(
       pool.filter((one) => this.#mayHaveLookalikes(one)).map(({ name }) => name),
     );
@@ -90,13 +98,17 @@ export class Functions {
       : { [kind]: { ...model, address: address(pool) } };
   }
 
-  /** Whether virtual functions of this one would have its own device ID, even if it has none yet. */
+  /**
+   * Whether virtual functions of this one would have its own device ID, even if it has none yet.
+   */
   #mayHaveLookalikes({ directory, device }: PciFunction): boolean {
     const id = attributeOf(this.#host.sys, [directory], "sriov_vf_device");
     return id?.padStart(4, "0") === device;
   }
 
-  /** What the host's own list of PCI names calls a function. Names of resources never rest on it. */
+  /**
+   * What the host's own list of PCI names calls a function. Names of resources never rest on it.
+   */
   #lookUp({ vendor, device }: PciFunction): string | undefined {
     this.#makers ??= new Map(
       NAME_LISTS.map((path) => attempt(() => this.#host.tree.read(path))).find((text) => text)

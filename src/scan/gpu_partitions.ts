@@ -1,7 +1,10 @@
-// AMD's MI300 GPUs can be split into as many as eight partitions. The driver makes a render node for
-// each possible one when it loads, on platform devices named amdgpu_xcp_N, whether or not the GPU is
-// split. A spare node cannot be opened. Only the topology of KFD, the driver behind /dev/kfd, tells
-// which nodes have a partition behind them.
+// Finds the render nodes, /dev/dri/renderD*, that have a partition of an AMD GPU behind them.
+//
+// AMD's MI300 GPUs can be split into as many as eight partitions. The driver makes a render node
+// for each possible one when it loads, on platform devices named amdgpu_xcp_N, whether or not the
+// GPU is split. A spare one cannot be opened. Only the topology of KFD, the driver behind /dev/kfd,
+// tells which are in use.
+
 import { attempt } from "../core/errors.ts";
 import type { Sysfs } from "../host/sysfs.ts";
 

@@ -1,3 +1,7 @@
+// The table by which `scan` recognises hardware, and decides whether it is safe to offer. Whatever
+// the host may rely on is commented out, with the reason. rule.ts says what each key of a row
+// means.
+
 import type { Rule } from "./rule.ts";
 
 const SHARES = 100;
@@ -24,16 +28,18 @@ const MYRIAD = ["2485", "2150", "f63b", "f63c", "f63d"];
 export const ABOUT_HUBS = { root: "USB root hubs", other: "USB hubs" };
 
 /**
- * All that scan knows of hardware. In each part the first row that matches applies, so a danger comes
- * before what the same device also looks like. Only a row with neither `risk` nor `listed` is offered.
+ * All that scan knows of hardware. In each part the first row that matches applies, so a danger
+ * comes before what the same device also looks like. Only a row with neither `risk` nor `listed` is
+ * offered.
  *
- * A row has `udev` if its programs look for the device and do not just open it. serialport, libinput
- * and libcamera read udev's data, pyserial lists the kernel's names, and Intel's GPU libraries read
- * /dev/dri/by-path. The programs of libusb, ALSA and the other GPUs find theirs without it.
+ * A row has `udev` if its programs look for the device and do not just open it. serialport,
+ * libinput and libcamera read udev's data, pyserial lists the kernel's names, and Intel's GPU
+ * libraries read /dev/dri/by-path. The programs of libusb, ALSA and the other GPUs find theirs
+ * without it.
  */
 // deno-fmt-ignore
 export const KNOWLEDGE = {
-  /** A USB device, with all its nodes. */
+  /** A USB device, with all its device files. */
   usb: [
     { about: ABOUT_HUBS.root, when: { is: "root-hub" }, listed: "they are parts of controllers" },
     { about: ABOUT_HUBS.other, when: { is: "hub" },
@@ -51,7 +57,8 @@ export const KNOWLEDGE = {
     { name: "oak-myriad", when: { id: MYRIAD.map((product) => `03e7:${product}`).join(" ") },
       about: "OAK camera or Myriad stick (it replugs itself as a program boots it, so add follow: true)",
       usb: [{ vendor: "03e7", product: MYRIAD }], byPort: true, nodes: ["bus"] },
-    // RTL-SDR, HackRF, Airspy and bladeRF. Their libraries detach the kernel's driver, and its nodes go.
+    // RTL-SDR, HackRF, Airspy and bladeRF. Their libraries detach the kernel's driver, and its
+    // device files then go. So they get only "bus", which is the device's file in /dev/bus/usb.
     { name: "sdr", about: "Software-defined radio", nodes: ["bus"],
       when: { id: "0bda:283[28] 1d50:6089 1d50:604b 1d50:60a1 03eb:800c 2cf0:5246 2cf0:5250" } },
     { name: "ups", about: "UPS", when: { label: UPS_NAMES, kind: "tty" }, nodes: ["tty"],
@@ -90,7 +97,8 @@ export const KNOWLEDGE = {
     { name: "security-key", about: "Security key", risk: SECRETS,
       when: [{ id: "1050:*" }, { label: "*fido* *u2f* *security?key* *nitrokey* *hsm*" }] },
     { name: "input", about: "Keyboard or mouse", when: { class: "03/01/*" }, udev: true, risk: INPUT },
-    // The interface is adb's or fastboot's. The IDs differ between the two, and the bus node is enough.
+    // The interface is adb's or fastboot's. A phone's IDs differ between the two, and both need
+    // only its file in /dev/bus/usb.
     { name: "android-phone", about: "Android device", when: { class: "ff/42/01 ff/42/03" },
       usb: [{ interface: "ff/42/01" }, { interface: "ff/42/03" }], nodes: ["bus"] },
     { name: "tuner", about: "TV tuner", when: { kind: "dvb" }, nodes: ["dvb"] },
@@ -123,7 +131,7 @@ export const KNOWLEDGE = {
 
   mdev: [{ name: "mdev", about: "Mediated device", when: {} }],
 
-  /** Any other node. The IDs, class and driver are those of the hardware behind it. */
+  /** Any other device file. The IDs, class and driver are those of the hardware behind it. */
   node: [
     { about: "Second names of device files", when: { is: "alias" }, listed: "each is listed by its first" },
     // Each opening of these gets an instance of its own.
@@ -240,7 +248,7 @@ export const KNOWLEDGE = {
     { about: "Device files", when: {}, listed: UNKNOWN, unknown: true },
   ],
 
-  /** A PCI function that has no resource for any node of its own. */
+  /** A PCI function that has no resource for any device file of its own. */
   pci: [
     { about: "PCI bridges", when: { class: "060*" }, listed: "they only lead to other devices" },
     { about: "GPUs and other cards with no driver",

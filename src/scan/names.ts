@@ -1,3 +1,7 @@
+// Names the resources that a scan writes, as in "gpu-amdgpu-1002-73bf". Pods ask for a resource by
+// its name, so a name is made from the device alone, and unplugging one device renames no other.
+// The exception is unlike hardware that would otherwise have one name.
+
 import { groupBy } from "../core/values.ts";
 import type { Entry } from "./entry.ts";
 

@@ -1,3 +1,6 @@
+// Writes the keys that follow a resource's selector: which device files it gives (`nodes`), where
+// the container sees them (`containerPath`), and what comes with them (`with`).
+
 import { attempt } from "../core/errors.ts";
 import { basename } from "../core/paths.ts";
 import type { DeviceNode } from "../host/device_nodes.ts";
@@ -7,9 +10,7 @@ import { choose } from "../kinds/node_choice.ts";
 import type { Keys } from "./entry.ts";
 import type { Rule } from "./rule.ts";
 
-// The keys that follow a resource's selector: which nodes it gives, where, and what comes with them.
-
-/** The nodes that entries of `nodes` would choose, by the daemon's own reckoning. */
+/** The device files that entries of the key `nodes` would choose, by the daemon's own code. */
 export function chosenBy(entries: readonly string[], nodes: readonly DeviceNode[]): string[] {
   const choice = { nodes: entries, containerPaths: {}, permissions: "rw", count: 1 };
   const { hardware, absent } = choose({ nodes, settled: true, problem: undefined }, choice, {
@@ -18,7 +19,10 @@ export function chosenBy(entries: readonly string[], nodes: readonly DeviceNode[
   return [...hardware.paths.map(({ path }) => path), ...absent ? [absent] : []];
 }
 
-/** The entries that every device has a node for. A device that lacked one would be held back. */
+/**
+ * The entries of `nodes` that every device has a file for. A device that lacked one would be held
+ * back.
+ */
 export function common(
   entries: readonly string[],
   devices: readonly (readonly DeviceNode[])[],
@@ -27,7 +31,7 @@ export function common(
     .filter((entry) => devices.every((nodes) => chosenBy([entry], nodes).length > 0));
 }
 
-/** The nodes that a path in `with` leads to. */
+/** The device files that a path in `with` leads to. */
 export function nodesFor({ tree }: Host, path: string): string[] {
   const found = attempt(() => tree.resolve(path));
   return (found && attempt(() => nodesAt(tree, found)))?.map((node) => node.path) ?? [];
@@ -39,7 +43,7 @@ export function closingKeys(host: Host, rule: Rule): Keys {
   return { with: paths.length > 0 ? paths : undefined, count: rule.count, udev: rule.udev };
 }
 
-/** The `containerPath` for a pool, given the nodes of each of its devices. */
+/** The `containerPath` for a pool, given the files of each of its devices. */
 export function placing(
   { place }: Rule,
   name: string,
@@ -62,6 +66,7 @@ export function placing(
 
 /** The glob for a device's own text. Undefined for the rare text that a config would misread. */
 export function globFor(text: string | undefined): string | undefined {
-  // Beside a glob's own signs, those of a regular expression or a placeholder would be warned of.
+  // The signs of a regular expression or a placeholder are escaped too, or the config's reader
+  // would warn of them.
   return text && text.length <= 128 ? text.replace(/[*?[\\{|^$]|(?<=[.\]])\+/g, "\\$&") : undefined;
 }

@@ -1,3 +1,7 @@
+// Scans the device files in /dev that belong to no USB, VFIO or mediated device. Each is recognised
+// by its name and by the hardware behind it. Its resource selects that hardware if it can, since
+// the file's number may change at a reboot, and otherwise goes by the path.
+
 import { attempt, messageOf } from "../core/errors.ts";
 import { type HostNode, nodeNumber } from "../core/host_node.ts";
 import { basename } from "../core/paths.ts";
@@ -17,7 +21,9 @@ import { recognise } from "./recognise.ts";
 
 /** File systems that are mounted in /dev and hold no hardware. */
 const MOUNTS = /^(pts|shm|mqueue|hugepages|\..*)$/;
-/** A shared NVMe namespace is hardware, although it lies there. */
+/**
+ * Where sysfs has devices with no hardware. A shared NVMe namespace is there too, but is a disk.
+ */
 const VIRTUAL = /^\/sys\/devices\/virtual\/(?!nvme-subsystem\/)/;
 /** Where newer kernels put a device that has no hardware, such as the virtual GPU vgem. */
 const FAUX = /^\/sys\/devices\/faux\/([^/]+)/;
@@ -26,11 +32,11 @@ const FAUX = /^\/sys\/devices\/faux\/([^/]+)/;
 interface Surroundings {
   readonly functions: Functions;
   readonly consoles: ReadonlySet<string>;
-  /** The nodes that have entries already. */
+  /** The device files that have entries already. */
   readonly described: ReadonlySet<string>;
 }
 
-/** The entries for all other nodes in /dev, whether sysfs knows them or not. */
+/** The entries for all other device files in /dev, whether sysfs knows them or not. */
 export function nodeEntries(host: Host, { functions, consoles, described }: Surroundings): Entry[] {
   const { sys } = host, entries: Entry[] = [], parentOf = parentFinder(host);
   const computing = computingRenderNodes(sys);
@@ -62,7 +68,7 @@ export function nodeEntries(host: Host, { functions, consoles, described }: Surr
     const first = same.find(({ path }) => described.has(path)) ??
       same.find(({ path }) => basename(path) === basename(directory ?? "")) ?? same[0];
     for (const node of same.filter(({ path }) => !described.has(path))) {
-      // Its USB device could not be read, so nothing says that the node is safe.
+      // Its USB device could not be read, so nothing says that the file is safe.
       if (node === first && directory && usbDeviceAbove(directory)) {
         const reason = "their USB device does not show them";
         entries.push(unusable("USB device files", reason, { nodes: [node.path] }));
@@ -77,7 +83,10 @@ export function nodeEntries(host: Host, { functions, consoles, described }: Surr
   return [...entries, ...byParent, ...pathEntries(host, rest)];
 }
 
-/** One directory that cannot be read hides no other, and gets an entry. */
+/**
+ * Every device file in /dev. A directory that cannot be read is added to `entries`, and hides no
+ * other.
+ */
 function allNodes({ tree }: Host, entries: Entry[]): HostNode[] {
   const top = tree.resolve("/dev");
   if (top?.entry.type !== "dir") return [];

@@ -1,3 +1,7 @@
+// Writes resources that select device files by their parent, which is the hardware behind them in
+// sysfs. The parent of /dev/dri/renderD128 is a PCI function, for example, so its resource has
+// `pci` to find the GPU and `nodes` to give that one file.
+
 import { escapeGlob } from "../core/glob.ts";
 import { groupBy } from "../core/values.ts";
 import type { DeviceNode } from "../host/device_nodes.ts";
@@ -11,7 +15,7 @@ import { chosenBy, closingKeys, common, globFor, placing } from "./needs.ts";
 import type { Parent } from "./parents.ts";
 import type { Rule } from "./rule.ts";
 
-/** A node, with what was made of it. */
+/** A device file, with its parent and the rule that it matches. */
 export interface Sighting {
   readonly path: string;
   /** Its directory in sysfs, if it has one. */
@@ -20,18 +24,20 @@ export interface Sighting {
   readonly rule: Rule;
 }
 
-/** The nodes of one parent that one rule has matched. */
+/** The device files of one parent that one rule has matched. */
 interface Share {
   readonly parent: Parent;
   readonly rule: Rule;
   readonly name: string;
   readonly sightings: readonly Sighting[];
   readonly own: readonly DeviceNode[];
-  /** These too, and the parent's other nodes. */
+  /** Those in `own`, and the parent's other device files. */
   readonly all: readonly DeviceNode[];
 }
 
-/** The entries that select nodes by the hardware behind them, and the nodes that cannot be so. */
+/**
+ * The entries that select device files by their parents, and the files that cannot be selected so.
+ */
 export function parentEntries(
   host: Host,
   functions: Functions,
@@ -72,7 +78,10 @@ export function parentEntries(
   return { entries, rest: rest.flat() };
 }
 
-/** Cards and drives of one model are alike. Two controllers on a board are wired to different things. */
+/**
+ * Cards and drives of one model are alike. Two controllers on a board are wired to different
+ * things.
+ */
 function nameFor(rule: Rule, { bus, name, driver, model, pci }: Parent): string {
   if (pci) return nameOf(rule.name, [driver], modelOf(pci));
   // Partitions of GPUs are alike too, although each is a platform device with a number of its own.
@@ -80,7 +89,10 @@ function nameFor(rule: Rule, { bus, name, driver, model, pci }: Parent): string 
   return nameOf(rule.name, [bus === "scsi" ? model : name.replace(/\.\d+\.auto$/, "")]);
 }
 
-/** The plainest entries of `nodes` that give each device its own nodes, and none of another entry's. */
+/**
+ * The plainest value of `nodes` that gives each device its own files, and none of another
+ * resource's. It tries the rule's own value, then the files' kinds, and then their roles.
+ */
 function entriesFor(rule: Rule, pool: readonly Share[]): string[] | undefined {
   const own = pool.map(({ own }) => own), [first = []] = own;
   const isExact = (entries: readonly string[]): boolean =>

@@ -1,3 +1,6 @@
+// Finds the hardware behind a device file: the nearest device above it in sysfs that a config can
+// select, and that keeps its name or its model across a reboot.
+
 import { basename } from "../core/paths.ts";
 import type { Host } from "../host/host.ts";
 import { attributeOf } from "../host/identity.ts";
@@ -9,13 +12,13 @@ const BUSES = new Set(["platform", "amba", "pnp", "vmbus", "vchiq-bus", "host1x"
 /** A name that ends in a number which the kernel gave it, such as "i2c_designware.0". */
 const COUNTED = /\.\d+(\.auto)?$/;
 
-/** The hardware behind a node. */
+/** The hardware behind a device file. */
 export interface Parent {
   readonly bus: string;
   readonly name: string;
   readonly directory: string;
   readonly driver: string | undefined;
-  /** A SCSI device is known by this, since its name is counted. */
+  /** A SCSI device is known by its model, since the kernel numbers those in order of arrival. */
   readonly model?: string | undefined;
   readonly pci?: PciFunction;
 }

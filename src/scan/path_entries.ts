@@ -1,3 +1,6 @@
+// Writes resources for the device files that can only be selected by their paths, such as /dev/fuse
+// and disks. A link of udev's is written where there is one, since the kernel's name may change.
+
 import { byNumber } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { attributeOf, withHardware } from "../host/identity.ts";
@@ -7,12 +10,12 @@ import { nameOf } from "./names.ts";
 import { closingKeys } from "./needs.ts";
 import type { Sighting } from "./parent_entries.ts";
 
-/** Where udev gives nodes names that outlive a reboot, the best first. */
+/** Where udev gives device files names that outlive a reboot, the best first. */
 const LINKS = ["/dev/disk/by-id/*", "/dev/disk/by-path/*", "/dev/dri/by-path/*"];
-/** A path that means the same as a glob. */
+/** A path with no wildcard in it, which a config therefore reads as it is. */
 const PLAIN = /^[\w.,:@+=#/-]+$/;
 
-/** The entries that select nodes by their paths. Disks of one model are one pool. */
+/** The entries that select device files by their paths. Disks of one model are one pool. */
 export function pathEntries(host: Host, sightings: readonly Sighting[]): Entry[] {
   const { sys } = host, links = linksByNode(host, LINKS), entries: Entry[] = [];
   const bestPath = (path: string): string =>
@@ -26,7 +29,8 @@ export function pathEntries(host: Host, sightings: readonly Sighting[]): Entry[]
   });
   for (const pool of poolsOf(named.sort((a, b) => byNumber(a.path, b.path)))) {
     const [{ rule, name }] = pool, paths = pool.map(({ path }) => bestPath(path));
-    // Libraries reopen a GPU's node by the kernel's name.
+    // Libraries reopen a GPU's device file by the kernel's name, so the container must have that
+    // name.
     const isReopened = paths.some((path) => path.startsWith("/dev/dri/by-path/"));
     const config = {
       [rule.together ? "bundle" : "path"]: oneOrMore(paths),

@@ -1,3 +1,6 @@
+// Scans the PCI functions that are not on VFIO and have no resource for a device file, such as
+// network adapters and bridges. The daemon's own code is asked which of them it could serve.
+
 import type { Host } from "../host/host.ts";
 import { pci } from "../kinds/pci.ts";
 import { modelOf } from "../kinds/pci_rules.ts";

@@ -1,3 +1,5 @@
+// Looks hardware up in the table of what `scan` knows, and gives the first row that it matches.
+
 import { textMatcher } from "../core/glob.ts";
 import { KNOWLEDGE } from "./knowledge.ts";
 import type { Condition, Fact, Rule, Trait } from "./rule.ts";
@@ -11,7 +13,9 @@ type Test = readonly [fact: Fact, matchers: readonly ((text: string) => boolean)
 
 const compiled = new Map<Rule, Test[][]>();
 
-/** The first rule in one part of the table that the facts match. Each part's last rule matches all. */
+/**
+ * The first rule in one part of the table that the facts match. Each part's last rule matches all.
+ */
 export function recognise(part: keyof typeof KNOWLEDGE, { is = {}, ...facts }: Facts): Rule {
   const values = { ...facts, is: Object.keys(is).filter((trait) => is[trait as Trait]) };
   const passes = ([fact, matchers]: Test): boolean =>

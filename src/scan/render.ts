@@ -1,3 +1,7 @@
+// Prints a scan, as a config or as JSON. The config serves as it is, and any resource in it also
+// serves once it is uncommented. A device chooses its own name and serial, so all such text is
+// quoted or escaped, and can never become a key.
+
 import { printable, quote } from "../core/errors.ts";
 import { whereToOpen } from "./advice.ts";
 import { describe } from "./description.ts";
@@ -70,7 +74,10 @@ export function whyCommentedOut({ status, reason }: Entry): string {
   return `${what}, since ${reason}`;
 }
 
-/** A sentence as a comment. It breaks only after a comma, so that no line of a device's text can look like a key. */
+/**
+ * A sentence as a comment. It breaks only after a comma, so that no line of a device's text can
+ * look like a key.
+ */
 export function wrap(text: string, first: string, later: string): string[] {
   const lines: string[] = [];
   for (const piece of printable(`${text}.`).split(/(?<=[,;]) +/)) {

@@ -1,3 +1,6 @@
+// The shape of a row in the table of hardware that `scan` knows: when the row applies, and what
+// resource is then written.
+
 import type { Keys } from "./entry.ts";
 
 /** What a rule can ask about hardware. */
@@ -12,15 +15,16 @@ export type Fact =
   | "driver"
   /** A USB device's maker and product, in lower case. */
   | "label"
-  /** A node's path below /dev. */
+  /** A device file's path below /dev. */
   | "node"
-  /** A node's kind, as `explain` shows it. */
+  /** A device file's kind, such as "tty" or "block". */
   | "kind"
   /** One of the {@linkcode Trait}s. */
   | "is";
 
 /** What sysfs tells of hardware beyond its IDs. */
 export type Trait =
+  /** A second device file with the same major and minor number as another. */
   | "alias"
   /** A render node that AMD's compute driver has a GPU or a partition for. */
   | "computing"
@@ -30,6 +34,7 @@ export type Trait =
   | "network"
   | "no-iommu"
   | "partition"
+  /** A /dev/ttyS* with no UART behind it. */
   | "phantom"
   | "root-hub"
   | "virtual"
@@ -53,7 +58,7 @@ interface Written extends Common {
   /** Why the resource is commented out. Without it, the hardware is known to be safe. */
   readonly risk?: string;
   readonly listed?: undefined;
-  /** The nodes to give, as in a config. Those that the hardware lacks are not written. */
+  /** The device files to give, as in a config. Those that the hardware lacks are not written. */
   readonly nodes?: readonly string[];
   /** The paths that it needs. Those that the host lacks are not written. */
   readonly with?: readonly string[];
@@ -61,13 +66,14 @@ interface Written extends Common {
   /** Set if its programs find it by udev's names, links or data. */
   readonly udev?: true;
   /**
-   * "card0" makes a sound card card 0. "serial" gives the ttys a path that follows the resource's name,
-   * and is for ports that are not on USB, since udev gives those no link in /dev/serial/by-id.
+   * "card0" makes a sound card card 0. "serial" gives the ttys a path that follows the resource's
+   * name, and is for ports that are not on USB, since udev gives those no link in
+   * /dev/serial/by-id.
    */
   readonly place?: "serial" | "card0";
-  /** Selects nodes by their paths, even if they have a parent to be selected by. */
+  /** Selects device files by their paths, even if the hardware behind them could be selected. */
   readonly byPath?: true;
-  /** Whether nodes that are selected by their paths are one device, and not one each. */
+  /** Whether files that are selected by their paths are one device together, and not one each. */
   readonly together?: true;
   /** The selectors of a USB device that changes its IDs. All such devices are one pool. */
   readonly usb?: readonly Readonly<Record<string, string | readonly string[]>>[];

@@ -1,3 +1,7 @@
+// Scans a host for `nodeplug scan`. Every USB device, PCI function, mediated device and device file
+// ends up in some entry, whether or not it is offered, and no two resources overlap. No device is
+// opened.
+
 import { attempt } from "../core/errors.ts";
 import { groupBy } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
@@ -12,7 +16,7 @@ import { mdevEntries, vfioEntries } from "./vfio.ts";
 
 const STATUSES = ["offered", "commented-out", "not-recognised"];
 
-/** Accounts for every USB device, PCI function, mediated device and node of the host, and then closes it. */
+/** The entries for a host, with the offered resources first. It closes the host afterwards. */
 export function survey(host: Host): Promise<Entry[]> {
   return entriesOf(host).finally(() => host.close());
 }

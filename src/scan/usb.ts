@@ -1,3 +1,6 @@
+// Scans the host's USB devices. Each gets an entry with all its device files, even if its resource
+// gives a pod fewer.
+
 import { groupBy } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
 import { nodesOf, type UsbDevice } from "../host/usb.ts";
@@ -9,8 +12,9 @@ import { recognise } from "./recognise.ts";
 import type { Rule } from "./rule.ts";
 import { idOf, Rivals, usbSelection } from "./usb_selection.ts";
 
+/** How long the devices have to tell their names and serials. One that is stuck never does. */
 const PATIENCE_MS = 500;
-/** Where udev names a USB device's nodes by its maker, model and serial. */
+/** Where udev names a USB device's files by its maker, model and serial. */
 const LINKS = ["/dev/serial/by-id/*", "/dev/v4l/by-id/*", "/dev/input/by-id/*"];
 
 /** The entries for all USB devices. Those with the same IDs and the same name are one pool. */

@@ -1,3 +1,6 @@
+// Writes the selector for a pool of USB devices. It must match no other device on the host, and
+// should go on matching when a device is moved to another port.
+
 import { groupBy } from "../core/values.ts";
 import type { UsbDevice } from "../host/usb.ts";
 import { meets } from "../kinds/select.ts";
@@ -42,8 +45,8 @@ export function idOf({ vendor, product }: UsbDevice): string {
 }
 
 /**
- * The keys that select a pool, and none of the other `rivals`. A lone device is selected by its serial
- * if that can be trusted. No port is named unless nothing else tells two devices apart.
+ * The keys that select a pool, and none of the other `rivals`. A lone device is selected by its
+ * serial if that can be trusted. No port is named unless nothing else tells two devices apart.
  */
 export function usbSelection(
   rule: Rule,
@@ -72,7 +75,9 @@ export function usbSelection(
       return serial ? { serial } : { port: device.port };
     });
   });
-  // Known by a factory's serial, a pod would take any unit of the model for its own.
+  // Some makers give every unit one serial, such as 0001. If the device were known by that, a pod
+  // would take any unit of the model for its own. So it is known by its port, if that has a lasting
+  // name.
   const hasFactorySerial = pool.some(({ strings }) =>
     strings?.serial && isFactorySerial(strings.serial)
   );

@@ -1,3 +1,6 @@
+// Scans the PCI functions that are bound to VFIO, and the mediated devices. The daemon's own code
+// is asked which IOMMU groups are ready, so that `scan` cannot disagree with `serve`.
+
 import { escapeGlob } from "../core/glob.ts";
 import { groupBy } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
@@ -11,9 +14,9 @@ import type { Functions } from "./functions.ts";
 import { nameOf } from "./names.ts";
 import { recognise } from "./recognise.ts";
 
-// The kinds themselves are asked which groups are ready, so that scan cannot disagree with serve.
-
-/** The entries for functions on VFIO. Groups whose first functions are of one model are one pool. */
+/**
+ * The entries for functions on VFIO. Groups whose first functions are of one model are one pool.
+ */
 export function vfioEntries(host: Host, functions: Functions): Entry[] {
   const bound = functions.all.filter(isVfio), entries: Entry[] = [];
   const { hardware, misses } = vfio.scan(host, {

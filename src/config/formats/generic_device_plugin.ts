@@ -1,3 +1,9 @@
+// Reads the flags, file and environment variables of squat/generic-device-plugin, and keeps its
+// resource names and device IDs. To that plugin, null and zero both mean that a key is not set.
+//
+// Numbers are read as they were typed. An unquoted USB ID such as 2838 or 0403 is hex here, where
+// that plugin's parser takes it for decimal or octal, and `count: 010` is 10.
+
 import * as v from "valibot";
 import { escapeGlob } from "../../core/glob.ts";
 import { domainProblem, resourceNameProblem } from "../../core/names.ts";
@@ -8,9 +14,6 @@ import { type Document, isMapping, type Place } from "../document.ts";
 import * as field from "../fields.ts";
 import { KEYS, reviewDevice, reviewFile } from "./generic_device_plugin_slips.ts";
 import { ConfigError, shown } from "../problems.ts";
-
-// The flags, file and environment of squat/generic-device-plugin. To it, null and zero both mean
-// that a key is not set.
 
 const DEFAULT_DOMAIN = "devic.es";
 const NO_DOMAIN =
@@ -41,7 +44,7 @@ const pathSchema = looseMapping({
   optional: v.nullish(field.boolean),
 });
 
-// Five digits cannot be hex, and in its file they work as a decimal number.
+// Five digits cannot be a hex ID, and in that plugin's file they work as a decimal number.
 const usbId = orEmpty(
   "four hex digits",
   (text) => field.parseHexId(/^[1-6]\d{4}$/.test(text) ? Number(text).toString(16) : text),
@@ -82,7 +85,7 @@ const fileSchema = looseMapping({
 
 const SPELLINGS = new Map(Object.values(KEYS).flat().map((key) => [key.toLowerCase(), key]));
 
-/** Files a key under its proper spelling, since the format ignores case. */
+/** A key's proper spelling, since the format ignores case. */
 function spell(key: string): string {
   return SPELLINGS.get(key.toLowerCase()) ?? key;
 }

@@ -1,12 +1,13 @@
+// Finds the mistakes in a config that generic-device-plugin ignores in silence, such as an unknown
+// key. Most get a warning. One that would give a container more than its writer meant is refused:
+// with `permision: r`, for example, the device would be writable.
+
 import * as v from "valibot";
 import { quote } from "../../core/errors.ts";
 import { nearest } from "../../core/nearest.ts";
 import { type Document, isMapping, type Mapping, type Value } from "../document.ts";
 import { boolean, EXTENSION_KEY, parsePermissions } from "../fields.ts";
 import { shown, unknownKey } from "../problems.ts";
-
-// What generic-device-plugin passes over in silence. Each slip earns a warning, unless it would
-// give a container more than its writer meant.
 
 /** The keys at each level. */
 export const KEYS = {

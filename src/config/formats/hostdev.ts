@@ -1,3 +1,6 @@
+// Reads the flag of k8s-hostdev-plugin, and keeps its resource names and device IDs. `/dev/mem:r`
+// becomes the resource hostdev.k8s.io/dev_mem, with one device whose ID is its path.
+
 import { isPermissions } from "../../core/grant.ts";
 import { resourceNameProblem } from "../../core/names.ts";
 import type { Policy, ResourceSpec } from "../../model/spec.ts";

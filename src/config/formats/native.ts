@@ -1,4 +1,7 @@
-// Reads nodeplug's own format: the names of its resources, their variants, and which of those is for this node.
+// Reads nodeplug's own format: the names of its resources, their variants, and which of those is
+// for this node. A resource may be written as a list of variants, each for the nodes that its
+// `onNodes` names. Every node checks every variant, so a mistake shows wherever the config is
+// tried.
 
 import * as v from "valibot";
 import { quote } from "../../core/errors.ts";
@@ -20,7 +23,10 @@ import {
 import { toSource, toSpec } from "./native_spec.ts";
 import { warnOfSlips } from "./native_warnings.ts";
 
-/** The DRA driver's name, whatever the domain, so that a claim can be pasted from a recipe. */
+/**
+ * The DRA driver's name. It does not follow the domain, so that an example of a claim works as it
+ * is under any config.
+ */
 const DEFAULT_DRIVER = "nodeplug.local";
 /** The most that an attribute of a ResourceSlice's device can hold. */
 const MAX_DRA_NAME = 64;
@@ -74,7 +80,9 @@ interface Context {
   readonly around: Surroundings;
 }
 
-/** Reads every variant of a resource, whichever node it is for. Those that are broken are left out. */
+/**
+ * Reads every variant of a resource, whichever node it is for. Those that are broken are left out.
+ */
 function readVariants(document: Document, entries: Mapping, context: Context): Variant[] {
   const { key, name, around } = context, written = entries[key];
   if (!Array.isArray(written)) return judged([readVariant(document, [entries, key], context)]);

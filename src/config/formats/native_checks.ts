@@ -1,3 +1,11 @@
+// Refuses the keys and values of a resource in nodeplug's own format that are well formed, but do
+// not go with its kind or with its other keys. An example is a `count` above 1 for `vfio`.
+//
+// The key `nodes` chooses among a device's files. An entry is a kind such as "tty", a glob of a
+// name such as "renderD*", or a role. A role names one file whatever number the kernel gives it:
+// "if0-tty0" is the first tty of USB interface 0, "dev-" begins a role of the device itself, and
+// "p2-" one of the device in a hub's port 2.
+
 import { quote } from "../../core/errors.ts";
 import { nearest } from "../../core/nearest.ts";
 import { isGlob, textMatcher } from "../../core/glob.ts";
@@ -6,17 +14,19 @@ import type { Document, Mapping, Place } from "../document.ts";
 import { shown } from "../problems.ts";
 import { parseNodeEntry, type Resource } from "./native_schema.ts";
 
-// What is wrong with a resource in nodeplug's own format only in the light of its other keys.
-
 /** The keys that select hardware, of which a resource has one. */
 export const KINDS = ["path", "bundle", "usb", "hub", "pci", "sysfs", "vfio", "mdev"] as const;
 /** Only a program can have `devices`, so no file has that key. */
 export type KindName = typeof KINDS[number] | "devices";
 
-/** The kinds whose nodes have roles, and are delivered through links. */
+/**
+ * The kinds whose device files have roles, and reach a container through links that nodeplug keeps.
+ */
 export const LINKED: readonly KindName[] = ["usb", "hub", "pci", "sysfs"];
 
-/** More than a node's pods can use. */
+/**
+ * With `dra` each share is a device in a ResourceSlice. This is more than a node's pods can use.
+ */
 const MAX_DRA_COUNT = 1000;
 
 /** Keys that only some kinds take. */
@@ -31,10 +41,13 @@ const ONLY_FOR: Readonly<Record<string, readonly KindName[]>> = {
   count: KINDS,
 };
 
-/** The kinds of node that a slip of the finger is told from. Any other word may be a node's name. */
+/** The kinds of device file whose misspellings are refused. Any other word may be a file's name. */
 const COMMON_NODES = ["bus", "hub", "tty", "video", "hidraw", "sound", "input", "block", "media"];
 
-/** What stands for each way to reach a VFIO device in `nodes`, with a name and a path for a glob to match. */
+/**
+ * What stands for each way to reach a VFIO device in `nodes`, with a name and a path for a glob to
+ * match.
+ */
 const VFIO_WAYS = {
   group: { words: ["group", "vfio"], samples: ["1", "vfio/1"] },
   iommufd: { words: ["iommufd", "iommu", "vfio-dev"], samples: ["vfio0", "vfio/devices/vfio0"] },
@@ -138,7 +151,7 @@ function meetsUdev(containerPath: string): boolean {
   return /^(\/var)?\/run\/udev(\/|$)/.test(containerPath);
 }
 
-/** The container paths that the config gives a device's own nodes, as they were written. */
+/** The container paths that the config gives a device's own files, as they were written. */
 function placesOf({ path, bundle, containerPath }: Resource): string[] {
   if (typeof containerPath === "object") return Object.values(containerPath);
   return (path ?? bundle ?? []).map((entry) => entry.containerPath ?? containerPath ?? entry.path);
@@ -155,7 +168,7 @@ export function vfioWays(entries: readonly string[]): NonNullable<VfioChoice["no
   });
 }
 
-/** Why no node of a device of this kind could ever be the one that `entry` names. */
+/** Why no file of a device of this kind could ever be the one that `entry` names. */
 function whyNoNode(kind: KindName, entry: string): string | undefined {
   if (kind === "vfio" || kind === "mdev") {
     return vfioWays([entry]).length > 0

@@ -1,3 +1,6 @@
+// The shape of nodeplug's own format: each key, its validator and its line of help for editors.
+// config.schema.json is generated from this file by `npm run generate`.
+
 import * as v from "valibot";
 import { attempt } from "../../core/errors.ts";
 import { parseGlob } from "../../core/glob.ts";
@@ -8,8 +11,6 @@ import { isMapping } from "../document.ts";
 import * as field from "../fields.ts";
 import { shown } from "../problems.ts";
 import { parseTextGlob, SELECTORS } from "./native_selectors.ts";
-
-// The shape of nodeplug's own format. config.schema.json is generated from it.
 
 const { either, isDnsName, key, mapping, oneOrMore, scalar, shellClasses, TEXT_OR_NUMBER } = field;
 
@@ -54,7 +55,9 @@ const bundleEntry = pathOr(
 
 const NODE = "a device file's kind, role or name";
 
-/** An entry of `nodes`, or a key of `containerPath`. A node's name may be written as its path. */
+/**
+ * An entry of `nodes`, or a key of `containerPath`. A device file's name may have /dev/ before it.
+ */
 export function parseNodeEntry(text: string): string | undefined {
   const entry = parseTextGlob(text)?.replace(/^\/dev\//, "");
   return entry === "" || entry?.startsWith("/") || /\s/.test(entry ?? "") ? undefined : entry;
@@ -69,7 +72,8 @@ const byNode = field.record(
 /** What `exclude` holds, for each kind that takes it. */
 export const EXCLUSIONS = { ...SELECTORS, path: oneOrMore(pattern) } as const;
 
-// It is checked once the kind is known. The JSON Schema is made with no input, and shows every shape.
+// `exclude` is checked later, once the resource's kind is known. The JSON Schema is made with no
+// input, and shows every shape.
 const exclude = v.lazy((input) =>
   input === undefined
     ? v.union((["path", "usb", "pci", "sysfs", "mdev"] as const).map((kind) => EXCLUSIONS[kind]))
@@ -94,7 +98,10 @@ const env = field.record(
 
 const UNITS: Readonly<Record<string, number>> = { s: 1000, m: 60_000, h: 3_600_000 };
 
-/** As Kubernetes writes them, in milliseconds. A bare number could be in any unit. */
+/**
+ * A time as Kubernetes writes it, turned into milliseconds. A bare number could be in any unit, and
+ * is refused.
+ */
 const duration = scalar('a time with its unit, such as "60s", "5m" or "1h30m"', (typed) => {
   const text = typed.trim().toLowerCase();
   if (!/^(\d{1,6}(\.\d{1,3})? ?[smh] ?){1,3}$/.test(text)) return undefined;

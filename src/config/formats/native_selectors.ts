@@ -1,3 +1,7 @@
+// The selectors of nodeplug's own format, such as `usb: { vendor: 10c4 }`. All the keys of one
+// selector must match. Each value is a glob or a list of globs, of which one must match. A value
+// that no device could ever have, such as a vendor that is not hex, is refused.
+
 import * as v from "valibot";
 import { attempt } from "../../core/errors.ts";
 import { canMatch, escapeGlob, isGlob, textMatcher } from "../../core/glob.ts";
@@ -5,15 +9,15 @@ import type { MdevKey, PciKey, Selector, SysfsKey, UsbKey } from "../../model/sp
 import { isMapping } from "../document.ts";
 import * as field from "../fields.ts";
 
-// The selectors of nodeplug's own format. Each value is a glob or a list of globs, and one that no
-// device could ever have is refused.
-
 const { key, mapping, oneOrMore, scalar, TEXT_OR_NUMBER } = field;
 
 const MAX_GLOB = 256;
 const HEX = "0123456789abcdef";
 
-/** The characters that each place of a form takes. "h" stands for a hex digit, and "o" for octal. */
+/**
+ * A form is a pattern such as "hh:hh.o", in which "h" stands for a hex digit and "o" for an octal
+ * one. This gives the characters that each of its places takes.
+ */
 function placesOf(form: string): string[] {
   return [...form].map((c) => c === "h" ? HEX : c === "o" ? HEX.slice(0, 8) : c);
 }

@@ -1,9 +1,10 @@
-// Values in nodeplug's own format that are well formed, but almost surely not what their writer meant:
-// a label in `onNodes`, a regular expression where a glob goes, a placeholder that nothing fills in.
-// Such a value matches nothing or stays as it was typed, and only a pod that waits would show it.
+// Values in nodeplug's own format that are well formed, but almost surely not what their writer
+// meant: a label in `onNodes`, a regular expression where a glob goes, a placeholder that nothing
+// fills in. Such a value matches nothing or stays as it was typed, and only a pod that waits would
+// show it.
 //
-// Each function here looks at one value, and returns the cause and the fix, or undefined if it finds
-// nothing. native_warnings.ts says which function judges which key.
+// Each function here looks at one value, and returns the cause and the fix, or undefined if it
+// finds nothing. native_warnings.ts says which function judges which key.
 import { canMatch, isGlob } from "../../core/glob.ts";
 import { isDnsName } from "../fields.ts";
 import { shown } from "../problems.ts";
@@ -14,7 +15,9 @@ export type Judge = (text: string) => string | undefined;
 /** `$(NAME)` as in a pod's spec, `${NAME}` as in a shell, or `{{ … }}` as in a template. */
 const VARIABLE = /\$\(\w+\)|\$\{\w+[^{}]{0,80}\}|\{\{[^{}"]{1,80}\}\}/;
 const PLACEHOLDER = /\{[A-Za-z_][\w.-]{0,40}\}/;
-/** A variable may well hold braces for its program, as a log format does. Only these are doubted. */
+/**
+ * A variable may well hold braces for its program, as a log format does. Only these are doubted.
+ */
 const DEVICE_PLACEHOLDER = new RegExp(
   "\\{(index|name|target|id|(host_?|container_?|dev)?paths?|serial(_?number)?|port|address|" +
     "vendor|product|model|dev(ice)?|node|tty|bus|uuid|wwid|group|numa|major|minor)\\}",
@@ -22,7 +25,9 @@ const DEVICE_PLACEHOLDER = new RegExp(
 );
 const LIST = "for several, write a list such as [a, b]";
 
-/** A glob without the characters that a backslash escapes, since their writer surely meant those. */
+/**
+ * A glob without the characters that a backslash escapes, since their writer surely meant those.
+ */
 function unescaped(glob: string): string {
   return glob.replace(/\\[^dws]/gs, "_");
 }
@@ -93,7 +98,10 @@ export const pciAddress: Judge = (text) => {
 export const physicalFunction: Judge = (text) =>
   text.includes(":") ? pciAddress(text) : interfaceName(text);
 
-/** The name of a driver or a subsystem. A driver on a board can have a comma, as "qcom,geni" has. */
+/**
+ * The name of a driver or a subsystem. `isOnBoard` is for the drivers of a board's own devices,
+ * whose names can have a comma, as "qcom,geni" has.
+ */
 export const kernelName = (isOnBoard: boolean): Judge => (text) => {
   if (/\.ko(\.\w+)?$/.test(text)) return "is a module's file; give the driver's name, without .ko";
   const isSeveral = isOnBoard ? /, |=/.test(text) : /[,;=]/.test(text);
@@ -159,7 +167,9 @@ export const mountPath: Judge = (text) => {
     : joinedPaths(text);
 };
 
-/** The value of the environment variable `name`. `own` is the variable that describes the devices. */
+/**
+ * The value of the environment variable `name`. `own` is the variable that describes the devices.
+ */
 export const variable = (name: string, own: string): Judge => (text) => {
   const bare = [...text.matchAll(/\$(\w+)/g)]
     .find(([, other]) => other === name || other === "NODE_NAME" || other === "HOME");

@@ -1,11 +1,16 @@
-// Turns a resource in nodeplug's own format, once it has been checked, into its spec.
+// Turns a resource in nodeplug's own format, once it has been checked, into the spec that the
+// daemon serves. The defaults are applied here, and so is the choice of how its devices reach a
+// container: as device files, through a CDI spec, or both ways at once.
 
 import type { PathSpec, ResourceSpec, Source } from "../../model/spec.ts";
 import type { Surroundings } from "../config.ts";
 import { type KindName, LINKED, vfioWays } from "./native_checks.ts";
 import { parseNodeEntry, type Resource } from "./native_schema.ts";
 
-/** Nodes that cannot come to mean anything else, so that their pods can restart while nodeplug is down. */
+/**
+ * Device files that can never lead to other hardware. A resource that has only these needs no check
+ * before a container starts, so its pods can restart while nodeplug is down.
+ */
 const FIXED_NODES = new Set(
   "fuse cuse kvm mshv sev net/tun vhost-net vhost-vsock vsock uinput uhid ppp loop-control kmsg mem null zero full random urandom"
     .split(" ").map((name) => `/dev/${name}`),

@@ -1,6 +1,6 @@
-// Walks one resource in nodeplug's own format, and warns of each value that cannot do what its writer
-// meant. These are warnings and not errors, because the rest of the config serves well, and a daemon
-// that refused the file would take every resource away. `validate --strict` fails on them.
+// Walks one resource in nodeplug's own format, and warns of each value that cannot do what its
+// writer meant. These are warnings and not errors, because the rest of the config serves well, and
+// a daemon that refused the file would take every resource away. `validate --strict` fails on them.
 import type { Source } from "../../model/spec.ts";
 import { type Document, isMapping, type Mapping, type Place } from "../document.ts";
 import { shown } from "../problems.ts";

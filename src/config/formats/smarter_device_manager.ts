@@ -1,3 +1,7 @@
+// Reads smarter-device-manager's file, and keeps its resource names and device IDs. The file names
+// no resource. It has regular expressions, and each path below /dev that one matches is a resource,
+// such as smarter-devices/net_tun. If several match one path, the last decides.
+
 import * as v from "valibot";
 import { messageOf } from "../../core/errors.ts";
 import { MAX_IDS } from "../../core/protocol.ts";
@@ -25,7 +29,8 @@ export function readSmarter(
   entries: readonly Value[],
   { domain = "smarter-devices" }: Surroundings,
 ): Config {
-  // The only problems so far are keys that are given twice, of which its parser takes the last.
+  // The only problems so far are keys that are given twice. That plugin's parser takes the last, so
+  // here they are only warnings.
   for (const problem of document.problems.splice(0)) {
     document.warnings.push({ ...problem, message: `${problem.message} (the last one counts)` });
   }
@@ -62,7 +67,7 @@ function add(regexes: Regexes, pattern: string): string | undefined {
   }
 }
 
-/** Reads a number as its parser does: a leading 0 is octal, and a fraction is dropped. */
+/** Reads a number as that plugin's parser does: a leading 0 is octal, and a fraction is dropped. */
 function parseCount(typed: string): number | undefined {
   const [, sign, digits] = /^([-+]?)([\d.][-+.\da-z]*)$/i.exec(typed.replaceAll("_", "")) ??
     [];

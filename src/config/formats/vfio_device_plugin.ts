@@ -1,3 +1,6 @@
+// Reads vfio-device-plugin's file, and keeps its resource names and device IDs. Those IDs are the
+// numbers of IOMMU groups, which can name other hardware after a reboot.
+
 import * as v from "valibot";
 import { resourceNameProblem } from "../../core/names.ts";
 import type { PciKey, ResourceSpec, Selector } from "../../model/spec.ts";
@@ -18,7 +21,7 @@ const KEYS = {
   deviceId: v.nullish(either(Array.isArray, list(hexId), hexId)),
 };
 
-/** Reads vfio-device-plugin's file, a list of resources whose device IDs are group numbers. */
+/** Reads the file's list of resources. Entries with one name are one resource. */
 export function readVfio(document: Document, entries: readonly Value[]): Config {
   const selectors = new Map<string, Selector<PciKey>[]>();
   const taken = new Set<string>();

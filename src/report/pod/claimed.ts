@@ -1,5 +1,6 @@
-// Traces the devices that the scheduler has allocated to a pod's claims to the hardware on its node. A claim
-// that could not be prepared has no holder there, so only the names of its devices lead to it.
+// Traces the devices that the scheduler has allocated to a pod's claims to the hardware on its
+// node. A claim that could not be prepared has no holder there, so only the names of its devices
+// lead to it.
 
 import { deviceName } from "../../delivery/dra_device.ts";
 import type { NodeAnswer, NodeHardware } from "../answers.ts";
@@ -26,7 +27,7 @@ export function claimedBy(
     .flatMap(({ status }) => status?.allocation?.devices?.results ?? []);
   const found = new Set<NodeHardware>(), lost: string[] = [], refused: NodeHardware[] = [];
   for (const { driver, pool, device, adminAccess } of results) {
-    // A pool's name has its resource's as one of its steps.
+    // A pool's name has several parts between slashes, and one is made from its resource's name.
     const resource = resources
       .find(({ name, dra }) =>
         dra?.driver === driver && pool.split("/").includes(deviceName(name))

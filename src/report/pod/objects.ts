@@ -123,7 +123,9 @@ interface Event extends Named {
   readonly lastTimestamp?: string | null;
 }
 
-/** A pod, and what else of the cluster bears on it. A list is undefined if the user may not read it. */
+/**
+ * A pod, and what else of the cluster bears on it. A list is undefined if the user may not read it.
+ */
 export interface Surroundings {
   readonly pod: Pod;
   readonly nodes: readonly Node[] | undefined;
@@ -137,7 +139,10 @@ export interface Surroundings {
   readonly unheard?: readonly string[];
 }
 
-/** The name of the ResourceClaim behind one of a pod's claims. One from a template has none until it is made. */
+/**
+ * The name of the ResourceClaim behind one of a pod's claims. One from a template has none until it
+ * is made.
+ */
 export function claimNameOf(
   { status }: Pod,
   claim: { name: string; resourceClaimName?: string },

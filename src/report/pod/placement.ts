@@ -1,5 +1,5 @@
-// Whether a pod's own spec keeps it off a node. A free device on such a node is of no use to it. The scheduler's
-// other reasons, such as a lack of memory, are left to its own message.
+// Whether a pod's own spec keeps it off a node. A free device on such a node is of no use to it.
+// The scheduler's other reasons, such as a lack of memory, are left to its own message.
 
 import type { Node, Pod, Requirement, Taint } from "./objects.ts";
 

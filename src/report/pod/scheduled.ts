@@ -1,4 +1,5 @@
-// Says how a pod that has a node stands with its devices there.
+// For `kubectl nodeplug explain pod/NAME`: says what is wrong with the devices of a pod that has a
+// node already, or that nothing is.
 
 import { aboutResource } from "../../explain/explanation.ts";
 import type { Holder } from "../../model/holder.ts";
@@ -37,7 +38,8 @@ export function howItStands(surroundings: Surroundings, answers: readonly NodeAn
     ...status.phase === "Pending" ? claimed.refused.map(notToMonitor) : [],
     ...stuckClaims(pod, own),
     ...isWaiting ? notServed(devices, own) : [],
-    // A kubelet starts a pod without a resource that it has never heard of, so even one that runs may have a slip.
+    // A kubelet starts a pod without a resource that it has never heard of, so even a pod that runs
+    // may have misspelt one.
     ...own.length > 0 ? needsOf(surroundings, own).flat().filter((way) => "headline" in way) : [],
   ];
   const message = isWaiting ? kubeletsWord(surroundings) : undefined;

@@ -1,4 +1,5 @@
-// Finds the nodes that could give a pod some devices now, and says why the others cannot.
+// For a pod that the scheduler has not placed, and one wish of its, which is a number of devices of
+// one resource: finds the nodes that could meet that wish now, or else says why none can.
 
 import { groupBy } from "../../core/values.ts";
 import { fact, type Notice, someFacts } from "../notice.ts";
@@ -66,8 +67,8 @@ export function supplyFor(
 }
 
 /**
- * The serial that a claim insists on. CEL is not evaluated here. Most selectors just name a serial, and that can be
- * read off as long as no part of the expression can negate it or stand in for it.
+ * The serial that a claim insists on. CEL is not evaluated here. Most selectors just name a serial,
+ * and that can be read off as long as no part of the expression can negate it or stand in for it.
  */
 function serialIn({ selectors = [] }: Wish): string | undefined {
   return selectors.filter((expression) => !/\|\||[!?]/.test(expression.replaceAll(".?", ".")))

@@ -1,4 +1,5 @@
-// Says why the scheduler has found no node for a pod, as far as nodeplug's devices have to do with it.
+// Says why the scheduler has found no node for a pod, as far as nodeplug's devices have to do with
+// it.
 
 import { aboutResource } from "../../explain/explanation.ts";
 import { fact, note, type Notice, someFacts } from "../notice.ts";
@@ -23,7 +24,9 @@ export function whyUnscheduled(
   ];
 }
 
-/** It comes first, since it may be the whole cause, and it limits what the other notices can know. */
+/**
+ * It comes first, since it may be the whole cause, and it limits what the other notices can know.
+ */
 function notHeard(nodes: readonly string[]): Notice {
   return {
     level: "warning",
@@ -63,7 +66,8 @@ function supplyOf(
   const answers = all.map(({ node, answer }) => ({ node, answer: aboutResource(answer, resource) }))
     .filter(({ answer }) => answer.resources.length > 0);
   const hasOnlyDra = answers.every(({ answer }) => answer.resources.every(({ dra }) => dra));
-  // A cluster that can meet a limit through DRA words its message in another way.
+  // Some clusters can meet a limit through DRA. Only one that cannot says "Insufficient" with the
+  // resource's name, so the scheduler's message tells which this is.
   if (selectors || !hasOnlyDra || !message.includes(`Insufficient ${resource}`)) {
     return supplyFor(wish, answers, surroundings);
   }

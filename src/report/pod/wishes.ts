@@ -1,4 +1,6 @@
-// Reads what a pod asks of nodeplug, by its limits and by its claims, and finds the names in it that lead nowhere.
+// Reads what a pod asks of nodeplug, by its limits and by its ResourceClaims. It also finds the
+// names in those that lead nowhere, such as a misspelt resource or a DeviceClass that does not
+// exist.
 
 import { quote } from "../../core/errors.ts";
 import { groupBy } from "../../core/values.ts";
@@ -16,7 +18,7 @@ import {
 } from "./objects.ts";
 import { whyNotOn } from "./placement.ts";
 
-/** Before a DeviceClass's name, it makes the name of a resource that a limit can ask for. */
+/** A limit can ask for a DeviceClass by this prefix and the class's name. */
 const CLASS_PREFIX = "deviceclass.resource.kubernetes.io/";
 
 /** Some devices of one of nodeplug's resources that a pod needs. */
@@ -29,7 +31,10 @@ export interface Wish {
   readonly selectors?: readonly string[];
 }
 
-/** One thing that a pod needs, as the ways in which it can be met. A notice is a way that never can. */
+/**
+ * One thing that a pod needs, as its alternatives. A claim's `firstAvailable` has several. An
+ * alternative that can never be met is given as the notice that says why.
+ */
 export type Need = readonly (Wish | Notice)[];
 
 /** What a pod needs. Whatever is another plugin's or driver's is left out. */
@@ -41,7 +46,10 @@ export function needsOf(surroundings: Surroundings, answers: readonly NodeAnswer
   return [...byLimits(surroundings, answers, served), ...claimed];
 }
 
-/** Two requests never get the same share, so those that are alike need as much as one for their sum. */
+/**
+ * Two requests never get the same share, so two that are alike become one for the sum of their
+ * counts.
+ */
 function addedUp(needs: readonly Need[]): Need[] {
   const alike = groupBy(needs, (need) => {
     const [way] = need;
@@ -84,7 +92,8 @@ function byLimits(
     );
     if (isClass || amounts.some((amount) => Number.parseInt(amount) > 0)) return [];
     const isListed = amounts.length > 0;
-    // A pod that has a node got it there, unless the node's status shows that it was never heard of.
+    // A pod that has a node was admitted there, so it has the resource. The exception is a name
+    // that is not in the node's status at all, which the kubelet ignores.
     if (pod.spec.nodeName && (isListed || nodes.length === 0)) return [];
     const who = pod.spec.nodeName
       ? "Its node has no"
@@ -119,7 +128,10 @@ function byClaims(
   });
 }
 
-/** An allocated claim ties all its pods to the node of its devices. A pool's name begins with that node's. */
+/**
+ * An allocated claim ties all its pods to the node of its devices. A pool's name begins with that
+ * node's.
+ */
 function outOfReach({ metadata, status }: ResourceClaim, { pod, nodes }: Surroundings): Need[] {
   const name = status?.allocation?.devices?.results?.[0]?.pool.split("/")[0];
   const node = nodes?.find(({ metadata }) => metadata.name === name);
@@ -177,7 +189,7 @@ function wayOf(
 }
 
 /**
- * Why a resource is not to be had, if its name is known and so is no slip.
+ * Why a resource is not to be had, if its name is known and so is not misspelt.
  *
  * @param isListed Whether some node's status has the resource, with none of it to give.
  */
