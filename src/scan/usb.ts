@@ -3,14 +3,14 @@
 
 import { groupBy } from "../core/values.ts";
 import type { Host } from "../host/host.ts";
-import { nodesOf, type UsbDevice } from "../host/usb.ts";
+import { nodesOf, type UsbDevice, usbModel } from "../host/usb.ts";
 import { type Entry, entryOf, type Part, poolsOf, unusable } from "./entry.ts";
 import { linksByNode } from "./links.ts";
 import { nameOf } from "./names.ts";
 import { chosenBy, closingKeys, common, placing } from "./needs.ts";
 import { recognise } from "./recognise.ts";
 import type { Rule } from "./rule.ts";
-import { idOf, Rivals, usbSelection } from "./usb_selection.ts";
+import { Rivals, usbSelection } from "./usb_selection.ts";
 
 /** How long the devices have to tell their names and serials. One that is stuck never does. */
 const PATIENCE_MS = 500;
@@ -23,14 +23,14 @@ export async function usbEntries(host: Host, consoles: ReadonlySet<string>): Pro
   usb.withStrings(({ hub }) => !hub);
   await usb.reads.finished(PATIENCE_MS, new AbortController().signal);
   const all = usb.devices(() => true), entries: Entry[] = [];
-  const models = new Map([...groupBy(all, idOf)].map(([id, same]) => [id, new Rivals(same)]));
+  const models = new Map([...groupBy(all, usbModel)].map(([id, same]) => [id, new Rivals(same)]));
   const ready = all.flatMap((device) => {
     const rule = ruleOf(host, device, consoles), { label, product } = device.strings ?? {};
     const reason = rule.listed ? undefined : whyUnusable(device);
     if (reason) entries.push(unusable("USB device", reason, partOf(device)));
     else if (rule.listed) entries.push(entryOf(rule, [partOf(device)]));
     else {
-      const name = rule.usb ? rule.name : nameOf(rule.name, [label, product], idOf(device));
+      const name = rule.usb ? rule.name : nameOf(rule.name, [label, product], usbModel(device));
       return { device, rule, name };
     }
     return [];
@@ -38,7 +38,7 @@ export async function usbEntries(host: Host, consoles: ReadonlySet<string>): Pro
   const links = linksByNode(host, LINKS);
   for (const pool of poolsOf(ready)) {
     const [{ rule, name }] = pool, devices = pool.map(({ device }) => device);
-    const rivals = rule.usb ? new Rivals(all) : models.get(idOf(pool[0].device)) as Rivals;
+    const rivals = rule.usb ? new Rivals(all) : models.get(usbModel(pool[0].device)) as Rivals;
     const nodes = devices.map(nodesOf);
     const config = {
       ...usbSelection(rule, devices, rivals),
@@ -58,7 +58,7 @@ export async function usbEntries(host: Host, consoles: ReadonlySet<string>): Pro
 function ruleOf({ sys }: Host, device: UsbDevice, consoles: ReadonlySet<string>): Rule {
   const { name, hub, interfaces, nodes, strings } = device;
   return recognise("usb", {
-    id: [idOf(device)],
+    id: [usbModel(device)],
     class: interfaces.map(({ code }) => code),
     driver: interfaces.map(({ driver }) => driver),
     label: [strings?.label?.toLowerCase()],
@@ -87,7 +87,7 @@ function partOf(device: UsbDevice): Part {
   return {
     bus: "usb",
     address: port,
-    id: idOf(device),
+    id: usbModel(device),
     serial: strings?.serial,
     label: strings?.label || undefined,
     driver: interfaces.find(({ driver }) => driver)?.driver,

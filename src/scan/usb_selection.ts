@@ -2,7 +2,7 @@
 // should go on matching when a device is moved to another port.
 
 import { groupBy } from "../core/values.ts";
-import type { UsbDevice } from "../host/usb.ts";
+import { type UsbDevice, usbModel } from "../host/usb.ts";
 import { meets } from "../kinds/select.ts";
 import { USB_RULES } from "../kinds/usb_rules.ts";
 import { isFactorySerial } from "../model/factory_serial.ts";
@@ -39,11 +39,6 @@ export class Rivals {
   }
 }
 
-/** A device's vendor and product IDs. */
-export function idOf({ vendor, product }: UsbDevice): string {
-  return `${vendor}:${product}`;
-}
-
 /**
  * The keys that select a pool, and none of the other `rivals`. A lone device is selected by its
  * serial if that can be trusted. No port is named unless nothing else tells two devices apart.
@@ -66,8 +61,8 @@ export function usbSelection(
   const strangers = rivals.named(name ? labels : undefined).filter((device) =>
     !members.has(device) && meets(USB_RULES, parsed, device) !== false
   );
-  const models = new Set(pool.map(idOf));
-  const exclude = [...groupBy(strangers, idOf)].flatMap(([id, devices]): Selector[] => {
+  const models = new Set(pool.map(usbModel));
+  const exclude = [...groupBy(strangers, usbModel)].flatMap(([id, devices]): Selector[] => {
     const [{ vendor, product }] = devices as [UsbDevice];
     if (!models.has(id)) return [{ vendor, product }];
     return devices.map((device): Selector => {
