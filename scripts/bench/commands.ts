@@ -4,7 +4,8 @@ import process from "node:process";
 import { cpuCgroup } from "./cgroup.ts";
 import { needRoot } from "./flags.ts";
 import { type Machine, paths } from "./machine.ts";
-import { median, timed } from "./sampler.ts";
+import { printRow } from "./report.ts";
+import { median, repeat, start, timed } from "./sampler.ts";
 import { DAEMON_FLAGS, Subject } from "./subject.ts";
 import { sticks } from "./usb.ts";
 
@@ -27,13 +28,8 @@ const COMMANDS = {
   "explain, daemon's view": ["explain", "--plugin-directory", "{dir}"],
 };
 
-async function medianOf(
-  work: () => Promise<unknown>,
-  before?: () => Promise<void>,
-): Promise<number> {
-  const times = [];
-  for (let i = 0; i < ROUNDS; i++) times.push((await before?.(), await timed(work)));
-  return Math.round(median(times));
+async function medianMs(measure: () => Promise<number>): Promise<number> {
+  return Math.round(median(await repeat(ROUNDS, measure)));
 }
 
 async function runToEnd(subject: Subject, command: readonly string[]): Promise<void> {
@@ -41,30 +37,25 @@ async function runToEnd(subject: Subject, command: readonly string[]): Promise<v
   if (code !== 0) throw new Error(`${command.join(" ")} ended with ${code}`);
 }
 
-function start(subject: Subject, program: readonly string[]): Promise<number> {
-  return medianOf(
-    () => (subject.launch([...program, ...DAEMON_FLAGS]), subject.listed()),
-    () => subject.stop(),
-  );
+function startMs(subject: Subject, program: readonly string[]): Promise<number> {
+  return medianMs(() => start(subject, [...program, ...DAEMON_FLAGS]));
 }
 
 needRoot();
 using limited = cpuCgroup(50);
-console.log(
-  `| Host | Runtime | ${["start", ...Object.keys(COMMANDS), "start at 50m"].join(" | ")} |`,
-);
+printRow(["Host", "Runtime", "start", ...Object.keys(COMMANDS), "start at 50m"]);
 for (const [host, machine] of Object.entries(MACHINES)) {
   await using subject = new Subject(machine);
   await subject.kubelet.start();
   for (const [runtime, program] of Object.entries(RUNTIMES)) {
-    const figures = [await start(subject, program)];
+    const figures = [await startMs(subject, program)];
     for (const words of Object.values(COMMANDS)) {
-      figures.push(await medianOf(() => runToEnd(subject, [...program, ...words])));
+      figures.push(await medianMs(() => timed(() => runToEnd(subject, [...program, ...words]))));
     }
     // Under the limit, a resource for each stick can take longer than the benchmark waits.
     if (runtime === "executable" && machine.resources.length < 100) {
-      figures.push(await start(subject, [...limited.join, ...program]));
+      figures.push(await startMs(subject, [...limited.join, ...program]));
     }
-    console.log(`| ${[host, runtime, ...figures].join(" | ")} |`);
+    printRow([host, runtime, ...figures]);
   }
 }

@@ -8,7 +8,8 @@ import process from "node:process";
 import { text } from "node:stream/consumers";
 import { needRoot } from "./flags.ts";
 import { type Machine, paths, type Resource } from "./machine.ts";
-import { median, timed } from "./sampler.ts";
+import { check, conclude } from "./report.ts";
+import { median, repeat, timed } from "./sampler.ts";
 import { DAEMON_FLAGS, fullName, Subject } from "./subject.ts";
 import { sticks } from "./usb.ts";
 
@@ -27,27 +28,17 @@ const MACHINES: Record<string, Machine> = {
 
 /** The median time of a command that must print a table with this many lines below its titles. */
 async function medianMs(start: () => ReturnType<typeof spawn>, lines: number): Promise<number> {
-  const times = [];
-  for (let i = 0; i < ROUNDS; i++) {
-    times.push(
-      await timed(async () => {
-        const child = start();
-        const [table, [code]] = await Promise.all([
-          text(child.stdout as NodeJS.ReadableStream),
-          once(child, "exit"),
-        ]);
-        if (code !== 0 || table.split("\n").length !== lines + 2) {
-          throw new Error(`It printed:\n${table}`);
-        }
-      }),
-    );
-  }
-  return Math.round(median(times));
-}
-
-function report(line: string, isMet: boolean): void {
-  console.log(`${line}: ${isMet ? "met" : "MISSED"}`);
-  if (!isMet) process.exitCode = 1;
+  const runToEnd = async (): Promise<void> => {
+    const child = start();
+    const [table, [code]] = await Promise.all([
+      text(child.stdout as NodeJS.ReadableStream),
+      once(child, "exit"),
+    ]);
+    if (code !== 0 || table.split("\n").length !== lines + 2) {
+      throw new Error(`It printed:\n${table}`);
+    }
+  };
+  return Math.round(median(await repeat(ROUNDS, () => timed(runToEnd))));
 }
 
 async function serving(machine: Machine): Promise<Subject> {
@@ -63,7 +54,7 @@ needRoot();
 for (const [name, machine] of Object.entries(MACHINES)) {
   await using subject = await serving(machine);
   const ms = await medianMs(() => subject.spawn(DEVICES, "pipe"), DEVICE_COUNT);
-  report(`devices with ${DEVICE_COUNT} ${name}: ${ms} ms, for a target of ${MAX_MS}`, ms <= MAX_MS);
+  check(`devices with ${DEVICE_COUNT} ${name}, ms`, `${ms}; at most ${MAX_MS}`, ms <= MAX_MS);
 }
 
 // Every node gives the answer of a real daemon with eight sticks, through a kubectl that only waits.
@@ -90,9 +81,9 @@ async function clusterMs(nodes: number): Promise<number> {
 }
 
 const one = await clusterMs(1), hundred = await clusterMs(100), ratio = hundred / one;
-report(
-  `kubectl nodeplug devices: ${one} ms for a node, ${hundred} ms for 100, and so ${
-    ratio.toFixed(1)
-  } times, for a target of ${MAX_RATIO}`,
+check(
+  "kubectl nodeplug devices with one node and with 100, ms",
+  `${one} and ${hundred}; ${ratio.toFixed(1)} times, at most ${MAX_RATIO}`,
   ratio <= MAX_RATIO,
 );
+process.exitCode = conclude();

@@ -3,7 +3,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs";
-import { hostname } from "node:os";
 import process from "node:process";
 import { createApiServer } from "../../src/adapters/node/api_server.ts";
 import { Changes } from "../../src/core/changes.ts";
@@ -11,8 +10,11 @@ import { systemClock } from "../../src/core/clock.ts";
 import { silentLogger } from "../../src/core/logger.ts";
 import { ApiClient } from "../../src/kube/api_client.ts";
 import { memoryCgroup } from "./cgroup.ts";
+import { needTestCluster } from "./flags.ts";
 import { Host } from "./host.ts";
 import type { Machine } from "./machine.ts";
+import { metric } from "./probes.ts";
+import { printRow } from "./report.ts";
 import { median, timed } from "./sampler.ts";
 import { type Scenario, SCENARIOS } from "./scenarios.ts";
 import { BARE_ENV, configOf } from "./subject.ts";
@@ -27,7 +29,7 @@ const KINDS = ["path", "pci", "vfio", "usb"];
 const SLICES = "/apis/resource.k8s.io/v1/resourceslices";
 const PROBES = "127.0.0.1:8099";
 
-if (hostname() !== "test-node") throw new Error("Use npm run bench:dra");
+needTestCluster("bench:dra");
 const kubeconfig = process.env.KUBECONFIG as string;
 const server = createApiServer({ kubeconfig, env: {} });
 const api = new ApiClient({
@@ -79,11 +81,8 @@ async function bareUpdates(name: string): Promise<number[]> {
 }
 
 async function requests(): Promise<number> {
-  const text = await (await fetch(`http://${PROBES}/metrics`)).text();
-  return [...text.matchAll(/^nodeplug_api_requests_total\S* (\d+)/gm)].reduce(
-    (sum, [, n]) => sum + Number(n),
-    0,
-  );
+  const byResult = await metric(PROBES, "nodeplug_api_requests_total");
+  return byResult.reduce((sum, count) => sum + count, 0);
 }
 
 /** Serves a machine in a memory cgroup, and replugs its last device. */
@@ -134,7 +133,7 @@ for (const kind of KINDS) {
     const { plug, bare, each, idle, mebibytes, peak } = await measure(machine(size), true);
     const without = (await measure(machine(size), false)).mebibytes;
     const figures = [plug, bare, each, idle, mebibytes, without, peak].map((n) => +n.toFixed(1));
-    console.log(`| ${[kind, size, ...figures].join(" | ")} |`);
+    printRow([kind, size, ...figures]);
     const isSlow = plug - bare > TARGET.ms;
     if (!isSlow && each === 1 && idle === 0 && mebibytes - without <= TARGET.moreMebibytes) {
       continue;

@@ -1,4 +1,5 @@
 // What the benchmark and the soak share of their command lines.
+import { hostname } from "node:os";
 import process from "node:process";
 
 /** It must be the daemon's own process, not a wrapper that forks: that process is measured. */
@@ -22,5 +23,10 @@ export function wholeNumber(text: string, least: number): number {
 }
 
 export function needRoot(): void {
-  if (process.getuid?.() !== 0) throw new Error("Making device nodes needs root");
+  if (process.getuid?.() !== 0) throw new Error("Making device files needs root");
+}
+
+/** Refuses to run on a real node, whose kubelet and /dev the benchmark would change. */
+export function needTestCluster(script: string): void {
+  if (hostname() !== "test-node") throw new Error(`Use npm run ${script}`);
 }

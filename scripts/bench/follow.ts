@@ -3,19 +3,20 @@
 import { type ChildProcessWithoutNullStreams, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs";
-import { hostname } from "node:os";
 import process from "node:process";
 import { createInterface } from "node:readline";
 import { parseArgs } from "node:util";
 import { attempt } from "../../src/core/errors.ts";
-import { pick } from "./flags.ts";
+import { needTestCluster, pick } from "./flags.ts";
 import { type Entry, Host } from "./host.ts";
 import type { Machine } from "./machine.ts";
+import { printRow } from "./report.ts";
 import { median } from "./sampler.ts";
 import { type Scenario, SCENARIOS } from "./scenarios.ts";
 import { BARE_ENV, configOf } from "./subject.ts";
 import { prepareUdev, undoUdev } from "./udevd.ts";
 import { listenerIn } from "./uevents.ts";
+import { usageOf } from "./usage.ts";
 import { bounded, sleep } from "./waiting.ts";
 
 const TARGET_MS = 50;
@@ -149,8 +150,7 @@ async function measure(name: string, machine: Machine, { holdsAll, udev }: Row) 
     plug(devices.slice(0, first).flat());
     await sleep(2000);
     const waits = await replugs(host, machine, udev === true);
-    const status = fs.readFileSync(`/proc/${daemon.pid}/status`, "utf8");
-    return { ...waits, mebibytes: Number(/RssAnon:\s*(\d+)/.exec(status)?.[1]) / 1024 };
+    return { ...waits, mebibytes: usageOf(daemon.pid as number).anonymous };
   } finally {
     kubectl("delete pod bench --ignore-not-found");
     daemon.kill();
@@ -160,7 +160,7 @@ async function measure(name: string, machine: Machine, { holdsAll, udev }: Row) 
   }
 }
 
-if (hostname() !== "test-node") throw new Error("Use npm run bench:follow");
+needTestCluster("bench:follow");
 fs.mkdirSync("/run/cdi", { recursive: true });
 const { values } = parseArgs({ options: { only: { type: "string", multiple: true } } });
 console.log("| Row | Size | Lose, ms | Slowest | Gain, ms | Slowest | Anonymous MiB |");
@@ -169,8 +169,7 @@ for (const name of pick(Object.keys(ROWS), values.only)) {
   for (const size of [largest / 10, largest]) {
     const { lose, gain, mebibytes } = await measure(`${name}-${size}`, machine(size), row);
     const figures = [lose, gain].flatMap((waits) => [median(waits), Math.max(...waits)]);
-    const cells = [name, size, ...[...figures, mebibytes].map((n) => n.toFixed(1))];
-    console.log(`| ${cells.join(" | ")} |`);
+    printRow([name, size, ...[...figures, mebibytes].map((n) => n.toFixed(1))]);
     if (Math.max(median(lose), median(gain)) <= TARGET_MS) continue;
     console.log(`That misses the target of ${TARGET_MS} ms`);
     process.exitCode = 1;

@@ -10,6 +10,11 @@ export function rounded(value: number): string {
   return value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
 }
 
+/** Prints one row of a Markdown table. */
+export function printRow(cells: readonly (string | number)[]): void {
+  console.log(`| ${cells.join(" | ")} |`);
+}
+
 /** Prints a figure that has no target. */
 export function note(title: string, figures: string): void {
   console.log(`       ${title}: ${figures}`);

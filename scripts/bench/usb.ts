@@ -1,7 +1,7 @@
 // Serial adapters behind hubs, as a test rack has them.
 import type { Entry } from "./host.ts";
 import { type Machine, offering, times } from "./machine.ts";
-import { card, cardAt, device, hex } from "./sysfs.ts";
+import { card, cardAt, device } from "./sysfs.ts";
 
 const HUB_PORTS = 7;
 /** With their sticks and the root hub that is 65 devices, of the 127 that a bus can number. */
@@ -12,7 +12,7 @@ const HUB = { vendor: "05e3", product: "0610", class: "09", driver: "hub" };
 const FTDI = { vendor: "0403", product: "6001", class: "ff", driver: "ftdi_sio" };
 const BENCH_STICKS = 4;
 
-type Model = typeof HUB & { readonly interfaces?: number };
+type Model = typeof HUB;
 
 /** Where a device is. A root hub's `ports` are "0". */
 interface Place {
@@ -37,8 +37,9 @@ function hubPlace(index: number): Place {
   return below(rootPlace(Math.floor(index / BUS_HUBS)), port + 1, 2 + port * (HUB_PORTS + 1));
 }
 
-function interfaceOf({ directory, bus, ports }: Place, face: number): string {
-  return `${directory}/${bus}-${ports}:1.${face}`;
+/** The directory of a device's one interface. */
+function interfaceOf({ directory, bus, ports }: Place): string {
+  return `${directory}/${bus}-${ports}:1.0`;
 }
 
 function usbDevice(place: Place, model: Model, serial?: string): Entry[] {
@@ -66,19 +67,18 @@ function usbDevice(place: Place, model: Model, serial?: string): Entry[] {
       },
       uevent: { DEVTYPE: "usb_device", BUSNUM, DEVNUM },
     }),
-    ...times(model.interfaces ?? 1, (face) =>
-      device(interfaceOf(place, face), {
-        subsystem: "bus/usb",
-        driver: model.driver,
-        files: {
-          authorized: 1,
-          bInterfaceClass: model.class,
-          bInterfaceNumber: hex(face, 2),
-          bInterfaceProtocol: hub ? "00" : "ff",
-          bInterfaceSubClass: hub ? "00" : "ff",
-        },
-        uevent: { DEVTYPE: "usb_interface" },
-      })).flat(),
+    ...device(interfaceOf(place), {
+      subsystem: "bus/usb",
+      driver: model.driver,
+      files: {
+        authorized: 1,
+        bInterfaceClass: model.class,
+        bInterfaceNumber: "00",
+        bInterfaceProtocol: hub ? "00" : "ff",
+        bInterfaceSubClass: hub ? "00" : "ff",
+      },
+      uevent: { DEVTYPE: "usb_interface" },
+    }),
   ];
 }
 
@@ -99,27 +99,27 @@ export function serial(index: number): string {
   return `FT${String(index).padStart(6, "0")}`;
 }
 
-/** An adapter in one of the ports of {@linkcode hubs}. Its bus node comes before its ttys. */
+/** An adapter in one of the ports of {@linkcode hubs}. Its bus file comes before its tty. */
 export function stick(
   index: number,
   identity: { serial: string } & Partial<Model> = { serial: serial(index) },
 ): Entry[] {
   const hub = hubPlace(Math.floor(index / HUB_PORTS)), port = index % HUB_PORTS + 1;
   const place = below(hub, port, hub.number + port), model = { ...FTDI, ...identity };
-  const { driver, interfaces = 1 } = model;
-  const ttyOf = (face: number): Entry[] => {
-    const minor = index * interfaces + face;
-    const tty = `ttyUSB${minor}`, line = `${interfaceOf(place, face)}/${tty}`;
-    return [
-      ...device(line, { subsystem: "bus/usb-serial", driver, files: { port_number: 0 } }),
-      ...device(`${line}/tty/${tty}`, {
-        subsystem: "class/tty",
-        node: [tty, 188, minor],
-        links: { device: line },
-      }),
-    ];
-  };
-  return [...usbDevice(place, model, identity.serial), ...times(interfaces, ttyOf).flat()];
+  const tty = `ttyUSB${index}`, line = `${interfaceOf(place)}/${tty}`;
+  return [
+    ...usbDevice(place, model, identity.serial),
+    ...device(line, {
+      subsystem: "bus/usb-serial",
+      driver: model.driver,
+      files: { port_number: 0 },
+    }),
+    ...device(`${line}/tty/${tty}`, {
+      subsystem: "class/tty",
+      node: [tty, 188, index],
+      links: { device: line },
+    }),
+  ];
 }
 
 /** Sticks in one resource, or in a resource each. */

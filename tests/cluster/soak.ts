@@ -3,6 +3,8 @@ import assert from "node:assert/strict";
 import * as fs from "node:fs";
 import process from "node:process";
 import { memoryCgroup } from "../../scripts/bench/cgroup.ts";
+import { heapMiB } from "../../scripts/bench/probes.ts";
+import { assertNoGrowth } from "../../scripts/bench/soak/growth.ts";
 import { atRest, usageOf } from "../../scripts/bench/usage.ts";
 import { plugUsb } from "../support/fixtures.ts";
 import { eventually, RUNTIMES, start } from "../support/process.ts";
@@ -56,12 +58,6 @@ async function stickOf(pod) {
   return `/proc/${pid}/root/dev/stick`;
 }
 
-async function heapMiB() {
-  const text = await (await fetch(`http://${PROBES}/metrics`, { headers: { connection: "close" } }))
-    .text();
-  return /^nodejs_heap_size_used_bytes (\d+)/m.exec(text)[1] / 2 ** 20;
-}
-
 const selectors = [{
   cel: { expression: 'device.attributes["nodeplug.local"].resource == "t.io/claimed"' },
 }];
@@ -97,7 +93,7 @@ for (let round = 1; round <= ROUNDS; round++) {
     await eventually(() =>
       assert.deepEqual([sticks.every(fs.existsSync), minors()], [true, [ttyOf(0), ttyOf(1)]])
     );
-    heaps.push(await heapMiB());
+    heaps.push(await heapMiB(PROBES));
   }
   configure(1 + round % 2);
   await published("edited", 1 + round % 2);
@@ -119,12 +115,7 @@ for (let round = 1; round <= ROUNDS; round++) {
 }
 
 assert.deepEqual(daemon.lines.filter((line) => /"error"|Cannot follow/.test(line)), []);
-// The first quarter is the compiler warming up. The low points show what survives collection.
-const quarter = ROUNDS / 4, lowest = (some, key) => Math.min(...some.map((sample) => sample[key]));
-for (const [key, slack] of Object.entries(SLACK)) {
-  const [before, after] = [samples.slice(quarter, 2 * quarter), samples.slice(-quarter)].map((
-    some,
-  ) => lowest(some, key));
-  assert.ok(after - before <= slack, `${key} grew from ${before} to ${after}`);
-}
+// The first quarter is the compiler warming up. The second is compared with the last.
+const quarter = ROUNDS / 4;
+assertNoGrowth(samples.slice(quarter, 2 * quarter), samples.slice(-quarter), SLACK);
 console.log("No replug was lost, and nothing grew in memory or on disk");

@@ -2,10 +2,11 @@
 // runs inside the test cluster. docs/api-server.md has the method.
 import { execFile } from "node:child_process";
 import { mkdtempSync, writeFileSync } from "node:fs";
-import { hostname } from "node:os";
 import process from "node:process";
 import { promisify } from "node:util";
 import { createApiServer } from "../../../src/adapters/node/api_server.ts";
+import { needTestCluster } from "../flags.ts";
+import { printRow } from "../report.ts";
 import { interrupted as signal, sleep } from "../waiting.ts";
 import { CONFIG, createMember, type Member, SLICES_EACH } from "./member.ts";
 import { KINDS, peakRate, Traffic } from "./traffic.ts";
@@ -20,7 +21,7 @@ const REST_MS = 70_000;
 const TEMPLATES = ["serviceaccount", "rbac", "policy", "flowschema"];
 const SLICES = "/apis/resource.k8s.io/v1/resourceslices";
 
-if (hostname() !== "test-node") throw new Error("Use npm run bench:fleet");
+needTestCluster("bench:fleet");
 const folder = mkdtempSync("/run/np-"), traffic = new Traffic();
 const admin = createApiServer({ kubeconfig: process.env.KUBECONFIG, env: {} });
 const run = async (program: string, ...words: string[]): Promise<string> =>
@@ -99,7 +100,7 @@ async function phase(
     peakRate(sent.filter(({ status }) => status !== undefined)),
     Math.round(((sent.at(-1)?.at ?? since) - since) / 1000),
   ];
-  console.log(`| ${[name, ...figures].join(" | ")} |`);
+  printRow([name, ...figures]);
   if (each("create", "update", "delete") === writesEach) return;
   console.log(`That misses the target of ${writesEach} writes for each node`);
   process.exitCode = 1;
@@ -110,7 +111,7 @@ const fleet: Member[] = [];
 for (let i = 0; i < NODES; i++) fleet.push(await join(`fleet-${i}`));
 
 const totals = ["Of those, refused", "Peak a second", "Peak answered", "Last request, s"];
-console.log(`| ${["Phase", ...KINDS, ...totals].join(" | ")} |`);
+printRow(["Phase", ...KINDS, ...totals]);
 const unchanged = { writesEach: 0, devicesEach: 12 };
 await phase("First start", { ...unchanged, writesEach: 2 }, () => inWaves((one) => one.start()));
 await phase("Rollout", unchanged, () =>

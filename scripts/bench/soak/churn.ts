@@ -1,11 +1,13 @@
 // Works the daemon hard under a memory limit, and fails if it loses a change or anything grows.
 import assert from "node:assert/strict";
+import { memoryCgroup } from "../cgroup.ts";
 import { paths, type Resource, shared, withShared } from "../machine.ts";
+import { heapMiB } from "../probes.ts";
 import { fullName, Subject } from "../subject.ts";
 import { usageOf } from "../usage.ts";
 import { bounded, sleep } from "../waiting.ts";
-import { memoryCgroup } from "../cgroup.ts";
 import { replug, type Settings, startDaemon } from "./daemon.ts";
+import { assertNoGrowth } from "./growth.ts";
 import { churnSticks, stored, withSticks } from "./sticks.ts";
 
 const EACH_ROUND = { restarts: 10, replugs: 50, allocations: 1000 };
@@ -17,14 +19,6 @@ const MAX_ENDED = 500;
 const SLACK = { heap: 1, descriptors: 0, watches: 0, files: 0, bytes: 256 };
 
 type Sample = Partial<Record<keyof typeof SLACK, number>>;
-
-async function heapMiB(address: string): Promise<number> {
-  const metrics = await bounded("serve metrics", async (signal) => {
-    const headers = { connection: "close" };
-    return await (await fetch(`http://${address}/metrics`, { headers, signal })).text();
-  });
-  return Number(/^nodejs_heap_size_used_bytes (\d+)/m.exec(metrics)?.[1]) / 2 ** 20;
-}
 
 function print(figures: object): void {
   console.log(JSON.stringify(figures, (_, value) => value.toFixed ? +value.toFixed(1) : value));
@@ -73,12 +67,6 @@ export async function churn({ program, limitMiB, rounds }: Settings): Promise<vo
     if (round % 10 === 0 || "files" in sample) print({ round, anonymous, ...sample });
   }
 
-  // The low points show what survives collection.
-  const grown = Object.entries(SLACK).flatMap(([key, slack]) => {
-    const [before = NaN, after = NaN] = [early, late]
-      .map((samples) => Math.min(...samples.flatMap((s) => s[key as keyof Sample] ?? [])));
-    return after - before <= slack ? [] : `${key} grew from ${before} to ${after}`;
-  });
-  assert.ok(grown.length === 0, grown.join(", "));
+  assertNoGrowth(early, late, SLACK);
   console.log("No change was lost, and nothing grew in memory or on disk");
 }

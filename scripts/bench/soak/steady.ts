@@ -6,10 +6,12 @@ import { PodResourcesLister } from "../../../gen/podresources/v1/api_pb.ts";
 import { methodPath } from "../../../src/core/rpc.ts";
 import type { Transport } from "../../../src/core/transport.ts";
 import { paths } from "../machine.ts";
+import { probe } from "../probes.ts";
 import { Subject } from "../subject.ts";
 import { type Usage, usageOf } from "../usage.ts";
-import { bounded, sleep } from "../waiting.ts";
+import { sleep } from "../waiting.ts";
 import { replug, type Settings, startDaemon } from "./daemon.ts";
+import { assertNoGrowth } from "./growth.ts";
 import { churnSticks, withSticks } from "./sticks.ts";
 
 /** Each tick has a replug, both probes and a scrape. Pods come and go once a minute. */
@@ -39,7 +41,7 @@ export async function steady({ program, minutes }: Settings): Promise<void> {
     await churnSticks(subject, minute);
     do {
       await replug(subject);
-      for (const path of ["healthz", "readyz", "metrics"]) await get(`http://${listen}/${path}`);
+      for (const path of ["healthz", "readyz", "metrics"]) await probe(listen, path);
       await sleep(TICK_MS);
       samples.push(usageOf(subject.pid()));
     } while (performance.now() < end);
@@ -52,24 +54,14 @@ export async function steady({ program, minutes }: Settings): Promise<void> {
   const early = lowest(byMinute.slice(fifth, 2 * fifth)), late = lowest(byMinute.slice(-fifth));
   console.log(JSON.stringify({ early, late }));
   assert.ok(questions() >= minutes, "The daemon hardly asked the kubelet, so little was tried");
-  const grown = (Object.keys(SLACK) as (keyof Sample)[])
-    .filter((key) => late[key] - early[key] > SLACK[key]);
-  assert.ok(grown.length === 0, `These grew: ${grown.join(", ")}`);
+  assertNoGrowth([early], [late], SLACK);
   console.log("Nothing grew");
 }
 
-/** The low points show what survives collection, and leave out connections that are closing. */
+/** The lowest value of each figure. */
 function lowest(samples: readonly Sample[]): Sample {
   const of = (key: keyof Sample): number => +Math.min(...samples.map((s) => s[key])).toFixed(1);
   return { anonymous: of("anonymous"), descriptors: of("descriptors"), watches: of("watches") };
-}
-
-/** Asks on a connection of its own, as the kubelet's prober does. */
-function get(url: string): Promise<void> {
-  return bounded(`answer ${url}`, async (signal) => {
-    const response = await fetch(url, { headers: { connection: "close" }, signal });
-    assert.equal(response.status, 200, await response.text());
-  });
 }
 
 /** Returns how to read the number of lists that a kubelet on `transport` has been asked for. */
