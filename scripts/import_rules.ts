@@ -1,4 +1,5 @@
-// Holds each layer to the imports that docs/architecture.md allows it.
+// Checks that each layer of the source imports only what RULES allows it, and that only the layers
+// marked `runtime` use an API of Node.js or Deno. `npm run check` runs it.
 import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import process from "node:process";
@@ -22,7 +23,10 @@ const MIDDLE = [
 ];
 const FRONT = [...MIDDLE, "src/follow/", "src/frontends/"];
 const DAEMON = [...FRONT, "src/udev/", "src/hooks/", "src/scan/", "src/explain/", "src/daemon/"];
-/** A report is made from JSON, perhaps far from any node. It also needs the names that DRA knows things by. */
+/**
+ * A report is made from JSON, perhaps far from any node. It also needs the names that DRA knows
+ * things by.
+ */
 const REPORT = [
   ...MODEL,
   "src/report/",

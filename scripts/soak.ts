@@ -1,4 +1,15 @@
-// Runs the daemon where it could leak or run out, in stages. docs/performance.md describes them.
+// Runs the daemon where it could leak or run out of something. `sudo npm run soak` takes about 13
+// minutes. It uses the test kubelet and a made-up host, as bench/main.ts does. `--stage` picks from
+// the stages below, and the file of each in bench/soak opens with its method.
+//
+//   watches   The daemon serves on when it can have no inotify watches.
+//   churn     Nothing is lost or grows under heavy load. `--rounds` sets its length.
+//   limits    The largest configs fit in memory, and larger ones are refused.
+//   steady    Nothing grows in an hour of light load. `--minutes` sets its length.
+//
+// `steady` runs only when it is named. `churn` and `limits` run in a memory cgroup of
+// `--limit-mib`, which is by default the chart's limit. `--daemon` gives another command in place
+// of build/nodeplug.
 import process from "node:process";
 import { parseArgs } from "node:util";
 import { messageOf } from "../src/core/errors.ts";

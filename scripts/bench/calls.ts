@@ -1,5 +1,17 @@
-// What the kubelet's calls cost. A call that repeats an earlier one changes nothing and is cheap, so
-// each timed Allocate is of an ID that no pod has had, and each start check is that ID's first.
+// Measures what the kubelet's calls cost: Allocate, and the start check in PreStartContainer. A
+// call that repeats an earlier one changes nothing and is cheap. So unless a figure says
+// "repeated", each timed Allocate is of an ID that no pod has had, and each start check is that
+// ID's first.
+//
+// In the part `shared`, an Allocate of a share of /dev/fuse takes turns with the same call to
+// bare_server.ts, which answers with fixed bytes. The client neither encodes nor decodes. The
+// target is 1.3 times the bare server's wait, in the median of five daemons.
+//
+// The part `devices` checks that the cost of a call does not follow the number of devices. It fails
+// if the CPU time or the wait grows by more than half between a small machine and a large one. The
+// part `grants` shows what each live grant adds to a call, from 200 more of them. In both, a CPU
+// time is the mean of 50 new exclusive grants or of their start checks, in the median of three
+// daemons.
 import { Buffer } from "node:buffer";
 import { once } from "node:events";
 import { rmSync } from "node:fs";
@@ -15,7 +27,9 @@ import { atRest } from "./usage.ts";
 import { bounded, interrupted } from "./waiting.ts";
 
 const TIMES_BARE = 1.3;
-/** A cost that followed the devices would grow many times. This allows for noise and a larger heap. */
+/**
+ * A cost that followed the devices would grow many times. This allows for noise and a larger heap.
+ */
 const TIMES_SMALL = 1.5;
 const ROUNDS = 3;
 /** A kubelet runs 110 pods unless it is told otherwise. */

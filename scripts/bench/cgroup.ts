@@ -1,3 +1,5 @@
+// Runs commands under a memory or CPU limit, as a pod would be. It works on cgroup v1 and v2, and
+// needs root.
 import * as fs from "node:fs";
 import process from "node:process";
 
@@ -31,7 +33,9 @@ function makeCgroup(controller: string, limit: Limit): Cgroup & { path: string; 
   };
 }
 
-/** A memory limit. Unless it is quiet, disposing of it prints its peak, so a failure shows that too. */
+/**
+ * A memory limit. Unless it is quiet, disposing of it prints its peak, so a failure shows that too.
+ */
 export function memoryCgroup(
   limitMiB: number,
   { quiet = false } = {},

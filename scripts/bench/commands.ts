@@ -1,4 +1,10 @@
-// Times each command on each runtime, on a small host and a large one. docs/performance.md has the method.
+// Times the daemon's start, `validate`, `scan` and `explain`, as the executable, under tsx and
+// under Deno. `sudo npm run bench:commands` takes about two minutes, and has no targets.
+//
+// Each command runs on made-up hosts of 3 sticks, 150 sticks and 7,000 paths. The daemon is timed
+// until the test kubelet has its first lists, and the other commands until they exit. The
+// executable's start is also timed in a cgroup with a CPU limit of 50m. Each figure is in ms, and
+// is the median of three.
 import { once } from "node:events";
 import process from "node:process";
 import { cpuCgroup } from "./cgroup.ts";

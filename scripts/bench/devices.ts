@@ -1,5 +1,9 @@
-// Times `nodeplug devices` on a node with 200 devices, and `kubectl nodeplug devices` on one node and on 100.
-// docs/performance.md has the method.
+// Times `nodeplug devices` and `kubectl nodeplug devices` as the executable, and fails if a target
+// is missed. Run it with `sudo npm run bench:devices`. Each figure is the median of seven.
+//
+// On one node, the command asks a running daemon that has 200 devices, and the target is 150 ms.
+// For a cluster, a script stands in for kubectl. It waits 250 ms at each call, and then gives a
+// real daemon's answer for eight sticks. The target for 100 nodes is ten times the time for one.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { symlinkSync, writeFileSync } from "node:fs";
@@ -57,7 +61,8 @@ for (const [name, machine] of Object.entries(MACHINES)) {
   check(`devices with ${DEVICE_COUNT} ${name}, ms`, `${ms}; at most ${MAX_MS}`, ms <= MAX_MS);
 }
 
-// Every node gives the answer of a real daemon with eight sticks, through a kubectl that only waits.
+// Every node gives the answer of a real daemon with eight sticks, through a kubectl that only
+// waits.
 await using subject = await serving(sticks(8, { bySerial: true }));
 const { folder } = subject;
 writeFileSync(

@@ -5,7 +5,7 @@ import { card, cardAt, filler, fullDevice, hex } from "./sysfs.ts";
 
 const MAKER = "naa.5000c500";
 const HOST = `${cardAt(0)}/host0`;
-/** It is kept for local use, so that no node leads to a disk of the real host. */
+/** It is kept for local use, so that no device file leads to a disk of the real host. */
 const BLOCK_MAJOR = 60;
 const DISK_MINORS = 16;
 
@@ -37,7 +37,7 @@ function letters(index: number): string {
   return index < 26 ? last : letters(Math.floor(index / 26) - 1) + last;
 }
 
-/** A disk with one partition, and the sg and bsg nodes beside it. */
+/** A disk with one partition, and the sg and bsg device files beside it. */
 function disk(index: number): Entry[] {
   const address = `0:0:${index}:0`, name = `sd${letters(index)}`, minor = index * DISK_MINORS;
   const home = `${HOST}/port-0:${index}/end_device-0:${index}/target0:0:${index}/${address}`;

@@ -1,5 +1,11 @@
-// Times a plug to its ResourceSlice, and weighs the driver. It runs inside the test cluster.
-// docs/performance.md has the method.
+// Measures the time from a plug until a watch shows the new ResourceSlice, and the memory that
+// `dra` adds. `sudo npm run bench:dra` takes about five minutes, in the test cluster.
+//
+// The daemon serves a made-up host from a cgroup of 64Mi, once with `dra` and once without. Each
+// time is the median of nine replugs. Beside it is the same time for a bare update, in which this
+// process itself changes a copy of that slice. The benchmark fails if nodeplug adds over 25 ms to
+// the bare update, if a change is not exactly one request, if there is any request in 10 s at rest,
+// or if `dra` adds over 8 MiB of anonymous memory.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs";

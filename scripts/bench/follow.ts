@@ -1,5 +1,15 @@
-// Times a replug into a running container. It runs inside the test cluster, under a real kubelet.
-// docs/performance.md has the method.
+// Measures the time from a device file's coming or going on the host to the same in a running
+// container. `sudo npm run bench:follow` takes about four minutes, under the test cluster's real
+// kubelet and on cgroup v1. `--only path,usb-udev` picks rows.
+//
+// Each row is run at a usual size and at ten times that. Each figure is the median of 15 replugs,
+// and the benchmark fails if one is past 50 ms. A process in the container does the timing. It
+// calls access(2) every 0.2 ms, which asks the cgroup as an open does.
+//
+// The rows with `udev` time udev's events instead, with a process in the pod's network namespace
+// that listens on the netlink socket that libudev uses. The benchmark plays udevd, 20 ms after each
+// plug. The time of a `remove` counts from the unplug, and that of an `add` from when the device's
+// last record has been written.
 import { type ChildProcessWithoutNullStreams, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs";
@@ -23,7 +33,9 @@ const TARGET_MS = 50;
 const ROUNDS = 15;
 /** Longer than any device takes to settle, so that each event finds the daemon at rest. */
 const REST_MS = 250;
-/** How long the made-up udevd takes over a new device. The wait for an event counts from its end. */
+/**
+ * How long the made-up udevd takes over a new device. The wait for an event counts from its end.
+ */
 const UDEV_MS = 20;
 const BINDS = ["/proc", "/sys/fs/cgroup"];
 /** A variable that tells the pod's process from all others. */
@@ -45,8 +57,9 @@ const ROWS: Readonly<Record<string, Row>> = {
 };
 
 /**
- * Runs in the container, and prints the time whenever a path turns usable or unusable. access(2) asks
- * the cgroup as open(2) does, and does not reach the real device that may have these made-up numbers.
+ * Runs in the container, and prints the time whenever a path turns usable or unusable. access(2)
+ * asks the cgroup as open(2) does, and does not reach the real device that may have these made-up
+ * numbers.
  */
 const WATCHER = `
 const fs = require("fs"), pause = new Int32Array(new SharedArrayBuffer(4));
@@ -89,8 +102,8 @@ function observe(path: string, udev: boolean): ChildProcessWithoutNullStreams {
 }
 
 /**
- * The waits, in ms, for a container to lose and to gain the machine's last device. With `udev` they are
- * the waits for the events that say so.
+ * The waits, in ms, for a container to lose and to gain the machine's last device. With `udev` they
+ * are the waits for the events that say so.
  */
 async function replugs(
   host: Host,
@@ -110,7 +123,7 @@ async function replugs(
   try {
     await until(udev ? "listen" : "add", 0n);
     for (let round = 0; round < ROUNDS; round++) {
-      // The watched node is the first entry to go, and the last to come.
+      // The watched device file is the first entry to go, and the last to come.
       const plug = host.prepare(entries), goneAt = process.hrtime.bigint();
       host.unplug(entries);
       if (udev) undoUdev(host, entries);
@@ -139,7 +152,7 @@ async function measure(name: string, machine: Machine, { holdsAll, udev }: Row) 
   };
   const first = holdsAll ? 0 : -devices.length / ids;
   plug([fixed, ...devices.slice(first)].flat());
-  // The runtime makes a container's first nodes from the node's own /dev.
+  // The runtime makes a container's first device files from the node's own /dev.
   execFileSync("cp", ["-a", `${host.root}/dev`, "/"]);
   for (const path of BINDS) execFileSync("mount", ["-m", "--rbind", path, host.root + path]);
   fs.writeFileSync(config, configOf([{ name, ids, config: { ...keys, follow: true, udev } }]));

@@ -1,4 +1,4 @@
-// GPUs on amdgpu, with the hundreds of files that a search for their nodes has to get past.
+// GPUs on amdgpu, with the hundreds of files that a search for their device files must get past.
 import { join } from "node:path";
 import type { Entry } from "./host.ts";
 import { type Machine, offering, times } from "./machine.ts";
@@ -79,7 +79,7 @@ function gpu(slot: number): Entry[] {
   ];
 }
 
-/** GPUs in one resource. Each comes with the node that all of them share for compute. */
+/** GPUs in one resource. Each comes with /dev/kfd, which all of them share for compute. */
 export function gpus(count: number): Machine {
   return {
     fixed: virtual("kfd", ["kfd", 235, 0]),

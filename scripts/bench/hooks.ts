@@ -1,4 +1,11 @@
-// What a program that calls `run` costs beside the daemon, when its hooks return at once.
+// Measures what a program that calls `run` costs beside the daemon. The program is
+// hooked_daemon.ts, which has all five hooks, each of which returns at once. Both are executables,
+// but the program is compiled with no rehearsal, so it has no code cache in its memory as the
+// daemon does.
+//
+// The two take turns seven times, among 100 paths and among 1,000. The figure that is judged is the
+// median of the seven ratios, and its target is 1.2. Plugs are timed as in hot_plug.ts, and calls
+// as in calls.ts.
 import { costsIn } from "./calls.ts";
 import { replugs } from "./hot_plug.ts";
 import { paths } from "./machine.ts";
@@ -13,10 +20,16 @@ const SIZES = [100, 1000];
 const ROUNDS = 7;
 /** It is scripts/bench/hooked_daemon.ts, compiled. */
 const PROGRAM = ["build/hooked-daemon", ...DAEMON_FLAGS];
-/** Before a container starts the program writes a file, which the daemon has no need of. So this has no target. */
+/**
+ * Before a container starts the program writes a file, which the daemon has no need of. So this has
+ * no target.
+ */
 const START_CHECK = "A start check, ms";
 
-/** Compares the two among few devices and among many. They take turns, so that a busy moment falls on both. */
+/**
+ * Compares the two among few devices and among many. They take turns, so that a busy moment falls
+ * on both.
+ */
 export async function withHooks(daemon: readonly string[]): Promise<void> {
   for (const devices of SIZES) {
     await using subject = new Subject(paths({ devices, resources: 1 }));

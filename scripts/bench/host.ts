@@ -1,8 +1,10 @@
+// Writes a made-up host's /sys and /dev into a folder, and plugs devices into it in the order that
+// the kernel would.
 import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";
 import { dirname, relative } from "node:path";
 
-/** A file, a link or a device node. Paths and targets are absolute, as the host sees them. */
+/** A file, a link or a device file. Paths and targets are absolute, as the host sees them. */
 export type Entry =
   | { readonly path: string; readonly content: string }
   | { readonly path: string; readonly target: string }
@@ -15,12 +17,12 @@ interface NodeEntry {
   readonly minor: number;
 }
 
-/** A made-up /sys and /dev. Its device nodes are real, which needs root, and are never opened. */
+/** A made-up /sys and /dev. Its device files are real, which needs root, and are never opened. */
 export class Host {
   readonly root: string;
   readonly #spares: string;
 
-  /** `folder` also holds the nodes that wait to be plugged, since a rename cannot cross mounts. */
+  /** `folder` also holds device files until they are plugged, as a rename cannot cross mounts. */
   constructor(folder: string) {
     this.root = `${folder}/host`;
     this.#spares = `${folder}/spares`;
@@ -28,8 +30,8 @@ export class Host {
   }
 
   /**
-   * Makes the nodes now, which is slow, and returns a function that plugs everything in once. As
-   * with the kernel, the sysfs entries come first, and each plug gives its nodes new inodes.
+   * Makes the device files now, which is slow, and returns a function that plugs everything in
+   * once. As with the kernel, the sysfs entries come first, and each plug has new inodes.
    */
   prepare(entries: readonly Entry[]): () => void {
     const nodes = entries.filter((entry) => "major" in entry);
@@ -41,7 +43,7 @@ export class Host {
     return () => this.plug(entries);
   }
 
-  /** Plugs in entries at once. Any nodes among them must have been prepared. */
+  /** Plugs in entries at once. Any device files among them must have been prepared. */
   plug(entries: readonly Entry[]): void {
     for (const entry of inOrder(entries)) {
       const path = this.root + entry.path;

@@ -1,4 +1,9 @@
-// How long the kubelet waits for its new list after a plug or an unplug.
+// Measures how long the kubelet waits for its new list after a plug or an unplug, on each kind of
+// machine in scenarios.ts. Each figure is the median of nine replugs of a free device, from the
+// first write to sysfs until the kubelet has the list. The daemon is at rest before each change.
+//
+// The target for a plug is 15 ms. It does not apply to the kinds for which the daemon waits at
+// least 100 ms, so that a new device has all its device files before it is offered.
 import { admitPods } from "./pods.ts";
 import { check, note, rounded } from "./report.ts";
 import { type Cost, medianCost, repeat, start, timed } from "./sampler.ts";

@@ -1,3 +1,5 @@
+// Describes a made-up host and a config for it as plain data, which host.ts can write to disk. The
+// machines here are the simple ones. Those with USB, VFIO, GPUs or disks have files of their own.
 import type { Entry } from "./host.ts";
 import { card, cardAt, device, virtual } from "./sysfs.ts";
 
@@ -58,7 +60,7 @@ export function paths(
   };
 }
 
-/** The machine with one resource of links, as udev makes them to a node of each device. */
+/** The machine with one resource of links, as udev makes them to a file of each device. */
 export function byLinks({ fixed, devices }: Machine, isLinked: (path: string) => boolean): Machine {
   const directory = "/dev/bench/by-id";
   return {

@@ -1,5 +1,17 @@
 // Measures the daemon from outside, prints each figure beside its target, and fails if one is
-// missed. docs/performance.md has the method.
+// missed. It takes about nine minutes.
+//
+//   sudo npm run bench -- --peer ./generic-device-plugin
+//
+// `--peer` is a build of generic-device-plugin to compare with. Without it, the summary names the
+// targets that could not be checked. `--only vfio,memory` picks some of the parts below, and
+// `--daemon` gives another command to measure in place of build/nodeplug.
+//
+// Each plugin runs against the test kubelet, with only PATH in its environment, on a made-up /sys
+// and /dev under /dev/shm. Root is needed to make the device files, which are never opened. Four
+// pods hold devices, unless a part says otherwise. Times are medians. CPU time is that of all
+// threads, and counts until the process is at rest again. The file of each part opens with the rest
+// of its method.
 import process from "node:process";
 import { parseArgs } from "node:util";
 import { messageOf } from "../../src/core/errors.ts";

@@ -1,4 +1,9 @@
-// The daemon's memory just after its start, and whether the records of past grants add to it.
+// Measures the daemon's anonymous memory just after its start, and whether the records of past
+// grants add to it. Memory is read once the daemon has listed 1,000 paths and come to rest, in a
+// cgroup of 64Mi and with no pods. Each figure is the median of three starts.
+//
+// The targets are 20 MiB, and under 1 MiB more once the ledger has 500 ended grants. The file of
+// each of those has its resource's whole spec, as release 0.2.0 wrote it.
 import * as fs from "node:fs";
 import type { PathSource } from "../../src/model/spec.ts";
 import { memoryCgroup } from "./cgroup.ts";
@@ -55,8 +60,8 @@ export async function memoryAtStart(daemon: readonly string[]): Promise<void> {
 }
 
 /**
- * Has the daemon make grants, stops it, and marks their files as ended. Each is given its resource's
- * whole list of paths, as release 0.2.0 wrote it.
+ * Has the daemon make grants, stops it, and marks their files as ended. Each is given its
+ * resource's whole list of paths, as release 0.2.0 wrote it.
  */
 async function leaveEndedGrants(subject: Subject): Promise<void> {
   const free = freeDevices(subject);

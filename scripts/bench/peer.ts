@@ -1,5 +1,11 @@
-// The daemon beside generic-device-plugin, on the same paths. Without that peer the daemon's own
-// figures are still printed.
+// Compares the daemon with generic-device-plugin, called the peer, on the same 1,000 or 10,000
+// paths. Without the peer, the daemon's own figures are still printed.
+//
+// Each plugin is timed from its start to its first lists five times. It then goes through replugs,
+// restarts of the kubelet and 250 Allocates of free devices, after which its memory is read. The
+// peer looks for devices every 5 s, so its replugs are spread evenly over that cycle. The CPU time
+// of an idle minute is measured on new processes, and that minute begins 25 s after they have
+// started.
 import { replugs } from "./hot_plug.ts";
 import { paths, withShared } from "./machine.ts";
 import { admitPods, allocate, freeDevices } from "./pods.ts";

@@ -36,7 +36,10 @@ export async function start(subject: Subject, command: readonly string[]): Promi
   return timed(() => (subject.launch(command), subject.listed()));
 }
 
-/** The median wait for `count` calls, and their mean CPU time, since one call's is too short to read. */
+/**
+ * The median wait for `count` calls, and their mean CPU time, since one call's is too short to
+ * read.
+ */
 export async function costOfCalls(
   pid: () => number,
   count: number,

@@ -19,7 +19,7 @@ export const SCENARIOS: Readonly<Record<string, Scenario>> = {
   path: { of: "paths", largest: 1000, machine: (devices) => paths({ devices, resources: 1 }) },
   listed: { of: "listed paths", largest: 1000, machine: listedPaths },
   links: {
-    of: "links to nodes",
+    of: "links to device files",
     largest: 1000,
     machine: (devices) => byLinks(paths({ devices, resources: 1 }), () => true),
   },

@@ -1,3 +1,5 @@
+// The plugin that is being measured, with a test kubelet and a made-up host of its own. All three
+// keep to one new folder under /dev/shm, which is removed with them.
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs";
@@ -145,7 +147,9 @@ export class Subject {
     };
   }
 
-  /** Waits until every resource has listed its devices, the last `missing` resources all but one. */
+  /**
+   * Waits until every resource has listed its devices, the last `missing` resources all but one.
+   */
   listed(missing = 0): Promise<void> {
     const right = (resource: Resource, r: number, { length }: readonly Resource[]): boolean =>
       this.#healthy.get(fullName(resource)) === resource.ids - (r >= length - missing ? 1 : 0);

@@ -9,7 +9,7 @@ export interface Device {
   /** Such as "bus/usb" or "class/tty". */
   readonly subsystem: string;
   readonly driver?: string;
-  /** Its node's path under /dev, and the node's numbers. */
+  /** Its device file's path under /dev, and that file's numbers. */
   readonly node?: readonly [name: string, major: number, minor: number];
   readonly files?: Values;
   readonly links?: Readonly<Record<string, string>>;
@@ -25,7 +25,9 @@ export function files(directory: string, values: Values): Entry[] {
     .map(([name, value]) => ({ path: `${directory}/${name}`, content: `${value}\n` }));
 }
 
-/** Attributes that are there to be listed, and that nobody reads. `names` has spaces between them. */
+/**
+ * Attributes that are there to be listed, and that nobody reads. `names` has spaces between them.
+ */
 export function filler(directory: string, names: string): Entry[] {
   return files(directory, Object.fromEntries(names.trim().split(/\s+/).map((name) => [name, 0])));
 }
@@ -48,7 +50,7 @@ export function fullDevice(directory: string, options: Device, others?: string):
   ];
 }
 
-/** A device's directory, the links to it from its subsystem and driver, and its node. */
+/** A device's directory, the links to it from its subsystem and driver, and its device file. */
 export function device(directory: string, options: Device): Entry[] {
   const { subsystem, driver, node } = options, name = basename(directory);
   const type: "block" | "char" = subsystem === "class/block" ? "block" : "char";

@@ -1,5 +1,12 @@
-// What `udev: true` adds to the kubelet's calls and to the daemon's memory. One machine is served in turns
-// with the key and without it. Its kubelet has a checkpoint, since a start check with the key reads that.
+// Measures what `udev: true` adds to the kubelet's calls and to the daemon's memory. One machine is
+// served in turns with the key and without it. A start check may take 2 ms more, both in CPU time
+// and in its wait.
+//
+// A start check with the key reads the kubelet's checkpoint, so there is one with 100 pods. Those
+// for which the machine has no device hold another plugin's. A stick's tty has a udev record of
+// about a kilobyte, two links, and seven parents with records. Each CPU time is the mean of the
+// last 30 pods' calls, or of 11 among 12 sticks, in the median of three daemons. The folders that
+// the daemon writes for containers are in memory here, where a real node has them on a disk.
 import { Buffer } from "node:buffer";
 import { randomUUID } from "node:crypto";
 import * as fs from "node:fs";

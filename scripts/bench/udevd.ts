@@ -1,5 +1,5 @@
-// Does for a made-up host what udevd does: it makes a serial port's links, and writes a record of each
-// device. The records have about as many lines and bytes as those of systemd 252.
+// Does for a made-up host what udevd does: it makes a serial port's links, and writes a record of
+// each device. The records have about as many lines and bytes as those of systemd 252.
 import * as fs from "node:fs";
 import { basename, dirname } from "node:path";
 import type { Entry, Host } from "./host.ts";
@@ -14,8 +14,9 @@ interface Kept {
 }
 
 /**
- * Returns a function that does udevd's work for some entries, once they have been plugged in. A device comes
- * before its parts, and its record after its links. Each record is written under another name, and renamed.
+ * Returns a function that does udevd's work for some entries, once they have been plugged in. A
+ * device comes before its parts, and its record after its links. Each record is written under
+ * another name, and renamed.
  */
 export function prepareUdev(host: Host, entries: readonly Entry[]): () => void {
   const devices = keptOf(entries), data = host.root + DATA;

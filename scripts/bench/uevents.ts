@@ -17,8 +17,8 @@ for (const message = Buffer.alloc(8192);;) {
 }`;
 
 /**
- * The command that listens in the network namespace of a process. It prints "listen" and the time once it
- * does, and then a line for each event: its action, the time, and its properties.
+ * The command that listens in the network namespace of a process. It prints "listen" and the time
+ * once it does, and then a line for each event: its action, the time, and its properties.
  *
  * @param path The only device file whose events to print.
  */

@@ -1,4 +1,9 @@
-// Times Events and evictions under a real kubelet. docs/performance.md has the method.
+// Times Events and evictions under a real kubelet. `sudo npm run bench:eviction` takes about two
+// minutes, in the test cluster.
+//
+// The devices of one pod, and then of ten, are all unplugged at once. The figures say how long
+// after it was due a watch showed the last pod's DeviceAway Event, and the last pod's deletion.
+// Each is the median of three. The benchmark fails if either comes early, or over a second late.
 import assert from "node:assert/strict";
 import * as fs from "node:fs";
 import process from "node:process";

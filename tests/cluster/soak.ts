@@ -1,4 +1,10 @@
-// Works follow, dra and Events hard under a real kubelet. It fails if a change is lost or anything grows.
+// Works `follow`, `dra` and Events hard under a real kubelet, with the daemon in a memory cgroup of
+// 64Mi. `sudo npm run soak:cluster` takes about ten minutes, in the test cluster.
+//
+// Two pods, one of which has a claim, have their sticks swapped 1,200 times. That is spread over 48
+// rounds, each with new pods, a reload and a restart of the kubelet. The soak fails if a container
+// misses a swap, or if the heap, the descriptors, the watches or the stored files grow between the
+// second quarter of the rounds and the last.
 import assert from "node:assert/strict";
 import * as fs from "node:fs";
 import process from "node:process";

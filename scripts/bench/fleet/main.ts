@@ -1,5 +1,15 @@
-// Counts what a fleet of nodes asks of the API server, through a rollout and a restart of that server. It
-// runs inside the test cluster. docs/api-server.md has the method.
+// Counts what 200 nodes ask of the API server through their first start, a rollout, 70 s at rest, a
+// restart of that server, and an unplug on every node. `sudo npm run bench:fleet` takes about three
+// minutes, in the test cluster.
+//
+// The daemons are the real one, all in this process. Each has a Node, a token that is bound to it,
+// and the chart's rights, policy and FlowSchema. Only their devices, disks and kubelets are in
+// memory. Each has two resources with `dra`, which are a slice each. The starts, the rollout and
+// the unplugs go through 20 nodes every 2 s, which sets their peak rates. In the rollout, each new
+// daemon stands by for 1 s.
+//
+// Requests are counted as they are sent, and the table gives them for each node. The benchmark
+// fails if a phase has other writes than it should, or if the server then lacks a device.
 import { execFile } from "node:child_process";
 import { mkdtempSync, writeFileSync } from "node:fs";
 import process from "node:process";
@@ -12,7 +22,10 @@ import { CONFIG, createMember, type Member, SLICES_EACH } from "./member.ts";
 import { KINDS, peakRate, Traffic } from "./traffic.ts";
 
 const NODES = 200;
-/** The chart's rollout replaces a tenth of the nodes at a time. Real pods take longer than this to start. */
+/**
+ * The chart's rollout replaces a tenth of the nodes at a time. Real pods take longer than this to
+ * start.
+ */
 const WAVE = { nodes: NODES / 10, ms: 2000 } as const;
 /** A phase is over when every node watches and no request has been sent for `quietMs`. */
 const END = { quietMs: 3000, withinMs: 120_000 } as const;
@@ -81,7 +94,9 @@ async function settle(devicesEach: number): Promise<void> {
   }
 }
 
-/** Runs a phase and prints its row. It misses its target if it has other writes than `writesEach`. */
+/**
+ * Runs a phase and prints its row. It misses its target if it has other writes than `writesEach`.
+ */
 async function phase(
   name: string,
   { writesEach, devicesEach }: { writesEach: number; devicesEach: number },

@@ -1,5 +1,6 @@
-// One node of the fleet. It runs nodeplug's real daemon with that node's own token, against the real API
-// server. Only the node's devices, disk and kubelet are in memory, so that hundreds fit in one process.
+// One node of the fleet. It runs nodeplug's real daemon with that node's own token, against the
+// real API server. Only the node's devices, disk and kubelet are in memory, so that hundreds fit in
+// one process.
 import { writeFileSync } from "node:fs";
 import process from "node:process";
 import { createApiServer } from "../../../src/adapters/node/api_server.ts";

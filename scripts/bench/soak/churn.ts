@@ -1,4 +1,9 @@
-// Works the daemon hard under a memory limit, and fails if it loses a change or anything grows.
+// Works the daemon hard under a memory limit. The usual 100 rounds have 1,000 restarts of the
+// kubelet, 5,000 replugs, 100,000 allocations, 100 reloads and 200 sticks that are never seen
+// again.
+//
+// The stage fails if a change is lost, or if the heap, the descriptors, the watches or the stored
+// files grow between the second fifth of the rounds and the last.
 import assert from "node:assert/strict";
 import { memoryCgroup } from "../cgroup.ts";
 import { paths, type Resource, shared, withShared } from "../machine.ts";

@@ -1,3 +1,4 @@
+// What the stages of the soak share: their settings, a daemon whose log can be read, and a replug.
 import { createInterface } from "node:readline";
 import { DAEMON_FLAGS, type Subject } from "../subject.ts";
 import { bounded, sleep } from "../waiting.ts";

@@ -1,4 +1,10 @@
-// The daemon must fit in its memory limit with its largest config, and while it refuses more.
+// Checks that the daemon fits in its memory limit with its largest configs, which scripts/soak.ts
+// lists. Each goes through restarts of the kubelet, replugs, 250 grants and a valid reload. It is
+// then given configs that are past a limit, and must refuse each while it serves on. A dry run of
+// `explain` must also fit beside a daemon with 4,000 devices in 200 resources.
+//
+// The peaks that are printed are the cgroup's, so they count what the kernel holds for the daemon
+// too.
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
@@ -13,7 +19,7 @@ import { replug, type Settings, startDaemon } from "./daemon.ts";
 /** A kubelet runs at most about 250 pods. */
 const GRANTS = 250;
 
-/** A machine at the limits. Three fifths of its resources are shared, by `count` pods for each node. */
+/** A machine at the limits. In three fifths of its resources, `count` pods may share a device. */
 export interface Extent {
   readonly resources: number;
   readonly devices: number;

@@ -1,6 +1,10 @@
-// Runs the daemon for a long time under the light load of a real node, and fails if it grows. Where
-// `churn` finds what leaks for each change, this finds what leaks for each tick of a timer, such as
-// a question to the kubelet. It measures anonymous memory, since a runtime can leak outside its heap.
+// Runs the daemon for an hour under the light load of a real node: replugs, pods, probes and
+// scrapes, with a restart of the kubelet every ten minutes. Where `churn` finds what leaks for each
+// change, this finds what leaks for each tick of a timer, such as a question to the kubelet.
+//
+// It measures anonymous memory, since a runtime can leak outside its heap. The stage fails if that
+// grows by over 2 MiB between the second fifth of the run and the last, or if the descriptors or
+// the watches do not stay level.
 import assert from "node:assert/strict";
 import { PodResourcesLister } from "../../../gen/podresources/v1/api_pb.ts";
 import { methodPath } from "../../../src/core/rpc.ts";

@@ -10,7 +10,10 @@ import { bounded } from "../waiting.ts";
 
 const EACH = 3;
 const PODS_A_ROUND = 10;
-/** A new stick is held back in the port of one that a pod may hold, so the sticks take turns at these. */
+/**
+ * A new stick is held back in the port of one that a pod may hold, so the sticks take turns at
+ * these.
+ */
 const SPARE_PORTS = 50;
 
 /** One is delivered by links and the other by CDI. */

@@ -1,3 +1,5 @@
+// Runs the daemon on a host that has no inotify watches to give. The stage fails unless the daemon
+// notices a replug and a kubelet's restart by polling, and warns exactly once.
 import assert from "node:assert/strict";
 import { paths } from "../machine.ts";
 import { Subject } from "../subject.ts";
