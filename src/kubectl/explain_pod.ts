@@ -4,6 +4,7 @@
 import { UsageError } from "../cli/command.ts";
 import { print, printJson } from "../cli/output.ts";
 import type { Explanation } from "../explain/explanation.ts";
+import { headingOf } from "../report/pod/heading.ts";
 import type { Pod, Surroundings } from "../report/pod/objects.ts";
 import { howItStands } from "../report/pod/scheduled.ts";
 import { whyUnscheduled } from "../report/pod/unscheduled.ts";
@@ -44,16 +45,15 @@ export async function explainPod(name: string, options: PodOptions): Promise<num
   const notAsked = daemons.filter((daemon) => node && !node.includes(daemon.node));
   const unheard = [...new Set([...unanswered, ...notAsked].map(({ node }) => node))];
 
-  const { metadata, spec: { nodeName }, status: { phase } } = pod;
-  const notices = (nodeName ? howItStands : whyUnscheduled)({ ...objects, unheard }, answers);
+  const explain = pod.spec.nodeName ? howItStands : whyUnscheduled;
+  const notices = explain({ ...objects, unheard }, answers);
   if (isJson) await printJson({ notices, unanswered });
   else {
     const columns = proseColumns();
-    const place = nodeName ? ` on ${nodeName}` : ", and has no node yet";
-    const state = metadata.deletionTimestamp ? "Terminating" : phase;
-    const heading = `Pod ${metadata.namespace}/${metadata.name} is ${state}${place}.`;
     const lines = notices.flatMap((notice) => noticeLines(notice, columns));
-    print(...[...wrap(heading, columns).map((line) => paint(line)), "", ...lines].slice(0, -1));
+    print(
+      ...[...wrap(headingOf(pod), columns).map((line) => paint(line)), "", ...lines].slice(0, -1),
+    );
   }
   return reportUnanswered(unanswered);
 }

@@ -18,6 +18,7 @@ export interface Container {
 }
 
 interface ContainerStatus {
+  readonly name: string;
   readonly state?: {
     readonly running?: object;
     readonly waiting?: { readonly reason?: string; readonly message?: string };
