@@ -1,5 +1,5 @@
 # The build stage needs a Node on glibc. It runs on the target's architecture, since that Node is
-# what the image runs. docs/executable.md has the command for each architecture.
+# what the image runs. docs/reference/chart.md has the command for 32-bit Arm.
 ARG BASE_IMAGE=node:26-slim
 
 FROM ${BASE_IMAGE} AS build

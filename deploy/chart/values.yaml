@@ -10,7 +10,7 @@ imagePullSecrets: []
 
 # The config as text, which suits --set-file config=config.yaml. As a Helm mapping, an ID such as
 # 0403 would become a number. Running pods pick up a change with no restart.
-# If the image is a program that calls run, this adds to the program's own config: see docs/daemon.md.
+# If the image is a program that calls run, this adds to the program's own config.
 config: |
   domain: nodeplug.local
   resources:

@@ -37,8 +37,8 @@ const withTransport = (code) => `
 
 const IN_MEMORY = {
   "importing nodeplug/core": `import "nodeplug/core";`,
-  "the first example in docs/testing.md":
-    codeBlocks("ts").find(({ page }) => page === "docs/testing.md").code,
+  "the manual's example of a test":
+    codeBlocks("ts").find(({ page }) => page === "docs/plugin/test-and-ship.md").code,
   "a transport that makes no call": withTransport(`transport.connect("/unused.sock").close();`),
 };
 
@@ -52,7 +52,7 @@ for (const [what, code] of Object.entries(IN_MEMORY)) {
 }
 
 test("an in-memory test passes under deno test with no permission", async () => {
-  const example = IN_MEMORY["the first example in docs/testing.md"], imports = /^import .*\n/gm;
+  const example = IN_MEMORY["the manual's example of a test"], imports = /^import .*\n/gm;
   const code = `${example.match(imports).join("")}
     Deno.test("the example", async () => {${example.replace(imports, "")}});`;
   const { code: status, stdout, stderr } = await runCode(deno("test"), code);

@@ -101,8 +101,8 @@ export function counts(resource, allocatable, capacity = allocatable) {
 let pods = 0;
 
 /** Makes a sleeping pod, which is deleted at the end of the block. */
-export async function createPod(limits, spec = {}, { metadata, main } = {}) {
-  const name = `pod-${process.pid}-${++pods}`;
+export async function createPod(limits, spec = {}, options = {}) {
+  const { metadata, main, name = `pod-${process.pid}-${++pods}` } = options;
   const container = { name: "main", image: "localhost/busybox:local", command: ["sleep", "3600"] };
   const manifest = {
     ...{ apiVersion: "v1", kind: "Pod", metadata: { ...metadata, name } },

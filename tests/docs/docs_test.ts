@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
-import { dirname, join } from "node:path";
 import { test } from "node:test";
 import { parse } from "yaml";
 import { parseFlags } from "../../src/cli/command.ts";
 import { CHECKS } from "../../src/kubelet/conformance/run.ts";
-import { codeBlocks, PAGES } from "../support/markdown.ts";
+import { ENTRIES } from "../support/entries.ts";
+import { codeBlocks, deadLinksIn, PAGES } from "../support/markdown.ts";
 import { load } from "../support/rig.ts";
 import { assertRuns } from "./programs.ts";
 
@@ -59,30 +59,51 @@ test("the references have every flag, check, key and metric", async () => {
   const flags = (await Promise.all(COMMANDS.map(command))).flatMap(({ flags }) =>
     Object.keys(flags)
   );
-  assertMentioned("docs/commands.md", [
+  assertMentioned("docs/reference/commands.md", [
     ...flags.map((flag) => `--${flag}`),
     ...CHECKS.map(({ name }) => name),
   ]);
   const { properties } = JSON.parse(read("config.schema.json")).definitions.resource;
-  assertMentioned("docs/config.md", Object.keys(properties));
+  assertMentioned("docs/reference/config.md", Object.keys(properties));
   assertMentioned(
-    "docs/monitoring.md",
+    "docs/reference/metrics.md",
     read("src/daemon/metrics.ts").match(/(?<=family\(\s*")\w+/g),
   );
 });
 
 test("every link in the docs leads somewhere", () => {
-  const slug = (heading) =>
-    heading.toLowerCase().replace(/[^\w -]/g, "").trim().replaceAll(" ", "-");
-  for (const page of PAGES) {
-    for (const [link, path, anchor] of read(page).matchAll(/\]\(([^)#]*)#?([^)]*)\)/g)) {
-      const target = path ? join(dirname(page), path) : page;
-      assert.ok(existsSync(target), `${page}: ${link}`);
-      if (anchor) {
-        assert.ok(read(target).match(/^#+ .*/gm).map(slug).includes(anchor), `${page}: ${link}`);
-      }
-    }
-  }
+  assert.deepEqual(deadLinksIn("."), []);
+});
+
+test("the README lists every page", () => {
+  const readme = read("README.md");
+  assert.deepEqual(PAGES.slice(1).filter((page) => !readme.includes(`](${page})`)), []);
+});
+
+test("every file of the source that the docs name exists", () => {
+  const named = PAGES.filter((page) => page.startsWith("docs/"))
+    .flatMap((page) => read(page).match(/(?<=`)(src|tests|scripts|deploy)\/[\w./]*(?=`)/g) ?? []);
+  assert.ok(named.length > 10);
+  assert.deepEqual(named.filter((path) => !existsSync(path)), []);
+});
+
+test("every signature in the API reference is the source's", () => {
+  const files = [
+    ...ENTRIES.map(({ file }) => file),
+    ...["src/hooks/types.ts", "src/testing/types.ts", "src/kubelet/kubelet.ts"],
+  ];
+  const tight = (code) => code.replace(/\s/g, "").replaceAll(",)", ")");
+  const source = tight(files.map(read).join("")).replaceAll("?(", "(");
+  const signatures = read("docs/reference/api.md").match(/(?<=`)\w+(<[^`]*>)?\(\w+: [^`]*(?=`)/g);
+  assert.ok(signatures.length > 15);
+  assert.deepEqual(signatures.filter((signature) => !source.includes(tight(signature))), []);
+});
+
+test("the docs name the image of this version", () => {
+  const { version } = JSON.parse(read("package.json"));
+  const tags = PAGES.filter((page) => page !== "CHANGELOG.md")
+    .flatMap((page) => read(page).match(/(?<=nodeplug:)\d[\d.]*/g) ?? []);
+  assert.deepEqual([...new Set(tags)], [version]);
 });
 
 test("the chart has the package's version", () => {

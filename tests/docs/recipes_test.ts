@@ -9,7 +9,7 @@ import { process, udevHost, udevIn } from "../support/udev.ts";
 /** The config of the recipe that has a resource. */
 function recipeWith(resource) {
   const { code } = codeBlocks("yaml").find(({ page, code }) =>
-    page === "docs/recipes.md" && code.includes(`\n  ${resource}:`)
+    page === "docs/operate/recipes.md" && code.includes(`\n  ${resource}:`)
   );
   return load(code);
 }

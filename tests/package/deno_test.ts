@@ -10,7 +10,7 @@ const { clone, project } = await createWorkspace();
 const task = (...words) => succeed(clone, DENO, "task", ...words);
 
 test("a Deno project imports a bare clone as the docs say", async () => {
-  const config = documented("docs/library.md", "json", '"links"');
+  const config = documented("docs/plugin/test-and-ship.md", "json", '"links"');
   const sources = ["vendor", "vendor_main", "vendor_test"].map((name) => `examples/${name}.ts`);
   const folder = project("linked", ["deno.json", config], sources);
   await succeed(folder, DENO, "check");
