@@ -4,9 +4,9 @@
 
 import { joinValues } from "../core/grant.ts";
 import { digest } from "../core/ids.ts";
-import type { Ownership } from "../model/spec.ts";
+import { type Ownership, ownVariable } from "../model/spec.ts";
 import { bindMount, claimMounts, claimVariable } from "./claim_edits.ts";
-import { type ContainerNode, nodesAt, ownVariable, place, variablesFor } from "./container_view.ts";
+import { type ContainerNode, nodesAt, place, variablesFor } from "./container_view.ts";
 import { type HostFiles, reread } from "./host_files.ts";
 import type { Layout } from "./layout.ts";
 import { presentNames } from "./present_names.ts";

@@ -4,7 +4,7 @@
 import { digest } from "../core/ids.ts";
 import { join } from "../core/paths.ts";
 import type { ClaimRequest } from "../model/entry.ts";
-import { ownVariable } from "./container_view.ts";
+import { ownVariable } from "../model/spec.ts";
 import type { Layout } from "./layout.ts";
 import type { Member } from "./restart.ts";
 import { claimFolder, udevMounts } from "./udev.ts";

@@ -7,7 +7,7 @@ import { joinValues } from "../core/grant.ts";
 import type { HostNode } from "../core/host_node.ts";
 import { deviceId } from "../core/ids.ts";
 import type { DevicePath, Hardware } from "../model/hardware.ts";
-import type { ResourceSpec } from "../model/spec.ts";
+import { ownVariable, type ResourceSpec } from "../model/spec.ts";
 
 /** One path of some hardware at its final place in a container. */
 export interface Placement {
@@ -65,11 +65,6 @@ export function nodesAt({ path, containerPath }: Placement): ContainerNode[] {
   return nodes.map((node) => (
     { containerPath: containerPath + node.path.slice(target.length), node, permissions }
   ));
-}
-
-/** The name of the variable that tells a container about its devices of a resource. */
-export function ownVariable(resource: string): string {
-  return `NODEPLUG_${resource.toUpperCase().replace(/\W/g, "_")}`;
 }
 
 /** The variables that nodeplug sets for a container, except those that the config sets itself. */

@@ -11,7 +11,6 @@ import type { FileSystem } from "../core/file_system.ts";
 import { join } from "../core/paths.ts";
 import { equal, MultiMap } from "../core/values.ts";
 import { claimVariable } from "../delivery/claim_edits.ts";
-import { ownVariable } from "../delivery/container_view.ts";
 import { Layout, type Places } from "../delivery/layout.ts";
 import {
   type Allocation,
@@ -28,6 +27,7 @@ import {
 import { holderSource } from "../kube/pod_resources.ts";
 import type { ClaimGrant } from "../model/entry.ts";
 import { type Holder, holderKey, type HolderSource } from "../model/holder.ts";
+import { ownVariable } from "../model/spec.ts";
 import { ociRuntimeOf } from "./oci_runtime.ts";
 import { containerKey, isUserOf, type Listed, listRunning } from "./running_containers.ts";
 import { mountSources, readStarted, type Started } from "./started.ts";

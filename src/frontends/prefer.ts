@@ -3,7 +3,7 @@
 // "pack" fills one device before it starts on the next.
 
 import type { Device } from "../core/device.ts";
-import { groupBy } from "../core/values.ts";
+import { byId, groupBy } from "../core/values.ts";
 import type { Hardware } from "../model/hardware.ts";
 import { offerOf, type Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
@@ -62,9 +62,7 @@ export function prefer<S extends Share>(
 ): S[] {
   const taken = new Set(required.map(({ id }) => id));
   const pools = [...groupBy(available, ({ hardware }) => hardware.name).values()].map((members) => {
-    const free = members.filter((share) => !taken.has(share.id)).sort((a, b) =>
-      a.id < b.id ? -1 : 1
-    );
+    const free = members.filter((share) => !taken.has(share.id)).sort(byId);
     return { numa: members[0]?.hardware.numa, free, held: members.length - free.length };
   }).filter(({ free }) => free.length > 0).sort((a, b) => firstId(a) < firstId(b) ? -1 : 1);
   const wanted = Math.max(0, size - required.length);

@@ -1,6 +1,7 @@
 // How an entry of a resource's `nodes` or `containerPath` names one of a device's files. It may
 // give the file's role ("if1-tty0"), its name under /dev ("ttyUSB*") or its kind ("tty").
 
+import { abridgedLine } from "../core/counting.ts";
 import { quote } from "../core/errors.ts";
 import { textMatcher } from "../core/glob.ts";
 import { basename } from "../core/paths.ts";
@@ -60,9 +61,8 @@ export function describeLack(
   const wanted = entries.map(({ entry }) => /^[\w.-]+$/.test(entry) ? entry : quote(entry));
   const present = nodes.filter(({ node }) => node)
     .map(({ path, role }) => role === "bus" ? role : `${role} (${basename(path)})`);
-  const more = present.length > MAX_LISTED ? ` and ${present.length - MAX_LISTED} more` : "";
   const hint = present.some((other) => other !== "bus")
-    ? `it has ${present.slice(0, MAX_LISTED).join(", ")}${more}`
+    ? `it has ${abridgedLine(present, MAX_LISTED)}`
     : "is its driver loaded?";
   return `it has no ${wanted.join(" or ")} device file for ${key}; ${hint}`;
 }

@@ -210,3 +210,8 @@ export interface GroupPath {
   readonly limit: number;
   readonly optional: boolean;
 }
+
+/** The name of the environment variable that tells a container about its devices of a resource. */
+export function ownVariable(resource: string): string {
+  return `NODEPLUG_${resource.toUpperCase().replace(/\W/g, "_")}`;
+}

@@ -1,7 +1,7 @@
 // Walks one resource in nodeplug's own format, and warns of each value that cannot do what its
 // writer meant. These are warnings and not errors, because the rest of the config serves well, and
 // a daemon that refused the file would take every resource away. `validate --strict` fails on them.
-import type { Source } from "../../model/spec.ts";
+import { ownVariable, type Source } from "../../model/spec.ts";
 import { type Document, isMapping, type Mapping, type Place } from "../document.ts";
 import { shown } from "../problems.ts";
 import { excludesAll } from "../shadows.ts";
@@ -80,7 +80,7 @@ export function warnOfSlips(
   checkPaths("with", slip.devicePath, slip.containerPath);
   checkPaths("mounts", slip.mountPath, slip.mountPath);
   for (const env of mappingsOf(typed, "env")) {
-    const own = `NODEPLUG_${name.toUpperCase().replace(/\W/g, "_")}`;
+    const own = ownVariable(name);
     for (const key of Object.keys(env)) checkValues(env, key, slip.variable(key, own));
   }
   for (const key of [source.kind, "exclude"]) {
