@@ -136,7 +136,7 @@ export function conflictOf(
     const whom = hardware.count > 1 ? "that" : owner.hardware.count > 1 ? "this" : "both";
     return {
       cause: `${path} belongs to ${owner.spec.name}, which is written first`,
-      advice: `to share it, give ${whom} a count above 1`,
+      advice: `exclude it there, or to share it give ${whom} a count above 1`,
     };
   }
   return undefined;

@@ -61,8 +61,9 @@ export function describeLack(
   const wanted = entries.map(({ entry }) => /^[\w.-]+$/.test(entry) ? entry : quote(entry));
   const present = nodes.filter(({ node }) => node)
     .map(({ path, role }) => role === "bus" ? role : `${role} (${basename(path)})`);
-  const hint = present.some((other) => other !== "bus")
-    ? `it has ${abridgedLine(present, MAX_LISTED)}`
-    : "is its driver loaded?";
-  return `it has no ${wanted.join(" or ")} device file for ${key}; ${hint}`;
+  const lack = `it has no ${wanted.join(" or ")} device file, which the key "${key}" names`;
+  // A USB device has its bus file with no driver at all.
+  return present.some((other) => other !== "bus")
+    ? `${lack}; it has ${abridgedLine(present, MAX_LISTED)}`
+    : `${lack}. Load the device's kernel module on the host`;
 }

@@ -78,6 +78,17 @@ export function lacking(
       .map((miss) => `${node ? `On ${node}, ` : ""}${textOf(miss)}`)
   );
   const isCluster = answers.some(({ node }) => node !== undefined);
+  // Here the hardware is plugged in, but `exclude` or an earlier resource takes it away.
+  if (hasNone && served.some(({ misses }) => misses.some(({ sort }) => sort === "intended"))) {
+    return {
+      level: "problem",
+      headline: `The config leaves ${name} no device`,
+      facts: [
+        ...someFacts("Cause", common),
+        ...fact("Fix", "Change the config so that it gets a device, or take the resource out"),
+      ],
+    };
+  }
   const none = isCluster ? `No node has a device of ${name}` : `${name} has no device`;
   const scan = `${isCluster ? "kubectl " : ""}nodeplug scan`;
   return {

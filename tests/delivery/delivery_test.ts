@@ -169,7 +169,7 @@ test("a container does not start without a node that containerPath names", async
   detach(rig.host, 1, 0);
   await assert.rejects(
     rig.restart(pod),
-    /no tty device file for containerPath; is its driver loaded/,
+    /no tty device file, which the key "containerPath" names. Load the device's kernel module/,
   );
 });
 

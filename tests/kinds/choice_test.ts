@@ -69,7 +69,10 @@ test("the bus node is held back while a pod's tty is away", async () => {
   const pod = await rig.admit("tty");
   detach(host, 1, 0);
   await rig.settle(SETTLE_MS);
-  await assert.rejects(rig.restart(pod), /no if0-tty0 device file for nodes; it has bus, if1-tty0/);
+  await assert.rejects(
+    rig.restart(pod),
+    /no if0-tty0 device file, which the key "nodes" names; it has bus, if1-tty0/,
+  );
   assert.equal(rig.view("raw").allocatable, 0);
 });
 

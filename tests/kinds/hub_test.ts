@@ -33,7 +33,7 @@ test("a bench's probe comes with its own UART, whichever numbers a replug gives 
   await rig.settle(SETTLE_MS);
   // The other bench's UART has the numbers that the pod's container has, until that goes down.
   assert.deepEqual(rig.view("bench").healthy, []);
-  await assert.rejects(rig.restart(pod), /no p2-if0-tty0 device file for nodes/);
+  await assert.rejects(rig.restart(pod), /no p2-if0-tty0 device file, which the key "nodes" names/);
   assert.deepEqual(rig.view("bench").healthy, [port(2)]);
   uart(1, 1, 31);
   await rig.settle(SETTLE_MS);

@@ -96,7 +96,7 @@ test("a function that cannot be offered says why", async () => {
   ]);
   assert.match(
     rig.misses("accel"),
-    /no accel device file for nodes; it has dev-card0 \(card0\), dev-renderD0/,
+    /no accel device file, which the key "nodes" names; it has dev-card0 \(card0\), dev-renderD0/,
   );
   assert.match(rig.misses("other"), /address matches, but the driver is amdgpu/);
 });

@@ -144,7 +144,7 @@ test("what exclude or an earlier resource takes is no problem, unless nothing is
   rig.host.unplug("/dev/b");
   assert.match(
     unwrapped(textOf(await rig.explain())),
-    /^Problem: t.io\/rest has no device Cause .*\/dev\/a: .*t.io\/first/,
+    /^Problem: The config leaves t.io\/rest no device Cause .*\/dev\/a: .*t.io\/first/,
   );
 });
 

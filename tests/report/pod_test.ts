@@ -156,7 +156,12 @@ for (const [mode, dra] of [["a limit", false], ["a claim", true]]) {
     const status = { phase: "Running" };
     assert.match(
       await cluster.why({ spec, status }),
-      /^Nothing is wrong with its devices. Device t.io\/stick: .*A1B2/,
+      /^It has its devices. Device t.io\/stick: .*A1B2(?!.*kubectl logs)/,
+    );
+    const crashed = { ...status, containerStatuses: [{ name: "main", state: { terminated: {} } }] };
+    assert.match(
+      await cluster.why({ spec, status: crashed }),
+      /non-root pod needs .* Next See in "kubectl logs" why the container main has stopped$/,
     );
     stick.unplug();
     cluster.plug(cluster.two, "A1B2");
@@ -319,7 +324,7 @@ test("a pod on a node is told why its claim is not prepared, or cannot end", asy
   cluster.plug(cluster.one, "A1B2");
   const why = (more) =>
     cluster.why({ spec: { nodeName: "one" }, allocated: "0000:00:14.0-usbv2-1", ...more });
-  assert.match(await why(), /^Nothing is wrong/);
+  assert.match(await why(), /^It has its devices/);
   assert.match(
     await why({ request: { adminAccess: true } }),
     /^Problem: Its claim has adminAccess/,
@@ -359,4 +364,19 @@ test("a claim that is allocated ties a second pod to its node", async () => {
     await cluster.why({ allocated: "any", spec: { nodeSelector: { room: "attic" } } }),
     /^Problem: Its claim "claim" has its devices on one, but the pod's nodeSelector asks for room=attic/,
   );
+});
+
+test("a stick that the config leaves out is not said to be unplugged", async () => {
+  await using cluster = await startCluster(false, { exclude: [{ serial: "A1B2" }] });
+  cluster.plug(cluster.two, "A1B2");
+  assert.match(
+    await cluster.why(),
+    /^Problem: The config leaves t.io\/stick no device Cause .*exclude .* Fix Change the config/,
+  );
+});
+
+test("a stick whose driver has made no tty is given a fix", async () => {
+  await using cluster = await startCluster(false);
+  cluster.one.plugUsb({ vendor: "10c4", product: "ea60", ttys: 0 });
+  assert.match(await cluster.why(), /is withheld .* Fix Load the device's kernel module/);
 });

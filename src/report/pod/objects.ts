@@ -156,3 +156,8 @@ export function claimNameOf(
 export function claimNamesOf(pod: Pod): string[] {
   return (pod.spec.resourceClaims ?? []).flatMap((claim) => claimNameOf(pod, claim) ?? []);
 }
+
+/** The name of a main container of a pod that is not running now, if there is one. */
+export function stoppedContainerOf({ status }: Pod): string | undefined {
+  return status.containerStatuses?.find(({ state }) => !state?.running)?.name;
+}

@@ -9,7 +9,7 @@ import { hardwareNotices, lostByItsPod } from "../hardware_notices.ts";
 import { nameAndPlaceOf } from "../phrases.ts";
 import { hardwareIn, type NodeAnswer, type NodeHardware } from "../answers.ts";
 import { claimedBy } from "./claimed.ts";
-import { claimNamesOf, type Pod, type Surroundings } from "./objects.ts";
+import { claimNamesOf, type Pod, stoppedContainerOf, type Surroundings } from "./objects.ts";
 import { needsOf } from "./wishes.ts";
 
 /** The notices about a pod on a node, and last what its kubelet says. */
@@ -44,7 +44,7 @@ export function howItStands(surroundings: Surroundings, answers: readonly NodeAn
   ];
   const message = isWaiting ? kubeletsWord(surroundings) : undefined;
   return [
-    ...notices.length > 0 ? notices : [allIsWell(devices, own)],
+    ...notices.length > 0 ? notices : [nothingLacks(pod, devices, own)],
     ...message ? [note(`The kubelet says: ${message}`)] : [],
   ];
 }
@@ -121,18 +121,31 @@ function notOnNode(resource: string): Notice {
   };
 }
 
-function allIsWell(devices: readonly NodeHardware[], own: readonly NodeAnswer[]): Notice {
+/**
+ * What to say when nodeplug keeps nothing from a pod. Its program may fail all the same, as when it
+ * is not root and may not open the device file, so the notes on its resources are given too.
+ */
+function nothingLacks(
+  pod: Pod,
+  devices: readonly NodeHardware[],
+  own: readonly NodeAnswer[],
+): Notice {
   if (own.length === 0) {
     return note("No nodeplug has answered on its node, so its devices are not known.");
   }
   const unknown = own.find(({ answer }) => answer.holdersUnknown)?.answer.holdersUnknown;
   if (devices.length > 0) {
-    const facts = someFacts(
-      "Device",
-      devices.map((one) => `${one.resource}: ${nameAndPlaceOf(one)}`),
-      10,
-    );
-    return { level: "note", headline: "Nothing is wrong with its devices.", facts };
+    const names = devices.map((one) => `${one.resource}: ${nameAndPlaceOf(one)}`);
+    const advice = own.flatMap(({ answer }) => answer.resources)
+      .filter(({ name }) => devices.some(({ resource }) => resource === name))
+      .flatMap(({ advice }) => advice);
+    const stopped = pod.status.phase === "Running" && stoppedContainerOf(pod);
+    const facts = [
+      ...someFacts("Device", names, 10),
+      ...someFacts("Note", [...new Set(advice)]),
+      ...fact("Next", stopped && `See in "kubectl logs" why the container ${stopped} has stopped`),
+    ];
+    return { level: "note", headline: "It has its devices.", facts };
   }
   return note(
     unknown ? `Its devices are not known: ${unknown}` : "It holds no device of nodeplug's.",
