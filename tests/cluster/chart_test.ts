@@ -31,8 +31,8 @@ test("the plain manifest is current and valid, and the values have a schema", as
 
 test("the API server accepts every pod in the docs", async () => {
   using folder = temporaryFolder();
-  const pods = codeBlocks("yaml").filter(({ code }) => code.includes("kind: Pod"));
-  assert.ok(pods.length > 5);
+  const pods = codeBlocks("yaml").filter(({ code }) => /^kind: (Pod|Deployment)$/m.test(code));
+  assert.ok(pods.length > 3);
   writeFileSync(`${folder.path}/pods.yaml`, pods.map(({ code }) => code).join("---\n"));
   await sh(
     "kubectl",

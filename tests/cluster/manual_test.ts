@@ -1,5 +1,5 @@
-// Follows the Start and Troubleshooting pages from their own text, as a reader would. The tests run
-// in order, and the test's own code only does what the reader does by hand, such as plugging a stick.
+// Follows the Start, Install and Troubleshooting pages from their own text, as a reader would. The
+// tests run in order. Their own code only does what the reader does by hand, such as plugging a stick.
 import assert from "node:assert/strict";
 import * as fs from "node:fs";
 import process from "node:process";
@@ -40,11 +40,17 @@ async function shell(code) {
   return stdout;
 }
 
-/** Runs the commands of one section of a page, and checks each output that the page shows. */
-async function follow(page, heading) {
+/** The blocks of the section of a page whose heading begins so. */
+function blocksOf(page, heading) {
   const sections = fs.readFileSync(`docs/${page}.md`, "utf8").split(/^## /m);
   const blocks = blocksIn(sections.find((section) => section.startsWith(heading)));
   assert.ok(blocks.length > 0, heading);
+  return blocks;
+}
+
+/** Runs the commands of one section of a page, and checks each output that the page shows. */
+async function follow(page, heading) {
+  const blocks = blocksOf(page, heading);
   for (const [i, { language, code }] of blocks.entries()) {
     if (language !== "sh") continue;
     const output = blocks[i + 1];
@@ -130,9 +136,18 @@ test("Your first USB device", async () => {
   await follow(page, "5.");
 });
 
+test("Change the config, and upgrade", async () => {
+  const typed = fs.readFileSync(`${clone.path}/config.yaml`, "utf8");
+  fs.rmSync(`${clone.path}/config.yaml`);
+  for (const section of ["Change the config", "Upgrade"]) await follow("operate/install", section);
+  assert.equal(fs.readFileSync(`${clone.path}/config.yaml`, "utf8").trim(), typed.trim());
+  const values = JSON.parse(await sh("helm", "get", "values", "nodeplug", ...NAMESPACE, "-ojson"));
+  assert.equal(values.config.trim(), typed.trim());
+});
+
 test("Troubleshooting", async () => {
   const page = "operate/troubleshooting";
-  await follow(page, "A container runs");
+  await follow(page, "A container starts");
 
   await using _second = await createPod({ "example.com/zigbee": 1 }, {}, { name: "second" });
   await follow(page, "A pod is Pending");
@@ -148,4 +163,11 @@ test("Troubleshooting", async () => {
 
   await unplugUnderPod();
   await follow(page, "A container does not start");
+});
+
+test("Remove", async () => {
+  await sh("kubectl", "delete", "pod", "zigbee");
+  // The second block, which cleans the node, is run by the tests of a fleet.
+  await shell(blocksOf("operate/install", "Remove")[0].code);
+  assert.deepEqual(await daemons(), []);
 });

@@ -63,7 +63,9 @@ test("the installed manual has no dead link", () => {
 test("the vendor's plugin passes the installed check", { concurrency: true }, async (t) => {
   // The manual names no versions, and keeps those that the project has.
   const { devDependencies } = readJson("package.json");
-  const tools = ["tsx", "esbuild", "postject"].map((name) => `${name}@${devDependencies[name]}`);
+  const tools = ["tsx", "esbuild", "postject", "typescript", "@types/node"].map((name) =>
+    `${name}@${devDependencies[name]}`
+  );
   await succeed(project, "npm", "install", "--save-dev", "--save-exact", "--no-audit", ...tools);
 
   using host = cardHost();
@@ -96,12 +98,13 @@ test("the vendor's plugin passes the installed check", { concurrency: true }, as
   ]);
 });
 
-test("the tutorial's plugin explains itself and passes its test", async () => {
+test("the tutorial's plugin explains itself, and passes its test and the type checker", async () => {
   const printed = await onEmptyHost(documented(TUTORIAL, "sh", "lab_main.ts explain"));
   assertShows(printed, documented(TUTORIAL, "text", "Problem"));
   // A test runner that inherits this variable reports to its parent, and prints nothing to read.
   const script = `unset NODE_TEST_CONTEXT\n${documented(TUTORIAL, "sh", "--test")}`;
   assert.match(await shell(script), /pass 2\b/);
+  await shell(documented(TUTORIAL, "sh", "tsc"));
 });
 
 test("the lab's plugin passes the installed check", { concurrency: true }, async (t) => {
