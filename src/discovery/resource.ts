@@ -1,6 +1,7 @@
 // Runs the daemon's own config reader and scan for one resource, so that the library selects and
 // names devices exactly as the daemon does.
 
+import { asValue } from "../config/from_code.ts";
 import { loadConfig } from "../config/load.ts";
 import { messageOf } from "../core/errors.ts";
 import { memoize } from "../core/memo.ts";
@@ -44,16 +45,7 @@ export function specOf(resource: ResourceConfig): ResourceSpec {
   try {
     const key = DAEMON_ONLY.find((key) => key in resource);
     if (key) throw new Error(`${key} is only for the daemon`);
-    // A number has lost how it was written: 0x0403 would be read as the ID 1027.
-    const text = JSON.stringify(
-      { resources: { [NAME]: resource } },
-      (key, value) => {
-        if (typeof value !== "number" || key === "count") return value;
-        throw new Error(
-          `write ${value} as text, since a number does not show whether it was in hex`,
-        );
-      },
-    );
+    const text = JSON.stringify({ resources: { [NAME]: asValue(resource, "the resource") } });
     return loadConfig({ file: { name: "", text }, env: {} }).resources[0] as ResourceSpec;
   } catch (cause) {
     const problems = messageOf(cause).replaceAll(`${NAME}: `, "");

@@ -4,20 +4,16 @@
 
 import type { ProgramConfig } from "../config/config.ts";
 import { RESOURCE_KEYS } from "../config/formats/native_schema.ts";
+import { asValue, isObject } from "../config/from_code.ts";
 import { loadConfig } from "../config/load.ts";
 import { unknownKey } from "../config/problems.ts";
-import { isMapping, type Mapping, type Value } from "../config/values.ts";
+import type { Mapping } from "../config/values.ts";
 import type { Device } from "../core/device.ts";
 import { messageOf, quote } from "../core/errors.ts";
 import type { DaemonConfig, HookName, OwnResource, ResourceHooks } from "./types.ts";
 
 const HOOKS: readonly HookName[] = ["health", "release", "prefer", "allocate", "preStart"];
 const CODE_KEYS: readonly string[] = [...HOOKS, "devices", "healthEveryMs", "timeoutsMs"];
-/**
- * The keys whose values may be numbers. Any other must be text, since a number has lost how it was
- * written: the vendor ID 0x0403 would be read as "1027".
- */
-const NUMBERS = ["count", "owner"];
 
 /** The part of a resource that is code. */
 export type ResourceCode = ResourceHooks<Device> & Partial<Pick<OwnResource, "devices">>;
@@ -62,18 +58,6 @@ export function readProgram<D extends Device>(given: DaemonConfig<D>): Program {
  */
 function withDriver(top: Mapping): Mapping {
   return typeof top.domain === "string" ? { driver: top.domain, ...top } : top;
-}
-
-/**
- * Whether something keeps its content in its keys. A Map or a RegExp would otherwise pass for an
- * empty mapping.
- */
-function isObject(data: unknown): data is Mapping {
-  return isMapping(data) && ["Object", "Module"].includes(classOf(data));
-}
-
-function classOf(data: unknown): string {
-  return Object.prototype.toString.call(data).slice("[object ".length, -1);
 }
 
 /**
@@ -131,24 +115,6 @@ function checkCode(code: ResourceCode): void {
 function isSource(devices: unknown): boolean {
   return Array.isArray(devices) || typeof devices === "function" ||
     [Symbol.asyncIterator, "getReader", "then"].some((key) => key in Object(devices));
-}
-
-/** Some data as the config's reader takes it, where every scalar is text. */
-function asValue(data: unknown, key = ""): Value {
-  if (Array.isArray(data)) return data.map((item) => asValue(item, key));
-  if (isMapping(data)) {
-    if (!isObject(data)) throw new Error(`${key} cannot be a ${classOf(data)}`);
-    const entries = Object.entries(data).filter(([, value]) => value !== undefined);
-    const values = Object.fromEntries(entries.map(([key, value]) => [key, asValue(value, key)]));
-    return Object.assign(Object.create(null), values);
-  }
-  if (typeof data === "function") throw new Error(`${key} cannot be a function`);
-  if (typeof data === "number" && !NUMBERS.includes(key)) {
-    throw new Error(
-      `write ${key}: ${data} as text, since a number does not show whether it was in hex`,
-    );
-  }
-  return data === null ? null : String(data);
 }
 
 /** Does some reading of a config, and says of any failure `what` was being read. */

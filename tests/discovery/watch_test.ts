@@ -255,7 +255,8 @@ test("a host that cannot be read is a failed scan, and not one with no devices",
 test("a resource that can never work is refused at once", () => {
   const cases = [
     [{ usb: { vendr: "0403" } }, /^Cannot watch the resource: Unknown key "vendr"/],
-    [{ usb: { vendor: 0x0403 } }, /write 1027 as text/],
+    [{ usb: { vendor: 0x0403 } }, /write vendor: 1027 as text/],
+    [{ usb: { vendor: "0403", serial: /^A/ } }, /serial cannot be a RegExp/],
     [{ path: "/dev/a", cdi: true }, /cdi is only for the daemon/],
     [{ path: "/dev/a", follow: true }, /follow is only for the daemon/],
     [{ path: "/dev/a", dra: true }, /dra is only for the daemon/],
