@@ -56,7 +56,8 @@ export async function cleanNode(options: CleanOptions): Promise<string[]> {
   if (holders.length > 0) {
     const lines = [...new Set(holders)].map((line) => `  ${line}\n`).join("");
     throw new InputError(
-      `Cannot clean, as these could not restart:\n${lines}Delete them, or give --force`,
+      `Cannot clean, as these could not restart:\n${lines}` +
+        "Delete them and wait until they have gone, or give --force",
     );
   }
   const uses = usesDirectory(pluginDirectory);

@@ -15,6 +15,9 @@ const FLAGS = {
   ...KUBECTL_FLAGS,
 } as const;
 
+/** People name a workload as they would to `kubectl logs`. It would be taken for a resource. */
+const WORKLOAD = /^(deploy|deployments?|sts|statefulsets?|ds|daemonsets?|jobs?)\//;
+
 export const explain: Command<typeof FLAGS> = {
   usage: "explain [RESOURCE | pod/NAME] [FLAGS]",
   about:
@@ -29,7 +32,10 @@ export const explain: Command<typeof FLAGS> = {
     // one of these.
     const pod = /^(?:po|pods?)\/(.*)$/s.exec(rest.join("/"))?.[1], [name, extra] = rest;
     if (pod !== undefined) return await explainPod(pod, { ...flags, isJson, kubectl, signal });
-    if (extra !== undefined) throw new UsageError("Give one resource, or one pod as pod/NAME");
+    const isWorkload = name !== undefined && WORKLOAD.test(name);
+    if (isWorkload || extra !== undefined) {
+      throw new UsageError("Give one resource, or one pod as pod/NAME");
+    }
 
     const daemons = await findDaemons(kubectl, flags);
     const { answers: all, unanswered } = await askToExplain(daemons, { kubectl, signal });

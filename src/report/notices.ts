@@ -137,11 +137,20 @@ function unregistered({ name, status, dra }: ExplainedResource): Notice[] {
   }];
 }
 
+/** What to do about each cause of trouble with the API server that a person can mend. */
+const API_FIXES: Readonly<Record<string, string>> = {
+  unreachable:
+    "Check nodeplug's credentials, and that no NetworkPolicy or firewall keeps it from the server",
+  forbidden: "Grant that right. The chart does so when it is upgraded with the present config",
+};
+
 /** What keeps `dra`, `evictAfter` or Events from working. */
 function apiNotices({ apiProblems }: Explanation): Notice[] {
-  return apiProblems.map(({ reason }) => (
-    { level: "problem", headline: "nodeplug cannot use the API server", facts: causeAndFix(reason) }
-  ));
+  return apiProblems.map(({ cause, reason }) => ({
+    level: "problem",
+    headline: "nodeplug cannot use the API server",
+    facts: causeAndFix(reason, API_FIXES[cause]),
+  }));
 }
 
 /** A container that must restart before it has its device again. */

@@ -189,6 +189,13 @@ test("a pod that waits is first told of the nodes that were not heard", async ()
   );
 });
 
+test("explain asks for a pod in place of a Deployment", async () => {
+  using cluster = clusterOf({});
+  const { code, stderr } = await cluster.ask(["explain", "deployment/zigbee"]);
+  assert.equal(code, 2);
+  assert.match(stderr, /one pod as pod\/NAME/);
+});
+
 test("a slip in a node's or a resource's name, or a cluster without nodeplug, is said plainly", async () => {
   using cluster = clusterOf({ "pi-one": await answerWith("A1B2") });
   using empty = clusterOf({});

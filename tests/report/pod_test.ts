@@ -330,8 +330,12 @@ test("a pod on a node is told why its claim is not prepared, or cannot end", asy
     /^Problem: Its claim has adminAccess/,
   );
   assert.match(
-    await why({ said: { apiProblems: [{ reason: "it is forbidden" }] } }),
-    /^Problem: nodeplug cannot use the API server Cause It is forbidden$/,
+    await why({ said: { apiProblems: [{ cause: "forbidden", reason: "it is forbidden" }] } }),
+    /^Problem: nodeplug cannot use the API server Cause It is forbidden Fix Grant that right/,
+  );
+  assert.match(
+    await why({ said: { apiProblems: [{ cause: "unreachable", reason: "it is silent" }] } }),
+    /Cause It is silent Fix .* no NetworkPolicy/,
   );
   const claimProblems = ["default/claim", "default/other"].map((claim) => ({
     claim,
