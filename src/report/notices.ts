@@ -85,7 +85,7 @@ export function lacking(
       headline: `The config leaves ${name} no device`,
       facts: [
         ...someFacts("Cause", common),
-        ...fact("Fix", "Change the config so that it gets a device, or take the resource out"),
+        ...fact("Fix", "Change the config so that it gets a device, or plug another in"),
       ],
     };
   }

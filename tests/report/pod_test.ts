@@ -32,7 +32,7 @@ async function startCluster(dra, keys = {}) {
     async why(
       { name = "stick", count = 1, byClaim = dra, selector, spec, status, allocated, ...rest } = {},
     ) {
-      const { request, requests = 1, said, ...more } = rest;
+      const { request, requests = 1, said, metadata, ...more } = rest;
       const exactly = {
         ...request,
         deviceClassName: `${name}.t.io`,
@@ -53,6 +53,7 @@ async function startCluster(dra, keys = {}) {
         },
         status: { phase: "Pending", ...status },
       });
+      Object.assign(pod.metadata, metadata);
       const surroundings = {
         pod,
         nodes: [nodeOf("one", { room: "hall" }), nodeOf("two")],
@@ -99,6 +100,20 @@ for (const [mode, dra] of [["a limit", false], ["a claim", true]]) {
       await cluster.why(),
       /^Problem: A device of t.io\/stick is unplugged Device .*A1B2 Last seen .* on two Fix Plug it in/,
     );
+  });
+
+  test(`by ${mode}: a rolling update waits for its own old pod`, async () => {
+    await using cluster = await startCluster(dra);
+    cluster.plug(cluster.one, "A1B2");
+    await cluster.one.admit({ stick: 1 }, { name: "my-web-7b4b6b4dd-nklgq" });
+    const why = (deployment, hash, namespace = "default") => {
+      const labels = { "pod-template-hash": hash };
+      return cluster.why({ metadata: { name: `${deployment}-${hash}-847gp`, namespace, labels } });
+    };
+    assert.match(await why("my-web", "6fdd8d9c56"), /Fix A rolling update .* Recreate/);
+    assert.match(await why("my-web", "7b4b6b4dd"), /Fix Wait for such a pod/);
+    assert.match(await why("web", "6fdd8d9c56"), /Fix Wait for such a pod/);
+    assert.match(await why("my-web", "6fdd8d9c56", "other"), /Fix Wait for such a pod/);
   });
 
   test(`by ${mode}: its device is withheld`, async () => {

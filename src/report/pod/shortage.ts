@@ -2,12 +2,13 @@
 // one resource: finds the nodes that could meet that wish now, or else says why none can.
 
 import { groupBy } from "../../core/values.ts";
+import type { Holder } from "../../model/holder.ts";
 import { fact, type Notice, someFacts } from "../notice.ts";
 import { blockedPools, lacking, onNodes, servingNotices } from "../notices.ts";
 import { hardwareNotices } from "../hardware_notices.ts";
 import { listOf, nameAndPlaceOf, sentence, whoHas } from "../phrases.ts";
 import { hardwareIn, type NodeAnswer, type NodeHardware, schedulable, total } from "../answers.ts";
-import type { Surroundings } from "./objects.ts";
+import type { Pod, Surroundings } from "./objects.ts";
 import { whyNotOn } from "./placement.ts";
 import type { Wish } from "./wishes.ts";
 
@@ -51,7 +52,7 @@ export function supplyFor(
     ...serial ? [] : allowed.flatMap(blockedPools),
     ...hardwareNotices(reachable),
     // If no node has enough, it does not help to wait for another pod.
-    ...shortOfDevices.length > 0 ? shortOfDevices : inUse(resource, reachable),
+    ...shortOfDevices.length > 0 ? shortOfDevices : inUse(resource, reachable, pod),
     ...ruledOut(
       resource,
       hardware.filter((one) => whyNot(one) && (one.free > 0 || reachable.length === 0)),
@@ -76,18 +77,34 @@ function serialIn({ selectors = [] }: Wish): string | undefined {
     .find((serial) => serial);
 }
 
-function inUse(resource: string, hardware: readonly NodeHardware[]): Notice[] {
+function inUse(resource: string, hardware: readonly NodeHardware[], pod: Pod): Notice[] {
   const used = hardware.filter(({ state }) => state === "in use");
   if (used.length === 0) return [];
   const isAll = used.length === hardware.length && total(hardware, "free") === 0;
+  const isRollout = used.some(({ holders }) => holders.some((holder) => replaces(pod, holder)));
+  const fix = isRollout
+    ? "A rolling update keeps the old pod until this one runs. Give the Deployment " +
+      "strategy: { type: Recreate }"
+    : "Wait for such a pod to end, or delete one. Or add a device";
   return [{
     level: "problem",
     headline: `${isAll ? "Every" : "Some of the"} ${resource} that it could have is in use`,
     facts: [
       ...someFacts("In use", used.map((one) => `${nameAndPlaceOf(one)}, held by ${whoHas(one)}`)),
-      ...fact("Fix", "Wait for such a pod to end, or delete one. Or add a device"),
+      ...fact("Fix", fix),
     ],
   }];
+}
+
+/**
+ * Whether a holder is of another revision of the pod's own Deployment. The kubelet gives only the
+ * holder's name, which for a Deployment's pod is NAME-HASH-RANDOM, with a hash for each revision.
+ */
+function replaces({ metadata }: Pod, holder: Holder): boolean {
+  const partsOf = (name: string) => /^(.+)-([a-z0-9]+)-[a-z0-9]{5}$/.exec(name) ?? [];
+  const [, deployment, hash] = partsOf(metadata.name), [, other, otherHash] = partsOf(holder.pod);
+  return hash !== undefined && hash === metadata.labels?.["pod-template-hash"] &&
+    holder.namespace === metadata.namespace && other === deployment && otherHash !== hash;
 }
 
 function tooFew({ resource, count }: Wish, hardware: readonly NodeHardware[]): Notice[] {

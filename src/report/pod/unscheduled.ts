@@ -106,7 +106,7 @@ function withNothingShort(needs: readonly Need[], supplies: readonly Supply[]): 
     headline: `What it asks of nodeplug is free on ${listOf([...new Set(common)])}`,
     facts: [
       ...someFacts("Selector", selectors),
-      ...fact("Note", `If the scheduler still says that devices are short, ${doubt}`),
+      ...fact("Note", `If in a minute the scheduler still says that devices are short, ${doubt}`),
     ],
   };
 }
