@@ -31,7 +31,9 @@ export function findFunction(
   const missing = (problem: string): Missing => ({ problem, suspects: suspectsOf(host, before) });
   if (!found.device) return missing(found.problem);
   const problem = whyUnusable(found.device);
-  return problem ? missing(problem) : found.device;
+  // A function without its driver is still in its slot, as during an upgrade of that driver. It
+  // must not count as unplugged, or `evictAfter` would delete its pod.
+  return problem ? { ...missing(problem), unsure: true } : found.device;
 }
 
 /** The keys of a function as it is now. */

@@ -61,8 +61,8 @@ export interface Missing {
    */
   readonly suspects: readonly number[];
   /**
-   * Set if it may well be there: something could not be read, or its pod still has its device
-   * files.
+   * Set if it may well be there: something could not be read, it has only lost its driver, or its
+   * pod still has its device files.
    */
   readonly unsure?: boolean | undefined;
 }

@@ -2,7 +2,8 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { MemoryHost } from "../../testing.ts";
 import { ownExplanation, textOf, unwrapped } from "../support/explanations.ts";
-import { detach, plugUsb } from "../support/fixtures.ts";
+import { detach, morph, nodeTree, plugPci, plugUsb } from "../support/fixtures.ts";
+import { pciDirectory } from "../support/machine.ts";
 import { config, SETTLE_MS, startRig } from "../support/rig.ts";
 
 const MODES = { "a device plugin": "", "a claim": ", dra: true" };
@@ -53,6 +54,29 @@ for (const [name, mode] of Object.entries(MODES)) {
       true,
     ]);
   });
+
+  for (const [kind, driver] of [["pci", "amdgpu"], ["vfio", "vfio-pci"]]) {
+    test(`the pod of ${name} stays while its ${kind} function has only lost its driver`, async () => {
+      const host = new MemoryHost({ "/dev": { type: "dir" } });
+      const address = "0000:03:00.0", directory = pciDirectory(address);
+      plugPci(host, address, { group: 1, driver });
+      const files = nodeTree(`${directory}/drm/card0`, "/dev/dri/card0", 226, 0);
+      if (kind === "pci") morph(host, {}, files);
+      const resources = { s: `${kind}: { vendor: 10de }, evictAfter: 60s${mode}` };
+      await using rig = await startRig(resources, host, { checkpoint: true });
+      const pod = await (mode ? rig.claims.admit("s") : rig.admit("s"));
+
+      for (const path of [`${directory}/driver`, `${directory}/drm`, "/dev/dri", "/dev/vfio/1"]) {
+        host.unplug(path);
+      }
+      await rig.settle(600_000);
+      assert.ok(rig.api.pods.has(pod.name));
+
+      for (const path of [`/sys/bus/pci/devices/${address}`, directory]) host.unplug(path);
+      await rig.settle(120_000);
+      assert.ok(!rig.api.pods.has(pod.name), "it goes once the function has gone too");
+    });
+  }
 
   test(`a newer pod of the same name, or another node's, is not taken for that of ${name}`, async () => {
     for (const change of [{ metadata: { uid: "newer" } }, { spec: { nodeName: "node-2" } }]) {
