@@ -1,5 +1,6 @@
 // `nodeplug explain`: what is wrong on this node, and what each resource has.
 
+import { InputError } from "../core/errors.ts";
 import { aboutNamed } from "../report/named.ts";
 import { explanationLines } from "../terminal/explanation_text.ts";
 import { remarkLines } from "../terminal/notices_text.ts";
@@ -12,7 +13,7 @@ import { ownView } from "./own_view.ts";
 
 const FLAGS = {
   ...EXPLAIN_FLAGS,
-  strict: { help: "Exits with 1 if a pod holds an ID that the config does not offer" },
+  strict: { help: "Exits with 1 unless the kubelet confirms that the config offers every held ID" },
   ...DAEMON_FLAGS,
 } as const;
 
@@ -41,7 +42,14 @@ export const explain: Command<typeof FLAGS> = {
       await printPieces(explanationLines([view], { columns, isVerbose }));
       print(...remarkLines(sourceOf(answer, program), columns));
     }
-    return flags.strict && view.answer.stranded.length > 0 ? 1 : 0;
+    if (!flags.strict) return 0;
+    const { stranded, holdersUnknown } = view.answer;
+    if (holdersUnknown !== undefined) {
+      throw new InputError(
+        `Cannot check the IDs that pods hold, as ${holdersUnknown}. Run this on the node, as root`,
+      );
+    }
+    return stranded.length > 0 ? 1 : 0;
   },
 };
 

@@ -264,6 +264,11 @@ export function blackBox(runtime) {
       assert.deepEqual([await strict(), await strict("--domain", "flag.io")], [0, 1]);
       await daemon.stop("SIGTERM");
       assert.equal(fs.existsSync(`${state}/${socket}`), false);
+
+      await kubelet.stop();
+      const unchecked = await run(nodeplug("explain", "--strict", ...flags));
+      assert.equal(unchecked.code, 1);
+      assert.match(unchecked.stderr, /^Cannot check the IDs that pods hold/);
     },
   );
 
