@@ -80,7 +80,7 @@ export interface DiscoveredDevice extends Device {
    * - `sysfs`: `subsystem`, `name`, `driver`, `wwid` and `serial`
    * - `mdev`: `type` and `uuid`
    *
-   * All kinds but the first two also have `sysfs`, which is the device's directory there.
+   * All kinds but `path` and `bundle` also have `sysfs`, which is the device's directory there.
    */
   readonly attributes: Readonly<Record<string, string>>;
 }

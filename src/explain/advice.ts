@@ -87,7 +87,7 @@ function kindFor({ path, nodes: [node] }: DevicePath, sys: Sysfs): string {
 }
 
 /** What a pod that is not root needs in order to open these device files. */
-function accessAdvice({ ownership }: ResourceSpec, nodes: readonly HostNode[]): string[] {
+function accessAdvice({ ownership, policy }: ResourceSpec, nodes: readonly HostNode[]): string[] {
   if (ownership?.uid !== undefined) return [];
   const closed = nodes.map(({ path, entry }) => ({
     path,
@@ -103,7 +103,8 @@ function accessAdvice({ ownership }: ResourceSpec, nodes: readonly HostNode[]): 
     `A non-root pod needs group ${gid} for ${path}: set securityContext.supplementalGroups: [${gid}]`
   );
   if (rootOnly) {
-    advice.push(`Only root can open ${rootOnly.path}; a non-root pod needs owner or mode`);
+    const keys = `owner or mode${policy.guarded ? "" : ", in nodeplug's own config format"}`;
+    advice.push(`Only root can open ${rootOnly.path}; a non-root pod needs ${keys}`);
   }
   return advice;
 }

@@ -3,7 +3,7 @@
 //
 // The daemon may run in a container that has only the host's /dev and /sys, so the host's mount
 // table is out of sight. /sys/fs has a directory for each mounted file system of most types,
-// whoever mounted it. Those of vfat, exFAT, NTFS, ISO 9660 and ZFS have none, and are not seen.
+// whoever mounted it. Other types, such as vfat, NTFS and ZFS, are not seen.
 
 import type { Clock } from "../core/clock.ts";
 import { attempt } from "../core/errors.ts";
