@@ -46,6 +46,7 @@ export function lostByItsPod(one: NodeHardware): Notice {
 /** Free hardware that has gone within the last hour. */
 function gone(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice {
   const [{ resource, path, model }] = alike, isOne = alike.length === 1;
+  const them = isOne ? "it" : "them";
   // Nothing records which device was behind a free path, so nothing tells if it has come back.
   const doubt = path && !model
     ? `, unless ${isOne ? "it is" : "they are"} back under another name`
@@ -57,7 +58,7 @@ function gone(alike: readonly [NodeHardware, ...NodeHardware[]]): Notice {
       ...whichAndWhere(alike),
       ...fact(
         "Fix",
-        `Plug ${isOne ? "it" : "them"} in again${doubt}. What no pod holds is forgotten in an hour`,
+        `Plug ${them} in again${doubt}. If you do not, nodeplug forgets ${them} within an hour`,
       ),
     ],
   };

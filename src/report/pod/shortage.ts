@@ -84,7 +84,7 @@ function inUse(resource: string, hardware: readonly NodeHardware[], pod: Pod): N
   const isRollout = used.some(({ holders }) => holders.some((holder) => replaces(pod, holder)));
   const fix = isRollout
     ? "A rolling update keeps the old pod until this one runs. Give the Deployment " +
-      "strategy: { type: Recreate }"
+      "strategy: { type: Recreate, rollingUpdate: null }"
     : "Wait for such a pod to end, or delete one. Or add a device";
   return [{
     level: "problem",
