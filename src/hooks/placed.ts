@@ -59,27 +59,42 @@ interface Surroundings {
  * Whether some hardware may be released now, in that nothing else may have it open, through this
  * resource's device files or through another's.
  */
-export function isClear(
-  { spec, offer, hardware }: Listing,
-  { bindings, busy, owns }: Surroundings,
-): boolean {
+export function isClear(listing: Listing, surroundings: Surroundings): boolean {
+  const { offer } = listing;
   // The daemon itself holds the hardware back, and not a hook. For example, the host has mounted
   // it, or a pod has it through another resource.
   if ((!offer.healthy && !offer.condition) || offer.problemOnceFree) return false;
-  const numbers = reach(hardware);
-  const overlaps = (theirs: ResourceSpec, other: Hardware | undefined): boolean => {
-    if (other === undefined) return false;
-    // Hardware with no device file goes by its name, and two resources' own lists may each have a
-    // device "0".
-    const namesAgree = theirs.name === spec.name ||
-      (theirs.source.kind !== "devices" && spec.source.kind !== "devices");
-    return (namesAgree && plugOf(other) === plugOf(hardware)) || intersects(reach(other), numbers);
-  };
-  const mayRunUnrecorded = (binding: Binding): boolean =>
-    overlaps(binding.spec, binding.present) &&
-    (hasUnrecordedUser(binding) || !owns(binding.spec.name));
-  return !bindings.some(mayRunUnrecorded) &&
-    !busy.some(({ at }) => at && overlaps(at.spec, at.hardware));
+  return unrecordedGrants(listing, surroundings).length === 0 &&
+    !surroundings.busy.some(({ at }) => at && overlaps(listing, at.spec, at.hardware));
+}
+
+/**
+ * The grants by which a container may have some hardware open without being among its users. For
+ * example, the hardware is shared with a resource that has no `release` hook.
+ */
+export function unrecordedGrants(
+  listing: Listing,
+  { bindings, owns }: Omit<Surroundings, "busy">,
+): Binding[] {
+  return bindings.filter((binding) =>
+    (hasUnrecordedUser(binding) || !owns(binding.spec.name)) &&
+    overlaps(listing, binding.spec, binding.present)
+  );
+}
+
+/** Whether a resource's hardware is the listed hardware, or reaches one of the same devices. */
+function overlaps(
+  { spec, hardware }: Listing,
+  theirs: ResourceSpec,
+  other: Hardware | undefined,
+): boolean {
+  if (other === undefined) return false;
+  // Hardware with no device file goes by its name, and two resources' own lists may each have a
+  // device "0".
+  const namesAgree = theirs.name === spec.name ||
+    (theirs.source.kind !== "devices" && spec.source.kind !== "devices");
+  return (namesAgree && plugOf(other) === plugOf(hardware)) ||
+    intersects(reach(other), reach(hardware));
 }
 
 const lastFound = new WeakMap<Use, { offers: readonly Offer[]; offer: Offer | undefined }>();

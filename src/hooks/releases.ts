@@ -12,7 +12,7 @@ import type { HeldId, HookSite } from "../frontends/hooks.ts";
 import type { Binding } from "../model/binding.ts";
 import type { Condition } from "../model/condition.ts";
 import { holderKey, type HolderSource } from "../model/holder.ts";
-import { isClear, type Listing, type Placed, resourceOf } from "./placed.ts";
+import { isClear, type Listing, type Placed, resourceOf, unrecordedGrants } from "./placed.ts";
 import type { Records } from "./records.ts";
 import { isSameUser } from "./users.ts";
 import type { Use, User } from "./uses.ts";
@@ -78,7 +78,7 @@ export class Releases {
 
     // The kubelet does not say when a pod has gone, and drops it from its checkpoint only at the
     // next write. Watching the holders makes the daemon keep asking the kubelet meanwhile.
-    if (own.some(({ use }) => use.users.some(({ podUid }) => podUid))) inventory.watchHolders();
+    if (own.some((placed) => this.#awaitsPod(placed))) inventory.watchHolders();
     if (records.whereabouts.placed.length === 0 || this.#timers.has("poll")) return;
     this.#timers.set("poll", POLL_MS, () => {
       records.distrust();
@@ -157,6 +157,14 @@ export class Releases {
     // A use can gain a user during its release: the device is put in the port of a running pod with
     // `follow`, which gets it at once.
     return use.users.length > 0 ? "A running pod has come to have the device" : undefined;
+  }
+
+  /** Whether a release has to wait for a pod to go, be that one of its users or not. */
+  #awaitsPod({ use, at }: Placed): boolean {
+    if (use.users.length > 0) return use.users.some(({ podUid }) => podUid);
+    const { inventory: { snapshot: { bindings } }, owns } = this.#options;
+    return at !== undefined &&
+      unrecordedGrants(at, { bindings, owns }).some(({ holders }) => holders.size > 0);
   }
 
   #isDue({ use, at }: Placed): boolean {

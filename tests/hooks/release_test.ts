@@ -5,7 +5,14 @@ import { loadConfig } from "../../src/config/load.ts";
 import { readProgram } from "../../src/hooks/program.ts";
 import { hooksFor } from "../../src/hooks/program_hooks.ts";
 import { config, hostWith, SETTLE_MS, startRig } from "../support/rig.ts";
-import { manualHook, PLUGINS, program, startLab as startPhones, USED } from "./lab.ts";
+import {
+  manualHook,
+  PLUGINS,
+  program,
+  startLab as startPhones,
+  startProgram,
+  USED,
+} from "./lab.ts";
 
 /** Long enough for the daemon to ask the kubelet, and to have its checkpoint written. */
 const NOTICE_MS = 7000;
@@ -176,6 +183,29 @@ test("a shared device is released when the last of its pods has gone", async () 
   assert.equal(lab.wipes.length, 1);
   lab.wipes[0].resolve();
 });
+
+for (const server of ["the same daemon", "another daemon"]) {
+  test(`a shared device is released when its last pod is of a hookless resource of ${server}`, async () => {
+    const release = manualHook(), shared = { usb: { vendor: "0403" }, count: 2 };
+    const isApart = server === "another daemon";
+    await using lab = await startProgram({
+      wiped: { ...shared, release },
+      ...!isApart && { plain: shared },
+    });
+    lab.plugUsb({ vendor: "0403", product: "6001", serial: "P" });
+    await lab.settle(NOTICE_MS);
+    const first = await lab.admit({ wiped: 1 });
+    if (isApart) await lab.startPlugin({ domain: "t.io", resources: { plain: shared } });
+    const last = await lab.admit({ plain: 1 });
+    await first.end();
+    await lab.settle(600_000);
+    assert.deepEqual(release.calls, []);
+    await last.end();
+    await lab.settle(NOTICE_MS);
+    assert.equal(release.calls.length, 1);
+    release.calls[0].resolve();
+  });
+}
 
 test("nothing is released between an init container and the main one", async () => {
   await using lab = await startLab();
