@@ -6,7 +6,7 @@ import { attempt } from "../core/errors.ts";
 import { byName } from "../core/values.ts";
 import type { BoundId } from "../model/binding.ts";
 import { isNamedBy } from "../model/entry.ts";
-import type { Hardware } from "../model/hardware.ts";
+import { type Hardware, isCommon } from "../model/hardware.ts";
 import { type ContainerNode, nodesAt, place, type Placement } from "./container_view.ts";
 import { presentNames } from "./present_names.ts";
 import { atGrantedPlaces, atRestart, type Member } from "./restart.ts";
@@ -23,12 +23,13 @@ interface RankedNode extends ContainerNode {
 }
 
 /**
- * What a running container should have of one resource. `follow` leaves the paths in `with` alone.
+ * What a running container should have of one resource. `follow` leaves the paths in `with` alone,
+ * except for one that leads to the device itself, such as its link in /dev/serial/by-id.
  */
 export interface RunningView {
   /** The container paths that its Allocate response named for its own devices. */
   readonly granted: readonly string[];
-  /** Those that the response named for the paths in `with`. */
+  /** Those that the response named for the paths that are left alone. */
   readonly shared: readonly string[];
   readonly nodes: readonly RankedNode[];
 }
@@ -60,7 +61,8 @@ export function runningView(
     grown = placed ?? grown;
   }
   const restarted = attempt(() => place(atRestart(members.map(keepingPlaces)))) ?? [];
-  const own = (placements: readonly Placement[]) => placements.filter(({ path }) => !path.shared);
+  const own = (placements: readonly Placement[]) =>
+    placements.filter(({ path }) => !isCommon(path));
   const ranked = (rank: number, placements: readonly Placement[]): RankedNode[] =>
     own(placements).flatMap(nodesAt).map((node) => ({ ...node, rank }));
   const moving = (placements: readonly Placement[]) => placements.filter(({ path }) => path.moves);
@@ -88,7 +90,7 @@ export function runningView(
     ];
   return {
     granted: own(granted).map(({ containerPath }) => containerPath),
-    shared: granted.filter(({ path }) => path.shared).map(({ containerPath }) => containerPath),
+    shared: granted.filter(({ path }) => isCommon(path)).map(({ containerPath }) => containerPath),
     nodes,
   };
 }
@@ -96,14 +98,18 @@ export function runningView(
 /** The hardware just as the response gave it. With CDI alone, the permissions are the config's. */
 function asResponded(member: Member): Hardware {
   const isCdi = member.response.cdi === "only";
-  return atGrantedPlaces(member, (placed, { path, shared = false, permissions }) => (
-    {
-      ...placed,
-      path,
-      shared,
-      permissions: isCdi ? placed.permissions : permissions ?? placed.permissions,
-    }
-  ));
+  return atGrantedPlaces(
+    member,
+    (placed, { path, shared = false, required = false, permissions }) => (
+      {
+        ...placed,
+        path,
+        shared,
+        required,
+        permissions: isCdi ? placed.permissions : permissions ?? placed.permissions,
+      }
+    ),
+  );
 }
 
 /**

@@ -45,7 +45,8 @@ interface Part {
  *
  * @param options.firstAt The device files that it started with, at or below each path.
  * @param options.shared Gains the paths that it started with because an edit added them to the
- *   resource's `with` after the grant. Following leaves the paths in `with` alone.
+ *   resource's `with` after the grant. Following leaves those alone, unless they lead to the
+ *   device itself.
  */
 export function partsOf(
   started: Started,
@@ -56,7 +57,7 @@ export function partsOf(
     claim ? claimVariable(spec.name, claim) : spec.name;
 
   return [...groupBy(shares, keyOf)].map(([key, held]) => {
-    const { entry: { spec }, response } = held[0];
+    const { entry: { spec, count }, response } = held[0];
     const variable = started.named.has(key) ? key : ownVariable(spec.name);
     // With CDI a path can differ at each start, and the environment variable says which it was at
     // this one. If the response had only a CDI name, a granted path that the variable does not name
@@ -71,7 +72,14 @@ export function partsOf(
     const view = runningView(held, startedWith);
     // The variable also names what an edit has added to `with` since the response.
     const added = named.filter((path) => !view.granted.includes(path) && comesWith(spec, path));
-    for (const path of added) shared.add(path);
+    const numbersAt = (path: string): string[] => firstAt.get(path).map(devicesOf);
+    const ownNumbers = named.filter((path) => !comesWith(spec, path)).flatMap(numbersAt);
+    // An exclusive device's second path is in the view while the device is there. While it is away,
+    // only the numbers that the container started with can tell.
+    const leadsToDevice = (path: string): boolean =>
+      view.nodes.some(({ containerPath }) => containerPath === path) ||
+      (count === 1 && numbersAt(path).some((numbers) => ownNumbers.includes(numbers)));
+    for (const path of added) if (!leadsToDevice(path)) shared.add(path);
     const paths = [...view.granted.filter(startedWith), ...named]
       .filter((path) => !view.shared.includes(path) && !shared.has(path));
     // A runtime gives every device file below a granted directory, but another plugin may put one

@@ -7,7 +7,7 @@
 // - A device that is back gets the paths that a restart would give it.
 // - If the container also holds a resource without `follow`, it loses that device's numbers once
 //   they are no longer the device's, and gains none.
-// - The paths in a resource's `with` stay as they started.
+// - The paths in a resource's `with` stay as they started, unless they lead to the device itself.
 // - A new file has the `owner` and `mode` of the config, or else those of a like file that the
 //   container started with, or else the host's.
 

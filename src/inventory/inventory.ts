@@ -21,7 +21,7 @@ import type { Rules, Unserved } from "../model/rules.ts";
 import type { Scanned } from "../model/scan.ts";
 import { offerOf, type Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
-import { withCurrent } from "../model/stale.ts";
+import { withFollowed } from "../model/stale.ts";
 import { hasUdev } from "../model/udev.ts";
 import type { UdevDatabase } from "../udev/database.ts";
 import { Adopter } from "./adopter.ts";
@@ -202,7 +202,7 @@ export class Inventory {
   noteFollowed({ entry: { spec, name }, present }: Binding, id: string): void {
     const held = this.#ledger.get(spec, name);
     if (!held || held.entry.ended || responseOf(held.entry, id).claim) return;
-    const entry = withCurrent(held.entry, id, present?.paths ?? []);
+    const entry = withFollowed(held.entry, id, present?.paths ?? []);
     this.#ledger.apply([{ type: "update", entry }]);
   }
 

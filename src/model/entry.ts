@@ -200,6 +200,7 @@ export interface GrantedPath {
   readonly role?: string | undefined;
   /** The role as the link's name spells it, if that differs. */
   readonly link?: string | undefined;
+  /** Whether the config names its role or, for a path from `with`, it led to the device itself. */
   readonly required?: boolean | undefined;
   /**
    * Set if the config can do without it. The response then named a link, which can lead to nothing.

@@ -28,7 +28,10 @@ export interface DevicePath {
    * gives it. If set, the kubelet is given a link, which nodeplug repoints at a replug.
    */
   readonly role?: string;
-  /** Whether the config names this role, so that a container must not start without it. */
+  /**
+   * Whether the config names this role, so that a container must not start without it. On a path
+   * from `with`, it says that the path is a second way to the device itself.
+   */
   readonly required?: boolean;
   /**
    * Whether programs look for it by the host's present path, as libusb does for the files in
@@ -46,7 +49,7 @@ export interface DevicePath {
   readonly optional?: boolean;
   /** The granted link that has gone, if this is the device file that it led to. */
   readonly standsFor?: string;
-  /** Whether it comes with every device of the resource, and so is not this one's own. */
+  /** Whether it comes from the resource's `with`, and so does not tell which device this is. */
   readonly shared?: boolean;
   /**
    * What udev knows of its device files. It is read only for hardware that a pod was given with
@@ -109,4 +112,14 @@ export interface Miss {
   readonly minor?: boolean | undefined;
   /** Whether it could not be read, and so may be any device. */
   readonly unsure?: true;
+}
+
+/**
+ * Whether a path from `with` leads to something that a resource's devices have in common, such as
+ * /dev/kfd, and not to the device that it comes with.
+ */
+export function isCommon(
+  { shared, required }: { shared?: boolean | undefined; required?: boolean | undefined },
+): boolean {
+  return shared === true && !required;
 }

@@ -5,7 +5,8 @@
 import { nodeNumber } from "../core/host_node.ts";
 import { equal } from "../core/values.ts";
 import type { LedgerEntry, NodeNumbers } from "./entry.ts";
-import type { DevicePath } from "./hardware.ts";
+import { type DevicePath, isCommon } from "./hardware.ts";
+import { responseOf } from "./responses.ts";
 
 /**
  * What is wrong with a stale container, and the fix. A message puts the container's name before it.
@@ -74,16 +75,17 @@ export function differs(had: NodeNumbers, now: NodeNumbers): boolean {
 }
 
 /** The numbers that the running container of an ID can open. */
-export function openedBy({ numbers, stale, opened }: ContainerNumbers, id: string): number[] {
-  const exception = opened?.find(({ ids }) => ids.includes(id));
-  if (exception) return [...exception.numbers];
-  return Object.values(stale?.find(({ ids }) => ids.includes(id))?.numbers ?? numbers ?? {});
+export function openedBy(record: ContainerNumbers, id: string): number[] {
+  const exception = record.opened?.find(({ ids }) => ids.includes(id));
+  return exception ? [...exception.numbers] : Object.values(numbersFor(record, id));
 }
 
-/**
- * The entry once an ID's container has just these paths, as after a start, or after `follow` has
- * changed it.
- */
+/** The hardware's numbers when an ID's container turned stale, or else its present ones. */
+function numbersFor({ numbers, stale }: ContainerNumbers, id: string): NodeNumbers {
+  return stale?.find(({ ids }) => ids.includes(id))?.numbers ?? numbers ?? {};
+}
+
+/** The entry once an ID's container has just these paths, as after a start. */
 export function withCurrent(
   entry: LedgerEntry,
   id: string,
@@ -91,6 +93,28 @@ export function withCurrent(
 ): LedgerEntry {
   const current = withoutContainers(entry, (other) => other === id);
   return withOpened(current, id, Object.values(numbersOf(paths)));
+}
+
+/**
+ * The entry once `follow` has given an ID's container these paths. It does not change those that
+ * all the resource's devices have in common, so the container can still open their first numbers,
+ * and stays stale if they have others by now.
+ */
+export function withFollowed(
+  entry: LedgerEntry,
+  id: string,
+  paths: readonly DevicePath[],
+): LedgerEntry {
+  const common = responseOf(entry, id).paths.filter(isCommon);
+  const isLeftAlone = (name: string): boolean =>
+    common.some(({ path }) => name === path || name.startsWith(`${path}/`));
+  const opened = openedBy(entry, id);
+  const kept = Object.entries(numbersFor(entry, id))
+    .filter(([name, number]) => isLeftAlone(name) && opened.includes(number));
+  const given = numbersOf(paths.filter(({ path }) => !isLeftAlone(path)));
+  const isStale = differs(Object.fromEntries(kept), entry.numbers ?? {});
+  const current = isStale ? entry : withoutContainers(entry, (other) => other === id);
+  return withOpened(current, id, [...Object.values(given), ...kept.map(([, number]) => number)]);
 }
 
 /** The entry once an ID's container is known to be down, and so can open nothing. */

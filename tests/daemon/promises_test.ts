@@ -98,7 +98,7 @@ class Followed extends SticksAndCards {
   world = new World(["a", "b", "blank", "blank2"]);
   otherInstallation = { "other.io/b": "usb: { serial: B }, follow: true" };
   configs = [
-    { a: "usb: { serial: A }", pool: FTDI },
+    { a: "usb: { serial: A }, with: [{ path: /dev/by-id/a, optional: true }]", pool: FTDI },
     { a: "usb: { serial: A }, cdi: true", pool: `${FTDI}, cdi: false` },
     { a: "path: /dev/by-id/a", pool: FTDI },
     { a: "usb: { serial: [A, B] }", pool: `${FTDI}, dra: true` },

@@ -99,6 +99,78 @@ for (const added of ["/dev/kfd", "{ path: /dev/kfd, containerPath: /dev/gpu/ }"]
   });
 }
 
+/** Plugs a stick in with its link in /dev/serial/by-id. */
+function linkedStick(host, serial, number, tty) {
+  const unplug = stick(host, serial, number, tty), link = `/dev/serial/by-id/${serial}`;
+  host.plug(link, { type: "symlink", target: `../../ttyUSB${tty}` });
+  return () => (host.unplug(link), unplug());
+}
+
+const LINKS = 'with: ["/dev/serial/by-id/*"]';
+const STARTS = {
+  "by default": ["", LINKS],
+  "without CDI": ["cdi: false,", LINKS],
+  "with CDI alone": ["cdi: true,", LINKS],
+  "under DRA": ["dra: true,", LINKS],
+  "after an edit added it": ["cdi: true,", ""],
+};
+
+for (const [when, [delivery, atGrant]] of Object.entries(STARTS)) {
+  for (const isDaemonDown of [false, true]) {
+    const daemon = isDaemonDown ? "down" : "up";
+    test(`a link in with follows its own device ${when}, with the daemon ${daemon}`, async () => {
+      const host = new MemoryHost(), unplug = linkedStick(host, "A", 2, 0);
+      const sticks = (more) => (
+        { a: `usb: { vendor: 0403 }, nodes: [tty], follow: true, ${delivery} ${more}` }
+      );
+      await using rig = await startFollowing(sticks(atGrant), host);
+      let a = rig.create(await (delivery.includes("dra") ? rig.claims : rig).admit("a"));
+      await rig.settle(200);
+      if (atGrant !== LINKS) {
+        await rig.configure(sticks(LINKS));
+        a = await rig.rerun(a);
+      }
+      assert.equal(a.opens()["/dev/serial/by-id/A"], "188:0");
+
+      if (isDaemonDown) await rig.restartDaemon(unplug);
+      else unplug();
+      await rig.settle(SETTLE_MS);
+      linkedStick(host, "B", 3, 0);
+      await rig.settle(SETTLE_MS);
+      assert.deepEqual([a.opens(), a.allowed()], [{}, []]);
+
+      linkedStick(host, "A", 4, 1);
+      await rig.settle(SETTLE_MS);
+      assert.deepEqual([a.opens()["/dev/serial/by-id/A"], a.allowed()], ["188:1", ["c 188:1 rw"]]);
+      assert.equal(a.opens()["/dev/serial/by-id/B"], undefined);
+    });
+  }
+}
+
+test("a device is withheld while a followed container has its numbers by a path in with", async () => {
+  const host = new MemoryHost({ "/dev/control": char(188, 5) }), unplug = stick(host, "A", 2, 0);
+  await using rig = await startFollowing({
+    a: tty("A", "with: [/dev/control], follow: true"),
+    b: tty("B", ""),
+  }, host);
+  const a = await rig.run("a");
+  host.unplug("/dev/control");
+  await rig.settle(SETTLE_MS);
+  stick(host, "B", 3, 5);
+  await rig.settle(SETTLE_MS);
+  await assert.rejects(rig.run("b"));
+
+  host.plug("/dev/control", char(188, 6));
+  unplug();
+  stick(host, "A", 4, 1);
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual(a.allowed(), ["c 188:1 rw", "c 188:5 rw"]);
+  await assert.rejects(rig.run("b"));
+
+  await rig.rerun(a);
+  assert.deepEqual((await rig.run("b")).allowed(), ["c 188:5 rw"]);
+});
+
 test("turning follow on while the device is away takes its old numbers at once", async () => {
   const host = new MemoryHost(), unplug = stick(host, "A", 2, 0);
   await using rig = await startFollowing({ a: tty("A", "") }, host);
