@@ -68,11 +68,11 @@ export interface ResourceHooks<D extends Device> {
    *
    * - A pod that is deleted by force counts as gone at once, although its container may run for
    *   some seconds more.
-   * - A USB device with no serial is known by its port. While a used one is away, any that looks
-   *   like it and turns up in a new port counts as that one: it waits for the same pods to go, and
-   *   is then released. A used one is missed if it is put in a port where a lookalike was, or if a
-   *   lookalike is released in its port before it is back. So move such devices only once they have
-   *   been released.
+   * - A USB device with no serial of its own is known by its port. While a used one is away, any
+   *   that looks like it and turns up in a new port counts as that one: it waits for the same pods
+   *   to go, and is then released. A used one is missed if it is put in a port where a lookalike
+   *   was, or if a lookalike is released in its port before it is back. So move such devices only
+   *   once they have been released.
    * - Without `follow`, a running container whose device is unplugged can open whatever the kernel
    *   next gives the same numbers, even while that is being released.
    * - With `identity: "port"`, a used device may be put in the port of a running pod. That pod's
