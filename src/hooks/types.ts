@@ -78,6 +78,9 @@ export interface ResourceHooks<D extends Device> {
    * - With `identity: "port"`, a used device may be put in the port of a running pod. That pod's
    *   containers do not restart before the release. With `follow` the pod has the device at once,
    *   and the release waits for the pod to end.
+   * - If a resource without this hook shares the device, its pods do not wait for a release. One
+   *   that is under way is aborted, and runs again when their grants have ended. A kubelet that has
+   *   lost its checkpoint can end those too early.
    * - A node remembers 1,000 used devices that are unplugged. Past that it forgets the oldest,
    *   which is not released if it comes back.
    * - A device that was used before the resource had this hook is released only if its pod is still
