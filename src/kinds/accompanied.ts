@@ -97,7 +97,10 @@ export function findAccompanied(
   const { paths: matched, lacking } = matchTogether(host, specs, "each device");
   const dropped = new Map(droppedFrom(specs, before).map((path) => [path.path, path]));
   const retained = retainedPaths(host, [...dropped.values()]);
-  const companions = holdersCompanions(hardware, [...matched, ...retained], before);
+  const companions = holdersCompanions(hardware, [...matched, ...retained], {
+    granted: before,
+    specs,
+  });
   const paths = [...hardware.paths, ...companions];
 
   // A pod does not wait for a path that was added after its grant.
@@ -123,20 +126,29 @@ export function findAccompanied(
 }
 
 /**
- * Those of the paths that a pod may have. A link that is not its device's own may lead to another
- * device of the resource, which cannot be told without a scan. So the pod of an exclusive device
- * has such a link only if it was granted it as a shared one.
+ * Those of the paths that a pod may have. A path that is not its device's own may lead to another
+ * device of the resource, which cannot be told without a scan. That is likely of a link, and of a
+ * match of a glob that also matches the device's own file. So the pod of an exclusive device has
+ * such a path only if it was granted it as a shared one.
  */
 function holdersCompanions(
   hardware: Hardware,
   paths: readonly DevicePath[],
-  granted: readonly GrantedPath[],
+  { granted, specs }: { granted: readonly GrantedPath[]; specs: readonly PathSpec[] },
 ): DevicePath[] {
-  const own = ownedBy(hardware, paths);
+  const asGranted = ({ path }: DevicePath) => granted.find((other) => other.path === path);
+  // What was granted as the device's own stays so after an edit of `count` has made that shared.
+  const own = ownedBy({ ...hardware, count: 1 }, paths)
+    .filter((path) => hardware.count === 1 || asGranted(path)?.required);
+  const ownGlobs = specs.filter(({ pattern }) =>
+    own.some(({ path }) => matchesGlob(pattern, path))
+  );
+  const mayBeAnothers = (path: DevicePath): boolean =>
+    isLink(path) || ownGlobs.some(({ pattern }) => matchesGlob(pattern, path.path));
   return paths.flatMap((path) => {
     if (own.includes(path)) return asCompanion(path, true);
-    const before = granted.find((other) => other.path === path.path);
-    const isShared = before ? !before.required : hardware.count > 1 || !isLink(path);
+    const before = asGranted(path);
+    const isShared = before ? !before.required : hardware.count > 1 || !mayBeAnothers(path);
     return isShared ? asCompanion(path, false) : [];
   });
 }

@@ -53,6 +53,26 @@ test("a glob of device files gives each device its own", async () => {
   }
 });
 
+test("a glob of device files does not give a pod a device that comes later", async () => {
+  const a = 'usb: { vendor: 0403 }, nodes: [bus], with: ["/dev/ttyUSB*"], cdi: true';
+  await using rig = await startRig({ a }, sticks(1));
+  const first = await rig.admit("a");
+  plugUsb(rig.host, 2, { number: 3, ttys: [1] });
+  await rig.settle(SETTLE_MS);
+  const ttysOf = async (pod) =>
+    Object.keys(await rig.restart(pod)).filter((p) => p.includes("tty"));
+  assert.deepEqual(await ttysOf(first), ["/dev/ttyUSB0"]);
+  assert.deepEqual(await ttysOf(await rig.admit("a")), ["/dev/ttyUSB1"]);
+});
+
+test("a pod keeps its device's link when an edit makes the device shared", async () => {
+  const a = `${STICKS}, with: ["${LINK}*"]`;
+  await using rig = await startRig({ a }, sticks(1));
+  const pod = await rig.admit("a");
+  await rig.configure({ a: `${a}, count: 2` });
+  assert.deepEqual(await rig.restart(pod), withLink(0));
+});
+
 test("a device is not offered with a link to its sibling", async () => {
   await using rig = await startRig({ a: `${STICKS}, with: [${LINK}0]` }, sticks(2));
   assert.deepEqual(rig.view("a").healthy, [port(1)]);
