@@ -155,7 +155,7 @@ export class OptionalParts {
       this.follower ??= new Follower({
         ...this.#options,
         bindings: inventory.snapshot.bindings,
-        onFollowed: (binding, id) => inventory.noteFollowed(binding, id),
+        onFollowed: (binding, id, leftAlone) => inventory.noteFollowed(binding, id, leftAlone),
         claims: () => claimsByOwnIds(inventory.snapshot.bindings),
       });
     });

@@ -7,6 +7,7 @@ import { byName } from "../core/values.ts";
 import type { BoundId } from "../model/binding.ts";
 import { isNamedBy } from "../model/entry.ts";
 import { type Hardware, isCommon } from "../model/hardware.ts";
+import { reach } from "../model/reach.ts";
 import { type ContainerNode, nodesAt, place, type Placement } from "./container_view.ts";
 import { presentNames } from "./present_names.ts";
 import { atGrantedPlaces, atRestart, type Member } from "./restart.ts";
@@ -24,14 +25,20 @@ interface RankedNode extends ContainerNode {
 
 /**
  * What a running container should have of one resource. `follow` leaves the paths in `with` alone,
- * except for one that leads to the device itself, such as its link in /dev/serial/by-id.
+ * except for one that leads to the container's own exclusive device, such as its link in
+ * /dev/serial/by-id.
  */
 export interface RunningView {
   /** The container paths that its Allocate response named for its own devices. */
   readonly granted: readonly string[];
   /** Those that the response named for the paths that are left alone. */
-  readonly shared: readonly string[];
+  readonly common: readonly string[];
   readonly nodes: readonly RankedNode[];
+  /**
+   * The numbers that now belong to the device which the container was given at a path. There are
+   * none if that device is away, or if it is not known which of several it was.
+   */
+  reachAt(containerPath: string): number[];
 }
 
 /**
@@ -90,12 +97,21 @@ export function runningView(
     ];
   return {
     granted: own(granted).map(({ containerPath }) => containerPath),
-    shared: granted.filter(({ path }) => isCommon(path)).map(({ containerPath }) => containerPath),
+    common: granted.filter(({ path }) => isCommon(path)).map(({ containerPath }) => containerPath),
     nodes,
+    reachAt(path) {
+      const owner = members.length === 1
+        ? members[0]
+        : granted.find(({ containerPath }) => `${path}/`.startsWith(`${containerPath}/`));
+      return owner ? reach(owner.hardware) : [];
+    },
   };
 }
 
-/** The hardware just as the response gave it. With CDI alone, the permissions are the config's. */
+/**
+ * The hardware just as the response gave it. A path from `with` counts as the device's own if it
+ * did then, even if the host lacks it now. With CDI alone, the permissions are the config's.
+ */
 function asResponded(member: Member): Hardware {
   const isCdi = member.response.cdi === "only";
   return atGrantedPlaces(

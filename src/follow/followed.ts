@@ -100,6 +100,11 @@ export class Followed {
     return this.#problems.values().next().value;
   }
 
+  /** The numbers that it can open by those paths of a resource's `with` that are not followed. */
+  leftAlone(resource: string): readonly number[] {
+    return this.#plan?.leftAlone.get(resource) ?? [];
+  }
+
   /**
    * Has the next update look at its device files, even if its plan is the same, and tell systemd
    * again if that failed.

@@ -66,8 +66,11 @@ export interface FollowerOptions extends HoldingContainersOptions {
   readonly logger: Logger;
   /** The bindings to begin with. Later ones come through {@linkcode Follower.update}. */
   readonly bindings: readonly Binding[];
-  /** Is told when the running container of an ID has just what its binding has `present`. */
-  readonly onFollowed: (binding: Binding, id: string) => void;
+  /**
+   * Is told when the running container of an ID has just the device files that its hardware has
+   * now, and the numbers that it was left by the paths in `with`.
+   */
+  readonly onFollowed: (binding: Binding, id: string, leftAlone: readonly number[]) => void;
   /** Rejects with what is lacking, if nodeplug was not given the privileges. */
   readonly openKernel: () => Promise<Kernel>;
   /** Whether this instance serves a resource, and so looks after its containers. */
@@ -259,9 +262,11 @@ export class Follower {
    */
   #noteOutcome({ followed, shares, told }: Tracked): void {
     if ((followed?.problem === undefined) !== (told === undefined)) this.#lookIn(LASTING_MS);
-    for (const share of followed?.isCurrent ? shares.in(this.#bindings) : []) {
+    if (!followed?.isCurrent) return;
+    for (const share of shares.in(this.#bindings)) {
       const { bound, held, isAnothers } = share;
-      if (this.#looksAfter(share) && !isAnothers) this.#options.onFollowed(bound, held.id);
+      if (!this.#looksAfter(share) || isAnothers) continue;
+      this.#options.onFollowed(bound, held.id, followed.leftAlone(held.resource));
     }
   }
 

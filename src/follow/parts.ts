@@ -28,12 +28,14 @@ import type { Started } from "./started.ts";
 const MISC_MAJOR = 10;
 
 /** What a container has from one Allocate response, or from one request of a claim. */
-interface Part {
+export interface Part {
   readonly spec: ResourceSpec;
   readonly held: readonly BoundId[];
   readonly view: RunningView;
   /** The device files that the container started with for these devices. */
   readonly own: readonly Node[];
+  /** Those that it started with for the paths in `with` that following leaves alone. */
+  readonly leftAlone: readonly Node[];
   /**
    * The rules that it started with for these devices and that have no device file. See `orphansOf`.
    */
@@ -44,14 +46,13 @@ interface Part {
  * Divides what a container started with among its grants.
  *
  * @param options.firstAt The device files that it started with, at or below each path.
- * @param options.shared Gains the paths that it started with because an edit added them to the
- *   resource's `with` after the grant. Following leaves those alone, unless they lead to the
- *   device itself.
+ * @param options.common Gains the paths in `with` that it started with, that its grant did not
+ *   have, and that do not lead to its own exclusive device. Following leaves those alone.
  */
 export function partsOf(
   started: Started,
   shares: readonly BoundId[],
-  { firstAt, shared }: { firstAt: MultiMap<string, Node>; shared: Set<string> },
+  { firstAt, common }: { firstAt: MultiMap<string, Node>; common: Set<string> },
 ): Part[] {
   const keyOf = ({ entry: { spec }, response: { claim } }: BoundId): string =>
     claim ? claimVariable(spec.name, claim) : spec.name;
@@ -79,9 +80,9 @@ export function partsOf(
     const leadsToDevice = (path: string): boolean =>
       view.nodes.some(({ containerPath }) => containerPath === path) ||
       (count === 1 && numbersAt(path).some((numbers) => ownNumbers.includes(numbers)));
-    for (const path of added) if (!leadsToDevice(path)) shared.add(path);
+    for (const path of added) if (!leadsToDevice(path)) common.add(path);
     const paths = [...view.granted.filter(startedWith), ...named]
-      .filter((path) => !view.shared.includes(path) && !shared.has(path));
+      .filter((path) => !view.common.includes(path) && !common.has(path));
     // A runtime gives every device file below a granted directory, but another plugin may put one
     // there too.
     const others = new Set(
@@ -99,10 +100,12 @@ export function partsOf(
       response.udev ? devicesOf(node) : `${devicesOf(node)} ${shapeOf(node.path)}`;
     const aliases = new Set(own.map(aliasOf));
     const isAlias = (node: Node): boolean =>
-      aliases.has(aliasOf(node)) && !others.has(node) && !view.shared.includes(node.path) &&
-      !shared.has(node.path);
+      aliases.has(aliasOf(node)) && !others.has(node) && !view.common.includes(node.path) &&
+      !common.has(node.path);
     const all = new Set([...own, ...started.nodes.filter(isAlias)]);
-    return { spec, held, view, own: [...all], orphans: orphansOf(started, held, view) };
+    const leftAlone = [...view.common, ...named.filter((path) => common.has(path))]
+      .flatMap((path) => firstAt.get(path));
+    return { spec, held, view, own: [...all], leftAlone, orphans: orphansOf(started, held, view) };
   });
 }
 

@@ -7,12 +7,14 @@
 // - A device that is back gets the paths that a restart would give it.
 // - If the container also holds a resource without `follow`, it loses that device's numbers once
 //   they are no longer the device's, and gains none.
-// - The paths in a resource's `with` stay as they started, unless they lead to the device itself.
+// - The paths in a resource's `with` stay as they started. The exception is one that leads to the
+//   container's own exclusive device, which counts as one of that device's files.
 // - A new file has the `owner` and `mode` of the config, or else those of a like file that the
 //   container started with, or else the host's.
 
 import type { NodeEntry } from "../core/file_system.ts";
-import type { HostNode } from "../core/host_node.ts";
+import { type HostNode, nodeNumber } from "../core/host_node.ts";
+import { MultiMap } from "../core/values.ts";
 import type { ContainerNode } from "../delivery/container_view.ts";
 import { Rank } from "../delivery/running.ts";
 import { udevDevicesOf } from "../delivery/udev.ts";
@@ -20,7 +22,7 @@ import type { BoundId } from "../model/binding.ts";
 import type { Ownership } from "../model/spec.ts";
 import type { UdevDevice } from "../model/udev.ts";
 import type { Node, Revocation } from "./kernel.ts";
-import { byPlace, partsOf, shapeOf } from "./parts.ts";
+import { byPlace, type Part, partsOf, shapeOf } from "./parts.ts";
 import {
   accessOf,
   DEFAULT_RULES,
@@ -61,8 +63,10 @@ export interface Plan {
   readonly ourDevices: ReadonlySet<string>;
   /** The paths of the device files that it started with and that are not in `ours`. */
   readonly kept: ReadonlySet<string>;
-  /** The paths that it started with for a `with` that is newer than its grant. */
-  readonly shared: ReadonlySet<string>;
+  /** The paths from `with` that are left alone, and that it got only at a restart. */
+  readonly common: ReadonlySet<string>;
+  /** The numbers that it can open by the paths in `with` that are left alone, by the resource. */
+  readonly leftAlone: MultiMap<string, number>;
   /** The paths at which it has had followed files, without their numbers, as in /dev/ttyUSB#. */
   readonly shapes: ReadonlySet<string>;
 }
@@ -89,14 +93,17 @@ export function planFor(
   const ourDevices = new Set(options.before?.ourDevices);
   const ranked: { rank: number; node: Node }[] = [];
   const given: Rule[] = [], lasting = new Set<string>();
-  const firstAt = byPlace(started.nodes), shared = new Set(options.before?.shared);
+  const firstAt = byPlace(started.nodes), common = new Set(options.before?.common);
+  const leftAlone = new MultiMap<string, number>();
   const isPlaced = ({ containerPath, node }: ContainerNode): boolean =>
     options.before?.followed.get(containerPath) === devicesOf(node.entry);
   const followed = new Map<string, string>();
   const devices = new Map<string, UdevDevice>();
   let copiesHost = false;
 
-  for (const { spec, held, view, own, orphans } of partsOf(started, shares, { firstAt, shared })) {
+  for (const part of partsOf(started, shares, { firstAt, common })) {
+    const { spec, held, view, own, orphans } = part;
+    for (const node of part.leftAlone) leftAlone.add(spec.name, nodeNumber(node));
     const { ownership } = spec, follow = spec.follow && started.obstacle?.allows !== "revoking";
     for (const node of own) ours.add(node);
     for (const one of [...own, ...orphans]) ourDevices.add(devicesOf(one));
@@ -108,6 +115,10 @@ export function planFor(
         const isLasting = present.has(devicesOf(node)) && node.path.startsWith("/dev/");
         if (isLasting) ranked.push({ rank: Rank.Granted, node });
       }
+    }
+    for (const node of follow ? outlivingTheirLinks(part, options.before) : []) {
+      ranked.push({ rank: Rank.Granted, node });
+      lasting.add(devicesOf(node));
     }
     // After an edit turns follow off, a container keeps what it was given for as long as that
     // lasts.
@@ -168,7 +179,8 @@ export function planFor(
     followed,
     ours,
     ourDevices,
-    shared,
+    common,
+    leftAlone,
     kept: new Set(others.map(({ path }) => path)),
     shapes,
   };
@@ -181,6 +193,16 @@ export function planFor(
  */
 export function isStale(path: string, { shapes, kept }: Plan): boolean {
   return shapes.has(shapeOf(path)) && !kept.has(path);
+}
+
+/**
+ * The container's files that the host no longer has a path for, but that still lead to the same
+ * device. A link can go while its device stays, as a disk's label does when its pod formats it.
+ */
+function outlivingTheirLinks({ view, own }: Part, before: Plan | undefined): Node[] {
+  return own.filter(({ path }) => !view.nodes.some(({ containerPath }) => containerPath === path))
+    .map((first) => before?.nodes.find(({ path }) => path === first.path) ?? first)
+    .filter((node) => view.reachAt(node.path).includes(nodeNumber(node)));
 }
 
 function announcedOf({ response, present }: BoundId): UdevDevice[] {

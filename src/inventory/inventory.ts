@@ -198,11 +198,19 @@ export class Inventory {
     return binding ? binding.away : !offerOf(snapshot, resource, id)?.hardware;
   }
 
-  /** Notes that the running container of an ID has been given what its binding has `present`. */
-  noteFollowed({ entry: { spec, name }, present }: Binding, id: string): void {
+  /**
+   * Notes that the running container of an ID has been given what its binding has `present`.
+   *
+   * @param leftAlone The numbers that it still has by the paths in `with` that are not followed.
+   */
+  noteFollowed(
+    { entry: { spec, name }, present }: Binding,
+    id: string,
+    leftAlone: readonly number[],
+  ): void {
     const held = this.#ledger.get(spec, name);
     if (!held || held.entry.ended || responseOf(held.entry, id).claim) return;
-    const entry = withFollowed(held.entry, id, present?.paths ?? []);
+    const entry = withFollowed(held.entry, id, { paths: present?.paths ?? [], leftAlone });
     this.#ledger.apply([{ type: "update", entry }]);
   }
 

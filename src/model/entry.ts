@@ -206,6 +206,7 @@ export interface GrantedPath {
    * Set if the config can do without it. The response then named a link, which can lead to nothing.
    */
   readonly optional?: boolean | undefined;
+  /** Set if it came from the resource's `with`. */
   readonly shared?: boolean | undefined;
 }
 

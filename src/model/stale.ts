@@ -6,14 +6,13 @@ import { nodeNumber } from "../core/host_node.ts";
 import { equal } from "../core/values.ts";
 import type { LedgerEntry, NodeNumbers } from "./entry.ts";
 import { type DevicePath, isCommon } from "./hardware.ts";
-import { responseOf } from "./responses.ts";
 
 /**
  * What is wrong with a stale container, and the fix. A message puts the container's name before it.
  */
 export const STALE =
-  "has not restarted since its device was given other numbers, so its device files " +
-  "lead nowhere or to other hardware. Restart it; only one that nodeplug follows needs no restart";
+  "has not restarted since its device was given other numbers, so its device files lead nowhere " +
+  "or to other hardware. Restart it; only one that nodeplug fully follows needs no restart";
 
 /** The part of an entry that says which numbers its containers have. */
 export type ContainerNumbers = Pick<LedgerEntry, "numbers" | "stale" | "opened">;
@@ -21,8 +20,8 @@ export type ContainerNumbers = Pick<LedgerEntry, "numbers" | "stale" | "opened">
 /**
  * The entry's numbers once its hardware has `paths`. If they differ, every holder turns stale.
  *
- * @param held The IDs that pods may hold. It is called only if a device file has changed or is
- *   away.
+ * @param held The IDs whose containers may be running. It is called only if a device file has
+ *   changed or is away.
  */
 export function renumbered(
   record: ContainerNumbers,
@@ -75,14 +74,15 @@ export function differs(had: NodeNumbers, now: NodeNumbers): boolean {
 }
 
 /** The numbers that the running container of an ID can open. */
-export function openedBy(record: ContainerNumbers, id: string): number[] {
-  const exception = record.opened?.find(({ ids }) => ids.includes(id));
-  return exception ? [...exception.numbers] : Object.values(numbersFor(record, id));
+export function openedBy({ numbers, stale, opened }: ContainerNumbers, id: string): number[] {
+  const exception = opened?.find(({ ids }) => ids.includes(id));
+  if (exception) return [...exception.numbers];
+  return Object.values(stale?.find(({ ids }) => ids.includes(id))?.numbers ?? numbers ?? {});
 }
 
-/** The hardware's numbers when an ID's container turned stale, or else its present ones. */
-function numbersFor({ numbers, stale }: ContainerNumbers, id: string): NodeNumbers {
-  return stale?.find(({ ids }) => ids.includes(id))?.numbers ?? numbers ?? {};
+/** Whether the container of an ID is known to be able to open nothing. */
+export function opensNothing({ opened }: ContainerNumbers, id: string): boolean {
+  return opened?.some(({ ids, numbers }) => ids.includes(id) && numbers.length === 0) ?? false;
 }
 
 /** The entry once an ID's container has just these paths, as after a start. */
@@ -96,30 +96,27 @@ export function withCurrent(
 }
 
 /**
- * The entry once `follow` has given an ID's container these paths. It does not change those that
- * all the resource's devices have in common, so the container can still open their first numbers,
- * and stays stale if they have others by now.
+ * The entry once `follow` has given an ID's container its hardware's present paths.
+ *
+ * Following does not change the paths that a resource's devices have in common, such as /dev/kfd.
+ * So the container can still open the numbers that it started with there, which are `leftAlone`,
+ * and it stays stale if the host has given those paths other numbers since.
  */
 export function withFollowed(
   entry: LedgerEntry,
   id: string,
-  paths: readonly DevicePath[],
+  { paths, leftAlone }: { paths: readonly DevicePath[]; leftAlone: readonly number[] },
 ): LedgerEntry {
-  const common = responseOf(entry, id).paths.filter(isCommon);
-  const isLeftAlone = (name: string): boolean =>
-    common.some(({ path }) => name === path || name.startsWith(`${path}/`));
-  const opened = openedBy(entry, id);
-  const kept = Object.entries(numbersFor(entry, id))
-    .filter(([name, number]) => isLeftAlone(name) && opened.includes(number));
-  const given = numbersOf(paths.filter(({ path }) => !isLeftAlone(path)));
-  const isStale = differs(Object.fromEntries(kept), entry.numbers ?? {});
-  const current = isStale ? entry : withoutContainers(entry, (other) => other === id);
-  return withOpened(current, id, [...Object.values(given), ...kept.map(([, number]) => number)]);
+  const given = Object.values(numbersOf(paths.filter((path) => !isCommon(path))));
+  const recorded = Object.values(entry.numbers ?? {});
+  const isUpToDate = leftAlone.every((number) => recorded.includes(number));
+  const current = isUpToDate ? withoutContainers(entry, (other) => other === id) : entry;
+  return withOpened(current, id, [...given, ...leftAlone]);
 }
 
-/** The entry once an ID's container is known to be down, and so can open nothing. */
+/** The entry once an ID's container is known to be down, and so is not stale and opens nothing. */
 export function withStopped(entry: LedgerEntry, id: string): LedgerEntry {
-  return withOpened(entry, id, []);
+  return withOpened(withoutContainers(entry, (other) => other === id), id, []);
 }
 
 /** The entry with nothing recorded about the containers of the IDs that `picks` picks. */

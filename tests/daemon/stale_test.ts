@@ -77,6 +77,27 @@ test("a holder is not stale if its nodes have their numbers again, or a driver i
   assert.deepEqual(await rig.stale(), []);
 });
 
+test("a container whose start was refused is not stale when its stick comes back", async () => {
+  const host = new MemoryHost(), unplug = plugUsb(host, "1", { serial: "A", number: 2, ttys: [0] });
+  await using rig = await startRig({ s: "usb: { serial: A }" }, host);
+  const pod = await rig.admit("s");
+  unplug();
+  await assert.rejects(rig.restart(pod));
+  plugUsb(host, "1", { serial: "A", number: 3, ttys: [1] });
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual((await rig.explain()).stale, []);
+});
+
+test("nor is one that was stale until its start was refused", async () => {
+  await using rig = await withStick("nodes: [tty]");
+  const pod = await rig.admit("s");
+  rig.replug(3, 1);
+  assert.deepEqual(await rig.stale(), ["pod-1"]);
+  detach(rig.host, "1", 1);
+  await assert.rejects(rig.restart(pod));
+  assert.deepEqual(await rig.stale(), []);
+});
+
 test("with no way to ask the kubelet, the log names the ID", async () => {
   await using rig = await withStick("", { list: false });
   await rig.admit("s");
