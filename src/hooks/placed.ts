@@ -7,7 +7,7 @@ import { intersects } from "../core/values.ts";
 import type { Binding } from "../model/binding.ts";
 import { plugOf } from "../model/condition.ts";
 import type { Hardware } from "../model/hardware.ts";
-import { reach, sharedReach } from "../model/reach.ts";
+import { reach } from "../model/reach.ts";
 import type { Offer, Snapshot } from "../model/snapshot.ts";
 import type { ResourceSpec } from "../model/spec.ts";
 import type { UsedHardware } from "./used_hardware.ts";
@@ -82,10 +82,7 @@ export function unrecordedGrants(
   );
 }
 
-/**
- * Whether a resource's hardware is the listed hardware, or gives access to it. A path in that
- * resource's `with` counts too.
- */
+/** Whether a resource's hardware is the listed hardware, or reaches one of the same devices. */
 function overlaps(
   { spec, hardware }: Listing,
   theirs: ResourceSpec,
@@ -97,7 +94,7 @@ function overlaps(
   const namesAgree = theirs.name === spec.name ||
     (theirs.source.kind !== "devices" && spec.source.kind !== "devices");
   return (namesAgree && plugOf(other) === plugOf(hardware)) ||
-    intersects([...reach(other), ...sharedReach(other.paths)], reach(hardware));
+    intersects(reach(other), reach(hardware));
 }
 
 const lastFound = new WeakMap<Use, { offers: readonly Offer[]; offer: Offer | undefined }>();

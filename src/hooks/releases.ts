@@ -152,24 +152,19 @@ export class Releases {
   #whyCalledOff(file: string, resource: string): string | undefined {
     const { owns, records } = this.#options;
     if (!owns(resource)) return "Another instance serves the resource now";
-    const { use, at } = records.whereabouts.placed.find(({ use }) => use.file === file) ?? {};
+    const use = records.whereabouts.placed.find(({ use }) => use.file === file)?.use;
     if (use === undefined) return "The device has been released already";
-    // The pods of a resource without the hook are not kept waiting, so the release gives way.
-    if (this.#unrecordedGrants(at).length > 0) return "A pod of another resource has the device";
     // A use can gain a user during its release: the device is put in the port of a running pod with
     // `follow`, which gets it at once.
     return use.users.length > 0 ? "A running pod has come to have the device" : undefined;
   }
 
-  /** Whether a release has to wait for a pod to go, be that one of its users or not. */
+  /** Whether a release waits for a pod: one of its users, or one of a resource without the hook. */
   #awaitsPod({ use, at }: Placed): boolean {
     if (use.users.length > 0) return use.users.some(({ podUid }) => podUid);
-    return this.#unrecordedGrants(at).some(({ holders }) => holders.size > 0);
-  }
-
-  #unrecordedGrants(at: Listing | undefined): Binding[] {
     const { inventory: { snapshot: { bindings } }, owns } = this.#options;
-    return at ? unrecordedGrants(at, { bindings, owns }) : [];
+    return at !== undefined &&
+      unrecordedGrants(at, { bindings, owns }).some(({ holders }) => holders.size > 0);
   }
 
   #isDue({ use, at }: Placed): boolean {

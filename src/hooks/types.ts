@@ -73,14 +73,14 @@ export interface ResourceHooks<D extends Device> {
    *   to go, and is then released. A used one is missed if it is put in a port where a lookalike
    *   was, or if a lookalike is released in its port before it is back. So move such devices only
    *   once they have been released.
-   * - Without `follow`, a running container whose device is unplugged can open whatever the kernel
-   *   next gives the same numbers, even while that is being released.
+   * - A running container whose device is unplugged, and that nodeplug does not follow, can open
+   *   whatever the kernel next gives the same numbers, even while that is being released.
    * - With `identity: "port"`, a used device may be put in the port of a running pod. That pod's
    *   containers do not restart before the release. With `follow` the pod has the device at once,
    *   and the release waits for the pod to end.
-   * - If a resource without this hook shares the device, its pods do not wait for a release. One
-   *   that is under way is aborted, and runs again when their grants have ended. A kubelet that has
-   *   lost its checkpoint can end those too early.
+   * - If another resource shares the device and lacks this hook, or gives it by a path in `with`,
+   *   its pods are not kept off the device during a release. A pod that asks for the device by both
+   *   resources can wait for ever.
    * - A node remembers 1,000 used devices that are unplugged. Past that it forgets the oldest,
    *   which is not released if it comes back.
    * - A device that was used before the resource had this hook is released only if its pod is still

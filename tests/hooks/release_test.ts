@@ -207,39 +207,6 @@ for (const server of ["the same daemon", "another daemon"]) {
   });
 }
 
-test("a release gives way to a pod of a hookless resource, and runs again after it", async () => {
-  const release = manualHook(), shared = { usb: { vendor: "0403" }, count: 2 };
-  await using lab = await startProgram({ wiped: { ...shared, release }, plain: shared });
-  lab.plugUsb({ vendor: "0403", product: "6001", serial: "P" });
-  await (await lab.admit({ wiped: 1 })).end();
-  await lab.until(() => release.calls.length === 1);
-  const other = await lab.admit({ plain: 1 });
-  assert.match(release.calls[0].signal.reason.message, /A pod of another resource/);
-  release.calls[0].reject(release.calls[0].signal.reason);
-  await lab.settle(600_000);
-  assert.equal(release.calls.length, 1);
-  await other.end();
-  await lab.until(() => release.calls.length === 2);
-  release.calls[1].resolve();
-});
-
-test("a shared device is not released while a pod has it by a path in with", async () => {
-  const release = manualHook();
-  await using lab = await startProgram({
-    wiped: { usb: { vendor: "0403" }, count: 2, release },
-    plain: { path: "/dev/fuse", with: ["/dev/ttyUSB0"] },
-  });
-  lab.host.plug("/dev/fuse", { type: "char", major: 10, minor: 229 });
-  lab.plugUsb({ vendor: "0403", product: "6001", serial: "P" });
-  const [first, last] = [await lab.admit({ wiped: 1 }), await lab.admit({ plain: 1 })];
-  await first.end();
-  await lab.settle(600_000);
-  assert.deepEqual(release.calls, []);
-  await last.end();
-  await lab.until(() => release.calls.length === 1);
-  release.calls[0].resolve();
-});
-
 test("nothing is released between an init container and the main one", async () => {
   await using lab = await startLab();
   const limits = { phone: 1 };
