@@ -155,7 +155,8 @@ export class OptionalParts {
       this.follower ??= new Follower({
         ...this.#options,
         bindings: inventory.snapshot.bindings,
-        onFollowed: (binding, id, leftAlone) => inventory.noteFollowed(binding, id, leftAlone),
+        onFollowed: (binding, id, commonNumbers) =>
+          inventory.noteFollowed(binding, id, commonNumbers),
         claims: () => claimsByOwnIds(inventory.snapshot.bindings),
       });
     });

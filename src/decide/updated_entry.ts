@@ -10,7 +10,7 @@ import { holdsBeyond, pluginIds } from "../model/held.ts";
 import { BY_SERIAL } from "../model/ids.ts";
 import { ownNodes } from "../model/reach.ts";
 import { grantedPaths, nodeKey } from "../model/responses.ts";
-import { type ContainerNumbers, opensNothing, renumbered } from "../model/stale.ts";
+import { type ContainerNumbers, renumbered } from "../model/stale.ts";
 
 /** Options for {@linkcode updatedEntry}. */
 interface UpdateOptions {
@@ -22,7 +22,12 @@ interface UpdateOptions {
   readonly mayResize: boolean;
 }
 
-const NO_NUMBERS: ContainerNumbers = { numbers: undefined, stale: undefined, opened: undefined };
+const NO_NUMBERS: ContainerNumbers = {
+  numbers: undefined,
+  stale: undefined,
+  opened: undefined,
+  stopped: undefined,
+};
 
 /** The entry with the keys, device files, numbers and spec that its hardware has now. */
 export function updatedEntry(
@@ -35,13 +40,10 @@ export function updatedEntry(
   const byPath = new Map([...lasting, ...ownNodes(paths)].map((node) => [node.path, node]));
   const nodes = [...byPath.values()].map(nodeKey);
 
-  // A container whose start was refused is down, so a replug cannot make it stale. With `follow`,
-  // one that opens nothing may be running all the same, since its device has been taken from it.
-  const mayRun = (id: string): boolean => spec.follow === true || !opensNothing(entry, id);
   // Without PreStartContainer nothing tells when a container has restarted, so no record could be
   // true.
   const numbers = spec.policy.startCheck
-    ? renumbered(isThisBoot ? entry : {}, paths, () => pluginIds(located).filter(mayRun))
+    ? renumbered(isThisBoot ? entry : {}, paths, () => pluginIds(located))
     : NO_NUMBERS;
   const former = isThisBoot ? [...entry.formerNodes ?? [], ...entry.nodes] : [];
   const formerNodes = stillOpened(former.filter(({ path }) => !byPath.has(path)), numbers);

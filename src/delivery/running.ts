@@ -31,6 +31,8 @@ interface RankedNode extends ContainerNode {
 export interface RunningView {
   /** The container paths that its Allocate response named for its own devices. */
   readonly granted: readonly string[];
+  /** Those of `granted` that came from `with`. */
+  readonly links: readonly string[];
   /** Those that the response named for the paths that are left alone. */
   readonly common: readonly string[];
   readonly nodes: readonly RankedNode[];
@@ -96,8 +98,9 @@ export function runningView(
       ...ranked(Rank.Current, moving([...grown.slice(granted.length), ...restarted])),
     ];
   return {
-    granted: own(granted).map(({ containerPath }) => containerPath),
-    common: granted.filter(({ path }) => isCommon(path)).map(({ containerPath }) => containerPath),
+    granted: pathsOf(own(granted)),
+    links: pathsOf(own(granted).filter(({ path }) => path.shared)),
+    common: pathsOf(granted.filter(({ path }) => isCommon(path))),
     nodes,
     reachAt(path) {
       const owner = members.length === 1
@@ -106,6 +109,10 @@ export function runningView(
       return owner ? reach(owner.hardware) : [];
     },
   };
+}
+
+function pathsOf(placements: readonly Placement[]): string[] {
+  return placements.map(({ containerPath }) => containerPath);
 }
 
 /**

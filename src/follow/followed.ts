@@ -101,8 +101,8 @@ export class Followed {
   }
 
   /** The numbers that it can open by those paths of a resource's `with` that are not followed. */
-  leftAlone(resource: string): readonly number[] {
-    return this.#plan?.leftAlone.get(resource) ?? [];
+  commonNumbers(resource: string): readonly number[] {
+    return this.#plan?.commonNumbers.get(resource) ?? [];
   }
 
   /**

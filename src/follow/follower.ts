@@ -67,10 +67,11 @@ export interface FollowerOptions extends HoldingContainersOptions {
   /** The bindings to begin with. Later ones come through {@linkcode Follower.update}. */
   readonly bindings: readonly Binding[];
   /**
-   * Is told when the running container of an ID has just the device files that its hardware has
-   * now, and the numbers that it was left by the paths in `with`.
+   * Is told when the running container of an ID has the device files that its hardware has now.
+   *
+   * @param commonNumbers What it can also open, by the paths in `with` that are not followed.
    */
-  readonly onFollowed: (binding: Binding, id: string, leftAlone: readonly number[]) => void;
+  readonly onFollowed: (binding: Binding, id: string, commonNumbers: readonly number[]) => void;
   /** Rejects with what is lacking, if nodeplug was not given the privileges. */
   readonly openKernel: () => Promise<Kernel>;
   /** Whether this instance serves a resource, and so looks after its containers. */
@@ -266,7 +267,7 @@ export class Follower {
     for (const share of shares.in(this.#bindings)) {
       const { bound, held, isAnothers } = share;
       if (!this.#looksAfter(share) || isAnothers) continue;
-      this.#options.onFollowed(bound, held.id, followed.leftAlone(held.resource));
+      this.#options.onFollowed(bound, held.id, followed.commonNumbers(held.resource));
     }
   }
 

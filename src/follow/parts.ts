@@ -34,8 +34,10 @@ export interface Part {
   readonly view: RunningView;
   /** The device files that the container started with for these devices. */
   readonly own: readonly Node[];
-  /** Those that it started with for the paths in `with` that following leaves alone. */
-  readonly leftAlone: readonly Node[];
+  /** Those of `own` that came from `with`, as a device's link in /dev/serial/by-id can. */
+  readonly links: readonly Node[];
+  /** The files that it started with for the other paths in `with`, which following leaves alone. */
+  readonly commonNodes: readonly Node[];
   /**
    * The rules that it started with for these devices and that have no device file. See `orphansOf`.
    */
@@ -72,7 +74,9 @@ export function partsOf(
       firstAt.get(path).length > 0 && (!namesAll || named.includes(path));
     const view = runningView(held, startedWith);
     // The variable also names what an edit has added to `with` since the response.
-    const added = named.filter((path) => !view.granted.includes(path) && comesWith(spec, path));
+    const added = named.filter((path) =>
+      !view.granted.includes(path) && !view.common.includes(path) && comesWith(spec, path)
+    );
     const numbersAt = (path: string): string[] => firstAt.get(path).map(devicesOf);
     const ownNumbers = named.filter((path) => !comesWith(spec, path)).flatMap(numbersAt);
     // An exclusive device's second path is in the view while the device is there. While it is away,
@@ -103,9 +107,12 @@ export function partsOf(
       aliases.has(aliasOf(node)) && !others.has(node) && !view.common.includes(node.path) &&
       !common.has(node.path);
     const all = new Set([...own, ...started.nodes.filter(isAlias)]);
-    const leftAlone = [...view.common, ...named.filter((path) => common.has(path))]
+    const links = [...view.links, ...added].flatMap((path) => firstAt.get(path))
+      .filter((node) => all.has(node));
+    const commonNodes = [...view.common, ...named.filter((path) => common.has(path))]
       .flatMap((path) => firstAt.get(path));
-    return { spec, held, view, own: [...all], leftAlone, orphans: orphansOf(started, held, view) };
+    const orphans = orphansOf(started, held, view);
+    return { spec, held, view, own: [...all], links, commonNodes, orphans };
   });
 }
 

@@ -8,7 +8,8 @@
 // - If the container also holds a resource without `follow`, it loses that device's numbers once
 //   they are no longer the device's, and gains none.
 // - The paths in a resource's `with` stay as they started. The exception is one that leads to the
-//   container's own exclusive device, which counts as one of that device's files.
+//   container's own exclusive device, which counts as one of that device's files, and stays even
+//   if the host loses that path while the device is still there.
 // - A new file has the `owner` and `mode` of the config, or else those of a like file that the
 //   container started with, or else the host's.
 
@@ -66,7 +67,7 @@ export interface Plan {
   /** The paths from `with` that are left alone, and that it got only at a restart. */
   readonly common: ReadonlySet<string>;
   /** The numbers that it can open by the paths in `with` that are left alone, by the resource. */
-  readonly leftAlone: MultiMap<string, number>;
+  readonly commonNumbers: MultiMap<string, number>;
   /** The paths at which it has had followed files, without their numbers, as in /dev/ttyUSB#. */
   readonly shapes: ReadonlySet<string>;
 }
@@ -94,7 +95,7 @@ export function planFor(
   const ranked: { rank: number; node: Node }[] = [];
   const given: Rule[] = [], lasting = new Set<string>();
   const firstAt = byPlace(started.nodes), common = new Set(options.before?.common);
-  const leftAlone = new MultiMap<string, number>();
+  const commonNumbers = new MultiMap<string, number>();
   const isPlaced = ({ containerPath, node }: ContainerNode): boolean =>
     options.before?.followed.get(containerPath) === devicesOf(node.entry);
   const followed = new Map<string, string>();
@@ -103,7 +104,7 @@ export function planFor(
 
   for (const part of partsOf(started, shares, { firstAt, common })) {
     const { spec, held, view, own, orphans } = part;
-    for (const node of part.leftAlone) leftAlone.add(spec.name, nodeNumber(node));
+    for (const node of part.commonNodes) commonNumbers.add(spec.name, nodeNumber(node));
     const { ownership } = spec, follow = spec.follow && started.obstacle?.allows !== "revoking";
     for (const node of own) ours.add(node);
     for (const one of [...own, ...orphans]) ourDevices.add(devicesOf(one));
@@ -116,7 +117,7 @@ export function planFor(
         if (isLasting) ranked.push({ rank: Rank.Granted, node });
       }
     }
-    for (const node of follow ? outlivingTheirLinks(part, options.before) : []) {
+    for (const node of follow ? lastingLinks(part, options.before) : []) {
       ranked.push({ rank: Rank.Granted, node });
       lasting.add(devicesOf(node));
     }
@@ -180,7 +181,7 @@ export function planFor(
     ours,
     ourDevices,
     common,
-    leftAlone,
+    commonNumbers,
     kept: new Set(others.map(({ path }) => path)),
     shapes,
   };
@@ -196,12 +197,13 @@ export function isStale(path: string, { shapes, kept }: Plan): boolean {
 }
 
 /**
- * The container's files that the host no longer has a path for, but that still lead to the same
- * device. A link can go while its device stays, as a disk's label does when its pod formats it.
+ * The container's files for links that the host has lost, and whose numbers are still those of the
+ * same device. A disk's label goes in that way when its pod formats it. A file that has once been
+ * removed does not come back, since its numbers may now be those of another part of the device.
  */
-function outlivingTheirLinks({ view, own }: Part, before: Plan | undefined): Node[] {
-  return own.filter(({ path }) => !view.nodes.some(({ containerPath }) => containerPath === path))
-    .map((first) => before?.nodes.find(({ path }) => path === first.path) ?? first)
+function lastingLinks({ view, links }: Part, before: Plan | undefined): Node[] {
+  return links.filter(({ path }) => !view.nodes.some(({ containerPath }) => containerPath === path))
+    .flatMap((first) => before ? before.nodes.filter(({ path }) => path === first.path) : first)
     .filter((node) => view.reachAt(node.path).includes(nodeNumber(node)));
 }
 

@@ -201,16 +201,16 @@ export class Inventory {
   /**
    * Notes that the running container of an ID has been given what its binding has `present`.
    *
-   * @param leftAlone The numbers that it still has by the paths in `with` that are not followed.
+   * @param commonNumbers What it can also open, by the paths in `with` that are not followed.
    */
   noteFollowed(
     { entry: { spec, name }, present }: Binding,
     id: string,
-    leftAlone: readonly number[],
+    commonNumbers: readonly number[],
   ): void {
     const held = this.#ledger.get(spec, name);
     if (!held || held.entry.ended || responseOf(held.entry, id).claim) return;
-    const entry = withFollowed(held.entry, id, { paths: present?.paths ?? [], leftAlone });
+    const entry = withFollowed(held.entry, id, { paths: present?.paths ?? [], commonNumbers });
     this.#ledger.apply([{ type: "update", entry }]);
   }
 

@@ -128,8 +128,8 @@ export function findAccompanied(
 /**
  * Those of the paths that a pod may have. A path that is not its device's own may lead to another
  * device of the resource, which cannot be told without a scan. That is likely of a link, and of a
- * match of a glob that also matches the device's own file. So the pod of an exclusive device has
- * such a path only if it was granted it as a shared one.
+ * match of a glob that gave the pod nothing but its device's own files. So the pod of an exclusive
+ * device has such a path only if it was granted it as a shared one.
  */
 function holdersCompanions(
   hardware: Hardware,
@@ -137,12 +137,16 @@ function holdersCompanions(
   { granted, specs }: { granted: readonly GrantedPath[]; specs: readonly PathSpec[] },
 ): DevicePath[] {
   const asGranted = ({ path }: DevicePath) => granted.find((other) => other.path === path);
-  // What was granted as the device's own stays so after an edit of `count` has made that shared.
+  // What was granted as the device's own stays so, even if an edit has since shared the device.
   const own = ownedBy({ ...hardware, count: 1 }, paths)
     .filter((path) => hardware.count === 1 || asGranted(path)?.required);
-  const ownGlobs = specs.filter(({ pattern }) =>
-    own.some(({ path }) => matchesGlob(pattern, path))
-  );
+  const ownGlobs = specs.filter(({ pattern }) => {
+    const gave = granted.filter(({ path }) => matchesGlob(pattern, path));
+    // A glob that an edit has added gave nothing, so it goes by what it matches now.
+    return gave.length > 0
+      ? gave.every(({ required }) => required)
+      : own.some(({ path }) => matchesGlob(pattern, path));
+  });
   const mayBeAnothers = (path: DevicePath): boolean =>
     isLink(path) || ownGlobs.some(({ pattern }) => matchesGlob(pattern, path.path));
   return paths.flatMap((path) => {

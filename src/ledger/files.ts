@@ -56,6 +56,7 @@ const fileSchema = v.looseObject({
   numbers: v.optional(numbers),
   stale: v.optional(v.array(v.looseObject({ ids: texts, numbers }))),
   opened: v.optional(v.array(v.looseObject({ ids: texts, numbers: v.array(v.number()) }))),
+  stopped: v.optional(texts),
   formerNodes: v.optional(nodes),
   responses: v.pipe(v.array(v.looseObject(response)), v.nonEmpty()),
   claims: v.optional(v.array(v.looseObject({

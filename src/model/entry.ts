@@ -44,6 +44,8 @@ export interface LedgerEntry extends Pick<Hardware, "name" | "count" | "continue
    * start that was refused, or fewer if a device file was away at the start.
    */
   readonly opened?: readonly OpenedNumbers[] | undefined;
+  /** The IDs whose containers are down, since their last start was refused. */
+  readonly stopped?: readonly string[] | undefined;
   /**
    * Set from an Allocate until its container first starts, if the resource has hooks or the
    * hardware was healthy only because its last pod still seemed to hold it. That first start waits

@@ -15,24 +15,25 @@ export const STALE =
   "or to other hardware. Restart it; only one that nodeplug fully follows needs no restart";
 
 /** The part of an entry that says which numbers its containers have. */
-export type ContainerNumbers = Pick<LedgerEntry, "numbers" | "stale" | "opened">;
+export type ContainerNumbers = Pick<LedgerEntry, "numbers" | "stale" | "opened" | "stopped">;
 
 /**
- * The entry's numbers once its hardware has `paths`. If they differ, every holder turns stale.
+ * The entry's numbers once its hardware has `paths`. If they differ, every holder turns stale,
+ * except one that is known to be down.
  *
- * @param held The IDs whose containers may be running. It is called only if a device file has
- *   changed or is away.
+ * @param held The IDs that pods may hold. It is called only if a device file has changed or is
+ *   away.
  */
 export function renumbered(
   record: ContainerNumbers,
   paths: readonly DevicePath[],
   held: () => string[],
 ): ContainerNumbers {
-  const { stale = [], opened = [] } = record;
+  const { stale = [], opened = [], stopped } = record;
   const present = numbersOf(paths);
   const before = stillInUse(record, present, held);
   const numbers = { ...before, ...present };
-  const known = new Set(stale.flatMap(({ ids }) => ids));
+  const known = new Set([...stale.flatMap(({ ids }) => ids), ...stopped ?? []]);
   const ids = differs(before, numbers) ? held().filter((id) => !known.has(id)) : [];
   const groups = [...stale, { ids, numbers: before }]
     .filter((group) => group.ids.length > 0 && differs(group.numbers, numbers));
@@ -42,7 +43,7 @@ export function renumbered(
   const recorded = new Set([...groups, ...opened].flatMap(({ ids }) => ids));
   const behind = hasGained(before, paths) ? held().filter((id) => !recorded.has(id)) : [];
   const added = behind.length > 0 ? [{ ids: behind, numbers: Object.values(before) }] : [];
-  return { numbers, stale: orNone(groups), opened: orNone([...opened, ...added]) };
+  return { numbers, stale: orNone(groups), opened: orNone([...opened, ...added]), stopped };
 }
 
 /**
@@ -80,11 +81,6 @@ export function openedBy({ numbers, stale, opened }: ContainerNumbers, id: strin
   return Object.values(stale?.find(({ ids }) => ids.includes(id))?.numbers ?? numbers ?? {});
 }
 
-/** Whether the container of an ID is known to be able to open nothing. */
-export function opensNothing({ opened }: ContainerNumbers, id: string): boolean {
-  return opened?.some(({ ids, numbers }) => ids.includes(id) && numbers.length === 0) ?? false;
-}
-
 /** The entry once an ID's container has just these paths, as after a start. */
 export function withCurrent(
   entry: LedgerEntry,
@@ -99,33 +95,36 @@ export function withCurrent(
  * The entry once `follow` has given an ID's container its hardware's present paths.
  *
  * Following does not change the paths that a resource's devices have in common, such as /dev/kfd.
- * So the container can still open the numbers that it started with there, which are `leftAlone`,
- * and it stays stale if the host has given those paths other numbers since.
+ * So the container can still open the numbers that it started with there, which are
+ * `commonNumbers`. It stays stale if one of those no longer belongs to any of the hardware's paths.
  */
 export function withFollowed(
   entry: LedgerEntry,
   id: string,
-  { paths, leftAlone }: { paths: readonly DevicePath[]; leftAlone: readonly number[] },
+  { paths, commonNumbers }: { paths: readonly DevicePath[]; commonNumbers: readonly number[] },
 ): LedgerEntry {
   const given = Object.values(numbersOf(paths.filter((path) => !isCommon(path))));
   const recorded = Object.values(entry.numbers ?? {});
-  const isUpToDate = leftAlone.every((number) => recorded.includes(number));
+  const isUpToDate = commonNumbers.every((number) => recorded.includes(number));
   const current = isUpToDate ? withoutContainers(entry, (other) => other === id) : entry;
-  return withOpened(current, id, [...given, ...leftAlone]);
+  return withOpened(current, id, [...given, ...commonNumbers]);
 }
 
 /** The entry once an ID's container is known to be down, and so is not stale and opens nothing. */
 export function withStopped(entry: LedgerEntry, id: string): LedgerEntry {
-  return withOpened(withoutContainers(entry, (other) => other === id), id, []);
+  if (entry.numbers === undefined) return entry;
+  const others = withoutContainers(entry, (other) => other === id);
+  return withOpened({ ...others, stopped: [...others.stopped ?? [], id].sort() }, id, []);
 }
 
 /** The entry with nothing recorded about the containers of the IDs that `picks` picks. */
 export function withoutContainers(entry: LedgerEntry, picks: (id: string) => boolean): LedgerEntry {
-  if (!entry.stale && !entry.opened) return entry;
+  if (!entry.stale && !entry.opened && !entry.stopped) return entry;
   return {
     ...entry,
     stale: groupsWithout(entry.stale, picks),
     opened: groupsWithout(entry.opened, picks),
+    stopped: orNone(entry.stopped?.filter((id) => !picks(id)) ?? []),
   };
 }
 

@@ -80,6 +80,18 @@ test("a gained node does not take the path at which another was granted", async 
   assert.deepEqual([a.opens()["/dev/ttyUSB0"], a.opens()["/dev/ttyUSB2"]], ["188:1", "188:2"]);
 });
 
+test("a container is stale if its device comes back after follow has been turned off", async () => {
+  const host = new MemoryHost(), unplug = stick(host, "A", 2, 0);
+  await using rig = await startFollowing({ a: tty("A", "follow: true") }, host);
+  await rig.run("a");
+  unplug();
+  await rig.settle(SETTLE_MS);
+  await rig.configure({ a: tty("A", "") });
+  stick(host, "A", 3, 1);
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual((await rig.explain()).stale.map(({ pod }) => pod), ["pod-1"]);
+});
+
 test("turning follow on while the device is away takes its old numbers at once", async () => {
   const host = new MemoryHost(), unplug = stick(host, "A", 2, 0);
   await using rig = await startFollowing({ a: tty("A", "") }, host);

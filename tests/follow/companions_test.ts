@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { MemoryHost } from "../../testing.ts";
 import { startFollowing } from "../support/containers.ts";
 import { plugUsb } from "../support/fixtures.ts";
+import { Machine } from "../support/machine.ts";
 import { SETTLE_MS } from "../support/rig.ts";
 
 const char = (major, minor) => ({ type: "char", major, minor });
@@ -153,4 +154,27 @@ test("they are not withheld if the container started without that path", async (
   stick(host, "B", 3, 6);
   await rig.settle(SETTLE_MS);
   assert.deepEqual((await rig.run("b")).allowed(), ["c 188:6 rw"]);
+});
+
+test("a lost link does not come back when its numbers go to another port of the hub", async () => {
+  const machine = new Machine(), { host } = machine, link = "/dev/serial/by-id/left";
+  machine.usb("1", { hub: true, vendor: "05e3", number: 2 });
+  const unplug = [0, 1].map((n) => machine.usb(`1.${n + 1}`, { number: n + 3, ttys: [n] }));
+  host.link(link, "../../ttyUSB0");
+  await using rig = await startFollowing({
+    a: `hub: { vendor: 05e3 }, nodes: [tty], follow: true, with: [${link}], ` +
+      "containerPath: { p1-if0-tty0: /dev/left, p2-if0-tty0: /dev/right }",
+  }, host);
+  const a = await rig.run("a");
+  assert.deepEqual(a.opens(), { "/dev/left": "188:0", "/dev/right": "188:1", [link]: "188:0" });
+  host.unplug(link);
+  for (const one of unplug) one();
+  await rig.settle(SETTLE_MS);
+  machine.usb("1.2", { number: 5, ttys: [0] });
+  await rig.settle(SETTLE_MS);
+  assert.deepEqual([a.opens()["/dev/left"], a.opens()["/dev/right"], a.opens()[link]], [
+    undefined,
+    "188:0",
+    undefined,
+  ]);
 });

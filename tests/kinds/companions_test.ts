@@ -65,6 +65,18 @@ test("a glob of device files does not give a pod a device that comes later", asy
   assert.deepEqual(await ttysOf(await rig.admit("a")), ["/dev/ttyUSB1"]);
 });
 
+test("a glob that also gave a shared file gives a restarted pod one that comes later", async () => {
+  const char = (minor) => ({ type: "char", major: 240, minor });
+  const host = new MemoryHost({ "/dev/foo0": char(0), "/dev/fooctl": char(255) });
+  const a =
+    'path: "/dev/foo[0-9]", with: [{ path: "/dev/foo*", containerPath: /dev/all/ }], cdi: true';
+  await using rig = await startRig({ a }, host);
+  const pod = await rig.admit("a");
+  host.plug("/dev/foo-uvm", char(254));
+  await rig.settle(SETTLE_MS);
+  assert.equal((await rig.restart(pod))["/dev/all/foo-uvm"], "/dev/foo-uvm");
+});
+
 test("a pod keeps its device's link when an edit makes the device shared", async () => {
   const a = `${STICKS}, with: ["${LINK}*"]`;
   await using rig = await startRig({ a }, sticks(1));
