@@ -6,11 +6,7 @@ import { startFollowing } from "../support/containers.ts";
 import { busNode, plugUsb } from "../support/fixtures.ts";
 import { all, Machine, usbPlace } from "../support/machine.ts";
 import { SETTLE_MS } from "../support/rig.ts";
-
-const char = (major, minor) => ({ type: "char", major, minor });
-const stick = (host, serial, number, ...ttys) =>
-  plugUsb(host, serial === "A" ? "1" : "2", { serial, number, ttys });
-const tty = (serial, keys) => `usb: { serial: ${serial} }, nodes: [tty], ${keys}`;
+import { char, stick, tty } from "./sticks.ts";
 
 test("with CDI, a path that a device has left is not taken from its next owner", async () => {
   const host = new MemoryHost(), unplug = [stick(host, "A", 2, 0), stick(host, "B", 3, 1)];

@@ -3,14 +3,9 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { MemoryHost } from "../../testing.ts";
 import { startFollowing } from "../support/containers.ts";
-import { plugUsb } from "../support/fixtures.ts";
 import { Machine } from "../support/machine.ts";
 import { SETTLE_MS } from "../support/rig.ts";
-
-const char = (major, minor) => ({ type: "char", major, minor });
-const stick = (host, serial, number, ...ttys) =>
-  plugUsb(host, serial === "A" ? "1" : "2", { serial, number, ttys });
-const tty = (serial, keys) => `usb: { serial: ${serial} }, nodes: [tty], ${keys}`;
+import { char, stick, tty } from "./sticks.ts";
 
 for (const added of ["/dev/kfd", "{ path: /dev/kfd, containerPath: /dev/gpu/ }"]) {
   test(`with CDI, a container keeps what an edit added to with: ${added}`, async () => {

@@ -3,14 +3,12 @@ import { test } from "node:test";
 import { renderMetrics } from "../../src/daemon/metrics.ts";
 import { MemoryHost } from "../../testing.ts";
 import { SECRET, startFollowing } from "../support/containers.ts";
-import { busNode, detach, plugUsb } from "../support/fixtures.ts";
+import { busNode, detach } from "../support/fixtures.ts";
 import { Machine } from "../support/machine.ts";
 import { config, END_MS, SETTLE_MS } from "../support/rig.ts";
+import { char, stick } from "./sticks.ts";
 
 const STICK = "usb: { vendor: '0403' }, containerPath: { tty: '/dev/stick{index}' }, follow: true";
-const char = (major, minor) => ({ type: "char", major, minor });
-const stick = (host, serial, number, ...ttys) =>
-  plugUsb(host, serial === "A" ? "1" : "2", { serial, number, ttys });
 const warnings = (rig, pattern) => rig.logs.filter(({ msg }) => pattern.test(msg));
 const metrics = ({ daemon }) => renderMetrics({ daemon, version: "", reloads: {}, memory: {} });
 

@@ -10,11 +10,11 @@ import { startFollowing } from "../support/containers.ts";
 import { plugUsb } from "../support/fixtures.ts";
 import { rawPlugin } from "../support/raw_plugin.ts";
 import { END_MS, SETTLE_MS } from "../support/rig.ts";
+import { char } from "./sticks.ts";
 
 const STICK =
   "usb: { vendor: '0403' }, nodes: [tty], containerPath: { tty: /dev/stick }, follow: true";
 const HUGE = "<".repeat(5 << 20), NEVER = new Promise(() => {});
-const char = (major, minor) => ({ type: "char", major, minor });
 
 /** A host with two sticks, A as ttyUSB0 and B as ttyUSB1. */
 function twoSticks() {
