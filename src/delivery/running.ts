@@ -33,7 +33,7 @@ export interface RunningView {
   readonly granted: readonly string[];
   /** Those of `granted` that came from `with`. */
   readonly links: readonly string[];
-  /** Those that the response named for the paths that are left alone. */
+  /** The container paths that the response named for the rest of `with`, which is left alone. */
   readonly common: readonly string[];
   readonly nodes: readonly RankedNode[];
   /**

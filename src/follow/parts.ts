@@ -18,7 +18,7 @@ import { groupBy, MultiMap } from "../core/values.ts";
 import { claimVariable } from "../delivery/claim_edits.ts";
 import { type RunningView, runningView } from "../delivery/running.ts";
 import type { BoundId } from "../model/binding.ts";
-import type { GrantedPath } from "../model/entry.ts";
+import type { GrantedPath, LedgerEntry } from "../model/entry.ts";
 import { ownVariable, type ResourceSpec } from "../model/spec.ts";
 import type { Node } from "./kernel.ts";
 import { devicesOf, type Rule } from "./rules.ts";
@@ -60,7 +60,7 @@ export function partsOf(
     claim ? claimVariable(spec.name, claim) : spec.name;
 
   return [...groupBy(shares, keyOf)].map(([key, held]) => {
-    const { entry: { spec, count }, response } = held[0];
+    const { entry, response } = held[0], { spec } = entry;
     const variable = started.named.has(key) ? key : ownVariable(spec.name);
     // With CDI a path can differ at each start, and the environment variable says which it was at
     // this one. If the response had only a CDI name, a granted path that the variable does not name
@@ -77,16 +77,12 @@ export function partsOf(
     const added = named.filter((path) =>
       !view.granted.includes(path) && !view.common.includes(path) && comesWith(spec, path)
     );
-    const numbersAt = (path: string): string[] => firstAt.get(path).map(devicesOf);
-    const ownNumbers = named.filter((path) => !comesWith(spec, path)).flatMap(numbersAt);
-    // An exclusive device's second path is in the view while the device is there. While it is away,
-    // only the numbers that the container started with can tell.
-    const leadsToDevice = (path: string): boolean =>
-      view.nodes.some(({ containerPath }) => containerPath === path) ||
-      (count === 1 && numbersAt(path).some((numbers) => ownNumbers.includes(numbers)));
-    for (const path of added) if (!leadsToDevice(path)) common.add(path);
+    for (const path of added) {
+      if (!leadsToOwnDevice(path, { entry, view, named, firstAt })) common.add(path);
+    }
+    const isLeftAlone = (path: string): boolean => view.common.includes(path) || common.has(path);
     const paths = [...view.granted.filter(startedWith), ...named]
-      .filter((path) => !view.common.includes(path) && !common.has(path));
+      .filter((path) => !isLeftAlone(path));
     // A runtime gives every device file below a granted directory, but another plugin may put one
     // there too.
     const others = new Set(
@@ -104,8 +100,7 @@ export function partsOf(
       response.udev ? devicesOf(node) : `${devicesOf(node)} ${shapeOf(node.path)}`;
     const aliases = new Set(own.map(aliasOf));
     const isAlias = (node: Node): boolean =>
-      aliases.has(aliasOf(node)) && !others.has(node) && !view.common.includes(node.path) &&
-      !common.has(node.path);
+      aliases.has(aliasOf(node)) && !others.has(node) && !isLeftAlone(node.path);
     const all = new Set([...own, ...started.nodes.filter(isAlias)]);
     const links = [...view.links, ...added].flatMap((path) => firstAt.get(path))
       .filter((node) => all.has(node));
@@ -114,6 +109,28 @@ export function partsOf(
     const orphans = orphansOf(started, held, view);
     return { spec, held, view, own: [...all], links, commonNodes, orphans };
   });
+}
+
+/**
+ * Whether a path from `with`, which the container got at a restart, leads to its own exclusive
+ * device. While the device is there, the path is then among those that the container should have.
+ * While it is away, the only sign is that the path started with the numbers of one of its files.
+ *
+ * @param options.named The paths that the container started with for this resource.
+ */
+function leadsToOwnDevice(
+  path: string,
+  { entry: { spec, count }, view, named, firstAt }: {
+    entry: LedgerEntry;
+    view: RunningView;
+    named: readonly string[];
+    firstAt: MultiMap<string, Node>;
+  },
+): boolean {
+  if (view.nodes.some(({ containerPath }) => containerPath === path)) return true;
+  const numbersAt = (path: string): string[] => firstAt.get(path).map(devicesOf);
+  const own = named.filter((other) => !comesWith(spec, other)).flatMap(numbersAt);
+  return count === 1 && numbersAt(path).some((numbers) => own.includes(numbers));
 }
 
 /**

@@ -64,8 +64,9 @@ export function isClear(listing: Listing, surroundings: Surroundings): boolean {
   // The daemon itself holds the hardware back, and not a hook. For example, the host has mounted
   // it, or a pod has it through another resource.
   if ((!offer.healthy && !offer.condition) || offer.problemOnceFree) return false;
+  const overlaps = overlapping(listing);
   return unrecordedGrants(listing, surroundings).length === 0 &&
-    !surroundings.busy.some(({ at }) => at && overlaps(listing, at.spec, at.hardware));
+    !surroundings.busy.some(({ at }) => at && overlaps(at.spec, at.hardware));
 }
 
 /**
@@ -76,25 +77,26 @@ export function unrecordedGrants(
   listing: Listing,
   { bindings, owns }: Omit<Surroundings, "busy">,
 ): Binding[] {
+  const overlaps = overlapping(listing);
   return bindings.filter((binding) =>
     (hasUnrecordedUser(binding) || !owns(binding.spec.name)) &&
-    overlaps(listing, binding.spec, binding.present)
+    overlaps(binding.spec, binding.present)
   );
 }
 
-/** Whether a resource's hardware is the listed hardware, or reaches one of the same devices. */
-function overlaps(
+/** Makes a test of whether some hardware is the listed one, or reaches one of its devices. */
+function overlapping(
   { spec, hardware }: Listing,
-  theirs: ResourceSpec,
-  other: Hardware | undefined,
-): boolean {
-  if (other === undefined) return false;
-  // Hardware with no device file goes by its name, and two resources' own lists may each have a
-  // device "0".
-  const namesAgree = theirs.name === spec.name ||
-    (theirs.source.kind !== "devices" && spec.source.kind !== "devices");
-  return (namesAgree && plugOf(other) === plugOf(hardware)) ||
-    intersects(reach(other), reach(hardware));
+): (theirs: ResourceSpec, other: Hardware | undefined) => boolean {
+  const numbers = reach(hardware);
+  return (theirs, other) => {
+    if (other === undefined) return false;
+    // Hardware with no device file goes by its name, and two resources' own lists may each have a
+    // device "0".
+    const namesAgree = theirs.name === spec.name ||
+      (theirs.source.kind !== "devices" && spec.source.kind !== "devices");
+    return (namesAgree && plugOf(other) === plugOf(hardware)) || intersects(reach(other), numbers);
+  };
 }
 
 const lastFound = new WeakMap<Use, { offers: readonly Offer[]; offer: Offer | undefined }>();

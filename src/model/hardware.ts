@@ -118,8 +118,6 @@ export interface Miss {
  * Whether a path from `with` leads to something that a resource's devices have in common, such as
  * /dev/kfd, and not to the device that it comes with.
  */
-export function isCommon(
-  { shared, required }: { shared?: boolean | undefined; required?: boolean | undefined },
-): boolean {
+export function isCommon({ shared, required }: DevicePath): boolean {
   return shared === true && !required;
 }

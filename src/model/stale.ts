@@ -87,7 +87,7 @@ export function withCurrent(
   id: string,
   paths: readonly DevicePath[],
 ): LedgerEntry {
-  const current = withoutContainers(entry, (other) => other === id);
+  const current = withoutContainer(entry, id);
   return withOpened(current, id, Object.values(numbersOf(paths)));
 }
 
@@ -106,14 +106,14 @@ export function withFollowed(
   const given = Object.values(numbersOf(paths.filter((path) => !isCommon(path))));
   const recorded = Object.values(entry.numbers ?? {});
   const isUpToDate = commonNumbers.every((number) => recorded.includes(number));
-  const current = isUpToDate ? withoutContainers(entry, (other) => other === id) : entry;
+  const current = isUpToDate ? withoutContainer(entry, id) : entry;
   return withOpened(current, id, [...given, ...commonNumbers]);
 }
 
 /** The entry once an ID's container is known to be down, and so is not stale and opens nothing. */
 export function withStopped(entry: LedgerEntry, id: string): LedgerEntry {
   if (entry.numbers === undefined) return entry;
-  const others = withoutContainers(entry, (other) => other === id);
+  const others = withoutContainer(entry, id);
   return withOpened({ ...others, stopped: [...others.stopped ?? [], id].sort() }, id, []);
 }
 
@@ -126,6 +126,10 @@ export function withoutContainers(entry: LedgerEntry, picks: (id: string) => boo
     opened: groupsWithout(entry.opened, picks),
     stopped: orNone(entry.stopped?.filter((id) => !picks(id)) ?? []),
   };
+}
+
+function withoutContainer(entry: LedgerEntry, id: string): LedgerEntry {
+  return withoutContainers(entry, (other) => other === id);
 }
 
 /**
